@@ -1,0 +1,43 @@
+"""Detection pipelines from a YAML graph: a process per node, tensors in shared memory."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from flowdet.errors import BadFrame, FlowdetError, GraphError, OptionError, RunError
+from flowdet.version import __version__
+
+# onnxruntime reads this when it is imported, and reports home unless told not to.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from flowdet.node import Frame, InputPath, Node, Source, Tensor, note, tally
+
+__all__ = [
+    "BadFrame",
+    "FlowdetError",
+    "Frame",
+    "GraphError",
+    "InputPath",
+    "Node",
+    "OptionError",
+    "RunError",
+    "Source",
+    "Tensor",
+    "__version__",
+    "note",
+    "tally",
+]
+
+# Loaded on first use: the command line imports this package before it knows whether it needs numpy.
+_HOMES: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'flowdet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "flowdet.node")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from flowdet.cli.main import main
+
+main()

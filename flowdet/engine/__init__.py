@@ -1,0 +1,1 @@
+"""Runs a plan: the scheduler, shared memory, workers and the executors that drive them."""

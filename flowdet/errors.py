@@ -1,0 +1,52 @@
+"""Errors that are the user's to fix. They are shown as a message, never as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class FlowdetError(Exception):
+    """Says where, what, and what to do."""
+
+
+class OptionError(FlowdetError):
+    """One option of a node is wrong, so the message can point at the line that set it."""
+
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(option, message)
+        self.option = option
+        self.message = message
+
+    def __str__(self) -> str:
+        return f'option "{self.option}": {self.message}'
+
+
+class BadFrame(FlowdetError):
+    """Raised in a node to fail the frame in hand with a reason; the run goes on."""
+
+
+class GraphError(FlowdetError):
+    """A run was refused before it started. `problems` holds every mistake found."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RunError(FlowdetError):
+    """A run that had started was stopped. `report` says how far it came."""
+
+    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report = report or {}
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {', '.join(known)}." if known else "There are none."

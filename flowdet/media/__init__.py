@@ -1,0 +1,1 @@
+"""Files and streams: images, video, pairing, labels and result formats."""

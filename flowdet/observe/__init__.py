@@ -1,0 +1,1 @@
+"""What a run measured, what limits it, and what a change would give."""

@@ -1,0 +1,111 @@
+"""A node's annotated attributes, read as its options and checked with pydantic."""
+
+import copy
+import inspect
+import sys
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from flowdet.errors import OptionError, did_you_mean
+
+INPUT_MARK = "flowdet input"
+InputPath = Annotated[str, INPUT_MARK]
+"""A file, folder or glob that the node reads, or else a URL or a bare name such as `dod-n`.
+
+A relative path arrives resolved, and --resume notices when the file has changed.
+"""
+
+REQUIRED: Any = inspect.Parameter.empty
+
+# A typed subclass may annotate these without making options of them.
+_DECLARATIONS = frozenset(
+    {"inputs", "outputs", "optional", "stateless", "multithreaded", "live", "accepts", "gives", "out_dir"}
+)
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    annotation: Any
+    default: Any
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        try:
+            return TypeAdapter(self.annotation, config=ConfigDict(arbitrary_types_allowed=True))
+        except PydanticUserError:  # models and dataclasses bring their own configuration
+            return TypeAdapter(self.annotation)
+
+    def checked(self, value: Any) -> Any:
+        if value is None and self.default is None:
+            return None
+        try:
+            return self.adapter.validate_python(value)
+        except ValidationError as error:
+            wishes = dict.fromkeys(_wish(detail["msg"]) for detail in error.errors())
+            raise OptionError(self.name, f"{' or '.join(wishes)}, but it is {value!r:.80}.") from None
+
+
+def _wish(message: str) -> str:
+    return message.removeprefix("Input ").removeprefix("Value error, ").split(", unable to")[0]
+
+
+@cache
+def options_of(cls: type) -> dict[str, Option]:
+    annotations: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__ != "flowdet.node":
+            for name, annotation in inspect.get_annotations(base).items():
+                if not name.startswith("_") and name not in _DECLARATIONS:
+                    annotations[name] = _evaluated(annotation, base)
+    return {
+        name: _option(name, annotation, getattr(cls, name, REQUIRED))
+        for name, annotation in annotations.items()
+        if ClassVar not in (annotation, typing.get_origin(annotation))
+    }
+
+
+def _evaluated(annotation: Any, owner: type) -> Any:
+    if not isinstance(annotation, str):
+        return annotation
+    module = sys.modules.get(owner.__module__)
+    try:
+        return eval(annotation, vars(module) if module else {})
+    except NameError:  # imported only for type checkers, or in a notebook that a worker cannot see
+        return Any
+
+
+def _option(name: str, annotation: Any, default: Any) -> Option:
+    if isinstance(default, FieldInfo):
+        value = REQUIRED if default.is_required() else default.get_default(call_default_factory=True)
+        constrained: Any = Annotated[(annotation, *default.metadata)] if default.metadata else annotation
+        return Option(name, constrained, value)
+    return Option(name, annotation, default)
+
+
+def check_options(cls: type, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[OptionError]]:
+    """Every option's value, defaults included, and every mistake."""
+    declared = options_of(cls)
+    mistakes = [
+        OptionError(name, f"there is no such option. {did_you_mean(name, declared)}")
+        for name in given
+        if name not in declared
+    ]
+    values = {}
+    for name, option in declared.items():
+        try:
+            if name in given:
+                values[name] = option.checked(given[name])
+            elif option.default is REQUIRED:
+                raise OptionError(name, "it has no default, so give it a value.")
+            else:
+                values[name] = copy.copy(option.default)
+        except OptionError as mistake:
+            mistakes.append(mistake)
+    return values, mistakes

@@ -1,0 +1,1 @@
+"""Functions on arrays: resizing, packing, DetPost, decoding, NMS, fusion and drawing."""

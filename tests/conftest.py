@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import flowdet  # noqa: F401  turns onnxruntime's telemetry off before any test imports it
+from tests.support import lacking
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real images and outside models."""
+    folder = os.environ.get("FLOWDET_TEST_DATA")
+    if not folder:
+        lacking("needs real data: set FLOWDET_TEST_DATA")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
