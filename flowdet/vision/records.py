@@ -1,0 +1,89 @@
+"""DetPost: keeps the cells that could become a box, with no sigmoid and without leaving integers.
+
+A score is objectness times a probability, so a cell whose objectness fails `conf` can never pass it.
+Records are [1,1,n,L], one tensor a head, with rows in the order of anchor, y and x:
+
+- integer maps: the board's layout. The fields, zeros, and in the last six bytes grid x, grid y and anchor
+  as 16-bit little-endian numbers;
+- float maps: the fields, then grid x, grid y and anchor;
+- tables: the row as the model gave it, then its number.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.vision.heads import HeadFormat
+
+# Float thresholds give way by more than a float32 rounding; decoding applies the exact one.
+_SLACK = 1 - 1e-5
+
+
+def logit(probability: float) -> float:
+    if not 0 < probability < 1:
+        return math.copysign(math.inf, probability - 0.5)
+    return math.log(probability / (1 - probability))
+
+
+def record_length(fields: int, itemsize: int) -> int:
+    """L of an integer record: the fields in whole 8-byte words, and a word for the position."""
+    per_word = 8 // itemsize
+    return -(-fields // per_word) * per_word + per_word
+
+
+def select(heads: Sequence[NDArray[Any]], form: HeadFormat, conf: float) -> list[NDArray[Any]]:
+    """The records of one picture, from heads without their batch axis."""
+    if not form.is_maps:
+        return [_table_records(heads[0], form, conf)]
+    return [
+        _integer_records(form.cells(head), conf, form.scales[level])
+        if head.dtype.kind == "i"
+        else _float_records(form.cells(head), conf, activated=form.family == "yolov5-sigmoid")
+        for level, head in enumerate(heads)
+    ]
+
+
+def positions(records: NDArray[Any]) -> NDArray[Any]:
+    """Grid x, grid y and anchor of each row [n,L] of a map's records."""
+    if records.dtype.kind == "f":
+        return records[:, -3:]
+    return np.ascontiguousarray(records).view("<u2")[:, -3:]
+
+
+def _where(passing: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    # Several times as fast as nonzero() on three axes.
+    return np.unravel_index(np.flatnonzero(passing), passing.shape)
+
+
+def _integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[Any]:
+    threshold = math.floor(min(max(logit(conf) / scale, -(2**16)), 2**16))
+    anchor, y, x = _where(cells[..., 4] > threshold)
+    fields = cells.shape[-1]
+    rows = np.zeros((len(x), record_length(fields, cells.itemsize)), cells.dtype.newbyteorder("<"))
+    rows[:, :fields] = cells[anchor, y, x]
+    tail = rows.view("<u2")
+    tail[:, -3], tail[:, -2], tail[:, -1] = x, y, anchor
+    return rows[None, None]
+
+
+def _float_records(cells: NDArray[Any], conf: float, *, activated: bool) -> NDArray[Any]:
+    threshold = conf * _SLACK if activated else logit(conf * _SLACK)
+    anchor, y, x = _where(~(cells[..., 4] <= threshold))  # NaN passes, for decoding to report
+    rows = np.empty((len(x), cells.shape[-1] + 3), np.float32)
+    rows[:, :-3] = cells[anchor, y, x]
+    rows[:, -3], rows[:, -2], rows[:, -1] = x, y, anchor
+    return rows[None, None]
+
+
+def _table_records(table: NDArray[Any], form: HeadFormat, conf: float) -> NDArray[Any]:
+    if form.family == "yolov8":
+        bound, table = table[4:].max(axis=0), table.T
+    else:
+        bound = table[:, 4]
+    kept = np.flatnonzero(~(bound <= conf * _SLACK))
+    rows = np.empty((len(kept), table.shape[1] + 1), np.float32)
+    rows[:, :-1], rows[:, -1] = table[kept], kept
+    return rows[None, None]
