@@ -1,0 +1,101 @@
+"""Output files that stay whole through a kill or a full disk, under names that stay in their folder."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from flowdet.errors import FlowdetError
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
+_MOST_NAME_BYTES = 150
+
+
+def safe_name(text: str) -> str:
+    """One visible file name, whatever the text holds. Different texts may give the same name."""
+    name = _UNSAFE.sub("_", text) or "_"
+    if len(encoded := name.encode()) > _MOST_NAME_BYTES:
+        digest = hashlib.sha256(encoded).hexdigest()[:8]
+        name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
+    return name
+
+
+@contextlib.contextmanager
+def writing(place: Path) -> Iterator[None]:
+    """Turns the system's refusal into one clear message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = "Free some space, then continue with --resume." if full else "Choose another --out."
+        raise FlowdetError(f"Cannot write {error.filename or place}: {error.strerror}. {advice}") from None
+
+
+def write_whole(path: Path, data: bytes | memoryview, tag: str = "") -> None:
+    """The file appears complete or not at all. A second try replaces what a killed one left.
+
+    Processes that may write one path at once each give their own `tag`.
+    """
+    partial = path.with_name(f".{path.name}{tag}.part")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+class GrowingFile:
+    """A file that only grows, so that its length names every earlier state of it.
+
+    Nothing is buffered, and opening changes nothing. A `tail`, such as a closing bracket, is kept after
+    the last addition and is not counted in `size`.
+    """
+
+    def __init__(self, path: Path, tail: bytes = b"") -> None:
+        self.path, self.size, self._tail = path, 0, tail
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o666)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._file)
+            raise FlowdetError(f"Two nodes write {path}. Give one of them another folder.") from None
+        except OSError:  # some network file systems have no locks
+            pass
+
+    def stored(self) -> int:
+        return os.fstat(self._file).st_size
+
+    def read(self, start: int) -> bytes:
+        return os.pread(self._file, max(0, self.stored() - start), start)
+
+    def add(self, data: bytes) -> None:
+        self.put(self.size, data + self._tail)
+        self.size += len(data)
+
+    def put(self, offset: int, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                written = os.pwrite(self._file, rest, offset)
+                offset, rest = offset + written, rest[written:]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def rewind(self, size: int) -> None:
+        if self.stored() < size:
+            raise FlowdetError(
+                f"{self.path} has lost results: it had {size:,} bytes and now has {self.stored():,}."
+                " Start again without --resume."
+            )
+        tail = self._tail if size else b""
+        self.put(size, tail)  # before cutting, so that it needs no new space
+        os.ftruncate(self._file, size + len(tail))
+        self.size = size
+
+    def close(self) -> None:
+        os.close(self._file)
