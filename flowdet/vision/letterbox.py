@@ -63,10 +63,7 @@ def channels_of(image: NDArray[Any]) -> int:
 def letterbox(
     image: NDArray[Any], geometry: Geometry, out: NDArray[Any] | None = None, *, swap: bool = True
 ) -> NDArray[Any]:
-    """Resizes and pads a grey or BGR picture into `out` [H,W,C], as RGB unless `swap` is false.
-
-    Grey and colour convert into each other. Four channels are BGR and one more; six are two BGR triples.
-    """
+    """Resizes and pads a grey or BGR picture into `out` [H,W,C], as RGB unless `swap` is false."""
     if out is None:
         out = np.empty((geometry["padded_height"], geometry["padded_width"], 3), np.uint8)
     top, left = geometry["top"], geometry["left"]
@@ -77,14 +74,19 @@ def letterbox(
 
     if image.shape[:2] != inside.shape[:2]:
         image = cv2.resize(image, (right - left, bottom - top), interpolation=cv2.INTER_LINEAR)
+    convert_colour(image, inside, swap=swap)
+    return out
+
+
+def convert_colour(image: NDArray[Any], out: NDArray[Any], *, swap: bool) -> None:
+    """Grey and colour convert into each other. Four channels are BGR and one more; six, BGR twice."""
     conversion = _CONVERSIONS.get((channels_of(image), out.shape[2], swap))
     if conversion is not None:
-        cv2.cvtColor(image, conversion, dst=inside)
+        cv2.cvtColor(image, conversion, dst=out)
     elif swap and channels_of(image) == 6:
-        inside[:] = image[..., [2, 1, 0, 5, 4, 3]]
+        out[:] = image[..., [2, 1, 0, 5, 4, 3]]
     else:
-        inside[:] = image.reshape(inside.shape)
-    return out
+        out[:] = image.reshape(out.shape)
 
 
 def to_original(boxes: NDArray[Any], geometry: Geometry) -> NDArray[np.float32]:

@@ -34,6 +34,13 @@ def record_length(fields: int, itemsize: int) -> int:
     return -(-fields // per_word) * per_word + per_word
 
 
+def expected_length(form: HeadFormat, dtype: np.dtype[Any]) -> int | None:
+    """L of this model's records, or None if it gives none of this type."""
+    if dtype.kind == "f":
+        return form.fields + (3 if form.is_maps else 1)
+    return record_length(form.fields, dtype.itemsize) if form.scales else None
+
+
 def select(heads: Sequence[NDArray[Any]], form: HeadFormat, conf: float) -> list[NDArray[Any]]:
     """The records of one picture, from heads without their batch axis."""
     if not form.is_maps:

@@ -13,13 +13,12 @@ MAX_CANDIDATES = 30_000
 _BLOCK = 96
 
 
-def overlaps(first: NDArray[Any], second: NDArray[Any], *, of_smaller: bool = False) -> NDArray[Any]:
-    """IoU of each xyxy box in `first` with each in `second`, or else the share of the smaller one."""
+def overlaps(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """IoU of each xyxy box in `first` with each in `second`."""
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.T[:, :, None], second.T
     shared = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
     shared = shared * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
-    a, b = (ax2 - ax1) * (ay2 - ay1), (bx2 - bx1) * (by2 - by1)
-    whole = np.minimum(a, b) if of_smaller else a + b - shared
+    whole = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
     return np.asarray(shared / np.maximum(whole, 1e-30))
 
 

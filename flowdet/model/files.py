@@ -1,0 +1,120 @@
+"""From a model's name to its file, and from the file's content to a key for the cache."""
+
+import hashlib
+import platform
+import time
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flowdet.errors import FlowdetError
+
+if TYPE_CHECKING:
+    from flowdet.model.proto import Model
+
+WEIGHTS = Path(__file__).with_name("weights")
+AUTO = "auto"
+# name -> the file, and the one input that is left when the other camera is blank
+BUNDLED = {
+    "dod-n": ("dod-n.onnx", None),
+    "dod-n-int8": ("dod-n-int8.onnx", None),
+    "dod-n-rgb": ("dod-n.onnx", 0),
+    "dod-n-ir": ("dod-n.onnx", 1),
+}
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
+_CLOCK_TICK_S = 2  # the coarsest file systems stamp two writes this far apart alike
+_WEIGHTS_ELSEWHERE = b"\n\x08location"  # how an external tensor's entry is encoded
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str  # for messages
+    path: Path
+    key: str
+    only_input: int | None = None
+
+    def load(self) -> "Model":
+        """The whole model, tidied."""
+        from flowdet.model import proto, surgery
+
+        model = proto.parse(_read(self.path), self.path)
+        if proto.weight_files(model):
+            import onnx
+
+            try:
+                onnx.load_external_data_for_model(model, str(self.path.parent))
+            except (OSError, ValueError, onnx.checker.ValidationError) as error:
+                raise FlowdetError(f"{self.path}: its weights cannot be read: {error}") from None
+        if self.only_input is not None:
+            surgery.blank_other_input(model, self.only_input)
+        proto.tidy(model)
+        return model
+
+
+def find(model: str | Path) -> ModelFile:
+    """A path, the name of a bundled model, or `auto` for the dod-n that suits this CPU."""
+    name = str(model)
+    if name == AUTO:
+        name = "dod-n-int8" if int8_is_faster() and (WEIGHTS / "dod-n-int8.onnx").exists() else "dod-n"
+    file, only_input = BUNDLED.get(name, (None, None))
+    path = WEIGHTS / file if file else Path(name).expanduser()
+    try:
+        status = path.stat()
+    except OSError:
+        raise FlowdetError(
+            f'There is no model "{name}". Give an ONNX file, or one of: {", ".join(BUNDLED)}.'
+        ) from None
+    if not path.is_file() or status.st_size > MAX_BYTES:
+        raise FlowdetError(f"{path} is not an ONNX file of at most 2 GB. Give the path of one.")
+    digest = _digest(path.absolute())
+    key = digest if only_input is None else f"{digest}-{only_input}"
+    return ModelFile(name if file else path.name, path, key, only_input)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FlowdetError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _digest(path: Path) -> str:
+    digest, weight_files = _contents(path, _version(path))
+    for name in weight_files:
+        file = path.parent / name
+        if not file.is_file():
+            raise FlowdetError(f'{path} keeps its weights in "{name}", which is not beside it. Copy both.')
+        digest = hashlib.sha256(digest + _contents(file, _version(file), is_model=False)[0]).digest()
+    return digest.hex()[:32]
+
+
+def _version(path: Path) -> object:
+    """Differs whenever the file may have changed."""
+    status = path.stat()
+    if time.time() - status.st_ctime < _CLOCK_TICK_S:
+        return object()
+    return status.st_size, status.st_ctime_ns, status.st_ino
+
+
+@lru_cache(maxsize=32)
+def _contents(path: Path, version: object, *, is_model: bool = True) -> tuple[bytes, list[str]]:
+    data, weight_files = _read(path), []
+    if is_model and _WEIGHTS_ELSEWHERE in data:
+        from flowdet.model import proto
+
+        weight_files = proto.weight_files(proto.parse(data, path))
+    return hashlib.sha256(data).digest(), weight_files
+
+
+@cache
+def int8_is_faster() -> bool:
+    """Whether this CPU has the integer multiply-adds that make int8 convolutions pay.
+
+    Its features decide, not a timing, so that a machine gives the same boxes on every run.
+    """
+    try:
+        features = set(Path("/proc/cpuinfo").read_text().split())
+    except OSError:
+        return (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    return bool(features & {"avx2", "asimddp"})

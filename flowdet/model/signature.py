@@ -1,0 +1,36 @@
+"""The inputs and outputs of any ONNX model, read once and then from the cache."""
+
+import json
+from typing import NamedTuple
+
+from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.cache import cached
+from flowdet.model.files import ModelFile
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int | None]
+
+
+class Signature(NamedTuple):
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+def signature_of(file: ModelFile) -> Signature:
+    def make() -> bytes:
+        from flowdet.model import proto
+
+        model = file.load()
+        with explained(file.name):  # a model that cannot load is refused before the start
+            OnnxRuntime(model.SerializeToString(), optimise=False)
+        sides = (model.graph.input, model.graph.output)
+        ports = [
+            [(port.name, proto.dtype_of(port).name, proto.shape_of(port)) for port in side] for side in sides
+        ]
+        return json.dumps(ports).encode()
+
+    inputs, outputs = json.loads(cached(f"{file.key}-signature", make))
+    return Signature([Port(*port) for port in inputs], [Port(*port) for port in outputs])

@@ -1,0 +1,75 @@
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.model.names import expand_names
+from flowdet.node import Frame, Node
+from flowdet.vision.decode import sigmoid
+
+
+class Classify(Node):
+    """Adds a classifier's answer for each crop to the detections, as two more columns.
+
+    `scores` has a row for each box. Rows that are not yet probabilities go through a softmax; a single
+    number a row is the chance of class 1.
+
+    classify:
+      type: classify
+      inputs: {detections: nms.detections, scores: classifier.output}
+      options: {column: kind, names: [sedan, van]}
+    """
+
+    inputs = ("detections", "scores")
+    outputs = ("detections",)
+    stateless = True
+
+    column: str = "kind"
+    """The best class goes in this column, and its probability in COLUMN_score."""
+
+    names: list[str] | None = None
+    """The classifier's class names, or a file of them. Without them, classes are numbers."""
+
+    logits: bool | None = None
+    """Whether the scores are logits. By default they are, unless each row is 0 to 1 and sums to 1."""
+
+    @cached_property
+    def _names(self) -> list[str] | None:
+        return expand_names(self.names)
+
+    def preflight(self) -> None:
+        _ = self._names
+
+    def process(self, frame: Frame, detections: dict[str, Any], scores: NDArray[Any]) -> dict[str, Any]:
+        if len(scores) != len(detections["box"]):
+            raise FlowdetError(
+                f"there are {len(scores)} rows of scores for {len(detections['box'])} boxes. "
+                "Give this node the detections that were cropped."
+            )
+        chances = self._chances(
+            scores.reshape(len(scores), int(np.prod(scores.shape[1:]))).astype(np.float64)
+        )
+        if self._names and len(self._names) != chances.shape[1]:
+            raise FlowdetError(
+                f"the classifier has {chances.shape[1]} classes, but {len(self._names)} names were given."
+            )
+        best = chances.argmax(axis=1)
+        added = {
+            self.column: [self._names[number] for number in best] if self._names else best,
+            f"{self.column}_score": chances.max(axis=1).astype(np.float32),
+        }
+        return {"detections": detections | added}
+
+    def _chances(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if rows.shape[1] == 1:
+            if self.logits is None:
+                raise FlowdetError("one score a box may be a logit or a probability. Set this node's logits.")
+            rows = sigmoid(rows) if self.logits else rows
+            return np.hstack([1 - rows, rows])
+        looks_done = np.all(rows >= 0) and np.allclose(rows.sum(axis=1), 1, atol=0.01)
+        if self.logits is False or (self.logits is None and looks_done):
+            return rows
+        powers = np.exp(rows - rows.max(axis=1, keepdims=True))
+        return np.asarray(powers / powers.sum(axis=1, keepdims=True))

@@ -1,0 +1,56 @@
+"""What the nodes around a detector share: its options, and its facts read once and only when needed."""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from flowdet.model.detector import Detector, open_detector
+from flowdet.node import InputPath, Node
+from flowdet.vision.heads import Family, HeadFormat
+
+
+def _flat(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return [
+        number for item in value for number in (_flat(item) if isinstance(item, list | tuple) else [item])
+    ]
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+Side = Annotated[int, Field(ge=1, le=16384)]
+Anchors = Annotated[
+    list[Annotated[float, Field(gt=0, allow_inf_nan=False)]],
+    BeforeValidator(_flat, json_schema_input_type=list[Any]),
+]
+
+
+class WithModel(Node):
+    stateless = True
+
+    model: InputPath
+    """An ONNX detector, or `dod-n`, `dod-n-int8`, `dod-n-rgb`, `dod-n-ir`, or `auto` for the faster dod-n."""
+
+    family: Family | None = None
+    """How to read the model's outputs. Needed only where flowdet asks for it."""
+
+    @cached_property
+    def detector(self) -> Detector:
+        return open_detector(self.model, self.family)
+
+
+class WithHeads(WithModel):
+    anchors: Anchors | None = None
+    """For raw heads that state none: width, height in pixels for each anchor, finest head first."""
+
+    @cached_property
+    def form(self) -> HeadFormat:
+        return self.detector.facts.head_format(self.anchors)
+
+    def preflight(self) -> None:
+        _ = self.form
+
+    def setup(self) -> None:
+        self.preflight()

@@ -1,0 +1,21 @@
+version: 1
+description: One picture, made ready for the NPU.
+params:
+  model: null
+  family: null
+  size: null
+inputs: [image]
+devices:
+  ps: {}
+  pl: {}
+nodes:
+  pre:
+    type: preprocess
+    inputs: {image: inputs.image}
+    options: {model: "${model}", family: "${family}", size: "${size}"}
+    device: ps
+  make:
+    type: imgmake
+    inputs: {image: pre.image}
+    device: pl
+outputs: {tensor: make.tensor, geometry: pre.geometry}
