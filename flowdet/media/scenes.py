@@ -79,7 +79,7 @@ class _Canvas:
     def extent(self) -> NDArray[Any]:
         """The box of all that was painted since `place`."""
         points = np.concatenate(self._painted)
-        return np.r_[points.min(0), points.max(0) + 1].clip(0, [self.width, self.height] * 2)
+        return np.clip(np.concatenate([points.min(0), points.max(0) + 1]), 0, [self.width, self.height] * 2)
 
     def sky(self, top: Sequence[float], bottom: Sequence[float]) -> None:
         column = np.linspace(top, bottom, self.height).astype(np.uint8)[:, None]
@@ -158,7 +158,7 @@ def _street(canvas: _Canvas, kerb: float, rng: Generator) -> None:
         canvas.block(0, y, span, 0.006, ((214, 218, 220), 82 + sun))
     for x in np.arange(-rng.uniform(0, 0.2), span, 0.22):
         canvas.block(x, 0.6 - kerb * 0.55, 0.11, 0.007, ((230, 232, 232), 48 + sun))
-    for count, x in enumerate(np.arange(rng.uniform(0.03, 0.2), span, 0.33), rng.integers(2)):
+    for count, x in enumerate(np.arange(rng.uniform(0.03, 0.2), span, 0.33), int(rng.integers(2))):
         (_lamp if count % 2 else _tree)(canvas, x, base - 0.02, rng)
 
 
@@ -246,4 +246,4 @@ def _car(canvas: _Canvas, rng: Generator) -> None:
 
 
 def _pick(colours: Sequence[Sequence[int]], rng: Generator) -> Sequence[float]:
-    return [float(c) for c in (colours[rng.integers(len(colours))] + rng.uniform(-14, 14, 3)).clip(0, 255)]
+    return [float(c) for c in (rng.choice(colours) + rng.uniform(-14, 14, 3)).clip(0, 255)]

@@ -1,0 +1,49 @@
+"""Scoring a network during training, with the graph's own resizing, decoding and NMS."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import BadFrame
+from flowdet.media.scoring import score
+from flowdet.model.dod.dataset import LabelledSet
+from flowdet.model.dod.samples import Image, Sample
+from flowdet.node import note
+from flowdet.vision.decode import ACCURACY, detect
+from flowdet.vision.heads import STRIDES, HeadFormat
+from flowdet.vision.letterbox import Geometry, fit, letterbox
+
+Heads = Callable[[NDArray[np.float32], NDArray[np.float32]], list[NDArray[np.float32]]]
+"""From float32 NCHW RGB and IR images to the three heads."""
+
+
+def validate(held_out: LabelledSet, image_size: int, heads: Heads) -> dict[str, Any]:
+    frames = detections(heads, held_out.samples, len(held_out.names), image_size)
+    scores = score(frames, held_out.labels, held_out.names)
+    return {"map50": scores.map50, "map": scores.map, "classes": scores.classes}
+
+
+def detections(
+    heads: Heads, samples: Sequence[Sample], classes: int, image_size: int
+) -> Iterator[dict[str, Any]]:
+    """A frame for each sample, as `score` takes them. One that cannot be read counts as missed."""
+    for sample in samples:
+        try:
+            pair = sample.read()
+        except BadFrame as error:
+            note(f"{error} Its objects count as missed.")
+            yield {"name": sample.name, "detections": None}
+            continue
+        height, width = pair.ir.shape
+        geometry = fit(height, width, image_size, stride=STRIDES[-1])
+        ir = _tensor(pair.ir, geometry)
+        rgb = np.zeros_like(ir) if pair.rgb is None else _tensor(pair.rgb, geometry)
+        found = detect(heads(rgb, ir), HeadFormat(classes), geometry, ACCURACY)
+        columns = {"box": found.box, "score": found.score, "class": found.kind}
+        yield {"name": sample.name, "width": width, "height": height, "detections": columns}
+
+
+def _tensor(image: Image, geometry: Geometry) -> NDArray[np.float32]:
+    return np.asarray(letterbox(image, geometry).transpose(2, 0, 1)[None] / np.float32(255))
