@@ -1,6 +1,7 @@
 """Errors that are the user's to fix. They are shown as a message, never as a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,3 +51,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word, known, n=1):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(known)}." if known else "There are none."
+
+
+# The user part runs to the last "@" before the path: people paste passwords that hold "@" unescaped.
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)(?:[^\s/]{0,256}|(?!\d+/)[^\s@]{1,256})@")
+_QUERY_SECRET = re.compile(r"(?i)([?&;_/](?:password|passwd|pass|pwd|token|secret)=)[^\s&;\"']+")
+
+
+def hide_passwords(text: str) -> str:
+    """The text with the passwords in its URLs starred out."""
+    if "://" not in text:
+        return text
+    return _QUERY_SECRET.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))

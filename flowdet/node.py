@@ -138,7 +138,8 @@ class Source(Node):
         """Yields each frame's outputs, or None for "no frame yet", which lets a waiting source be stopped.
 
         With `snapshot` and `restore` it survives a crash and a resume: the snapshot is taken while the
-        generator rests at a `yield`, and a new generator is started after `restore`.
+        generator rests at a `yield`, and a new generator is started after `restore`. To fail one frame
+        and go on, yield a BadFrame: raising it would end the generator.
         """
         raise NotImplementedError(f"{type(self).__name__} defines neither frames() nor items()")
 
@@ -173,11 +174,16 @@ class Listener(Protocol):
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+process_listener: list[Listener] = []  # a worker's, for the threads that its node starts
+
+
+def _heard_by() -> Listener | None:
+    return listener.get() or next(iter(process_listener), None)
 
 
 def note(text: str) -> None:
     """Tells the user something, on stderr and in the report. The same text is shown once."""
-    if heard_by := listener.get():
+    if heard_by := _heard_by():
         heard_by.note(text)
     else:
         logging.getLogger("flowdet").warning(text)
@@ -185,5 +191,5 @@ def note(text: str) -> None:
 
 def tally(name: str, amount: int = 1) -> None:
     """Adds to a named count in this node's part of the report, such as "reconnects"."""
-    if heard_by := listener.get():
+    if heard_by := _heard_by():
         heard_by.tally(name, amount)

@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
@@ -56,14 +56,18 @@ def _wish(message: str) -> str:
     return message.removeprefix("Input ").removeprefix("Value error, ").split(", unable to")[0]
 
 
-@cache
 def options_of(cls: type) -> dict[str, Option]:
+    return _read_options(cls)
+
+
+@lru_cache(256)
+def _read_options(cls: type) -> dict[str, Option]:
     annotations: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         if base.__module__ != "flowdet.node":
             for name, annotation in inspect.get_annotations(base).items():
                 if not name.startswith("_") and name not in _DECLARATIONS:
-                    annotations[name] = _evaluated(annotation, base)
+                    annotations[name] = evaluated(annotation, base)
     return {
         name: _option(name, annotation, getattr(cls, name, REQUIRED))
         for name, annotation in annotations.items()
@@ -71,7 +75,7 @@ def options_of(cls: type) -> dict[str, Option]:
     }
 
 
-def _evaluated(annotation: Any, owner: type) -> Any:
+def evaluated(annotation: Any, owner: Any) -> Any:
     if not isinstance(annotation, str):
         return annotation
     module = sys.modules.get(owner.__module__)

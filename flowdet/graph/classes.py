@@ -1,0 +1,126 @@
+"""Finds the class behind a node's `type`."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+import types
+from pathlib import Path
+from typing import Any
+
+from flowdet.errors import FlowdetError, did_you_mean
+from flowdet.functions import class_for
+from flowdet.graph.shipped import label_of, shipped_parts
+from flowdet.node import Node
+from flowdet.nodes import BUILT_IN
+
+ENTRY_POINTS = "flowdet.nodes"
+
+importing: list[Path] = []  # node files being imported, which must not start a run of their own
+
+
+def plugins() -> dict[str, str]:
+    """Node types that installed packages offer."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+
+
+def absolute_type(written: str, folder: Path) -> str:
+    """The type, spelled so that it means the same from any working directory."""
+    home, _, name = written.rpartition(":")
+    if home.endswith(".py"):
+        return f"{(folder / Path(home).expanduser()).resolve()}:{name}"
+    if home and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    return written
+
+
+def file_of(kind: str) -> Path | None:
+    home = kind.rpartition(":")[0]
+    return Path(home) if home.endswith(".py") else None
+
+
+def find_target(kind: str) -> Any:
+    """The class or function that an absolute type names."""
+    if kind.endswith(".py"):
+        raise FlowdetError(f'"{kind}" names a file but nothing in it. Write {kind}:NAME.')
+    if ":" not in kind:
+        known = BUILT_IN if kind in BUILT_IN else BUILT_IN | plugins()
+        if kind not in known:
+            advice = did_you_mean(kind, [*known, *shipped_parts()])
+            raise FlowdetError(f'there is no node type "{kind}". {advice} For your own, write FILE.py:NAME.')
+        kind = known[kind]
+    home, _, name = kind.rpartition(":")
+    path = file_of(kind)
+    try:
+        module = _import_file(path) if path else importlib.import_module(home)
+    except FlowdetError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise FlowdetError(f"{label_of(path) if path else home} fails to import: {describe(error)}") from None
+    if not hasattr(module, name):
+        own = [
+            key for key, value in vars(module).items() if getattr(value, "__module__", 0) == module.__name__
+        ]
+        raise FlowdetError(f'{path.name if path else home} has no "{name}". {did_you_mean(name, own)}')
+    return getattr(module, name)
+
+
+def node_class(target: Any) -> type[Node]:
+    if isinstance(target, type) and issubclass(target, Node):
+        return target
+    if inspect.isfunction(target):
+        return class_for(target)
+    if isinstance(target, Node):
+        raise FlowdetError(f'give the class {type(target).__name__} itself, with its values under "options".')
+    name = getattr(target, "__name__", type(target).__name__)
+    raise FlowdetError(
+        f'"{name}" is not a node. Derive it from flowdet.Node or flowdet.Source, or use a function.'
+    )
+
+
+def describe(error: BaseException) -> str:
+    """An exception in a user's code as one line, with the place that raised it."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{label_of(Path(error.filename))}:{error.lineno}: SyntaxError: {error.msg}"
+    package = str(Path(__file__).parent.parent)
+    theirs = [
+        step
+        for step in traceback.extract_tb(error.__traceback__)
+        if not step.filename.startswith((package, "<", sys.prefix, sys.base_prefix))
+    ]
+    where = f"{label_of(Path(theirs[-1].filename))}:{theirs[-1].lineno}: " if theirs else ""
+    advice = ". Install it, or correct the name." if isinstance(error, ModuleNotFoundError) else ""
+    return f"{where}{type(error).__name__}: {error}{advice}"
+
+
+def _import_file(path: Path) -> types.ModuleType:
+    main = sys.modules.get("__main__")
+    if main and Path(getattr(main, "__file__", None) or "").resolve() == path:
+        return main  # importing the running script again would start the run again
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise FlowdetError(
+            f"cannot read {label_of(path)}: {error.strerror}. A node file is looked "
+            "for beside the graph file."
+        ) from None
+    # Named after its content too, so that a notebook sees the file's latest edit.
+    name = f"flowdet_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        module = types.ModuleType(name)
+        module.__file__ = str(path)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        sys.modules[name] = module
+        importing.append(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            importing.pop()
+    return sys.modules[name]

@@ -1,0 +1,235 @@
+"""YAML as a tree in which every value remembers where it was written.
+
+Built from PyYAML's events rather than its loader, which reads YAML 1.1 (`no` is false, `010` is eight),
+lets a repeated key win, and expands aliases without limit.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from flowdet.errors import GraphError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 40
+MAX_VALUES = 200_000  # after aliases and params are expanded
+
+
+@dataclass(frozen=True)
+class Place:
+    label: str  # "graphs/mine.yaml:14"
+    folder: Path  # what a relative path written here is relative to
+
+
+@dataclass(frozen=True)
+class Item:
+    value: Any  # a scalar, a list of Items or a dict of them
+    place: Place
+    text: str | None = None  # an unquoted scalar as it was spelled, for an option that wants a string
+    param: str | None = None  # the param that it came through
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        return self.value
+
+
+_WORDS = {
+    spelling: value
+    for word, value in {"null": None, "true": True, "false": False}.items()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None, "~": None}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_BASED = re.compile(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+
+
+def read_scalar(text: str) -> Any:
+    """An unquoted scalar by YAML 1.2's core schema."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _BASED.fullmatch(text):
+        return int(text, 0)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    if _NOT_FINITE.fullmatch(text):
+        return float(text.replace(".", ""))
+    return text
+
+
+def from_python(value: Any, place: Place) -> Item:
+    if isinstance(value, Item):
+        return value
+    if isinstance(value, Mapping):
+        return Item({key: from_python(inner, place) for key, inner in value.items()}, place)
+    if isinstance(value, list):
+        return Item([from_python(inner, place) for inner in value], place)
+    return Item(value, place)
+
+
+def from_text(text: str, place: Place) -> Item:
+    """A value from the command line or the environment, where nothing is quoted and "#" is no comment."""
+    if text[:1] in ("[", "{"):
+        try:
+            return replace(from_python(_Builder(text, place, []).document(lines=False), place), text=text)
+        except GraphError:
+            pass  # a path such as "[old] frames/"
+    return Item(read_scalar(text), place, text)
+
+
+def read_file(path: Path, problems: list[str], label: str | None = None) -> Item:
+    """Raises GraphError if the file cannot be parsed; adds lesser mistakes to `problems`."""
+    label = label or str(path)
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise GraphError(f"{label}: cannot read the graph: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise GraphError(f"{label}: a graph file may be 1 MiB at most. Is this the right file?")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise GraphError(f"{label}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return _Builder(text, Place(label, path.absolute().parent), problems).document()
+
+
+class _Builder:
+    def __init__(self, text: str, place: Place, problems: list[str]) -> None:
+        # A tab on an otherwise empty line, or before a comment, means nothing but stops PyYAML.
+        self.text = re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text) if "\t" in text else text
+        self.place = place
+        self.problems = problems
+        self.lines = True
+        self.anchors: dict[str, tuple[Item, int]] = {}
+        self.values = 0
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self.events: Iterator[Any] = yaml.parse(self.text, loader)
+
+    def document(self, lines: bool = True) -> Item:
+        self.lines = lines
+        documents = []
+        try:
+            for event in self.events:
+                if isinstance(event, yaml.NodeEvent):
+                    documents.append(self.build(event, 0))
+        except yaml.MarkedYAMLError as error:
+            raise GraphError(self.explain(error)) from None
+        except (yaml.YAMLError, UnicodeError) as error:
+            reason = str(error).splitlines()[0]
+            raise GraphError(f"{self.place.label}: this is not YAML: {reason}.") from None
+        documents = [document for document in documents if document.value is not None]
+        if len(documents) > 1:
+            raise GraphError(f'{documents[1].place.label}: a second document starts here. Remove the "---".')
+        return documents[0] if documents else Item(None, self.at(0))
+
+    def explain(self, error: yaml.MarkedYAMLError) -> str:
+        mark = error.problem_mark or error.context_mark
+        number = mark.line if mark else 0
+        line = (self.text.splitlines()[number:] or [""])[0]
+        if "\t" in line[: len(line) - len(line.lstrip())]:
+            return f"{self.at(number).label}: YAML cannot be indented with tabs. Use spaces."
+        if "\u00a0" in line:
+            advice = "It holds a no-break space; retype the spaces."
+        elif re.search(r"[{\[][^\"']*\$\{", line):
+            advice = 'Inside {...} or [...], quote a reference: "${name}".'
+        elif re.search(r'"[^"]*\\', line):
+            advice = "Put a path with backslashes in single quotes."
+        else:
+            opened = error.context_mark
+            since = f" from line {opened.line + 1}" if opened and opened.line != number else ""
+            advice = f"Check the indentation, quotes and brackets{since}."
+        return f"{self.at(number).label}: this is not valid YAML: {error.problem}. {advice}"
+
+    def at(self, line: int) -> Place:
+        return replace(self.place, label=f"{self.place.label}:{line + 1}") if self.lines else self.place
+
+    def build(self, event: Any, depth: int) -> Item:
+        place = self.at(event.start_mark.line)
+        if depth > MAX_DEPTH:
+            raise GraphError(f"{place.label}: values may nest {MAX_DEPTH} deep at most. Flatten this one.")
+        before = self.values
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise GraphError(f'{place.label}: "*{event.anchor}" has no anchor above it. Quote a glob.')
+            item, size = self.anchors[event.anchor]
+            self.count(size, place)
+            return item
+        self.count(1, place)
+        if event.tag and not event.tag.endswith(("!", ":str", ":int", ":float", ":bool", ":map", ":seq")):
+            raise GraphError(f"{place.label}: a graph cannot use the tag {event.tag}. Write a plain value.")
+        if isinstance(event, yaml.ScalarEvent):
+            quoted = event.style or (event.tag or "").endswith(":str")
+            item = Item(event.value, place) if quoted else Item(read_scalar(event.value), place, event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            item = Item(list(self.children(depth)), place)
+        else:
+            item = Item(self.mapping(list(self.children(depth))), place)
+        if event.anchor:
+            self.anchors[event.anchor] = (item, self.values - before)
+        return item
+
+    def count(self, values: int, place: Place) -> None:
+        self.values += values
+        if self.values > MAX_VALUES:
+            raise GraphError(
+                f"{place.label}: the graph expands to over {MAX_VALUES:,} values. Use fewer aliases."
+            )
+
+    def children(self, depth: int) -> Iterator[Item]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield self.build(event, depth + 1)
+
+    def mapping(self, children: list[Item]) -> dict[str, Item]:
+        own: dict[str, Item] = {}
+        merged: dict[str, Item] = {}
+        for key, item in zip(children[::2], children[1::2], strict=True):
+            name = key.text if key.text is not None else key.value
+            if not isinstance(name, str):
+                self.problems.append(f"{key.place.label}: a key must be a name, not a list or a mapping.")
+            elif key.text == "<<":
+                for base in item.value if isinstance(item.value, list) else [item]:
+                    if isinstance(base.value, dict):
+                        merged = base.value | merged
+                    else:
+                        self.problems.append(f'{key.place.label}: "<<" merges mappings only.')
+            elif name in own:
+                self.problems.append(
+                    f'{key.place.label}: "{name}" is already set at {own[name].place.label}. '
+                    "Remove or rename one of them."
+                )
+            else:
+                own[name] = replace(item, place=key.place)
+        return merged | own
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    style = None if isinstance(read_scalar(text), str) else "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def to_yaml(value: Any) -> str:
+    """YAML that reads back the same by version 1.1 and 1.2."""
+    return yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
+    )

@@ -1,0 +1,146 @@
+"""A plan as a picture: Mermaid, DOT, or SVG that needs no other program. Nodes are grouped by device."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from html import escape
+
+from flowdet.graph.plan import NodePlan, Plan
+
+
+def caption(node: NodePlan) -> str:
+    """The type and the keys that shape the node, as in "npu x2, batch 4"."""
+    kind = node.type.rpartition(":")[2]
+    copies = "" if node.replicas == 1 else " x auto" if node.replicas == "auto" else f" x{node.replicas}"
+    return (
+        kind
+        + copies
+        + (f", batch {node.batch}" if node.batch > 1 else "")
+        + (", lossy" if node.lossy else "")
+    )
+
+
+def by_device(plan: Plan) -> dict[str | None, list[NodePlan]]:
+    groups: defaultdict[str | None, list[NodePlan]] = defaultdict(list)
+    for node in plan.nodes.values():
+        groups[node.device].append(node)
+    return groups
+
+
+def device_title(plan: Plan, name: str) -> str:
+    device = plan.devices[name]
+    slots = f", {device.slots} slot{'s' * (device.slots > 1)}" if device.slots else ""
+    return name + slots + (f", cpus {' '.join(map(str, device.cpus))}" if device.cpus else "")
+
+
+def mermaid(plan: Plan) -> str:
+    def quoted(text: str) -> str:
+        return '"' + escape(text).replace("&quot;", "#quot;").replace("\n", "<br/>") + '"'
+
+    # Numbered, as a node may be named "end" or "graph".
+    key = {name: f"n{number}" for number, name in enumerate(plan.nodes)}
+    lines = ["flowchart LR"]
+    for number, (device, nodes) in enumerate(by_device(plan).items()):
+        boxes = [f"{key[node.name]}[{quoted(node.name + chr(10) + caption(node))}]" for node in nodes]
+        if device is not None:
+            boxes = [
+                f"subgraph d{number}[{quoted(device_title(plan, device))}]",
+                *(f"  {b}" for b in boxes),
+                "end",
+            ]
+        lines += [f"  {box}" for box in boxes]
+    for output, reader in plan.edges():
+        arrow = "-.->" if reader.node in plan.side_nodes else "-->"
+        lines.append(f"  {key[output.node]} {arrow}|{quoted(output.name)}| {key[reader.node]}")
+    return "\n".join(lines) + "\n"
+
+
+def dot(plan: Plan) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+    lines = [f"digraph {quoted(plan.name)} {{", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
+    for number, (device, nodes) in enumerate(by_device(plan).items()):
+        boxes = [
+            f"{quoted(node.name)} [label={quoted(node.name + chr(10) + caption(node))}];" for node in nodes
+        ]
+        if device is not None:
+            title = f"  label={quoted(device_title(plan, device))};"
+            boxes = [f"subgraph cluster_{number} {{", title, *(f"  {box}" for box in boxes), "}"]
+        lines += [f"  {box}" for box in boxes]
+    for output, reader in plan.edges():
+        style = ", style=dashed" if reader.node in plan.side_nodes else ""
+        lines.append(
+            f"  {quoted(output.node)} -> {quoted(reader.node)} [label={quoted(output.name)}{style}];"
+        )
+    return "\n".join([*lines, "}"]) + "\n"
+
+
+_BOX_H, _ROW, _GAP, _MARGIN, _TITLE = 44, 58, 46, 14, 22
+_BANDS = ("#e8f0fb", "#e9f6ec", "#fdf1e0", "#f3ebf8")
+
+
+def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
+    """A band for each device, and a column for each step from the sources.
+
+    Each node is a `<g data-node="NAME">`, so that a page can colour it and rewrite its `.caption`.
+    """
+    captions = {name: caption(node) for name, node in plan.nodes.items()} | dict(captions or {})
+    column: dict[str, int] = {}
+    for name, node in plan.nodes.items():
+        column[name] = max(
+            (column[port.node] + 1 for ports in node.inputs.values() for port in ports), default=0
+        )
+    box_w = max(96, *(max(8 * len(name), round(6.2 * len(captions[name]))) + 16 for name in plan.nodes))
+    width = 2 * _MARGIN + (max(column.values()) + 1) * (box_w + _GAP) - _GAP
+
+    bands, boxes, place, top = [], [], {}, 0
+    for number, (device, nodes) in enumerate(by_device(plan).items()):
+        used: defaultdict[int, int] = defaultdict(int)
+        for node in nodes:
+            x, y = _MARGIN + column[node.name] * (box_w + _GAP), top + _TITLE + used[column[node.name]] * _ROW
+            used[column[node.name]] += 1
+            place[node.name] = (x, y + _BOX_H // 2)
+            boxes.append(_box(node.name, captions[node.name], x, y, box_w))
+        height = _TITLE + max(used.values()) * _ROW
+        if device is not None:
+            bands.append(
+                f'<rect class="band" y="{top}" width="{width}" height="{height - 4}" rx="8" '
+                f'fill="{_BANDS[number % len(_BANDS)]}"/><text class="device" x="{_MARGIN}" y="{top + 15}" '
+                f'font-size="11" fill="#556">{escape(device_title(plan, device))}</text>'
+            )
+        top += height
+
+    arrows = []
+    for output, reader in plan.edges():
+        (x1, y1), (x2, y2) = place[output.node], place[reader.node]
+        x1 += box_w
+        path = f"M{x1},{y1}C{x1 + _GAP / 2},{y1} {x2 - _GAP / 2},{y2} {x2},{y2}"
+        if x2 - x1 > _GAP:  # it passes other columns, so it runs in the gap under its own row
+            lane, out, back = y1 + _ROW / 2, x1 + _GAP / 2, x2 - _GAP / 2
+            path = (
+                f"M{x1},{y1}C{out},{y1} {out},{lane} {x1 + _GAP},{lane}"
+                f"H{x2 - _GAP}C{back},{lane} {back},{y2} {x2},{y2}"
+            )
+        dashes = ' stroke-dasharray="5 4"' if reader.node in plan.side_nodes else ""
+        arrows.append(f'<path d="{path}"{dashes}><title>{escape(f"{output} to {reader}")}</title></path>')
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {top}" width="{width}" height="{top}" '
+        'font-family="system-ui, sans-serif"><defs><marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" '
+        'markerWidth="6" markerHeight="6" orient="auto"><path d="M0,0L8,4L0,8z" '
+        'fill="#778"/></marker></defs>\n'
+        + "\n".join(
+            [*bands, '<g class="edges" fill="none" stroke="#778" marker-end="url(#tip)">', *arrows, "</g>"]
+        )
+        + "\n".join(["", *boxes, "</svg>\n"])
+    )
+
+
+def _box(name: str, text: str, x: int, y: int, width: int) -> str:
+    middle = x + width / 2
+    return (
+        f'<g data-node="{escape(name)}" text-anchor="middle">'
+        f'<rect x="{x}" y="{y}" width="{width}" height="{_BOX_H}" rx="7" fill="#fff" stroke="#445"/>'
+        f'<text x="{middle}" y="{y + 19}" font-size="13" font-weight="600" fill="#112">{escape(name)}</text>'
+        f'<text class="caption" x="{middle}" y="{y + 35}" font-size="11" '
+        f'fill="#445">{escape(text)}</text></g>'
+    )

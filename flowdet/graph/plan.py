@@ -1,0 +1,172 @@
+"""A graph after every check: flat, in topological order, and frozen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, Literal, NamedTuple
+
+from flowdet.errors import hide_passwords
+from flowdet.graph.document import to_yaml
+from flowdet.graph.keys import FORMAT_VERSION
+from flowdet.graph.listing import Listing
+
+DEFAULT_RETRIES = 2
+
+
+class Port(NamedTuple):
+    node: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.node}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Device:
+    cpus: tuple[int, ...] | None = None
+    slots: int | None = None
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    name: str
+    type: str = ""  # a built-in's name, /absolute/file.py:NAME or package.module:NAME
+    target: Any = None  # the class or function itself, where a worker could not find it by `type`
+    options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
+    inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several ports merge sources
+    optional: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+    # What the class says of itself.
+    kind: Literal["node", "listing", "stream"] = "node"
+    stateless: bool = False
+    snapshots: bool = False
+    live: bool = False
+    multithreaded: bool = False
+    hosted: bool = False  # runs on a thread of the supervisor, to reach the caller's own objects
+    reads: tuple[str, ...] = ()  # the input paths among its options
+
+    # The node's keys.
+    replicas: int | Literal["auto"] = 1
+    device: str | None = None
+    threads: int | None = None
+    batch: int = 1
+    batch_wait_ms: float = 20
+    retries: int | None = None
+    timeout_s: float | None = None
+    on_error: str = "stop"
+    lossy: bool = False
+
+    @property
+    def is_source(self) -> bool:
+        return self.kind != "node"
+
+    @property
+    def tries_again(self) -> int:
+        return DEFAULT_RETRIES if self.retries is None else self.retries
+
+    @property
+    def survives_death(self) -> bool:
+        """A stream that started afresh would repeat its frames, so `retries` cannot excuse that."""
+        fresh_start = self.retries is not None and self.kind == "node"
+        return self.stateless or self.snapshots or self.live or fresh_start
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: Mapping[str, NodePlan]
+    name: str = "graph"
+    description: str = ""
+    devices: Mapping[str, Device] = field(default_factory=dict)
+    window: int | None = None
+    memory: int | None = None
+    listings: Mapping[str, Listing] = field(default_factory=dict)
+    lengths: Mapping[str, int | None] = field(default_factory=dict)  # frames expected of each source
+    limit: int | None = None  # the most frames to read from each source
+    notes: tuple[str, ...] = ()
+    tallies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+
+    @cached_property
+    def sources_of(self) -> dict[str, frozenset[str]]:
+        """The sources whose frames reach each node."""
+        reach: dict[str, frozenset[str]] = {}
+        for node in self.nodes.values():
+            upstream = (reach[port.node] for ports in node.inputs.values() for port in ports)
+            reach[node.name] = frozenset([node.name] if node.is_source else []).union(*upstream)
+        return reach
+
+    @cached_property
+    def side_nodes(self) -> frozenset[str]:
+        """Lossy nodes and all that follow them. They stay outside the window and the frame account."""
+        side: set[str] = set()
+        for node in self.nodes.values():
+            if node.lossy or any(port.node in side for ports in node.inputs.values() for port in ports):
+                side.add(node.name)
+        return frozenset(side)
+
+    @cached_property
+    def outputs_read(self) -> dict[str, tuple[str, ...]]:
+        read = {output for output, _ in self.edges()}
+        return {
+            name: tuple(port for port in node.outputs if Port(name, port) in read)
+            for name, node in self.nodes.items()
+        }
+
+    @property
+    def total(self) -> int | None:
+        lengths = list(self.lengths.values())
+        return None if None in lengths else sum(filter(None, lengths))
+
+    def edges(self) -> list[tuple[Port, Port]]:
+        """Every connection, as (output, input)."""
+        return [
+            (output, Port(node.name, port))
+            for node in self.nodes.values()
+            for port, outputs in node.inputs.items()
+            for output in outputs
+        ]
+
+    def to_yaml(self) -> str:
+        """A graph file that runs the same from any folder, with passwords hidden."""
+        graph: dict[str, Any] = {
+            "version": FORMAT_VERSION,
+            "description": self.description or None,
+            "window": self.window,
+            "memory": self.memory,
+            "devices": {name: _given(vars(device)) for name, device in self.devices.items()} or None,
+            "nodes": {name: _written(node) for name, node in self.nodes.items()},
+        }
+        return to_yaml(writable(_given(graph)))
+
+
+def _given(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _written(node: NodePlan) -> dict[str, Any]:
+    inputs = {port: [str(one) for one in ports] for port, ports in node.inputs.items()}
+    keys = {
+        "type": node.type,
+        "inputs": {port: names[0] if len(names) == 1 else names for port, names in inputs.items()} or None,
+        "options": node.options or None,
+        "batch": {"size": node.batch, "wait_ms": node.batch_wait_ms} if node.batch > 1 else None,
+    }
+    for key in ("replicas", "device", "threads", "retries", "timeout_s", "on_error", "lossy"):
+        if getattr(node, key) != getattr(NodePlan, key):
+            keys[key] = getattr(node, key)
+    return _given(keys)
+
+
+def writable(value: Any) -> Any:
+    """An option's value as YAML or JSON can hold it, with passwords hidden."""
+    if isinstance(value, Mapping):
+        return {key: writable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [writable(inner) for inner in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or type(value) in (bool, int, float):
+        return value
+    text = str(value) if isinstance(value, str | PurePath) else repr(value)
+    return hide_passwords(text).replace("${", "$${")
