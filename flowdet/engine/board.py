@@ -1,0 +1,38 @@
+"""A few words of shared memory for each worker: the task in hand, and since when.
+
+A "done" can die with its sender, and a hung worker sends nothing. These words are always current, so a
+crash or a hang is blamed on the right frame. Each has one writer, so there is no lock.
+"""
+
+import mmap
+import os
+
+ROWS = 4096
+_WORDS = 8  # a cache line for each worker
+SIZE = (ROWS + 1) * _WORDS * 8
+
+
+class Board:
+    def __init__(self, descriptor: int) -> None:
+        if not os.fstat(descriptor).st_size:
+            os.ftruncate(descriptor, SIZE)
+        self._words = memoryview(mmap.mmap(descriptor, SIZE)).cast("d")
+
+    def begin(self, row: int, task: int, now: float) -> None:
+        self._words[row * _WORDS + 1] = now
+        self._words[row * _WORDS] = task
+
+    def end(self, row: int) -> None:
+        self._words[row * _WORDS] = 0
+
+    def in_hand(self, row: int) -> tuple[int, float]:
+        return int(self._words[row * _WORDS]), self._words[row * _WORDS + 1]
+
+    @property
+    def stopping(self) -> bool:
+        """Set by the supervisor, so that queued tasks are not begun."""
+        return bool(self._words[ROWS * _WORDS])
+
+    @stopping.setter
+    def stopping(self, value: bool) -> None:
+        self._words[ROWS * _WORDS] = value

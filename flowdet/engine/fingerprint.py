@@ -1,0 +1,98 @@
+"""What must be the same for --resume to give the outputs of an unbroken run.
+
+Replicas, threads, devices, the window and time limits are left out: they change speed, not results.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from flowdet.engine.wire import pack_value
+from flowdet.graph.classes import file_of
+from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.version import __version__
+
+_READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends
+
+
+def fingerprint(plan: Plan) -> dict[str, Any]:
+    """Each node's facts, under the words that name them in a refusal. Side branches may come and go."""
+    facts = {name: _facts(node, plan) for name, node in plan.nodes.items() if name not in plan.side_nodes}
+    return dict(json.loads(json.dumps({"flowdet": __version__, "nodes": facts})))
+
+
+def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
+    facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs}
+    facts |= {f'the option "{name}"': writable(value) for name, value in node.options.items()}
+    code = file_of(node.type)
+    listing = plan.listings.get(node.name)
+    files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]
+    facts |= {f"the file {path}": digest for path in files if (digest := _digest(path))}
+    if listing is not None and listing.whole_length is not None:
+        facts["the number of input items"] = listing.whole_length
+    return facts
+
+
+def _digest(path: str) -> str | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            digest = hashlib.sha256(file.read(_READ_BYTES if size <= _READ_BYTES else 1 << 20))
+            if size > _READ_BYTES:
+                file.seek(-(1 << 20), os.SEEK_END)
+                digest.update(file.read())
+    except OSError:
+        return None
+    return f"{size} bytes, {digest.hexdigest()[:12]}"
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    old, new = before.get("nodes", {}), now["nodes"]
+    yield from (f'node "{name}" is gone' for name in old if name not in new)
+    for name, facts in new.items():
+        if name not in old:
+            yield f'node "{name}" is new'
+            continue
+        for fact in {**old[name], **facts}:
+            was, is_now = old[name].get(fact), facts.get(fact)
+            if json.dumps(was) != json.dumps(is_now) and not (
+                fact.startswith("the number") and None in (was, is_now)
+            ):
+                yield f'{fact} of node "{name}" changed from {was!s:.200} to {is_now!s:.200}'
+
+
+class InputDigests:
+    """A running digest of each listing's items, with the size and date of the files that they name."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.listings = plan.listings
+        self.digests = {name: hashlib.sha256() for name in plan.listings}
+        self.positions = dict.fromkeys(plan.listings, 0)
+
+    def up_to(self, positions: dict[str, int]) -> dict[str, str]:
+        for name, listing in self.listings.items():
+            end = min(positions.get(name, 0), len(listing))
+            entries = [list(listing[index]) for index in range(self.positions[name], end)]
+            for entry in entries:
+                self.digests[name].update(pack_value([entry, list(_stamps(entry[2]))]))
+            self.positions[name] += len(entries)
+        return {
+            name: digest.hexdigest()[:16] for name, digest in self.digests.items() if self.positions[name]
+        }
+
+
+def _stamps(item: Any) -> Iterator[list[int]]:
+    if isinstance(item, Path):
+        try:
+            status = item.stat()
+            yield [status.st_size, status.st_mtime_ns]
+        except OSError:
+            yield []
+    elif isinstance(item, dict | list | tuple):
+        for inner in item.values() if isinstance(item, dict) else item:
+            yield from _stamps(inner)

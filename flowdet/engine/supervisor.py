@@ -1,0 +1,154 @@
+"""The loop that joins the scheduler to a crew, the clock and the user's signals."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from flowdet import machine
+from flowdet.engine.arena import Arena, nameless_file
+from flowdet.engine.crew import Crew
+from flowdet.engine.inline import InlineCrew, inline_plan
+from flowdet.engine.launch import ForkServer
+from flowdet.engine.ledger import Cut
+from flowdet.engine.pool import Pool
+from flowdet.engine.scheduler import Scheduler
+from flowdet.errors import FlowdetError
+from flowdet.graph.plan import Plan
+
+TICK_S = 0.05
+STALL_S = 10.0  # a task that has run this long is named, and again each time its age doubles
+ERROR_DRAIN_S = 5.0  # for the frames ahead of one that raised to finish
+
+
+class Supervisor:
+    """A warm engine: `run` returns when the sources are spent, and may be called again after
+    `scheduler.feeding.extend`. Leaving the `with` block closes the nodes and the account."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        out_dir: Path,
+        server: ForkServer | None,
+        note: Callable[[str], None],
+        start: Cut | None = None,
+        trace: bool = False,
+    ) -> None:
+        """Without a server, nodes run inline."""
+        cores = machine.cores()
+        self.note = note
+        self.arena = Arena(os.dup(server.arena) if server else nameless_file())
+        pool = Pool(plan.memory or machine.memory() // 2, self.arena)
+        self.scheduler = Scheduler(plan if server else inline_plan(plan, cores), pool, cores, start, trace)
+        self.crew: Crew
+        if server:
+            from flowdet.engine.processes import ProcessCrew
+
+            self.crew = ProcessCrew(self.scheduler, out_dir, note, server)
+        else:
+            self.crew = InlineCrew(self.scheduler, out_dir, note, self.arena)
+        self.signals: list[int] = []
+        self._obeyed = 0
+        self._stalls: dict[int, float] = {}
+        self._give_up_at = float("inf")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        scheduler = self.scheduler
+        try:
+            if kind is not None or not scheduler.finished:
+                scheduler.abort(None, time.monotonic())
+            # Whatever is read from here on will not be worked on.
+            scheduler.feeding.stop(for_good=True)
+            self.crew.dismiss(lambda: scheduler.aborted or len(self.signals) > max(1, self._obeyed))
+        except FlowdetError as error:
+            scheduler.abort(str(error), time.monotonic())
+        finally:
+            scheduler.abandon(time.monotonic())
+            os.close(self.arena.descriptor)
+
+    def interrupt(self, number: int = signal.SIGINT) -> None:
+        """The first drains what is in flight; the second stops at once. Safe from any thread."""
+        self.signals.append(number)
+
+    def run(self, tick: Callable[[float], None] = lambda now: None) -> None:
+        scheduler, crew = self.scheduler, self.crew
+        tick_at = 0.0
+        try:
+            while not scheduler.aborted:
+                now = time.monotonic()
+                if len(self.signals) > self._obeyed:
+                    self._obey(now)
+                crew.carry_out(scheduler.step(now))
+                if scheduler.finished:
+                    return
+                if now >= tick_at:
+                    tick_at = now + TICK_S
+                    self._look_round(now)
+                    tick(now)
+                crew.wait(max(0.0, min(tick_at, scheduler.wake_at) - now))
+        except FlowdetError as error:
+            scheduler.abort(str(error), time.monotonic())
+        except _StopInline:
+            scheduler.abort(None, time.monotonic())
+
+    def _obey(self, now: float) -> None:
+        self._obeyed = len(self.signals)
+        if self._obeyed == 1:
+            self.scheduler.drain()
+            if not self.scheduler.finished:
+                self.note("finishing the frames in flight; interrupt again to stop at once.")
+        else:
+            self.scheduler.abort(None, now)
+
+    def _look_round(self, now: float) -> None:
+        if self.scheduler.error:
+            self._give_up_at = min(self._give_up_at, now + ERROR_DRAIN_S)
+            if now >= self._give_up_at:
+                self.scheduler.abort(None, now)
+        stalls = {}
+        for worker, task, since in self.crew.in_hand():
+            node = worker.stage.node
+            stalls[task.id] = self._stalls.get(task.id, STALL_S)
+            if now - since >= stalls[task.id] and not node.hosted:
+                stalls[task.id] *= 2
+                doing = "given no frame" if node.kind == "stream" else f'held frame "{task.flight.name}"'
+                advice = "" if node.timeout_s else f" Set {node.name}.timeout_s to end a worker that hangs."
+                self.note(
+                    f'node "{node.name}" (pid {worker.pid}) has {doing} for {now - since:.0f} s.{advice}'
+                )
+        for worker in self.scheduler.workers.values():
+            if not worker.ready and worker.pid:
+                stalls[-worker.id] = self._stalls.get(-worker.id, now + STALL_S)
+                if now >= stalls[-worker.id]:
+                    stalls[-worker.id] = float("inf")
+                    self.note(f'node "{worker.stage.node.name}" (pid {worker.pid}) is still in setup().')
+        self._stalls = stalls
+
+    @contextlib.contextmanager
+    def handling_signals(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def on_signal(number: int, frame: Any) -> None:
+            self.interrupt(number)
+            if len(self.signals) == 2 and isinstance(self.crew, InlineCrew) and self.crew.in_node():
+                raise _StopInline
+
+        before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+class _StopInline(BaseException):
+    """Breaks out of a node that runs on the supervisor's own thread."""

@@ -1,0 +1,161 @@
+"""What the supervisor and its workers say to each other. Everything is msgpack; nothing is pickled.
+
+    supervisor -> worker    [BRIEF, {...}]  [CALLS, [[task, ...], ...]]  [LOAN, buffer or reason]  [STOP]
+    worker -> supervisor    [HELLO]  [READY, snapshot]  [DONE, [result, ...]]  [BORROW, task id, bytes]
+                            [NOTE, text]  [TALLY, name, amount]  [BROKEN, message]  [CLOSED]
+
+A call is one run of `process`, or of `process_batch`. A task is
+[id, source, index, name, time, {port: payload}, [lent buffer, ...]].
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import msgpack
+import numpy as np
+
+from flowdet.engine.arena import Buffer
+from flowdet.errors import FlowdetError
+
+BRIEF, CALLS, LOAN, STOP, HELLO, READY, DONE, BORROW, NOTE, TALLY, BROKEN, CLOSED = range(12)
+
+# How a task ended.
+OK = 0
+FAILED = 1  # this frame fails; the run goes on
+ERROR = 2  # the run stops
+CANCELLED = 3  # not tried, after an error
+NOT_YET = 4  # a stream has no frame at present
+ENDED = 5  # a stream has no more
+
+ITEM = "item"  # the port on which a listing's item reaches `load`
+
+# [body, buffers, bytes]. The scheduler reads only the last two.
+Payload = list[Any]
+
+
+class Result(NamedTuple):
+    task: int
+    status: int
+    value: Any  # {port: payload}, or the reason for FAILED and ERROR
+    start: float
+    end: float
+    cpu: float = 0.0
+    sizes: list[int] | tuple[()] = ()  # the buffers that it needed, which its node's next task is lent
+    kept: list[Buffer] | tuple[()] = ()  # buffers that the node still has views of
+    released: list[Buffer] | tuple[()] = ()  # buffers kept earlier whose last view has died
+    snapshot: bytes | None = None
+    identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
+
+
+_PLAIN_TYPES: tuple[Any, ...] = (dict, list, int, float, bytes)  # a subclass is sent as its base
+
+
+class Extension(IntEnum):
+    SHARED_ARRAY = 1
+    INLINE_ARRAY = 2
+    SCALAR = 3
+    TUPLE = 4
+    PATH = 5
+    BIG_INTEGER = 6
+    SET = 7
+
+
+def signal_packer() -> Callable[[Any], bytes]:
+    """For one thread's use."""
+    pack: Callable[[Any], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
+    return pack
+
+
+def read_signal(data: bytes) -> list[Any]:
+    try:
+        message = msgpack.unpackb(data, unicode_errors="surrogatepass")
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise FlowdetError(f"a signal between the run's processes is malformed: {error!r}") from None
+    if type(message) is not list or not message or type(message[0]) is not int:
+        raise FlowdetError(f"a signal between the run's processes is malformed: {message!r:.80}")
+    return message
+
+
+def describe_dtype(dtype: np.dtype[Any]) -> Any:
+    if dtype.hasobject:
+        raise FlowdetError("an array of Python objects cannot be sent. Use a list, or an array of numbers.")
+    return dtype.str if dtype.names is None else pack_value(np.lib.format.dtype_to_descr(dtype))
+
+
+def read_dtype(description: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = (
+        np.dtype(description)
+        if isinstance(description, str)
+        else np.lib.format.descr_to_dtype(unpack_value(description))
+    )
+    if dtype.hasobject:
+        raise ValueError("an array of objects")
+    return dtype
+
+
+def pack_value(value: Any, share: Callable[[np.ndarray], list[Any] | None] | None = None) -> bytes:
+    """A plain value as bytes. `share` may answer an array with where it lies, to keep it out of them."""
+
+    def extend(odd: Any) -> Any:
+        if isinstance(odd, np.ndarray) and type(odd).__name__ != "MaskedArray":
+            if share and (place := share(odd)):
+                return msgpack.ExtType(Extension.SHARED_ARRAY, msgpack.packb(place))
+            inline = [describe_dtype(odd.dtype), odd.shape, odd.tobytes()]
+            return msgpack.ExtType(Extension.INLINE_ARRAY, msgpack.packb(inline))
+        if isinstance(odd, np.generic) and not isinstance(odd, str | bytes):
+            return msgpack.ExtType(
+                Extension.SCALAR, msgpack.packb([describe_dtype(odd.dtype), odd.tobytes()])
+            )
+        if isinstance(odd, tuple):
+            return msgpack.ExtType(Extension.TUPLE, pack_value(list(odd), share))
+        if isinstance(odd, set | frozenset):
+            return msgpack.ExtType(Extension.SET, pack_value(list(odd), share))
+        if isinstance(odd, PurePath):
+            return msgpack.ExtType(Extension.PATH, pack_value(str(odd)))
+        if type(odd) is int:
+            return msgpack.ExtType(Extension.BIG_INTEGER, hex(odd).encode())
+        if isinstance(odd, str):
+            return "".join(odd)
+        for plain in _PLAIN_TYPES:
+            if isinstance(odd, plain):
+                return plain(odd)
+        raise FlowdetError(
+            f"a {type(odd).__name__} cannot be sent. Use numpy arrays, numbers, "
+            "strings, bytes, lists and dicts."
+        )
+
+    try:
+        packed: bytes = msgpack.packb(
+            value, default=extend, strict_types=True, unicode_errors="surrogatepass"
+        )
+    except (ValueError, RecursionError) as error:
+        raise FlowdetError(f"a value cannot be sent ({error}). Does it contain itself?") from None
+    return packed
+
+
+def unpack_value(data: Any, view: Callable[[list[Any]], np.ndarray] | None = None) -> Any:
+    def extension(code: int, body: bytes) -> Any:
+        if code == Extension.SHARED_ARRAY and view:
+            return view(msgpack.unpackb(body))
+        if code == Extension.INLINE_ARRAY:
+            dtype, shape, raw = msgpack.unpackb(body)
+            return np.frombuffer(raw, read_dtype(dtype)).reshape(shape)
+        if code == Extension.SCALAR:
+            dtype, raw = msgpack.unpackb(body)
+            return np.frombuffer(raw, read_dtype(dtype))[0]
+        if code == Extension.TUPLE:
+            return tuple(unpack_value(body, view))
+        if code == Extension.SET:
+            return set(unpack_value(body, view))
+        if code == Extension.PATH:
+            return Path(unpack_value(body))
+        if code == Extension.BIG_INTEGER:
+            return int(body, 16)
+        raise ValueError(f"unknown extension {code}")
+
+    try:
+        return msgpack.unpackb(data, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass")
+    except (ValueError, TypeError, LookupError, SyntaxError, OverflowError, RecursionError) as error:
+        raise FlowdetError(f"a packed value is malformed: {error!r:.200}") from None
