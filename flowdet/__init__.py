@@ -11,12 +11,18 @@ from flowdet.version import __version__
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from flowdet import testing
+    from flowdet.api.builder import Graph
+    from flowdet.api.calls import run
+    from flowdet.api.streaming import stream
+    from flowdet.functions import function
     from flowdet.node import Frame, InputPath, Node, Source, Tensor, note, tally
 
 __all__ = [
     "BadFrame",
     "FlowdetError",
     "Frame",
+    "Graph",
     "GraphError",
     "InputPath",
     "Node",
@@ -25,17 +31,28 @@ __all__ = [
     "Source",
     "Tensor",
     "__version__",
+    "function",
     "note",
+    "run",
+    "stream",
     "tally",
+    "testing",
 ]
 
 # Loaded on first use: the command line imports this package before it knows whether it needs numpy.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    "Graph": "flowdet.api.builder",
+    "function": "flowdet.functions",
+    "run": "flowdet.api.calls",
+    "stream": "flowdet.api.streaming",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'flowdet' has no attribute {name!r}")
+    if name == "testing":
+        return importlib.import_module("flowdet.testing")
     return getattr(importlib.import_module(_HOMES.get(name, "flowdet.node")), name)
 
 

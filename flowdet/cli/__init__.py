@@ -1,1 +1,5 @@
 """Arguments and printing. Commands import what they need when they run, so that --help is instant."""
+
+import time
+
+STARTED = time.monotonic()

@@ -1,0 +1,85 @@
+"""What `flowdet doctor` looks at."""
+
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from typing import NamedTuple
+
+from flowdet import machine
+from flowdet.version import __version__
+
+OPENCV_WHEELS = [f"opencv{extra}-python{head}" for extra in ("", "-contrib") for head in ("", "-headless")]
+RUNTIME_WHEELS = [f"onnxruntime{kind}" for kind in ("", "-gpu", "-openvino", "-directml", "-rocm", "-qnn")]
+EXTRAS = {"train": "torch", "openvino": "openvino", "ray": "ray"}
+LITTLE_MEMORY = 512 << 20
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+    problem: bool = False
+
+
+def _installed(names: list[str]) -> dict[str, str]:
+    return {name: found.version for name in names for found in list(metadata.distributions(name=name))[:1]}
+
+
+def _one_wheel(topic: str, names: list[str]) -> Finding:
+    found = _installed(names)
+    text = ", ".join(f"{name} {version}" for name, version in found.items())
+    if len(found) > 1:
+        advice = f"pip uninstall -y {' '.join(found)}, then install one of them"
+        return Finding(topic, f"{text} overwrite each other's files. Run {advice}.", True)
+    return Finding(topic, text or "not installed from a wheel")
+
+
+def _imports() -> Iterator[Finding]:
+    try:
+        import cv2  # noqa: F401
+    except Exception as error:
+        yield Finding("OpenCV", f"fails to import: {error}. Install opencv-python-headless alone.", True)
+    try:
+        import onnxruntime
+
+        yield Finding("providers", ", ".join(onnxruntime.get_available_providers()))
+    except Exception as error:
+        yield Finding("providers", f"onnxruntime fails to import: {error}. Install it again.", True)
+
+
+def _workers() -> Finding:
+    import select
+
+    from flowdet.engine.launch import ForkServer
+    from flowdet.errors import FlowdetError
+
+    try:
+        with ForkServer() as server:
+            kind = "memfd" if "memfd:" in os.readlink(f"/proc/self/fd/{server.arena}") else "/dev/shm"
+            if not select.select([server.control], [], [], 60)[0]:
+                raise FlowdetError("the process that starts the workers does not answer.")
+            server.news()
+    except (FlowdetError, OSError) as error:
+        return Finding("workers", str(error), True)
+    return Finding("workers", f"can start; tensors go through {kind}")
+
+
+def checkup() -> Iterator[Finding]:
+    yield Finding("flowdet", f"{__version__} on Python {platform.python_version()}, {platform.platform()}")
+    allowed = len(os.sched_getaffinity(0))
+    yield Finding(
+        "CPUs", f"{machine.cores()} usable ({os.cpu_count()} in the machine, {allowed} in the affinity mask)"
+    )
+    memory = machine.memory()
+    advice = "; that is too little for most models, so free some" if memory < LITTLE_MEMORY else ""
+    yield Finding(
+        "memory", f"{memory / (1 << 30):.1f} GiB available, half of it for tensors{advice}", bool(advice)
+    )
+    yield _workers()
+    yield _one_wheel("OpenCV", OPENCV_WHEELS)
+    yield _one_wheel("onnxruntime", RUNTIME_WHEELS)
+    yield from _imports()
+    found = _installed(list(EXTRAS.values()))
+    yield Finding(
+        "extras", "; ".join(f"{extra}: {found.get(name, 'not installed')}" for extra, name in EXTRAS.items())
+    )

@@ -1,0 +1,20 @@
+"""Choosing an executor. Light to import, so that the workers' imports overlap with checking the graph."""
+
+import contextlib
+from contextlib import AbstractContextManager
+
+from flowdet.engine.launch import ForkServer
+from flowdet.errors import GraphError, did_you_mean
+
+EXECUTORS = ("process", "inline")
+
+
+def server_for(executor: str) -> AbstractContextManager[ForkServer | None]:
+    if executor not in EXECUTORS:
+        raise GraphError(f'there is no executor "{executor}". {did_you_mean(executor, EXECUTORS)}')
+    try:
+        return contextlib.nullcontext() if executor == "inline" else ForkServer()
+    except OSError as error:
+        raise GraphError(
+            f"cannot start the workers: {error.strerror}. Check this process's limits."
+        ) from None

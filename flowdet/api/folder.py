@@ -1,0 +1,118 @@
+"""The run folder: choosing it, holding it against other runs, and deciding whether it can be resumed."""
+
+import errno
+import fcntl
+import itertools
+import os
+import time
+from pathlib import Path
+
+from flowdet.engine import journal
+from flowdet.engine.fingerprint import InputDigests, differences, fingerprint
+from flowdet.engine.ledger import Cut
+from flowdet.errors import FlowdetError, GraphError
+from flowdet.graph.plan import Plan
+
+RUNS = Path("runs")
+# Where any of these is there already, a run could write over something.
+_OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", "pictures", "labels")
+
+
+class RunFolder:
+    def __init__(self, plan: Plan, out: Path | None, resume: bool) -> None:
+        """Raises GraphError, having changed nothing, if the run cannot go there."""
+        if resume and out is None:
+            raise GraphError("--resume needs --out, the folder of the run to continue.")
+        self.inputs = InputDigests(plan)
+        self.start = Cut()
+        self._lock = -1
+        try:
+            self.shown = _new_folder(plan.name) if out is None else out
+            self.path = self.shown.absolute()
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._take_lock()
+            facts = fingerprint(plan)
+            if resume and (self.path / journal.NAME).exists():
+                self._check_resume(plan, facts)
+            else:
+                self._check_unused(resume)
+            self.journal = journal.Journal(self.path, facts)
+            self.record(self.start)
+            journal.write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
+        except OSError as error:
+            self.close()
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise GraphError(
+                f"cannot write to {out or RUNS}: {reason}. Choose another folder with --out."
+            ) from None
+        except FlowdetError as error:
+            self.close()
+            raise GraphError(str(error)) from None
+
+    def record(self, cut: Cut) -> None:
+        self.journal.write(cut, self.inputs.up_to(cut.positions))
+
+    def close(self) -> None:
+        if self._lock >= 0:
+            os.close(self._lock)
+            self._lock = -1
+
+    def _take_lock(self) -> None:
+        """The kernel drops this lock when the supervisor dies, so none is ever stale."""
+        self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno == errno.EWOULDBLOCK:  # anything else is a file system without locks
+                raise FlowdetError(
+                    f"another run is using {self.shown}. Wait for it, or choose another folder with --out."
+                ) from None
+
+    def _check_unused(self, resume: bool) -> None:
+        found = next((path.name for pattern in _OUTPUTS for path in self.path.glob(pattern)), None)
+        if found and resume:
+            raise FlowdetError(
+                f"{self.shown} has no {journal.NAME} to resume from. Run again in a new folder."
+            )
+        if found == journal.NAME:
+            raise FlowdetError(
+                f"{self.shown} holds an earlier run. Continue it with --resume, or "
+                "choose another folder with --out."
+            )
+        if found:
+            raise FlowdetError(f"{self.shown} already holds {found}. Choose another folder with --out.")
+
+    def _check_resume(self, plan: Plan, facts: dict[str, object]) -> None:
+        before, self.start, inputs = journal.read_journal(self.path)
+        reasons = list(differences(before, facts))
+        if not reasons:
+            reasons = [
+                f'the input that "{source}" had read has changed, in its names, sizes or dates'
+                for source, digest in inputs.items()
+                if self.inputs.up_to(self.start.positions).get(source) != digest
+            ]
+        for node in plan.nodes.values() if self.start.positions else ():
+            if not node.survives_death and node.name not in plan.side_nodes:
+                excuse = "" if node.is_source else f", or accept a fresh start with {node.name}.retries=2"
+                reasons.append(
+                    f'node "{node.name}" cannot go back to where it was: give it '
+                    f"snapshot() and restore(){excuse}"
+                )
+        if reasons:
+            listed = "".join(f"\n  - {reason}" for reason in reasons)
+            raise FlowdetError(
+                f"cannot resume {self.shown}:{listed}\nMend that, or run again in a new folder."
+            )
+
+
+def _new_folder(graph: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    stem = f"{graph}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        folder = RUNS / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder

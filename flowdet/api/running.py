@@ -1,0 +1,146 @@
+"""One run, from a checked plan to a finished run folder."""
+
+import contextlib
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from flowdet.api.folder import RunFolder
+from flowdet.engine.journal import cannot_write, write_whole
+from flowdet.engine.launch import ForkServer
+from flowdet.engine.supervisor import Supervisor
+from flowdet.errors import FlowdetError, RunError, hide_passwords
+from flowdet.graph.plan import Plan
+from flowdet.observe.report import build_report
+
+REPORT_EVERY_S = 5.0
+MAX_NOTES = 200
+FAILURES_SHOWN = 20
+
+Watcher = Callable[["Run", float], None]  # called on the supervisor's thread some 20 times a second
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # a closed stderr is no reason to lose a run
+        print(f"flowdet: {text}", file=sys.stderr, flush=True)
+
+
+class Run:
+    def __init__(
+        self,
+        plan: Plan,
+        server: ForkServer | None,
+        out: Path | None = None,
+        *,
+        resume: bool = False,
+        trace: bool = False,
+        began: float | None = None,
+        tell: Callable[[str], None] = say,
+    ) -> None:
+        """Without a server, nodes run inline. Raises GraphError if the folder will not do."""
+        self.plan = plan
+        self.server = server
+        self.tell = tell
+        self.began = began or time.monotonic()
+        self.notes: dict[str, None] = {}
+        self.folder = RunFolder(plan, out, resume)
+        try:
+            self.supervisor = Supervisor(plan, self.folder.path, server, self.note, self.folder.start, trace)
+        except BaseException:
+            self.folder.close()
+            raise
+        self.scheduler = self.supervisor.scheduler
+        self.scheduler.flow.on_failure = self._on_failure
+        self._failures = 0
+        self._report_at = time.monotonic() + REPORT_EVERY_S
+
+    def execute(self, watchers: Iterable[Watcher] = ()) -> dict[str, Any]:
+        """Runs to the end, whatever kind of end, and returns the report."""
+
+        def tick(now: float) -> None:
+            self._keep_records(now)
+            for watcher in watchers:
+                watcher(self, now)
+
+        for text in self.plan.notes:
+            self.note(text)
+        if before := self.folder.start.account.read:
+            self.note(f"resuming after {before} frames.")
+        with contextlib.closing(self.folder), self.supervisor.handling_signals():
+            with self.supervisor:
+                self.supervisor.run(tick)
+                self._last_words(lambda: self.folder.record(self.scheduler.ledger.cut))
+            if self.server:
+                self.server.close()
+            self._last_words(lambda: self.folder.record(self.scheduler.ledger.cut))
+            self._last_words(lambda: self._write_report(self.report()))
+        return self.report()
+
+    def _last_words(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except FlowdetError as error:
+            self.scheduler.error = self.scheduler.error or str(error)
+
+    def _keep_records(self, now: float) -> None:
+        ledger = self.scheduler.ledger
+        if ledger.changed:
+            ledger.changed = False
+            self.folder.record(ledger.cut)
+        if now >= self._report_at:
+            self._report_at = now + REPORT_EVERY_S
+            self._write_report(self.report() | {"status": "running"})
+
+    def _write_report(self, report: dict[str, Any]) -> None:
+        path = self.folder.path / "report.json"
+        try:
+            write_whole(path, json.dumps(report, indent=2).encode() + b"\n")
+        except OSError as error:
+            raise cannot_write(path, error) from None
+
+    def report(self) -> dict[str, Any]:
+        first_read = self.scheduler.meter.first_read
+        report = build_report(self.scheduler, (first_read or time.monotonic()) - self.began)
+        error = self.scheduler.error
+        return report | {
+            "status": "interrupted" if self.supervisor.signals else "stopped" if error else "finished",
+            "error": error and hide_passwords(error),
+            "notes": list(self.notes),
+            "folder": str(self.folder.shown),
+        }
+
+    def note(self, text: str) -> None:
+        text = hide_passwords(text)
+        if text not in self.notes:
+            if len(self.notes) >= MAX_NOTES:  # the first say how the run began, and the last how it is going
+                del self.notes[list(self.notes)[MAX_NOTES // 2]]
+            self.notes[text] = None
+            self.tell(text)
+
+    def _on_failure(self, node: str, frame: str, reason: str) -> None:
+        self._failures += 1
+        if self.scheduler.error:
+            return  # the closing message says it
+        if self._failures <= FAILURES_SHOWN:
+            self.tell(hide_passwords(f'frame "{frame}" failed in node "{node}": {reason}'))
+        elif self._failures == FAILURES_SHOWN + 1:
+            self.tell("more frames are failing; report.json lists them.")
+
+    @property
+    def exit_status(self) -> int:
+        if self.supervisor.signals:
+            return 128 + self.supervisor.signals[0]
+        return 1 if self.scheduler.error or self.scheduler.ledger.account.failed else 0
+
+    def raise_if_cut_short(self, report: dict[str, Any]) -> None:
+        """For callers in Python, where an exit status would go unseen."""
+        if self.supervisor.signals[:1] == [signal.SIGTERM]:
+            raise SystemExit(self.exit_status)
+        if self.supervisor.signals:
+            raise KeyboardInterrupt
+        if report["error"]:
+            raise RunError(report["error"], report)

@@ -1,0 +1,179 @@
+"""`flowdet.stream`: the caller's arrays in, results out, while the graph runs in its processes.
+
+The feed and the tap that collects results are ordinary nodes, hosted on threads of this process so that they
+can reach the caller's objects. The supervisor has a thread too, and keeps the graph busy between results.
+"""
+
+import copy
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flowdet.api.executors import server_for
+from flowdet.api.running import Run
+from flowdet.errors import GraphError, RunError, did_you_mean
+from flowdet.graph.load import GraphSource, Settings, load_plan
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.node import Frame, Node, Outputs, Source
+
+TAP = "results"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One frame's values, by "node.port" or, where that is enough, by the node's or the port's name."""
+
+    source: str
+    index: int
+    name: str
+    time: float | None
+    values: dict[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        matches = [full for full in self.values if key in (full, *full.split("."))]
+        if len(matches) != 1:
+            raise KeyError(f'"{key}" does not name one result. Choose from: {", ".join(self.values)}.')
+        return self.values[matches[0]]
+
+
+class Stream(Iterator[Result]):
+    """Results in order. `report` is set when they end; `close`, or leaving a `with`, ends the run early."""
+
+    def __init__(self, plan: Plan, ports: list[Port], out: Path | None, executor: str) -> None:
+        self.report: dict[str, Any] | None = None
+        self._shared = shared = _Shared()
+        plan = _with_tap(plan, ports, shared)
+        # The thread holds no reference to this object, so a stream that is abandoned gets closed.
+        self._thread = threading.Thread(target=shared.run, args=(plan, out, executor), daemon=True)
+        self._thread.start()
+
+    def __next__(self) -> Result:
+        shared = self._shared
+        while not shared.closed:
+            try:
+                result = shared.results.get(timeout=0.05)
+            except queue.Empty:
+                if not self._thread.is_alive() and shared.results.empty():
+                    break
+            except KeyboardInterrupt:
+                self.close()
+                raise
+            else:
+                return result
+        self.close()
+        failure, shared.failure = shared.failure, None
+        raise failure or StopIteration
+
+    def close(self) -> None:
+        self._shared.closed = True
+        if threading.current_thread() is not self._thread:
+            self._thread.join(30)
+        self.report = self._shared.report
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self._shared.closed = True
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.results: queue.Queue[Result] = queue.Queue(2)
+        self.closed = False
+        self.report: dict[str, Any] | None = None
+        self.failure: BaseException | None = None
+
+    def run(self, plan: Plan, out: Path | None, executor: str) -> None:
+        def stop_when_closed(run: Run, now: float) -> None:
+            if self.closed and len(run.supervisor.signals) < 2:
+                run.supervisor.interrupt()
+
+        try:
+            with server_for(executor) as server:
+                self.report = Run(plan, server, out).execute([stop_when_closed])
+            if self.report["error"]:
+                raise RunError(self.report["error"], self.report)
+        except BaseException as error:
+            self.failure = error
+
+    def deliver(self, result: Result) -> None:
+        while not self.closed:
+            try:
+                return self.results.put(result, timeout=0.05)
+            except queue.Full:
+                continue
+        return None
+
+
+def _with_tap(plan: Plan, ports: list[Port], shared: _Shared) -> Plan:
+    names = tuple(map(str, ports))
+
+    class Tap(Node):
+        def process(self, frame: Frame, **values: Any) -> None:
+            # Copies, so that the caller may keep or change any number of results.
+            shared.deliver(Result(frame.source, frame.index, frame.name, frame.time, copy.deepcopy(values)))
+
+    inputs = {str(port): (port,) for port in ports}
+    name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)
+    tap = NodePlan(name, "flowdet.stream:results", Tap, inputs=inputs, optional=names, hosted=True)
+    return replace(plan, nodes={**plan.nodes, name: tap})
+
+
+def _feeder(feed: Iterable[Any]) -> type[Source]:
+    rest = iter(feed)
+    first = list(itertools.islice(rest, 1))
+
+    class Feed(Source):
+        _hosted = True
+        outputs = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
+
+        def frames(self) -> Iterator[Outputs]:
+            for values in itertools.chain(first, rest):
+                yield values if isinstance(values, Mapping) else {"image": values}
+
+    return Feed
+
+
+def _chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:
+    outputs = [Port(name, port) for name, node in plan.nodes.items() for port in node.outputs]
+    outputs = [port for port in outputs if port.node not in plan.side_nodes]
+    if results is None:  # those of the last nodes: the ones that only sinks read, if anything does
+        inner = {output.node for output, reader in plan.edges() if plan.nodes[reader.node].outputs}
+        return [port for port in outputs if port.node not in inner] or outputs
+    chosen = []
+    for wanted in [results] if isinstance(results, str) else results:
+        matches = [port for port in outputs if wanted in (port.node, str(port))]
+        if not matches:
+            raise GraphError(f'the graph has no output "{wanted}". {did_you_mean(wanted, map(str, outputs))}')
+        chosen += matches
+    return chosen
+
+
+def stream(
+    graph: GraphSource,
+    feed: Iterable[Any] | None = None,
+    results: Sequence[str] | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    settings: Settings = (),
+    out: str | os.PathLike[str] | None = None,
+    frames: int | None = None,
+    executor: str = "process",
+) -> Stream:
+    """Runs a graph and iterates over its results, which are by default the outputs of its last nodes.
+
+    `feed` takes the place of the graph's source, or is the source "feed" of a graph that has none. It gives a
+    dict of ports for each frame, or a bare array for the port "image".
+    """
+    feeder = None if feed is None else _feeder(feed)
+    plan = load_plan(graph, settings, params, frames=frames, source=feeder)
+    return Stream(plan, _chosen_ports(plan, results), None if out is None else Path(out), executor)

@@ -1,0 +1,90 @@
+"""The `flowdet` command: its sub-commands, and the exit status for each kind of end."""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from flowdet.cli import doctor, inspecting, model_train, run
+from flowdet.errors import FlowdetError, RunError, hide_passwords
+from flowdet.version import __version__
+
+REFUSED = 2
+
+
+def _group(summary: str) -> typer.Typer:
+    # Without rich, whose import alone would take longer than the rest of --help.
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _group("Run detection pipelines from a YAML graph. Try: flowdet run dod")
+model = _group("Inspect, prepare, quantise, compare and train models.")
+
+app.command()(run.run)
+app.command()(inspecting.check)
+app.command()(inspecting.draw)
+app.command()(inspecting.nodes)
+app.command()(inspecting.graphs)
+app.command()(inspecting.schema)
+app.command()(doctor.doctor)
+model.command()(model_train.train)
+app.add_typer(model, name="model")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"flowdet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    with contextlib.suppress(OSError):
+        print(hide_passwords(message), file=sys.stderr)
+    sys.exit(status)
+
+
+def _discard_stdout() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # until a run takes it over
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="flowdet")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except RunError as error:
+        _fail(f"flowdet: error: {error}", 1)
+    except FlowdetError as error:
+        _fail(str(error), REFUSED)
+    except BrokenPipeError:
+        _discard_stdout()
+        _fail("flowdet: stdout was closed before everything was printed. The files are complete.", 1)
+    except MemoryError:
+        _fail("flowdet: error: out of memory. Free some, or raise this process's limit.", 1)
+    except OSError as error:
+        _discard_stdout()
+        _fail(f"flowdet: error: {error.filename or 'output'}: {error.strerror or error}.", 1)

@@ -1,0 +1,37 @@
+from typing import Annotated, Any
+
+import typer
+
+from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings
+
+
+def run(
+    graph: GraphName,
+    settings: Settings = None,
+    out: Out = None,
+    frames: Frames = None,
+    executor: Executor = "process",
+    resume: Resume = False,
+    record: Annotated[
+        list[str] | None, typer.Option(metavar="NODE.PORT", help="Record an output, for the replay node.")
+    ] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Run a graph."""
+    from flowdet.api.executors import server_for
+
+    with server_for(executor) as server:
+        from flowdet.cli.running import closing_text, run_plan
+        from flowdet.graph.load import load_plan
+
+        plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
+        running, report = run_plan(plan, server, out, resume=resume, quiet=quiet)
+    if not quiet and (report["frames"]["read"] or not report["error"]):
+        print(closing_text(report))
+    raise typer.Exit(running.exit_status)
+
+
+def _recorders(ports: list[str]) -> dict[str, Any]:
+    return {
+        f"record_{port.replace('.', '_')}": {"type": "record", "inputs": {"value": port}} for port in ports
+    }

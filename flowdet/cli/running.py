@@ -1,0 +1,75 @@
+"""Runs a plan for a command: progress while it goes, then the closing table and any error."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from flowdet.api.running import Run, Watcher, say
+from flowdet.cli import STARTED
+from flowdet.cli.progress import Progress
+from flowdet.cli.tables import table
+from flowdet.engine.journal import NAME as JOURNAL
+from flowdet.engine.launch import ForkServer
+from flowdet.graph.plan import Plan
+
+_LIMITS = {
+    "node": 'The slowest node is "{}".',
+    "device": 'The device of "{}" is full.',
+    "cores": 'The machine is out of cores, and "{}" uses the most.',
+}
+
+
+def run_plan(
+    plan: Plan,
+    server: ForkServer | None,
+    out: Path | None,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
+    trace: bool = False,
+    watchers: Iterable[Watcher] = (),
+) -> tuple[Run, dict[str, Any]]:
+    """`server` comes from `server_for`. The caller prints the rest, and exits with `run.exit_status`."""
+    with contextlib.closing(Progress()) as progress:
+        run = Run(plan, server, out, resume=resume, trace=trace, began=STARTED, tell=progress.tell)
+        report = run.execute([*watchers] if quiet else [*watchers, progress])
+    if report["error"]:
+        say(f"error: {report['error']}")
+    return run, report
+
+
+def closing_text(report: dict[str, Any]) -> str:
+    frames, latency = report["frames"], report["latency_ms"]
+    rows = [
+        (
+            name,
+            node["device"] or "",
+            node["replicas"],
+            node["frames"],
+            f"{node['mean_ms']:.2f}",
+            f"{node['capacity_fps']:.1f}",
+            f"{node['busy']:.0%}",
+            node["restarts"],
+        )
+        for name, node in report["nodes"].items()
+    ]
+    header = ("node", "device", "replicas", "frames", "mean ms", "capacity/s", "busy", "restarts")
+    lines = [table(header, rows, text_columns=2), ""]
+    for name, node in report["nodes"].items():
+        if node["counts"]:
+            lines.append(f"{name}: " + ", ".join(f"{word} {count}" for word, count in node["counts"].items()))
+    lines.append("{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**frames))
+    if report["fps"]:
+        lines.append(
+            f"{report['fps']:.1f} frames/s over {report['seconds']:.1f} s; latency {latency['p50']:.1f} ms "
+            f"(p99 {latency['p99']:.1f}). " + _LIMITS[report["bottleneck_kind"]].format(report["bottleneck"])
+        )
+    return "\n".join([*lines, outputs_text(Path(report["folder"]))])
+
+
+def outputs_text(folder: Path) -> str:
+    paths = sorted(itertools.islice(folder.glob("[!.]*"), 12))
+    listed = [f"  {path}{'/' if path.is_dir() else ''}" for path in paths if path.name != JOURNAL]
+    return "\n".join(["Results:", *listed])
