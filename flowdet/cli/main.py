@@ -8,7 +8,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from flowdet.cli import doctor, inspecting, model_train, run
+from flowdet.cli import (
+    doctor,
+    inspecting,
+    model_compare,
+    model_inspect,
+    model_ops,
+    model_prepare,
+    model_quantize,
+    model_train,
+    run,
+)
+from flowdet.cli.eval import evaluate
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.version import __version__
 
@@ -31,12 +42,18 @@ app = _group("Run detection pipelines from a YAML graph. Try: flowdet run dod")
 model = _group("Inspect, prepare, quantise, compare and train models.")
 
 app.command()(run.run)
+app.command("eval")(evaluate)
 app.command()(inspecting.check)
 app.command()(inspecting.draw)
 app.command()(inspecting.nodes)
 app.command()(inspecting.graphs)
 app.command()(inspecting.schema)
 app.command()(doctor.doctor)
+model.command()(model_inspect.inspect)
+model.command()(model_prepare.prepare)
+model.command()(model_quantize.quantize)
+model.command()(model_compare.compare)
+model.command()(model_ops.ops)
 model.command()(model_train.train)
 app.add_typer(model, name="model")
 

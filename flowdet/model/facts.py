@@ -49,6 +49,11 @@ class Facts:
     def is_maps(self) -> bool:
         return HeadFormat(0, self.family).is_maps
 
+    @property
+    def graph(self) -> str:
+        """The graph that ships for this kind of model."""
+        return "dod" if len(self.inputs) == 2 else "early-fusion" if self.channels[0] > 3 else "single"
+
     def input_size(self, size: int | tuple[int, int] | None = None) -> tuple[int, int]:
         """Height and width: the user's where the model allows it, or else the model's own."""
         wanted = (size, size) if isinstance(size, int) else size

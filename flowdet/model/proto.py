@@ -34,6 +34,7 @@ else:
 
 Model = pb.ModelProto
 Op = pb.NodeProto
+Port = pb.ValueInfoProto
 
 _CODES: dict[np.dtype[Any], int] = {
     np.dtype(name): getattr(pb.TensorProto, {"float32": "FLOAT", "float64": "DOUBLE"}.get(name, name.upper()))
@@ -88,8 +89,8 @@ def tensor(name: str, value: NDArray[Any]) -> "pb.TensorProto":
     return pb.TensorProto(name=name, dims=value.shape, data_type=type_code(value.dtype), raw_data=data)
 
 
-def port(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None = None) -> "pb.ValueInfoProto":
-    value = pb.ValueInfoProto(name=name)
+def port(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None = None) -> Port:
+    value = Port(name=name)
     value.type.tensor_type.elem_type = type_code(dtype)
     for size in shape or ():
         dimension = value.type.tensor_type.shape.dim.add()
@@ -97,11 +98,11 @@ def port(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None = None) 
     return value
 
 
-def dtype_of(value: "pb.ValueInfoProto") -> np.dtype[Any]:
+def dtype_of(value: Port) -> np.dtype[Any]:
     return _DTYPES.get(value.type.tensor_type.elem_type, np.dtype(object))
 
 
-def shape_of(value: "pb.ValueInfoProto") -> tuple[int | None, ...]:
+def shape_of(value: Port) -> tuple[int | None, ...]:
     return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
 
 

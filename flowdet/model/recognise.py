@@ -133,7 +133,7 @@ def trial_pictures(facts: Facts, size: tuple[int, int]) -> list[NDArray[Any]]:
 def feed(facts: Facts, pictures: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     """Preprocessed pictures as the file itself takes them, once any float16 in it is widened."""
     if facts.packed:
-        tensors = [pack(picture) for picture in pictures]
+        tensors = [pack(picture[..., :c]) for picture, c in zip(pictures, facts.channels, strict=True)]
     else:
         planes = [picture.transpose(2, 0, 1)[:c] for picture, c in zip(pictures, facts.channels, strict=True)]
         tensors = [plane.astype(np.float32) / np.float32(1 if facts.is_yolox else 255) for plane in planes]

@@ -62,11 +62,10 @@ class Npu(WithModel, OnRuntime):
     def preflight(self) -> None:
         facts = self.detector.facts
         if self.pictures not in (None, len(facts.inputs)):
-            graph = "dod" if len(facts.inputs) == 2 else "early-fusion" if facts.channels[0] > 3 else "single"
             raise OptionError(
                 "model",
                 f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
-                f"Run it with the graph {graph}.",
+                f"Run it with the graph {facts.graph}.",
             )
         backend_class(self.backend, self.provider)
         self.detector.adapted(keep_half=not self._on_cpu)  # so that the replicas find it in the cache

@@ -50,9 +50,8 @@ class Stack(Node):
             return self.channels
         facts = open_detector(self.model, self.family).facts
         if facts.channels not in ((4,), (6,)):
-            graph = "dod" if len(facts.inputs) == 2 else "single"
             raise OptionError(
-                "model", f"{facts.name} has no input of 4 or 6 channels. Run it with the graph {graph}."
+                "model", f"{facts.name} has no input of 4 or 6 channels. Run it with the graph {facts.graph}."
             )
         return facts.channels[0]
 

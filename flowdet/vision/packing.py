@@ -38,3 +38,8 @@ def pack(image: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
         words = group.view(np.uint32)
         np.bitwise_xor(words, flip, out=words)
     return out
+
+
+def unpack(tensor: NDArray[Any]) -> NDArray[Any]:
+    """Back to uint8 [H,W,C], the unused channels included."""
+    return np.concatenate(list(tensor.view(np.uint8) ^ 0x80), axis=2)

@@ -1,0 +1,108 @@
+"""Arguments and printing that the `model` commands share."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowdet.errors import FlowdetError, RunError
+
+_LINE_SECONDS = 10
+
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An ONNX detector, or dod-n.", show_default=False)
+]
+FactSettings = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SETTING]...", help="size=, names=, anchors= or family=, where the file lacks them."
+    ),
+]
+GraphSettings = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SETTING]...", help="As for `flowdet run`, such as size=416 or read.split=train."
+    ),
+]
+Rgb = Annotated[
+    str | None,
+    typer.Option("--rgb", "--source", metavar="PATH", help="Pictures: a folder, glob, list or data.yaml."),
+]
+Ir = Annotated[str | None, typer.Option(metavar="PATH", help="Thermal pictures, or the partners of --rgb.")]
+OwnGraph = Annotated[
+    str | None,
+    typer.Option(
+        "--graph", metavar="GRAPH", help="Your graph, with a param `model`. By default dod or single."
+    ),
+]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="Where to write the model.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class _Notes:
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            print(f"flowdet: {text}", file=sys.stderr)
+
+    def tally(self, name: str, amount: int) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def telling() -> Iterator[None]:
+    """Shows each of the nodes' notes once, as a run does."""
+    from flowdet.node import listener
+
+    token = listener.set(_Notes())
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
+def progress(steps: Sequence[int], title: str) -> Iterator[int]:
+    """A bar on a terminal, and otherwise a plain line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        yield from track(steps, title, console=Console(stderr=True), transient=True)
+        return
+    due = 0.0
+    for done, step in enumerate(steps):
+        if time.monotonic() >= due:
+            print(f"{title}: {done} of {len(steps)}", file=sys.stderr)
+            due = time.monotonic() + _LINE_SECONDS
+        yield step
+
+
+def check_output(output: Path, source: Path) -> None:
+    """Before the work, which may be long."""
+    if output.is_dir() or (output.exists() and output.samefile(source)):
+        raise FlowdetError(
+            f"{output} is {'a folder' if output.is_dir() else 'the model itself'}. Give another -o."
+        )
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        import tempfile
+
+        tempfile.TemporaryFile(dir=output.parent).close()
+    except OSError as error:
+        raise FlowdetError(f"Cannot write {output}: {error.strerror}. Give another -o.") from None
+
+
+def save(path: Path, data: bytes) -> None:
+    from flowdet.media.storage import write_whole
+
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None

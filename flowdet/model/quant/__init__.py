@@ -1,0 +1,1 @@
+"""Post-training quantisation to standard QDQ ONNX: int8, int16, or a mix chosen layer by layer."""

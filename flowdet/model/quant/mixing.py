@@ -1,0 +1,87 @@
+"""Which layers get 16 bits: by the board team's rule, or by their effect on the detections."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.model.agreement import Likeness
+from flowdet.model.backends import Arrays, OnnxRuntime
+from flowdet.model.proto import Model
+from flowdet.model.quant.network import Network, Tap
+from flowdet.model.quant.qdq import LOGIT_REACH, Writer
+from flowdet.vision.decode import ACCURACY, Boxes, decode
+from flowdet.vision.heads import HeadFormat
+from flowdet.vision.letterbox import fit
+from flowdet.vision.records import select
+from flowdet.vision.suppression import overlaps
+
+Rule = Literal["effect", "board"]
+_CANDIDATES = 200
+
+
+def layer_likeness(network: Network, int8: Model, frames: Iterable[Arrays], threads: int) -> list[Likeness]:
+    """Each layer's output in the float model against the same in the int8 model."""
+    names = [layer.output for layer in network.layers]
+    exact, rounded = Tap(network.model, names, threads), Tap(int8, names, threads)
+    logits = {name for group in network.groups if group & network.heads for name in group}
+    found = [Likeness() for _ in names]
+    for inputs in frames:
+        first, second = exact(inputs), rounded(inputs)
+        for name, likeness in zip(names, found, strict=True):
+            likeness.add(first[name], second[name], LOGIT_REACH[8] if name in logits else None)
+    return found
+
+
+def local_losses(cosines: Sequence[float], errors: Sequence[float]) -> NDArray[Any]:
+    """1 - cosine similarity plus MSE, each divided by its mean over the layers so that they count alike."""
+    terms = np.array([1 - np.asarray(cosines, float), errors])
+    return np.asarray((terms / np.maximum(terms.mean(axis=1, keepdims=True), 1e-30)).sum(axis=0))
+
+
+def by_board_rule(losses: NDArray[Any]) -> set[int]:
+    return {int(number) for number in np.flatnonzero(losses > losses.mean())}
+
+
+def by_effect(effects: Sequence[float], multiply_adds: Sequence[int], budget: float) -> set[int]:
+    """The most effect for each multiply-add first, while they fit in that share of the model's."""
+    chosen, left = set(), budget * sum(multiply_adds)
+    for number in np.argsort(-np.divide(effects, multiply_adds), kind="stable").tolist():
+        if effects[number] > 0 and multiply_adds[number] <= left:
+            chosen.add(number)
+            left -= multiply_adds[number]
+    return chosen
+
+
+class Trials:
+    """Measures how far the boxes move when one layer alone is int8.
+
+    Candidates are compared before NMS, where a small change cannot flip which of them wins.
+    """
+
+    def __init__(self, writer: Writer, form: HeadFormat, frames: Sequence[Arrays], threads: int) -> None:
+        self._writer, self._form, self._frames, self._threads = writer, form, frames, threads
+        self._exact = self._candidates(writer.network.model, _CANDIDATES)
+
+    def effect(self, number: int) -> float:
+        trial = self._writer.trial(self._writer.network.layers[number])
+        pairs = zip(self._exact, self._candidates(trial, 3 * _CANDIDATES), strict=True)
+        return sum(_displacement(exact, moved) for exact, moved in pairs) / len(self._frames)
+
+    def _candidates(self, model: Model, most: int) -> list[Boxes]:
+        runtime, found = OnnxRuntime(model.SerializeToString(), threads=self._threads), []
+        for inputs in self._frames:
+            height, width = inputs[0].shape[2:4]
+            records = select([head[0] for head in runtime.run(inputs)], self._form, ACCURACY.conf)
+            boxes = decode(records, self._form, fit(height, width, (height, width)), ACCURACY)
+            found.append(boxes.take(np.argsort(-boxes.score)[:most]))
+        return found
+
+
+def _displacement(exact: Boxes, moved: Boxes) -> float:
+    """Squared, so that the effects of independent roundings add up."""
+    score = exact.score[:, None]
+    apart = np.where(exact.kind[:, None] == moved.kind, 1 - overlaps(exact.box, moved.box), 1)
+    costs = np.hstack([(score * apart) ** 2 + (score - moved.score) ** 2, score**2])  # the last: no partner
+    return float(costs.min(axis=1).sum())

@@ -1,0 +1,104 @@
+"""From a float detector and some frames to a quantised model, with a row of figures for each layer."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from flowdet.errors import FlowdetError
+from flowdet.model import proto
+from flowdet.model.backends import Arrays
+from flowdet.model.detector import Detector
+from flowdet.model.proto import Model
+from flowdet.model.quant import mixing
+from flowdet.model.quant.calibration import Method, calibrate
+from flowdet.model.quant.network import Network
+from flowdet.model.quant.qdq import Writer
+from flowdet.model.recognise import feed
+from flowdet.model.samples import Sample, spread
+
+Precision = Literal["int8", "int16", "mixed"]
+Progress = Callable[[Sequence[int], str], Iterable[int]]  # like rich.progress.track
+
+_TABLE_FRAMES = 32
+
+
+@dataclass(frozen=True)
+class Recipe:
+    precision: Precision = "int8"
+    method: Method = "percentile"
+    percentile: float = 99.999
+    per_channel: bool = True
+    reduce_range: bool = False
+    rule: mixing.Rule = "effect"
+    budget: float = 0.1
+    trial_frames: int = 8
+
+
+class Row(NamedTuple):
+    layer: str
+    multiply_adds: int
+    cosine: float
+    mse: float
+    loss: float
+    effect: float | None
+    bits: int
+
+
+def wide_share(rows: Sequence[Row]) -> float:
+    return sum(row.multiply_adds for row in rows if row.bits == 16) / sum(row.multiply_adds for row in rows)
+
+
+def quantise(
+    detector: Detector,
+    samples: Sequence[Sample],
+    recipe: Recipe,
+    *,
+    threads: int = 1,
+    progress: Progress = lambda steps, _: steps,
+) -> tuple[Model, list[Row]]:
+    """`samples` may load each frame as it is asked for: few are ever held at once."""
+
+    def frames(title: str, most: int | None = None) -> Iterator[Arrays]:
+        for number in progress(spread(len(samples), most), title):
+            yield from (feed(detector.facts, pictures) for pictures in samples[number].pictures())
+
+    first = next((pictures for sample in samples for pictures in sample.pictures()), None)
+    if first is None:
+        raise FlowdetError("None of the frames could be read, so there is nothing to calibrate on.")
+    example = feed(detector.facts, first)
+    network = Network(detector, example, opset=13 if recipe.precision == "int8" else 21)
+    statistics = calibrate(network, frames, recipe.method, recipe.percentile, threads)
+    writer = Writer(network, statistics, recipe.per_channel, recipe.reduce_range)
+
+    numbers, work = range(len(network.layers)), [layer.multiply_adds for layer in network.layers]
+    alike = mixing.layer_likeness(network, writer.model(), frames("Comparing layers", _TABLE_FRAMES), threads)
+    losses = mixing.local_losses([one.cosine for one in alike], [one.mse for one in alike])
+    effects: list[float] = []
+    if recipe.precision != "mixed":
+        wide = set(numbers if recipe.precision == "int16" else ())
+    elif recipe.rule == "board":
+        wide = mixing.by_board_rule(losses)
+    else:
+        held = list(frames("Loading trial frames", recipe.trial_frames)) or [example]
+        held = [
+            held[number] for number in spread(len(held), recipe.trial_frames)
+        ]  # a frame may be many tiles
+        trials = mixing.Trials(writer, detector.facts.head_format(), held, threads)
+        effects = [trials.effect(number) for number in progress(numbers, "Trying each layer")]
+        wide = mixing.by_effect(effects, work, recipe.budget)
+
+    rows = [
+        Row(
+            layer.name,
+            layer.multiply_adds,
+            alike[n].cosine,
+            alike[n].mse,
+            float(losses[n]),
+            effects[n] if effects else None,
+            16 if n in wide else 8,
+        )
+        for n, layer in enumerate(network.layers)
+    ]
+    model = writer.model(wide)
+    proto.set_metadata(model, flowdet_quantisation=vars(recipe) | {"frames": len(samples)})
+    return model, rows
