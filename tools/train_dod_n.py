@@ -27,7 +27,7 @@ from flowdet.model.dod.trainer import Trainer
 from flowdet.vision.suppression import overlaps
 
 # By the start of a frame's name. MSRS is one camera and most of the labels, so the others count more.
-WEIGHTS = {"msrs": 1.0, "flir": 2.2, "m3fd": 2.0, "FLIR": 0.9, "m3svd": 0.5, "scene": 0.08}
+WEIGHTS = {"msrs": 1.0, "flir": 2.2, "m3fd": 2.0, "FLIR": 0.9, "m3svd": 0.5, "scene": 0.17}
 SCENES, SCENE_SEED = 200, 1  # the demo's scenes have seed 0
 SURE, SURE_IF_BOTH_CAMERAS_AGREE, UNSURE = 0.92, 0.6, 0.5
 

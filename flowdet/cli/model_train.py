@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowdet.errors import FlowdetError, GraphError
+from flowdet.cli.tables import table
+from flowdet.errors import FlowdetError, RunError
 
 if TYPE_CHECKING:
     from flowdet.model.dod.dataset import LabelledSet
@@ -32,7 +33,7 @@ def train(
     labels: Annotated[str | None, _option("Their labels: YOLO, VOC, COCO, VEDAI or KAIST.")] = None,
     val_rgb: Annotated[str | None, _option("RGB images to validate on.")] = None,
     val_ir: Annotated[str | None, _option("Their thermal partners.")] = None,
-    val_labels: Annotated[str | None, _option("Their labels, if not with the training labels.")] = None,
+    val_labels: Annotated[str | None, _option("Their labels.")] = None,
     names: Annotated[str, _option("Classes to learn, with commas between. Default: all.")] = "",
     out: Annotated[Path | None, _option("Default: a new folder under runs/.", "--out", "-o")] = None,
     start: Annotated[str | None, _option("Fine-tune dod-n, a model.onnx or a checkpoint.", "--from")] = None,
@@ -52,43 +53,34 @@ def train(
     from flowdet.model.dod.settings import FINE_TUNING_RATE, Architecture, Settings
     from flowdet.model.files import find
 
-    with _refusing():
-        if rate is None:
-            rate = FINE_TUNING_RATE if start else Settings.rate
-        settings = Settings(steps, minutes, batch, crop, image_size, rate, seed)
-        if resume and not out:
-            raise FlowdetError("--resume needs --out, the folder of the run to continue.")
-        if importlib.util.find_spec("torch") is None:
-            raise FlowdetError(
-                "Training needs PyTorch. Install flowdet's extra: pip install 'flowdet[train]'"
-            )
-        training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
-        architecture = Architecture(training.names, size, fusion)
+    if rate is None:
+        rate = FINE_TUNING_RATE if start else Settings.rate
+    settings = Settings(steps, minutes, batch, crop, image_size, rate, seed)
+    if resume and not out:
+        raise FlowdetError("--resume needs --out, the folder of the run to continue.")
+    if importlib.util.find_spec("torch") is None:
+        raise FlowdetError("Training needs PyTorch. Install flowdet's extra: pip install 'flowdet[train]'")
+    training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
+    architecture = Architecture(training.names, size, fusion)
 
-        from flowdet.model.dod.trainer import Trainer
+    from flowdet.model.dod.trainer import Trainer
 
-        out = out or Path("runs", time.strftime("train-%Y%m%d-%H%M%S"))
-        weights = find(start).path if start and not resume else None
-        trainer = Trainer(
-            training.samples, architecture, settings, out, start=weights, resume=resume, device=device
-        )
+    out = out or Path("runs", time.strftime("train-%Y%m%d-%H%M%S"))
+    weights = find(start).path if start and not resume else None
+    trainer = Trainer(
+        training.samples, architecture, settings, out, start=weights, resume=resume, device=device
+    )
     validating = f"validating on {len(held_out.samples):,}" if held_out else "with no validation pairs"
     typer.echo(
         f"Training DOD-{size} on {len(training.samples):,} pairs ({', '.join(training.names)}), "
         f"{validating}, on {trainer.device}, into {out}",
         err=True,
     )
-    _follow(trainer, held_out)
-    _show_result(trainer)
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    """What goes wrong before the first step is a refusal, with that exit status."""
     try:
-        yield
+        _follow(trainer, held_out)
     except FlowdetError as error:
-        raise GraphError(str(error)) from error
+        raise RunError(str(error)) from error
+    _show_result(trainer)
 
 
 def _sets(
@@ -103,12 +95,12 @@ def _sets(
     if not (rgb and ir and labels):
         raise FlowdetError("Give a data.yaml, or all of --rgb, --ir and --labels.")
     first = labelled_set(rgb, ir, labels, [name.strip() for name in names.split(",") if name.strip()])
-    described = data if data and not all(held_out[:2]) and _describes_validation(data) else None
-    val_rgb, val_ir = (place or described for place in held_out[:2])
-    if val_rgb and val_ir:
-        return first, labelled_set(val_rgb, val_ir, held_out[2] or labels, first.names, "val")
+    described = data if data and not all(held_out) and _describes_validation(data) else None
+    val_rgb, val_ir, val_labels = (place or described for place in held_out)
+    if val_rgb and val_ir and val_labels:
+        return first, labelled_set(val_rgb, val_ir, val_labels, first.names, "val")
     if any(held_out):
-        raise FlowdetError("Validation needs both --val-rgb and --val-ir.")
+        raise FlowdetError("Validation needs all of --val-rgb, --val-ir and --val-labels.")
     return first, None
 
 
@@ -171,7 +163,9 @@ def _show_result(trainer: "Trainer") -> None:
 
     if scores := trainer.progress.scores:
         typer.echo(f"mAP50 {scores['map50']:.3f}  mAP {scores['map']:.3f}")
-        for name, row in scores["classes"].items():
-            found = "not in the validation pairs" if row["ap50"] is None else f"AP50 {row['ap50']:.3f}"
-            typer.echo(f"  {name}: {found}")
+        rows = [
+            (name, row["labels"], "-" if row["ap50"] is None else f"{row['ap50']:.3f}")
+            for name, row in scores["classes"].items()
+        ]
+        typer.echo(table(("class", "labels", "AP50"), rows))
     typer.echo(f"Model: {trainer.out / MODEL}")

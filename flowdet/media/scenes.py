@@ -79,7 +79,7 @@ class _Canvas:
     def extent(self) -> NDArray[Any]:
         """The box of all that was painted since `place`."""
         points = np.concatenate(self._painted)
-        return np.clip(np.concatenate([points.min(0), points.max(0) + 1]), 0, [self.width, self.height] * 2)
+        return np.array([*points.min(0), *points.max(0) + 1]).clip(0, [self.width, self.height] * 2)
 
     def sky(self, top: Sequence[float], bottom: Sequence[float]) -> None:
         column = np.linspace(top, bottom, self.height).astype(np.uint8)[:, None]

@@ -19,8 +19,8 @@ from flowdet.model.dod.samples import Image, Labels, Pair, PairCache, Sample
 from flowdet.node import note
 from flowdet.vision.letterbox import PAD_VALUE
 
-RGB_ALONE = 1 / 8
-IR_ALONE = 1 / 8
+RGB_ALONE = 3 / 16
+IR_ALONE = 3 / 16
 IR_ALONE_WITH_UNPAIRED = 5 / 16
 SPLICED = 0.35
 TOO_DARK = 25
@@ -57,7 +57,7 @@ class Batches:
         rgb, ir, targets = [], [], []
         for index in range(count):
             with_rgb, with_ir = index < count - ir_alone, index >= rgb_alone
-            pair = self._spliced(side, self._paired if with_rgb and with_ir else self._any, rng)
+            pair = self._spliced(side, self._paired if with_rgb else self._any, rng)
             if with_rgb:
                 rgb.append(vary_rgb(_visible(pair, alone=not with_ir), rng)[..., ::-1])
             if with_ir:
@@ -96,8 +96,8 @@ class Batches:
 def _visible(pair: Pair, alone: bool) -> Image:
     """What the RGB backbone is shown.
 
-    The thermal image stands in where there is no RGB, or where an RGB image on its own is too dark
-    to show what is labelled: it teaches the same shapes, and the dark one would teach guessing.
+    Where an RGB image on its own is too dark to show what is labelled, the thermal one stands in:
+    it teaches the same shapes, and the dark one would teach guessing.
     """
     if pair.rgb is None or (alone and pair.rgb[::8, ::8].mean() < TOO_DARK):
         return np.asarray(cv2.cvtColor(pair.ir, cv2.COLOR_GRAY2BGR), np.uint8)

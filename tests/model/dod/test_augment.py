@@ -51,7 +51,7 @@ def test_a_batch_depends_only_on_the_seed_and_the_step():
 def test_each_camera_is_blank_in_some_crops_but_never_both():
     batch = Batches([sample(white_block()), sample(white_block(rgb=False))], 1, 640, 0).draw(0, 16, 64)
     no_rgb, no_ir = batch.rows[0] == len(batch.rgb) - 1, batch.rows[1] == len(batch.ir) - 1
-    assert (no_rgb.sum(), no_ir.sum(), (no_rgb & no_ir).sum()) == (5, 2, 0)
+    assert (no_rgb.sum(), no_ir.sum(), (no_rgb & no_ir).sum()) == (5, 3, 0)
     assert np.ptp(batch.rgb[-1]) == np.ptp(batch.ir[-1]) == 0
 
 
