@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings
+from flowdet.cli.tables import table
+from flowdet.errors import FlowdetError, RunError
+
+
+def evaluate(
+    graph: GraphName,
+    labels: Annotated[
+        Path,
+        typer.Option(
+            metavar="PATH", help="A folder of YOLO, VOC, VEDAI or KAIST labels, a COCO file or a data.yaml."
+        ),
+    ],
+    settings: Settings = None,
+    mapping: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map", metavar="OLD=NEW", help="Rename a class, such as People=person. Repeat, or use commas."
+        ),
+    ] = None,
+    names: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,...|FILE", help="The classes that YOLO labels number, in their order."),
+    ] = None,
+    out: Out = None,
+    frames: Frames = None,
+    executor: Executor = "process",
+    resume: Resume = False,
+    quiet: Quiet = False,
+) -> None:
+    """Run a graph with accuracy thresholds, and score it against labels."""
+    from flowdet.api.executors import server_for
+
+    with server_for(executor) as server:
+        from flowdet.api.evaluation import Evaluation
+        from flowdet.cli.running import outputs_text, run_plan
+        from flowdet.graph.load import load_plan
+        from flowdet.model.names import expand_names
+
+        evaluation = Evaluation(
+            load_plan(graph, settings or (), frames=frames),
+            settings or (),
+            labels,
+            expand_names([name.strip() for name in names.split(",")]) if names else None,
+            _renames(mapping or []),
+        )
+        running, report = run_plan(evaluation.plan, server, out, resume=resume, quiet=quiet)
+    if report["status"] == "finished":
+        try:
+            metrics = evaluation.finish(running.folder.path, report)
+        except FlowdetError as error:
+            raise RunError(f"{error} With other label options, --resume scores this run again.") from None
+        print(_metrics_text(metrics, report))
+        if not quiet:
+            print(outputs_text(Path(report["folder"])))
+    else:
+        typer.echo(
+            f"flowdet: not scored, as the run is unfinished. Add --resume --out {report['folder']}", err=True
+        )
+    raise typer.Exit(running.exit_status)
+
+
+def _renames(texts: list[str]) -> dict[str, str]:
+    pairs = [[word.strip() for word in pair.split("=")] for text in texts for pair in text.split(",")]
+    if wrong := [pair for pair in pairs if len(pair) != 2 or not all(pair)]:
+        raise FlowdetError(f'--map takes OLD=NEW, such as People=person, not "{"=".join(wrong[0])}".')
+    return dict(pairs)
+
+
+def _metrics_text(metrics: dict[str, Any], report: dict[str, Any]) -> str:
+    def share(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    classes = metrics["classes"]
+    totals = {count: sum(row[count] for row in classes.values()) for count in ("labels", "detections")}
+    rows = [*classes.items(), ("all", totals | {"ap50": metrics["map50"], "ap": metrics["map"]})]
+    cells = [
+        (name, row["labels"], row["detections"], share(row["ap50"]), share(row["ap"])) for name, row in rows
+    ]
+    rate = f", at {metrics['fps']:.1f} frames/s" if metrics["fps"] else ""
+    thresholds = "; ".join(
+        f"{node} " + ", ".join(f"{option} {str(value).lower()}" for option, value in options.items())
+        for node, options in metrics["thresholds"].items()
+    )
+    return "\n".join(
+        [
+            table(("class", "labels", "detections", "AP50", "AP50-95"), cells),
+            "",
+            f"mAP50 {share(metrics['map50'])}, mAP {share(metrics['map'])} by pycocotools over"
+            f" {metrics['frames']} frames ({report['frames']['failed']} failed){rate}.",
+            f"Thresholds: {thresholds or 'those of the graph, which has no nms or detpost node'}.",
+            *metrics["remarks"],
+        ]
+    )
