@@ -14,8 +14,9 @@ from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.plan import Plan
 
 RUNS = Path("runs")
+_FOLDERS = ("pictures", "labels", "board", "video", "recordings")
 # Where any of these is there already, a run could write over something.
-_OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", "pictures", "labels")
+_OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", *_FOLDERS)
 
 
 class RunFolder:

@@ -70,13 +70,10 @@ def plain(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
-def json_line(result: Result) -> str:
+def record_of(result: Result) -> dict[str, Any]:
     frame = result.frame
-    record = {"source": frame.source, "index": frame.index, "name": frame.name, "time": plain(frame.time)}
-    return (
-        json.dumps({**record, "width": result.width, "height": result.height, "detections": result.rows})
-        + "\n"
-    )
+    identity = {"source": frame.source, "index": frame.index, "name": frame.name, "time": plain(frame.time)}
+    return {**identity, "width": result.width, "height": result.height, "detections": result.rows}
 
 
 def _whole(result: Result) -> list[dict[str, Any]]:

@@ -125,7 +125,7 @@ class ResultFiles:
 
     def _text(self, kind: str, result: Result) -> str:
         if kind == "jsonl":
-            return formats.json_line(result)
+            return json.dumps(formats.record_of(result)) + "\n"
         started = self._tables[kind].size > 0
         if not result.rows:
             return ""

@@ -1,0 +1,137 @@
+"""Against a real RTSP server and a small MJPEG one, both on loopback."""
+
+import contextlib
+import http.server
+import signal
+import subprocess
+import threading
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+from flowdet import FlowdetError
+from tests.media.films import Server, pulled, wait_for
+from tests.media.pictures import listening, picture, reader
+from tests.support import FLOWDET, read_lines, read_report
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = Server(tmp_path)
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@contextlib.contextmanager
+def watching(paths, **options):
+    """Gives `until(condition)`, which reads frames until that holds of those read so far, and the notes."""
+    node = reader(paths, **options)
+    assert node.live and node.items() is None
+    with listening() as heard, contextlib.closing(pulled(node)) as frames:
+
+        def until(condition):
+            seen, deadline = [], time.monotonic() + 60
+            while not condition(seen):
+                assert time.monotonic() < deadline, heard.text
+                seen += filter(None, [next(frames)])
+            return seen
+
+        yield until, heard
+
+
+def test_a_30_hz_and_a_9_hz_camera_pair_and_one_may_fall_silent(server):
+    server.camera("rgb")
+    thermal = server.camera("ir", 9, "32x24")
+    paths = {"rgb": server.url("rgb"), "ir": server.url("ir")}
+    with watching(paths, silence_s=1) as (until, heard):
+        seen = until(lambda seen: len(seen) == 18)
+        assert np.median(np.diff([frame.time for frame, _ in seen])) == pytest.approx(1 / 9, abs=0.03)
+        assert abs(seen[-1][0].time - time.time()) < 60 and seen[-1][1]["ir"].shape == (48, 64)
+        assert heard.counts["unmatched rgb"] > 18
+        heard.notes.clear()
+        thermal.send_signal(signal.SIGSTOP)
+        until(lambda _: "is silent" in heard.text)
+    silence = next(note for note in heard.notes if "is silent" in note)
+    assert 'camera "ir"' in silence and "read.carry_on=true" in silence
+
+    with watching(paths, silence_s=1, carry_on=True) as (until, heard):
+        _, outputs = until(len)[0]
+        assert outputs["rgb"].any() and not outputs["ir"].any() and heard.counts["blank ir"]
+        thermal.send_signal(signal.SIGCONT)
+        until(lambda seen: seen and seen[-1][1]["ir"].any())
+
+
+def test_a_run_outlives_its_server_and_never_shows_the_password(server, tmp_path):
+    def widths():
+        lines = results.read_text().split("\n")[:-1] if results.exists() else []
+        return {width for width in (64, 96) if sum(f'"width": {width},' in line for line in lines) > 3}
+
+    results = tmp_path / "run/detections.jsonl"
+    server.camera("a", 10)
+    command = [*FLOWDET, "run", "single", f"source={server.url('a')}", "size=64", "--out", results.parent]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        try:
+            wait_for(widths)
+            server.stop()
+            server.start()
+            server.camera("a", 10, "96x64")
+            wait_for(lambda: widths() == {64, 96})
+        finally:
+            run.send_signal(signal.SIGINT)
+        output = run.communicate(timeout=60)[0]
+    report, lines = read_report(results.parent), read_lines(results)
+    assert run.returncode == 130 and report["nodes"]["read"]["counts"]["reconnects"] >= 1
+    assert "was lost" in output and "is back, at 96x64" in output
+    assert report["frames"]["done"] == len(lines) and (np.diff([line["time"] for line in lines]) > 0).all()
+    files = [path for path in results.parent.rglob("*") if path.is_file()]
+    assert server.PASSWORD not in output + str(files)
+    assert not [path for path in files if server.PASSWORD.encode() in path.read_bytes()]
+
+
+def test_a_camera_that_never_answers_stops_the_run_with_the_reason(server):
+    with (
+        pytest.raises(
+            FlowdetError, match=r'"image" \(rtsp://me:\*\*\*@.* no frame for 3 s: .*(401|Unauthorized)'
+        ) as caught,
+        watching({"image": server.url("a", "mistyped")}, connect_s=3) as (until, heard),
+    ):
+        until(len)
+    assert "mistyped" not in heard.text + str(caught.value)
+
+
+class Mjpeg(http.server.BaseHTTPRequestHandler):
+    """Sends ten frames, and hangs up."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        self.end_headers()
+        data = cv2.imencode(".jpg", picture())[1].tobytes()
+        with contextlib.suppress(OSError):
+            for _ in range(10):
+                self.wfile.write(
+                    b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
+                    % (len(data), data)
+                )
+                time.sleep(0.02)
+
+
+def test_an_http_camera_is_reconnected_until_it_is_given_up():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Mjpeg) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with watching({"image": f"http://127.0.0.1:{server.server_port}/video"}, give_up_s=1.5) as (
+            until,
+            heard,
+        ):
+            seen = until(lambda seen: len(seen) > 12)
+            assert (
+                heard.counts["reconnects"] and np.abs(seen[0][1]["image"].astype(int) - picture()).mean() < 6
+            )
+            server.shutdown()
+            with pytest.raises(FlowdetError, match="give_up_s"):
+                until(lambda _: False)
