@@ -1,0 +1,38 @@
+"""Ultralytics' predict, streaming, on a YOLOv5 export.
+
+It reads only its newer models' layout, so the output is turned into that before its own NMS. Only the cells
+that can pass are turned.
+"""
+
+import time
+from pathlib import Path
+
+import torch
+from ultralytics import YOLO, settings
+from ultralytics.models.yolo.detect import DetectionPredictor
+
+from tools.benchmark.programs import plain
+from tools.benchmark.programs.job import job
+
+
+class OlderLayout(DetectionPredictor):
+    def postprocess(self, preds, *arguments, **keywords):
+        passing = preds[0][:, 4] > plain.CONF
+        cells = preds[0][passing] if passing.any() else preds[0][:1]
+        turned = torch.cat([cells[:, :4], cells[:, 4:5] * cells[:, 5:]], 1).T[None]
+        return super().postprocess(turned, *arguments, **keywords)
+
+
+if __name__ == "__main__":
+    settings.update(sync=False)
+    orders = job()
+    files = [rgb for rgb, _ in plain.pairs()]
+    Path("files.txt").write_text("\n".join(files))  # given a list, it would decode them all before the start
+    model = YOLO(orders.model, task="detect")
+    options = {"conf": plain.CONF, "iou": plain.IOU, "device": "cpu", "verbose": False}
+    model.predict(files[0], predictor=OlderLayout, **options)
+    torch.set_num_threads(orders.torch_threads)
+    results, began = plain.Results(len(files)), time.monotonic()
+    for result in model.predict("files.txt", stream=True, **options):
+        results.add(began, result.boxes.data.tolist())
+    results.answer()

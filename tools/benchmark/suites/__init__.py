@@ -1,0 +1,1 @@
+"""Which programs meet, on what input, and the targets that their figures are held to."""
