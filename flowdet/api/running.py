@@ -16,6 +16,7 @@ from flowdet.engine.supervisor import Supervisor
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
 from flowdet.observe.report import build_report
+from flowdet.observe.usage import sample_usage
 
 REPORT_EVERY_S = 5.0
 MAX_NOTES = 200
@@ -62,6 +63,7 @@ class Run:
         """Runs to the end, whatever kind of end, and returns the report."""
 
         def tick(now: float) -> None:
+            sample_usage(self.scheduler, now)
             self._keep_records(now)
             for watcher in watchers:
                 watcher(self, now)

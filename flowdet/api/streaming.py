@@ -146,9 +146,9 @@ def _feeder(feed: Iterable[Any]) -> type[Source]:
 def _chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:
     outputs = [Port(name, port) for name, node in plan.nodes.items() for port in node.outputs]
     outputs = [port for port in outputs if port.node not in plan.side_nodes]
-    if results is None:  # those of the last nodes: the ones that only sinks read, if anything does
-        inner = {output.node for output, reader in plan.edges() if plan.nodes[reader.node].outputs}
-        return [port for port in outputs if port.node not in inner] or outputs
+    if results is None:
+        to_sinks = {output for output, reader in plan.edges() if not plan.nodes[reader.node].outputs}
+        return [port for port in outputs if port in to_sinks or port.name not in plan.outputs_read[port.node]]
     chosen = []
     for wanted in [results] if isinstance(results, str) else results:
         matches = [port for port in outputs if wanted in (port.node, str(port))]
@@ -169,7 +169,7 @@ def stream(
     frames: int | None = None,
     executor: str = "process",
 ) -> Stream:
-    """Runs a graph and iterates over its results, which are by default the outputs of its last nodes.
+    """Runs a graph and iterates over its results, by default the outputs that sinks or nothing read.
 
     `feed` takes the place of the graph's source, or is the source "feed" of a graph that has none. It gives a
     dict of ports for each frame, or a bare array for the port "image".

@@ -17,7 +17,9 @@ from flowdet.cli import (
     model_prepare,
     model_quantize,
     model_train,
+    profile,
     run,
+    simulate,
 )
 from flowdet.cli.eval import evaluate
 from flowdet.errors import FlowdetError, RunError, hide_passwords
@@ -45,6 +47,8 @@ app.command()(run.run)
 app.command("eval")(evaluate)
 app.command()(inspecting.check)
 app.command()(inspecting.draw)
+app.command()(profile.profile)
+app.command()(simulate.simulate)
 app.command()(inspecting.nodes)
 app.command()(inspecting.graphs)
 app.command()(inspecting.schema)
@@ -90,6 +94,10 @@ def main() -> None:
     try:
         try:
             app(prog_name="flowdet")
+        except SystemExit as end:
+            if isinstance(end.__context__, BrokenPipeError):  # typer would exit without a word
+                raise end.__context__ from None
+            raise
         finally:
             if sys.stdout:
                 sys.stdout.flush()

@@ -33,5 +33,10 @@ def run(
 
 def _recorders(ports: list[str]) -> dict[str, Any]:
     return {
-        f"record_{port.replace('.', '_')}": {"type": "record", "inputs": {"value": port}} for port in ports
+        f"record_{port.replace('.', '_')}": {
+            "type": "record",
+            "inputs": {"value": port},
+            "options": {"name": port},
+        }
+        for port in ports
     }

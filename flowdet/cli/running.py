@@ -14,12 +14,6 @@ from flowdet.engine.journal import NAME as JOURNAL
 from flowdet.engine.launch import ForkServer
 from flowdet.graph.plan import Plan
 
-_LIMITS = {
-    "node": 'The slowest node is "{}".',
-    "device": 'The device of "{}" is full.',
-    "cores": 'The machine is out of cores, and "{}" uses the most.',
-}
-
 
 def run_plan(
     plan: Plan,
@@ -64,8 +58,9 @@ def closing_text(report: dict[str, Any]) -> str:
     if report["fps"]:
         lines.append(
             f"{report['fps']:.1f} frames/s over {report['seconds']:.1f} s; latency {latency['p50']:.1f} ms "
-            f"(p99 {latency['p99']:.1f}). " + _LIMITS[report["bottleneck_kind"]].format(report["bottleneck"])
+            f"(p99 {latency['p99']:.1f})."
         )
+        lines.append(report["verdict"]["text"])
     return "\n".join([*lines, outputs_text(Path(report["folder"]))])
 
 

@@ -46,6 +46,9 @@ class ReplicaTimes:
     for_room: float = 0.0  # high: the window is full, so something after it is slow
     for_device: float = 0.0  # high: its device has too few slots
     queued: float = 0.0  # frames' time ready but not begun; over the run's length, the mean queue
+    # These two are sampled from the kernel, and stay 0 for a worker that has no process of its own.
+    process_cpu: float = 0.0  # over `cpu`: what its signals cost
+    for_core: float = 0.0  # high: the machine is out of cores
     last_end: float | None = None
     durations: Histogram = field(default_factory=Histogram)
 
@@ -83,6 +86,9 @@ class Meter:
         self.last_done = 0.0
         self.frames = 0  # done in this run; the account also has those from before a resume
         self.spans: list[Span] | None = [] if trace else None
+        self.own_cpu = 0.0  # the supervisor's, sampled as `process_cpu` is
+        self.sampled: dict[int, tuple[float, float]] = {}  # each process's counters, when last sampled
+        self.sample_due = 0.0
 
     @property
     def seconds(self) -> float:

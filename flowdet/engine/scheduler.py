@@ -236,7 +236,10 @@ class Scheduler:
         node = stage.node
         # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
         if stage.deaths > 5 * (node.tries_again + 1) + 2 * stage.replicas:
-            return f'node "{node.name}" died {stage.deaths} times with no frame done in between; last, it {cause}.'
+            return (
+                f'node "{node.name}" died {stage.deaths} times with no frame done in between. '
+                f"The last time, it {cause}."
+            )
         if node.survives_death or not stage.was_ready:
             return None
         died = f'node "{node.name}" {cause}' + (f' on frame "{blamed.flight.name}"' if blamed else "")

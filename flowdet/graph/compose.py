@@ -45,7 +45,7 @@ def known_keys(
             advice = did_you_mean(str(key), known)
             if "options" in known and not advice.startswith("Did"):
                 advice = f'An option goes under "options". {advice}'
-            problems.append(f'{item.place.label}: {subject} has no key "{key}". {advice}')
+            problems.append(f'{item.key_place.label}: {subject} has no key "{key}". {advice}')
     return {key: item for key, item in given.items() if key in known}
 
 
@@ -86,18 +86,14 @@ def with_bases(graph: Item, path: Path | None, problems: list[str], depth: int =
         raise GraphError(f"{extends.place.label}: {error}") from None
     base = with_bases(read_file(base_path, problems, label_of(base_path)), base_path, problems, depth + 1)
     base.pop("description", None)
-    inherited = mapping_of(base.get("nodes"), '"nodes"', problems)
-    for name, entry in mapping_of(sections.get("nodes"), '"nodes"', problems).items():
-        if entry.value is None and name not in inherited:
-            problems.append(
-                f'{entry.place.label}: there is no node "{name}" to remove. {did_you_mean(name, inherited)}'
-            )
     merged = base | {key: _merge(base.get(key), item, key == "params") for key, item in sections.items()}
-    for key in {"nodes", "devices"} & sections.keys():
+    for key in {"nodes", "devices"} & sections.keys() & base.keys():
         if isinstance(entries := merged[key].value, dict):
-            merged[key] = replace(
-                merged[key], value={k: v for k, v in entries.items() if v.value is not None}
-            )
+            inherited = mapping_of(base[key], f'"{key}"', problems)
+            kept = {
+                name: one for name, one in entries.items() if one.value is not None or name not in inherited
+            }
+            merged[key] = replace(merged[key], value=kept)
     return merged
 
 
@@ -122,7 +118,24 @@ class Flat:
     outputs: dict[str, dict[str, Item]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # already reported, so their readers are not blamed
 
-    def add(self, name: str, entry: Item, within: tuple[Path, ...] = ()) -> None:
+    def add_all(self, entries: Mapping[str, Item], within: tuple[Path, ...] = ()) -> None:
+        """An entry with the name of a sub-graph's inner node changes that node, or with null removes it."""
+        owners = [name for name, entry in entries.items() if _sub_graph_file(entry)]
+        # An inner node's name ends with its sub-graph's. Such entries wait until those nodes are there.
+        late = [name for name in entries if str(name).endswith(tuple(f"_{owner}" for owner in owners))]
+        for name in [*(name for name in entries if name not in late), *late]:
+            entry = entries[name]
+            if entry.value is None and self.nodes.pop(name, None) is None:
+                advice = did_you_mean(str(name), map(str, self.nodes))
+                self.problems.append(
+                    f'{entry.place.label}: "{name}" is empty, and there is no such node to remove. {advice}'
+                )
+                self.broken.add(name)
+            elif entry.value is not None:
+                inner = self.nodes.pop(name, None) if name in late else None
+                self.add(name, _merge(inner, entry), within)
+
+    def add(self, name: str, entry: Item, within: tuple[Path, ...]) -> None:
         where = entry.place.label
         if not isinstance(name, str) or not _NAME.fullmatch(name) or name in ("devices", "inputs"):
             self.problems.append(
@@ -139,7 +152,7 @@ class Flat:
         subject = f'node "{name}"'
         keys = known_keys(mapping_of(entry, subject, self.problems), NODE_KEYS, subject, self.problems)
         entry = replace(entry, value=keys)
-        if path := _sub_graph_file(keys.get("type")):
+        if path := _sub_graph_file(entry):
             self.expand(name, entry, path, within)
         else:
             self.nodes[name] = entry
@@ -185,14 +198,17 @@ class Flat:
         shared = {key: item for key, item in entry.value.items() if key not in NODE_SECTIONS}
         if not is_wanted(entry, problems):
             shared["when"] = entry.value["when"]
+        renamed = {}
         for inner_name, node in inner.items():
             keys = mapping_of(node, f'node "{inner_name}"', problems) | shared
             inputs = mapping_of(keys.get("inputs"), '"inputs"', problems)
             keys["inputs"] = Item({port: rename(one) for port, one in inputs.items()}, node.place)
-            self.add(f"{inner_name}_{name}", replace(node, value=keys), (*within, path))
+            renamed[f"{inner_name}_{name}"] = replace(node, value=keys)
+        self.add_all(renamed, (*within, path))
 
 
-def _sub_graph_file(kind: Item | None) -> Path | None:
+def _sub_graph_file(entry: Item) -> Path | None:
+    kind = entry.value.get("type") if isinstance(entry.value, dict) else None
     if kind is None or not isinstance(kind.value, str) or "\0" in kind.value:
         return None
     if kind.value.endswith((".yaml", ".yml")):

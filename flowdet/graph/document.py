@@ -32,6 +32,12 @@ class Item:
     place: Place
     text: str | None = None  # an unquoted scalar as it was spelled, for an option that wants a string
     param: str | None = None  # the param that it came through
+    used_at: Place | None = None  # where that param was referred to
+
+    @property
+    def key_place(self) -> Place:
+        """Where its key is, for a mistake in the key and not in the value."""
+        return self.used_at or self.place
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):

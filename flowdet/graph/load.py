@@ -72,9 +72,8 @@ class _Loader:
         sections = self.fill_params(with_bases(root, path, problems), settings)
 
         flat = Flat(problems)
-        added = from_python(extra, Place("the command", Path.cwd())).value
-        for name, entry in [*mapping_of(sections.get("nodes"), '"nodes"', problems).items(), *added.items()]:
-            flat.add(name, entry)
+        flat.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))
+        flat.add_all(from_python(extra, Place("the command", Path.cwd())).value)
         if not flat.nodes:
             if not problems:
                 problems.append(

@@ -37,7 +37,7 @@ class Params:
         if first and first[1] is not None:
             found = self.look_up(first[1], item, depth)
             if first.end() == len(value):
-                return found
+                return replace(found, used_at=place)
             place = replace(place, folder=found.place.folder)  # "${root}/images" is relative to root
         return Item(self.join(value, item, depth), place)
 

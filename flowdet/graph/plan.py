@@ -129,13 +129,14 @@ class Plan:
 
     def to_yaml(self) -> str:
         """A graph file that runs the same from any folder, with passwords hidden."""
+        watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "description": self.description or None,
             "window": self.window,
             "memory": self.memory,
             "devices": {name: _given(vars(device)) for name, device in self.devices.items()} or None,
-            "nodes": {name: _written(node) for name, node in self.nodes.items()},
+            "nodes": {name: _written(node) for name, node in self.nodes.items() if name not in watchers},
         }
         return to_yaml(writable(_given(graph)))
 

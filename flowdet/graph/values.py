@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
 from flowdet.graph.document import Item, from_text
-from flowdet.options import INPUT_MARK, REQUIRED, InputPath, check_options, options_of
+from flowdet.options import INPUT_MARK, InputPath, check_options, options_of
 
 
 def members(annotation: Any) -> Iterator[Any]:
@@ -100,7 +100,8 @@ def read_options(
     for mistake in mistakes:
         item = given.get(mistake.option, owner)
         message = mistake.message.replace("such option", f"such {noun}")
-        if item.param and item.value is None and declared.get(mistake.option, REQUIRED) is not REQUIRED:
+        place = item.place if mistake.option in declared else item.key_place
+        if item.param and item.value is None and mistake.option in declared:
             message = f"it has no default, so add {item.param}=VALUE to the command."
-        problems.append(f'{item.place.label}: {subject}, {noun} "{mistake.option}": {message}')
+        problems.append(f'{place.label}: {subject}, {noun} "{mistake.option}": {message}')
     return None if mistakes else (written, checked)
