@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from flowdet.errors import FlowdetError, did_you_mean
+from flowdet.errors import FlowdetError
 from flowdet.media.modality import is_thermal
-from flowdet.media.text import read_text
+from flowdet.media.text import as_path, read_text, some
 
 SUFFIXES = (".yaml", ".yml")
 _MAX_BYTES = 2**20
@@ -17,9 +17,10 @@ _MAX_BYTES = 2**20
 class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
+        text = read_text(path, _MAX_BYTES).expandtabs(4).replace(":\xa0", ": ")
         try:
             # Every scalar stays text, so that a folder named 010 or a class named "no" survives.
-            root = yaml.compose(read_text(path, _MAX_BYTES).expandtabs(4), yaml.BaseLoader)
+            root = yaml.compose(text, yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             where = f"{path}:{mark.line + 1}" if mark else path
@@ -75,15 +76,14 @@ class Dataset:
                 return [self._locate(key, text) for text in texts]
         wanted = f"{split}_{modality}"
         raise FlowdetError(
-            f'{self.path} gives neither "{wanted}" nor "{split}". {did_you_mean(wanted, self._keys)}'
-            " The reader's option split chooses the part."
+            f'{self.path} gives no path as "{wanted}" or "{split}"; its keys are {some([*self._keys])}.'
+            " Add one, or choose another part with the reader's option split."
         )
 
     def _locate(self, key: str, text: str) -> Path:
-        text = os.path.expanduser(text.replace("\\", "/"))
+        text = as_path(text)
         here = self.path.parent
-        base = self._text(self._keys["path"]).replace("\\", "/") if "path" in self._keys else ""
-        base = os.path.expanduser(base)
+        base = as_path(self._text(self._keys["path"])) if "path" in self._keys else ""
         # Roboflow writes ../valid/images for what lies beside the file; YOLOv5 means the working folder.
         for place in (here / base / text, here / text, here / text.removeprefix("../"), Path(base, text)):
             if os.path.exists(place):

@@ -44,7 +44,7 @@ def stored_size(data: bytes) -> tuple[int, int]:
                     return opener(io.BytesIO(data), "").size
     except Exception:  # Pillow's parsers raise many kinds
         raise ValueError("its header is damaged or cut short") from None
-    raise ValueError("it is not an image, whatever its name says")
+    raise ValueError("it is not an image, or not of a kind that OpenCV reads")
 
 
 def jpeg_orientation(data: bytes) -> int:

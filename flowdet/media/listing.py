@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media import datasets
-from flowdet.media.text import read_lines
+from flowdet.media.text import as_path, read_lines
+from flowdet.node import note
 
 _IMAGE_TYPES = "jpg jpeg jpe jfif mpo png apng bmp dib tif tiff webp avif gif jp2 j2k pbm pgm ppm pnm pxm pam"
-_RARE_IMAGE_TYPES = "pfm sr ras hdr pic"
+_RARE_IMAGE_TYPES = "pfm sr ras hdr pic heic heif exr jxl"  # the last four are listed to fail by name
 _VIDEO_TYPES = "mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts flv wmv ogv 3gp h264 h265 hevc mjpeg y4m nut"
 IMAGES = frozenset(f".{name}" for name in f"{_IMAGE_TYPES} {_RARE_IMAGE_TYPES}".split())
 VIDEOS = frozenset(f".{name}" for name in _VIDEO_TYPES.split())
@@ -58,7 +59,10 @@ def list_files(place: str, port: str = "image", split: str = "val") -> list[File
         root, paths = _matching(place)
     else:
         raise FlowdetError(f"{place} does not exist.{_near(place)}")
-    paths = [path for path in paths if suffix(path) in IMAGES] or paths
+    images = [path for path in paths if suffix(path) in IMAGES]
+    if 0 < len(images) < len(paths):
+        note(f"{place} has videos, but only the images are read. A glob such as *.mp4 reads those.")
+    paths = images or paths
     if not paths:
         raise FlowdetError(f"{place} {'holds' if os.path.isdir(place) else 'matches'} no image or video.")
     return keyed(paths, root)
@@ -102,7 +106,7 @@ def walk(root: str, suffixes: Collection[str]) -> Iterator[str]:
 
 
 def _is_run_folder(folder: str) -> bool:
-    return os.path.exists(f"{folder}/graph.yaml") and os.path.exists(f"{folder}/detections.jsonl")
+    return os.path.exists(f"{folder}/graph.yaml") and os.path.exists(f"{folder}/journal.jsonl")
 
 
 def _matching(pattern: str) -> tuple[str, list[str]]:
@@ -145,7 +149,7 @@ def _listed(file: Path) -> list[str]:
 def _unquoted(line: str) -> str:
     if len(line) > 1 and line[0] == line[-1] and line[0] in "\"'":
         line = line[1:-1]
-    return os.path.expanduser(line.replace("\\", "/"))
+    return as_path(line)
 
 
 def _near(place: str) -> str:

@@ -21,7 +21,7 @@ def safe_name(text: str) -> str:
     if len(encoded := name.encode()) > _MOST_NAME_BYTES:
         digest = hashlib.sha256(encoded).hexdigest()[:8]
         name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
-    return name
+    return os.fsdecode(name.encode())  # UTF-8 on disk, whatever the locale
 
 
 @contextlib.contextmanager

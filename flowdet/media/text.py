@@ -1,6 +1,7 @@
 """Text files as people save them: any line ending, a byte order mark, UTF-16, or a Windows code page."""
 
 import codecs
+import os
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
@@ -43,6 +44,11 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that say something, stripped, with their numbers. Comments start with # or %."""
     lines = (line.strip() for line in read_text(path).split("\n"))
     return [(number, line) for number, line in enumerate(lines, 1) if line and line[0] not in "#%"]
+
+
+def as_path(text: str) -> str:
+    """A path from a text file, perhaps written on Windows, as this system spells it in any locale."""
+    return os.path.expanduser(os.fsdecode(text.replace("\\", "/").encode(errors="replace")))
 
 
 def some(names: list[str], most: int = 20) -> str:

@@ -132,6 +132,9 @@ def test_vedai_s_file_of_all_images_gives_the_same_boxes(tmp_path):
         ({"a.xml": '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'}, "XML entities"),
         ({"a.xml": '<!DOCTYPE a [<!ENTITY b SYSTEM "b.md">]><annotation>&b;</annotation>'}, "XML entities"),
         ({"a.xml": VOC[:-30]}, "a.xml:7: this is not valid XML"),
+        ({"a.xml": ""}, "a.xml is empty"),
+        ({"a.json": COCO.replace('"car"', '" "')}, '"name" is empty'),
+        ({"a.json": "// mine\n" + COCO}, "near '// mine"),
         ({"a.md": ""}, "holds no labels"),
     ],
 )

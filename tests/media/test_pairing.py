@@ -83,7 +83,7 @@ def test_clutter_links_in_a_circle_and_earlier_runs_are_passed_over(tmp_path):
         "__MACOSX/2.jpg",
         ".cache/3.jpg",
     )
-    touch(tmp_path, "runs/a/graph.yaml", "runs/a/detections.jsonl", "runs/a/pictures/1.jpg")
+    touch(tmp_path, "runs/a/graph.yaml", "runs/a/journal.jsonl", "runs/a/pictures/1.jpg")
     (tmp_path / "again").symlink_to(tmp_path)
     assert found(tmp_path, ".") == [("1", "1.jpg")]
 
@@ -127,7 +127,7 @@ def test_a_data_yaml_gives_each_port_its_part(tmp_path):
     [
         ("data.yaml", "val: a\nval: b", r'data.yaml:2: "val" was given on line 1'),
         ("data.yaml", "nc: 1\nval: gone", r"data.yaml:2: .*gone, which does not exist"),
-        ("data.yaml", "vall: a", "Choose from: vall"),
+        ("data.yaml", "vall: a", "its keys are vall"),
         ("data.yaml", "val: [a", "not valid YAML"),
         ("data.yaml", "val: data.yaml", "another YAML file"),
         ("list.txt", "\n0 0.5 0.5 0.1 0.1", r"list.txt:2: .* does not exist"),
@@ -157,3 +157,10 @@ def test_many_files_pair_in_natural_order():
         port: [File(f"{n}_{port}", f"/{n}_{port}.png") for n in range(count)[::-1]] for port in ("rgb", "ir")
     }
     assert [row[0] for row in pair(listings).rows] == [str(n) for n in range(count)]
+
+
+def test_videos_among_images_are_not_passed_over_in_silence(tmp_path):
+    touch(tmp_path, "1.jpg", "2.mp4")
+    with listening() as heard:
+        assert found(tmp_path, ".") == [("1", "1.jpg")]
+    assert "only the images" in heard.text

@@ -1,3 +1,5 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from flowdet import OptionError
 from flowdet.media.scenes import scene
 from tests.media.pictures import listening, picture, read_all, reader, save
+from tests.support import cli, read_lines
 
 
 @pytest.mark.parametrize(
@@ -85,3 +88,22 @@ def test_a_reduced_jpeg_comes_with_its_full_size(tmp_path):
 def test_wrong_options_are_refused_before_the_start(paths, options, message):
     with pytest.raises(OptionError, match=message):
         reader(paths, **options).items()
+
+
+def test_odd_names_and_bad_files_in_a_whole_run_under_an_ascii_locale(tmp_path):
+    save(tmp_path / "é 夜.png")
+    save(tmp_path / "a.jpg").rename(tmp_path / "no extension")
+    (tmp_path / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    (tmp_path / "list.txt").write_text("é 夜.png\ncut.jpg\nno extension", "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    arguments = ["single", "source=list.txt", "size=64", "formats=jsonl,yolo", "--out", "run"]
+    result = cli("run", *arguments, status=1, cwd=tmp_path, env=ascii_only)
+    assert "cut.jpg cannot be read" in result.stderr
+    assert [line["name"] for line in read_lines(tmp_path / "run/detections.jsonl")] == [
+        "é 夜",
+        "no extension",
+    ]
+    assert (tmp_path / "run/labels/é 夜.txt").exists() and len(
+        list((tmp_path / "run/pictures").iterdir())
+    ) == 2
+    assert list(read_all({"image": tmp_path / "no extension"})) == ["no extension"]

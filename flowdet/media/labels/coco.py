@@ -29,14 +29,17 @@ def _read(path: Path) -> tuple[Labels, dict[str, Any]]:
     try:
         document = json.loads(read_text(path), strict=False)
     except json.JSONDecodeError as error:
-        raise FlowdetError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+        found = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        cause = f"{error.msg}, near {found!r}" if found.strip() else "it is empty or cut short"
+        raise FlowdetError(f"{path}:{error.lineno}: this is not valid JSON: {cause}.") from None
     except (ValueError, RecursionError):
         raise FlowdetError(f"{path} is nested too deeply, or holds a number that is too long.") from None
 
     names: dict[str, str] = {}
     categories = {}
     for where, entry in _section(document, "categories", path):
-        name = str(_field(entry, "name", where)).strip()
+        if not (name := str(_field(entry, "name", where)).replace("\0", "").strip()):
+            raise FlowdetError(f'{where}: "name" is empty.')
         if names.setdefault(_id(entry, "id", where), name) != name:
             raise FlowdetError(f"{where}: the id {entry['id']} is used twice.")
         categories[name.casefold()] = entry["id"]

@@ -34,7 +34,7 @@ def _parse(path: Path) -> Element:
     except (LookupError, UnicodeDecodeError):
         text = decoded(data)
     if not text.strip():
-        return Element("annotation")
+        raise FlowdetError(f"{path} is empty. If its image holds no object, delete the file.")
     try:
         root: Element = fromstring(text[found_at.end() :] if (found_at := _DECLARATION.match(text)) else text)
     except DefusedXmlException:
