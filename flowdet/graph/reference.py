@@ -44,7 +44,7 @@ def _default(option: Option) -> str:
 def _ports(cls: type[Node], side: str) -> str:
     names = getattr(cls, side)
     optional = cls.optional if side == "inputs" and isinstance(cls.optional, tuple) else ()
-    if isinstance(names, property):
+    if not isinstance(names, str | tuple | list):
         return "depend on the options"
     names = dict.fromkeys([*([names] if isinstance(names, str) else names), *optional])
     return ", ".join(f"{name} (optional)" if name in optional else name for name in names) or "none"
