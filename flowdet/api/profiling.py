@@ -18,6 +18,7 @@ from flowdet.observe.timings import measured_timings
 from flowdet.observe.trace import trace_json
 
 NAME = "profile.json"
+DOUBTFUL = 0.15  # a simulation this far from the run that it was made from is pointed out
 
 
 class Profiling:
@@ -40,7 +41,13 @@ class Profiling:
         timings = measured_timings(profile)
         profile["advice"] = {"settings": [], "predicted_fps": 0.0, "text": ""}
         if profile["fps"]:
-            profile["advice"] = advise(plan, timings, simulate(plan, timings))
+            steady = simulate(plan, timings)
+            advice = profile["advice"] = advise(plan, timings, steady) | {"simulated_fps": steady["fps"]}
+            if abs(steady["fps"] / profile["fps"] - 1) > DOUBTFUL:
+                advice["text"] += (
+                    f" Predictions are for a long run on an idle machine, where the graph as it is would do "
+                    f"{steady['fps']:.1f}."
+                )
         origin = run.scheduler.meter.first_read or 0.0
         files = {
             NAME: json.dumps(profile, indent=2) + "\n",

@@ -22,7 +22,13 @@ Frames = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Read at most N frames from each source.")
 ]
 Executor = Annotated[
-    str, typer.Option(metavar="process|inline", help="inline runs every node in one process.")
+    str, typer.Option(metavar="process|inline|ray", help="inline uses one process; ray, a cluster.")
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out from where it stopped.")]
+DashboardAddress = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[HOST:]PORT", help="Serve a live page and /metrics; on loopback unless given a host."
+    ),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no closing table.")]

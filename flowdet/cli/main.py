@@ -20,6 +20,7 @@ from flowdet.cli import (
     profile,
     run,
     simulate,
+    tune,
 )
 from flowdet.cli.eval import evaluate
 from flowdet.errors import FlowdetError, RunError, hide_passwords
@@ -49,6 +50,7 @@ app.command()(inspecting.check)
 app.command()(inspecting.draw)
 app.command()(profile.profile)
 app.command()(simulate.simulate)
+app.command()(tune.tune)
 app.command()(inspecting.nodes)
 app.command()(inspecting.graphs)
 app.command()(inspecting.schema)

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings
+from flowdet.cli.arguments import DashboardAddress, Executor, Frames, GraphName, Out, Quiet, Resume, Settings
 
 
 def run(
@@ -15,17 +15,20 @@ def run(
     record: Annotated[
         list[str] | None, typer.Option(metavar="NODE.PORT", help="Record an output, for the replay node.")
     ] = None,
+    dashboard: DashboardAddress = None,
     quiet: Quiet = False,
 ) -> None:
     """Run a graph."""
     from flowdet.api.executors import server_for
 
     with server_for(executor) as server:
+        from flowdet.api.watching import watched
         from flowdet.cli.running import closing_text, run_plan
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
-        running, report = run_plan(plan, server, out, resume=resume, quiet=quiet)
+        with watched(plan, dashboard, inline=server is None) as (plan, watchers):
+            running, report = run_plan(plan, server, out, resume=resume, quiet=quiet, watchers=watchers)
     if not quiet and (report["frames"]["read"] or not report["error"]):
         print(closing_text(report))
     raise typer.Exit(running.exit_status)

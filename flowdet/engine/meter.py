@@ -25,6 +25,10 @@ class Histogram:
         for bucket, count in counts.items():
             self.counts[bucket] = self.counts.get(bucket, 0) + count
 
+    def entries(self) -> list[tuple[float, int]]:
+        """Each bucket's time in seconds, and its count."""
+        return [(2 ** (bucket / _BUCKETS_PER_DOUBLING), count) for bucket, count in self.counts.items()]
+
     def percentile(self, share: float) -> float:
         """In seconds; `share` is between 0 and 1."""
         to_go = share * sum(self.counts.values())

@@ -1,0 +1,21 @@
+"""Puts a dashboard on a run."""
+
+import contextlib
+from collections.abc import Iterator
+
+from flowdet.api.running import Watcher, say
+from flowdet.graph.plan import Plan
+
+
+@contextlib.contextmanager
+def watched(plan: Plan, address: str | None, inline: bool = False) -> Iterator[tuple[Plan, list[Watcher]]]:
+    """The plan to run and the watchers to run it with. An address that will not do refuses the run."""
+    if address is None:
+        yield plan, []
+        return
+    from flowdet.observe.dashboard.site import Dashboard
+
+    with contextlib.closing(Dashboard(address, plan, inline)) as dashboard:
+        warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures."
+        say(f"the dashboard is at {dashboard.server.url}{warning}")
+        yield dashboard.plan, [lambda run, now: dashboard.look(run.scheduler, run.notes, now)]

@@ -1,0 +1,74 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from flowdet.cli.arguments import Frames, GraphName, Out, Settings
+from flowdet.cli.tables import table
+from flowdet.errors import GraphError
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")]
+
+
+def profile(
+    graph: GraphName,
+    settings: Settings = None,
+    out: Out = None,
+    frames: Frames = None,
+    compare: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of an earlier run, to set beside this one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a graph, and say what limits it and what to change.
+
+    With the folder of a run in place of GRAPH, it shows that run again.
+    """
+    from flowdet.api.executors import server_for
+
+    with server_for("process") as server:
+        from flowdet.api.profiling import Profiling, is_run_folder, read_run
+        from flowdet.cli.running import outputs_text, run_plan
+        from flowdet.graph.load import load_plan
+        from flowdet.graph.shipped import shipped_graphs
+
+        before = read_run(compare) if compare else None
+        if (
+            is_run_folder(Path(graph))
+            and graph not in shipped_graphs()
+            and not Path(f"{graph}.yaml").exists()
+        ):
+            if settings or out or frames is not None:
+                raise GraphError(
+                    f"{graph} is a finished run. To run it again, name {Path(graph, 'graph.yaml')}."
+                )
+            shown = read_run(Path(graph))
+            print(json.dumps(shown, indent=2) if as_json else profile_text(shown, before))
+            return
+        plan, profiling = load_plan(graph, settings or (), frames=frames), Profiling()
+        running, report = run_plan(plan, server, out, trace=True, watchers=[profiling])
+    result = profiling.write(running, report, before)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    elif report["frames"]["read"] or not report["error"]:
+        print(profile_text(result, before), outputs_text(running.folder.shown), sep="\n")
+    raise typer.Exit(running.exit_status)
+
+
+def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
+    from flowdet.observe import tables
+
+    shown, lines = [tables.node_table(profile)], []
+    if "warm_up" in profile:  # the report of a plain run has less
+        shown += [tables.edge_table(profile), tables.crossing_table(profile)]
+        lines.append(tables.warm_up_sentence(profile))
+    if before:
+        shown.append(tables.comparison_table(before, profile))
+    lines += [
+        "{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**profile["frames"]),
+        tables.rate_sentence(profile),
+        profile["verdict"]["text"],
+        profile.get("advice", {}).get("text"),
+    ]
+    return "\n\n".join([*(table(*one) for one in shown if one.rows), "\n".join(filter(None, lines))])

@@ -1,0 +1,51 @@
+import json
+from typing import Annotated
+
+import typer
+
+from flowdet.cli.arguments import GraphName, Settings
+from flowdet.cli.profile import Json
+from flowdet.cli.tables import table
+
+
+def simulate(
+    graph: GraphName,
+    timings: Annotated[
+        list[str],
+        typer.Option(
+            metavar="FILE",
+            help="A table of timings, the folder of a run, or 100tai. A second one overrides the first.",
+        ),
+    ],
+    settings: Settings = None,
+    cores: Annotated[
+        int | None, typer.Option(min=1, max=4096, metavar="N", help="By default, as in the timings.")
+    ] = None,
+    frames: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Predict a run of N frames, in place of the steady state."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Predict a graph's rate and latency from timings, without running it."""
+    from flowdet.api.running import say
+    from flowdet.graph.load import load_plan
+    from flowdet.observe import tables
+    from flowdet.observe.advice import predict
+    from flowdet.observe.timing_files import timings_for
+
+    plan = load_plan(graph, settings or (), this_machine=False)
+    costs, notes = timings_for(plan, timings)
+    for note in notes:
+        say(note)
+    result = predict(plan, costs, cores, frames)
+    if as_json:
+        print(json.dumps(result | {"notes": notes}, indent=2))
+        return
+    print(table(*tables.node_table(result)), end="\n\n")
+    print(
+        f"Simulated: {tables.rate_sentence(result)}",
+        result["verdict"]["text"],
+        result["advice"]["text"],
+        sep="\n",
+    )

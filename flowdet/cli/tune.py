@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowdet.cli.arguments import GraphName, Settings
+from flowdet.cli.tables import table
+from flowdet.errors import GraphError, RunError
+
+
+def tune(
+    graph: GraphName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="TUNED.yaml", help="The file to write.")],
+    settings: Settings = None,
+    latency_ms: Annotated[
+        float | None, typer.Option(min=0.001, metavar="MS", help="Keep the p99 latency under this.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(min=0.1, max=3600, metavar="S", help="The length of each trial.")
+    ] = 3,
+) -> None:
+    """Find the replicas, threads, batch sizes and window that run a graph fastest here."""
+    from flowdet import machine
+    from flowdet.api.running import say
+    from flowdet.api.tuning import Tuner
+    from flowdet.graph.load import load_plan
+    from flowdet.observe.layouts import as_settings
+    from flowdet.observe.tuning.rewrite import write_tuned
+
+    plan = load_plan(graph, settings or ())
+    tuner = Tuner(plan, latency_ms, seconds, say)
+    _check_writable(output)
+    for note in plan.notes:
+        say(note)
+    best = tuner.tune()
+    rows = [
+        (
+            " ".join(as_settings(row.layout)) or "as given",
+            row.objection or ("chosen" if row is best else ""),
+            f"{row.predicted_fps:.1f}",
+            *((f"{row.fps:.1f}", f"{row.p99_ms:.1f}") if row.runs else ("-", "-")),
+        )
+        for row in tuner.rows
+    ]
+    print(table(("layout", "", "predicted/s", "measured/s", "p99 ms"), rows, text_columns=2), end="\n\n")
+    print(f"{tuner.simulated} layouts were simulated, and {len(rows)} run.")
+    if best is None:
+        least = min(row.p99_ms for row in tuner.rows if row.runs and not row.objection)
+        raise RunError(
+            f"no layout keeps the p99 latency under {latency_ms:g} ms; the least was {least:.1f} ms. "
+            "Raise --latency-ms, or make the nodes quicker. Nothing was written."
+        )
+    remark = f"for {machine.cores()} cores: {best.fps:.1f} frames/s, p99 latency {best.p99_ms:.1f} ms."
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if not write_tuned(graph, settings or (), plan, best.layout, output, remark):
+        say(f"{output} is the graph written out in full: its comments and params could not be carried over.")
+    if best.layout:
+        gain = best.fps / tuner.rows[0].fps
+        print(f"{best.fps:.1f} frames/s, {gain:.2f}x the graph as given. {tuner.checked}")
+    else:
+        print("Nothing was clearly faster than the graph as given, so its layout is kept.")
+    print(f"Wrote {output}")
+
+
+def _check_writable(output: Path) -> None:
+    """Before the trials, not after them."""
+    if output.is_dir():
+        raise GraphError(f"-o {output} is a folder. Name a file, such as {output / 'tuned.yaml'}.")
+    folder = next(parent for parent in output.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise GraphError(f"cannot write {output}: {folder} is not a folder that you may write to.")

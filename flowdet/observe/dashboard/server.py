@@ -1,0 +1,174 @@
+"""A small read-only HTTP server: a thread for each connection, with limits on their number and their time.
+
+The Host header is checked, so that a page from elsewhere cannot read the cameras by pointing a name of its
+own at this address.
+"""
+
+import contextlib
+import ipaddress
+import re
+import socket
+import socketserver
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from flowdet.errors import GraphError
+
+MOST_CONNECTIONS = 64
+PATIENCE_S = 10.0
+LOOPBACK = "127.0.0.1"
+_ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
+_HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'self'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Reply(NamedTuple):
+    body: bytes = b""
+    content_type: str = "text/plain; charset=utf-8"
+    status: int = HTTPStatus.OK
+    headers: Mapping[str, str] = {}
+
+
+Routes = Mapping[str, Callable[[dict[str, str]], Reply]]
+
+
+def read_address(text: str) -> tuple[str, int]:
+    found = _ADDRESS.fullmatch(text)
+    if not found or int(found[3]) > 65535:
+        raise GraphError(f'--dashboard takes [HOST:]PORT, such as 8080 or 0.0.0.0:8080, not "{text}".')
+    return found[1] or found[2] or LOOPBACK, int(found[3])
+
+
+def host_is_ours(header: str, bound_to: str) -> bool:
+    """Only a name can be made to point elsewhere, so a server that is open to a network takes any number."""
+    if not (found := _HOST_HEADER.fullmatch(header.strip().lower())):
+        return False
+    host = (found[1] or found[2]).removesuffix(".")
+    private = _is_loopback(bound_to)
+    if host == bound_to.lower() or _is_loopback(host):
+        return True
+    own = socket.gethostname().lower()
+    return not private and (_number(host) is not None or host in (own, f"{own}.local"))
+
+
+def _number(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    number = _number(host)
+    return host.lower() == "localhost" if number is None else number.is_loopback
+
+
+# Not http.server's own, which looks its name up in the DNS when it binds.
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    block_on_close = False
+    request_queue_size = MOST_CONNECTIONS
+
+    def __init__(self, address: str, routes: Routes) -> None:
+        self.host, port = read_address(address)
+        self.routes = routes
+        self.address_family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        self._open: dict[Any, None] = {}  # the oldest first
+        self._lock = threading.Lock()
+        try:
+            super().__init__((self.host, port), _Handler)
+        except (OSError, UnicodeError) as error:
+            raise GraphError(
+                f"--dashboard cannot listen on {self.host}:{port}: {getattr(error, 'strerror', error)}. "
+                "Choose another port (0 takes any free one), on an address of this machine."
+            ) from None
+        threading.Thread(target=self.serve_forever, args=(0.2,), name="dashboard", daemon=True).start()
+
+    @property
+    def private(self) -> bool:
+        return _is_loopback(self.host)
+
+    @property
+    def url(self) -> str:
+        host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+        self._hang_up(keep=0)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """The oldest connection makes way, so that stalled browsers cannot lock a working one out."""
+        self._hang_up(keep=MOST_CONNECTIONS - 1)
+        with self._lock:
+            self._open[request] = None
+        super().process_request(request, client_address)
+
+    def _hang_up(self, keep: int) -> None:
+        with self._lock:
+            for request in list(self._open)[: max(0, len(self._open) - keep)]:
+                del self._open[request]
+                with contextlib.suppress(OSError):
+                    request.shutdown(socket.SHUT_RDWR)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._open.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a browser that left is no news
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    timeout = PATIENCE_S
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        if not host_is_ours(self.headers.get("Host", ""), self.server.host):
+            advice = b"Unknown host name. Use the address, or run with --dashboard NAME:PORT.\n"
+            self._send(Reply(advice, status=HTTPStatus.FORBIDDEN))
+        elif route := self.server.routes.get(path):
+            self._send(route(dict(parse_qsl(query))))
+        else:
+            self._send(Reply(b"There is only / and /metrics.\n", status=HTTPStatus.NOT_FOUND))
+
+    def do_POST(self) -> None:
+        self.close_connection = True
+        headers = {"Allow": "GET, HEAD", "Connection": "close"}
+        self._send(
+            Reply(b"The dashboard is read-only.\n", status=HTTPStatus.METHOD_NOT_ALLOWED, headers=headers)
+        )
+
+    do_HEAD = do_GET
+    do_PUT = do_PATCH = do_DELETE = do_POST
+
+    def _send(self, reply: Reply) -> None:
+        self.send_response(reply.status)
+        described = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body))}
+        for name, value in {**_HEADERS, **described, **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(reply.body)
+
+    def version_string(self) -> str:
+        return "flowdet"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

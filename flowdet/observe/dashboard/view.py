@@ -1,0 +1,146 @@
+"""The annotated view: a lossy side branch that draws a frame now and then, and only while someone looks.
+
+It runs on a thread of the supervisor, so its pictures reach the server without another hop. Between pictures
+it stays busy on purpose: the scheduler then skips it, which costs less than sending it frames to ignore.
+"""
+
+import itertools
+import threading
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.node import Frame, Node
+
+HEIGHT = 480
+QUALITY = 75
+MOST_FPS = 15
+FULL_SHARE = 0.006  # of the machine's cores, that the view may take even when none is idle
+WANTED_S = 3.0  # after the last request
+REST_S = 0.2  # the longest that it holds a frame, and so delays the end of a run
+_PICTURES = ("image", "rgb", "ir")
+
+
+class Picture(NamedTuple):
+    number: int
+    jpeg: bytes
+    caption: str
+
+
+class Viewer:
+    """Where the branch and the server meet."""
+
+    def __init__(self) -> None:
+        self.sources: list[str] = []
+        self.cores = FULL_SHARE  # how much of one it may use
+        self._pictures: dict[str, Picture] = {}
+        self._changed = threading.Condition()
+        self._numbers = itertools.count(1)
+        self._wanted_until = 0.0
+        self._due = 0.0
+        self._last_source = ""
+
+    def allow(self, cores: int, used: float) -> None:
+        self.cores = FULL_SHARE * cores + max(0.0, 0.8 * cores - used) / 4
+
+    def picture_after(self, source: str, number: float, wait_s: float) -> Picture | None:
+        def newer() -> Picture | None:
+            picture = self._pictures.get(source)
+            return picture if picture and picture.number != number else None
+
+        self._wanted_until = time.monotonic() + wait_s + WANTED_S
+        with self._changed:
+            return self._changed.wait_for(newer, wait_s)
+
+    def offer(self, frame: Frame, inputs: dict[str, Any]) -> float:
+        """Draws the frame if one is due. Returns how long until the next will be."""
+        now = time.monotonic()
+        if now > self._wanted_until:
+            return REST_S
+        taking_turns = len(self.sources) > 1 and frame.source == self._last_source
+        if now >= self._due + REST_S * taking_turns:
+            began = time.thread_time()
+            picture = Picture(
+                next(self._numbers), _jpeg(frame, inputs), _caption(frame, inputs["detections"])
+            )
+            self._due = now + max(1 / MOST_FPS, (time.thread_time() - began) / self.cores)
+            self._last_source = frame.source
+            with self._changed:
+                self._pictures[frame.source] = picture
+                self._changed.notify_all()
+        return self._due - time.monotonic()
+
+
+def _jpeg(frame: Frame, inputs: dict[str, Any]) -> bytes:
+    import simplejpeg
+
+    from flowdet.nodes.draw import Draw
+
+    picture = Draw(save="none", max_height=HEIGHT).process(Frame(frame.source), **inputs)["picture"]
+    return bytes(simplejpeg.encode_jpeg(picture, QUALITY, "BGR", "420", fastdct=True))
+
+
+def _caption(frame: Frame, detections: Any) -> str:
+    count = len(detections["box"])
+    return f"{frame.source}: {frame.name[:200]}, {count} detection{'s' * (count != 1)}"
+
+
+def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
+    """The plan as it is, if it has no detections to show or no pictures to show them on."""
+    inputs = _inputs(plan)
+    if len(inputs) < 2:
+        return plan
+
+    class View(Node):
+        def setup(self) -> None:
+            if not inline:  # OpenCV's own threads would not be counted against the view's share
+                import cv2
+
+                cv2.setNumThreads(1)
+
+        def process(self, frame: Frame, **values: Any) -> None:
+            shown = values["detections"] is not None and any(
+                values.get(port) is not None for port in _PICTURES
+            )
+            rest = viewer.offer(frame, values) if shown else 0.0
+            if not inline and rest > 0:
+                time.sleep(min(rest, REST_S))
+
+    name = next(name for n in itertools.count() if (name := "dashboard" + "_" * n) not in plan.nodes)
+    node = NodePlan(
+        name, "flowdet.dashboard:view", View, inputs=inputs, optional=tuple(inputs), stateless=True
+    )
+    watched = replace(
+        plan, nodes={**plan.nodes, name: replace(node, hosted=True, lossy=True, on_error="skip")}
+    )
+    viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
+    return watched
+
+
+def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
+    """As the graph's own draw node has them; or else the last detections, on the sources' pictures."""
+    for node in reversed(list(plan.nodes.values())):
+        if node.type == "draw" and not any(
+            p.node in plan.side_nodes for ps in node.inputs.values() for p in ps
+        ):
+            return {port: outputs for port, outputs in node.inputs.items() if outputs}
+    found: list[Port] = []
+    sources: set[str] = set()
+    for name, node in reversed(list(plan.nodes.items())):
+        if (
+            "detections" in node.outputs
+            and name not in plan.side_nodes
+            and not plan.sources_of[name] & sources
+        ):
+            found.append(Port(name, "detections"))
+            sources |= plan.sources_of[name]
+    pictures: dict[str, tuple[Port, ...]] = {}
+    for source in sorted(sources):
+        node = plan.nodes[source]
+        ports = (
+            node.options["paths"] if node.type == "reader" else [p for p in node.outputs if p in _PICTURES]
+        )
+        for slot, port in zip(_PICTURES, ports, strict=False):
+            pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
+    return {"detections": tuple(found), **pictures} if found else {}

@@ -1,0 +1,13 @@
+"""Numbers as people read them."""
+
+
+def figure(value: float) -> str:
+    """Three digits or more, and no exponent."""
+    return f"{value:.{0 if value >= 100 or not value else 1 if value >= 10 else 2}f}"
+
+
+def size(nbytes: float) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= factor:
+            return f"{figure(nbytes / factor)} {unit}"
+    return f"{nbytes:.0f} B"
