@@ -29,13 +29,21 @@ def _take(stage: Stage) -> Task:
     return heapq.heappop(stage.ready)[2] if stage.node.stateless else stage.line.popitem(last=False)[1]
 
 
-def _least_busy(stage: Stage, credit: int) -> Worker | None:
+def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
+    """A deep queue is topped up only once it is half empty, so that its calls travel together."""
+    queued = len(worker.calls)
+    return worker.ready and (queued < credit if topping_up else queued <= credit // 2 and queued < credit)
+
+
+def _least_busy(stage: Stage, credit: int, sends: Sends) -> Worker | None:
     best = None
     for worker in stage.workers:
         calls = worker.calls
-        if worker.ready and len(calls) < credit and not (calls and calls[0][0].alone):
-            best, credit = worker, len(calls)
-            if not credit:
+        if best and len(calls) >= len(best.calls):
+            continue
+        if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
+            best = worker
+            if not calls:
                 break
     return best
 
@@ -73,7 +81,7 @@ class Dispatcher:
         self, stage: Stage, credit: int, now: float, exhausted: Callable[[], bool], sends: Sends
     ) -> bool:
         head = _head(stage)
-        worker = head and _least_busy(stage, 1 if head.alone else credit)
+        worker = head and _least_busy(stage, 1 if head.alone else credit, sends)
         if not head or not worker:
             return False
         size = 1 if head.alone else stage.node.batch

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from flowdet.engine import wire
+from flowdet.engine.dispatch import has_credit
 from flowdet.engine.flow import Flow
 from flowdet.engine.ledger import Cut
 from flowdet.engine.state import Feed, Task, Worker
@@ -59,7 +60,8 @@ class Feeding:
             if feed.newest and feed.in_flight < feed.window:
                 self._let_in(feed, now)
             for worker in feed.stage.workers:
-                while worker.ready and self._wants_pull(feed, prefetch):
+                wanted = has_credit(worker, prefetch)
+                while wanted and self._wants_pull(feed, prefetch):
                     feed.pulls += 1
                     pulls.append((worker, self.flow.source_task(feed, now)))
         while listings:  # in turns, so that no source has to wait behind another's whole window

@@ -176,5 +176,6 @@ class Flow:
             flight.open -= 1
             if not flight.open:
                 flight.feed.in_flight -= 1
+                flight.feed.measured = True
                 self.ledger.retire(flight)
                 self.meter.frame(flight, now)

@@ -65,16 +65,14 @@ class Pacing:
             stages = _working(feed)
             # Every worker on the longest path has a frame, and the widest stage has its next ones.
             window = int(_longest_path(feed, _places)) + max(map(_places, stages), default=1) + 1
-            pace = pace_s(stages, self.cores) if all(stage.mean_s for stage in stages) else 0
             frame_bytes = 1 + sum(sum(step.stage.sizes) for step in feed.route)
             depth = PREFETCH
             if feed.stage.node.live:
+                pace = pace_s(stages, self.cores) if feed.measured else 0
                 window = min(window, self.live_window(feed, pace))
-            elif pace:
-                wanted = min(
-                    int(ROUND_TRIP_S / pace), MOST_PREFETCH, 2 * CACHED_BYTES // (window * frame_bytes)
-                )
-                depth = max(depth, wanted)
+            elif feed.measured and (slowest := max(stage.mean_s / stage.replicas for stage in stages)):
+                fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
+                depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
                 window = window * depth // PREFETCH
             feed.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
             depths.append(depth)

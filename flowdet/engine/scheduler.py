@@ -33,6 +33,7 @@ from flowdet.graph.plan import Plan
 
 REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
 SMOOTHING = 0.1
+OUTLIER = 10
 
 
 class Commands(NamedTuple):
@@ -175,9 +176,7 @@ class Scheduler:
         stage, status, flight = worker.stage, result.status, task.flight
         if status <= wire.FAILED:
             stage.deaths = 0
-            weight = SMOOTHING if stage.mean_s else 1.0
-            stage.mean_s += weight * (max(result.end - result.start, 1e-9) - stage.mean_s)
-            stage.cpu_s += weight * (result.cpu - stage.cpu_s)
+            _learn_times(stage, result)
         if stage.node.kind == "stream":
             self.feeding.answered(worker, task, result, now)
             if status == wire.ERROR:
@@ -280,6 +279,16 @@ class Scheduler:
                 for task in flight.tasks:
                     if task.state <= READY:
                         self.flow.cancel(task, now)
+
+
+def _learn_times(stage: Stage, result: Result) -> None:
+    seconds = result.end - result.start
+    if not stage.mean_s:
+        stage.mean_s, stage.cpu_s = max(seconds, 1e-6), result.cpu
+        return
+    # A quick task that lost its core for a whole time slice says little about the node.
+    stage.mean_s += SMOOTHING * (min(seconds, OUTLIER * stage.mean_s + 1e-5) - stage.mean_s)
+    stage.cpu_s += SMOOTHING * (result.cpu - stage.cpu_s)
 
 
 def _at(stage: Stage, flight: Flight) -> str:

@@ -89,6 +89,7 @@ class Feed:
     route: list[Step]
     window: int = 1
     in_flight: int = 0
+    measured: bool = False  # a frame has been all the way, so the stages' times mean something
     entries: deque[Iterator[tuple[int, Entry]]] = field(default_factory=deque)  # a listing's, to be admitted
     next_index: int = 0
     pulls: int = 0  # requests that a stream has yet to answer
