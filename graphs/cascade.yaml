@@ -12,6 +12,7 @@ nodes:
     type: crop
     inputs: {image: read.image, detections: nms.detections}
     options: {model: "${classifier}", size: "${crop}", mean: "${mean}", std: "${std}"}
+    replicas: auto
     device: ps
   classifier:
     type: onnx
@@ -23,6 +24,7 @@ nodes:
     type: classify
     inputs: {detections: nms.detections, scores: classifier.output}
     options: {names: "${kinds}"}
+    replicas: auto
     device: ps
   write:
     inputs: {detections: classify.detections}

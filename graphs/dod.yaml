@@ -9,6 +9,7 @@ params:
   draw: true                # annotated pictures
   formats: [jsonl]          # also yolo, board, coco and csv
   backend: onnxruntime      # or openvino
+  pad: null                 # centre or corner; by default as the model's family does
   size: null                # these four only for a model that does not state its own
   names: null
   anchors: null
@@ -27,11 +28,11 @@ nodes:
   rgb:                      # becomes pre_rgb and make_rgb
     type: branch
     inputs: {image: read.rgb}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
   ir:                       # becomes pre_ir and make_ir
     type: branch
     inputs: {image: read.ir}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
   npu:
     type: npu
     inputs: {rgb: rgb.tensor, ir: ir.tensor}
@@ -42,12 +43,14 @@ nodes:
     type: detpost
     inputs: {heads: npu.heads}
     options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: rgb.geometry}
     options:
       {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
     device: ps
   write:
     type: writer
@@ -59,4 +62,9 @@ nodes:
     when: ${draw}
     inputs: {detections: nms.detections, rgb: read.rgb, ir: read.ir}
     replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

@@ -9,6 +9,7 @@ params:
   draw: true                # annotated pictures
   formats: [jsonl]          # also yolo, board, coco and csv
   backend: onnxruntime      # or openvino
+  pad: null                 # centre or corner; by default as the model's family does
   size: null                # these four only for a model that does not state its own
   names: null
   anchors: null
@@ -28,15 +29,18 @@ nodes:
     type: stack
     inputs: {rgb: read.rgb, ir: read.ir}
     options: {model: "${model}", family: "${family}"}
+    replicas: auto
     device: ps
   pre:
     type: preprocess
     inputs: {image: stack.image}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+    replicas: auto
     device: ps
   make:
     type: imgmake
     inputs: {image: pre.image}
+    replicas: auto
     device: pl
   npu:
     type: npu
@@ -48,12 +52,14 @@ nodes:
     type: detpost
     inputs: {heads: npu.heads}
     options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: pre.geometry}
     options:
       {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
     device: ps
   write:
     type: writer
@@ -65,4 +71,9 @@ nodes:
     when: ${draw}
     inputs: {detections: nms.detections, rgb: read.rgb, ir: read.ir}
     replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

@@ -10,6 +10,7 @@ params:
   draw: true
   formats: [jsonl]
   backend: onnxruntime
+  pad: null                 # centre or corner; by default as the model's family does
   size: null                # for both models; nms_ir.names=a,b sets one node alone
   names: null
   anchors: null
@@ -28,19 +29,20 @@ nodes:
     inputs: {image: read.rgb}
     options:
       {model: "${rgb_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
-       conf: "${conf}", iou: "${iou}", backend: "${backend}"}
+       conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
   ir:
     type: detector
     inputs: {image: read.ir}
     options:
       {model: "${ir_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
-       conf: "${conf}", iou: "${iou}", backend: "${backend}"}
+       conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
   fuse:
     type: fuse
     inputs: {rgb: rgb.detections, ir: ir.detections}
     options:
       weights: {rgb: 1, ir: 1}
       models: ["${rgb_model}", "${ir_model}"]
+    replicas: auto
     device: ps
   write:
     type: writer
@@ -52,4 +54,9 @@ nodes:
     when: ${draw}
     inputs: {detections: fuse.detections, rgb: read.rgb, ir: read.ir}
     replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

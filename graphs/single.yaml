@@ -8,6 +8,7 @@ params:
   draw: true                # annotated pictures
   formats: [jsonl]          # also yolo, board, coco and csv
   backend: onnxruntime      # or openvino
+  pad: null                 # centre or corner; by default as the model's family does
   size: null                # these four only for a model that does not state its own
   names: null
   anchors: null
@@ -26,11 +27,13 @@ nodes:
   pre:
     type: preprocess
     inputs: {image: read.image}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+    replicas: auto
     device: ps
   make:
     type: imgmake
     inputs: {image: pre.image}
+    replicas: auto
     device: pl
   npu:
     type: npu
@@ -42,12 +45,14 @@ nodes:
     type: detpost
     inputs: {heads: npu.heads}
     options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: pre.geometry}
     options:
       {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
     device: ps
   write:
     type: writer
@@ -59,4 +64,9 @@ nodes:
     when: ${draw}
     inputs: {detections: nms.detections, image: read.image}
     replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

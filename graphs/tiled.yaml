@@ -10,12 +10,14 @@ nodes:
     type: tile
     inputs: {image: read.image}
     options: {size: "${tile}", overlap: "${overlap}", whole: "${whole}"}
+    replicas: auto
     device: ps
   pre:
     inputs: {image: tile.tiles}
   merge:
     type: merge
     inputs: {detections: nms.detections, places: tile.places}
+    replicas: auto
     device: ps
   write:
     inputs: {detections: merge.detections, geometry: null, image: read.image}

@@ -11,6 +11,7 @@ params:
   draw: true                # annotated pictures
   formats: [jsonl]          # also yolo, board, coco and csv
   backend: onnxruntime      # or openvino
+  pad: null                 # centre or corner; by default as the model's family does
   size: null                # these four only for a model that does not state its own
   names: null
   anchors: null
@@ -36,11 +37,11 @@ nodes:
   rgb:                      # a list merges the cameras; each result names its source
     type: branch
     inputs: {image: [left.rgb, right.rgb]}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
   ir:
     type: branch
     inputs: {image: [left.ir, right.ir]}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
   npu:
     type: npu
     inputs: {rgb: rgb.tensor, ir: ir.tensor}
@@ -50,12 +51,14 @@ nodes:
     type: detpost
     inputs: {heads: npu.heads}
     options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: rgb.geometry}
     options:
       {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
     device: ps
   write:
     type: writer
@@ -67,4 +70,9 @@ nodes:
     when: ${draw}
     inputs: {detections: nms.detections, rgb: [left.rgb, right.rgb], ir: [left.ir, right.ir]}
     replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

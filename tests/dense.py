@@ -84,11 +84,12 @@ def nms(found, iou, max_boxes=300, agnostic=False):
 
 
 class Dense:
-    def __init__(self, model, layout="raw", size=640, anchors=ANCHORS):
+    def __init__(self, model, layout="raw", size=640, anchors=ANCHORS, centre=None):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(str(model), options)
         self.layout, self.size, self.anchors = layout, size, anchors
+        self.centre = layout in ("v8", "v10") if centre is None else centre
 
     def heads(self, *images):
         """The model's outputs for BGR or grey pictures, the input's shape, and the way back."""
@@ -99,7 +100,7 @@ class Dense:
         ratio = min(full[0] / height, full[1] / width)
         new = round(height * ratio), round(width * ratio)
         full = full if fixed else [int(np.ceil(side / 32)) * 32 for side in new]
-        top, left = (0, 0) if yolox else ((full[0] - new[0]) // 2, (full[1] - new[1]) // 2)
+        top, left = ((full[0] - new[0]) // 2, (full[1] - new[1]) // 2) if self.centre else (0, 0)
         planes = []
         for image in images:
             colour = np.dstack([image] * 3) if image.ndim == 2 else image

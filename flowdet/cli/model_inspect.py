@@ -39,7 +39,8 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
         "family": f"{facts.exported_as} ({_FAMILIES[facts.exported_as]})",
         "inputs": "; ".join(map(_port, ports.inputs)),
         "outputs": "; ".join(map(_port, ports.outputs)),
-        "pictures": "BGR, 0 to 255, padded bottom and right" if facts.is_yolox else "RGB, 0 to 1, centred",
+        "pictures": ("BGR, 0 to 255, " if facts.is_yolox else "RGB, 0 to 1, ")
+        + ("centred" if facts.is_centred else "padded bottom and right"),
         "size": _size(facts),
         "classes": f"{classes or 'an unknown number'}: " + ", ".join(facts.names or ["no names; set names="]),
         **(_heads(facts) if facts.is_maps else {}),

@@ -100,7 +100,7 @@ def check_output(output: Path, source: Path) -> None:
 
 
 def save(path: Path, data: bytes) -> None:
-    from flowdet.media.storage import write_whole
+    from flowdet.files import write_whole
 
     try:
         write_whole(path, data)

@@ -29,7 +29,9 @@ def quantize(
     calibration: Annotated[
         Literal["minmax", "percentile", "kl"], typer.Option(help="How to choose an 8-bit tensor's range.")
     ] = "percentile",
-    percentile: Annotated[float, typer.Option(min=50, max=100, help="Of each tensor's magnitudes.")] = 99.999,
+    percentile: Annotated[
+        float, typer.Option(min=50, max=100, help="Of each tensor's magnitudes.")
+    ] = 99.9999,
     per_channel: Annotated[
         bool,
         typer.Option("--per-channel/--per-tensor", help="A weight scale for each output channel, or one."),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.model import cpu
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -46,8 +47,10 @@ class OnnxRuntime:
         options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
         options.log_severity_level = 4  # errors arrive as exceptions
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # x86 without VNNI overflows on full-range int8 weights. This takes the exact, slower path for those.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if (
+            cpu.int8_may_overflow()
+        ):  # layers with weights beyond 64 then take an exact path, at half the speed
+            options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -107,7 +110,7 @@ class OpenVino:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self._ov = _import_openvino()
-        core, device = self._ov.Core(), provider.upper()
+        core, device = self._ov.Core(), "CPU" if is_cpu(provider) else provider.upper()
         config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if device == "CPU":
             # Left alone it would pin every replica to the same cores, and round to bfloat16 where it can.
@@ -149,6 +152,10 @@ def _import_openvino() -> Any:
 
 
 BACKENDS: dict[str, type[Backend]] = {"onnxruntime": OnnxRuntime, "openvino": OpenVino}
+
+
+def is_cpu(provider: str) -> bool:
+    return provider.lower() in ("cpu", "cpuexecutionprovider")
 
 
 def backend_class(name: str, provider: str = "cpu") -> type[Backend]:

@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from flowdet.media.storage import write_whole
+from flowdet.files import write_whole
 from flowdet.version import __version__
 
-FORMAT = 2  # raise it when recognition or adaptation changes
+FORMAT = 3  # raise it when recognition or adaptation changes
 MAX_ENTRIES = 64
 
 

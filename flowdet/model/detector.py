@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from flowdet.model.backends import explained
+from flowdet.model.backends import explained, is_cpu
 from flowdet.model.cache import cached
 from flowdet.model.facts import Facts
 from flowdet.model.files import ModelFile, find
@@ -16,17 +16,19 @@ class Detector:
     file: ModelFile
     facts: Facts
 
-    def adapted(self, *, keep_half: bool = False) -> bytes:
+    def adapted(self, backend: str = "onnxruntime", provider: str = "cpu") -> bytes:
         """The ONNX model that takes packed tensors and gives the heads that `facts` describes."""
-        keep_half = keep_half and self.facts.precision == "float16"
+        on_cpu = is_cpu(provider)
+        keep_half = self.facts.precision == "float16" and not on_cpu  # a CPU has no quick float16
+        fold = self.facts.precision in ("int8", "mixed") and on_cpu and backend == "onnxruntime"
 
         def make() -> bytes:
             from flowdet.model.surgery import adapt
 
             with explained(self.file.name):
-                return adapt(self.file.load(), self.facts, keep_half=keep_half).SerializeToString()
+                return adapt(self.file.load(), self.facts, keep_half=keep_half, fold=fold).SerializeToString()
 
-        return cached(f"{self.file.key}-{self.facts.family}-{'half' if keep_half else 'model'}", make)
+        return cached(f"{self.file.key}-{self.facts.family}-{keep_half:d}{fold:d}-adapted", make)
 
 
 def open_detector(model: str | Path, family: Family | None = None) -> Detector:

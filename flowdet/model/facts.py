@@ -42,8 +42,13 @@ class Facts:
 
     @property
     def is_yolox(self) -> bool:
-        """YOLOX takes BGR from 0 to 255, padded bottom and right; the others RGB from 0 to 1, centred."""
+        """YOLOX takes BGR from 0 to 255; the others RGB from 0 to 1."""
         return self.family.startswith("yolox")
+
+    @property
+    def is_centred(self) -> bool:
+        """As Ultralytics pads. YOLOX pads bottom and right, and so does the board's runtime for YOLOv5."""
+        return self.family in ("yolov8", "yolov10")
 
     @property
     def is_maps(self) -> bool:

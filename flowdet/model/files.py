@@ -1,14 +1,14 @@
 """From a model's name to its file, and from the file's content to a key for the cache."""
 
 import hashlib
-import platform
 import time
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowdet.errors import FlowdetError
+from flowdet.model import cpu
 
 if TYPE_CHECKING:
     from flowdet.model.proto import Model
@@ -56,7 +56,7 @@ def find(model: str | Path) -> ModelFile:
     """A path, the name of a bundled model, or `auto` for the dod-n that suits this CPU."""
     name = str(model)
     if name == AUTO:
-        name = "dod-n-int8" if int8_is_faster() and (WEIGHTS / "dod-n-int8.onnx").exists() else "dod-n"
+        name = "dod-n-int8" if cpu.int8_is_faster() and (WEIGHTS / "dod-n-int8.onnx").exists() else "dod-n"
     file, only_input = BUNDLED.get(name, (None, None))
     path = WEIGHTS / file if file else Path(name).expanduser()
     try:
@@ -105,16 +105,3 @@ def _contents(path: Path, version: object, *, is_model: bool = True) -> tuple[by
 
         weight_files = proto.weight_files(proto.parse(data, path))
     return hashlib.sha256(data).digest(), weight_files
-
-
-@cache
-def int8_is_faster() -> bool:
-    """Whether this CPU has the integer multiply-adds that make int8 convolutions pay.
-
-    Its features decide, not a timing, so that a machine gives the same boxes on every run.
-    """
-    try:
-        features = set(Path("/proc/cpuinfo").read_text().split())
-    except OSError:
-        return (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    return bool(features & {"avx2", "asimddp"})

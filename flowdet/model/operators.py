@@ -33,7 +33,7 @@ def time_operators(
         ports = zip(feed(facts, pictures), model.graph.input, strict=True)
         data, inputs = model.SerializeToString(), [x.astype(proto.dtype_of(port)) for x, port in ports]
     else:
-        data = detector.adapted(keep_half=OnnxRuntime.check(provider) != "CPUExecutionProvider")
+        data = detector.adapted(provider=provider)
         inputs = [pack(picture)[None].repeat(facts.batch or 1, 0) for picture in pictures]
     with tempfile.TemporaryDirectory() as folder, explained(facts.name):
         runtime = OnnxRuntime(data, threads=threads, provider=provider, profile_to=f"{folder}/profile")

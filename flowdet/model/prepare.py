@@ -54,7 +54,7 @@ def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) ->
         proto.tidy(model)
         steps.append("Made the input imgmake's packed int8.")
     after = recognise(model, facts.name)
-    _declare_outputs(model, after, size)
+    declare_outputs(model, after, size)
     steps.append("Stored the family, size, stride, channels, and the names and anchors that are known.")
     return Prepared(model, steps, _verified(original, facts, model, after, size))
 
@@ -111,7 +111,7 @@ def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:
     proto.tidy(model)
 
 
-def _declare_outputs(model: Model, facts: Facts, size: tuple[int, int]) -> None:
+def declare_outputs(model: Model, facts: Facts, size: tuple[int, int]) -> None:
     """Strict readers want a shape on every output; a dimension that differs between two runs is free."""
     sizes = [size] if facts.fixed else [size, (size[0] + facts.stride, size[1] + facts.stride)]
     runs = [run_once(model, facts, one) for one in sizes]

@@ -9,13 +9,14 @@ from flowdet.errors import FlowdetError
 from flowdet.model import proto
 from flowdet.model.facts import Facts
 from flowdet.model.proto import Model, Op, add_op
+from flowdet.model.stem import fold_stem
 from flowdet.vision.packing import LANES
 
 _HALF, _FLOAT = proto.type_code(np.float16), proto.type_code(np.float32)
 
 
-def adapt(model: Model, facts: Facts, *, keep_half: bool = False) -> Model:
-    """The model as the npu node runs it. CPUs have no quick float16, so it is widened unless kept."""
+def adapt(model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False) -> Model:
+    """The model as the npu node runs it."""
     model = with_opset(model, 10, facts.name)
     if not keep_half:
         widen(model)
@@ -27,7 +28,7 @@ def adapt(model: Model, facts: Facts, *, keep_half: bool = False) -> Model:
     else:
         set_outputs(model, heads)
     if not facts.packed:
-        take_packed_input(model, facts)
+        take_packed_input(model, facts, fold=fold)
     proto.tidy(model)
     return model
 
@@ -137,7 +138,7 @@ def set_integer_outputs(model: Model, heads: Sequence[str]) -> None:
     proto.replace(model.graph.output, ports)
 
 
-def take_packed_input(model: Model, facts: Facts) -> None:
+def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None:
     """Each input becomes imgmake's tensor, which is exactly a quantised picture with zero point -128.
 
     The 128 is not folded into the first bias: that is wrong at the border, where convolutions pad with 0.
@@ -155,15 +156,21 @@ def take_packed_input(model: Model, facts: Facts) -> None:
                 add_op(model, "Gather", [name, np.int64(g)], f"{name}/{g}", axis=1) for g in range(groups)
             ]
             lanes = add_op(model, "Concat", parts, f"{name}/nhwc", axis=3)
+        batch, _, height, width = proto.shape_of(port)
+        in_pairs = fold and groups == 1 and not (width or 0) % 2 and fold_stem(model, picture)
+        if in_pairs:
+            lanes = add_op(
+                model, "Reshape", [lanes, np.array([0, 0, -1, 2 * LANES], np.int64)], f"{name}/pairs"
+            )
         planes = add_op(model, "Transpose", [lanes], f"{name}/nchw", perm=[0, 3, 1, 2])
-        start_end_axis = np.array([[0], [channels], [1]], np.int64)
-        planes = add_op(model, "Slice", [planes, *start_end_axis], f"{name}/planes")
+        if not in_pairs:
+            start_end_axis = np.array([[0], [channels], [1]], np.int64)
+            planes = add_op(model, "Slice", [planes, *start_end_axis], f"{name}/planes")
         is_float = proto.dtype_of(port) == np.float32
         real = picture if is_float else f"{name}/real"
         add_op(model, "DequantizeLinear", [planes, scale, np.int8(-128)], real)
         if not is_float:
             add_op(model, "Cast", [real], picture, to=port.type.tensor_type.elem_type)
-        batch, _, height, width = proto.shape_of(port)
         shape = [batch or "batch", groups, height or "height", width or "width", LANES]
         ports.append(proto.port(name, np.int8, shape))
     proto.replace(model.graph.input, ports)

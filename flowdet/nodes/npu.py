@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
-from flowdet.model.backends import backend_class
+from flowdet.model.backends import backend_class, is_cpu
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO
 from flowdet.model.runner import Runner
@@ -41,12 +41,8 @@ class Npu(WithModel, OnRuntime):
     @cached_property
     def detector(self) -> Detector:
         # What is known of int8's speed holds for CPUs only.
-        elsewhere = self.model == AUTO and not self._on_cpu
+        elsewhere = self.model == AUTO and not is_cpu(self.provider)
         return open_detector("dod-n" if elsewhere else self.model, self.family)
-
-    @property
-    def _on_cpu(self) -> bool:
-        return self.provider.lower() in ("cpu", "cpuexecutionprovider")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -68,7 +64,7 @@ class Npu(WithModel, OnRuntime):
                 f"Run it with the graph {facts.graph}.",
             )
         backend_class(self.backend, self.provider)
-        self.detector.adapted(keep_half=not self._on_cpu)  # so that the replicas find it in the cache
+        self.detector.adapted(self.backend, self.provider)  # so that the replicas find it in the cache
         if self.model == AUTO and facts.precision == "float32":
             note("The model is dod-n, in float, as int8 is not known to be faster here.")
         elif self.model == AUTO:
@@ -83,7 +79,7 @@ class Npu(WithModel, OnRuntime):
     @cached_property
     def _runner(self) -> Runner:
         facts = self.detector.facts
-        backend = self._load(self.detector.adapted(keep_half=not self._on_cpu), facts.name)
+        backend = self._load(self.detector.adapted(self.backend, self.provider), facts.name)
         return Runner(backend, facts.batch)
 
     def setup(self) -> None:

@@ -51,7 +51,7 @@ class Preprocess(Node):
     """The long side, or height and width. By default the model's, or else 640."""
 
     pad: Literal["centre", "center", "corner"] | None = None
-    """`corner` pads bottom and right, as the board's C++ runtime does. By default the model's way."""
+    """`corner` pads bottom and right. It is the default for DOD, YOLOv5 and YOLOX; others are centred."""
 
     stride: Annotated[int, Field(ge=0, le=1024)] | None = None
     """Pad to a multiple of this; 0 pads to the whole of `size`. By default a dynamic model's stride."""
@@ -69,7 +69,7 @@ class Preprocess(Node):
             stride = 0
         elif not stride:
             height, width = height + -height % facts.stride, width + -width % facts.stride
-        centre = self.pad != "corner" if self.pad else not facts.is_yolox
+        centre = self.pad != "corner" if self.pad else facts.is_centred
         return _Rule((height, width), stride, centre, not facts.is_yolox, max(facts.channels))
 
     @property

@@ -4,6 +4,7 @@ params:
   model: null
   family: null
   size: null
+  pad: null
 inputs: [image]
 devices:
   ps: {}
@@ -12,10 +13,12 @@ nodes:
   pre:
     type: preprocess
     inputs: {image: inputs.image}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+    replicas: auto
     device: ps
   make:
     type: imgmake
     inputs: {image: pre.image}
+    replicas: auto
     device: pl
 outputs: {tensor: make.tensor, geometry: pre.geometry}

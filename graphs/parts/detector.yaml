@@ -4,6 +4,7 @@ params:
   model: null
   family: null
   size: null
+  pad: null
   names: null
   anchors: null
   conf: 0.25
@@ -18,11 +19,13 @@ nodes:
   pre:
     type: preprocess
     inputs: {image: inputs.image}
-    options: {model: "${model}", family: "${family}", size: "${size}"}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+    replicas: auto
     device: ps
   make:
     type: imgmake
     inputs: {image: pre.image}
+    replicas: auto
     device: pl
   npu:
     type: npu
@@ -34,11 +37,13 @@ nodes:
     type: detpost
     inputs: {heads: npu.heads}
     options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: pre.geometry}
     options:
       {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
     device: ps
 outputs: {detections: nms.detections, geometry: pre.geometry}

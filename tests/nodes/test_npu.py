@@ -13,8 +13,7 @@ from flowdet.nodes.detpost import DetPost
 from flowdet.nodes.npu import Npu
 from flowdet.vision.packing import pack
 from tests import zoo
-from tests.dense import Dense, assert_same_boxes
-from tests.support import need
+from tests.support import ROOT, need
 
 RGB, IR = zoo.picture(0, 64, 96), zoo.picture(1, 64, 96)
 
@@ -74,8 +73,8 @@ def test_stacks_and_batches_give_each_picture_its_own_heads(tmp_path, batch):
 
 def test_float16_is_kept_for_providers_other_than_the_cpu(tmp_path):
     detector = open_detector(zoo.detector(tmp_path / "m.onnx", "v5", size=None, dtype="f2"))
-    half, wide = (OnnxRuntime(detector.adapted(keep_half=keep)).run([packed(RGB)]) for keep in (True, False))
-    assert len(detector.adapted(keep_half=True)) < 0.8 * len(detector.adapted())
+    half, wide = (OnnxRuntime(detector.adapted(provider=name)).run([packed(RGB)]) for name in ("cuda", "cpu"))
+    assert len(detector.adapted(provider="cuda")) < 0.8 * len(detector.adapted())
     assert half[0].dtype == np.float32
     np.testing.assert_allclose(half[0], wide[0], atol=0.05)
 
@@ -93,22 +92,15 @@ def test_a_provider_that_loads_but_leaves_the_work_to_the_cpu_is_refused():
         Npu(model="dod-n", provider=idle).setup()
 
 
-class Vendor:
-    """The backend of docs/models.md: it ignores `outputs`."""
-
-    def __init__(self, model, *, threads, provider, settings):
-        self.session = onnxruntime.InferenceSession(model)
-
-    def run(self, inputs, outputs=None):
-        return self.session.run(
-            None, {p.name: x for p, x in zip(self.session.get_inputs(), inputs, strict=True)}
+def test_the_runtime_of_the_manual_plugs_in_by_import_path(tmp_path, monkeypatch):
+    example = (ROOT / "docs/models.md").read_text().split("```python")[1].split("```")[0]
+    (tmp_path / "vendor_runtime.py").write_text(example)
+    monkeypatch.syspath_prepend(tmp_path)
+    node = Npu(model="dod-n", backend="vendor_runtime:Vendor")
+    for pair in ((RGB, IR), (IR, RGB)):
+        assert_close(
+            node.process(Frame(), rgb=packed(pair[0]), ir=packed(pair[1]))["heads"], plain_heads(*pair)
         )
-
-
-def test_another_runtime_plugs_in_by_import_path(tmp_path):
-    model = zoo.detector(tmp_path / "m.onnx")
-    found = zoo.through_nodes(model, RGB, npu={"backend": f"{__name__}:Vendor"})
-    assert_same_boxes(found, Dense(model)(RGB))
     with pytest.raises(OptionError, match='Did you mean "openvino"'):
         Npu(model="dod-n", backend="openvin").preflight()
 

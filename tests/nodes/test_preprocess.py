@@ -14,8 +14,8 @@ BLUE = np.full((300, 400, 3), (255, 0, 0), np.uint8)
         ({}, (640, 640, 3), 80),
         ({"pad": "corner", "size": 320}, (320, 320, 3), 0),
         ({"model": "dod-n"}, (480, 640, 3), 0),
-        ({"model": "dod-n", "size": 500}, (384, 512, 3), 4),
-        ({"model": "dod-n", "stride": 0}, (640, 640, 3), 80),
+        ({"model": "dod-n", "size": 500, "pad": "centre"}, (384, 512, 3), 4),
+        ({"model": "dod-n", "stride": 0}, (640, 640, 3), 0),
     ],
 )
 def test_only_a_dynamic_model_is_padded_just_to_its_stride(options, shape, top):

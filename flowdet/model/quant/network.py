@@ -16,7 +16,7 @@ from flowdet.errors import FlowdetError
 from flowdet.model import proto, surgery
 from flowdet.model.backends import Arrays, OnnxRuntime
 from flowdet.model.detector import Detector
-from flowdet.model.prepare import store_facts
+from flowdet.model.prepare import declare_outputs, store_facts
 from flowdet.model.proto import Model, Op
 
 _COMPUTING = {"Conv", "Add", "Mul", "Sigmoid", "Relu", "LeakyRelu", "HardSwish", "Clip", "AveragePool"}
@@ -67,6 +67,7 @@ class Network:
         proto.tidy(model)
         self.model = model = surgery.with_opset(model, opset, facts.name)
         store_facts(model, facts)
+        declare_outputs(model, facts, (example[0].shape[2], example[0].shape[3]))
         self._made_by, self._read_by = proto.producers(model), proto.readers(model)
         self._stored = proto.constants(model)
 

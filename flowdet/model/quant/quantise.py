@@ -26,7 +26,7 @@ _TABLE_FRAMES = 32
 class Recipe:
     precision: Precision = "int8"
     method: Method = "percentile"
-    percentile: float = 99.999
+    percentile: float = 99.9999
     per_channel: bool = True
     reduce_range: bool = False
     rule: mixing.Rule = "effect"
@@ -100,5 +100,9 @@ def quantise(
         for n, layer in enumerate(network.layers)
     ]
     model = writer.model(wide)
-    proto.set_metadata(model, flowdet_quantisation=vars(recipe) | {"frames": len(samples)})
+    proto.set_metadata(
+        model,
+        flowdet_quantisation=vars(recipe) | {"frames": len(samples)},
+        flowdet_quantised_from=detector.file.key,
+    )
     return model, rows
