@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.running import Run
-from flowdet.engine.journal import cannot_write, write_whole
-from flowdet.errors import GraphError, RunError
+from flowdet.errors import FlowdetError, GraphError, RunError
+from flowdet.files import write_whole, writing
 from flowdet.observe import timing_files
 from flowdet.observe.advice import advise
 from flowdet.observe.profile_page import profile_html
@@ -57,9 +57,10 @@ class Profiling:
         }
         for name, text in files.items():
             try:
-                write_whole(run.folder.path / name, text.encode(errors="backslashreplace"))
-            except OSError as error:
-                raise RunError(str(cannot_write(run.folder.path / name, error))) from None
+                with writing(run.folder.path / name):
+                    write_whole(run.folder.path / name, text.encode(errors="backslashreplace"))
+            except FlowdetError as error:  # the run is over, so this is no refusal
+                raise RunError(str(error)) from None
         return profile
 
 

@@ -8,14 +8,16 @@ from flowdet.graph.plan import Plan
 
 
 @contextlib.contextmanager
-def watched(plan: Plan, address: str | None, inline: bool = False) -> Iterator[tuple[Plan, list[Watcher]]]:
+def watched(
+    plan: Plan, address: str | None, executor: str = "process"
+) -> Iterator[tuple[Plan, list[Watcher]]]:
     """The plan to run and the watchers to run it with. An address that will not do refuses the run."""
     if address is None:
         yield plan, []
         return
     from flowdet.observe.dashboard.site import Dashboard
 
-    with contextlib.closing(Dashboard(address, plan, inline)) as dashboard:
+    with contextlib.closing(Dashboard(address, plan, executor)) as dashboard:
         warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures."
         say(f"the dashboard is at {dashboard.server.url}{warning}")
         yield dashboard.plan, [lambda run, now: dashboard.look(run.scheduler, run.notes, now)]

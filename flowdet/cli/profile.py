@@ -64,7 +64,7 @@ def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
         shown += [tables.edge_table(profile), tables.crossing_table(profile)]
         lines.append(tables.warm_up_sentence(profile))
     if before:
-        shown.append(tables.comparison_table(before, profile))
+        shown += tables.comparison_tables(before, profile)
     lines += [
         "{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**profile["frames"]),
         tables.rate_sentence(profile),

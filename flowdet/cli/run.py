@@ -27,7 +27,7 @@ def run(
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
-        with watched(plan, dashboard, inline=server is None) as (plan, watchers):
+        with watched(plan, dashboard, executor) as (plan, watchers):
             running, report = run_plan(plan, server, out, resume=resume, quiet=quiet, watchers=watchers)
     if not quiet and (report["frames"]["read"] or not report["error"]):
         print(closing_text(report))

@@ -91,6 +91,7 @@ class Meter:
         self.frames = 0  # done in this run; the account also has those from before a resume
         self.spans: list[Span] | None = [] if trace else None
         self.own_cpu = 0.0  # the supervisor's, sampled as `process_cpu` is
+        self.upkeep_cpu = 0.0  # the part of it that goes on records and watchers, whatever the rate
         self.sampled: dict[int, tuple[float, float]] = {}  # each process's counters, when last sampled
         self.sample_due = 0.0
 

@@ -30,9 +30,7 @@ def profile_html(
     crossings = tables.crossing_table(profile)
     sections = [
         _head(profile),
-        card("Compared with the earlier run", _table(tables.comparison_table(before, profile), "comparison"))
-        if before
-        else "",
+        _comparison(before, profile) if before else "",
         card(
             "Load",
             f'<div id="graph">{svg(plan, captions)}</div>',
@@ -87,6 +85,12 @@ def _head(profile: Summary) -> str:
             for text in [tables.warm_up_sentence(profile), *notes, *profile["notes"][:5]]
         )
     )
+
+
+def _comparison(before: Summary, after: Summary) -> str:
+    whole, nodes = tables.comparison_tables(before, after)
+    both = _table(whole, "graph-change") + _table(nodes, "node-change")
+    return card("Compared with the earlier run", f'<div id="comparison">{both}</div>')
 
 
 def _table(table: Table, name: str, extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:

@@ -73,6 +73,7 @@ class Profiler:
             node["spread"] = _spread(
                 within[name], computes=node["cpu_ms"] > (node["mean_ms"] - node["core_wait_ms"]) / 2
             )
+            node |= _without_first_tasks(node, by_node[name], within[name])
         for edge in summary["edges"]:
             edge |= _queue(by_node[edge["from"].partition(".")[0]], within[edge["to"].partition(".")[0]])
         summary["supervisor"]["memory_bytes"] = self.own_memory
@@ -92,6 +93,20 @@ class Profiler:
                     return marks[0].reading, last.reading
         begun = (mark.reading for mark in self.marks if 0 < mark.reading.done <= whole.done // 2)
         return next(begun, None), whole
+
+
+def _without_first_tasks(node: Summary, spans: list[Span], steady: list[Span]) -> dict[str, float]:
+    """A replica's first task pays for imports and fresh memory. In a short run it would swamp the means."""
+    firsts = {span.replica: span for span in reversed(spans)}
+    rest = [span for span in steady if span is not firsts[span.replica]]
+    if len(rest) in (0, len(steady)):
+        return {}
+    mean_ms = 1000 * statistics.fmean(span.end - span.start for span in rest)
+    cpu_ms = 1000 * statistics.fmean(span.cpu for span in rest)
+    off_cpu = node["mean_ms"] - node["cpu_ms"]
+    share = (mean_ms - cpu_ms) / off_cpu if off_cpu > 0 else 1.0
+    figures = {"mean_ms": mean_ms, "cpu_ms": cpu_ms, "core_wait_ms": node["core_wait_ms"] * max(0.0, share)}
+    return {key: round(value, 4) for key, value in figures.items()}
 
 
 def _spread(spans: list[Span], computes: bool) -> float:

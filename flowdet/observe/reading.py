@@ -19,6 +19,7 @@ class Reading:
     done: int
     dropped: int
     own_cpu: float
+    upkeep_cpu: float
     latency: Histogram
     replicas: Mapping[str, Mapping[int, ReplicaTimes]]
     edges: Mapping[str, tuple[int, int]]  # frames and bytes
@@ -36,6 +37,7 @@ class Reading:
             self.done - earlier.done,
             self.dropped - earlier.dropped,
             self.own_cpu - earlier.own_cpu,
+            self.upkeep_cpu - earlier.upkeep_cpu,
             _histogram(self.latency, earlier.latency),
             replicas,
             {
@@ -63,7 +65,16 @@ def take_reading(scheduler: Scheduler, now: float | None = None) -> Reading:
     }
     seconds = meter.seconds if now is None or meter.first_read is None else now - meter.first_read
     dropped = scheduler.ledger.account.dropped
-    return Reading(seconds, meter.frames, dropped, meter.own_cpu, _histogram(meter.latency), replicas, edges)
+    return Reading(
+        seconds,
+        meter.frames,
+        dropped,
+        meter.own_cpu,
+        meter.upkeep_cpu,
+        _histogram(meter.latency),
+        replicas,
+        edges,
+    )
 
 
 def together(replicas: Iterable[ReplicaTimes]) -> ReplicaTimes:

@@ -30,17 +30,19 @@ from flowdet.observe.timings import PARALLEL, Timings
 
 MEMORY = 1 << 40
 LEAST_S = 1e-6  # so that the clock moves even if nothing is said to take time
+# Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
+QUEUED_SIGNAL_S = 0.00005
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
 LEAST_FRAMES = 160
 MOST_EVENTS = 400_000  # in the warm-up, and again in the measurement, to bound their time
 
 
 def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
-    """The steady state; or with `frames`, a run of that many from each source, as its report would have it."""
+    """The steady state; or with `frames`, a whole run of that many from each source."""
     devices = {
-        name: replace(
-            device, slots=device.slots or (name in timings.devices and timings.devices[name].slots) or None
-        )
+        name: replace(device, slots=device.slots or timings.devices[name].slots)
+        if name in timings.devices
+        else device
         for name, device in plan.devices.items()
     }
     plan = replace(plan, devices=devices, listings={}, limit=frames, tallies={})
@@ -169,7 +171,8 @@ class _Simulation:
         scheduler, meter = self.scheduler, self.scheduler.meter
         while True:
             answers, self.answers = self.answers, []
-            cost = self.signal_s * sum(len(results) for _, results in answers)
+            tasks = sum(len(results) for _, results in answers)
+            cost = self.signal_s + min(self.signal_s, QUEUED_SIGNAL_S) * (tasks - 1) if tasks else 0.0
             yield Work(cost)
             meter.own_cpu += cost
             before = meter.frames

@@ -26,7 +26,10 @@ def summarise(scheduler: Scheduler, reading: Reading, by_replica: bool = False) 
         "latency_ms": percentiles(reading.latency),
         "cores": scheduler.cores,
         "cores_used": round(per(signalling, seconds) + sum(node["cores_used"] for node in nodes.values()), 3),
-        "supervisor": {"cores_used": per(signalling, seconds), "task_ms": _each_ms(signalling, tasks)},
+        "supervisor": {
+            "cores_used": per(signalling, seconds),
+            "task_ms": _each_ms(max(0.0, signalling - reading.upkeep_cpu), tasks),
+        },
         "window": sum(feed.window for feed in scheduler.feeds.values()),
         "nodes": nodes,
         "devices": _devices(scheduler, nodes),

@@ -95,21 +95,23 @@ def warm_up_sentence(profile: Summary) -> str:
     return text + ("." if profile["steady_frames"] >= 50 else ", too few to be exact: give it more input.")
 
 
-def comparison_table(before: Summary, after: Summary) -> Table:
+def comparison_tables(before: Summary, after: Summary) -> list[Table]:
     def row(label: str, old: float | None, new: float | None) -> list[str]:
         change = f"{new / old - 1:+.0%}" if old and new is not None else ""
         return [label, *("-" if value is None else figure(value) for value in (old, new)), change]
 
-    rows = [
+    whole = [
         row("frames/s", before["fps"], after["fps"]),
         *(row(f"latency {p}, ms", before["latency_ms"][p], after["latency_ms"][p]) for p in ("p50", "p99")),
         row("cores in use", before["cores_used"], after["cores_used"]),
         ["limit", *(f"{run['bottleneck']} ({run['verdict']['cause']})" for run in (before, after)), ""],
     ]
+    rows = []
     for name in {**before["nodes"], **after["nodes"]}:
         old, new = before["nodes"].get(name, {}), after["nodes"].get(name, {})
         rows.append(row(f"{name}: mean ms", old.get("mean_ms"), new.get("mean_ms")))
         for key in ("replicas", "threads", "batch") if old and new else ():
             if old[key] != new[key]:
                 rows.append([f"{name}: {key}", str(old[key]), str(new[key]), ""])
-    return Table(["", "before", "after", "change"], rows, 1)
+    columns = ["before", "after", "change"]
+    return [Table(["graph", *columns], whole, 1), Table(["node", *columns], rows, 1)]

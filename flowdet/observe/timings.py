@@ -128,4 +128,8 @@ def _split(node: Mapping[str, Any]) -> dict[str, Any]:
     if threads > 1 and cpu > alone:
         # Amdahl's law, solved for the share that the threads divided.
         return {"ms": cpu, "parallel": round(min(1.0, (1 - alone / cpu) / (1 - 1 / threads)), 3)}
-    return {"ms": alone, "cpu_ms": None if cpu == alone else cpu, "parallel": 0 if threads > 1 else None}
+    return {
+        "ms": alone,
+        "cpu_ms": None if abs(cpu - alone) < 0.001 else cpu,
+        "parallel": 0 if threads > 1 else None,
+    }

@@ -40,15 +40,16 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
             limit, load = verdict, max(load, full)
     cores = summary["cores_used"] / summary["cores"]
     signalling = summary["supervisor"]["cores_used"]
-    if max(load, cores, signalling, *(node["busy"] for node in nodes.values())) < SATURATED:
-        return _unsaturated(plan, summary, nodes, max(load, cores)) or limit
+    fullest = max(load, cores, signalling, *(node["busy"] for node in nodes.values()))
+    if fullest < SATURATED and (starved := _starved(plan, summary, nodes, fullest)):
+        return starved
     computes = nodes[limit.node]["cpu_ms"] > 0.25 * _own_ms(nodes[limit.node])
     # Where other programs take the cores, this run is out of them only if it could fill them all itself.
-    wanted = summary["cores_used"] + sum(node["fps"] * node["core_wait_ms"] / 1000 for node in nodes.values())
-    crowded = cores >= SATURATED or wanted >= summary["cores"]
+    crowded = cores >= SATURATED or cores_wanted(summary) >= summary["cores"]
     if crowded and cores >= max(load, signalling) * (CORES_NEARLY_AS_FULL if computes else 1.0):
         return _cores_verdict(summary, nodes)
-    if signalling > max(load, SATURATED / 2):
+    # A supervisor that never sleeps may still have room, as it then reads more signals at once.
+    if signalling > SATURATED > load:
         return Verdict(
             "supervisor",
             slowest,
@@ -58,12 +59,19 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
     return limit
 
 
+def cores_wanted(summary: Mapping[str, Any]) -> float:
+    """The mean number of the run's threads that are on a core or waiting for one."""
+    waiting = sum(node["fps"] * node["core_wait_ms"] / 1000 for node in summary["nodes"].values())
+    return float(summary["cores_used"] + waiting)
+
+
 def _own_ms(node: Mapping[str, Any]) -> float:
     return float(node["mean_ms"] - node["core_wait_ms"])
 
 
 def _load(node: Mapping[str, Any]) -> float:
-    return float(node["busy"] * _own_ms(node) / node["mean_ms"]) if node["mean_ms"] else 0.0
+    own_ms = _own_ms(node) + node["overhead_ms"]
+    return min(1.0, float(node["busy"] * own_ms / node["mean_ms"])) if node["mean_ms"] else 0.0
 
 
 def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any]) -> Verdict:
@@ -90,8 +98,8 @@ def _device_verdicts(devices: Mapping[str, Any], nodes: Mapping[str, Any]) -> li
                     f'The device "{name}" is full: {its.replace("cpu", "CPU")} in use {full:.0%} of the time'
                 )
                 text += f', {"by" if len(on_it) == 1 else "most by"} "{most}".'
-                if unit == "slot" and on_it[most]["mean_ms"]:
-                    full *= _own_ms(on_it[most]) / on_it[most]["mean_ms"]
+                if unit == "slot":
+                    full = min(1.0, sum(_load(node) * node["replicas"] for node in on_it.values()) / count)
                 verdicts.append((Verdict("device", most, text), full))
     return sorted(verdicts, key=lambda pair: pair[1])
 
@@ -108,13 +116,12 @@ def _cores_verdict(summary: Mapping[str, Any], nodes: Mapping[str, Any]) -> Verd
     return Verdict("cores", most, text)
 
 
-def _unsaturated(
-    plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any], load: float
-) -> Verdict | None:
+def _starved(plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any], load: float) -> Verdict | None:
     """Nothing is full, so too few frames come in. None where the run was only too short to fill the graph."""
     streams = [name for name, node in plan.nodes.items() if node.kind == "stream"]
     live = [name for name in streams if plan.nodes[name].live]
-    if plan.window and not (live and not summary["dropped_per_s"]):
+    dropping = bool(live) and summary["dropped_per_s"] > 0.05 * summary["fps"]
+    if plan.window and (dropping or not live):
         longest = max(nodes, key=lambda name: nodes[name]["frames"] * nodes[name]["mean_ms"])
         flying = "1 frame is" if plan.window == 1 else f"{plan.window} frames are"
         return Verdict(
@@ -122,7 +129,7 @@ def _unsaturated(
             longest,
             f'Only {flying} in flight at a time, so the nodes take turns; "{longest}" takes the longest.',
         )
-    if live or (streams and summary["seconds"] > 20 * summary["latency_ms"]["p50"] / 1000):
+    if not dropping and (live or (streams and summary["seconds"] > 20 * summary["latency_ms"]["p50"] / 1000)):
         source = (live or streams)[0]
         return Verdict(
             "source",

@@ -16,6 +16,7 @@ from flowdet.observe.dashboard.server import Reply, Server
 from flowdet.observe.dashboard.view import Viewer, with_view
 from flowdet.observe.pages import card, page
 from flowdet.observe.summary import own_nodes
+from flowdet.observe.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
 _STARTING = Reply(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
@@ -34,9 +35,10 @@ _COLUMNS = ("replicas", "frames/s", "capacity/s", "mean ms", "p99 ms", "busy", "
 class Dashboard:
     """Listens once it is made. Run `plan`, which has the view added, and call `look` on each tick."""
 
-    def __init__(self, address: str, plan: Plan, inline: bool = False) -> None:
+    def __init__(self, address: str, plan: Plan, executor: str) -> None:
         self._monitor, self._viewer = Monitor(), Viewer()
-        self.plan = with_view(plan, self._viewer, inline)
+        # On a cluster the pixels stay on their machines, so there is no view.
+        self.plan = plan if executor == "ray" else with_view(plan, self._viewer, executor == "inline")
         html = _html(replace(plan, nodes=own_nodes(plan)), bool(self._viewer.sources))
         home = Reply(html.encode(errors="replace"), "text/html; charset=utf-8")
         routes = {
@@ -49,8 +51,7 @@ class Dashboard:
 
     def look(self, scheduler: Scheduler, notes: Iterable[str], now: float) -> None:
         if (state := self._monitor.look(scheduler, notes, now)) and state["fps"]:
-            full = state["bottleneck_kind"] == "cores"
-            self._viewer.allow(state["cores"], state["cores"] if full else state["cores_used"])
+            self._viewer.allow(state["cores"], cores_wanted(state))
 
     def close(self) -> None:
         self.server.close()
