@@ -51,13 +51,15 @@ class Batches:
         self._paired = self._any * [s.has_rgb for s in samples]
         self._ir_alone = IR_ALONE if all(s.has_rgb for s in samples) else IR_ALONE_WITH_UNPAIRED
 
-    def draw(self, step: int, count: int, side: int) -> Batch:
+    def draw(self, step: int, count: int, side: int, splice: bool = True) -> Batch:
         rng = np.random.default_rng([self._seed, step])
         rgb_alone, ir_alone = round(count * RGB_ALONE), round(count * self._ir_alone)
         rgb, ir, targets = [], [], []
         for index in range(count):
             with_rgb, with_ir = index < count - ir_alone, index >= rgb_alone
-            pair = self._spliced(side, self._paired if with_rgb else self._any, rng)
+            weights = self._paired if with_rgb else self._any
+            spliced = splice and rng.random() < SPLICED
+            pair = self._spliced(side, weights, rng) if spliced else self._crop(side, side, weights, rng)
             if with_rgb:
                 rgb.append(vary_rgb(_visible(pair, alone=not with_ir), rng)[..., ::-1])
             if with_ir:
@@ -70,9 +72,7 @@ class Batches:
         return Batch(np.stack([*rgb, blank]), np.stack([*ir, blank]), rows, np.vstack(targets))
 
     def _spliced(self, side: int, weights: NDArray[Any], rng: Generator) -> Pair:
-        """One crop, or two side by side, which puts objects in company they never had."""
-        if rng.random() >= SPLICED:
-            return self._crop(side, side, weights, rng)
+        """Two crops side by side, which puts objects in company they never had."""
         seam = round(side * rng.uniform(0.35, 0.65))
         left, right = (self._crop(width, side, weights, rng) for width in (seam, side - seam))
         shifted = right.labels + np.array([0, seam, 0, seam, 0], np.float32)

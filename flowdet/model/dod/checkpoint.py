@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.media.storage import write_whole, writing
+from flowdet.files import write_whole, writing
 from flowdet.model.dod.network import Dod
 from flowdet.model.dod.settings import Architecture
 from flowdet.model.dod.validation import Heads

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import torch
 
-from flowdet.media.storage import write_whole, writing
+from flowdet.files import write_whole, writing
 from flowdet.model.dod.network import Dod
 from flowdet.vision.heads import ANCHORS, STRIDES
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from flowdet.errors import FlowdetError
-from flowdet.media.storage import writing
+from flowdet.files import writing
 from flowdet.model.dod import checkpoint
 from flowdet.model.dod.batches import Batches
 from flowdet.model.dod.dataset import LabelledSet
@@ -111,7 +111,8 @@ class Trainer:
     def _step(self) -> float:
         step, spent = self.progress.step, self.progress.spent
         count, side = self.settings.shape_at(spent)
-        batch = self._batches.draw(step, count, side)
+        # Seams and crop edges teach that part of an object is a whole one; the wide steps undo that.
+        batch = self._batches.draw(step, count, side, splice=side == self.settings.crop)
         loss = self._learner.learn(batch, step, self.settings.rate_at(step, spent))
         if not math.isfinite(loss):
             raise FlowdetError(f"step {step + 1}: the loss is {loss}. Train again with a lower --rate.")
