@@ -212,15 +212,17 @@ class Log(Faults):
     inputs = ("image",)
 
     def setup(self):
-        self.file = (self.out_dir / f"{self.node_name}.jsonl").open("ab", buffering=0)
+        self.file = (self.out_dir / f"{self.node_name}.jsonl").open("ab")
 
     def process(self, frame, image):
         assert image.min() == image.max(), "a half-written or reused buffer"
         row = {"source": frame.source, "index": frame.index, "name": frame.name, "value": int(image[0, 0])}
         line = json.dumps(row | {"side": len(image)}).encode() + b"\n"
         self.file.write(line[:9])
+        self.file.flush()
         self.perhaps(frame.index)
         self.file.write(line[9:])
+        self.file.flush()
 
     def snapshot(self):
         return os.fstat(self.file.fileno()).st_size

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError
+from flowdet.files import write_whole, writing
 from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.media.curves import curves_svg
 from flowdet.media.labels import load_labels
 from flowdet.media.matching import match_classes, match_frames
 from flowdet.media.scoring import score
-from flowdet.media.storage import write_whole, writing
 from flowdet.media.text import some
 
 METRICS_VERSION = 1

@@ -3,17 +3,20 @@
 import contextlib
 from contextlib import AbstractContextManager
 
+from flowdet.cluster.server import RayServer
 from flowdet.engine.launch import ForkServer
 from flowdet.errors import GraphError, did_you_mean
 
-EXECUTORS = ("process", "inline")
+EXECUTORS = ("process", "inline", "ray")
 
 
 def server_for(executor: str) -> AbstractContextManager[ForkServer | None]:
     if executor not in EXECUTORS:
         raise GraphError(f'there is no executor "{executor}". {did_you_mean(executor, EXECUTORS)}')
     try:
-        return contextlib.nullcontext() if executor == "inline" else ForkServer()
+        if executor == "inline":
+            return contextlib.nullcontext()
+        return RayServer() if executor == "ray" else ForkServer()
     except OSError as error:
         raise GraphError(
             f"cannot start the workers: {error.strerror}. Check this process's limits."

@@ -3,17 +3,21 @@
 import errno
 import fcntl
 import itertools
+import json
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from flowdet.engine import journal
 from flowdet.engine.fingerprint import InputDigests, differences, fingerprint
 from flowdet.engine.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
+from flowdet.files import write_whole, writing
 from flowdet.graph.plan import Plan
 
 RUNS = Path("runs")
+_SPARE_BYTES = 16 << 10
 _FOLDERS = ("pictures", "labels", "board", "video", "recordings")
 # Where any of these is there already, a run could write over something.
 _OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", *_FOLDERS)
@@ -39,7 +43,7 @@ class RunFolder:
                 self._check_unused(resume)
             self.journal = journal.Journal(self.path, facts)
             self.record(self.start)
-            journal.write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
+            write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
         except OSError as error:
             self.close()
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
@@ -52,6 +56,20 @@ class RunFolder:
 
     def record(self, cut: Cut) -> None:
         self.journal.write(cut, self.inputs.up_to(cut.positions))
+
+    def write_report(self, report: dict[str, Any], last: bool) -> None:
+        """Earlier reports end in blanks, so that on a full disk the last can take their place."""
+        path = self.path / "report.json"
+        content = json.dumps(report, indent=2).encode() + b"\n"
+        with writing(path):
+            try:
+                write_whole(path, content if last else content + b" " * _SPARE_BYTES)
+            except OSError:
+                if not last or len(content) > path.stat().st_size:
+                    raise
+                with path.open("r+b") as file:
+                    file.write(content)
+                    file.truncate()
 
     def close(self) -> None:
         if self._lock >= 0:

@@ -1,7 +1,6 @@
 """One run, from a checked plan to a finished run folder."""
 
 import contextlib
-import json
 import signal
 import sys
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.folder import RunFolder
-from flowdet.engine.journal import cannot_write, write_whole
+from flowdet.cluster.server import RayServer
 from flowdet.engine.launch import ForkServer
 from flowdet.engine.supervisor import Supervisor
 from flowdet.errors import FlowdetError, RunError, hide_passwords
@@ -48,16 +47,21 @@ class Run:
         self.tell = tell
         self.began = began or time.monotonic()
         self.notes: dict[str, None] = {}
-        self.folder = RunFolder(plan, out, resume)
+        if isinstance(server, RayServer):
+            server.accept(plan)
+        self.folder = folder = RunFolder(plan, out, resume)
         try:
-            self.supervisor = Supervisor(plan, self.folder.path, server, self.note, self.folder.start, trace)
+            if isinstance(server, RayServer):
+                self.supervisor = server.supervisor(folder.path, self.note, folder.start, trace)
+            else:
+                self.supervisor = Supervisor(plan, folder.path, server, self.note, folder.start, trace)
         except BaseException:
             self.folder.close()
             raise
         self.scheduler = self.supervisor.scheduler
         self.scheduler.flow.on_failure = self._on_failure
         self._failures = 0
-        self._report_at = time.monotonic() + REPORT_EVERY_S
+        self._report_at = 0.0
 
     def execute(self, watchers: Iterable[Watcher] = ()) -> dict[str, Any]:
         """Runs to the end, whatever kind of end, and returns the report."""
@@ -79,7 +83,7 @@ class Run:
             if self.server:
                 self.server.close()
             self._last_words(lambda: self.folder.record(self.scheduler.ledger.cut))
-            self._last_words(lambda: self._write_report(self.report()))
+            self._last_words(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
 
     def _last_words(self, write: Callable[[], None]) -> None:
@@ -95,18 +99,13 @@ class Run:
             self.folder.record(ledger.cut)
         if now >= self._report_at:
             self._report_at = now + REPORT_EVERY_S
-            self._write_report(self.report() | {"status": "running"})
-
-    def _write_report(self, report: dict[str, Any]) -> None:
-        path = self.folder.path / "report.json"
-        try:
-            write_whole(path, json.dumps(report, indent=2).encode() + b"\n")
-        except OSError as error:
-            raise cannot_write(path, error) from None
+            self.folder.write_report(self.report() | {"status": "running"}, last=False)
 
     def report(self) -> dict[str, Any]:
         first_read = self.scheduler.meter.first_read
         report = build_report(self.scheduler, (first_read or time.monotonic()) - self.began)
+        if isinstance(self.server, RayServer):
+            report["machines"] = self.server.machines()
         error = self.scheduler.error
         return report | {
             "status": "interrupted" if self.supervisor.signals else "stopped" if error else "finished",

@@ -29,7 +29,7 @@ def run(
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
         with watched(plan, dashboard, executor) as (plan, watchers):
             running, report = run_plan(plan, server, out, resume=resume, quiet=quiet, watchers=watchers)
-    if not quiet and (report["frames"]["read"] or not report["error"]):
+    if not quiet and not report["error"]:
         print(closing_text(report))
     raise typer.Exit(running.exit_status)
 

@@ -30,6 +30,8 @@ def run_plan(
         run = Run(plan, server, out, resume=resume, trace=trace, began=STARTED, tell=progress.tell)
         report = run.execute([*watchers] if quiet else [*watchers, progress])
     if report["error"]:
+        if not quiet and report["frames"]["done"]:
+            say(f"stopping after {report['frames']['done']} frames, whose results are in {report['folder']}")
         say(f"error: {report['error']}")
     return run, report
 

@@ -8,6 +8,7 @@ from flowdet.engine.flow import Flow
 from flowdet.engine.ledger import Cut
 from flowdet.engine.state import Feed, Task, Worker
 from flowdet.engine.wire import Result
+from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry, Listing
 from flowdet.graph.plan import Plan
 
@@ -83,7 +84,10 @@ class Feeding:
             task = self.flow.source_task(feed, now)
             flight = task.flight
             flight.index, (flight.name, flight.time, item) = following
-            task.inputs[wire.ITEM] = [wire.pack_value(item), [], 0]
+            try:
+                task.inputs[wire.ITEM] = [wire.pack_value(item), [], 0]
+            except FlowdetError as error:
+                raise FlowdetError(f'node "{feed.stage.node.name}", item "{flight.name}": {error}') from None
             self.flow.admit(task)
             self.flow.enqueue(task)
             return True

@@ -87,12 +87,17 @@ class InputDigests:
 
 
 def _stamps(item: Any) -> Iterator[list[int]]:
-    if isinstance(item, Path):
+    for path in paths_in(item):
         try:
-            status = item.stat()
+            status = path.stat()
             yield [status.st_size, status.st_mtime_ns]
         except OSError:
             yield []
+
+
+def paths_in(item: Any) -> Iterator[Path]:
+    if isinstance(item, Path):
+        yield item
     elif isinstance(item, dict | list | tuple):
         for inner in item.values() if isinstance(item, dict) else item:
-            yield from _stamps(inner)
+            yield from paths_in(inner)

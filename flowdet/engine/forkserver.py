@@ -9,6 +9,7 @@ Lines of JSON pass over `control`:
     out  ["ready", address]  ["failed", reason]  ["forked", worker, pid]  ["exited", worker, status]
 """
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -129,6 +130,7 @@ class _Server:
         from flowdet.engine.board import Board
         from flowdet.engine.worker import serve
 
+        atexit._clear()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)

@@ -6,12 +6,12 @@ and holds only the failures and snapshots that are new since the line before. A 
 
 import base64
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from flowdet.engine.ledger import Cut
 from flowdet.errors import FlowdetError
+from flowdet.files import write_whole, writing
 
 NAME = "journal.jsonl"
 VERSION = 1
@@ -42,16 +42,14 @@ class Journal:
                 "snapshots": {name: base64.b64encode(state).decode() for name, state in changed.items()},
             }
         )
-        try:
+        added, self._added = self._added + len(line), COMPACT_AT  # if this fails, nothing may follow it
+        with writing(self.path):
             if afresh:
                 write_whole(self.path, self.header + line)
             else:
                 with self.path.open("ab") as file:
                     file.write(line)
-        except OSError as error:
-            self._added = COMPACT_AT  # nothing may follow a torn line
-            raise cannot_write(self.path, error) from None
-        self._added += len(line)
+        self._added = added
         self._failures, self._snapshots = len(account.failures), dict(cut.snapshots)
 
 
@@ -76,20 +74,6 @@ def read_journal(folder: Path) -> tuple[dict[str, Any], Cut, dict[str, str]]:
         raise FlowdetError(
             f"{path} is damaged, so this run cannot be resumed. Run it again in a new folder."
         ) from None
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader, or a kill, finds the old file or the new one and never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def cannot_write(path: Path, error: OSError) -> FlowdetError:
-    return FlowdetError(f"cannot write {path}: {error.strerror}. Make room or mend that, then use --resume.")
 
 
 def _line(value: Any) -> bytes:

@@ -48,6 +48,7 @@ class ProcessCrew(Crew):
         self.greeted: set[Worker] = set()
         self.closed: set[Worker] = set()
         self.causes: dict[Worker, tuple[int, str]] = {}  # of the deaths that we ordered: the task, and why
+        self.left_at: dict[Worker, float] = {}
         self.threads: list[threading.Thread] = []
         self.dismissing = False
         self.timeouts_due = 0.0 if any(node.timeout_s for node in scheduler.plan.nodes.values()) else math.inf
@@ -156,7 +157,8 @@ class ProcessCrew(Crew):
 
     def bury(self, worker: Worker, status: int) -> None:
         if self.dismissing and status == 0:
-            return  # its last words may still be on their way
+            self.left_at[worker] = time.monotonic()  # its last words may still be on their way
+            return
         del self.by_identity[b"%d" % worker.id]
         self.greeted.discard(worker)
         row = self.rows.pop(worker)
@@ -210,6 +212,9 @@ class ProcessCrew(Crew):
                 if all(now > self.patience(worker, began, hurried_at) for worker in open_workers):
                     break
                 self.wait(0.02)
+            for worker in open_workers - self.left_at.keys():
+                if worker.ready and not worker.calls and not hurry():
+                    self.broken(worker, "close", "it took longer than timeout_s.", time.monotonic())
         finally:
             for thread in self.threads:
                 thread.join(0.1)
@@ -219,6 +224,8 @@ class ProcessCrew(Crew):
     def patience(self, worker: Worker, began: float, hurried_at: float) -> float:
         """Until when to wait for a worker. close() may take its time; a stream blocked on its next frame, or
         a spare replica that is still setting up, has nothing to finish."""
+        if worker in self.left_at:
+            return self.left_at[worker] + GRACE_S
         if worker.calls or (not worker.ready and worker.stage.node.stateless):
             return began + GRACE_S
         if hurried_at == math.inf and (limit := worker.stage.node.timeout_s):

@@ -37,9 +37,12 @@ class Supervisor:
         note: Callable[[str], None],
         start: Cut | None = None,
         trace: bool = False,
+        *,
+        cores: int | None = None,
+        crew: Callable[[Scheduler, Path, Callable[[str], None], ForkServer], Crew] | None = None,
     ) -> None:
-        """Without a server, nodes run inline."""
-        cores = machine.cores()
+        """Without a server, nodes run inline. `crew` makes another crew than the process executor's."""
+        cores = cores or machine.cores()
         self.note = note
         self.arena = Arena(os.dup(server.arena) if server else nameless_file())
         pool = Pool(plan.memory or machine.memory() // 2, self.arena)
@@ -48,7 +51,7 @@ class Supervisor:
         if server:
             from flowdet.engine.processes import ProcessCrew
 
-            self.crew = ProcessCrew(self.scheduler, out_dir, note, server)
+            self.crew = (crew or ProcessCrew)(self.scheduler, out_dir, note, server)
         else:
             self.crew = InlineCrew(self.scheduler, out_dir, note, self.arena)
         self.signals: list[int] = []

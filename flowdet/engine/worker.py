@@ -1,6 +1,9 @@
 """A worker's life: say hello, set the node up, answer calls until told to stop."""
 
+import atexit
 import contextlib
+import gc
+import io
 import os
 import sys
 import threading
@@ -94,7 +97,11 @@ class _Worker:
         while (message := self.receive())[0] == wire.CALLS:
             self.answer(runner, message[1])
         with self.reporting("close"):
-            runner.close()
+            try:
+                runner.close()
+            finally:
+                if not hosted:
+                    _end_as_a_script_would()
         self.send(wire.CLOSED)
 
     @contextlib.contextmanager
@@ -119,6 +126,15 @@ class _Worker:
                 results, held_since = [], now
         if results:
             self.send(wire.DONE, results)
+
+
+def _end_as_a_script_would() -> None:
+    """A worker ends without Python's own shutdown, on which a node that never closes its file relies."""
+    atexit._run_exitfuncs()
+    for thing in gc.get_objects():  # few, as all that came from the fork server is frozen
+        if issubclass(type(thing), io.IOBase):
+            with contextlib.suppress(ValueError, NotImplementedError, AttributeError):  # closed, or detached
+                thing.flush()
 
 
 def _take_on(brief: Brief) -> None:

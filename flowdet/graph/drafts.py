@@ -1,6 +1,7 @@
 """Checks one node by itself: its class, keys, options, ports, `preflight` and listing."""
 
 import contextlib
+import inspect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -166,6 +167,8 @@ class Draft:
             )
         elif cls.process is Node.process and not hasattr(node, "process_batch"):
             raise FlowdetError(f"{cls.__name__} defines no process(self, frame, {', '.join(self.inputs)}).")
+        else:
+            _check_signature(node, self.inputs)
         self.plan = replace(
             self.plan,
             kind=kind,
@@ -201,6 +204,16 @@ def port_names(node: Node, attribute: str) -> tuple[str, ...]:
     if not all(isinstance(name, str) and name and name != "frame" for name in names):
         raise FlowdetError(f'{type(node).__name__}.{attribute} must be names, and none may be "frame".')
     return names
+
+
+def _check_signature(node: Node, inputs: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(node.process).bind(None, **dict.fromkeys(inputs))
+    except TypeError:
+        wanted = ", ".join(("self", "frame", *inputs))
+        raise FlowdetError(
+            f"{type(node).__name__}.process() does not fit its inputs. Write process({wanted})."
+        ) from None
 
 
 def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor]]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -35,7 +36,8 @@ class Listing:
         if type(item) is tuple and len(item) == 2 and isinstance(item[0], str):
             return Entry(item[0], None, item[1])
         if isinstance(item, Mapping):
-            return Entry(str(item.get("name", index)), item.get("time"), item)
+            time = item.get("time")
+            return Entry(str(item.get("name", index)), float(time) if isinstance(time, Real) else None, item)
         if isinstance(item, PurePath):
             return Entry(item.stem, None, item)
         return Entry(str(item if isinstance(item, str | int) else index), None, item)

@@ -89,7 +89,7 @@ class _Loader:
         ordered = Wiring(drafts, flat, left_out).connect()
         for draft in ordered:
             if (device := draft.plan.device) is not None and device not in devices:
-                advice = did_you_mean(device, devices) if devices else f"Add devices: {{{device}: {{}}}}"
+                advice = f"{did_you_mean(device, devices)} Or add it there, as {device}: {{}}"
                 draft.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
         given = {key: sections[key] for key in names_of(GraphKeys) if key in sections}
         keys = read_options(GraphKeys, given, root, "the graph", problems, "key")
@@ -152,11 +152,16 @@ class _Loader:
         self, sections: dict[str, Item], flat: Flat, settings: list[Setting]
     ) -> dict[str, Device]:
         entries = flat.devices | mapping_of(sections.get("devices"), '"devices"', self.problems)
-        placed = {str(s.item.value) for s in settings if s.path[1:] == ("device",)}
+        placed = [s.item for s in settings if s.path[1:] == ("device",)]
+        if "devices" not in sections:  # then there is no list for a misspelt name to be checked against
+            named = [*placed, *(entry.value.get("device") for entry in flat.nodes.values())]
+            entries = {
+                i.value: Item(None, i.place) for i in named if i and isinstance(i.value, str)
+            } | entries
         for setting in settings:
             if setting.path[0] == "devices" and setting.path[1:]:
                 name = setting.path[1]
-                if name in entries or name in placed:
+                if name in entries or any(item.value == name for item in placed):
                     entries[name] = assign(entries.get(name), setting.path[2:], setting.item)
                 else:
                     advice = did_you_mean(name, entries)

@@ -16,10 +16,11 @@ from typing import Any
 
 import msgpack
 
+from flowdet.files import write_whole, writing
 from flowdet.media import formats
 from flowdet.media.formats import Result
 from flowdet.media.rotation import Rotation
-from flowdet.media.storage import GrowingFile, safe_name, write_whole, writing
+from flowdet.media.storage import GrowingFile, safe_name
 from flowdet.node import note
 
 STATE_VERSION = 1

@@ -1,12 +1,9 @@
-"""Output files that stay whole through a kill or a full disk, under names that stay in their folder."""
+"""Output files that can go back to an earlier length, under names that stay in their folder."""
 
-import contextlib
-import errno
 import fcntl
 import hashlib
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
@@ -22,31 +19,6 @@ def safe_name(text: str) -> str:
         digest = hashlib.sha256(encoded).hexdigest()[:8]
         name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
     return os.fsdecode(name.encode())  # UTF-8 on disk, whatever the locale
-
-
-@contextlib.contextmanager
-def writing(place: Path) -> Iterator[None]:
-    """Turns the system's refusal into one clear message."""
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = "Free some space, then continue with --resume." if full else "Choose another --out."
-        raise FlowdetError(f"Cannot write {error.filename or place}: {error.strerror}. {advice}") from None
-
-
-def write_whole(path: Path, data: bytes | memoryview, tag: str = "") -> None:
-    """The file appears complete or not at all. A second try replaces what a killed one left.
-
-    Processes that may write one path at once each give their own `tag`.
-    """
-    partial = path.with_name(f".{path.name}{tag}.part")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 class GrowingFile:

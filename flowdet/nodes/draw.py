@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError
-from flowdet.media.storage import safe_name, write_whole, writing
+from flowdet.files import write_whole, writing
+from flowdet.media.storage import safe_name
 from flowdet.node import Frame, Node
 from flowdet.nodes.writer import Subfolder
 from flowdet.vision.drawing import annotate
@@ -20,6 +21,7 @@ class Draw(Node):
 
     Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
     disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
+    `geometry` is needed only where the reader decodes at a reduced size.
 
     draw:
       type: draw
@@ -27,8 +29,8 @@ class Draw(Node):
       replicas: auto
     """
 
-    inputs = ("detections", "rgb", "ir", "image")
-    optional = ("rgb", "ir", "image")
+    inputs = ("detections", "rgb", "ir", "image", "geometry")
+    optional = ("rgb", "ir", "image", "geometry")
     outputs = ("picture",)
     stateless = True
 
@@ -44,12 +46,15 @@ class Draw(Node):
     _refreshed: dict[str, float] | None = None
 
     def process(
-        self, frame: Frame, detections: Mapping[str, Any], **images: NDArray[Any] | None
+        self, frame: Frame, detections: Mapping[str, Any], geometry: Any = None, **images: NDArray[Any] | None
     ) -> dict[str, Any]:
         shown = [image for port in ("image", "rgb", "ir") if (image := images.get(port)) is not None]
         if not shown:
             raise FlowdetError('There is nothing to draw on: connect the input "image", "rgb" or "ir".')
-        picture = annotate(shown, detections, max_height=self.max_height, allocate=frame.empty)
+        width = geometry and geometry["width"]
+        picture = annotate(
+            shown, detections, max_height=self.max_height, box_width=width, allocate=frame.empty
+        )
         if self.save == "all" or (self.save == "stills" and frame.time is None):
             # Source and index make the name unique without the replicas having to agree.
             self._save(picture, frame, f"{frame.index:06d}.{safe_name(frame.name)}")

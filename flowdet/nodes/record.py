@@ -4,8 +4,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError
+from flowdet.files import writing
 from flowdet.media import recording
-from flowdet.media.storage import GrowingFile, safe_name, writing
+from flowdet.media.storage import GrowingFile, safe_name
 from flowdet.node import Frame, InputPath, Node, Source, note
 
 

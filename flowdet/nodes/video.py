@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError
+from flowdet.files import writing
 from flowdet.media.mp4 import Film
 from flowdet.media.rotation import Rotation
-from flowdet.media.storage import safe_name, writing
+from flowdet.media.storage import safe_name
 from flowdet.node import Frame, Node, Tensor
 from flowdet.nodes.writer import PartsKept, Positive, Subfolder
 

@@ -233,3 +233,28 @@ def test_a_stuck_lossy_branch_does_not_hold_the_others(tmp_path, monkeypatch):
     assert report["frames"]["done"] == 50
     assert values(tmp_path) == [0]
     assert report["nodes"]["preview"]["counts"] == {"skipped": 49}
+
+
+class Careless(flowdet.Node):
+    inputs = ("image",)
+    leave: bool = False
+
+    def setup(self):
+        self.file = (self.out_dir / "lines").open("w")
+
+    def process(self, frame, image):
+        print(frame.index, file=self.file)
+
+    def close(self):
+        if self.leave:
+            os._exit(0)
+
+
+def test_a_file_that_a_node_never_closes_is_still_written(tmp_path):
+    flowdet.run(chain(node("Ramp", count=3), {"type": Careless}), out=tmp_path)
+    assert (tmp_path / "lines").read_text() == "0\n1\n2\n"
+
+
+def test_a_node_that_exits_in_close_does_not_hang_the_run(tmp_path):
+    report = flowdet.run(chain(node("Ramp"), {"type": Careless, "options": {"leave": True}}), out=tmp_path)
+    assert report["frames"]["done"] == 20

@@ -136,12 +136,18 @@ def test_one_allowed_cpu_means_one_replica_and_one_thread(tmp_path):
     assert {row["threads"] for row in read_lines(tmp_path / "out" / "n2.jsonl")} == {1}
 
 
-def with_small_disk(folder, size):
+def with_small_disk(folder, size, then="true"):
     """A prefix that runs a command in a mount namespace of its own, with a small file system at `folder`."""
     prefix = [need_program("unshare"), "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         lacking("needs a mount namespace")
-    return [*prefix, "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"', str(folder)]
+    return [
+        *prefix,
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} tmpfs "$0" && "$@"; s=$?; {then}; exit $s',
+        str(folder),
+    ]
 
 
 def test_a_64_mb_dev_shm_does_not_limit_tensors(tmp_path):
@@ -154,9 +160,18 @@ def test_a_64_mb_dev_shm_does_not_limit_tensors(tmp_path):
 def test_a_full_disk_is_one_clear_message(tmp_path):
     graph, disk = saved(tmp_path, chain(node("Listed", count=10**5), node("Log"))), tmp_path / "disk"
     disk.mkdir()
-    with Running(graph, "--out", disk / "out", "--quiet", prefix=with_small_disk(disk, "64k")) as run:
+    with Running(
+        graph,
+        "--out",
+        disk / "out",
+        "--quiet",
+        prefix=with_small_disk(disk, "64k", then=f"cp -r {disk}/out {tmp_path}"),
+    ) as run:
         (line,) = run.finish(1).splitlines()
     assert "No space left on device" in line
+    assert read_report(tmp_path / "out")["status"] == "stopped"
+    cli("run", graph, "--out", tmp_path / "out", "--resume", "--frames", 2000)
+    assert values(tmp_path / "out") == list(range(2000))
 
 
 @pytest.fixture

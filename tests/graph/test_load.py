@@ -161,6 +161,11 @@ def test_settings_reach_keys_options_and_devices_by_glob(folder):
     assert (plan.devices["npu"].slots, plan.nodes["add_b"].device, plan.window) == (2, "npu", 9)
 
 
+def test_devices_need_not_be_declared(folder):
+    plan = load(folder, "nodes: {s: {type: typed.py:Typed, device: npu}}", "devices.npu.slots=2")
+    assert plan.devices["npu"].slots == 2
+
+
 def test_when_leaves_a_node_out_with_all_that_needs_it(folder):
     assert list(load(folder, CHAIN, "logging=false").nodes) == ["read", "add_a", "add_b"]
     assert list(load(folder, CHAIN, "add_a.when=false").nodes) == ["read"]

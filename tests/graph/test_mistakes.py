@@ -49,6 +49,9 @@ class Half(Colour):
 class Needy(Colour):
     size: int
 
+class Unfit(Colour):
+    def process(self, image): ...
+
 class Plain: ...
 """
 
@@ -109,7 +112,8 @@ def problems(folder, text, *settings):
         ("cast.py:Add", "cast.py:Add\n    replica: 2", 10, 'Did you mean "replicas"?'),
         ("cast.py:Add", "cast.py:Add\n    amount: 2", 10, 'goes under "options"'),
         ("cast.py:Add", "cast.py:Add\n    replicas: 100000", 10, "less than or equal to 512"),
-        ("cast.py:Add", "cast.py:Add\n    device: npu", 10, 'not under "devices"'),
+        ("{image: add}", "{image: add}\n    device: nup\ndevices: {npu: {}}", 14, 'not under "devices"'),
+        ("cast.py:Add", "odd.py:Unfit", 8, "Write process(self, frame, image)"),
         ("cast.py:Add", "cast.py:Add\n    batch: 4", 10, "no process_batch"),
         ("cast.py:Add", "cast.py:Add\n    when: maybe", 10, "true or false"),
         ("cast.py:Add", "!!python/object/apply:os.getpid []", 9, "cannot use the tag"),
