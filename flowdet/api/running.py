@@ -67,10 +67,12 @@ class Run:
         """Runs to the end, whatever kind of end, and returns the report."""
 
         def tick(now: float) -> None:
+            began = time.thread_time()
             sample_usage(self.scheduler, now)
             self._keep_records(now)
             for watcher in watchers:
                 watcher(self, now)
+            self.scheduler.meter.upkeep_cpu += time.thread_time() - began
 
         for text in self.plan.notes:
             self.note(text)

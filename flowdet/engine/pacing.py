@@ -5,7 +5,7 @@ All follow from the layout and from the stages' measured times.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from flowdet.engine.state import Feed, Stage
 from flowdet.graph.plan import Plan
@@ -95,17 +95,22 @@ class Growth:
     PATIENCE_S = 0.1
     TOO_QUICK_S = 0.0002  # such a node queues because its signals are batched, not because it is slow
 
-    def __init__(self, stages: Iterable[Stage]) -> None:
+    def __init__(self, stages: Collection[Stage], cores: int) -> None:
+        self.working = [stage for stage in stages if not stage.side and not stage.node.live]
+        self.cores = cores
         self.backed_up_since: dict[Stage, float | None] = dict.fromkeys(
             stage for stage in stages if stage.replicas < stage.most_replicas
         )
 
     def wanted(self, now: float) -> list[tuple[Stage, int]]:
         grown = []
+        pace = pace_s(self.working, self.cores) if self.backed_up_since else 0
         for stage, since in self.backed_up_since.items():
             backlog = stage.queued + sum(len(worker.calls) - 1 for worker in stage.workers)
             settled = all(worker.ready for worker in stage.workers)
-            if backlog <= 0 or not settled or 0 < stage.mean_s < self.TOO_QUICK_S:
+            # A wider window admits a burst, which queues even at a node that is far from being the limit.
+            keeps_up = 0 < stage.mean_s < max(self.TOO_QUICK_S, stage.replicas * pace / 2)
+            if backlog <= 0 or not settled or keeps_up:
                 self.backed_up_since[stage] = None
             elif since is None:
                 self.backed_up_since[stage] = now

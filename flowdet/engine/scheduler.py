@@ -59,7 +59,7 @@ class Scheduler:
         self.feeding = Feeding(plan, self.feeds, self.flow, start)
         self.dispatcher = Dispatcher(self.flow)
         self.pacing = Pacing(plan, list(self.feeds.values()), cores, pool.cap)
-        self.growth = Growth(self.stages.values())
+        self.growth = Growth(self.stages.values(), cores)
         self.workers: dict[int, Worker] = {}
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
