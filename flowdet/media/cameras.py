@@ -22,6 +22,7 @@ _JITTER_S = 0.02  # how late a better partner may be and still be waited for
 _PATIENCE_S = 1.0  # for a partner
 _STALE_S = 0.25  # matches this much older than the newest are not worth converting
 _MOST_LAG_S = 2.0
+_WAITED_S = 0.008
 _UNSTAMPED = ("mjpeg", "mpjpeg", "h264", "hevc", "jpeg_pipe", "image2")  # libav makes their stamps up
 _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays bounded
 
@@ -32,10 +33,12 @@ class Clock:
     def __init__(self) -> None:
         self._least: deque[list[float]] = deque(maxlen=60)  # for each recent second: it, and its least delay
 
-    def place(self, stamp: float, arrival: float) -> float:
+    def observe(self, stamp: float, arrival: float) -> None:
         if not self._least or self._least[-1][0] != arrival // 1:
             self._least.append([arrival // 1, math.inf])
         self._least[-1][1] = min(self._least[-1][1], arrival - stamp)
+
+    def place(self, stamp: float) -> float:
         return stamp + self._delay(3)
 
     def _delay(self, seconds: int) -> float:
@@ -93,12 +96,19 @@ class _Camera(threading.Thread):
         import av
 
         container, stream = open_video(self._place, self._settings, live=True)
-        clock, first = Clock(), True
         with container:
+            clock, first = Clock(), True
             stamped = container.format.name not in _UNSTAMPED
-            for packet in container.demux(stream):
+            # libav takes such a frame for ended only when the next begins. Left uncorrected, that would put
+            # a 9 Hz camera 78 ms behind a 30 Hz one.
+            held = container.format.name == "rtsp" and stream.codec_context.name in ("h264", "hevc")
+            for packet, before, arrival, fresh in _arrivals(container.demux(stream)):
                 if self.stopping.is_set():
                     return
+                if timed := stamped and packet.pts is not None:
+                    clock.observe(float(packet.pts * stream.time_base), before if held else arrival)
+                    if clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
+                        raise ValueError("its frames come ever later; the network or the decoder is too slow")
                 try:
                     frames = packet.decode()
                 except av.FFmpegError:  # usual until the first key frame
@@ -106,19 +116,34 @@ class _Camera(threading.Thread):
                     if not first:
                         tally(f"damaged {self.port}")
                 for frame in frames:
-                    self.heard = now = time.monotonic()
+                    self.heard = time.monotonic()
                     if first:
                         first = False
-                        if self.connections:
-                            tally("reconnects")
-                            self._tell(
-                                f"is back, at {frame.width}x{frame.height} (outage {self.connections})."
-                            )
-                        self.connections += 1
-                    timed = stamped and frame.time is not None
-                    self._deliver(self.port, clock.place(frame.time, now) if timed else now, frame)
-                    if timed and clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
-                        raise ValueError("its frames come ever later; the network or the decoder is too slow")
+                        self._connected(frame)
+                    if fresh:
+                        taken = clock.place(frame.time) if timed and frame.time is not None else arrival
+                        self._deliver(self.port, min(taken, arrival), frame)
+
+    def _connected(self, frame: Any) -> None:
+        if self.connections:
+            tally("reconnects")
+            self._tell(f"is back, at {frame.width}x{frame.height} (outage {self.connections}).")
+        self.connections += 1
+
+
+def _arrivals(packets: Iterator[Any]) -> Iterator[tuple[Any, float, float, bool]]:
+    """Each packet, when the one before it came, when it came, and whether it is fresh.
+
+    What piled up while the stream was opened comes in a burst, whose age is unknown. That is over once a
+    packet has had to be waited for.
+    """
+    opened = before = asked = time.monotonic()
+    fresh = False
+    for packet in packets:
+        arrival = time.monotonic()
+        fresh = fresh or arrival - asked > _WAITED_S or arrival - opened > _PATIENCE_S
+        yield packet, before, arrival, fresh
+        before, asked = arrival, time.monotonic()
 
 
 class Cameras:

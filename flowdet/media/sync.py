@@ -43,7 +43,7 @@ class Synchroniser:
         return {port for port, queue in self._queues.items() if not queue and self.latest[port] == math.inf}
 
     def take(self, now: float | None = None, without: Collection[str] = ()) -> dict[str, Any] | None:
-        """The next match, once no better one can come. For cameras, no frame older than `now` is to come."""
+        """The next match, once no better one can come. For cameras, `now` bounds what may still come."""
         queues = {port: queue for port, queue in self._queues.items() if port not in without}
         while queues and all(queues.values()):
             pivot = max(queue[0].time for queue in queues.values())
@@ -66,8 +66,10 @@ class Synchroniser:
 
     def _may_improve(self, port: str, pivot: float, now: float | None) -> bool:
         queue, soonest = self._queues[port], self.latest[port]
-        if now is not None:  # a camera keeps its pace, so its next frame need not be waited for to be known
-            soonest = max(now, soonest + min(self._gaps[port], default=0))
+        if now is not None:
+            # A camera keeps its pace, so its next frame is foreseen. That frame may arrive a period late.
+            period = min(self._gaps[port], default=0)
+            soonest = max(now - period, soonest + period)
         return len(queue) == 1 and soonest < pivot + (pivot - queue[0].time) * _CLEARLY_NEARER
 
     def _drop(self, port: str) -> None:

@@ -59,9 +59,9 @@ def test_the_clock_removes_jitter_follows_drift_and_shows_a_backlog():
     clock = Clock()
     for frame in range(36_000):
         true = 500 + frame / 10
-        placed = clock.place(frame / 10 * 1.0002, true + frame % 7 * 0.01)
-        assert abs(placed - true) < 0.002
+        clock.observe(frame / 10 * 1.0002, true + frame % 7 * 0.01)
+        assert abs(clock.place(frame / 10 * 1.0002) - true) < 0.002
     assert clock.lag < 0.1
     for late in range(100):
-        clock.place((frame + late) / 10 * 1.0002, true + late / 5)
+        clock.observe((frame + late) / 10 * 1.0002, true + late / 5)
     assert clock.lag > 2

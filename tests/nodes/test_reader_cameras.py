@@ -2,17 +2,20 @@
 
 import contextlib
 import http.server
+import itertools
 import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import av
 import cv2
 import numpy as np
 import pytest
 
 from flowdet import FlowdetError
-from tests.media.films import Server, pulled, wait_for
+from tests.media.films import Server, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening, picture, reader
 from tests.support import FLOWDET, read_lines, read_report
 
@@ -64,6 +67,35 @@ def test_a_30_hz_and_a_9_hz_camera_pair_and_one_may_fall_silent(server):
         assert outputs["rgb"].any() and not outputs["ir"].any() and heard.counts["blank ir"]
         thermal.send_signal(signal.SIGCONT)
         until(lambda seen: seen and seen[-1][1]["ir"].any())
+
+
+def film_the_clock(url, rate, stop):
+    """A camera whose pictures show when they were taken, in hundredths of a second."""
+    with av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"}) as output:
+        stream = output.add_stream("libx264", rate, {"tune": "zerolatency", "g": "5"}, width=64, height=48)
+        start = time.monotonic()
+        for due in itertools.count(start, 1 / rate):
+            if stop.wait(due - time.monotonic()):
+                return
+            output.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(numbered((48, 64, 3), round(due * 100) % 64), "bgr24")
+                )
+            )
+
+
+def test_the_frames_of_a_pair_show_the_same_moment(server):
+    rates, stop = {"rgb": 30, "ir": 5}, threading.Event()
+    with ThreadPoolExecutor() as pool:
+        try:
+            for port, rate in rates.items():
+                pool.submit(film_the_clock, server.url(port), rate, stop)
+            with watching({port: server.url(port) for port in rates}) as (until, _):
+                seen = until(lambda seen: len(seen) == 9)
+        finally:
+            stop.set()
+    apart = [(number_of(pair["rgb"]) - number_of(pair["ir"]) + 32) % 64 - 32 for _, pair in seen]
+    assert abs(np.median(apart)) <= 5, "a whole period of the slow camera is 20"
 
 
 def test_a_run_outlives_its_server_and_never_shows_the_password(server, tmp_path):
