@@ -28,9 +28,13 @@ def annotate(
     detections: Mapping[str, Any],
     *,
     max_height: int | None = None,
+    box_width: int | None = None,
     allocate: Callable[[Any, Any], NDArray[Any]] = np.empty,
 ) -> NDArray[np.uint8]:
-    """One BGR picture of the images in a row, each with the boxes, which are in the first one's pixels."""
+    """One BGR picture of the images in a row, each with the boxes.
+
+    Those are in the first image's pixels, or else in those of its original, which was `box_width` wide.
+    """
     full_height, full_width = images[0].shape[:2]
     scale = min(1, (max_height or full_height) / full_height)
     height, width = max(1, round(full_height * scale)), max(1, round(full_width * scale))
@@ -38,7 +42,7 @@ def annotate(
     for position, image in enumerate(images):
         panel = picture[:, position * width : (position + 1) * width]
         _paste(image, panel)
-        draw_boxes(panel, detections, scale)
+        draw_boxes(panel, detections, width / (box_width or full_width))
     return picture
 
 

@@ -46,6 +46,8 @@ def loaded(folder, files, encoding="utf-8", **options):
     ("place", "kind", "frame", "first"),
     [
         ("layouts/LLVIP/Annotations", "VOC", "train/010001", Object("person", (287, 428, 351, 662))),
+        ("layouts/LLVIP", "VOC", "train/010001", Object("person", (287, 428, 351, 662))),
+        ("layouts/VEDAI", "VEDAI", "Vehicules512/00000000", Object("truck", (277, 498, 304, 511))),
         ("layouts/M3FD", "COCO", "00388", Object("People", (140, 353, 224, 540))),
         ("layouts/FLIR/thermal.json", "COCO", "FLIR_09061", Object("car", (315, 232, 343, 252))),
         ("layouts/VEDAI/Annotations512", "VEDAI", "00000000_co", Object("truck", (277, 498, 304, 511))),

@@ -29,6 +29,11 @@ def test_boxes_follow_a_scaled_picture(tmp_path):
     assert picture.shape == (50, 120, 3) and picture[18, 15].any() and not picture[18, 10].any()
 
 
+def test_boxes_follow_a_picture_that_was_decoded_smaller():
+    picture = Draw(save="none").process(Frame(), detections(1), {"width": 240}, image=RGB)["picture"]
+    assert picture[18, 15].any() and not picture[35, 30].any()
+
+
 def test_every_frame_has_its_own_file_inside_the_folder(tmp_path):
     drawn(tmp_path / "run", [Frame(source, index, "../../a") for source in ("l", "r") for index in (0, 1)])
     files = [path for path in tmp_path.rglob("*") if path.is_file()]

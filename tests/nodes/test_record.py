@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import flowdet
 from flowdet import BadFrame, FlowdetError, Frame
 from flowdet.nodes.record import Record, Replay
 from tests.media.pictures import listening
-from tests.support import cli, read_lines
+from tests.support import ROOT, cli, read_lines
 
 
 def opened(run):
@@ -87,34 +88,11 @@ def test_a_restart_gives_the_bytes_of_an_unbroken_recording(tmp_path):
     assert (tmp_path / "run/recordings/edge.rec").read_bytes() == recorded(tmp_path, "ab").read_bytes()
 
 
-def test_recorded_npu_outputs_give_the_same_boxes_elsewhere(tmp_path):
+def test_recorded_npu_outputs_give_the_same_boxes_through_the_graph_in_the_docs(tmp_path):
+    (graph,) = re.findall(r"(?s)```yaml\n(# post.yaml.*?)```", (ROOT / "docs/live.md").read_text())
+    (tmp_path / "post.yaml").write_text(graph)
     records = ["--record", "npu.heads", "--record", "pre_rgb.geometry"]
-    cli(
-        "run",
-        "dod",
-        "model=dod-n",
-        "conf=0.05",
-        "draw=false",
-        "--frames",
-        2,
-        *records,
-        "--out",
-        tmp_path / "board",
-    )
-    paths = {
-        port: next((tmp_path / "board/recordings").glob(f"*{port}.rec")) for port in ("heads", "geometry")
-    }
-    options = {"model": "dod-n", "conf": 0.05}
-    nodes = {
-        "read": {"type": "replay", "options": {"paths": paths}},
-        "detpost": {"type": "detpost", "inputs": {"heads": "read.heads"}, "options": options},
-        "nms": {
-            "type": "nms",
-            "inputs": {"records": "detpost", "geometry": "read.geometry"},
-            "options": options,
-        },
-        "write": {"type": "writer", "inputs": {"detections": "nms", "geometry": "read.geometry"}},
-    }
-    flowdet.run({"version": 1, "nodes": nodes}, out=tmp_path / "pc", executor="inline")
+    cli("run", "dod", "model=dod-n", "draw=false", "--frames", 2, *records, "--out", tmp_path / "board")
+    flowdet.run(tmp_path / "post.yaml", out=tmp_path / "pc", executor="inline")
     lines = read_lines(tmp_path / "pc/detections.jsonl")
     assert lines == read_lines(tmp_path / "board/detections.jsonl") and lines[0]["detections"]

@@ -1,4 +1,3 @@
-import re
 import signal
 import subprocess
 
@@ -7,8 +6,9 @@ import pytest
 
 from flowdet import Frame
 from flowdet.nodes.video import Video
+from tests.browser import chromium
 from tests.media.films import film, number_of, numbered, wait_for
-from tests.support import FLOWDET, cli, need_program, read_lines
+from tests.support import FLOWDET, cli, read_lines
 
 TIMES = [7, 7.04, 7.08, 7.5, 7.54, 9, 9.1]
 
@@ -80,26 +80,21 @@ def test_stills_are_passed_over_unless_a_rate_is_given(tmp_path):
     assert decoded(tmp_path / "video/read.mp4") == [(0, 0), (0.5, 1), (1, 2)]
 
 
-PAGE = """<video muted src="run/video/read.mp4"></video><script>
-const video = document.querySelector("video"), tell = text => { console.log(text); window.close(); };
-video.onerror = () => tell("failed: " + video.error.message);
-video.onended = () => tell(`played ${video.videoWidth}x${video.videoHeight} to ${video.currentTime}`);
-video.playbackRate = 4; video.play();
-</script>"""
+PLAY = """video => new Promise((done, fail) => {
+    video.onerror = () => fail(video.error.message);
+    video.onended = () => done([video.videoWidth, video.videoHeight, video.currentTime]);
+    video.playbackRate = 4;
+    video.play().catch(fail);
+})"""
 
 
-def played_in_a_browser(folder):
-    (folder / "page.html").write_text(PAGE)
-    flags = "--headless --no-sandbox --disable-gpu --enable-logging=stderr --disable-background-networking"
-    command = [need_program("chromium"), *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command += ["--autoplay-policy=no-user-gesture-required", f"--user-data-dir={folder}/browser"]
-    with subprocess.Popen(
-        [*command, f"file://{folder}/page.html"], stderr=subprocess.PIPE, text=True
-    ) as browser:
-        try:
-            return next(line for line in browser.stderr if "CONSOLE" in line)
-        finally:
-            browser.terminate()
+def played_in_a_browser(path):
+    """The size shown, and the time at which playing ended."""
+    (page_file := path.with_suffix(".html")).write_text(f'<video muted src="{path.name}"></video>')
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(page_file.as_uri())
+        return page.eval_on_selector("video", PLAY)
 
 
 def test_a_killed_run_leaves_a_video_that_a_browser_plays_and_resumes_exactly(tmp_path):
@@ -112,9 +107,7 @@ def test_a_killed_run_leaves_a_video_that_a_browser_plays_and_resumes_exactly(tm
         finally:
             run.kill()
     assert run.returncode == -signal.SIGKILL
-    verdict = played_in_a_browser(tmp_path)
-    found = re.search(r"played 128x48 to ([\d.]+)", verdict)
-    assert found and float(found[1]) == pytest.approx(len(decoded(path)) / 30, abs=0.04), verdict
+    assert played_in_a_browser(path) == pytest.approx([128, 48, len(decoded(path)) / 30], abs=0.04)
 
     cli(*arguments, "--resume")
     assert [time for time, _ in decoded(path)] == [n / 30 for n in range(45)]

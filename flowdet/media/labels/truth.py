@@ -13,6 +13,7 @@ from flowdet.media.listing import IMAGES, suffix
 from flowdet.media.text import some
 
 _FARTHEST = 1e9
+_KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")
 
 
 class Object(NamedTuple):
@@ -77,7 +78,8 @@ def bare(name: str) -> str:
 
 
 def plain(name: str) -> str:
-    return modality.split(bare(name))[0].casefold()
+    """A name without what only says which kind of file it is."""
+    return _KIND_FOLDER.sub("", modality.split(bare(name))[0].casefold())
 
 
 _SPELLINGS = (bare, plain, lambda name: plain(name).replace("/", "_"))
