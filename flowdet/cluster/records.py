@@ -1,0 +1,84 @@
+"""What a machine tells the driver about a shard. It travels as plain values."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flowdet.cluster.parcel import Part
+from flowdet.engine import wire
+from flowdet.engine.arena import Arena
+from flowdet.engine.meter import Meter
+from flowdet.engine.state import Flight, Task, Worker
+from flowdet.engine.views import Views
+from flowdet.engine.wire import Result
+
+
+class Outcome(NamedTuple):
+    """One task. Its outputs have their sizes, and a body only where the driver reads them."""
+
+    status: int
+    value: Any
+    replica: int
+    ready: float
+    sent: float
+    start: float
+    end: float
+    cpu: float
+
+
+class Record(NamedTuple):
+    """One frame."""
+
+    admitted: float
+    failure: str | None
+    outcomes: dict[str, Outcome]
+
+
+class Reply(NamedTuple):
+    records: dict[int, Record]  # by index
+    error: str | None  # why the machine's engine has stopped
+    files: dict[str, bytes]  # that nodes wrote into the run folder
+    notes: list[str]
+    counts: dict[str, dict[Any, float]]  # each node's counters, since the last reply
+    replicas: dict[str, int]
+    shard_frames: int  # how many this machine would like at a time
+
+    @staticmethod
+    def read(data: bytes) -> "Reply":
+        reply = Reply._make(wire.unpack_value(data))
+        for index, (admitted, failure, outcomes) in reply.records.items():
+            by_node = {node: Outcome._make(outcome) for node, outcome in outcomes.items()}
+            reply.records[index] = Record(admitted, failure, by_node)
+        return reply
+
+
+class Recorder(Meter):
+    """A meter that also keeps each task's outcome, taken while its buffers are still held."""
+
+    def __init__(self, part: Part, arena: Arena, on_frame: Callable[[Flight, list[Any]], None]) -> None:
+        super().__init__(list(part.nodes))
+        self.crossing = part.crossing
+        self.views = Views(arena, int)  # it only reads, so it never borrows
+        self.on_frame = on_frame
+        self.outcomes: dict[Flight, dict[str, list[Any]]] = {}
+        self.frame_bytes = 0  # the most that one output has needed
+
+    def task(self, task: Task, worker: Worker, result: Result) -> None:
+        super().task(task, worker, result)
+        name, value = worker.stage.node.name, result.value
+        if result.status == wire.OK:
+            value = {port: [self._body(name, port, sent[0]), [], sent[2]] for port, sent in value.items()}
+        times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
+        self.outcomes.setdefault(task.flight, {})[name] = [result.status, value, worker.replica, *times]
+
+    def _body(self, node: str, port: str, body: Any) -> bytes | None:
+        if (node, port) not in self.crossing:
+            return None
+        packed = wire.pack_value(self.views.decode(body))
+        self.views.settle()
+        self.frame_bytes = max(self.frame_bytes, len(packed))
+        return packed
+
+    def frame(self, flight: Flight, now: float) -> None:
+        super().frame(flight, now)
+        record = [flight.admitted, flight.failure and flight.failure[1], self.outcomes.pop(flight, {})]
+        self.on_frame(flight, record)

@@ -1,0 +1,46 @@
+"""Cuts the listings into shards, as the machines ask for them."""
+
+import heapq
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from flowdet.engine import wire
+from flowdet.graph.listing import Listing
+
+
+class Shard(NamedTuple):
+    first: int
+    end: int
+    source: str
+
+
+class Shards:
+    def __init__(self, listings: Mapping[str, Listing], positions: Mapping[str, int]) -> None:
+        self.listings = listings
+        self.cut_to = {source: positions.get(source, 0) for source in listings}
+        self.used_to = dict(self.cut_to)  # the driver has taken the frames before this
+        self._again: list[Shard] = []
+
+    def next(self, frames: int, shares: int, ahead: int) -> Shard | None:
+        """At most `frames`, and near the end only one of `shares`, so that the machines finish together.
+
+        No source gets more than `ahead` frames in front of the driver. That bounds the records held while one
+        machine is slow, or dead and not yet known to be.
+        """
+        if self._again:
+            return heapq.heappop(self._again)
+        left = {source: len(listing) - self.cut_to[source] for source, listing in self.listings.items()}
+        leads = [(self.cut_to[source] - self.used_to[source], source) for source in left if left[source] > 0]
+        if not leads or min(leads)[0] >= ahead:
+            return None
+        source = min(leads)[1]
+        first = self.cut_to[source]
+        self.cut_to[source] += min(frames, left[source], -(-sum(left.values()) // shares))
+        return Shard(first, self.cut_to[source], source)
+
+    def give_back(self, shard: Shard) -> None:
+        heapq.heappush(self._again, shard)
+
+    def entries(self, shard: Shard) -> bytes:
+        listing = self.listings[shard.source]
+        return wire.pack_value([[index, *listing[index]] for index in range(shard.first, shard.end)])

@@ -1,0 +1,106 @@
+"""Where a graph is cut between the machines and the driver, or why it cannot be."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from flowdet.errors import GraphError
+from flowdet.graph.classes import find_target, node_class
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.node import Tensor
+
+OTHERWISE = "or run it on one machine, without --executor ray."
+
+
+@dataclass(frozen=True)
+class Split:
+    plan: Plan
+
+    @cached_property
+    def remote(self) -> dict[str, NodePlan]:
+        """The listings, and the stateless nodes that follow from nothing else."""
+        remote: dict[str, NodePlan] = {}
+        for name, node in self.plan.nodes.items():
+            fed = all(port.node in remote for ports in node.inputs.values() for port in ports)
+            # What a lossy node skips depends on its load, so it is decided in one place.
+            if fed and (node.stateless or self._films_stills(node)) and not node.hosted and not node.lossy:
+                remote[name] = replace(node, stateless=True, snapshots=False)
+        return remote
+
+    def _films_stills(self, node: NodePlan) -> bool:
+        """The shipped graphs end in a `video` node, which passes over stills and so has no state."""
+        sources = (self.plan.nodes[name] for name in self.plan.sources_of[node.name])
+        stills = all(source.type == "reader" and source.kind == "listing" for source in sources)
+        return node.type == "video" and stills and not node.options.get("fps")
+
+    @cached_property
+    def crossing(self) -> dict[Port, str]:
+        """The outputs that travel to the driver, and a node that reads each."""
+        return {
+            output: reader.node
+            for output, reader in self.plan.edges()
+            if output.node in self.remote and reader.node not in self.remote
+        }
+
+    def check(self) -> None:
+        reasons = [*self._sources()] or [*self._heavy_tail()] or [*self._pixels()]
+        if reasons:
+            raise GraphError(*(f"this graph cannot be sharded: {reason}, {OTHERWISE}" for reason in reasons))
+
+    def _sources(self) -> Iterator[str]:
+        for name, node in self.plan.nodes.items():
+            if node.live:
+                yield f'"{name}" is a live source, whose frames exist on one machine only. Read files'
+            elif node.is_source and name not in self.remote:
+                yield (
+                    f'"{name}" gives its frames one after another, as a video does, so there is no listing '
+                    "to divide. Read still images, or give the source items() and load()"
+                )
+
+    def _heavy_tail(self) -> Iterator[str]:
+        only_reading = all(node.is_source for node in self.remote.values())
+        for name, node in self.plan.nodes.items():
+            if name in self.remote or name in self.plan.side_nodes or not node.stateless:
+                continue
+            if only_reading or node.multithreaded or node.replicas not in (1, "auto"):
+                holder = self._held_by(node)
+                yield (
+                    f'the stateful node "{holder}" comes before "{name}", which would then work on the '
+                    f'driver alone. Move "{holder}" after it, set stateless = True if it keeps nothing '
+                    "between frames"
+                )
+                return
+
+    def _held_by(self, node: NodePlan) -> str:
+        if not node.stateless or node.hosted or node.lossy:
+            return node.name
+        before = (port.node for ports in node.inputs.values() for port in ports)
+        return self._held_by(self.plan.nodes[next(name for name in before if name not in self.remote)])
+
+    def _pixels(self) -> Iterator[str]:
+        for output, reader in self.crossing.items():
+            node = self.plan.nodes[reader]
+            if node.type == "video" or _is_picture(self.remote[output.node], output.name):
+                holder = self.plan.nodes[self._held_by(node)]
+                nature = "lossy" if holder.lossy else "stateful"
+                why = f"is {nature}" if holder is node else f'follows the {nature} "{holder.name}"'
+                yield (
+                    f'"{reader}" {why}, so it runs on the driver, and the raw pixels of {output} would cross '
+                    f"the network. Leave that out{' with draw=false' * (node.type == 'draw')}"
+                )
+
+
+def _is_picture(node: NodePlan, output: str) -> bool:
+    """By what the node declares. An output that it says nothing of is sent, and remarked on if large."""
+    declared = node_class(node.target or find_target(node.type))(**node.options).gives.get(output, ())
+    return any(
+        len(tensor.shape or ()) >= 2 and (tensor.dtype is None or np.dtype(tensor.dtype).itemsize == 1)
+        for tensor in ([declared] if isinstance(declared, Tensor) else declared)
+    )
+
+
+def as_replayed(node: NodePlan) -> NodePlan:
+    """A remote node as the driver schedules it: the machines have done its batching and timing out."""
+    return replace(node, replicas=1, batch=1, timeout_s=None)
