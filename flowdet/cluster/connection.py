@@ -83,7 +83,7 @@ def _start(home: Path) -> None:
 
 def _forget_token() -> None:
     """Ray would keep the first token that this process used, and offer it to every later cluster."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 

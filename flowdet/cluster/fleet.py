@@ -79,7 +79,8 @@ class Fleet:
 
     def _newcomers(self) -> list[Machine]:
         self._look_at = time.monotonic() + LOOK_ROUND_S
-        nodes = (node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in self.machines)
+        known = ray.nodes()  # type: ignore[no-untyped-call]
+        nodes = (node for node in known if node["Alive"] and node["NodeID"] not in self.machines)
         found = [Machine(node["NodeID"], node["NodeManagerAddress"], node["Resources"]) for node in nodes]
         found = sorted((machine for machine in found if machine.cores), key=lambda machine: machine.address)
         self.machines |= {machine.id: machine for machine in found}

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import zmq
 
@@ -146,8 +145,8 @@ class ReplayCrew(ProcessCrew):
         scheduler, split = self.scheduler, self.fleet.split
         machines = [machine for machine in self.fleet.machines.values() if machine.replicas]
         scheduler.cores = scheduler.pacing.cores = sum(machine.cores for machine in machines)
-        devices: dict[str, Any] = dict(split.plan.devices)
-        for name in {node.device for node in split.remote.values()} & devices.keys():
+        devices = dict(split.plan.devices)
+        for name in {node.device for node in split.remote.values() if node.device}:
             one = devices[name]
             devices[name] = replace(
                 one, slots=one.slots and one.slots * len(machines), cpus=one.cpus and one.cpus * len(machines)

@@ -41,6 +41,7 @@ class _Shard:
     entries: list[tuple[int, Entry]]
     reply: Future[bytes] = field(default_factory=Future)
     records: dict[int, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class WarmEngine:
@@ -148,7 +149,14 @@ class WarmEngine:
                 return
             for index, _ in shard.entries:
                 del self._open[shard.source, index]
-        shard.reply.set_result(wire.pack_value(self._reply(shard.records)))
+        reply = self._reply(shard.records)
+        # A file may be any frame's that has begun, and this reply may be lost while a later one arrives.
+        if reply.files:
+            flying = {(one.feed.stage.node.name, one.index) for one in self._scheduler.flow.flights()}
+            with self._lock:
+                for other in {one for key, one in self._open.items() if one.records or key in flying}:
+                    other.files |= reply.files
+        shard.reply.set_result(wire.pack_value(reply._replace(files=shard.files | reply.files)))
 
     def _reply(self, records: dict[int, Any], last: bool = False) -> Reply:
         scheduler = self._scheduler

@@ -1,0 +1,78 @@
+"""The cluster that flowdet starts itself, in a namespace that has an address besides loopback."""
+
+import ipaddress
+import json
+import sys
+
+import pytest
+import yaml
+
+from flowdet.cluster.connection import local_environment
+from tests.cluster.namespaces import Machine
+from tests.support import FLOWDET, need, need_program
+
+need("ray")
+pytestmark = pytest.mark.xdist_group("ray")
+
+SCRIPT = """
+import json, os, subprocess, flowdet
+
+class Numbers(flowdet.Source):
+    outputs = ("value",)
+    def items(self):
+        return range(40)
+    def load(self, frame, item):
+        return {"value": item}
+
+def look(frame, value):
+    if frame.index == 20 and not os.path.exists(MARK):  # its supervisor, which is the Ray actor, crashes
+        open(MARK, "w").close()
+        import psutil
+        psutil.Process().parent().parent().kill()
+    return [value, os.environ["HOME"], frame.index or subprocess.check_output(["ss", "-Hltn"], text=True)]
+
+MARK = os.path.abspath("crashed")
+graph = flowdet.Graph()
+graph.add("numbers", Numbers)
+graph.add("look", look, inputs={"value": "numbers"})
+print(json.dumps([result["look"] for result in flowdet.stream(graph, executor="ray")]))
+"""
+
+
+@pytest.fixture
+def machine(tmp_path):
+    machine = Machine(tmp_path / "home")
+    del machine.environment["RAY_AUTH_TOKEN"]
+    try:
+        machine.link(1, "10.77.0.1")
+        yield machine
+    finally:
+        machine.kill()
+
+
+def test_it_listens_on_loopback_only_survives_a_crashed_actor_and_leaves_nothing(machine, tmp_path):
+    need_program("ss")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    printed = machine.run(sys.executable, "script.py", cwd=tmp_path).stdout  # Ray reports the crash there too
+    results = json.loads(next(line for line in printed.splitlines() if line.startswith("[[")))
+    assert [value for value, _, _ in results] == list(range(40))
+    assert (tmp_path / "crashed").exists()
+    assert {home for _, home, _ in results} == {str(tmp_path / "home")}
+    hosts = {line.split()[3].rpartition(":")[0] for line in results[0][2].splitlines()}
+    hosts = {host.strip("[]").removeprefix("::ffff:").replace("*", "::") for host in hosts}
+    assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts), results[0][2]
+    assert [one.cmdline() for one in machine.processes() if one.status() != "zombie"] == []
+
+
+def test_it_is_told_not_to_report_or_to_look_for_a_cloud(tmp_path):
+    environment = local_environment(tmp_path)
+    assert environment["RAY_USAGE_STATS_ENABLED"] == environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert environment["HOME"] == str(tmp_path)
+    assert yaml.safe_load((tmp_path / "ray_bootstrap_config.yaml").read_text())["provider"]["type"] == "local"
+
+
+def test_an_address_where_nothing_answers_is_refused(machine, tmp_path):
+    command = [*FLOWDET, "run", "dod", "--executor", "ray"]
+    result = machine.run(*command, cwd=tmp_path, env={"RAY_ADDRESS": "127.0.0.1:6379"}, status=2)
+    assert "no Ray cluster answers at RAY_ADDRESS=127.0.0.1:6379" in result.stderr
+    assert not (tmp_path / "runs").exists()
