@@ -66,7 +66,7 @@ class Contest:
     figure: str = "rate"
     unit: str = "frames/s"
     also: Sequence[str] = ()  # further figures to print
-    once: bool = False  # its figure is no timing, so one round is enough
+    once: bool = False  # its figure hardly varies, so one round is enough
 
     def median(self, name: str, figure: str | None = None) -> float:
         entrant = next(one for one in self.entrants if one.name == name)

@@ -1,4 +1,4 @@
-"""The board's design in threads: input workers, one inference worker and a post-processing one, with queues."""
+"""The board's design in threads: input workers, one for inference and one after it, joined by queues."""
 
 import queue
 import threading

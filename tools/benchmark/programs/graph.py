@@ -34,6 +34,7 @@ if __name__ == "__main__":
         report = run.execute()
     run.raise_if_cut_short(report)
     figures = {"sent": plan.total, "arrived": report["frames"]["done"], "rate": report["fps"]}
+    figures["startup_s"] = report["startup_s"]
     if (written := Path("run/detections.jsonl")).exists():
         frames = [json.loads(line) for line in written.read_text().splitlines()]
         figures |= {"arrived": len(frames), "boxes": sum(len(frame["detections"]) for frame in frames)}

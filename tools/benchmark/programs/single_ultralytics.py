@@ -16,6 +16,13 @@ from tools.benchmark.programs.job import job
 
 
 class OlderLayout(DetectionPredictor):
+    def setup_model(self, *arguments, **keywords):
+        super().setup_model(*arguments, **keywords)
+        try:
+            import torchvision  # noqa: F401
+        except (ImportError, RuntimeError):  # beside a CPU-only torch; Ultralytics then uses its own NMS
+            self.done_warmup = True  # for ONNX on a CPU, that import is all that its warm-up does
+
     def postprocess(self, preds, *arguments, **keywords):
         passing = preds[0][:, 4] > plain.CONF
         cells = preds[0][passing] if passing.any() else preds[0][:1]

@@ -28,9 +28,9 @@ ULTRALYTICS = Program("single_ultralytics", ("ultralytics", "onnxruntime"), outs
 SAME_TENSORS = ["model=dod-n", "pre_*.stride=0"]
 
 
-def pairs_job(setup: Setup, frames: int, graph: str = "dod") -> dict[str, Any]:
+def pairs_job(setup: Setup, frames: int, graph: str = "dod", quick_frames: int = 8) -> dict[str, Any]:
     rgb, ir = (setup.data / "layouts/M3FD" / camera for camera in ("Vis", "Ir"))
-    repeat = setup.sized(math.ceil(frames / len(list(rgb.iterdir()))), 1)
+    repeat = math.ceil(setup.sized(frames, quick_frames) / len(list(rgb.iterdir())))
     inputs = [f"source={rgb}"] if graph == "single" else [f"rgb={rgb}", f"ir={ir}"]
     for_peers = {"rgb": str(rgb), "ir": str(ir), "repeat": repeat, "model": str(find("dod-n").path)}
     settings = [*inputs, f"read.repeat={repeat}", *["draw=false"] * (graph != "dod-board")]

@@ -15,7 +15,7 @@ ICEORYX2 = Program("chain_iceoryx2", ("iceoryx2",), outside=True, isolated=True)
 
 
 def _job(setup: Setup, size: int, **more: object) -> dict[str, object]:
-    return {"size": size, "seconds": setup.sized(1.5, 0.4), "processes": 3, "in_place": False} | more
+    return {"size": size, "seconds": setup.sized(1.2, 0.4), "processes": 3, "in_place": False} | more
 
 
 def _entrants(depth: int, windows: list[int]) -> list[Entrant]:
@@ -52,7 +52,7 @@ def transport(setup: Setup) -> Iterator[Contest]:
     )
     yield Contest(
         "24 MB through three processes, written in place",
-        _job(setup, LARGE, in_place=True, seconds=setup.sized(2, 1)),
+        _job(setup, LARGE, in_place=True, seconds=setup.sized(1.5, 1)),
         _entrants(4, [2, 4]),
         [ratio("flowdet", "dora-rs", at_least=2), ratio("flowdet", "iceoryx2")],
         unit="messages/s",

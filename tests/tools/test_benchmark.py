@@ -1,0 +1,94 @@
+"""The benchmark command runs, counts what arrives and judges its targets. No figure is held to anything."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT
+from tools.benchmark import tables
+from tools.benchmark.contest import Contest, Entrant, ratio
+from tools.benchmark.launch import Failed, Program
+from tools.benchmark.programs import messages
+from tools.benchmark.programs.job import VARIABLE
+
+
+def quick(tmp_path, *suites, data=""):
+    """Its peers' interpreter is one that finds no module."""
+    command = [
+        "-m",
+        "tools.benchmark",
+        *suites,
+        "--quick",
+        "--peers",
+        "false",
+        "--json",
+        tmp_path / "out.json",
+    ]
+    environment = os.environ | {"FLOWDET_TEST_DATA": str(data)}
+    result = subprocess.run(
+        [sys.executable, *command], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout, json.loads((tmp_path / "out.json").read_text())["suites"]
+
+
+def test_the_engines_suites_run_and_what_is_missing_is_skipped_by_name(tmp_path):
+    text, suites = quick(tmp_path, "transport", "latency", "overhead", "scale", "startup", "board")
+    assert "dora-rs was skipped" in text and "iceoryx2 was skipped" in text
+    assert "The suite board was skipped" in text
+    for contest in (contest for contests in suites.values() for contest in contests):
+        for name, entrant in contest["entrants"].items():
+            assert len(entrant["rounds"]) == (name not in ("dora-rs", "iceoryx2"))
+    against_queue, against_dora, _ = suites["transport"][0]["targets"]
+    assert against_queue["value"] > 0 and against_dora["value"] is None
+
+
+def test_the_plain_detectors_find_what_flowdet_finds(tmp_path, data):
+    _, suites = quick(tmp_path, "same", "board", data=data)
+    entrants = suites["same"][0]["entrants"]
+    boxes = {name: one["rounds"][0]["boxes"] for name, one in entrants.items() if one["rounds"]}
+    assert len(boxes) == 4 and boxes["flowdet"] > 0
+    assert boxes == pytest.approx(dict.fromkeys(boxes, boxes["flowdet"]), rel=0.1)
+
+
+def test_a_message_that_is_missing_repeated_or_torn_does_not_count(tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, json.dumps({"size": 64, "seconds": 1, "answer": str(tmp_path / "answer")}))
+    arrivals, sent = (
+        messages.Arrivals(),
+        [messages.write(np.empty(64, np.uint8), n, n == 4) for n in range(5)],
+    )
+    sent[3][-1] = 0
+    assert [arrivals.add(sent[n]) for n in (0, 2, 2, 3, 4)] == [False] * 4 + [True]
+    assert (arrivals.arrived, arrivals.sent) == (3, 5)
+
+
+def test_entrants_take_turns_in_their_best_form_and_a_miss_is_called_one():
+    turns = []
+
+    class Scripted:
+        def lack(self, program):
+            return None
+
+        def run(self, program, job):
+            turns.append((program.module, job["rate"]))
+            if program.module == "broken":
+                raise Failed("3 of 4 arrived")
+            return {"rate": job["rate"], "sent": 4, "arrived": 4}
+
+    entrants = [
+        Entrant("ours", Program("ours"), {"rate": 6}),
+        Entrant("peer", Program("peer"), forms=[{"rate": 1}, {"rate": 4}]),
+        Entrant("broken", Program("broken"), {"rate": 9}),
+    ]
+    contest = Contest(
+        "", {}, entrants, [ratio("ours", "peer", at_least=2), ratio("ours", "peer", at_least=1.5)]
+    )
+    contest.hold(Scripted(), 2)
+    assert turns == [("ours", 6), ("peer", 1), ("peer", 4), ("broken", 9), ("peer", 4), ("ours", 6)]
+    text = tables.markdown(contest)
+    assert "1.5x; target at least 2x; MISSED" in text and "1.5x; target at least 1.5x; met" in text
+    assert "broken FAILED: 3 of 4 arrived" in text
