@@ -18,7 +18,7 @@ def main(data: str) -> None:
     pairs = ["--rgb", f"{data}/street/rgb/train", "--ir", f"{data}/street/ir/train"]
     with tempfile.TemporaryDirectory() as folder:
         made = Path(folder, "dod-n-int8.onnx")
-        command = ["model", "quantize", "dod-n", *pairs, "--frames", "128", "--reduce-range", "-o", made]
+        command = ["model", "quantize", "dod-n", *pairs, "--frames", "64", "--reduce-range", "-o", made]
         subprocess.run([sys.executable, "-m", "flowdet", *command], check=True)
         shutil.copy(made, WEIGHTS)
 

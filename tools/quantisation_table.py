@@ -32,7 +32,7 @@ RECIPES = {
     "mixed, board rule": ["--precision", "mixed", "--rule", "board"],
     "int16": ["--precision", "int16"],
 }
-CALIBRATION_FRAMES = 128
+CALIBRATION_FRAMES = 64
 ROUNDS = 30
 
 

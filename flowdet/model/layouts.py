@@ -34,6 +34,7 @@ class Evidence:
     outputs: dict[str, NDArray[Any]]
     family: Family | None = None  # as the user or the file states it
     end_to_end: bool = False
+    classes: int | None = None  # how many names the file has
 
     @property
     def shapes(self) -> str:
@@ -113,33 +114,9 @@ def _table(evidence: Evidence, name: str) -> Layout:
     anchor_free = _pyramid(evidence.size, rows, 1)
     anchored = None if anchor_free else _pyramid(evidence.size, rows, 3, 2, 4)
     transposed = _pyramid(evidence.size, columns, 1)
-    family = evidence.family
-    if not family:
-        reach = float(np.abs(table[:4] if transposed else table[:, :4]).max(initial=0))
-        if evidence.end_to_end and columns == 6:
-            family = "yolov10"
-        elif transposed or anchored:
-            family = "yolov8" if transposed else "yolov5"
-        elif anchor_free and reach < 16:  # offsets within a cell, and logarithms of sizes
-            family = "yolox"
-        elif anchor_free:
-            evidence.ask(
-                "as both YOLOv6 and a YOLOX with its decoding do, and they need different input. "
-                "Set family=yolov5 (RGB, 0 to 1) or family=yolox-decoded (BGR, 0 to 255)."
-            )
-        elif columns == 6 and reach and np.all(table[:, 5] == table[:, 5].round()):
-            family = "yolov10"
-        else:
-            evidence.ask(
-                "which does not show how to read it. If boxes are in pixels, set family=yolov5 (rows of "
-                "cxcywh, objectness, classes), yolov8 (columns of cxcywh, classes) or yolov10 (rows of xyxy, "
-                "score, class)."
-            )
-        if family != "yolox" and 0 < reach <= 2:
-            evidence.ask(
-                "with boxes from 0 to 1, as RT-DETR's are, which flowdet does not decode. "
-                f"If they are pixels after all, set family={family}."
-            )
+    if (anchored or anchor_free) and rows > columns:  # the number of fields fits a small grid by chance
+        transposed = None
+    family = evidence.family or _table_family(evidence, table, transposed, anchored, anchor_free)
     fits = {
         "yolov8": rows >= 5 and (transposed or not (anchored or anchor_free)),
         "yolov10": columns == 6,
@@ -147,5 +124,41 @@ def _table(evidence: Evidence, name: str) -> Layout:
     }
     if not fits.get(family, columns >= 6 and not transposed):
         evidence.refuse()
-    strides = transposed or anchored or anchor_free or STRIDES
+    strides = STRIDES if family == "yolov10" else transposed or anchored or anchor_free or STRIDES
     return Layout(family, (name,), rows if family == "yolov8" else columns, strides)
+
+
+def _table_family(
+    evidence: Evidence, table: NDArray[Any], transposed: object, anchored: object, anchor_free: object
+) -> Family:
+    """The last three are true where the number of columns, or of rows, is that of such a grid."""
+    rows, columns = table.shape
+    by_columns = transposed or (not (anchored or anchor_free) and evidence.classes == rows - 4)
+    reach = float(np.abs(table[:4] if by_columns else table[:, :4]).max(initial=0))
+    ranked = columns == 6 and reach and np.all(table[:, 5] == table[:, 5].round())
+    family: Family
+    if columns == 6 and (evidence.end_to_end or (ranked and (rows == 300 or not (anchored or anchor_free)))):
+        family = "yolov10"
+    elif by_columns:
+        family = "yolov8"
+    elif anchor_free and reach < 16:  # offsets within a cell, and logarithms of sizes
+        return "yolox"
+    elif anchor_free:
+        evidence.ask(
+            "as both YOLOv6 and a YOLOX with its decoding do, and they need different input. "
+            "Set family=yolov5 (RGB, 0 to 1) or family=yolox-decoded (BGR, 0 to 255)."
+        )
+    elif anchored or (columns > 6 and reach >= 16 and evidence.classes == columns - 5):
+        family = "yolov5"
+    else:
+        evidence.ask(
+            "which does not show how to read it. If boxes are in pixels, set family=yolov5 (rows of "
+            "cxcywh, objectness, classes), yolov8 (columns of cxcywh, classes) or yolov10 (rows of xyxy, "
+            "score, class)."
+        )
+    if 0 < reach <= 2:
+        evidence.ask(
+            "with boxes from 0 to 1, as RT-DETR's are, which flowdet does not decode. "
+            f"If they are pixels after all, set family={family}."
+        )
+    return family

@@ -82,14 +82,11 @@ def _of_any_size(model: Model, facts: Facts, size: tuple[int, int]) -> Model | N
     for port in model.graph.output:
         port.type.tensor_type.ClearField("shape")
     try:
-        # Without its stated family, a table of the old length would pass at any size.
-        unstated = proto.copied(model)
-        proto.set_metadata(unstated, flowdet_family=None)
-        return (
-            None if recognise(unstated, facts.name, facts.family if facts.is_yolox else None).fixed else model
-        )
+        own, doubled = (run_once(model, facts, (n * size[0], n * size[1])) for n in (1, 2))
     except FlowdetError:
         return None
+    growth = 1 if facts.family == "yolov10" else 4
+    return model if all(doubled[name].size == growth * own[name].size for name in own) else None
 
 
 def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:

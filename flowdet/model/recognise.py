@@ -32,12 +32,16 @@ def recognise(model: Model, name: str, family: Family | None = None) -> Facts:
     if not family and stated.get("flowdet_family") in typing.get_args(Family):
         family = stated["flowdet_family"]
     facts = _from_inputs(model, name, stated)
+    arguments = stated.get("args")  # Ultralytics' own, of which nms=True puts NMS in the model
+    end_to_end = stated.get("end2end") is True or (
+        isinstance(arguments, dict) and arguments.get("nms") is True
+    )
     model = proto.copied(model)
     surgery.widen(model)
 
     def observe(size: tuple[int, int]) -> Facts:
-        evidence = Evidence(name, size, run_once(model, facts, size), family, stated.get("end2end") is True)
-        layout = layout_of(evidence)
+        outputs, classes = run_once(model, facts, size), len(facts.names) if facts.names else None
+        layout = layout_of(Evidence(name, size, outputs, family, end_to_end, classes))
         stride = max(facts.stride, *layout.strides)
         seen = dataclasses.replace(facts, exported_as=layout.family, stride=stride, **vars(layout))
         if seen.is_maps:

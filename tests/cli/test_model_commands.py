@@ -1,9 +1,12 @@
+import contextlib
 import json
 import xml.etree.ElementTree as ET
 
 import cv2
 import pytest
+from typer.testing import CliRunner
 
+from flowdet.cli.main import app
 from flowdet.model.detector import open_detector
 from tests import zoo
 from tests.dense import Dense
@@ -30,15 +33,23 @@ def place(tmp_path_factory):
     return root
 
 
+def model_command(*arguments, cwd):
+    """In this process, which saves a second each time. The tests of refusals start the real one."""
+    with contextlib.chdir(cwd):
+        result = CliRunner().invoke(app, ["model", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
 def compared(place, *more, model="m.onnx"):
     report = json.loads(
-        cli("model", "compare", model, "--rgb", "rgb", "--ir", "ir", "--json", *more, cwd=place).stdout
+        model_command("compare", model, "--rgb", "rgb", "--ir", "ir", "--json", *more, cwd=place).stdout
     )
     return {row["stage"]: row for row in report["stages"]}, report["first_loss"]
 
 
 def test_inspect_says_what_was_recognised(place):
-    text = cli("model", "inspect", "m.onnx", cwd=place).stdout
+    text = model_command("inspect", "m.onnx", cwd=place).stdout
     for fact in (
         "yolov5",
         "128x96, fixed",
@@ -69,7 +80,7 @@ def test_quantize_writes_the_model_its_table_and_its_chart_and_skips_a_bad_pictu
         (tmp_path / f"{port}.txt").write_text(f"{place}/{port}/0.png\n{tmp_path}/{port}_bad.png\n")
         (tmp_path / f"{port}_bad.png").write_bytes(b"no picture")
     arguments = ("--rgb", "rgb.txt", "--ir", "ir.txt", "--precision", "mixed", "-o", "q.onnx")
-    result = cli("model", "quantize", place / "m.onnx", *arguments, cwd=tmp_path)
+    result = model_command("quantize", place / "m.onnx", *arguments, cwd=tmp_path)
     assert "Finding ranges" in result.stderr
     assert result.stderr.count("is left out") == 1
     assert "simulates 16-bit layers" in result.stdout
@@ -87,7 +98,7 @@ def test_quantize_calibrates_on_what_the_graphs_own_nodes_make(place, tmp_path):
     )
     zoo.detector(tmp_path / "m.onnx")
     for name, more in (("plain", ()), ("dark", ("--graph", "g.yaml"))):
-        cli("model", "quantize", "m.onnx", "--rgb", place / "rgb", "-o", f"{name}.onnx", *more, cwd=tmp_path)
+        model_command("quantize", "m.onnx", "--rgb", place / "rgb", "-o", f"{name}.onnx", *more, cwd=tmp_path)
     plain, dark = (open_detector(tmp_path / f"{name}.onnx").facts.scales[0] for name in ("plain", "dark"))
     assert dark < 0.7 * plain
 
@@ -118,8 +129,7 @@ def test_compare_names_the_stage_with_the_cross_class_nms_fault(place, labels):
 
 def test_compare_names_a_bad_quantisation(place, tmp_path):
     pairs, bad = ("--rgb", "rgb", "--ir", "ir"), tmp_path / "bad.onnx"
-    cli(
-        "model",
+    model_command(
         "quantize",
         "m.onnx",
         *pairs,
@@ -131,8 +141,8 @@ def test_compare_names_a_bad_quantisation(place, tmp_path):
         bad,
         cwd=place,
     )
-    text = cli(
-        "model", "compare", "m.onnx", *pairs, "--labels", "labels", "--quantized", bad, cwd=place
+    text = model_command(
+        "compare", "m.onnx", *pairs, "--labels", "labels", "--quantized", bad, cwd=place
     ).stdout
     assert 'The first stage that loses accuracy is "quantised": mAP50 falls by' in text
     assert "So does" not in text
@@ -141,8 +151,8 @@ def test_compare_names_a_bad_quantisation(place, tmp_path):
 def test_compare_starts_at_pytorch_when_there_is_a_checkpoint(place, tmp_path):
     need("torch")
     pairs = ("--rgb", "rgb", "--ir", "ir", "--labels", "labels")
-    cli(
-        "model", "train", *pairs, "--steps", 1, "--batch", 2, "--crop", 64, "--out", tmp_path / "t", cwd=place
+    model_command(
+        "train", *pairs, "--steps", 1, "--batch", 2, "--crop", 64, "--out", tmp_path / "t", cwd=place
     )
     more = ("size=128", "--checkpoint", tmp_path / "t/checkpoint.pt", "--quantized", "none", "--frames", 1)
     stages, _ = compared(place, *more, model=tmp_path / "t/model.onnx")
@@ -151,9 +161,9 @@ def test_compare_starts_at_pytorch_when_there_is_a_checkpoint(place, tmp_path):
 
 
 def test_ops_times_each_operator_that_runs(place):
-    adapted = json.loads(cli("model", "ops", "m.onnx", "--json", "--runs", 2, cwd=place).stdout)["operators"]
+    adapted = json.loads(model_command("ops", "m.onnx", "--json", "--runs", 2, cwd=place).stdout)["operators"]
     times = [one["ms"] for one in adapted]
     assert times == sorted(times, reverse=True)
     assert sum("Conv" in one["kind"] for one in adapted) == 9
     assert "CumSum" not in {one["kind"] for one in adapted}
-    assert "CumSum" in cli("model", "ops", "m.onnx", "--as-exported", cwd=place).stdout
+    assert "CumSum" in model_command("ops", "m.onnx", "--as-exported", cwd=place).stdout

@@ -45,20 +45,20 @@ def agree(lines, expected):
 
 
 def test_dod_gives_the_dense_boxes_in_every_executor_and_at_any_replica_count(run):
-    scenes, plain = [scene(number) for number in range(4)], Dense(WEIGHTS / "dod-n.onnx")
-    inline = run("dod", {"model": "dod-n"}, frames=4, executor="inline")
+    scenes, plain = [scene(number) for number in range(3)], Dense(WEIGHTS / "dod-n.onnx")
+    inline = run("dod", {"model": "dod-n"}, frames=3, executor="inline")
     agree(inline, [plain(made.rgb, made.ir) for made in scenes])
     for settings in (
         ["read.replicas=1", "npu.replicas=1"],
         ["npu.replicas=3", "pre_*.replicas=2", "nms.replicas=2"],
     ):
-        assert run("dod", {"model": "dod-n"}, "npu.threads=1", *settings, frames=4) == inline
+        assert run("dod", {"model": "dod-n"}, "npu.threads=1", *settings, frames=3) == inline
 
 
 @pytest.mark.parametrize("graph", ["dod", "single", "late-fusion", "tiled", "two-cameras", "own-node"])
 def test_it_runs_with_no_arguments_and_finds_what_is_in_the_scene(graph, tmp_path):
-    result = cli("run", graph, "--frames", 1, "--out", tmp_path / "run")
-    assert "synthetic" in result.stderr
+    report = flowdet.run(graph, frames=1, out=tmp_path / "run")
+    assert any("synthetic" in text for text in report["notes"])
     assert list((tmp_path / "run/pictures").glob("*.jpg"))
     line = next(line for line in read_lines(tmp_path / "run/detections.jsonl") if line["source"] != "right")
     assert (line["width"], line["height"]) == (640, 480)

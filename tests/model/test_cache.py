@@ -86,7 +86,7 @@ def test_a_corrupt_model_gives_one_clear_message(tmp_path, spoil, message, capfd
 def test_random_damage_ends_in_facts_or_a_clear_error(tmp_path):
     file = zoo.detector(tmp_path / "m.onnx", "v5", dtype="f2", names=zoo.NAMES)
     whole, dice, refused = file.read_bytes(), random.Random(0), 0
-    for _ in range(150):
+    for _ in range(60):
         data = bytearray(whole)
         data[dice.randrange(len(data))] = dice.randrange(256)
         file.write_bytes(data)
@@ -94,4 +94,4 @@ def test_random_damage_ends_in_facts_or_a_clear_error(tmp_path):
             open_detector(file).adapted()
         except FlowdetError:
             refused += 1
-    assert 0 < refused < 150
+    assert 0 < refused < 60

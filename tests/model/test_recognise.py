@@ -61,6 +61,30 @@ def test_one_input_of_four_or_six_channels(file, channels, grey):
     assert_same_boxes(through_nodes(file, stacked), expected)
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "metadata", "family"),
+    [
+        ((252, 85), 64, {}, "yolov5"),  # 85 is also the cells of four strides
+        ((84, 84), 64, {}, "yolov8"),
+        ((25200, 6), 640, {}, "yolov5"),
+        ((300, 6), 640, {}, "yolov10"),
+        ((300, 6), (192, 320), {}, "yolov10"),  # 300 is also the cells of two strides
+        ((1000, 7), 640, {"names": zoo.NAMES}, "yolov5"),
+        ((6, 1000), 640, {"names": zoo.NAMES}, "yolov8"),
+        ((1000, 7), 640, {}, None),
+    ],
+)
+def test_tables_whose_shape_could_mislead(file, shape, size, metadata, family):
+    b = zoo.Builder()
+    table = b.op("Add", np.full((1, *shape), 50.0), b.op("Mul", b.op("ReduceMean", "x", keepdims=0), 0.0))
+    b.save(file, {"x": [1, 3, *np.broadcast_to(size, 2).tolist()]}, [table], metadata)
+    if family:
+        assert open_detector(file).facts.family == family
+    else:
+        with pytest.raises(OptionError, match="does not show how to read it"):
+            open_detector(file)
+
+
 def test_heads_may_come_in_any_order(file):
     expected = Dense(zoo.detector(file))(picture())
     model = onnx.load(file)

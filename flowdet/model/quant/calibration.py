@@ -41,8 +41,10 @@ def calibrate(
 ) -> dict[str, Statistics]:
     """`passes` gives the model's inputs for each frame, afresh for each call."""
     names = [port.name for port in network.model.graph.input]
-    tap = Tap(network.model, [name for name in network.tensors if name not in names], threads)
-    found = {name: Statistics() for name in network.tensors}
+    gates = {name: Statistics(high=1) for name in network.gates}
+    found = {name: Statistics() for name in network.tensors if name not in gates}
+    tap = Tap(network.model, [name for name in found if name not in names], threads)
+    convolved = {layer.input for layer in network.layers}
 
     def tensors(inputs: Arrays) -> Iterable[tuple[str, NDArray[Any]]]:
         values = tap(inputs) | dict(zip(names, inputs, strict=True))
@@ -56,9 +58,10 @@ def calibrate(
                     f'{network.facts.name} gives NaN or infinity at "{name}". Check its weights.'
                 )
             seen.low, seen.high = min(seen.low, low), max(seen.high, high)
-            seen.means += (tensor[0].reshape(tensor.shape[1], -1).mean(axis=1) - seen.means) / count
+            if name in convolved:
+                seen.means += (tensor[0].reshape(tensor.shape[1], -1).mean(axis=1) - seen.means) / count
     if method == "minmax":
-        return found
+        return found | gates
 
     counts = {name: np.zeros(BINS) for name in found}
     for inputs in passes("Counting values"):
@@ -68,12 +71,13 @@ def calibrate(
         levels = 128 if -seen.low > seen.high / 2 else 256
         bins = kl_bins(counts[name], levels) if method == "kl" else percentile_bins(counts[name], percentile)
         seen.limit = seen.reach * bins / BINS
-    return found
+    return found | gates
 
 
 def magnitudes(tensor: NDArray[Any], reach: float) -> NDArray[Any]:
-    rows = np.abs(tensor).reshape(-1, tensor.shape[-1])
-    return np.ravel(cv2.calcHist([rows], [0], None, [BINS], [0, reach * (1 + 1e-6) + 1e-30]))
+    rows, bound = tensor.reshape(-1, tensor.shape[-1]), reach * (1 + 1e-6) + 1e-30
+    signed = np.ravel(cv2.calcHist([rows], [0], None, [2 * BINS], [-bound, bound]))
+    return np.asarray(signed[BINS:] + signed[BINS - 1 :: -1])
 
 
 def percentile_bins(counts: NDArray[Any], percentile: float) -> int:

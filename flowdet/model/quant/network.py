@@ -92,7 +92,8 @@ class Network:
         ports = [name for op in quantised for name in (*op.input, *op.output)] + sorted(self.heads)
         self.tensors = [name for name in dict.fromkeys(ports) if name in self._shapes and name not in folded]
         self.groups = self._share_scales(body)
-        self.gated = {layer.tensors[0] for layer in self.layers if len(layer.tensors) == 3}  # inputs of SiLU
+        silus = [layer.tensors for layer in self.layers if len(layer.tensors) == 3]
+        self.gated, self.gates = {one[0] for one in silus}, {one[1] for one in silus}  # x, and sigmoid(x)
 
     def _is_picture(self, name: str) -> bool:
         return name not in self._made_by or self._made_by[name].op_type == "DequantizeLinear"

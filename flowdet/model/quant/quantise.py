@@ -19,7 +19,7 @@ from flowdet.model.samples import Sample, spread
 Precision = Literal["int8", "int16", "mixed"]
 Progress = Callable[[Sequence[int], str], Iterable[int]]  # like rich.progress.track
 
-_TABLE_FRAMES = 32
+_TABLE_FRAMES = 16
 
 
 @dataclass(frozen=True)

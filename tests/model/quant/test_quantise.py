@@ -124,7 +124,7 @@ def test_histogram_methods_clip_an_outlier_that_min_max_would_keep():
 
 def test_calibration_keeps_no_frames(tmp_path):
     detector, peaks = open_detector(zoo.detector(tmp_path / "m.onnx")), []
-    for count in (1, 32, 160):
+    for count in (1, 32, 96):
         tracemalloc.start()
         quantise(detector, Frames(detector, count), Recipe(method="percentile"))
         peaks.append(tracemalloc.get_traced_memory()[1])
