@@ -24,6 +24,7 @@ from flowdet.observe.tuning import sameness
 from flowdet.observe.tuning.search import A_GAIN, Search, Trial, learnt, probes
 
 SHORTLIST = 3
+CLEARLY = 1.5  # a gain that no noise explains
 CHECKED_FRAMES = 48
 WINDOWS_A_TRIAL = 4  # a slow graph runs on until this many windows of frames are done
 
@@ -109,15 +110,17 @@ class Tuner:
         self.simulated = len(search.simulated)
         while (best := self._best()) not in (None, given):
             assert best is not None
-            if len(best.runs) == 1:  # the best of several noisy runs is flattered, so it runs again
-                self._measure(best.layout)
-                if len(given.runs) == 1 and self._meets(given):
-                    self._measure({})
-            elif objection := self._changed_results(best.layout):
-                best.objection = objection
-                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {objection}.")
-            else:
+            if len(best.runs) > 1:
                 break
+            if objection := self._changed_results(best.layout):
+                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {objection}.")
+                for row in self.rows:  # and so is any that turns the same knobs
+                    if row.layout.keys() >= best.layout.keys():
+                        row.objection = row.objection or (objection if row is best else "rejected with it")
+            else:  # the best of several noisy runs is flattered, so it runs again
+                self._measure(best.layout)
+                if len(given.runs) == 1 and self._meets(given) and best.fps < CLEARLY * given.fps:
+                    self._measure({})
         return best
 
     def _meets(self, row: Row) -> bool:

@@ -38,7 +38,7 @@ def profile_html(
         ),
         card(
             "Timeline",
-            '<canvas id="timeline"></canvas><canvas id="overview"></canvas><div id="tip" hidden></div>',
+            '<canvas id="timeline"></canvas><canvas id="overview"></canvas><div id="tooltip" hidden></div>',
             "A lane for each process, a colour for each frame. Drag to move; Ctrl and scroll to zoom."
             ' <button id="closer" aria-label="Zoom in">+</button>'
             '<button id="further" aria-label="Zoom out">&minus;</button>'

@@ -16,7 +16,7 @@ from flowdet.engine import wire
 from flowdet.engine.layout import device_of, threads_for
 from flowdet.engine.meter import ReplicaTimes
 from flowdet.engine.pool import Pool
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.state import Stage, Task, Worker
 from flowdet.engine.supervisor import TICK_S
 from flowdet.engine.wire import Result
@@ -29,12 +29,12 @@ from flowdet.observe.summary import Summary, per, summarise
 from flowdet.observe.timings import PARALLEL, Timings
 
 MEMORY = 1 << 40
-LEAST_S = 1e-6  # so that the clock moves even if nothing is said to take time
+LEAST_S = 1e-5  # of a task, so that the clock moves even if nothing is said to take time
 # Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
 QUEUED_SIGNAL_S = 0.00005
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
 LEAST_FRAMES = 160
-MOST_EVENTS = 400_000  # in the warm-up, and again in the measurement, to bound their time
+MOST_EVENTS = 250_000  # in the warm-up, and again in the measurement, to bound their time
 
 
 def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
@@ -61,7 +61,7 @@ class _Costs:
         self.timing = timing
         self.cpus = device_of(plan, node).cpus
         self.cpu_s = timing.computing_ms / 1000
-        self.wait_s = max(LEAST_S, timing.ms / 1000 - self.cpu_s)
+        self.wait_s = max(0.0, max(LEAST_S, timing.ms / 1000) - self.cpu_s)
         self.once = min(1.0, timing.call_ms / timing.ms) if timing.ms else 0.0
         parallel = PARALLEL * node.multithreaded if timing.parallel is None else timing.parallel
         own_threads = max(1.0, timing.computing_ms / timing.ms) if timing.ms else 1.0
@@ -140,11 +140,12 @@ class _Simulation:
         scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
         for _ in range(MOST_EVENTS):
             when, frames = self.hired_at
-            filled = meter.frames - frames >= 2 * self.window() and meter.frames > frames
-            if (filled and (clock.now - when > SETTLE_S or not self.may_grow())) or not clock.advance():
+            filled = meter.frames - frames >= 2 * self.window()
+            settled = clock.now - when > (SETTLE_S if self.may_grow() else 2 * REVIEW_S)
+            if (filled and settled) or not clock.advance():
                 break
         warm, self.done_at = take_reading(scheduler, clock.now), []
-        wanted = max(LEAST_FRAMES, 4 * self.window())
+        wanted = max(LEAST_FRAMES, 6 * self.window())
         for _ in range(MOST_EVENTS):
             if len(self.done_at) >= wanted or not clock.advance():
                 break

@@ -4,7 +4,7 @@ for (const [name, load] of Object.entries(data.loads)) showLoad(name, load, name
 
 const spans = data.spans.map(([lane, source, frame, start, length, cpu, queued]) => (
   { lane, source, frame, start, length, cpu, queued }));
-const timeline = byId("timeline"), overview = byId("overview"), tip = byId("tip");
+const timeline = byId("timeline"), overview = byId("overview"), tip = byId("tooltip");
 const AXIS = 20, LABELS = 130;
 const LANE = data.lanes.length > 60 ? 12 : data.lanes.length > 24 ? 16 : 22;
 const total = spans.reduce((most, span) => Math.max(most, span.start + span.length), 1);

@@ -93,6 +93,12 @@ def _paths_in(value: Any) -> Iterator[str]:
         yield os.path.normpath(value)
 
 
+def _uses(tree: Any, mapping: Any) -> int:
+    return (tree is mapping) + sum(
+        _uses(inner, mapping) for inner in tree.values() if isinstance(inner, dict)
+    )
+
+
 class _Rewriter:
     def __init__(self, source: Path, plan: Plan, target: Path) -> None:
         self.source = source
@@ -102,6 +108,7 @@ class _Rewriter:
         self.yaml = YAML()
         self.yaml.preserve_quotes, self.yaml.width = True, 1 << 16
         self.root: Any = None
+        self.original = ""
 
     def read(self) -> None:
         shipped = self.source in shipped_graphs().values()
@@ -115,7 +122,7 @@ class _Rewriter:
         text = re.sub(r"(?m)^[ \t]*\t[ \t]*(?=#|$)", "", text)
         indent = min((len(spaces) for spaces in re.findall(r"(?m)^( +)[^\s#]", text)), default=2)
         self.yaml.indent(mapping=indent, sequence=indent + 2, offset=indent)
-        self.root = self.yaml.load(text)
+        self.root, self.original = self.yaml.load(text), text
         if not shipped:
             self._move_paths(self.source.absolute().parent)
 
@@ -130,7 +137,7 @@ class _Rewriter:
             root["extends"] = (
                 base if file in shipped_graphs().values() else self._spelled(str(base), folder, file)
             )
-        self._move_within(root.get("params"), folder, seen, prefixes=True)
+        self._move_within(root.get("params"), folder, seen, params=True)
         for node in (root.get("nodes") or {}).values():
             if node is None or id(node) in seen:
                 continue
@@ -140,7 +147,7 @@ class _Rewriter:
                 node["type"] = self._spelled(found[1], folder, folder / found[1]) + found[2]
             self._move_within(own.get("options"), folder, seen)
 
-    def _move_within(self, values: Any, folder: Path, seen: set[int], prefixes: bool = False) -> None:
+    def _move_within(self, values: Any, folder: Path, seen: set[int], params: bool = False) -> None:
         if not isinstance(values, dict | list) or id(values) in seen:
             return
         seen.add(id(values))
@@ -150,8 +157,15 @@ class _Rewriter:
             self._move_within(value, folder, seen)
             if isinstance(value, str | int) and not isinstance(value, bool):
                 text = value if isinstance(value, str) else str(value).zfill(getattr(value, "_width", 0) or 0)
-                if (moved := self._moved(text, folder, prefixes)) not in (None, text):
+                if (moved := self._moved(text, folder, params and self._leads_paths(key))) not in (
+                    None,
+                    text,
+                ):
                     values[key] = moved
+
+    def _leads_paths(self, param: str) -> bool:
+        """As in "${root}/images". A param that this file never uses may be used so by the one it extends."""
+        return f"${{{param}}}/" in self.original or f"${{{param}}}" not in self.original
 
     def _moved(self, text: str, folder: Path, prefix: bool) -> str | None:
         """The text as the new file must spell it, if it is a relative path or, with `prefix`, leads one."""
@@ -178,7 +192,7 @@ class _Rewriter:
     def add_settings(self, settings: Sequence[str]) -> None:
         for setting in read_settings(settings, []):
             name, *rest = setting.path
-            value = self._given(setting.item, prefix=not rest)
+            value = self._given(setting.item, prefix=not rest and self._leads_paths(name))
             if not rest:
                 self._set([name] if name in names_of(GraphKeys) else ["params", name], value)
             elif name == "devices":
@@ -208,7 +222,10 @@ class _Rewriter:
             inner = mapping.get(key)
             if not isinstance(inner, dict):
                 mapping[key] = CommentedMap({"size": inner} if key == "batch" and inner else {})
-            elif sum(other is inner for other in mapping.values()) > 1:  # an alias, which must not change too
+            elif _uses(self.root, inner) > 1:  # through an anchor, and the others must not change with it
+                for heir in (self.root.get("nodes") or {}).values():
+                    if heir and heir.get(key) is inner:
+                        heir[key] = inner  # its own from now on, and no longer inherited by "<<"
                 mapping[key] = CommentedMap(inner)
             mapping = mapping[key]
         key = path[-1]
