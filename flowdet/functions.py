@@ -68,8 +68,8 @@ def class_for(target: Callable[..., Any]) -> type[Node]:
         "inputs": () if is_source else tuple(inputs),
         "outputs": outputs,
         "optional": optional,
-        # A sink is there for its side effects, which people expect in order.
-        "stateless": bool(outputs) and not is_source if stateless is None else stateless,
+        "stateless": not is_source if stateless is None else stateless,
+        "_is_function": True,
         **({"frames": frames} if is_source else {"process": process}),
         **{name: option.default for name, option in options.items() if option.default is not option.empty},
     }

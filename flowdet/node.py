@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from flowdet.errors import FlowdetError
 from flowdet.options import InputPath, check_options
 
 __all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "note", "tally"]
@@ -119,10 +120,20 @@ class Node:
             """
             if not hasattr(self, "process_batch"):
                 raise NotImplementedError(f"{type(self).__name__} defines no process()")
-            return self.process_batch([frame], **{port: [value] for port, value in inputs.items()})[0]
+            results = self.process_batch([frame], **{port: [value] for port, value in inputs.items()})
+            return each_frames_result(results, 1)[0]
 
     def close(self) -> None:
         """Runs once in each worker, after its last frame."""
+
+
+def each_frames_result(results: Any, frames: int) -> list[Outputs]:
+    """What `process_batch` returned, checked."""
+    if results is None:
+        return [None] * frames
+    if not isinstance(results, list | tuple) or len(results) != frames:
+        raise FlowdetError(f"process_batch() must return a list of {frames} results, one for each frame.")
+    return list(results)
 
 
 class Source(Node):
@@ -138,7 +149,8 @@ class Source(Node):
         """Yields each frame's outputs, or None for "no frame yet", which lets a waiting source be stopped.
 
         With `snapshot` and `restore` it survives a crash and a resume: the snapshot is taken while the
-        generator rests at a `yield`, and a new generator is started after `restore`. To fail one frame
+        generator rests at a `yield`, and a new generator is started after `restore`. The position may
+        move before the `yield` or after it. To fail one frame
         and go on, yield a BadFrame: raising it would end the generator.
         """
         raise NotImplementedError(f"{type(self).__name__} defines neither frames() nor items()")

@@ -4,6 +4,7 @@ Unlike a direct call of `process`, this makes the inputs read-only, passes the o
 format, and calls `setup` and `close`. Exceptions are the node's own.
 """
 
+import copy
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from typing import Any
 from flowdet.engine.wire import pack_value, unpack_value
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.classes import absolute_type, find_target, node_class
-from flowdet.graph.drafts import port_names
+from flowdet.graph.drafts import list_items, port_names
 from flowdet.graph.listing import Listing
 from flowdet.node import Frame, Node, Source
 
@@ -37,18 +38,20 @@ def run_node(
         node = node_class(target)(**(options or {}))
     with tempfile.TemporaryDirectory(prefix="flowdet-test-") as scratch:
         node.out_dir = Path(out_dir or scratch)
-        node.preflight()
+        checked = copy.copy(node)  # in a graph, these two run in the supervisor and the rest in a worker
+        checked.preflight()
+        items = list_items(checked) if isinstance(checked, Source) else None
         node.setup()
         try:
             given = [inputs] if isinstance(inputs, Mapping) else inputs
-            outputs = _produce(node) if isinstance(node, Source) else _process(node, given)
+            outputs = _produce(node, items) if isinstance(node, Source) else _process(node, given)
             return [_as_sent(node, values) for values in itertools.islice(outputs, frames)]
         finally:
             node.close()
 
 
-def _produce(source: Source) -> Iterator[Any]:
-    if (items := source.items()) is None:
+def _produce(source: Source, items: Iterable[Any] | None) -> Iterator[Any]:
+    if items is None:
         yield from (outputs for outputs in source.frames() if outputs is not None)
         return
     listing = Listing(items)

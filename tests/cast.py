@@ -73,12 +73,14 @@ class Camera(Ramp):
 
 class Replayable(Ramp):
     position = 0
+    moves_first: bool = True
 
     def frames(self):
-        while self.position < self.count:
-            self.perhaps(self.position)
-            self.position += 1
-            yield {"image": picture(self.position - 1)}
+        while (index := self.position) < self.count:
+            self.perhaps(index)
+            self.position += self.moves_first
+            yield {"image": picture(index)}
+            self.position = index + 1
 
     def snapshot(self):
         return self.position

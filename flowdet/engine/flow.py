@@ -104,7 +104,7 @@ class Flow:
                 # Even a task that is sure to be skipped waits for its other inputs, as one may yet fail.
                 if outputs is not None and reader.missing:
                     continue
-                if outputs is None or reader.skipped or not reader.inputs:
+                if outputs is None or reader.skipped:
                     self._leave_queue(reader)
                     ending.append((reader, None if outputs is None else {}))
                 elif reader.step.stage.node.lossy and not self._enter_branch(reader):

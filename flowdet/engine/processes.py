@@ -21,6 +21,8 @@ from flowdet.errors import FlowdetError
 from flowdet.nodes import BUILT_IN
 
 GRACE_S = 1.0  # for a worker to end the task in hand when the run is cut short
+SETUP_S = 120.0  # the least that timeout_s allows for setup, which may have a model to compile
+SLOW_CLOSE_S = 10.0
 TIMEOUT_CHECK_S = 0.05
 _MOST_AT_ONCE = 256  # messages read between two looks at the clock and the signals
 _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums is slow
@@ -76,7 +78,7 @@ class ProcessCrew(Crew):
             if not self.free_rows:
                 raise FlowdetError(f"a run may have {ROWS} workers at most. Use fewer replicas.")
             row = self.rows[worker] = self.free_rows.pop()
-            self.board.end(row)
+            self.board.begin(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
             if (node := worker.stage.node).hosted:
                 arguments = (address, worker.id, row, self.server.arena, self.board, node.target)
@@ -185,8 +187,12 @@ class ProcessCrew(Crew):
 
     def end_the_overdue(self, now: float) -> None:
         for worker, row in self.rows.items():
-            if (limit := worker.stage.node.timeout_s) and worker.calls and worker not in self.causes:
+            if (limit := worker.stage.node.timeout_s) and worker not in self.causes:
                 task_id, since = self.board.in_hand(row)
+                if not worker.ready and now - since > max(SETUP_S, limit):
+                    self.kill(worker, 0, "timed out in setup()")
+                if not worker.calls:
+                    continue
                 if (
                     not task_id
                 ):  # frozen between tasks, by SIGSTOP say; it gets longer, as it may only be starved
@@ -211,6 +217,8 @@ class ProcessCrew(Crew):
                     hurried_at = min(hurried_at, now)
                 if all(now > self.patience(worker, began, hurried_at) for worker in open_workers):
                     break
+                for worker in open_workers if now - began > SLOW_CLOSE_S else ():
+                    self.note(f'node "{worker.stage.node.name}" (pid {worker.pid}) is still in close().')
                 self.wait(0.02)
             for worker in open_workers - self.left_at.keys():
                 if worker.ready and not worker.calls and not hurry():

@@ -17,7 +17,7 @@ from flowdet.engine.views import Views
 from flowdet.engine.wire import Result
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.classes import find_target, node_class
-from flowdet.node import Frame
+from flowdet.node import Frame, each_frames_result
 
 Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 
@@ -76,6 +76,12 @@ class Runner:
         self.next_index = brief.next_index
         self.absent = dict.fromkeys(brief.optional)
         self.stream: Iterator[Any] | None = None
+        # A generator that moves its position after the `yield` has a snapshot one frame behind, and gives
+        # that
+        # frame again once restored. Its first frame tells: the snapshot has not changed. None until then.
+        self.repeats: bool | None = None
+        self.first_snapshot = b""
+        self.to_discard = 0
         self.broken = False
         self.thread = threading.get_ident()
         self.node: Any = None
@@ -87,9 +93,14 @@ class Runner:
         node.out_dir, node.node_name, node.threads = brief.out_dir, brief.name, brief.threads
         node.setup()
         self.node = node
-        if brief.snapshots and brief.snapshot is not None:
-            self.node.restore(_writable(wire.unpack_value(brief.snapshot)))
-        return self.snapshot()
+        if not brief.snapshots:
+            return None
+        if brief.snapshot is not None:
+            self.repeats, state = wire.unpack_value(brief.snapshot)
+            self.to_discard = int(bool(self.repeats))
+            node.restore(_writable(state))
+        self.first_snapshot = self.snapshot()
+        return self.first_snapshot
 
     def close(self) -> None:
         try:
@@ -99,11 +110,9 @@ class Runner:
             if self.node is not None:
                 self.node.close()
 
-    def snapshot(self) -> bytes | None:
-        if not self.brief.snapshots:
-            return None
+    def snapshot(self) -> bytes:
         try:
-            return wire.pack_value(self.node.snapshot())
+            return wire.pack_value([self.repeats, self.node.snapshot()])
         except FlowdetError as error:
             raise FlowdetError(f"snapshot(): {error}") from None
 
@@ -181,13 +190,7 @@ class Runner:
         results = self.node.process_batch(
             frames, **{port: [one[port] for one in inputs] for port in inputs[0]}
         )
-        if results is None:
-            return [None] * len(tasks)
-        if not isinstance(results, list | tuple) or len(results) != len(tasks):
-            raise FlowdetError(
-                f"process_batch() must return a list with a result for each of its {len(tasks)} frames."
-            )
-        return list(results)
+        return each_frames_result(results, len(tasks))
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
         frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
@@ -198,6 +201,11 @@ class Runner:
             outputs = next(self.stream, StopIteration)
             if outputs is None or outputs is StopIteration:
                 return (wire.NOT_YET if outputs is None else wire.ENDED, None), None
+            if self.to_discard:
+                self.to_discard = 0
+                return (wire.NOT_YET, None), None
+            if self.brief.snapshots and self.repeats is None:
+                self.repeats = self.snapshot() == self.first_snapshot
             failed = isinstance(outputs, BadFrame)
             outcome = (wire.FAILED, str(outputs)) if failed else (wire.OK, self.encode(outputs))
             stamp = None if frame.time is None else float(frame.time)

@@ -63,6 +63,7 @@ class Scheduler:
         self.workers: dict[int, Worker] = {}
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
+        self.stops_at_errors = True  # a cluster's machine leaves that to the driver, which knows the order
         self.started = False  # nothing is admitted until the first workers are all set up
         self._ids = itertools.count(1)
         self._starts: list[Worker] = []
@@ -149,9 +150,13 @@ class Scheduler:
                 worker.kept.update(last.kept)
             if last.snapshot is not None:
                 self._keep_snapshot(stage, call, last.snapshot)
+            # In a batch, one task's output may lie in a buffer that another was given or lent.
+            given = [b for task in call for p in task.inputs.values() for b in p[1]] if call[1:] else ()
+            pool.hold(given)
             for task, result in zip(call, outcomes, strict=True):
                 self._result(worker, task, result, now)
-            for task in call:  # only now: one task's output may lie in a buffer lent to another
+            pool.release(given)
+            for task in call:
                 pool.release(task.loans)
             if last.released:
                 pool.release(last.released)
@@ -192,7 +197,7 @@ class Scheduler:
         if status == wire.OK:
             self.flow.finish(task, result.value, now)
             return
-        if status == wire.ERROR:
+        if status == wire.ERROR and self.stops_at_errors:
             self.error = self.error or f"{_at(stage, flight)}: {result.value}"
             self._halt(flight.order, now)
         self.flow.fail(task, result.value, now)

@@ -22,6 +22,7 @@ from flowdet.graph.plan import Plan
 
 TICK_S = 0.05
 STALL_S = 10.0  # a task that has run this long is named, and again each time its age doubles
+SAME_SIGNAL_S = 0.02  # timeout(1) signals its child and then the whole group
 ERROR_DRAIN_S = 5.0  # for the frames ahead of one that raised to finish
 
 
@@ -140,7 +141,13 @@ class Supervisor:
             yield
             return
 
+        last = 0.0
+
         def on_signal(number: int, frame: Any) -> None:
+            nonlocal last
+            previous, last = last, time.monotonic()
+            if last - previous < SAME_SIGNAL_S:
+                return
             self.interrupt(number)
             if len(self.signals) == 2 and isinstance(self.crew, InlineCrew) and self.crew.in_node():
                 raise _StopInline

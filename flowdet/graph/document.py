@@ -31,6 +31,7 @@ class Item:
     value: Any  # a scalar, a list of Items or a dict of them
     place: Place
     text: str | None = None  # an unquoted scalar as it was spelled, for an option that wants a string
+    typed: bool = False  # on the command line, where "null" and "" cannot be quoted to make them text
     param: str | None = None  # the param that it came through
     used_at: Place | None = None  # where that param was referred to
 
@@ -90,7 +91,7 @@ def from_text(text: str, place: Place) -> Item:
             return replace(from_python(_Builder(text, place, []).document(lines=False), place), text=text)
         except GraphError:
             pass  # a path such as "[old] frames/"
-    return Item(read_scalar(text), place, text)
+    return Item(read_scalar(text), place, text, typed=True)
 
 
 def read_file(path: Path, problems: list[str], label: str | None = None) -> Item:

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -151,7 +151,7 @@ class Draft:
         if isinstance(node, Source):
             if self.inputs:
                 raise FlowdetError(f"{cls.__name__} is a Source, so it cannot have inputs. Make it a Node.")
-            items = node.items()
+            items = list_items(node)
             if items is None and type(node).frames is Source.frames:
                 raise FlowdetError(f"{cls.__name__} gives no frames. Define frames(), or items() and load().")
             if items is not None and type(node).load is Source.load:
@@ -204,6 +204,17 @@ def port_names(node: Node, attribute: str) -> tuple[str, ...]:
     if not all(isinstance(name, str) and name and name != "frame" for name in names):
         raise FlowdetError(f'{type(node).__name__}.{attribute} must be names, and none may be "frame".')
     return names
+
+
+def list_items(source: Source) -> Iterable[Any] | None:
+    try:
+        return source.items()
+    except AttributeError as error:
+        if error.obj is not source:
+            raise
+        raise FlowdetError(
+            f"{classes.describe(error)}. items() runs before setup(), so it can use only the options."
+        ) from None
 
 
 def _check_signature(node: Node, inputs: tuple[str, ...]) -> None:

@@ -94,6 +94,8 @@ def read_options(
         option = declared.get(name)
         if option is None:
             written[name] = None
+        elif item.typed and item.value is None and list(members(option.annotation)) == [str]:
+            written[name] = item.text
         elif item.value is not None or type(None) in members(option.annotation):
             written[name] = coerce(item, option.annotation)
     checked, mistakes = check_options(cls, written)

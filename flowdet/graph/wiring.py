@@ -26,6 +26,7 @@ class Wiring:
             self.left_out.update(orphans)
         for draft in self.drafts.values():
             self.connect_node(draft)
+        self.order_function_sinks()
         upstream = {
             name: [port.node for ports in draft.plan.inputs.values() for port in ports]
             for name, draft in self.drafts.items()
@@ -41,6 +42,19 @@ class Wiring:
             )
             return list(self.drafts.values())
         return [self.drafts[name] for name in _in_written_order(upstream)]
+
+    def order_function_sinks(self) -> None:
+        """A function that nothing reads is there for its side effects, which people expect in order."""
+        read = {port.node for d in self.drafts.values() for ports in d.plan.inputs.values() for port in ports}
+        for name, draft in self.drafts.items():
+            plan = draft.plan
+            if (
+                name not in read
+                and hasattr(draft.cls, "_is_function")
+                and plan.stateless
+                and plan.replicas == 1
+            ):
+                draft.plan = replace(plan, stateless=False, retries=plan.tries_again)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
         """The (node, port, where written) that an input names, looking through sub-graphs' outputs."""

@@ -1,6 +1,7 @@
 """Graphs built in code, arrays fed in, and nodes tested alone."""
 
 import itertools
+import queue
 import subprocess
 import sys
 
@@ -134,3 +135,26 @@ def test_run_node_runs_one_node_as_a_graph_would():
     assert run_node("delay", {"value": (1, "a")}) == [{"value": (1, "a")}]
     with pytest.raises(ValueError, match="read-only"):
         run_node(lambda image: image.fill(0), {"image": np.ones(3)})
+
+
+def test_a_result_comes_even_if_the_feed_waits_for_it(tmp_path):
+    asked, graph = queue.Queue(), flowdet.Graph()
+    graph.add("scale", scale, inputs={"image": "feed"})
+    for number in range(300):  # a quick burst first, so that signals have begun to travel together
+        asked.put({"image": number})
+    for result in flowdet.stream(graph, iter(asked.get, None), out=tmp_path):
+        if result.index >= 299:
+            asked.put({"image": result.index + 1} if result.index < 330 else None)
+    assert result["scale"] == 660
+
+
+def test_run_node_lists_items_before_setup_as_a_graph_does():
+    class Late(cast.Listed):
+        def setup(self):
+            self.files = [1]
+
+        def items(self):
+            return self.files
+
+    with pytest.raises(flowdet.FlowdetError, match=r"items\(\) runs before setup\(\)"):
+        run_node(Late)

@@ -82,7 +82,7 @@ def expected(plan):
                 ports = sorted(port for port, outputs in node.inputs.items() if given & set(outputs))
                 if any(output.node in cut for outputs in node.inputs.values() for output in outputs):
                     cut.add(name)
-                elif node.is_source or (ports and set(node.inputs) - set(node.optional) <= set(ports)):
+                elif node.is_source or set(node.inputs) - set(node.optional) <= set(ports):
                     seen[name].append([source, index, ports])
                     given |= {Port(name, port) for port in ports_of(name, source, index)}
                     if fate(name, source, index) == "fail":

@@ -258,3 +258,44 @@ def test_a_file_that_a_node_never_closes_is_still_written(tmp_path):
 def test_a_node_that_exits_in_close_does_not_hang_the_run(tmp_path):
     report = flowdet.run(chain(node("Ramp"), {"type": Careless, "options": {"leave": True}}), out=tmp_path)
     assert report["frames"]["done"] == 20
+
+
+class KeyFrame(flowdet.Node):
+    inputs = outputs = ("image",)
+
+    def process_batch(self, frames, image):
+        return [{"image": image[0]} for _ in frames]
+
+
+class BatchSink(flowdet.Node):
+    inputs = ("image",)
+
+    def process_batch(self, frames, image):
+        flowdet.tally("seen", len(frames))
+
+
+def test_a_batch_may_pass_on_one_frames_input_for_another(run, tmp_path):
+    batched = {"type": KeyFrame, "batch": {"size": 4, "wait_ms": 1e6}}
+    graph = chain(node("Listed", count=8), node("Add"), batched, node("Add"), node("Log"))
+    graph["nodes"]["sink"] = {"type": BatchSink, "inputs": {"image": "read"}}
+    assert run(graph)["nodes"]["sink"]["counts"] == {"seen": 8}
+    assert values(tmp_path) == [0] * 4 + [4] * 4
+
+
+@flowdet.function(optional=("image",))
+def zero_if_absent(image):
+    return np.zeros((2, 2)) if image is None else image
+
+
+def test_a_node_whose_inputs_are_all_optional_gets_every_frame(run, tmp_path):
+    run(chain(node("Ramp", count=6), node("Add", skip_every=2), {"type": zero_if_absent}, node("Log")))
+    assert values(tmp_path) == [0, 1, 0, 3, 0, 5]
+
+
+def show(frame, image):
+    print(frame.index)
+
+
+def test_a_function_that_nothing_reads_sees_frames_in_order(tmp_path, capfd):
+    flowdet.run(chain(node("Ramp"), node("Add", jitter_ms=20, replicas=3), {"type": show}), out=tmp_path)
+    assert capfd.readouterr().out.split() == [str(index) for index in range(20)]

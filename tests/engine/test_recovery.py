@@ -102,3 +102,19 @@ def test_without_a_time_limit_a_stall_names_the_node_and_the_frame(tmp_path, mon
         '"hold"' in note and 'held frame "item-0"' in note and "hold.timeout_s" in note
         for note in report["notes"]
     )
+
+
+@pytest.mark.parametrize("moves_first", [True, False])
+def test_a_stream_may_move_its_position_before_or_after_the_yield(tmp_path, moves_first):
+    graph = chain(node("Replayable", moves_first=moves_first, at=[0, 3, 4, 15]), node("Log"))
+    flowdet.run(graph, out=tmp_path, frames=12)
+    flowdet.run(graph, out=tmp_path, resume=True)
+    assert values(tmp_path) == EVERY
+
+
+def test_a_worker_that_hangs_in_setup_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowdet.engine.processes.SETUP_S", 0)
+    flowdet.run(
+        chain(node("Ramp"), node("Add", how="hang", setup_faults=1, timeout_s=2), node("Log")), out=tmp_path
+    )
+    assert values(tmp_path) == EVERY

@@ -82,7 +82,7 @@ def test_a_value_is_read_as_the_type_that_it_sets(folder, option, spelled, value
 
 
 def test_command_line_text_is_not_yaml(folder):
-    for text in ("a #1: b", "[old] frames", "[2024]", "${p}", "*.png"):
+    for text in ("a #1: b", "[old] frames", "[2024]", "${p}", "*.png", "", "null"):
         assert options(folder, "", f"s.text={text}") == {"text": text}
 
 
