@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	@echo "The annotated pictures are in $$(ls -dt runs/dod-*/ | head -n 1)pictures/"
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -47,9 +48,10 @@ class RunError(FlowdetError):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
-    known = sorted(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
-        return f'Did you mean "{close[0]}"?'
+    known = sorted(map(str, choices))
+    folded = {choice.casefold(): choice for choice in known}
+    if close := difflib.get_close_matches(unicodedata.normalize("NFKC", str(word)).casefold(), folded, n=1):
+        return f'Did you mean "{folded[close[0]]}"?'
     return f"Choose from: {', '.join(known)}." if known else "There are none."
 
 

@@ -42,7 +42,7 @@ def draw(
         raise GraphError(f'cannot draw as "{form}". Give --format mermaid, dot or svg.')
     picture = forms[form](load_plan(graph, settings or (), this_machine=False))
     if output:
-        output.write_text(picture)
+        output.write_text(picture, "utf-8")
     else:
         print(picture, end="")
 
@@ -57,7 +57,7 @@ def nodes(
 
     parts = shipped_parts()
     if kind in parts:
-        print(parts[kind].read_text(), end="")
+        print(parts[kind].read_text("utf-8"), end="")
     elif kind:
         target = classes.find_target(classes.absolute_type(kind, Path.cwd()))
         print(reference.as_text(kind, classes.node_class(target)))
@@ -86,7 +86,7 @@ def graphs(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None)
         raise GraphError(f'no graph named "{name}" ships with flowdet. {did_you_mean(name, shipped)}')
     # A copy runs from any folder, so it must say where the shipped node files are.
     folder = shipped[name].parent
-    text = shipped[name].read_text()
+    text = shipped[name].read_text("utf-8")
     print(
         re.sub(r"type: ([\w-]+\.py:\w+)", lambda m: f"type: {json.dumps(str(folder / m[1]))}", text), end=""
     )

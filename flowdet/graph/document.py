@@ -148,8 +148,11 @@ class _Builder:
         line = (self.text.splitlines()[number:] or [""])[0]
         if "\t" in line[: len(line) - len(line.lstrip())]:
             return f"{self.at(number).label}: YAML cannot be indented with tabs. Use spaces."
-        if "\u00a0" in line:
-            advice = "It holds a no-break space; retype the spaces."
+        if odd := re.search(r"(?m)(^ *|:)\u00a0", self.text):
+            number = self.text.count("\n", 0, odd.end())
+            advice = "This line holds a no-break space; retype its spaces."
+        elif line.startswith("```"):
+            advice = "Remove the Markdown fence."
         elif re.search(r"[{\[][^\"']*\$\{", line):
             advice = 'Inside {...} or [...], quote a reference: "${name}".'
         elif re.search(r'"[^"]*\\', line):
