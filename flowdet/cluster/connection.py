@@ -56,7 +56,8 @@ def local_environment(home: Path) -> dict[str, str]:
     (home / ".ray").mkdir(0o700)
     (home / ".ray/auth_token").write_text(secrets.token_hex(32))  # keeps this machine's other users out
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": str(home)}
-    return _NO_REPORTS | loopback | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # GPUs stay visible to nodes
+    # As under the process executor, nodes see the GPUs and run at the caller's priority.
+    return _NO_REPORTS | loopback | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", "RAY_worker_niceness": "0"}
 
 
 def _start(home: Path) -> None:

@@ -51,6 +51,7 @@ class Machine:
         (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.environment = inherited | QUIET_RAY | {"HOME": str(folder), "RAY_AUTH_TOKEN": self.token}
+        self.environment["RAY_worker_niceness"] = "0"  # or other tests would starve its workers
         self.environment |= {"RAY_TMPDIR": "/dev/shm", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
         enter = beside.entering("--net") if beside else []
         own_user = ["-r"] * (self.as_user and not beside)

@@ -38,6 +38,42 @@ graph.add("look", look, inputs={"value": "numbers"})
 print(json.dumps([result["look"] for result in flowdet.stream(graph, executor="ray")]))
 """
 
+TWO_RUNS = """
+import flowdet
+
+class Numbers(flowdet.Source):
+    outputs = ("value",)
+    count: int
+    def items(self):
+        return range(self.count)
+    def load(self, frame, item):
+        return {"value": item}
+
+class Double(flowdet.Node):
+    inputs, outputs, stateless = ("value",), ("value",), True
+    fails_in: str
+    def setup(self):
+        assert self.fails_in != "setup"
+    def process_batch(self, frames, value):
+        return [{"value": 2 * one} for one in value]
+    def close(self):
+        assert self.fails_in != "close"
+
+def log(frame, value) -> None:
+    print("got", frame.source, value)
+
+graph = flowdet.Graph(devices={"npu": {"slots": 1}})
+graph.add("left", Numbers, options={"count": 300})
+graph.add("right", Numbers, options={"count": 7})
+graph.add("double", Double, inputs={"value": ["left", "right"]}, batch=4, replicas=2, device="npu")
+graph.add("log", log, inputs={"value": "double"})
+for method in ("setup", "close"):
+    try:
+        flowdet.run(graph, settings=[f"double.fails_in={method}"], executor="ray")
+    except flowdet.RunError as error:
+        print("error", error.report["frames"]["done"], str(error).splitlines()[0])
+"""
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -62,6 +98,19 @@ def test_it_listens_on_loopback_only_survives_a_crashed_actor_and_leaves_nothing
     hosts = {host.strip("[]").removeprefix("::ffff:").replace("*", "::") for host in hosts}
     assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts), results[0][2]
     assert [one.cmdline() for one in machine.processes() if one.status() != "zombie"] == []
+
+
+def test_two_sources_keep_their_order_and_a_node_that_fails_to_open_or_close_is_named(machine, tmp_path):
+    (tmp_path / "script.py").write_text(TWO_RUNS)
+    lines = machine.run(sys.executable, "script.py", cwd=tmp_path).stdout.splitlines()
+    for source, count in (("left", 300), ("right", 7)):
+        assert [int(line.split()[2]) for line in lines if line.startswith(f"got {source}")] == [
+            *range(0, 2 * count, 2)
+        ]
+    assert [line.partition("()")[0] for line in lines if line.startswith("error")] == [
+        'error 0 on the machine 127.0.0.1, node "double" failed in setup',
+        'error 307 on the machine 127.0.0.1, node "double" failed in close',
+    ]
 
 
 def test_it_is_told_not_to_report_or_to_look_for_a_cloud(tmp_path):

@@ -29,7 +29,7 @@ def refusal(graph, *settings):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("graph", ["dod", "single", "late-fusion"])
+@pytest.mark.parametrize("graph", ["dod", "single", "tiled", "late-fusion"])
 def test_only_the_writer_of_a_shipped_graph_stays_on_the_driver(graph):
     split = Split(load_plan(graph))
     split.check()

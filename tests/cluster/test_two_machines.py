@@ -127,7 +127,8 @@ def lines_in(path):
 
 def test_input_that_one_machine_lacks_is_refused_before_the_start(place):
     shutil.copytree(place.shared / "ir", place.own / "ir")
-    result = finished(start(place, "run", "single", "source=ir", "--out", "refused"), 2)
+    command = [*FLOWDET, "run", "single", "source=ir", "--out", "refused", "--executor", "ray"]
+    result = place.head.run(*command, cwd=place.own, env={"RAY_ADDRESS": "auto"}, status=2)
     assert f"the machine 10.77.0.2 cannot read {place.own}/ir" in result.stderr
     assert HEAD not in result.stderr
     assert not (place.own / "refused").exists()

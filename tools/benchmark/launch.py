@@ -34,6 +34,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_worker_niceness": "0",  # or anything else on the machine would come before its workers
     "DORA_ZENOH_MULTICAST": "off",
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "0",
