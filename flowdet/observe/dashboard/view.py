@@ -143,4 +143,6 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
         )
         for slot, port in zip(_PICTURES, ports, strict=False):
             pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
+        if node.options.get("reduce_to"):  # the pictures are smaller than those that the boxes refer to
+            pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, "size"))
     return {"detections": tuple(found), **pictures} if found else {}

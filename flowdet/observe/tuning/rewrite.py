@@ -231,7 +231,7 @@ class _Rewriter:
         key = path[-1]
         if key == "batch" and isinstance(mapping.get(key), dict) and not isinstance(value, dict):
             mapping, key = mapping[key], "size"
-        if key in mapping or not isinstance(mapping, CommentedMap) or not mapping:
+        if key in mapping or not isinstance(mapping, CommentedMap) or not mapping or "#" not in self.original:
             mapping[key] = value
         else:  # not last, where it would come after the comment that heads the next entry
             last = len(list(mapping.non_merged_items())) - 1
