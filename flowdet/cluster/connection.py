@@ -54,6 +54,7 @@ def local_environment(home: Path) -> dict[str, str]:
     statistics off it asks the clouds' metadata services where it runs, unless its home has this file."""
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     (home / ".ray").mkdir(0o700)
+    (home / ".ray/auth_token").touch(0o600)
     (home / ".ray/auth_token").write_text(secrets.token_hex(32))  # keeps this machine's other users out
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": str(home)}
     # As under the process executor, nodes see the GPUs and run at the caller's priority.

@@ -67,7 +67,7 @@ class Fleet:
         self.machines: dict[str, Machine] = {}
         self._held_back = False  # a machine has room for a shard, and there was none to give
         self._sizes = reach.expected(split)
-        self._parcel = ray.put(parcel.pack(split))
+        self._parcel = [ray.put(parcel.pack(split))]  # in a list, or Ray would fetch it for every call
         self._answers: deque[tuple[Machine, Callable[[Any], None], Any]] = deque()
         checks = {machine: self._check(machine) for machine in self._newcomers()}
         if not checks:
@@ -110,9 +110,11 @@ class Fleet:
         options = {"num_cpus": machine.cores, "num_gpus": machine.resources.get("GPU", 0)} | machine.placement
         options |= {"max_concurrency": SHARDS_OUT + 2, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
         engine = ray.remote(WarmEngine).options(**options)
-        machine.actor = engine.remote([self._parcel], machine.cores, *self._folder, self.environment)
+        machine.actor = engine.remote(machine.cores, *self._folder, self.environment)
         machine.state = "starting"
-        self._when(machine, machine.actor.started.remote(), functools.partial(self._started, machine))
+        self._when(
+            machine, machine.actor.started.remote(self._parcel), functools.partial(self._started, machine)
+        )
 
     def _when(self, machine: Machine, call: Any, then: Callable[[Any], None]) -> None:
         def ring(future: Any) -> None:
@@ -178,7 +180,7 @@ class Fleet:
         ray.kill(machine.actor)
         for shard in machine.out:
             self.shards.give_back(shard)
-        reason = str(error).strip().splitlines()[-1].rstrip(".") if str(error).strip() else repr(error)
+        reason = _gist(error).split(". ")[0]
         if not self.in_state("starting", "working"):
             raise FlowdetError(
                 f"the last machine, {machine.address}, is lost ({reason}). Mend that, then use --resume."
@@ -198,7 +200,7 @@ class Fleet:
                     self._held_back = True
                     return
                 machine.out.add(shard)
-                call = machine.actor.run.remote(shard.source, self.shards.entries(shard))
+                call = machine.actor.run.remote(self._parcel, shard.source, self.shards.entries(shard))
                 self._when(machine, call, functools.partial(self._answered, machine, shard))
 
     def _answered(self, machine: Machine, shard: Shard, data: bytes) -> None:
@@ -206,7 +208,9 @@ class Fleet:
 
     def close(self, hurry: Callable[[], bool]) -> None:
         """Lets the nodes close, and takes in their last words."""
-        calls = {machine: machine.actor.close.remote().future() for machine in self.in_state("working")}
+        calls = {
+            machine: machine.actor.close.remote(self._parcel).future() for machine in self.in_state("working")
+        }
         give_up_at = time.monotonic() + CLOSE_S
         try:
             while not all(call.done() for call in calls.values()) and time.monotonic() < give_up_at:
@@ -232,6 +236,10 @@ def _objection(machine: Machine, check: Any) -> str | None:
             f"gave no answer in {CHECK_S:.0f} s. See that it can reach the input, and the other machines."
         )
     except Exception as error:
-        reason = str(error).strip().splitlines()[-1]
-        objection = f"cannot run flowdet ({reason}). Install flowdet[ray] where its Ray runs."
+        objection = f"cannot run flowdet ({_gist(error)}). Install flowdet[ray] where its Ray runs."
     return objection and f"the machine {machine.address} {objection}"
+
+
+def _gist(error: BaseException) -> str:
+    """Ray's errors end with their cause."""
+    return (str(error).strip() or repr(error)).splitlines()[-1].rstrip(".")

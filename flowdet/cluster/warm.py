@@ -45,10 +45,7 @@ class _Shard:
 
 
 class WarmEngine:
-    def __init__(
-        self, packed: list[Any], cores: int, folder: str, stamp: int, environment: dict[str, str]
-    ) -> None:
-        """`packed` holds a reference to the parcel, which the driver keeps alive for restarts."""
+    def __init__(self, cores: int, folder: str, stamp: int, environment: dict[str, str]) -> None:
         os.environ.update(environment)
         self._inbox: queue.SimpleQueue[_Shard | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -59,17 +56,27 @@ class WarmEngine:
         self._ended: Future[bytes] = Future()
         self._reason = b""  # the reply to any shard after the end
         self._closing = False
-        threading.Thread(target=self._live, args=(packed, cores, Path(folder), stamp), daemon=True).start()
+        self._place = (cores, Path(folder), stamp)
+        self._thread: threading.Thread | None = None
 
-    # What the driver calls
+    # What the driver calls. `packed` holds a reference to the parcel. Any call may be the first, since Ray
+    # restarts an actor from its constructor's arguments, and those may not be large.
 
-    def started(self) -> bytes:
+    def _wake(self, packed: list[Any]) -> None:
+        with self._lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._live, args=(packed, *self._place), daemon=True)
+                self._thread.start()
+
+    def started(self, packed: list[Any]) -> bytes:
+        self._wake(packed)
         return self._started.result()
 
     def clock(self) -> float:
         return time.monotonic()
 
-    def run(self, source: str, entries: bytes) -> bytes:
+    def run(self, packed: list[Any], source: str, entries: bytes) -> bytes:
+        self._wake(packed)
         shard = _Shard(source, [(index, Entry(*entry)) for index, *entry in wire.unpack_value(entries)])
         with self._lock:
             if self._ended.done():
@@ -82,7 +89,8 @@ class WarmEngine:
                 self._inbox.put(shard)
         return shard.reply.result()
 
-    def close(self) -> bytes:
+    def close(self, packed: list[Any]) -> bytes:
+        self._wake(packed)
         self._inbox.put(None)
         return self._ended.result()
 

@@ -102,7 +102,9 @@ def test_it_listens_on_loopback_only_survives_a_crashed_actor_and_leaves_nothing
 
 def test_two_sources_keep_their_order_and_a_node_that_fails_to_open_or_close_is_named(machine, tmp_path):
     (tmp_path / "script.py").write_text(TWO_RUNS)
-    lines = machine.run(sys.executable, "script.py", cwd=tmp_path).stdout.splitlines()
+    result = machine.run(sys.executable, "script.py", cwd=tmp_path)
+    lines = result.stdout.splitlines()
+    assert [line for line in result.stderr.splitlines() if not line.startswith("flowdet: ")] == []
     for source, count in (("left", 300), ("right", 7)):
         assert [int(line.split()[2]) for line in lines if line.startswith(f"got {source}")] == [
             *range(0, 2 * count, 2)
