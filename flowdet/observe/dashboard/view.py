@@ -64,7 +64,8 @@ class Viewer:
             picture = Picture(
                 next(self._numbers), _jpeg(frame, inputs), _caption(frame, inputs["detections"])
             )
-            self._due = now + max(1 / MOST_FPS, (time.thread_time() - began) / self.cores)
+            cost = time.thread_time() - began if picture.number > 1 else 0.0  # the first pays for imports
+            self._due = now + max(1 / MOST_FPS, cost / self.cores)
             self._last_source = frame.source
             with self._changed:
                 self._pictures[frame.source] = picture

@@ -157,7 +157,7 @@ class _Rewriter:
             self._move_within(value, folder, seen)
             if isinstance(value, str | int) and not isinstance(value, bool):
                 text = value if isinstance(value, str) else str(value).zfill(getattr(value, "_width", 0) or 0)
-                if (moved := self._moved(text, folder, params and self._leads_paths(key))) not in (
+                if (moved := self._moved(text, folder, params and self._leads_paths(str(key)))) not in (
                     None,
                     text,
                 ):
