@@ -17,7 +17,7 @@ from flowdet.errors import FlowdetError
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 # glibc would give each large array back to the kernel, and faulting it in again can cost more than the work.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
 _BOOT = """import json, sys
 sys.path[:], *arguments = json.loads(sys.argv.pop())
@@ -38,7 +38,7 @@ class ForkServer:
                 [sys.executable, "-P", "-c", _BOOT, json.dumps([search_path(), os.getpid(), *descriptors])],
                 pass_fds=descriptors,
                 # No thread pool may exist before a fork. Each worker sets its own counts afterwards.
-                env=_KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
+                env=KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
                 start_new_session=True,
             )
 

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from flowdet.engine.launch import KEEP_FREED_MEMORY
 from tools.benchmark.programs.job import VARIABLE
 
 ROOT = Path(__file__).parents[2]
@@ -38,9 +39,6 @@ ENVIRONMENT = {
     "DORA_ZENOH_MULTICAST": "off",
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "0",
-    # flowdet gives its workers these two, which spare large arrays their page faults. So do we the peers.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
 
 Figures = dict[str, float]
@@ -58,6 +56,7 @@ class Program:
     isolated: bool = False
     lossy: bool = False  # its losses are printed, and are no failure
     locks_memory: bool = False
+    tuned_malloc: bool = True  # with the allocator settings that flowdet gives its own workers
 
 
 class Launcher:
@@ -93,6 +92,7 @@ class Launcher:
                     [*_isolation(), *command] if program.isolated else command,
                     cwd=scratch,
                     env=self._environment(Path(scratch))
+                    | (KEEP_FREED_MEMORY if program.tuned_malloc else {})
                     | {VARIABLE: json.dumps(job | {"answer": str(answer)})},
                     stdin=subprocess.DEVNULL,
                     stdout=output,

@@ -10,6 +10,7 @@ LARGE = 3840 * 2160 * 3
 
 FLOWDET = Program("chain_flowdet")
 QUEUE = Program("chain_queue")
+QUEUE_AS_IT_COMES = Program("chain_queue", tuned_malloc=False)
 DORA = Program("chain_dora", ("dora", "dora_cli"), outside=True, isolated=True, lossy=True, locks_memory=True)
 ICEORYX2 = Program("chain_iceoryx2", ("iceoryx2",), outside=True, isolated=True)
 
@@ -34,10 +35,12 @@ def transport(setup: Setup) -> Iterator[Contest]:
         [
             *_entrants(8, [4, 8]),
             Entrant("Queue", QUEUE, {"depth": 8}),
+            Entrant("Queue as it comes", QUEUE_AS_IT_COMES, {"depth": 8}),
             Entrant("flowdet, written in place", FLOWDET, {"in_place": True}),
         ],
         [
             ratio("flowdet", "Queue", at_least=30),
+            ratio("flowdet", "Queue as it comes", at_least=20),
             ratio("flowdet", "dora-rs", at_least=2),
             ratio("flowdet", "iceoryx2"),
         ],
