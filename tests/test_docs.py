@@ -1,13 +1,17 @@
 """The manual's commands and Python examples are run as written, each page in a folder of its own."""
 
+import itertools
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import ROOT, cli
+from flowdet.model.files import WEIGHTS
+from tests import zoo
+from tests.support import ROOT, cli, need
 from tools import node_reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,7 +29,7 @@ def commands(body):
             yield line.partition("flowdet ")[2]
 
 
-def follow(page, folder, adapt=lambda command: (command, 0)):
+def follow(page, folder, adapt=str):
     ran = 0
     for language, body in blocks(page):
         if named := re.match(r"# (\S+\.(?:py|yaml))\n", body):
@@ -34,8 +38,7 @@ def follow(page, folder, adapt=lambda command: (command, 0)):
             subprocess.run([sys.executable, "-c", body], cwd=folder, check=True)
             ran += 1
         for command in commands(body) if language == "sh" else ():
-            command, status = adapt(command)
-            cli(*shlex.split(command, comments=True), cwd=folder, status=status)
+            cli(*shlex.split(adapt(command), comments=True), cwd=folder)
             ran += 1
     return ran
 
@@ -46,6 +49,59 @@ SELF_CONTAINED = ["tutorial.md", "graph-file.md", "python.md", "reliability.md"]
 @pytest.mark.parametrize("name", SELF_CONTAINED)
 def test_pages_that_need_no_data_run_as_written(tmp_path, name):
     assert follow(ROOT / "docs" / name, tmp_path) > 0
+
+
+@pytest.fixture
+def stand_ins(tmp_path, data):
+    """Small versions of the files that the pages name."""
+    links = {
+        "M3FD": data / "layouts/M3FD",
+        "LLVIP": data / "layouts/LLVIP",
+        "photos": data / "layouts/MSRS/vi",
+        "visible.mp4": data / "video/visible/0111_1716.mp4",
+        "infrared.mp4": data / "video/infrared/0111_1716.mp4",
+        "yolov5n.onnx": data / "models/yolov5n.onnx",
+        "best.onnx": WEIGHTS / "dod-n.onnx",
+    }
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    for part, kind in itertools.product(("train", "val"), ("rgb", "ir", "labels")):
+        (folder := tmp_path / "street" / kind / part).mkdir(parents=True)
+        for file in sorted((data / "street" / kind / part).iterdir())[:3]:
+            shutil.copy(file, folder)
+    listing = (data / "street/data.yaml").read_text()
+    (tmp_path / "street/data.yaml").write_text(listing)
+    (tmp_path / "data.yaml").write_text(re.sub(r": (rgb|ir)/", r": street/\1/", listing))
+    (tmp_path / "mine.yaml").write_text("extends: dod\n")
+    zoo.detector(tmp_path / "fused.onnx", "v8", channels=(4,))
+    return tmp_path
+
+
+def shortened(command):
+    """The same command with less to do, and no fixed port."""
+    command = command.partition("  #")[0].replace("--dashboard 8080", "--dashboard 0")
+    command = command.replace("--minutes 20", "--steps 1 --batch 2")
+    if command.startswith("run"):
+        return f"{command} --frames 2"
+    return f"{command} --seconds 0.3 size=160 draw=false" if command.startswith("tune") else command
+
+
+# The cluster's page has its commands run by tests/cluster, inside network namespaces.
+WITH_DATA = [
+    page
+    for page in PAGES
+    if page.name not in [*SELF_CONTAINED, "cluster.md"]
+    and any(list(commands(body)) for language, body in blocks(page) if language == "sh")
+]
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("page", WITH_DATA, ids=lambda page: page.name)
+def test_the_other_pages_commands_run_on_small_data(page, stand_ins):
+    for extra, word in (("torch", "flowdet model train data.yaml"), ("openvino", "dod backend=openvino")):
+        if word in page.read_text():
+            need(extra)
+    assert follow(page, stand_ins, shortened) > 0
 
 
 def test_the_node_reference_is_current():
