@@ -41,6 +41,7 @@ nodes:
     inputs: {rgb: rgb.detections, ir: ir.detections}
     options:
       weights: {rgb: 1, ir: 1}
+      score: max            # an object that one camera saw keeps its score; mean would halve it
       models: ["${rgb_model}", "${ir_model}"]
     replicas: auto
     device: ps

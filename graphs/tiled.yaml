@@ -20,6 +20,6 @@ nodes:
     replicas: auto
     device: ps
   write:
-    inputs: {detections: merge.detections, geometry: null, image: read.image}
+    inputs: {detections: merge.detections, geometry: tile.size}
   draw:
     inputs: {detections: merge.detections}

@@ -155,7 +155,7 @@ def constants(model: Model) -> dict[str, "pb.TensorProto"]:
 
 def add_op(model: Model, kind: str, inputs: Sequence[Any], output: str, **attributes: Any) -> str:
     """Appends an operator and returns its output's name. An input that is no name becomes a constant."""
-    op = model.graph.node.add(op_type=kind, name=f"{output}/{kind}", output=[output])
+    op = model.graph.node.add(op_type=kind, name=f"{output}/{kind}_{len(model.graph.node)}", output=[output])
     for place, value in enumerate(inputs):
         op.input.append(value if isinstance(value, str) else f"{output}/{place}")
         if not isinstance(value, str):

@@ -19,7 +19,7 @@ from flowdet.model import proto
 from flowdet.model.agreement import Likeness, box_agreement
 from flowdet.model.backends import OnnxRuntime, explained
 from flowdet.model.detector import Detector
-from flowdet.model.prepare import as_exported, exported_heads
+from flowdet.model.prepare import as_exported, comparable, exported_heads
 from flowdet.model.quant.qdq import LOGIT_REACH
 from flowdet.model.recognise import feed
 from flowdet.model.runner import Runner
@@ -123,7 +123,9 @@ class Stages:
                 f'The stage "{name}" gives other shapes than the one before. Are they one model?'
             )
         for one, other in zip(first, second, strict=True):
-            self.stages[name].likeness.add(one, other, reach)
+            self.stages[name].likeness.add(
+                comparable(one, self._facts), comparable(other, self._facts), reach
+            )
 
     def _decode(
         self, name: str, heads: Sequence[Any], form: HeadFormat, geometry: Geometry, conf: float = 0
@@ -145,12 +147,19 @@ def scored(
     return score(lines, labels, names, mapping)
 
 
+def _above_the_cut(first: Boxes | None, second: Boxes | None) -> tuple[Boxes, Boxes]:
+    """Where a frame has its most boxes, rounding decides which of the faintest made it."""
+    first, second = first or _NO_BOXES, second or _NO_BOXES
+    cut = max((one.score.min() for one in (first, second) if len(one.score) >= ACCURACY.max_boxes), default=0)
+    return first.take(first.score > 1.01 * cut), second.take(second.score > 1.01 * cut)
+
+
 def judge(stages: Sequence[Stage], scores: Sequence[Scores | None], tolerance: float) -> list[Finding]:
     """`tolerance` is the mAP50, from 0 to 1, that one stage may lose."""
     findings = [Finding(stages[0], None, scores[0], None)]
     for stage, now in zip(stages[1:], scores[1:], strict=True):
         last, rounds = findings[-1], stage.name == QUANTISED
-        ours, theirs = ([boxes or _NO_BOXES for boxes in one.boxes] for one in (last.stage, stage))
+        ours, theirs = zip(*map(_above_the_cut, last.stage.boxes, stage.boxes), strict=True)
         share = box_agreement(ours, theirs, 0.25 if rounds else 0).share
         drop = last.scores.map50 - now.map50 if now and last.scores else None
         loss = None

@@ -15,7 +15,7 @@ class Tile(Node):
     """Cuts a picture into overlapping tiles, so that small objects are not lost in resizing.
 
     `tiles` is a list of views of the picture, and `places` holds the xyxy of each. preprocess, imgmake,
-    npu, detpost and nms take all the tiles of a frame together.
+    npu, detpost and nms take all the tiles of a frame together. `size` serves as the writer's `geometry`.
 
     tile:
       type: tile
@@ -24,7 +24,7 @@ class Tile(Node):
     """
 
     inputs = ("image",)
-    outputs = ("tiles", "places")
+    outputs = ("tiles", "places", "size")
     stateless = True
 
     size: Annotated[int, Field(ge=32)] = 640
@@ -41,7 +41,8 @@ class Tile(Node):
         places = tile_places(height, width, self.size, self.overlap)
         if self.whole and len(places) > 1:
             places = np.vstack([places, [0, 0, width, height]])
-        return {"tiles": [image[y1:y2, x1:x2] for x1, y1, x2, y2 in places], "places": places}
+        tiles = [image[y1:y2, x1:x2] for x1, y1, x2, y2 in places]
+        return {"tiles": tiles, "places": places, "size": {"width": width, "height": height}}
 
 
 class Merge(Node):

@@ -18,7 +18,7 @@ def prepared(file, **options):
 
 
 @pytest.mark.parametrize(
-    ("layout", "channels"), [("v5", (3, 3)), ("nhwc", (3,)), ("v8", (3,)), ("yolox", (3,))]
+    ("layout", "channels"), [("v5", (3, 3)), ("nhwc", (3,)), ("v8", (3,)), ("yolox", (3,)), ("v10", (3,))]
 )
 def test_the_result_takes_packed_input_of_any_size_and_gives_the_same_boxes(tmp_path, layout, channels):
     out, _ = prepared(zoo.detector(tmp_path / "m.onnx", layout, channels=channels, names=zoo.NAMES))

@@ -16,8 +16,8 @@ from flowdet.model.proto import Model, add_op
 from flowdet.model.quant.calibration import Statistics
 from flowdet.model.quant.network import Layer, Network
 
-# Beyond these a sigmoid is flat to that many bits, so a logit's steps are not spent there.
-LOGIT_REACH = {8: 8.0, 16: 16.0}
+# Beyond these a sigmoid is flat, so a logit's steps are not spent there. 7 just reaches a conf of 0.001.
+LOGIT_REACH = {8: 7.0, 16: 16.0}
 _HEADROOM = 2  # of 16 bits, one is spent on values that calibration did not see
 
 
@@ -28,13 +28,13 @@ class Writer:
     per_channel: bool = True
     reduce_range: bool = False
 
-    def model(self, wide: Collection[int] = ()) -> Model:
+    def model(self, wide: Collection[int] = (), *, wide_heads: bool = False) -> Model:
         """int8, but for the layers with these numbers."""
         network = self.network
         touched = {
             name for n in wide for name in (*network.feeding(network.layers[n]), *network.layers[n].tensors)
         }
-        if any(group & touched and group & network.heads for group in network.groups):
+        if wide_heads or any(group & touched and group & network.heads for group in network.groups):
             touched |= network.heads  # DetPost has one width for all heads
         bits = {
             name: 16 if group & touched and not group & network.pictures else 8
@@ -45,8 +45,7 @@ class Writer:
 
     def trial(self, layer: Layer) -> Model:
         """Float, but for the rounding that this layer is spared if it gets 16 bits."""
-        own = layer.tensors if layer.output in self.network.heads else layer.tensors[:-1]
-        return self._write({name: 8 for name in own if name in self.statistics}, [(layer, 8)])
+        return self._write({name: 8 for name in layer.tensors[:-1] if name in self.statistics}, [(layer, 8)])
 
     def _write(self, bits: Mapping[str, int], layers: list[tuple[Layer, int]]) -> Model:
         model = proto.copied(self.network.model)

@@ -99,7 +99,8 @@ def quantise(
         )
         for n, layer in enumerate(network.layers)
     ]
-    model = writer.model(wide)
+    # Storing the heads in 16 bits costs no multiply-add, so the effect rule does that outside its budget.
+    model = writer.model(wide, wide_heads=bool(effects))
     proto.set_metadata(
         model,
         flowdet_quantisation=vars(recipe) | {"frames": len(samples)},

@@ -12,6 +12,7 @@ from flowdet.model.backends import OnnxRuntime
 from flowdet.model.detector import open_detector
 from flowdet.model.files import WEIGHTS
 from flowdet.model.operators import time_operators
+from flowdet.model.prepare import prepare
 from flowdet.model.quant import calibration, mixing
 from flowdet.model.quant.quantise import Recipe, quantise, wide_share
 from flowdet.model.samples import Sample
@@ -58,7 +59,7 @@ def heads(file):
 def cosine(file, other):
     likeness, scales = Likeness(), open_detector(other).facts.scales or (1, 1, 1)
     for exact, rounded, scale in zip(heads(file), heads(other), scales, strict=False):
-        likeness.add(exact, rounded * scale, 8 if rounded.dtype.kind == "i" else None)
+        likeness.add(exact, rounded * scale, 7 if rounded.dtype.kind == "i" else None)
     return likeness.cosine
 
 
@@ -191,6 +192,14 @@ def test_reading_pixels_in_pairs_changes_no_integer(tmp_path, channels):
         OnnxRuntime(one.SerializeToString()).run(Frames(detector)[0].tensors) for one in (plain, folded)
     ]
     assert all(np.array_equal(*pair) for pair in zip(*results, strict=True))
+
+
+def test_a_prepared_model_quantises_like_its_original(tmp_path):
+    file = zoo.detector(tmp_path / "m.onnx", "v5")
+    expected = heads(quantised(file)[0])
+    onnx.save(prepare(open_detector(file)).model, file)
+    for ours, theirs in zip(heads(quantised(file)[0]), expected, strict=True):
+        assert np.abs(ours.astype(int) - theirs).mean() < 1
 
 
 def test_a_quantised_model_is_not_quantised_again(tmp_path):
