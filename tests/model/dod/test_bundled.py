@@ -1,0 +1,39 @@
+"""The bundled weights do what the model card says. None of this needs torch."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from flowdet.media.labels import Labels, Object, Truth
+from flowdet.media.scenes import NAMES
+from flowdet.model.dod.dataset import LabelledSet, labelled_set, scene_samples
+from flowdet.model.dod.validation import validate
+from flowdet.model.files import find
+
+
+def map50(held_out, blank=None):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(find("dod-n").path, options)
+
+    def heads(rgb, ir):
+        return session.run(None, {"rgb": rgb, "ir": ir} | ({blank: np.zeros_like(rgb)} if blank else {}))
+
+    return validate(held_out, 640, heads)["map50"]
+
+
+@pytest.mark.parametrize("blank", [None, "rgb", "ir"])
+def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(blank):
+    samples = scene_samples(8, seed=0)
+    truths = {
+        sample.name: Truth([Object(NAMES[int(kind)], box) for kind, *box in sample.read().labels.tolist()])
+        for sample in samples
+    }
+    assert map50(LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
+
+
+def test_it_has_the_model_cards_accuracy_on_real_pairs(data):
+    description = data / "street/data.yaml"
+    assert map50(labelled_set(description, description, description, NAMES, "val")) == pytest.approx(
+        0.55, abs=0.005
+    )
