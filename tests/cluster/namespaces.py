@@ -55,7 +55,7 @@ class Machine:
         self.environment |= {"RAY_TMPDIR": "/dev/shm", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
         enter = beside.entering("--net") if beside else []
         own_user = ["-r"] * (self.as_user and not beside)
-        # The shell is the namespace's init, so orphans are reaped.
+        # The shell is the namespace's init, so orphans are reaped. It ends when this process does.
         command = [
             *enter,
             "unshare",
@@ -63,9 +63,11 @@ class Machine:
             *_OWN,
             "sh",
             "-c",
-            "echo; while :; do sleep 600 & wait; done",
+            "echo; cat >/dev/null; exit",
         ]
-        self.holder = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.holder = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
         with self.holder.stdout as said:
             said.readline()
         self.init = psutil.Process(self.holder.pid).children()[0]
@@ -122,7 +124,7 @@ class Machine:
         ]
 
     def processes(self):
-        return [one for one in self.init.children(recursive=True) if one.name() != "sleep"]
+        return [one for one in self.init.children(recursive=True) if one.name() != "cat"]
 
     def end_commands(self):
         """So that a test that fails does not keep the cluster's CPUs from the next."""
@@ -135,6 +137,7 @@ class Machine:
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             self.init.kill()
+        self.holder.stdin.close()
         self.holder.wait()
 
 

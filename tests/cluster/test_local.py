@@ -34,7 +34,7 @@ def look(frame, value):
 MARK = os.path.abspath("crashed")
 graph = flowdet.Graph()
 graph.add("numbers", Numbers)
-graph.add("look", look, inputs={"value": "numbers"})
+graph.add("look", look, inputs={"value": "numbers"}, replicas="auto")
 print(json.dumps([result["look"] for result in flowdet.stream(graph, executor="ray")]))
 """
 

@@ -46,7 +46,9 @@ def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path)
         "graph.yaml": json.dumps(
             {
                 "extends": "dod",
-                "nodes": {"scale": {"type": "parcelled.nodes:scale", "inputs": {"value": "nms"}}},
+                "nodes": {
+                    "scale": {"type": "parcelled.nodes:scale", "inputs": {"value": "nms"}, "replicas": 2}
+                },
             }
         ),
     }

@@ -236,7 +236,7 @@ def test_a_machine_may_join_mid_run_and_a_scripts_own_functions_reach_it(place):
         "    return square(value)\n"
         "graph = flowdet.Graph()\n"
         "graph.add('numbers', 'mine.py:Numbers', options={'count': 100})\n"
-        "graph.add('work', work, inputs={'value': 'numbers'})\n"
+        "graph.add('work', work, inputs={'value': 'numbers'}, replicas='auto')\n"
         "print([result['work'] for result in flowdet.stream(graph, out='joined', executor='ray')])\n"
     )
     process = place.head.start(sys.executable, "script.py", cwd=place.own)
