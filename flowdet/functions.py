@@ -69,7 +69,7 @@ def class_for(target: Callable[..., Any]) -> type[Node]:
         "outputs": outputs,
         "optional": optional,
         "stateless": not is_source if stateless is None else stateless,
-        "_is_function": True,
+        "_ordered_if_unread": stateless is None and not is_source,
         **({"frames": frames} if is_source else {"process": process}),
         **{name: option.default for name, option in options.items() if option.default is not option.empty},
     }

@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 import flowdet  # noqa: F401  turns onnxruntime's telemetry off before any test imports it
 from tests.support import lacking
 
+# Tests run side by side, and OpenMP's threads spin for one another when they must share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -5,6 +5,7 @@ lets a repeated key win, and expands aliases without limit.
 """
 
 import codecs
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from flowdet.errors import GraphError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
+_MOST_OPEN_BRACKETS = 1000  # far over MAX_DEPTH, as those in comments and strings count too
 MAX_VALUES = 200_000  # after aliases and params are expanded
 
 
@@ -127,6 +129,12 @@ class _Builder:
 
     def document(self, lines: bool = True) -> Item:
         self.lines = lines
+        # The scanner takes quadratic time over brackets that never close, before it gives its first event.
+        depths = itertools.accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", self.text))
+        if max(depths, default=0) > _MOST_OPEN_BRACKETS:
+            raise GraphError(
+                f"{self.place.label}: values may nest {MAX_DEPTH} deep at most. Close the brackets."
+            )
         documents = []
         try:
             for event in self.events:

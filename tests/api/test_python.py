@@ -11,7 +11,7 @@ import pytest
 import flowdet
 from flowdet.testing import run_node
 from tests import cast
-from tests.graphs import chain, node, until
+from tests.runs import chain, node, until
 from tests.support import read_report
 
 

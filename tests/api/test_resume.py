@@ -7,7 +7,7 @@ import pytest
 
 import flowdet
 from flowdet.engine.journal import read_journal
-from tests.graphs import Running, chain, node, saved, until, values
+from tests.runs import Running, chain, node, saved, until, values
 from tests.support import cli, read_report
 
 

@@ -12,7 +12,7 @@ import pytest
 import flowdet
 from flowdet.graph.document import read_file
 from flowdet.graph.shipped import shipped_graphs, shipped_parts
-from tests.graphs import chain, node, saved
+from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report
 
 

@@ -15,7 +15,7 @@ from flowdet.graph.load import load_plan
 from flowdet.observe.dashboard.server import MOST_CONNECTIONS, host_is_ours, read_address
 from flowdet.observe.dashboard.view import Viewer, with_view
 from tests.browser import chromium, watched_page
-from tests.graphs import Running, chain, node, saved, until
+from tests.runs import Running, chain, node, saved, until
 from tests.support import cli, read_lines, read_report
 
 HOSTILE = "<img src=x onerror=alert(1)>"

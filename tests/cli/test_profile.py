@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.browser import chromium, watched_page
-from tests.graphs import chain, node, saved
+from tests.runs import chain, node, saved
 from tests.support import cli, read_report
 
 HOSTILE = "<img src=x onerror=alert(1)>"

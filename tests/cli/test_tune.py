@@ -1,7 +1,7 @@
 import shutil
 
 from flowdet.graph.load import load_plan
-from tests.graphs import CAST, values
+from tests.runs import CAST, values
 from tests.support import cli
 
 GRAPH = """\

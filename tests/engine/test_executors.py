@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import flowdet
-from tests.graphs import chain, node, values
+from tests.runs import chain, node, values
 from tests.support import read_lines, read_report
 
 

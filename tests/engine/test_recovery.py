@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import flowdet
-from tests.graphs import chain, node, values
+from tests.runs import chain, node, values
 
 EVERY = list(range(20))
 

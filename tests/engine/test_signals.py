@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.graphs import Running, chain, node, saved, until, values
+from tests.runs import Running, chain, node, saved, until, values
 from tests.support import cli, lacking, need_program, read_lines, read_report
 
 

@@ -13,7 +13,7 @@ from flowdet import GraphError
 from flowdet.errors import hide_passwords
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Port
-from tests.graphs import CAST
+from tests.runs import CAST
 
 TYPED = """
 from pathlib import Path

@@ -6,7 +6,7 @@ import pytest
 
 from flowdet import GraphError
 from flowdet.graph.load import load_plan
-from tests.graphs import CAST
+from tests.runs import CAST
 from tests.support import cli
 
 GOOD = """\
@@ -189,7 +189,7 @@ def param_bomb(template):
     [
         ("#" * (2 << 20), "1 MiB at most"),
         ("nodes: " + "[" * 200 + "]" * 200, "nest 40 deep"),
-        ("nodes: " + "[" * 50_000, "nest"),
+        ("nodes: " + "[" * 900_000, "nest 40 deep"),
         (alias_bomb(), "fewer aliases"),
         (param_bomb('["@", "@", "@"]'), "expands too far"),
         (param_bomb('"@@@"'), "over 1 MiB"),

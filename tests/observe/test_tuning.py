@@ -9,8 +9,8 @@ from flowdet.observe.simulator import simulate
 from flowdet.observe.tuning.rewrite import write_tuned
 from flowdet.observe.tuning.sameness import differences, kept
 from flowdet.observe.tuning.search import Search, Trial, learnt
-from tests.graphs import CAST
 from tests.observe.graphs import asleep, line, table
+from tests.runs import CAST
 
 
 def test_the_search_lifts_one_bottleneck_after_another():

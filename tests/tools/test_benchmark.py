@@ -43,7 +43,7 @@ def test_the_engines_suites_run_and_what_is_missing_is_skipped_by_name(tmp_path)
     for contest in (contest for contests in suites.values() for contest in contests):
         for name, entrant in contest["entrants"].items():
             assert len(entrant["rounds"]) == (name not in ("dora-rs", "iceoryx2"))
-    against_queue, against_dora, _ = suites["transport"][0]["targets"]
+    against_queue, _, against_dora, _ = suites["transport"][0]["targets"]
     assert against_queue["value"] > 0 and against_dora["value"] is None
 
 
