@@ -59,7 +59,7 @@ def train(
     if resume and not out:
         raise FlowdetError("--resume needs --out, the folder of the run to continue.")
     if importlib.util.find_spec("torch") is None:
-        raise FlowdetError("Training needs PyTorch. Install flowdet's extra: pip install 'flowdet[train]'")
+        raise FlowdetError("Training needs PyTorch. Install it with: pip install torch")
     training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
     architecture = Architecture(training.names, size, fusion)
 

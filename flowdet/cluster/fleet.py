@@ -236,7 +236,7 @@ def _objection(machine: Machine, check: Any) -> str | None:
             f"gave no answer in {CHECK_S:.0f} s. See that it can reach the input, and the other machines."
         )
     except Exception as error:
-        objection = f"cannot run flowdet ({_gist(error)}). Install flowdet[ray] where its Ray runs."
+        objection = f"cannot run flowdet ({_gist(error)}). Install the same flowdet where its Ray runs."
     return objection and f"the machine {machine.address} {objection}"
 
 

@@ -23,7 +23,7 @@ class RayServer(ForkServer):
 
     def __init__(self) -> None:
         if importlib.util.find_spec("ray") is None:
-            raise GraphError('the executor "ray" needs Ray. Install it with: pip install "flowdet[ray]"')
+            raise GraphError('the executor "ray" needs Ray. Install it with: pip install ray')
         self._connection = contextlib.ExitStack()
         super().__init__()
 
