@@ -21,6 +21,8 @@ import threading
 import time
 from pathlib import Path
 
+from undisturbed import undisturbed
+
 
 def poll(port, paths, pause_s, answers):
     after = 0
@@ -70,7 +72,7 @@ def main():
     runs = {False: [], True: []}
     for number in range(arguments.rounds):
         for watched in (False, True) if number % 2 else (True, False):
-            runs[watched].append(measure(settings, arguments.seconds, watched))
+            runs[watched].append(undisturbed(measure, settings, arguments.seconds, watched))
     for watched, own in runs.items():
         rates = [report["fps"] for report, _ in own]
         supervisor = statistics.median(report["supervisor"]["cores_used"] for report, _ in own)
@@ -79,9 +81,14 @@ def main():
             f"({min(rates):.2f} to {max(rates):.2f}); supervisor {supervisor:.3f} cores; "
             f"{statistics.median(pictures for _, pictures in own):.1f} pictures/s"
         )
-    costs = [1 - on["fps"] / off["fps"] for (off, _), (on, _) in zip(runs[False], runs[True], strict=True)]
-    error = statistics.stdev(costs) / len(costs) ** 0.5 if costs[1:] else float("nan")
-    print(f"cost: {statistics.fmean(costs):.1%}, with a standard error of {error:.1%}")
+    # A shared machine's speed drifts from run to run. The CPU time that is left for the nodes does not.
+    for name, figure in (
+        ("frames/s", lambda report: report["fps"]),
+        ("the nodes' cores", lambda report: report["cores_used"] - report["supervisor"]["cores_used"]),
+    ):
+        costs = [1 - figure(on) / figure(off) for (off, _), (on, _) in zip(*runs.values(), strict=True)]
+        error = statistics.stdev(costs) / len(costs) ** 0.5 if costs[1:] else float("nan")
+        print(f"cost in {name}: {statistics.fmean(costs):.1%}, with a standard error of {error:.1%}")
 
 
 if __name__ == "__main__":

@@ -76,6 +76,8 @@ def cases(rgb, ir):
 
 
 def main():
+    from undisturbed import undisturbed
+
     from flowdet.api.tuning import timed_run
     from flowdet.cli.tables import table
     from flowdet.graph.load import load_plan
@@ -94,9 +96,11 @@ def main():
         before, after = load_plan(graph, given + profiled), load_plan(graph, given + wanted)
         rounds = []
         for _ in range(arguments.rounds):
-            profile = timed_run(before, arguments.seconds)
+            profile = undisturbed(timed_run, before, arguments.seconds)
             predicted = simulate(after, measured_timings(profile))["fps"]
-            rounds.append((profile["fps"], predicted, timed_run(after, arguments.seconds)["fps"]))
+            rounds.append(
+                (profile["fps"], predicted, undisturbed(timed_run, after, arguments.seconds)["fps"])
+            )
         errors = [predicted / measured - 1 for _, predicted, measured in rounds]
         medians = [f"{statistics.median(column):.1f}" for column in zip(*rounds, strict=True)]
         rows.append((name, *medians, f"{statistics.median(errors):+.1%}", f"{max(errors, key=abs):+.1%}"))
