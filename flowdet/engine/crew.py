@@ -66,6 +66,7 @@ class Crew(ABC):
 
 
 def on_the_wire(task: Task) -> list[Any]:
-    flight = task.flight
-    bodies = {port: payload[0] for port, payload in task.inputs.items()}
+    flight, bodies = task.flight, {}
+    for port, payload in task.inputs.items():
+        bodies[port] = payload[0]
     return [task.id, flight.feed.stage.node.name, flight.index, flight.name, flight.time, bodies, task.loans]

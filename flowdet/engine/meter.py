@@ -107,11 +107,15 @@ class Meter:
             self.first_read = flight.read_at
         idle_since = times.last_end or start
         if start > idle_since:
-            held_back = 0.0 if flight.feed.stage.node.live else max(0.0, flight.admitted - idle_since)
-            slot = max(0.0, task.sent_at - max(task.ready_at, idle_since)) if worker.stage.slots else 0.0
-            times.for_room += held_back
-            times.for_device += slot
-            times.for_input += max(0.0, start - idle_since - held_back - slot)
+            idle = start - idle_since
+            if flight.admitted > idle_since and not flight.feed.stage.node.live:
+                times.for_room += flight.admitted - idle_since
+                idle = start - flight.admitted
+            if worker.stage.slots and (slot := task.sent_at - max(task.ready_at, idle_since)) > 0:
+                times.for_device += slot
+                idle -= slot
+            if idle > 0:
+                times.for_input += idle
         times.frames += 1
         times.working += end - start
         times.cpu += result.cpu

@@ -11,9 +11,9 @@ from flowdet.engine.state import Feed, Stage
 from flowdet.graph.plan import Plan
 
 PREFETCH = 2  # the call in hand and the next, so that the bottleneck never waits for a round trip
-MOST_PREFETCH = 32
-ROUND_TRIP_S = 0.002  # how much work to queue at a quick node; its signals then travel several to a message
-CACHED_BYTES = 24 << 20  # queue deeply only while the frames in flight still fit a cache
+MOST_PREFETCH = 64
+ROUND_TRIP_S = 0.004  # how much work to queue at a quick node; its signals then travel several to a message
+CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
 
 

@@ -60,7 +60,7 @@ class ProcessCrew(Crew):
         server.tell(["path", search_path()], ["import", modules])
 
     def carry_out(self, commands: Commands) -> None:
-        for worker, calls in commands.sends.items():
+        for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
             self.send(worker, wire.CALLS, [[on_the_wire(task) for task in call] for call in calls])
         if commands.starts:
             self.unstarted += commands.starts

@@ -123,7 +123,7 @@ class Runner:
 
     def call(self, tasks: list[list[Any]]) -> list[Result]:
         views = self.views
-        views.loans = [loan for task in tasks for loan in task[6]]
+        views.loans = tasks[0][6][:] if len(tasks) == 1 else [loan for task in tasks for loan in task[6]]
         views.sizes = []
         identity = snapshot = None
         self.task = tasks[0][0]
@@ -181,12 +181,16 @@ class Runner:
 
     def invoke(self, tasks: list[list[Any]]) -> list[Any]:
         decode = self.views.decode
+        if not self.brief.batched:
+            _, source, index, name, stamp, bodies, _ = tasks[0]
+            frame, values = Frame(source, index, name, stamp, self.allocate), self.absent.copy()
+            for port, body in bodies.items():
+                values[port] = decode(body)
+            if self.brief.kind == "listing":
+                return [self.node.load(frame, values[wire.ITEM])]
+            return [self.node.process(frame, **values)]
         frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
         inputs = [self.absent | {port: decode(body) for port, body in task[5].items()} for task in tasks]
-        if self.brief.kind == "listing":
-            return [self.node.load(frames[0], inputs[0][wire.ITEM])]
-        if not self.brief.batched:
-            return [self.node.process(frames[0], **inputs[0])]
         results = self.node.process_batch(
             frames, **{port: [one[port] for one in inputs] for port in inputs[0]}
         )

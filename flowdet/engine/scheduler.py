@@ -150,14 +150,17 @@ class Scheduler:
                 worker.kept.update(last.kept)
             if last.snapshot is not None:
                 self._keep_snapshot(stage, call, last.snapshot)
-            # In a batch, one task's output may lie in a buffer that another was given or lent.
-            given = [b for task in call for p in task.inputs.values() for b in p[1]] if call[1:] else ()
-            pool.hold(given)
-            for task, result in zip(call, outcomes, strict=True):
-                self._result(worker, task, result, now)
-            pool.release(given)
-            for task in call:
-                pool.release(task.loans)
+            if len(call) == 1:
+                held = call[0].loans
+                self._result(worker, call[0], first, now)
+            else:  # one task's output may lie in a buffer that another was given or lent
+                held = [buffer for task in call for given in task.inputs.values() for buffer in given[1]]
+                pool.hold(held)
+                for task, result in zip(call, outcomes, strict=True):
+                    held += task.loans
+                    self._result(worker, task, result, now)
+            if held:
+                pool.release(held)
             if last.released:
                 pool.release(last.released)
                 worker.kept.difference_update(last.released)

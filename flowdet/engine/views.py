@@ -9,13 +9,13 @@ import math
 import operator
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from flowdet.engine.arena import Arena, Buffer, size_of
-from flowdet.engine.wire import Payload, describe_dtype, pack_value, read_dtype, unpack_value
+from flowdet.engine.wire import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
 
 # Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
 INLINE_BYTES = 1024
@@ -45,7 +45,7 @@ class Views:
 
     def empty(self, shape: Any, dtype: Any) -> np.ndarray:
         dtype = np.dtype(dtype)
-        shape = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
+        shape = tuple(map(operator.index, shape)) if hasattr(shape, "__iter__") else (operator.index(shape),)
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes <= 0 or dtype.hasobject:
             return np.empty(shape, dtype)
@@ -95,9 +95,12 @@ class Views:
         return [self._roots[id(copy)].buffer, 0, description, copy.shape, copy.strides]
 
     def encode(self, value: Any) -> Payload:
-        """The body is an array's place, packed bytes, or {"packed": place} where those are long."""
-        if type(value) is np.ndarray and (place := self._place(value)):
-            return [place, [place[0]], value.nbytes]
+        """The body is an array's place, a small array as [dtype, shape, bytes], any other value as packed
+        bytes, or {"packed": place} where those are long."""
+        if type(value) is np.ndarray:
+            if place := self._place(value):
+                return [place, [place[0]], value.nbytes]
+            return [[describe_dtype(value.dtype), value.shape, value.tobytes()], [], value.nbytes]
         buffers: list[Buffer] = []
         placed: dict[int, list[Any] | None] = {}
         nbytes = 0
@@ -117,11 +120,13 @@ class Views:
 
     def decode(self, body: Any) -> Any:
         if type(body) is list:
-            return self._view(body)
+            return inline_array(*body) if len(body) == 3 else self._view(body)
         return unpack_value(self._view(body["packed"]) if type(body) is dict else body, self._view)
 
     def settle(self) -> tuple[list[Buffer], list[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""
+        if not self._new and not self._dead:
+            return [], []
         if len(self._kept) >= self._collect_at:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
         released = []

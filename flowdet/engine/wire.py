@@ -10,6 +10,7 @@ A call is one run of `process`, or of `process_batch`. A task is
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -78,12 +79,14 @@ def read_signal(data: bytes) -> list[Any]:
     return message
 
 
+@lru_cache(256)
 def describe_dtype(dtype: np.dtype[Any]) -> Any:
     if dtype.hasobject:
         raise FlowdetError("an array of Python objects cannot be sent. Use a list, or an array of numbers.")
     return dtype.str if dtype.names is None else pack_value(np.lib.format.dtype_to_descr(dtype))
 
 
+@lru_cache(256)
 def read_dtype(description: Any) -> np.dtype[Any]:
     dtype: np.dtype[Any] = (
         np.dtype(description)
@@ -93,6 +96,10 @@ def read_dtype(description: Any) -> np.dtype[Any]:
     if dtype.hasobject:
         raise ValueError("an array of objects")
     return dtype
+
+
+def inline_array(dtype: Any, shape: list[int], raw: bytes) -> np.ndarray:
+    return np.frombuffer(raw, read_dtype(dtype)).reshape(shape)
 
 
 def pack_value(value: Any, share: Callable[[np.ndarray], list[Any] | None] | None = None) -> bytes:
@@ -140,8 +147,7 @@ def unpack_value(data: Any, view: Callable[[list[Any]], np.ndarray] | None = Non
         if code == Extension.SHARED_ARRAY and view:
             return view(msgpack.unpackb(body))
         if code == Extension.INLINE_ARRAY:
-            dtype, shape, raw = msgpack.unpackb(body)
-            return np.frombuffer(raw, read_dtype(dtype)).reshape(shape)
+            return inline_array(*msgpack.unpackb(body))
         if code == Extension.SCALAR:
             dtype, raw = msgpack.unpackb(body)
             return np.frombuffer(raw, read_dtype(dtype))[0]

@@ -20,7 +20,7 @@ from flowdet.engine.runner import Brief, Runner, explain
 from flowdet.node import listener, process_listener
 
 # Results of quick calls that came together go back together, about this often.
-HOLD_S = 0.0005
+HOLD_S = 0.001
 
 
 def serve(address: str, worker: int, row: int, arena: int, board: Board, hosted: Any = None) -> None:
