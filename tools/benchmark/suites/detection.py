@@ -13,6 +13,7 @@ from tools.benchmark.contest import Contest, Entrant, Setup, Target, ratio
 from tools.benchmark.launch import Program
 
 BOARD_FPS = 1000 / 30.45
+LONG_ENOUGH = 80  # frames a core, so that filling and draining a pipeline is a small part of a run
 
 GRAPH = Program("graph")
 OPENVINO = Program("graph", ("openvino",))
@@ -122,7 +123,7 @@ def same(setup: Setup) -> Iterator[Contest]:
     )
     yield Contest(
         "The float model at 640x640 on both sides",
-        pairs_job(setup, 32 * setup.cores),
+        pairs_job(setup, LONG_ENOUGH * setup.cores),
         [Entrant("flowdet", GRAPH, {"more": SAME_TENSORS}), Entrant("plain loop", LOOP), *peers, inline],
         [
             ratio("flowdet", "plain loop", at_least=1.2),
@@ -139,7 +140,8 @@ def single(setup: Setup) -> Iterator[Contest]:
     forms = [{"torch_threads": threads} for threads in {1, setup.cores}]
     yield Contest(
         "yolov5n.onnx on the RGB pictures",
-        pairs_job(setup, 32 * setup.cores, "single") | {"model": str(model), "more": [f"model={model}"]},
+        pairs_job(setup, LONG_ENOUGH * setup.cores, "single")
+        | {"model": str(model), "more": [f"model={model}"]},
         [Entrant("flowdet", GRAPH), Entrant("Ultralytics", ULTRALYTICS, forms=forms)],
         [ratio("flowdet", "Ultralytics", at_least=1.5)],
         also=["boxes"],
