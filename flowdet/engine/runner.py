@@ -98,7 +98,7 @@ class Runner:
         if brief.snapshot is not None:
             self.repeats, state = wire.unpack_value(brief.snapshot)
             self.to_discard = int(bool(self.repeats))
-            node.restore(_writable(state))
+            self.node.restore(_writable(state))
         self.first_snapshot = self.snapshot()
         return self.first_snapshot
 

@@ -208,7 +208,7 @@ class Flat:
 
 
 def _sub_graph_file(entry: Item) -> Path | None:
-    kind = entry.value.get("type") if isinstance(entry.value, dict) else None
+    kind: Item | None = entry.value.get("type") if isinstance(entry.value, dict) else None
     if kind is None or not isinstance(kind.value, str) or "\0" in kind.value:
         return None
     if kind.value.endswith((".yaml", ".yml")):
