@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from flowdet.errors import FlowdetError
+
 GraphName = Annotated[
     str,
     typer.Argument(
@@ -32,3 +34,10 @@ DashboardAddress = Annotated[
     ),
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no closing table.")]
+
+
+def class_renames(texts: list[str]) -> dict[str, str]:
+    pairs = [[word.strip() for word in pair.split("=")] for text in texts for pair in text.split(",")]
+    if wrong := [pair for pair in pairs if len(pair) != 2 or not all(pair)]:
+        raise FlowdetError(f'--map takes OLD=NEW, such as People=person, not "{"=".join(wrong[0])}".')
+    return dict(pairs)

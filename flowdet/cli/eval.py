@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings
+from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings, class_renames
 from flowdet.cli.tables import table
 from flowdet.errors import FlowdetError, RunError
 
@@ -47,7 +47,7 @@ def evaluate(
             settings or (),
             labels,
             expand_names([name.strip() for name in names.split(",")]) if names else None,
-            _renames(mapping or []),
+            class_renames(mapping or []),
         )
         running, report = run_plan(evaluation.plan, server, out, resume=resume, quiet=quiet)
     if report["status"] == "finished":
@@ -63,13 +63,6 @@ def evaluate(
             f"flowdet: not scored, as the run is unfinished. Add --resume --out {report['folder']}", err=True
         )
     raise typer.Exit(running.exit_status)
-
-
-def _renames(texts: list[str]) -> dict[str, str]:
-    pairs = [[word.strip() for word in pair.split("=")] for text in texts for pair in text.split(",")]
-    if wrong := [pair for pair in pairs if len(pair) != 2 or not all(pair)]:
-        raise FlowdetError(f'--map takes OLD=NEW, such as People=person, not "{"=".join(wrong[0])}".')
-    return dict(pairs)
 
 
 def _metrics_text(metrics: dict[str, Any], report: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flowdet.cli.arguments import class_renames
 from flowdet.cli.model_options import AsJson, GraphSettings, Ir, ModelName, OwnGraph, Rgb, progress, telling
 from flowdet.cli.tables import table
 
@@ -42,7 +43,6 @@ def compare(
 ) -> None:
     """Run the same frames through each stage of deployment, and name the first that loses accuracy."""
     from flowdet.api.model_stages import compare_stages
-    from flowdet.cli.eval import _renames
 
     with telling():
         findings = compare_stages(
@@ -51,7 +51,7 @@ def compare(
             settings or (),
             graph=graph,
             labels=labels,
-            mapping=_renames(mapping or []),
+            mapping=class_renames(mapping or []),
             checkpoint=checkpoint,
             quantised=quantized,
             tolerance=tolerance / 100,
