@@ -12,7 +12,6 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
-from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.media.curves import curves_svg
 from flowdet.media.labels import load_labels
@@ -53,7 +52,7 @@ class Evaluation:
         splits = (node.options.get("split", "val") for node in nodes.values() if node.type == "reader")
         self._labels = load_labels(labels, names, next(splits, "val"))
         self._mapping = dict(mapping or {})
-        self._built = {name: _built(node) for name, node in nodes.items() if node.type in ACCURACY}
+        self._built = {name: node.build() for name, node in nodes.items() if node.type in ACCURACY}
         self._names = list(dict.fromkeys(name for node in self._built.values() for name in _classes(node)))
 
         self._sources = plan.sources_of[self._writer.name]
@@ -146,10 +145,6 @@ def _writer_of(plan: Plan) -> NodePlan:
         names = " and ".join(node.name for node in on_top)
         raise FlowdetError(f'eval scores one writer, but there are {names}. Give all but one a "folder".')
     return on_top[0]
-
-
-def _built(node: NodePlan) -> Any:
-    return node_class(find_target(node.type))(**node.options)
 
 
 def _classes(node: Any) -> list[str]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, overload
 
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
-from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.model.detector import Detector
@@ -72,12 +71,6 @@ def plan_for(
     return plan
 
 
-def _built(node: NodePlan) -> Any:
-    built = node_class(node.target or find_target(node.type))(**node.options)
-    built.node_name = node.name
-    return built
-
-
 def only_node(plan: Plan, kind: str) -> NodePlan:
     nodes = [node for node in plan.nodes.values() if node.type == kind]
     if len(nodes) != 1 or len(plan.sources_of[nodes[0].name]) != 1:
@@ -107,7 +100,7 @@ class GraphFrames(Sequence[Sample]):
             if node.name in needed:
                 needed.update(ports[0].node for ports in node.inputs.values())
         self._nodes: list[tuple[NodePlan, Node]] = [
-            (n, _built(n)) for n in plan.nodes.values() if n.name in needed
+            (n, n.build()) for n in plan.nodes.values() if n.name in needed
         ]
         for _, built in self._nodes:
             built.setup()

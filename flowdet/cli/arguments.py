@@ -33,6 +33,7 @@ DashboardAddress = Annotated[
         metavar="[HOST:]PORT", help="Serve a live page and /metrics; on loopback unless given a host."
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no closing table.")]
 
 

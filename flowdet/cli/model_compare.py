@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import class_renames
-from flowdet.cli.model_options import AsJson, GraphSettings, Ir, ModelName, OwnGraph, Rgb, progress, telling
+from flowdet.cli.arguments import AsJson, class_renames
+from flowdet.cli.model_options import GraphSettings, Ir, ModelName, OwnGraph, Rgb, progress, telling
 from flowdet.cli.tables import table
 
 if TYPE_CHECKING:

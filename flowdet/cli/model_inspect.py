@@ -1,7 +1,8 @@
 import json
 from typing import TYPE_CHECKING
 
-from flowdet.cli.model_options import AsJson, FactSettings, ModelName, telling
+from flowdet.cli.arguments import AsJson
+from flowdet.cli.model_options import FactSettings, ModelName, telling
 from flowdet.errors import OptionError
 
 if TYPE_CHECKING:

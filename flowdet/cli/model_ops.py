@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from flowdet.cli.model_options import AsJson, FactSettings, ModelName, telling
+from flowdet.cli.arguments import AsJson
+from flowdet.cli.model_options import FactSettings, ModelName, telling
 from flowdet.cli.tables import table
 
 

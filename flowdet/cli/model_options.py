@@ -40,7 +40,6 @@ OwnGraph = Annotated[
     ),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="Where to write the model.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 class _Notes:

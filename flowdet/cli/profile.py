@@ -4,11 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import Frames, GraphName, Out, Settings
+from flowdet.cli.arguments import AsJson, Frames, GraphName, Out, Settings
 from flowdet.cli.tables import table
 from flowdet.errors import GraphError
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")]
 
 
 def profile(
@@ -19,7 +17,7 @@ def profile(
     compare: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder of an earlier run, to set beside this one.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a graph, and say what limits it and what to change.
 

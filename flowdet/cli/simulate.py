@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from flowdet.cli.arguments import GraphName, Settings
-from flowdet.cli.profile import Json
+from flowdet.cli.arguments import AsJson, GraphName, Settings
 from flowdet.cli.tables import table
 
 
@@ -25,7 +24,7 @@ def simulate(
         int | None,
         typer.Option(min=1, metavar="N", help="Predict a run of N frames, in place of the steady state."),
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Predict a graph's rate and latency from timings, without running it."""
     from flowdet.api.running import say

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from flowdet.errors import GraphError
-from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Tensor
 
@@ -94,7 +93,7 @@ class Split:
 
 def _is_picture(node: NodePlan, output: str) -> bool:
     """By what the node declares. An output that it says nothing of is sent, and remarked on if large."""
-    declared = node_class(node.target or find_target(node.type))(**node.options).gives.get(output, ())
+    declared = node.build().gives.get(output, ())
     return any(
         len(tensor.shape or ()) >= 2 and (tensor.dtype is None or np.dtype(tensor.dtype).itemsize == 1)
         for tensor in ([declared] if isinstance(declared, Tensor) else declared)

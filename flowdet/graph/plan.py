@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import hide_passwords
+from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.document import to_yaml
 from flowdet.graph.keys import FORMAT_VERSION
 from flowdet.graph.listing import Listing
@@ -57,6 +58,12 @@ class NodePlan:
     timeout_s: float | None = None
     on_error: str = "stop"
     lossy: bool = False
+
+    def build(self) -> Any:
+        """An instance in this process, to ask it things that the plan does not hold."""
+        node = node_class(self.target or find_target(self.type))(**self.options)
+        node.node_name = self.name
+        return node
 
     @property
     def is_source(self) -> bool:

@@ -12,8 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from flowdet.errors import FlowdetError
-from flowdet.media.footage import GLANCE_S, Moment, Settings, Shot, open_video, reason, shown
+from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.media.footage import GLANCE_S, Moment, Settings, Shot, open_video, reason
 from flowdet.media.sync import Synchroniser
 from flowdet.node import note, tally
 
@@ -53,7 +53,7 @@ class _Camera(threading.Thread):
     def __init__(self, port: str, place: str, settings: Settings, deliver: Callable[[str, float, Any], None]):
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._settings, self._deliver = port, place, settings, deliver
-        self.title = f'The camera "{port}" ({shown(place)})'
+        self.title = f'The camera "{port}" ({hide_passwords(place)})'
         self.heard = time.monotonic()
         self.connections = 0  # that gave a frame
         self.trouble = "it sends no frames"

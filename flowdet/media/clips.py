@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from flowdet.errors import FlowdetError
-from flowdet.media.footage import Moment, Settings, Shot, open_video, reason, shown
+from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.media.footage import Moment, Settings, Shot, open_video, reason
 from flowdet.media.sync import Synchroniser
 from flowdet.node import note, tally
 
@@ -24,7 +24,7 @@ class _Track:
     def __init__(self, place: str, settings: Settings) -> None:
         import av
 
-        self.place = shown(place)
+        self.place = hide_passwords(place)
         try:
             self._container, self._stream = open_video(place, settings)
         except (av.FFmpegError, OSError, ValueError) as error:

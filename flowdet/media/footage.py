@@ -70,14 +70,10 @@ def url_file_name(url: str) -> str:
     return unquote(found[1]) if found and suffix(found[1]) in VIDEOS.difference(endless) else ""
 
 
-def shown(place: str) -> str:
-    return hide_passwords(place)
-
-
 def reason(error: Exception) -> str:
     if type(error).__name__ == "ExitError":  # how libav ends a wait that ran out
         return "it timed out"
-    return shown(str(getattr(error, "strerror", None) or error))
+    return hide_passwords(str(getattr(error, "strerror", None) or error))
 
 
 def open_video(place: str, settings: Settings, *, live: bool = False) -> tuple[Any, Any]:

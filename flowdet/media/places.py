@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.media.clips import Clip
-from flowdet.media.footage import device_of, is_url, shown, url_file_name
+from flowdet.media.footage import device_of, is_url, url_file_name
 from flowdet.media.listing import IMAGES, VIDEOS, suffix
 from flowdet.media.pairing import Pairs, find_pairs
 
@@ -25,7 +25,7 @@ class Places:
             if unset := [port for port, kind in kinds.items() if kind == SYNTHETIC]:
                 given = next(port for port in paths if port not in unset)
                 raise FlowdetError(f'"{given}" is given but "{unset[0]}" is not. Add {unset[0]}=PATH.')
-            mixed = " and ".join(shown(place) for place in paths.values())
+            mixed = " and ".join(hide_passwords(place) for place in paths.values())
             raise FlowdetError(f"{mixed} cannot be paired: give cameras for all ports, or files for all.")
         if self.kind == "cameras":
             for device in filter(None, map(device_of, paths.values())):

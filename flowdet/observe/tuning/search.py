@@ -6,7 +6,6 @@ What batches and threads do for a node cannot be told from one profile, so those
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.observe.advice import AS_GOOD
 from flowdet.observe.layouts import Layout, laid_out, lean, moves, splits
@@ -55,7 +54,7 @@ def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
 
 
 def _takes_batches(node: NodePlan) -> bool:
-    return not node.is_source and hasattr(node_class(node.target or find_target(node.type)), "process_batch")
+    return not node.is_source and hasattr(node.build(), "process_batch")
 
 
 def learnt(first: Summary, probed: list[Trial]) -> Timings:
