@@ -52,7 +52,10 @@ def plan_for(
 ) -> Plan:
     """`graph`, or else the one that ships for this kind of model, reading `places` and running `model`."""
     facts = detector.facts
-    given = {port: place for port, place in places.items() if place}
+    # rgb=DIR, as `flowdet run` has it, does for --rgb DIR.
+    pairs = [setting.partition("=")[::2] for setting in settings]
+    given = {port: place for port, place in [*places.items(), *pairs] if place and port in places}
+    settings = [setting for setting in settings if setting.partition("=")[0] not in places]
     one_camera = facts.graph == "single"
     if not graph and one_camera and len(given) != 1:
         raise FlowdetError(f"{facts.name} sees one camera. Give its pictures with one of --rgb and --ir.")

@@ -34,6 +34,9 @@ class Result:
     time: float | None
     values: dict[str, Any]
 
+    def keys(self) -> Iterable[str]:
+        return self.values.keys()
+
     def __getitem__(self, key: str) -> Any:
         matches = [full for full in self.values if key in (full, *full.split("."))]
         if len(matches) != 1:

@@ -85,6 +85,17 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _refuse_near_misses(words: list[str]) -> None:
+    """Two slips for which typer's own message gives no way forward."""
+    if words and words[0] in {
+        command.callback.__name__ for command in model.registered_commands if command.callback
+    }:
+        raise FlowdetError(f'there is no command "{words[0]}". Did you mean "flowdet model {words[0]}"?')
+    for word in words[1:] if words[:1] != ["model"] else ():
+        if (name := word.partition("=")[0]) in ("--rgb", "--ir", "--source", "--model"):
+            raise FlowdetError(f"{name} is a param of the graph, not a flag. Write {name[2:]}=VALUE.")
+
+
 def _discard_stdout() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
 
@@ -95,6 +106,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
+            _refuse_near_misses(sys.argv[1:])
             app(prog_name="flowdet")
         except SystemExit as end:
             if isinstance(end.__context__, BrokenPipeError):  # typer would exit without a word

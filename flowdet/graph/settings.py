@@ -1,5 +1,6 @@
 """Settings from the command line: `param=value`, `node.key=value` and `devices.npu.slots=2`."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,10 @@ def read_settings(given: Iterable[str] | Mapping[str, Any], problems: list[str])
         place = Place(f'setting "{text}"', here)
         if equals and all(key.split(".")):
             settings.append(Setting(tuple(key.split(".")), from_text(value, place)))
+        elif not equals and os.path.exists(text):
+            problems.append(
+                f"{place.label}: say which param it is for, as in rgb={text} ir={text} or source={text}."
+            )
         else:
             problems.append(
                 f"{place.label}: write a setting as param=value or node.key=value, with no spaces round "

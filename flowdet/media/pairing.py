@@ -67,7 +67,16 @@ def find_pairs(places: Mapping[str, str | Path], split: str = "val") -> Pairs:
             f"{port} has {some([f.key for f in files], 3)}" for port, files in listings.items()
         )
         raise FlowdetError(f"No files pair up, since their names have nothing in common: {examples}.")
+    _remark_if_swapped(pairs)
     return pairs
+
+
+def _remark_if_swapped(pairs: Pairs) -> None:
+    names = ("/".join(Path(path).with_suffix("").parts[-3:]) for path in pairs.rows[0][1:])
+    said = [modality.split(name)[1] for name in names]
+    if set(said) == {True, False} and said == [not modality.is_thermal(port) for port in pairs.ports]:
+        first = ", ".join(f"{port} reads {path}" for port, path in pairs[0][1].items())
+        note(f"By their names, the colour and thermal files are swapped: {first}.")
 
 
 def pair(listings: Mapping[str, list[File]], *, named: bool = False, ordered: bool = False) -> Pairs:

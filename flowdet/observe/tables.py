@@ -92,7 +92,11 @@ def warm_up_sentence(profile: Summary) -> str:
     if (first := nodes[coldest]["first_ms"]) > 1.5 * nodes[coldest]["p99_ms"]:
         text += f'"{coldest}" took {figure(first)} ms for its first frame. '
     text += f"The figures cover {profile['steady_frames']} frames in {profile['seconds']:.2f} s"
-    return text + ("." if profile["steady_frames"] >= 50 else ", too few to be exact: give it more input.")
+    return text + (
+        "."
+        if profile["steady_frames"] >= 50
+        else ", too few to be exact: give it more input, as read.repeat=20 does."
+    )
 
 
 def comparison_tables(before: Summary, after: Summary) -> list[Table]:

@@ -112,7 +112,10 @@ def _cores_verdict(summary: Mapping[str, Any], nodes: Mapping[str, Any]) -> Verd
     text += f'{min(used, nodes[most]["cores_used"]):.1f} by "{most}"'
     text += f" and {signalling:.1f} by the supervisor." if signalling > nodes[most]["cores_used"] else "."
     if used < 0.7 * summary["cores"]:
-        text += " Other programs seem to take the rest."
+        text = (
+            f"Other programs seem to be using the machine: this run got only {used:.1f} of "
+            f'{summary["cores"]} cores, most of it for "{most}".'
+        )
     return Verdict("cores", most, text)
 
 

@@ -45,6 +45,7 @@ def test_arrays_go_in_and_results_come_out_in_order(tmp_path, executor):
     assert all(
         (result["scale"] == 3 * result.index).all() and result["scale"].flags.writeable for result in results
     )
+    assert list(dict(results[0])) == ["scale.value", "limits.high"]
     assert stream.report["frames"]["done"] == 50
 
 

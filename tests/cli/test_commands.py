@@ -6,12 +6,14 @@ import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 
+import cv2
 import jsonschema
 import pytest
 
 import flowdet
 from flowdet.graph.document import read_file
 from flowdet.graph.shipped import shipped_graphs, shipped_parts
+from flowdet.media.scenes import scene
 from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report
 
@@ -109,3 +111,35 @@ def test_doctor_finds_clashing_opencv_wheels(tmp_path):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: opencv-python\nVersion: 4.9.0\n")
     found = cli("doctor", status=1, env=os.environ | {"PYTHONPATH": str(tmp_path)}).stdout
     assert re.search(r"PROBLEM +OpenCV .*pip uninstall -y opencv-python opencv-python-headless", found)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("run dod --rgb a", "Write rgb=VALUE"),
+        ("quantize dod-n", "flowdet model quantize"),
+        ("run dod .", "rgb=. ir=."),
+    ],
+)
+def test_a_natural_slip_is_shown_the_right_spelling(words, advice):
+    assert advice in cli(*words.split(), status=2).stderr
+
+
+@pytest.fixture
+def one_pair(tmp_path):
+    for folder in ("Vis", "Ir"):
+        (tmp_path / folder).mkdir()
+        cv2.imwrite(tmp_path / folder / "1.png", scene(0).rgb)
+    return tmp_path
+
+
+def test_cameras_that_look_swapped_are_pointed_out(one_pair):
+    assert "swapped" in cli("check", "dod", "rgb=Ir", "ir=Vis", cwd=one_pair).stderr
+    assert "swapped" not in cli("check", "dod", "rgb=Vis", "ir=Ir", cwd=one_pair).stderr
+
+
+def test_model_commands_take_pictures_as_run_does(one_pair):
+    printed = cli(
+        "model", "quantize", "dod-n", "rgb=Vis", "ir=Ir", "size=96", "-o", "q.onnx", cwd=one_pair
+    ).stdout
+    assert "on 1 of 1 frames" in printed
