@@ -84,12 +84,14 @@ def open_video(place: str, settings: Settings, *, live: bool = False) -> tuple[A
     if live:  # by default libav studies a stream for five seconds
         options |= {"analyzeduration": "500000", "fpsprobesize": "0"}
     device = device_of(place) if live else None
+    # PyAV 18 refuses a file whose tags are not UTF-8, unless told. Later ones read it, and lack the argument.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
     container = av.open(
         device or (place if is_url(place) else f"file:{place}"),
         format="v4l2" if device else None,
         options={"max_pixels": str(min(settings.max_pixels, 2**31 - 1)), **options, **settings.libav},
         timeout=(max(10, settings.silence_s), settings.silence_s if live else 60),
-        metadata_errors="replace",
+        **lenient,
     )
     try:
         if (stream := container.streams.best("video")) is None or stream.codec_context is None:

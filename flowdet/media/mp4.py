@@ -55,8 +55,8 @@ class _Encoder:
         # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
         coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": "60"}
         stream: Any = self._container.add_stream("libx264", 30, coding | {"colorspace": "smpte170m"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         self._codec = stream.codec_context
+        self._codec.width, self._codec.height, self._codec.pix_fmt = width, height, "yuv420p"
         self._codec.thread_count = threads
         self._container.start_encoding()
         self.header = sink.getvalue()

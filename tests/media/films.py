@@ -16,8 +16,8 @@ def film(path, count, rate=30, size=(64, 48), codec="libx264", **container):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=container) as file:
         stream = file.add_stream(codec, Fraction(rate).limit_denominator(1001), {"qmax": "2", "g": "10"})
-        stream.width, stream.height = size
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.width, stream.codec_context.height = size
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number in range(count):
             image = numbered((size[1], size[0], 3), number)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "bgr24")))

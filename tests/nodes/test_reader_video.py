@@ -155,3 +155,11 @@ def test_kinds_that_cannot_be_read_together_are_refused(tmp_path):
     ):
         with pytest.raises(OptionError, match=message):
             reader(paths).items()
+
+
+def test_a_file_whose_tags_are_not_utf8_is_read(tmp_path):
+    path = film(tmp_path / "a.avi", 5, codec="mjpeg")
+    tagged = path.read_bytes().replace(b"Lavf", b"caf\xe9")
+    assert tagged != path.read_bytes()
+    path.write_bytes(tagged)
+    assert numbers(reader({"image": path})) == [(number,) for number in range(5)]
