@@ -14,10 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from flowdet.cluster.split import Split
 from flowdet.engine import wire
+from flowdet.engine.portable import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.classes import file_of
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
@@ -92,8 +91,7 @@ def unpack(parcel: bytes, root: Path) -> Part:
         nodes[node.name] = replace(
             node,
             type=f"{here(file)}:{node.type.rpartition(':')[2]}" if file else node.type,
-            # A class from the user's own notebook or script, which no import could find.
-            target=node.target and cloudpickle.loads(node.target),
+            target=node.target and unpack_class(node.target),
             options=moved(node.options),
             inputs={port: tuple(map(Port._make, outputs)) for port, outputs in node.inputs.items()},
         )
@@ -105,7 +103,7 @@ def unpack(parcel: bytes, root: Path) -> Part:
 
 def _packed(node: NodePlan) -> dict[str, Any]:
     try:
-        target = node.target and cloudpickle.dumps(node.target)
+        target = node.target and pack_class(node.target)
         keys = vars(node) | {"target": target, "options": dict(node.options), "inputs": dict(node.inputs)}
         wire.pack_value(keys)
     except Exception as error:

@@ -14,6 +14,7 @@ from flowdet.engine import wire
 from flowdet.engine.board import ROWS, Board
 from flowdet.engine.crew import Crew, on_the_wire
 from flowdet.engine.launch import ForkServer, describe_exit, search_path
+from flowdet.engine.portable import pack_class
 from flowdet.engine.scheduler import Commands, Scheduler
 from flowdet.engine.state import Task, Worker
 from flowdet.engine.worker import serve
@@ -139,7 +140,7 @@ class ProcessCrew(Crew):
         if not self.dismissing or (worker.stage.node.snapshots and not self.scheduler.aborted):
             brief = self.brief(worker)
             try:
-                brief.target = None if worker.stage.node.hosted else _portable(brief.target)
+                brief.target = None if worker.stage.node.hosted else brief.target and pack_class(brief.target)
                 self.send(worker, wire.BRIEF, wire.pack_value(vars(brief)))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{brief.name}" cannot be sent to its worker: {error}') from None
@@ -239,16 +240,3 @@ class ProcessCrew(Crew):
         if hurried_at == math.inf and (limit := worker.stage.node.timeout_s):
             return began + GRACE_S + limit
         return hurried_at + GRACE_S
-
-
-def _portable(target: Any) -> bytes | None:
-    if target is None:
-        return None
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(target))
-    except Exception as error:
-        raise FlowdetError(
-            f"{error}. Make such objects in setup(), or move the class to a file and name it as FILE.py:NAME."
-        ) from None

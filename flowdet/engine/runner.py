@@ -77,8 +77,7 @@ class Runner:
         self.absent = dict.fromkeys(brief.optional)
         self.stream: Iterator[Any] | None = None
         # A generator that moves its position after the `yield` has a snapshot one frame behind, and gives
-        # that
-        # frame again once restored. Its first frame tells: the snapshot has not changed. None until then.
+        # it again once restored. Its first frame tells: the snapshot has not changed. None until then.
         self.repeats: bool | None = None
         self.first_snapshot = b""
         self.to_discard = 0

@@ -16,6 +16,7 @@ from flowdet.engine.board import Board
 from flowdet.engine.launch import THREAD_VARIABLES
 from flowdet.engine.link import Link
 from flowdet.engine.pacing import PREFETCH
+from flowdet.engine.portable import unpack_class
 from flowdet.engine.runner import Brief, Runner, explain
 from flowdet.node import listener, process_listener
 
@@ -107,7 +108,4 @@ def _take_on(brief: Brief) -> None:
 
         threadpool_limits(brief.threads)
     if brief.target is not None:
-        import cloudpickle
-
-        # A class from the user's own notebook or script, which no import could find.
-        brief.target = cloudpickle.loads(brief.target)
+        brief.target = unpack_class(brief.target)

@@ -119,6 +119,17 @@ def test_classes_from_main_work_without_a_guard(tmp_path, way):
     assert (result.stdout, result.stderr) == ("started\n[6, 11]\n", "")
 
 
+def test_a_traceback_shows_the_line_of_a_notebooks_cell(tmp_path):
+    cell = SCRIPT.replace("TYPE", "Times").replace("self.plus}", "self.minus}")
+    kernel = (  # as IPython keeps a cell
+        f"import linecache; cell = {cell!r}\n"
+        "linecache.cache['/cells/1.py'] = (len(cell), None, cell.splitlines(True), '/cells/1.py')\n"
+        "exec(compile(cell, '/cells/1.py', 'exec'))"
+    )
+    result = subprocess.run([sys.executable, "-c", kernel], cwd=tmp_path, capture_output=True, text=True)
+    assert "image * FACTOR + self.minus" in result.stderr
+
+
 def test_a_node_is_an_ordinary_object():
     assert cast.Add(amount="2").process(flowdet.Frame(), image=np.ones(2))["image"].tolist() == [3, 3]
     with pytest.raises(flowdet.OptionError, match='Did you mean "amount"'):
