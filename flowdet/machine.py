@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,3 +45,12 @@ def memory(root: Path = CGROUPS) -> int:
         if limit and limit[0].isdecimal():
             available = min(available, int(limit[0]))
     return available
+
+
+def cpu_open_to_us_s() -> float:
+    """A clock of CPU seconds that were idle, or used by this process and the children that it has reaped."""
+    words, allowed = _read(Path("/proc/stat")), {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    idle = sum(int(words[at + 4]) + int(words[at + 5]) for at, word in enumerate(words) if word in allowed)
+    if not idle:  # some sandboxes keep no count
+        return time.monotonic() * len(allowed)
+    return idle / os.sysconf("SC_CLK_TCK") + sum(os.times()[:4])

@@ -6,11 +6,13 @@ Each trial is a new engine, since replicas and threads are fixed when it starts.
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from flowdet import machine
 from flowdet.api.profiling import Profiling
 from flowdet.api.running import Run
 from flowdet.api.streaming import Stream
@@ -25,6 +27,7 @@ from flowdet.observe.tuning.search import A_GAIN, Search, Trial, learnt, probes
 
 SHORTLIST = 3
 CLEARLY = 1.5  # a gain that no noise explains
+UNDISTURBED = 0.85  # of the cores, left to a trial by other programs
 CHECKED_FRAMES = 48
 WINDOWS_A_TRIAL = 4  # a slow graph runs on until this many windows of frames are done
 
@@ -89,6 +92,7 @@ class Tuner:
         self.tell = tell
         self.rows: list[Row] = []
         self.simulated = 0
+        self.least_open = 1.0  # the share of the cores that other programs left to a trial, at worst
         self.checked = ""  # what the comparison of results came to
         self._reference: sameness.Results | None = None
         self._unsteady: set[str] | None = None
@@ -149,6 +153,7 @@ class Tuner:
         elif not again:
             return row
         name = " ".join(as_settings(layout)) or "as given"
+        began, open_s = time.monotonic(), machine.cpu_open_to_us_s()
         try:
             trial = Trial(layout, timed_run(laid_out(self.plan, layout), self.seconds))
         except RunError as error:
@@ -159,6 +164,8 @@ class Tuner:
         else:
             row.runs.append(trial)
             self.tell(f"{name}: {trial.fps:.1f} frames/s, p99 {trial.p99_ms:.1f} ms")
+            share = (machine.cpu_open_to_us_s() - open_s) / (time.monotonic() - began) / machine.cores()
+            self.least_open = min(self.least_open, share)
         return row
 
     def _changed_results(self, layout: Layout) -> str:

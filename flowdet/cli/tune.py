@@ -23,7 +23,7 @@ def tune(
     """Find the replicas, threads, batch sizes and window that run a graph fastest here."""
     from flowdet import machine
     from flowdet.api.running import say
-    from flowdet.api.tuning import Tuner
+    from flowdet.api.tuning import UNDISTURBED, Tuner
     from flowdet.graph.load import load_plan
     from flowdet.observe.layouts import as_settings
     from flowdet.observe.tuning.rewrite import write_tuned
@@ -45,6 +45,11 @@ def tune(
     ]
     print(table(("layout", "", "predicted/s", "measured/s", "p99 ms"), rows, text_columns=2), end="\n\n")
     print(f"{tuner.simulated} layouts were simulated, and {len(rows)} run.")
+    if tuner.least_open < UNDISTURBED:
+        say(
+            f"Other programs took up to {1 - tuner.least_open:.0%} of the cores during a trial, so this "
+            "comparison may mislead. Tune again when the machine is as idle as it will be in use."
+        )
     if best is None:
         least = min(row.p99_ms for row in tuner.rows if row.runs and not row.objection)
         raise RunError(

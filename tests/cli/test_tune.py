@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 
 from flowdet.graph.load import load_plan
 from tests.runs import CAST, values
@@ -70,6 +73,16 @@ def test_a_latency_limit_that_cannot_be_met_writes_nothing(tmp_path):
         in tune(tmp_path, "delay", "--latency-ms", 5, status=1).stderr
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_it_says_when_other_programs_took_the_cores(tmp_path):
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        assert "Other programs took up to" in tune(tmp_path, "delay", "--latency-ms", 5, status=1).stderr
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
 
 
 def test_a_live_source_and_an_unwritable_file_are_refused_before_any_trial(tmp_path):
