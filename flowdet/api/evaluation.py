@@ -15,7 +15,7 @@ from flowdet.files import write_whole, writing
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.media.curves import curves_svg
 from flowdet.media.labels import load_labels
-from flowdet.media.matching import match_classes, match_frames
+from flowdet.media.matching import likely_mapping, match_classes, match_frames
 from flowdet.media.scoring import score
 from flowdet.media.text import some
 
@@ -129,6 +129,8 @@ class Evaluation:
         remarks = [
             f"{texts[kind]} ({len(names)}): {some(names, 8)}" for kind, names in unmatched.items() if names
         ]
+        if offer := likely_mapping(unmatched["classes_only_in_labels"], unmatched["classes_only_in_model"]):
+            remarks.append(offer)
         if self._labels.numbered:
             remarks.append(
                 "The labels have no class names, so their numbers were taken for the model's."

@@ -1,6 +1,7 @@
 """Which labels belong to which frame, and which of their classes to which of a model's. Both go by name."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,15 @@ from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.labels import Labels
 from flowdet.media.labels.truth import plain
 from flowdet.media.text import some
+
+# What public sets call one thing.
+_SYNONYMS = (
+    {"person", "people", "pedestrian", "human"},
+    {"bicycle", "bike", "cycle"},
+    {"motorcycle", "motorbike", "motor"},
+    {"car", "vehicle"},
+    {"airplane", "aeroplane", "plane"},
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,17 @@ class Classes:
 
 def _same(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def likely_mapping(in_labels: Iterable[str], in_model: Sequence[str]) -> str:
+    """A sentence that offers --map for the classes that seem to be the same, or nothing."""
+
+    def alike(label: str, name: str) -> bool:
+        both = {_same(label).removesuffix("s"), _same(name).removesuffix("s")}
+        return len(both) == 1 or any(both <= words for words in _SYNONYMS)
+
+    pairs = [f"{label}={name}" for label in in_labels for name in in_model if alike(label, name)]
+    return f"Did you mean --map {shlex.quote(','.join(pairs))}?" if pairs else ""
 
 
 def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, str]) -> Classes:
@@ -46,7 +67,8 @@ def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, st
     if not scored:
         raise FlowdetError(
             f"No class of the labels ({some(labels.classes, 12) or 'they have none'}) is one of the model's"
-            f" ({some(list(names), 12) or 'nothing was detected'}). Match them with --map LABEL=MODEL."
+            f" ({some(list(names), 12) or 'nothing was detected'}). "
+            + (likely_mapping(labels.classes, names) or "Match them with --map LABEL=MODEL.")
         )
     return Classes(
         [shown[key] for key in scored],

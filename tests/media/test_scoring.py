@@ -111,7 +111,8 @@ def test_yolo_labels_scale_to_the_frame_and_bare_numbers_follow_the_model():
 @pytest.mark.parametrize(
     ("frames", "mapping", "message"),
     [
-        ([frame("a", "person")], {}, "Match them with --map"),
+        ([frame("a", "person")], {}, r"Did you mean --map People=person\?"),
+        ([frame("a", "lamp")], {}, "Match them with --map"),
         ([frame("z", "People")], {}, "No frame has labels"),
         ([frame("a", "person")], {"Peple": "person"}, 'Did you mean "People"'),
         ([frame("x/a", "People"), frame("y/a")], {}, "both match"),
