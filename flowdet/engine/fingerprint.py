@@ -25,7 +25,7 @@ def fingerprint(plan: Plan) -> dict[str, Any]:
 
 
 def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
-    facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs}
+    facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.chosen}
     facts |= {f'the option "{name}"': writable(value) for name, value in node.options.items()}
     code = file_of(node.type)
     listing = plan.listings.get(node.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -70,8 +71,13 @@ class Draft:
                 return  # one missing model is one mistake, however many nodes ask for it
             self.findings.refusals.add(str(error))
             if isinstance(error, OptionError):
-                place = self.section("options").get(error.option, self.entry).place
+                option = self.section("options").get(error.option, self.entry)
+                place = (_param_named_in(error, option) or option).place
                 self.findings.problems.append(f'{place.label}: node "{self.name}", {error}')
+            elif isinstance(error, FlowdetError) and (
+                param := _param_named_in(error, self.entry.value.get("options"))
+            ):
+                self.findings.problems.append(f'{param.place.label}: node "{self.name}": {error}')
             else:
                 self.complain(
                     f": {error if isinstance(error, FlowdetError) else classes.describe(error)}", key
@@ -177,6 +183,7 @@ class Draft:
             snapshots=saves and not stateless and not live,
             multithreaded=bool(node.multithreaded),
             hosted=bool(getattr(node, "_hosted", False)),
+            chosen=getattr(node, "_chosen", {}),
             reads=tuple(_input_paths(node, self.plan.options)),
         )
         self.check_keys_suit(cls)
@@ -196,6 +203,20 @@ class Draft:
             self.complain(' is a source, so it cannot be "lossy". Set live = True on its class.', "lossy")
         if plan.batch > 1 and (plan.is_source or not hasattr(cls, "process_batch")):
             self.complain(f' has a "batch", but {cls.__name__} has no process_batch(). Remove it.', "batch")
+
+
+def _param_named_in(error: Exception, options: Item | None) -> Item | None:
+    """The param whose text a refusal quotes: the place to mend is where it was set, not where it is used."""
+    if options is None:
+        return None
+    if isinstance(options.value, dict | list):
+        inner = options.value.values() if isinstance(options.value, dict) else options.value
+        named = filter(None, (_param_named_in(error, item) for item in inner))
+        return max(named, key=lambda item: len(item.value), default=None)
+    if not options.param or not isinstance(options.value, str):
+        return None
+    tail = re.escape(options.value.lstrip("~./").rstrip("/"))  # a path is quoted in full
+    return options if tail and re.search(rf"(?<![\w-]){tail}(?![\w/-])", str(error)) else None
 
 
 def port_names(node: Node, attribute: str) -> tuple[str, ...]:

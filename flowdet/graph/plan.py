@@ -47,6 +47,7 @@ class NodePlan:
     multithreaded: bool = False
     hosted: bool = False  # runs on a thread of the supervisor, to reach the caller's own objects
     reads: tuple[str, ...] = ()  # the input paths among its options
+    chosen: Mapping[str, str] = field(default_factory=dict)  # what shapes its results, yet is in no option
 
     # The node's keys.
     replicas: int | Literal["auto"] = 1

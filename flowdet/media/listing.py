@@ -58,7 +58,7 @@ def list_files(place: str, port: str = "image", split: str = "val") -> list[File
     elif glob.has_magic(place):
         root, paths = _matching(place)
     else:
-        raise FlowdetError(f"{place} does not exist.{_near(place)}")
+        raise FlowdetError(f"{place} does not exist.{_near(place) or ' Check the path.'}")
     images = [path for path in paths if suffix(path) in IMAGES]
     if 0 < len(images) < len(paths):
         note(f"{place} has videos, but only the images are read. A glob such as *.mp4 reads those.")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import backend_class, is_cpu
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO
+from flowdet.model.files import AUTO, BUNDLED
 from flowdet.model.runner import Runner
 from flowdet.node import Frame, Tensor, note
 from flowdet.nodes.on_runtime import OnRuntime
@@ -43,6 +43,12 @@ class Npu(WithModel, OnRuntime):
         # What is known of int8's speed holds for CPUs only.
         elsewhere = self.model == AUTO and not is_cpu(self.provider)
         return open_detector("dod-n" if elsewhere else self.model, self.family)
+
+    @property
+    def _chosen(self) -> dict[str, str]:
+        """A name stands for other weights on another CPU, or after an upgrade."""
+        file = self.detector.file
+        return {"the model": f"{file.name} ({file.key[:12]})"} if self.model in (AUTO, *BUNDLED) else {}
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

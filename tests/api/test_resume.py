@@ -138,3 +138,16 @@ def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path
         {"read": 200},
         {"n2", "log"},
     )
+
+
+def test_resume_refuses_when_auto_now_stands_for_another_model(tmp_path, monkeypatch):
+    def run(int8, **more):
+        monkeypatch.setattr("flowdet.model.cpu.int8_is_faster", lambda: int8)
+        return flowdet.run("dod", params={"draw": False}, out=tmp_path, executor="inline", **more)
+
+    run(True, frames=1)
+    with pytest.raises(
+        flowdet.GraphError, match=r'the model of node "npu" changed from dod-n-int8 .* to dod-n '
+    ):
+        run(False, frames=2, resume=True)
+    assert run(True, frames=2, resume=True)["frames"]["done"] == 2

@@ -220,3 +220,17 @@ def test_sub_graphs_that_multiply_are_refused(folder):
 def test_graphs_that_extend_each_other_are_refused(folder):
     (folder / "other.yaml").write_text("extends: g.yaml")
     assert "Is it a circle?" in problems(folder, "extends: other.yaml")[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "blamed"),
+    [
+        (["rgb=/no/such", "ir=/no/such/either"], "rgb=/no/such"),
+        (["model=~/missing.onnx"], "model=~/missing.onnx"),
+    ],
+)
+def test_a_refused_path_is_blamed_on_the_setting_that_gave_it(settings, blamed):
+    with pytest.raises(GraphError) as refusal:
+        load_plan("dod", settings)
+    (problem,) = refusal.value.problems
+    assert problem.startswith(f'setting "{blamed}"')
