@@ -87,6 +87,7 @@ class Dense:
     def __init__(self, model, layout="raw", size=640, anchors=ANCHORS, centre=None):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows without VNNI
         self.session = onnxruntime.InferenceSession(str(model), options)
         self.layout, self.size, self.anchors = layout, size, anchors
         self.centre = layout in ("v8", "v10") if centre is None else centre

@@ -47,9 +47,8 @@ class OnnxRuntime:
         options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
         options.log_severity_level = 4  # errors arrive as exceptions
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if (
-            cpu.int8_may_overflow()
-        ):  # layers with weights beyond 64 then take an exact path, at half the speed
+        # Layers with weights beyond 64 then take an exact path, at half the speed.
+        if cpu.int8_may_overflow():
             options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if not optimise:
