@@ -67,7 +67,9 @@ def _where(passing: NDArray[Any]) -> tuple[NDArray[Any], ...]:
 
 def _integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[Any]:
     threshold = math.floor(min(max(logit(conf) / scale, -(2**16)), 2**16))
-    anchor, y, x = _where(cells[..., 4] > threshold)
+    # numpy 2.2 can crash on comparing with a Python integer that the array's type cannot hold.
+    fits = np.iinfo(cells.dtype).min <= threshold <= np.iinfo(cells.dtype).max
+    anchor, y, x = _where(cells[..., 4] > (threshold if fits else np.int32(threshold)))
     fields = cells.shape[-1]
     rows = np.zeros((len(x), record_length(fields, cells.itemsize)), cells.dtype.newbyteorder("<"))
     rows[:, :fields] = cells[anchor, y, x]
