@@ -24,6 +24,7 @@ CLASSES = {"person": "person", "bicycle": "bicycle", "car": "car", "bus": "car",
 FRAMES_PER_CLIP = 16
 LONG_SIDE = 864
 LOWEST_SCORE = 0.3
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()  # emulated, it is slower than float32
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -52,7 +53,7 @@ def detect(model: Any, image: Any) -> list[dict[str, Any]]:
     ratio = LONG_SIDE / max(height, width)
     pixels = (cv2.resize(image, None, fx=ratio, fy=ratio)[..., ::-1] / 255 - MEAN) / STD
     batch = torch.from_numpy(pixels.astype(np.float32))[None].permute(0, 3, 1, 2)
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16):
         hidden = model.model(pixel_values=batch).last_hidden_state[0].float()
     with torch.no_grad():  # bfloat16 would round a box's edge by several pixels
         scores, labels = model.class_labels_classifier(hidden).softmax(-1)[:, :-1].max(-1)
@@ -67,7 +68,6 @@ def detect(model: Any, image: Any) -> list[dict[str, Any]]:
 
 
 def main(data: Path, out: Path) -> None:
-    torch.set_num_threads(1)
     model = DetrForObjectDetection.from_pretrained(TEACHER).eval()
     frames = {}
     for pairs in (roadscene_pairs(data), clip_pairs(data)):
