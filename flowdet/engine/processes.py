@@ -194,9 +194,8 @@ class ProcessCrew(Crew):
                     self.kill(worker, 0, "timed out in setup()")
                 if not worker.calls:
                     continue
-                if (
-                    not task_id
-                ):  # frozen between tasks, by SIGSTOP say; it gets longer, as it may only be starved
+                # One frozen between tasks, by SIGSTOP say, gets longer, as it may only be starved.
+                if not task_id:
                     since = max(since, worker.calls[0][0].sent_at) + limit + GRACE_S
                 if now - since > limit:
                     self.kill(worker, task_id, f"timed out (timeout_s is {limit:g})")
