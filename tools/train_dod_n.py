@@ -1,8 +1,7 @@
 """The recipe of the bundled dod-n.
 
     python tools/label_with_detr.py DATA LABELLED
-    python tools/train_dod_n.py DATA LABELLED FIRST [--minutes M | --steps N] [--resume]
-    python tools/train_dod_n.py DATA LABELLED OUT --from FIRST/model.onnx [--minutes M | --steps N] [--resume]
+    python tools/train_dod_n.py DATA LABELLED OUT [--minutes M | --steps N] [--resume]
     cp OUT/model.onnx flowdet/model/weights/dod-n.onnx
 
 It is `flowdet model train` with its default settings, on four sources where the command takes one.
@@ -29,7 +28,6 @@ from flowdet.vision.suppression import overlaps
 # By the start of a frame's name. MSRS is one camera and most of the labels, so the others count more.
 WEIGHTS = {"msrs": 1.0, "flir": 2.2, "m3fd": 2.0, "FLIR": 0.9, "m3svd": 0.5, "scene": 0.17}
 SCENES, SCENE_SEED = 200, 1  # the demo's scenes have seed 0
-SECOND_ROUND = {"rate": 0.0025, "seed": 1}  # another seed, or it would see the first round's crops again
 SURE, SURE_IF_BOTH_CAMERAS_AGREE, UNSURE = 0.92, 0.6, 0.5
 
 
@@ -82,14 +80,11 @@ def main() -> None:
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--steps", type=int)
     parser.add_argument("--resume", action="store_true")
-    parser.add_argument("--from", dest="start", type=Path)
     given = parser.parse_args()
     cv2.setNumThreads(1)
-    settings = Settings(steps=given.steps, minutes=given.minutes, **(SECOND_ROUND if given.start else {}))
+    settings = Settings(steps=given.steps, minutes=given.minutes)
     samples = all_samples(given.data, given.labelled)
-    trainer = Trainer(
-        samples, Architecture(NAMES), settings, given.out, start=given.start, resume=given.resume
-    )
+    trainer = Trainer(samples, Architecture(NAMES), settings, given.out, resume=given.resume)
     for progress in trainer.run():
         if progress.step % 200 == 0 or progress.spent >= 1:
             print(f"{progress.spent:.0%}  step {progress.step}  loss {progress.loss:.4f}", flush=True)
