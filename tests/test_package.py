@@ -28,7 +28,7 @@ def test_nothing_in_the_package_unpickles_but_a_users_own_class():
         r"pickle\.loads?\(|allow_pickle=True|weights_only=False|recv_pyobj|yaml\.(unsafe|full)_load\("
     )
     found = [path.name for path in (ROOT / "flowdet").rglob("*.py") if loaders.search(path.read_text())]
-    assert found == ["portable.py"]
+    assert found == ["class_transfer.py"]
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):

@@ -18,7 +18,7 @@ import numpy as np
 
 import flowdet
 from flowdet.api.running import Run
-from flowdet.engine.launch import ForkServer
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.graph.load import load_plan
 
 WORDS = 512  # 4 KiB, so that every array goes through shared memory

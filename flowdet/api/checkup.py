@@ -50,7 +50,7 @@ def _imports() -> Iterator[Finding]:
 def _workers() -> Finding:
     import select
 
-    from flowdet.engine.launch import ForkServer
+    from flowdet.engine.workers.launch import ForkServer
     from flowdet.errors import FlowdetError
 
     try:

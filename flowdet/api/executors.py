@@ -3,8 +3,8 @@
 import contextlib
 from contextlib import AbstractContextManager
 
-from flowdet.cluster.server import RayServer
-from flowdet.engine.launch import ForkServer
+from flowdet.cluster.executor import RayServer
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import GraphError, did_you_mean
 
 EXECUTORS = ("process", "inline", "ray")

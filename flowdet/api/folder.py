@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine import journal
-from flowdet.engine.fingerprint import InputDigests, differences, fingerprint
-from flowdet.engine.ledger import Cut
+from flowdet.engine.resume import journal
+from flowdet.engine.resume.fingerprint import InputDigests, differences, fingerprint
+from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
 from flowdet.graph.plan import Plan

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.folder import RunFolder
-from flowdet.cluster.server import RayServer
-from flowdet.engine.launch import ForkServer
+from flowdet.cluster.executor import RayServer
 from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
 from flowdet.observe.report import build_report

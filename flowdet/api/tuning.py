@@ -16,7 +16,7 @@ from flowdet import machine
 from flowdet.api.profiling import Profiling
 from flowdet.api.running import Run
 from flowdet.api.streaming import Stream
-from flowdet.engine.launch import ForkServer
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import GraphError, RunError
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan

@@ -10,8 +10,8 @@ from flowdet.api.running import Run, Watcher, say
 from flowdet.cli import STARTED
 from flowdet.cli.progress import Progress
 from flowdet.cli.tables import table
-from flowdet.engine.journal import NAME as JOURNAL
-from flowdet.engine.launch import ForkServer
+from flowdet.engine.resume.journal import NAME as JOURNAL
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.graph.plan import Plan
 
 

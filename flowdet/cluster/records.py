@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flowdet.cluster.parcel import Part
+from flowdet.cluster.job import Part
 from flowdet.engine import wire
-from flowdet.engine.arena import Arena
-from flowdet.engine.meter import Meter
-from flowdet.engine.state import Flight, Task, Worker
-from flowdet.engine.views import Views
+from flowdet.engine.memory.arena import Arena
+from flowdet.engine.scheduling.meter import Meter
+from flowdet.engine.scheduling.state import Flight, Task, Worker
 from flowdet.engine.wire import Result
+from flowdet.engine.workers.views import Views
 
 
 class Outcome(NamedTuple):

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from flowdet import machine
-from flowdet.engine.arena import Arena, nameless_file
-from flowdet.engine.crew import Crew
-from flowdet.engine.inline import InlineCrew, inline_plan
-from flowdet.engine.launch import ForkServer
-from flowdet.engine.ledger import Cut
-from flowdet.engine.pool import Pool
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.executors.executor import Crew
+from flowdet.engine.executors.inline import InlineCrew, inline_plan
+from flowdet.engine.memory.arena import Arena, nameless_file
+from flowdet.engine.memory.pool import Pool
+from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 
@@ -50,7 +50,7 @@ class Supervisor:
         self.scheduler = Scheduler(plan if server else inline_plan(plan, cores), pool, cores, start, trace)
         self.crew: Crew
         if server:
-            from flowdet.engine.processes import ProcessCrew
+            from flowdet.engine.executors.process import ProcessCrew
 
             self.crew = (crew or ProcessCrew)(self.scheduler, out_dir, note, server)
         else:

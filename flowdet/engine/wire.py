@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import msgpack
 import numpy as np
 
-from flowdet.engine.arena import Buffer
+from flowdet.engine.memory.arena import Buffer
 from flowdet.errors import FlowdetError
 
 BRIEF, CALLS, LOAN, STOP, HELLO, READY, DONE, BORROW, NOTE, TALLY, BROKEN, CLOSED = range(12)

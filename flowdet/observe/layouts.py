@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowdet.engine.layout import cores_for, device_of
+from flowdet.engine.scheduling.layout import cores_for, device_of
 from flowdet.graph.keys import MAX_REPLICAS
 from flowdet.graph.plan import Plan
 from flowdet.observe.summary import Summary

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from flowdet.engine.meter import Span
+from flowdet.engine.scheduling.meter import Span
 from flowdet.graph.drawing import svg
 from flowdet.graph.plan import Plan
 from flowdet.observe import tables

@@ -10,8 +10,8 @@ import statistics
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from flowdet.engine.meter import Span
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.meter import Span
+from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.observe.reading import Reading, take_reading
 from flowdet.observe.summary import Summary, per, summarise
 from flowdet.observe.usage import resident_bytes, sample_usage

@@ -7,8 +7,8 @@ few seconds, all with the same arithmetic.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 
-from flowdet.engine.meter import Histogram, ReplicaTimes
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.meter import Histogram, ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Scheduler
 
 _SUMS = [field.name for field in fields(ReplicaTimes) if field.name not in ("last_end", "durations")]
 

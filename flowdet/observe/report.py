@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.observe.reading import take_reading
 from flowdet.observe.summary import summarise
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from flowdet.engine.layout import device_of, threads_for
-from flowdet.engine.meter import Histogram, ReplicaTimes
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.layout import device_of, threads_for
+from flowdet.engine.scheduling.meter import Histogram, ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.observe.reading import Reading, together
 from flowdet.observe.verdict import judge

@@ -6,8 +6,8 @@ A task's wall time cannot tell a slow node from one that is kept off its core. T
 import os
 import time
 
-from flowdet.engine.meter import ReplicaTimes
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.meter import ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Scheduler
 
 COST = 0.003  # the share of a core that sampling may take, however many workers there are
 _PAGE = os.sysconf("SC_PAGE_SIZE")

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import flowdet
-from flowdet.engine.journal import read_journal
+from flowdet.engine.resume.journal import read_journal
 from tests.runs import Running, chain, node, saved, until, values
 from tests.support import cli, read_report
 
@@ -125,7 +125,7 @@ def test_an_earlier_run_is_never_overwritten_unasked(tmp_path, monkeypatch):
 
 
 def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path, monkeypatch):
-    monkeypatch.setattr("flowdet.engine.journal.COMPACT_AT", 600)
+    monkeypatch.setattr("flowdet.engine.resume.journal.COMPACT_AT", 600)
     monkeypatch.setattr("flowdet.engine.supervisor.TICK_S", 0)
     graph = chain(node("Listed", count=200), node("Add", how="bad", at=[1, 150]), node("Total"), node("Log"))
     report = flowdet.run(graph, out=tmp_path, executor="inline")

@@ -14,9 +14,9 @@ from hypothesis.extra import numpy as arrays
 
 from flowdet import FlowdetError, machine
 from flowdet.engine import wire
-from flowdet.engine.arena import CHUNK, Arena, nameless_file, offset_of, size_of
-from flowdet.engine.pool import Pool
-from flowdet.engine.views import Views
+from flowdet.engine.memory.arena import CHUNK, Arena, nameless_file, offset_of, size_of
+from flowdet.engine.memory.pool import Pool
+from flowdet.engine.workers.views import Views
 
 LEAVES = st.one_of(
     st.none(),

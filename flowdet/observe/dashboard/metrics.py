@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flowdet.engine.meter import Histogram
+from flowdet.engine.scheduling.meter import Histogram
 from flowdet.observe.dashboard.monitor import Snapshot
 from flowdet.observe.reading import together
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.observe.reading import Reading, take_reading
 from flowdet.observe.report import VERSION, frame_account
 from flowdet.observe.summary import Summary, own_nodes, summarise

@@ -7,7 +7,7 @@ from html import escape
 from http import HTTPStatus
 from urllib.parse import quote
 
-from flowdet.engine.scheduler import Scheduler
+from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.graph.drawing import svg
 from flowdet.graph.plan import Plan
 from flowdet.observe.dashboard import metrics

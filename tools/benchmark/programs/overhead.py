@@ -13,8 +13,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 import flowdet
-from flowdet.engine import runner
 from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.workers import runner
 from flowdet.graph.listing import Entry
 from flowdet.graph.load import load_plan
 from tools.benchmark.programs.job import answer, job

@@ -1,0 +1,171 @@
+"""The driver's crew: processes for the stateful tail, and stand-ins that answer from the records."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import zmq
+
+from flowdet.cluster.actors import Fleet, Machine
+from flowdet.cluster.file_transfer import deliver
+from flowdet.cluster.records import Record, Reply
+from flowdet.cluster.shards import Shard, Shards
+from flowdet.engine import wire
+from flowdet.engine.executors.process import ProcessCrew
+from flowdet.engine.scheduling.meter import ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Commands, Scheduler
+from flowdet.engine.scheduling.state import Task, Worker
+from flowdet.engine.wire import Result
+from flowdet.engine.workers.launch import ForkServer
+from flowdet.errors import FlowdetError
+
+LARGE_BYTES = 256 << 10
+
+
+class ReplayCrew(ProcessCrew):
+    def __init__(
+        self,
+        fleet: Fleet,
+        scheduler: Scheduler,
+        out_dir: Path,
+        note: Callable[[str], None],
+        server: ForkServer,
+    ) -> None:
+        super().__init__(scheduler, out_dir, note, server)
+        self.fleet = fleet
+        self.stand_ins = [scheduler.stages[name].workers[0] for name in fleet.split.remote]
+        self.remote = set(self.stand_ins)
+        for worker in self.stand_ins:
+            worker.stage.slots = None  # each machine has its own devices
+        self.shards = Shards(scheduler.plan.listings, scheduler.ledger.cut.positions)
+        self.records: dict[tuple[str, int], tuple[Machine, Record]] = {}  # by source and index
+        self.numbers: dict[str, dict[tuple[Machine, int], int]] = {name: {} for name in fleet.split.remote}
+        self.replaced: str | None = None
+        self.sweep_at = 0
+        fleet.start(self.shards, out_dir, note, self.take)
+        self.poller.register(fleet.bell.fileno(), zmq.POLLIN)
+
+    def carry_out(self, commands: Commands) -> None:
+        starts = [worker for worker in commands.starts if worker not in self.remote]
+        sends = {worker: calls for worker, calls in commands.sends.items() if worker not in self.remote}
+        super().carry_out(Commands(starts, sends))
+
+    def wait(self, seconds: float) -> None:
+        if self.dismissing:
+            return super().wait(seconds)
+        self.fleet.attend()
+        return super().wait(0 if self.replay() else seconds)
+
+    def replay(self) -> bool:
+        """Answers every call that can be answered, and says whether there was one."""
+        now, answered = time.monotonic(), False
+        for worker in self.stand_ins:
+            while worker.calls and (result := self.result_of(worker.calls[0][0], worker)):
+                self.scheduler.results(worker, [result], now)
+                worker.replica, answered = 0, True
+        if answered and self.scheduler.ledger.account.read >= self.sweep_at:
+            self.sweep()
+        return answered
+
+    def result_of(self, task: Task, worker: Worker) -> Result | None:
+        """Also gives the task and its stand-in the times and the replica of the real one, for the meter."""
+        flight, node, scheduler = task.flight, worker.stage.node, self.scheduler
+        source = flight.feed.stage.node.name
+        if flight.order > scheduler.ledger.halted_at:
+            return Result(task.id, wire.CANCELLED, None, flight.admitted, flight.admitted)
+        machine, record = self.records.get((source, flight.index), (None, None))
+        if machine is None or record is None:
+            return None
+        if node.is_source:
+            self.shards.used_to[source] = flight.index + 1
+            flight.admitted = record.admitted + machine.offset
+        if (outcome := record.outcomes.get(node.name)) is None:  # its worker died on every try
+            moment = record.admitted + machine.offset
+            task.ready_at = task.sent_at = moment
+            return Result(task.id, wire.FAILED, record.failure or "its worker died", moment, moment)
+        worker.replica = self.number(node.name, machine, outcome.replica)
+        task.ready_at, task.sent_at = outcome.ready + machine.offset, outcome.sent + machine.offset
+        start, end = outcome.start + machine.offset, outcome.end + machine.offset
+        return Result(task.id, outcome.status, outcome.value, start, end, outcome.cpu)
+
+    def sweep(self) -> None:
+        """Forgets the records of the frames that have retired."""
+        ledger = self.scheduler.ledger
+        positions = ledger.cut.positions
+        self.records = {key: kept for key, kept in self.records.items() if key[1] >= positions.get(key[0], 0)}
+        self.sweep_at = ledger.account.read + max(16, len(self.records) // 2)
+
+    def number(self, node: str, machine: Machine, replica: int) -> int:
+        """A replica's number over the whole cluster."""
+        numbers = self.numbers[node]
+        return numbers.setdefault((machine, replica), len(numbers))
+
+    def take(self, machine: Machine, shard: Shard | None, reply: Reply) -> None:
+        # Files first: once a frame is in the journal, a resume will not make its pictures again.
+        if (replaced := deliver(reply.files, self.out_dir)) and not self.replaced:
+            self.replaced = replaced[0]
+            self.note(
+                f"{self.replaced} was written more than once, and the last one is kept. A file that many "
+                "frames add to needs a stateful node, which runs on the driver."
+            )
+        for text in reply.notes:
+            self.note(text)
+        self.count(machine, reply)
+        if reply.error:
+            raise FlowdetError(f"on the machine {machine.address}, {reply.error}")
+        if shard is not None:
+            self.records |= {(shard.source, index): (machine, one) for index, one in reply.records.items()}
+            self.remark_on_size(reply)
+        for worker in self.stand_ins:
+            if not worker.ready:
+                self.scheduler.worker_ready(worker, None)
+
+    def count(self, machine: Machine, reply: Reply) -> None:
+        scheduler = self.scheduler
+        for name, counts in reply.counts.items():
+            node = scheduler.meter.nodes[name]
+            for (kind, key), amount in counts.items():
+                if kind == "tally":
+                    node.tallies[key] += int(amount)
+                elif kind == "restarts":
+                    node.restarts += int(amount)
+                else:
+                    times = node.replicas.setdefault(self.number(name, machine, key), ReplicaTimes())
+                    setattr(times, kind, getattr(times, kind) + amount)
+        for name, replicas in reply.replicas.items():
+            for replica in range(replicas):
+                self.number(name, machine, replica)
+            scheduler.stages[name].replicas = len(self.numbers[name])
+        if not machine.frames:
+            self.add_up_machines()
+
+    def add_up_machines(self) -> None:
+        """The report judges loads against the cores and the device slots of all the machines together."""
+        scheduler, split = self.scheduler, self.fleet.split
+        machines = [machine for machine in self.fleet.machines.values() if machine.replicas]
+        scheduler.cores = scheduler.pacing.cores = sum(machine.cores for machine in machines)
+        devices = dict(split.plan.devices)
+        for name in {node.device for node in split.remote.values() if node.device}:
+            one = devices[name]
+            devices[name] = replace(
+                one, slots=one.slots and one.slots * len(machines), cpus=one.cpus and one.cpus * len(machines)
+            )
+        scheduler.plan = replace(scheduler.plan, devices=devices)
+
+    def remark_on_size(self, reply: Reply) -> None:
+        for record in list(reply.records.values())[:1]:
+            for output, reader in self.fleet.split.crossing.items():
+                outcome = record.outcomes.get(output.node)
+                sent = outcome.value.get(output.name) if outcome and outcome.status == wire.OK else None
+                if sent and sent[2] > LARGE_BYTES:
+                    self.note(
+                        f'{output} is large, and crosses the network because "{reader}" runs on the driver. '
+                        "Reduce it in a stateless node first."
+                    )
+
+    def dismiss(self, hurry: Callable[[], bool]) -> None:
+        try:
+            super().dismiss(hurry)
+        finally:
+            self.fleet.close(hurry)

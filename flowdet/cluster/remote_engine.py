@@ -1,0 +1,197 @@
+"""One machine's engine, kept warm inside a Ray actor and fed one shard after another.
+
+Ray's threads only queue shards and wait. The supervisor has a thread of its own and takes the next shard
+before the last has drained, so the workers never run dry between two.
+"""
+
+import contextlib
+import os
+import queue
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from flowdet.cluster import job as parcel
+from flowdet.cluster.file_transfer import Outbox, stamp_of
+from flowdet.cluster.records import Recorder, Reply
+from flowdet.engine import wire
+from flowdet.engine.scheduling.pacing import pace_s
+from flowdet.engine.scheduling.state import Flight
+from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.workers.launch import ForkServer
+from flowdet.engine.workers.runner import explain
+from flowdet.graph.listing import Entry
+from flowdet.observe.usage import sample_usage
+
+SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
+MOST_SHARD_FRAMES = 512
+MOST_SHARD_BYTES = 16 << 20
+
+
+@dataclass(eq=False)
+class _Shard:
+    source: str
+    entries: list[tuple[int, Entry]]
+    reply: Future[bytes] = field(default_factory=Future)
+    records: dict[int, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class WarmEngine:
+    def __init__(self, cores: int, folder: str, stamp: int, environment: dict[str, str]) -> None:
+        os.environ.update(environment)
+        self._inbox: queue.SimpleQueue[_Shard | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._open: dict[tuple[str, int], _Shard] = {}  # by each frame that it still waits for
+        self._notes: list[str] = []
+        self._told: dict[str, Counter[Any]] = {}
+        self._started: Future[bytes] = Future()
+        self._ended: Future[bytes] = Future()
+        self._reason = b""  # the reply to any shard after the end
+        self._closing = False
+        self._place = (cores, Path(folder), stamp)
+        self._thread: threading.Thread | None = None
+
+    # What the driver calls. `packed` holds a reference to the parcel. Any call may be the first, since Ray
+    # restarts an actor from its constructor's arguments, and those may not be large.
+
+    def _wake(self, packed: list[Any]) -> None:
+        with self._lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._live, args=(packed, *self._place), daemon=True)
+                self._thread.start()
+
+    def started(self, packed: list[Any]) -> bytes:
+        self._wake(packed)
+        return self._started.result()
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def run(self, packed: list[Any], source: str, entries: bytes) -> bytes:
+        self._wake(packed)
+        shard = _Shard(source, [(index, Entry(*entry)) for index, *entry in wire.unpack_value(entries)])
+        with self._lock:
+            if self._ended.done():
+                return self._reason
+            # Ray repeats a call whose connection broke, and the first may still be at work.
+            if again := next(filter(None, (self._open.get((source, i)) for i, _ in shard.entries)), None):
+                shard = again
+            else:
+                self._open |= {(source, index): shard for index, _ in shard.entries}
+                self._inbox.put(shard)
+        return shard.reply.result()
+
+    def close(self, packed: list[Any]) -> bytes:
+        self._wake(packed)
+        self._inbox.put(None)
+        return self._ended.result()
+
+    # The engine's thread
+
+    def _live(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ForkServer() as server:
+                root = Path(scratch).resolve()
+                part = parcel.unpack(ray.get(packed[0]), root / "files")
+                self._outbox = None if stamp_of(folder) == stamp else Outbox(root / "run")
+                out_dir = self._outbox.folder if self._outbox else folder
+                self._supervisor = Supervisor(part, out_dir, server, self._notes.append, cores=cores)
+                self._scheduler = scheduler = self._supervisor.scheduler
+                self._meter = Recorder(part, self._supervisor.arena, self._frame_ended)
+                scheduler.meter = scheduler.flow.meter = self._meter
+                scheduler.stops_at_errors = False
+                with self._supervisor:
+                    self._serve()
+                last = self._reply({}, last=True)
+        except Exception as error:
+            last = Reply({}, explain(error), {}, [], {}, {}, 1)
+        with self._lock:
+            self._ended.set_result(wire.pack_value(last))
+            # The files and counts go with the answer to close(), and only there.
+            self._reason = wire.pack_value(
+                Reply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
+            )
+            for waiting in {self._started, *(shard.reply for shard in self._open.values())}:
+                if not waiting.done():
+                    waiting.set_result(self._reason)
+
+    def _serve(self) -> None:
+        self._supervisor.run(self._tick)  # with nothing to read, this returns once the nodes are set up
+        if self._outbox:
+            self._outbox.hold_present()
+        if not self._scheduler.error:
+            self._started.set_result(wire.pack_value(self._reply({})))
+        while not self._closing and not self._scheduler.error:
+            self._accept(self._inbox.get())
+            self._supervisor.run(self._tick)
+
+    def _tick(self, now: float) -> None:
+        sample_usage(self._scheduler, now)
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._accept(self._inbox.get_nowait())
+
+    def _accept(self, shard: _Shard | None) -> None:
+        if shard is not None:
+            self._scheduler.feeding.extend(shard.source, shard.entries)
+        else:
+            self._closing = True
+            if not self._scheduler.finished:
+                self._scheduler.abort(None, time.monotonic())
+
+    def _frame_ended(self, flight: Flight, record: list[Any]) -> None:
+        if self._scheduler.aborted:
+            return  # its shard is answered with the reason, once the engine has ended
+        with self._lock:
+            shard = self._open[flight.feed.stage.node.name, flight.index]
+            shard.records[flight.index] = record
+            if len(shard.records) < len(shard.entries):
+                return
+            for index, _ in shard.entries:
+                del self._open[shard.source, index]
+        reply = self._reply(shard.records)
+        # A file may be any frame's that has begun, and this reply may be lost while a later one arrives.
+        if reply.files:
+            flying = {(one.feed.stage.node.name, one.index) for one in self._scheduler.flow.flights()}
+            with self._lock:
+                for other in {one for key, one in self._open.items() if one.records or key in flying}:
+                    other.files |= reply.files
+        shard.reply.set_result(wire.pack_value(reply._replace(files=shard.files | reply.files)))
+
+    def _reply(self, records: dict[int, Any], last: bool = False) -> Reply:
+        scheduler = self._scheduler
+        writers = None if last else [worker.pid for worker in scheduler.workers.values() if worker.pid]
+        files = self._outbox.take(writers) if self._outbox else {}
+        notes, self._notes[:] = list(self._notes), []
+        replicas = {name: stage.replicas for name, stage in scheduler.stages.items()}
+        return Reply(
+            records, scheduler.error, files, notes, self._new_counts(), replicas, self._shard_frames()
+        )
+
+    def _new_counts(self) -> dict[str, dict[Any, float]]:
+        fresh: dict[str, dict[Any, float]] = {}
+        for name, node in self._meter.nodes.items():
+            counts: dict[Any, Any] = {("tally", word): count for word, count in node.tallies.items()}
+            counts["restarts", None] = node.restarts
+            for number, times in node.replicas.items():
+                counts |= {("process_cpu", number): times.process_cpu, ("for_core", number): times.for_core}
+            told, self._told[name] = self._told.get(name, Counter()), Counter(counts)
+            fresh[name] = {key: count - told[key] for key, count in counts.items() if count != told[key]}
+        return fresh
+
+    def _shard_frames(self) -> int:
+        scheduler = self._scheduler
+        pace = pace_s(scheduler.stages.values(), scheduler.cores)
+        # Two shards behind the one that is ending must fill the window.
+        wanted = max(
+            int(SHARD_S / pace) if pace else 1, *(-(-f.window // 2) for f in scheduler.feeds.values())
+        )
+        return max(1, min(wanted, MOST_SHARD_FRAMES, MOST_SHARD_BYTES // (self._meter.frame_bytes + 1)))

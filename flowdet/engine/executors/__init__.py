@@ -1,0 +1,1 @@
+"""What carries out the scheduler's commands: processes, or one thread."""

@@ -1,0 +1,1 @@
+"""The scheduler and its parts: pure state, with no sockets, clock or processes."""

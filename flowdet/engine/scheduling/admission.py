@@ -1,0 +1,135 @@
+"""Admits frames at the sources. Files wait for room in the window; a live source drops its oldest frame."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from flowdet.engine import wire
+from flowdet.engine.scheduling.dispatch import has_credit
+from flowdet.engine.scheduling.flow import Flow
+from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.state import Feed, Task, Worker
+from flowdet.engine.wire import Result
+from flowdet.errors import FlowdetError
+from flowdet.graph.listing import Entry, Listing
+from flowdet.graph.plan import Plan
+
+
+def _from(listing: Listing, first: int) -> Iterator[tuple[int, Entry]]:
+    return ((index, listing[index]) for index in range(first, len(listing)))
+
+
+class Feeding:
+    def __init__(self, plan: Plan, feeds: Mapping[str, Feed], flow: Flow, start: Cut) -> None:
+        self.feeds = feeds
+        self.flow = flow
+        self.limit = float("inf") if plan.limit is None else plan.limit
+        self.stopped = self.closed = False
+        for name, feed in feeds.items():
+            feed.next_index = start.positions.get(name, 0)
+            if name in plan.listings:
+                self.extend(name, _from(plan.listings[name], feed.next_index))
+
+    def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
+        """Gives a warm engine another listing, as (index, entry) pairs."""
+        self.feeds[source].entries.append(iter(entries))
+
+    def stop(self, for_good: bool = False) -> None:
+        """A stream's frame that is already on its way is still let in, unless this is for good."""
+        self.stopped = True
+        self.closed |= for_good
+        for feed in self.feeds.values():
+            self._shed(feed)
+
+    def exhausted(self) -> bool:
+        """No frame will be admitted from now on."""
+        return self.stopped or not any(self._has_more(feed) for feed in self.feeds.values())
+
+    def _has_more(self, feed: Feed) -> bool:
+        if feed.stage.node.kind == "listing":
+            return bool(feed.entries)
+        return feed.newest is not None or not (feed.ended or feed.next_index >= self.limit)
+
+    def admit(self, now: float, prefetch: int) -> list[tuple[Worker, Task]]:
+        """Admits what there is room for, and returns the requests to make of streams."""
+        pulls: list[tuple[Worker, Task]] = []
+        if self.stopped:
+            return pulls
+        listings = []
+        for feed in self.feeds.values():
+            if feed.stage.node.kind == "listing":
+                listings.append(feed)
+                continue
+            if feed.newest and feed.in_flight < feed.window:
+                self._let_in(feed, now)
+            for worker in feed.stage.workers:
+                wanted = has_credit(worker, prefetch)
+                while wanted and self._wants_pull(feed, prefetch):
+                    feed.pulls += 1
+                    pulls.append((worker, self.flow.source_task(feed, now)))
+        while listings:  # in turns, so that no source has to wait behind another's whole window
+            listings = [feed for feed in listings if self._admit_entry(feed, now)]
+        return pulls
+
+    def _wants_pull(self, feed: Feed, prefetch: int) -> bool:
+        stage = feed.stage
+        # After a death, one at a time: a frame that dies with its "done" unsent would look like no progress.
+        credit = 1 if stage.deaths else prefetch
+        room = stage.node.live or feed.in_flight + feed.pulls < feed.window
+        return room and feed.pulls < credit and not feed.ended and feed.next_index + feed.pulls < self.limit
+
+    def _admit_entry(self, feed: Feed, now: float) -> bool:
+        while feed.entries and feed.in_flight < feed.window:
+            if (following := next(feed.entries[0], None)) is None:
+                feed.entries.popleft()
+                continue
+            task = self.flow.source_task(feed, now)
+            flight = task.flight
+            flight.index, (flight.name, flight.time, item) = following
+            try:
+                task.inputs[wire.ITEM] = [wire.pack_value(item), [], 0]
+            except FlowdetError as error:
+                raise FlowdetError(f'node "{feed.stage.node.name}", item "{flight.name}": {error}') from None
+            self.flow.admit(task)
+            self.flow.enqueue(task)
+            return True
+        return False
+
+    def answered(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+        """A stream's answer to a request."""
+        flight = task.flight
+        feed = flight.feed
+        feed.pulls -= 1
+        if result.identity:
+            flight.index, flight.name, flight.time = result.identity
+        if result.status > wire.FAILED:
+            feed.ended |= result.status != wire.NOT_YET
+            return
+        feed.next_index = flight.index + 1
+        flight.read_at = result.end
+        self.flow.meter.task(task, worker, result)
+        self._shed(feed)
+        feed.newest = (task, result)
+        self.flow.pool.hold(_buffers(result))
+        if self.closed or (self.stopped and feed.stage.node.live):
+            self._shed(feed)
+        elif not feed.stage.node.live or feed.in_flight < feed.window:
+            self._let_in(feed, now)
+
+    def _let_in(self, feed: Feed, now: float) -> None:
+        (task, result), feed.newest = feed.newest, None
+        self.flow.admit(task)
+        if result.status == wire.OK:
+            self.flow.finish(task, result.value, now)
+        else:
+            self.flow.fail(task, result.value, now)
+        self.flow.pool.release(_buffers(result))
+
+    def _shed(self, feed: Feed) -> None:
+        if feed.newest:
+            (task, result), feed.newest = feed.newest, None
+            self.flow.pool.release(_buffers(result))
+            self.flow.ledger.shed(task.flight, result.value if result.status == wire.FAILED else None)
+
+
+def _buffers(result: Result) -> list[int]:
+    outputs = result.value.values() if result.status == wire.OK else ()
+    return [buffer for payload in outputs for buffer in payload[1]]

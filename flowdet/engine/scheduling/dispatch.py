@@ -1,0 +1,129 @@
+"""Hands ready tasks to workers that have credit, in batches where the node asks for them."""
+
+import contextlib
+import heapq
+import itertools
+from collections.abc import Callable
+
+from flowdet.engine.scheduling.flow import Flow
+from flowdet.engine.scheduling.state import READY, RUNNING, Slots, Stage, Task, Worker
+from flowdet.errors import FlowdetError
+
+Sends = dict[Worker, list[list[Task]]]
+
+
+def _head(stage: Stage) -> Task | None:
+    """The task that the stage must take next, if it is ready."""
+    if not stage.queued:
+        return None
+    if not stage.node.stateless:
+        task = next(iter(stage.line.values()))
+        return task if task.state == READY else None
+    while stage.ready[0][2].state != READY:  # cancelled while it queued
+        heapq.heappop(stage.ready)
+    return stage.ready[0][2]
+
+
+def _take(stage: Stage) -> Task:
+    stage.queued -= 1
+    return heapq.heappop(stage.ready)[2] if stage.node.stateless else stage.line.popitem(last=False)[1]
+
+
+def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
+    """A deep queue is topped up only once it is half empty, so that its calls travel together."""
+    queued = len(worker.calls)
+    return worker.ready and (queued < credit if topping_up else queued <= credit // 2 and queued < credit)
+
+
+def _least_busy(stage: Stage, credit: int, sends: Sends) -> Worker | None:
+    best = None
+    for worker in stage.workers:
+        calls = worker.calls
+        if best and len(calls) >= len(best.calls):
+            continue
+        if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
+            best = worker
+            if not calls:
+                break
+    return best
+
+
+class Dispatcher:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self._filling: dict[Stage, float] = {}  # stages with a part of a batch, and when they must send it
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._filling.values(), default=float("inf"))
+
+    def dispatch(self, now: float, prefetch: int, exhausted: Callable[[], bool], sends: Sends) -> None:
+        """Looks only at stages that something has happened to, so a hop costs the same in any graph."""
+        stirred, self.flow.stirred = self.flow.stirred, {}
+        if self._filling:
+            stirred |= dict.fromkeys(self._filling)
+            self._filling = {}
+        devices: dict[Slots, None] = {}
+        for stage in stirred:
+            if stage.slots:
+                devices[stage.slots] = None
+            else:
+                while stage.queued and self._send_next(stage, prefetch, now, exhausted, sends):
+                    pass
+        for slots in devices:
+            while slots.free:
+                heads = [(task.flight.order, stage) for stage in slots.stages if (task := _head(stage))]
+                heads.sort(key=lambda head: head[0])
+                if not any(self._send_next(stage, 1, now, exhausted, sends) for _, stage in heads):
+                    break
+
+    def _send_next(
+        self, stage: Stage, credit: int, now: float, exhausted: Callable[[], bool], sends: Sends
+    ) -> bool:
+        head = _head(stage)
+        worker = head and _least_busy(stage, 1 if head.alone else credit, sends)
+        if not head or not worker:
+            return False
+        size = 1 if head.alone else stage.node.batch
+        if size > 1 and not _has_full_batch(stage):
+            if worker.calls:
+                return False  # it may fill while the worker is busy
+            due = head.ready_at + stage.node.batch_wait_ms / 1000
+            if now < due and (stage.waiting or not exhausted()):
+                self._filling[stage] = due
+                return False
+        call = [_take(stage)]
+        while len(call) < size and (following := _head(stage)) and not following.alone:
+            call.append(_take(stage))
+        self.send(worker, call, now, sends)
+        return True
+
+    def send(self, worker: Worker, call: list[Task], now: float, sends: Sends) -> None:
+        stage = worker.stage
+        for task in call:
+            task.state, task.sent_at = RUNNING, now
+            # Lent on the guess that it needs what the last one did, which saves it a round trip.
+            for nbytes in stage.sizes:
+                if (buffer := self._guess(nbytes)) is not None:
+                    task.loans.append(buffer)
+        if stage.slots:
+            stage.slots.free -= 1
+        worker.calls.append(call)
+        sends.setdefault(worker, []).append(call)
+
+    def _guess(self, nbytes: int) -> int | None:
+        pool = self.flow.pool
+        if pool.has_free(nbytes):
+            return pool.take(nbytes)
+        # A wrong guess must not use up memory that a task really needs. If it was right, the task will ask.
+        if pool.resident + nbytes <= pool.cap // 2:
+            with contextlib.suppress(FlowdetError):
+                return pool.take(nbytes)
+        return None
+
+
+def _has_full_batch(stage: Stage) -> bool:
+    size = stage.node.batch
+    if stage.queued < size or stage.node.stateless:
+        return stage.queued >= size
+    return all(task.state == READY for task in itertools.islice(stage.line.values(), size))

@@ -1,0 +1,304 @@
+"""The scheduler: events in, commands out. It has no sockets, clock or processes.
+
+Every executor and the simulator drive this one state machine, which keeps these invariants:
+
+- Each frame read ends as done, dropped or failed, once.
+- A node that is not stateless gets frames in order of admission.
+- A source has at most its window of frames in flight. Room is taken for the whole route at admission, so a
+  join cannot deadlock.
+- Work goes only to a ready worker with credit, and on a device only with a free slot.
+- A buffer is lent or held by a task, or kept by a worker. Those of a dead worker come back only when its exit
+  is confirmed, and its tasks are tried again from the inputs that they still hold.
+"""
+
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from flowdet.engine import wire
+from flowdet.engine.memory.arena import Buffer
+from flowdet.engine.memory.pool import Pool
+from flowdet.engine.scheduling.admission import Feeding
+from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
+from flowdet.engine.scheduling.flow import Flow
+from flowdet.engine.scheduling.layout import make_feed, make_stages
+from flowdet.engine.scheduling.ledger import Cut, Ledger
+from flowdet.engine.scheduling.meter import Meter
+from flowdet.engine.scheduling.pacing import Growth, Pacing
+from flowdet.engine.scheduling.shortage import explain_shortage
+from flowdet.engine.scheduling.state import READY, Flight, Stage, Task, Worker
+from flowdet.engine.wire import Result
+from flowdet.errors import FlowdetError
+from flowdet.graph.plan import Plan
+
+REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
+SMOOTHING = 0.1
+OUTLIER = 10
+
+
+class Commands(NamedTuple):
+    starts: list[Worker]
+    sends: Sends
+
+
+class Scheduler:
+    def __init__(
+        self, plan: Plan, pool: Pool, cores: int, start: Cut | None = None, trace: bool = False
+    ) -> None:
+        start = start or Cut()
+        self.plan = plan
+        self.pool = pool
+        self.cores = cores
+        self.stages = make_stages(plan, cores)
+        self.feeds = {
+            name: make_feed(plan, self.stages, name) for name, n in plan.nodes.items() if n.is_source
+        }
+        self.ledger = Ledger(start)
+        self.meter = Meter(list(plan.nodes), trace)
+        self.flow = Flow(pool, self.ledger, self.meter)
+        self.feeding = Feeding(plan, self.feeds, self.flow, start)
+        self.dispatcher = Dispatcher(self.flow)
+        self.pacing = Pacing(plan, list(self.feeds.values()), cores, pool.cap)
+        self.growth = Growth(self.stages.values(), cores)
+        self.workers: dict[int, Worker] = {}
+        self.error: str | None = None  # why the run is stopping
+        self.aborted = False
+        self.stops_at_errors = True  # a cluster's machine leaves that to the driver, which knows the order
+        self.started = False  # nothing is admitted until the first workers are all set up
+        self._ids = itertools.count(1)
+        self._starts: list[Worker] = []
+        self._review_at = 0.0
+        for stage in self.stages.values():
+            stage.snapshot = start.snapshots.get(stage.node.name)
+            for replica in range(stage.replicas):
+                self._hire(stage, replica)
+
+    # Commands
+
+    def step(self, now: float) -> Commands:
+        """What to do now. Call it after any events, and again by `wake_at`."""
+        sends: Sends = {}
+        if self.started:
+            if now >= self._review_at:
+                self._review(now)
+            prefetch = self.pacing.prefetch
+            for worker, pull in self.feeding.admit(now, prefetch):
+                self.dispatcher.send(worker, [pull], now, sends)
+            self.dispatcher.dispatch(now, prefetch, self.feeding.exhausted, sends)
+        starts, self._starts = self._starts, []
+        return Commands(starts, sends)
+
+    @property
+    def wake_at(self) -> float:
+        """When a batch's time limit runs out."""
+        return self.dispatcher.wake_at
+
+    @property
+    def finished(self) -> bool:
+        if not self.flow.idle or not self.feeding.exhausted():
+            return False
+        # A stateful node's replacement must be up, so that its close() sees the final state.
+        waited_for = (w for w in self.workers.values() if not (self.started and w.stage.node.stateless))
+        return self.feeding.stopped or all(worker.ready for worker in waited_for)
+
+    def _review(self, now: float) -> None:
+        self._review_at = now + REVIEW_S
+        if not self.feeding.exhausted():
+            for stage, replicas in self.growth.wanted(now):
+                for replica in range(stage.replicas, replicas):
+                    self._hire(stage, replica)
+                stage.replicas = replicas
+        self.pacing.update()
+
+    def _hire(self, stage: Stage, replica: int) -> None:
+        worker = Worker(next(self._ids), stage, replica)
+        self.workers[worker.id] = worker
+        stage.workers.append(worker)
+        self._starts.append(worker)
+
+    # Events from workers
+
+    def worker_ready(self, worker: Worker, snapshot: bytes | None) -> None:
+        stage = worker.stage
+        worker.ready = stage.was_ready = True
+        if snapshot is not None and stage.snapshot is None:
+            stage.snapshot = snapshot
+            self.ledger.first_snapshot(stage.node.name, snapshot)
+        self.started = self.started or all(other.ready for other in self.workers.values())
+        self.flow.stirred[stage] = None
+
+    def borrow(self, worker: Worker, task_id: int, nbytes: int) -> Buffer:
+        buffer = self.pool.take(nbytes)
+        if buffer is None:
+            raise FlowdetError(
+                explain_shortage(nbytes, self.pool, self.workers.values(), self.flow.flights())
+            )
+        next(call for call in worker.calls if call[0].id == task_id)[-1].loans.append(buffer)
+        return buffer
+
+    def results(self, worker: Worker, results: Iterable[Result], now: float) -> None:
+        """The results of a worker's oldest calls, in order."""
+        stage, pool = worker.stage, self.pool
+        pending = iter(results)
+        for first in pending:
+            call = worker.calls.popleft()
+            outcomes = [first] if len(call) == 1 else [first, *itertools.islice(pending, len(call) - 1)]
+            last = outcomes[-1]
+            assert last.task == call[-1].id
+            if last.kept:
+                pool.hold(last.kept)
+                worker.kept.update(last.kept)
+            if last.snapshot is not None:
+                self._keep_snapshot(stage, call, last.snapshot)
+            if len(call) == 1:
+                held = call[0].loans
+                self._result(worker, call[0], first, now)
+            else:  # one task's output may lie in a buffer that another was given or lent
+                held = [buffer for task in call for given in task.inputs.values() for buffer in given[1]]
+                pool.hold(held)
+                for task, result in zip(call, outcomes, strict=True):
+                    held += task.loans
+                    self._result(worker, task, result, now)
+            if held:
+                pool.release(held)
+            if last.released:
+                pool.release(last.released)
+                worker.kept.difference_update(last.released)
+            if last.status == wire.OK:
+                stage.sizes = last.sizes or (stage.sizes if not last.value else ())
+            if stage.slots:
+                stage.slots.free += 1
+        self.flow.stirred[stage] = None
+
+    def _keep_snapshot(self, stage: Stage, call: list[Task], snapshot: bytes) -> None:
+        stage.snapshot = snapshot
+        if stage.side:  # its frames are in no account, so its latest state is as good as any
+            self.ledger.cut.snapshots[stage.node.name] = snapshot
+            return
+        last = call[-1].flight
+        last.snapshots = last.snapshots or {}
+        last.snapshots[stage.node.name] = snapshot
+        call[0].flight.batched_until = max(call[0].flight.batched_until, last.order)
+
+    def _result(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+        stage, status, flight = worker.stage, result.status, task.flight
+        if status <= wire.FAILED:
+            stage.deaths = 0
+            _learn_times(stage, result)
+        if stage.node.kind == "stream":
+            self.feeding.answered(worker, task, result, now)
+            if status == wire.ERROR:
+                self.error = self.error or f"{_at(stage, flight)}: {result.value}"
+                self.drain()
+            return
+        if stage.node.kind == "listing":
+            flight.read_at = result.start
+        if status == wire.CANCELLED:
+            self.flow.cancel(task, now)
+            return
+        self.meter.task(task, worker, result)
+        if status == wire.OK:
+            self.flow.finish(task, result.value, now)
+            return
+        if status == wire.ERROR and self.stops_at_errors:
+            self.error = self.error or f"{_at(stage, flight)}: {result.value}"
+            self._halt(flight.order, now)
+        self.flow.fail(task, result.value, now)
+
+    def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float) -> None:
+        """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0."""
+        stage, node = worker.stage, worker.stage.node
+        del self.workers[worker.id]
+        stage.workers.remove(worker)
+        lost = [task for call in worker.calls for task in call]
+        # In a batch nobody knows which frame was at fault, until each has been tried alone.
+        blamed = next((call[0] for call in worker.calls if call[0].id == in_hand and len(call) == 1), None)
+        self.pool.release(worker.kept)
+        for task in lost:
+            self.pool.release(task.loans)
+            task.loans, task.alone = [], True
+        if stage.slots:
+            stage.slots.free += len(worker.calls)
+        self.flow.stirred[stage] = None
+        if node.kind == "stream":
+            self.feeds[node.name].pulls, lost, blamed = 0, [], None
+        self.flow.requeue(lost)
+        stage.deaths += 1
+
+        fatal = None if self.aborted else self._why_fatal(stage, cause, blamed)
+        if blamed and not self.aborted:
+            blamed.deaths += 1
+            if fatal:
+                self._halt(blamed.flight.order, now)
+            if fatal or blamed.deaths > node.tries_again:
+                tries = "its only try" if blamed.deaths == 1 else f"each of {blamed.deaths} tries"
+                self.flow.fail(blamed, f"the worker {cause} on {tries}", now)
+        if fatal or self.aborted:
+            self.abort(fatal, now)
+        else:
+            self.meter.nodes[node.name].restarts += 1
+            self._hire(stage, worker.replica)
+
+    def _why_fatal(self, stage: Stage, cause: str, blamed: Task | None) -> str | None:
+        node = stage.node
+        # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
+        if stage.deaths > 5 * (node.tries_again + 1) + 2 * stage.replicas:
+            return (
+                f'node "{node.name}" died {stage.deaths} times with no frame done in between. '
+                f"The last time, it {cause}."
+            )
+        if node.survives_death or not stage.was_ready:
+            return None
+        died = f'node "{node.name}" {cause}' + (f' on frame "{blamed.flight.name}"' if blamed else "")
+        if node.is_source:
+            return (
+                f"{died}, and cannot be replayed: a new one would repeat or skip frames. Give it snapshot() "
+                "and restore(), or items() and load()."
+            )
+        return (
+            f"{died}, and what it knew is lost. To carry on after a death, give it snapshot() and restore(), "
+            'mark it stateless, or set "retries" to accept a fresh start.'
+        )
+
+    # Events from outside
+
+    def drain(self) -> None:
+        """Reads no more, and lets the frames in flight finish."""
+        self.feeding.stop()
+
+    def abort(self, error: str | None, now: float) -> None:
+        """Begins no more work. Frames in flight are dropped, unless their last task is already running."""
+        self.error = self.error or error
+        self.aborted = True
+        self._halt(-1, now)
+
+    def abandon(self, now: float) -> None:
+        """Closes the account when the workers are gone."""
+        self.abort(None, now)
+        for worker in list(self.workers.values()):
+            self.worker_died(worker, 0, "was stopped", now)
+
+    def _halt(self, after: int, now: float) -> None:
+        """Cancels what has not begun of the frames after one. A resume starts again from that one."""
+        self.feeding.stop(for_good=True)
+        self.ledger.halted_at = min(self.ledger.halted_at, after)
+        for flight in self.flow.flights():
+            if flight.order > after:
+                for task in flight.tasks:
+                    if task.state <= READY:
+                        self.flow.cancel(task, now)
+
+
+def _learn_times(stage: Stage, result: Result) -> None:
+    seconds = result.end - result.start
+    if not stage.mean_s:
+        stage.mean_s, stage.cpu_s = max(seconds, 1e-6), result.cpu
+        return
+    # A quick task that lost its core for a whole time slice says little about the node.
+    stage.mean_s += SMOOTHING * (min(seconds, OUTLIER * stage.mean_s + 1e-5) - stage.mean_s)
+    stage.cpu_s += SMOOTHING * (result.cpu - stage.cpu_s)
+
+
+def _at(stage: Stage, flight: Flight) -> str:
+    index = "" if flight.name == str(flight.index) else f" (index {flight.index})"
+    return f'node "{stage.node.name}" failed on frame "{flight.name}"{index}'

@@ -1,0 +1,135 @@
+"""The records that the scheduler keeps: stages, workers, frames and tasks."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowdet.engine.memory.arena import Buffer
+from flowdet.engine.wire import Payload
+from flowdet.graph.listing import Entry
+from flowdet.graph.plan import NodePlan
+
+WAITING, READY, RUNNING, OVER = range(4)
+
+
+@dataclass(slots=True, eq=False)
+class Slots:
+    """A device with more workers than may work at once."""
+
+    name: str
+    count: int
+    free: int
+    stages: list["Stage"] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Stage:
+    """A node of the plan, at run time."""
+
+    node: NodePlan
+    side: bool
+    replicas: int
+    most_replicas: int
+    slots: Slots | None = None
+    workers: list["Worker"] = field(default_factory=list)
+    # A stateless stage takes the oldest ready task. Any other takes its tasks strictly in order of admission.
+    ready: list[tuple[int, int, "Task"]] = field(default_factory=list)
+    line: OrderedDict[int, "Task"] = field(default_factory=OrderedDict)
+    waiting: int = 0  # tasks whose inputs are still to come
+    queued: int = 0  # tasks that are ready and not sent
+    sizes: Any = ()  # the buffers that its last task needed
+    snapshot: bytes | None = None
+    in_branch: int = 0  # of a lossy stage: frames that it has let into its branch
+    was_ready: bool = False  # until then, it has no state to lose
+    deaths: int = 0  # since it last finished a task
+    mean_s: float = 0.0  # moving averages, a frame
+    cpu_s: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    """One incarnation of a replica. A replacement has a new id, so a dead worker's messages go nowhere."""
+
+    id: int
+    stage: Stage
+    replica: int
+    ready: bool = False
+    calls: deque[list["Task"]] = field(default_factory=deque)
+    kept: set[Buffer] = field(default_factory=set)
+    pid: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Edge:
+    output: str
+    reader: int  # a position in the route
+    input: str
+    required: bool
+    name: str  # "read.rgb -> pre_rgb.image"
+    bytes: int = 0
+    frames: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A stage as the frames of one source meet it."""
+
+    stage: Stage
+    inputs: int = 0
+    edges: list[Edge] = field(default_factory=list)
+    branches: tuple[Stage, ...] = ()  # the lossy stages that it is, or follows
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    """A source, and the route that its frames take. The source is the first step."""
+
+    stage: Stage
+    route: list[Step]
+    window: int = 1
+    in_flight: int = 0
+    measured: bool = False  # a frame has been all the way, so the stages' times mean something
+    entries: deque[Iterator[tuple[int, Entry]]] = field(default_factory=deque)  # a listing's, to be admitted
+    next_index: int = 0
+    pulls: int = 0  # requests that a stream has yet to answer
+    ended: bool = False
+    newest: Any = None  # a live source's one frame that waits for room
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """A frame in flight."""
+
+    feed: Feed
+    order: int  # of admission, over all sources
+    index: int
+    name: str
+    time: float | None
+    admitted: float
+    read_at: float
+    tasks: list["Task"] = field(default_factory=list)
+    open: int = 0  # tasks to go, side branches apart
+    branches: dict[Stage, list[int]] | None = (
+        None  # lossy stage -> [tasks to go, whether it let the frame in]
+    )
+    failure: tuple[str, str] | None = None  # node, reason
+    dropped: bool = False
+    snapshots: dict[str, bytes] | None = None
+    batched_until: int = 0  # a snapshot covers a whole batch, so no cut may fall inside one
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    id: int
+    step: Step
+    flight: Flight
+    missing: int
+    state: int = WAITING
+    inputs: dict[str, Payload] = field(default_factory=dict)
+    loans: list[Buffer] = field(default_factory=list)
+    ready_at: float = 0.0
+    sent_at: float = 0.0
+    skipped: bool = False  # an input that it needs is absent
+    deaths: int = 0
+    alone: bool = False  # it was with a worker that died, so it now travels with nothing before or behind it

@@ -1,0 +1,94 @@
+"""A worker's end of the socket.
+
+Results may be held, so that several travel in one message. But the next call may block for any time, so
+a second thread sends what has been held too long. The lock is between the threads of this one process.
+"""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import zmq
+
+from flowdet.engine import wire
+from flowdet.engine.memory.arena import Buffer
+from flowdet.errors import FlowdetError
+
+OVERDUE_S = 0.005
+
+
+class Link:
+    def __init__(self, address: str, worker: int) -> None:
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.DEALER)
+        self._socket.routing_id = str(worker).encode()
+        self._socket.sndhwm = self._socket.rcvhwm = 0  # credit bounds the queues; a limit would block or drop
+        self._socket.connect(address)
+        self._pack = wire.signal_packer()
+        self._lock = threading.RLock()
+        self._owner = threading.get_ident()
+        self._inbox: deque[list[Any]] = deque()  # what arrived while it waited for a loan
+        self._said: deque[list[Any]] = deque()  # notes and tallies, which may come from any thread
+        self._held: list[wire.Result] = []
+        self._holding = threading.Event()
+        self._flusher: threading.Thread | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._socket.close(linger=1000)
+        self._holding.set()
+        self._context.term()
+
+    def send(self, *message: Any) -> None:
+        with self._lock:
+            while self._said:
+                self._socket.send(self._pack(self._said.popleft()))
+            self._socket.send(self._pack(message))
+
+    def receive(self) -> list[Any]:
+        """Nothing is held by now, so the other thread leaves the socket alone."""
+        return self._inbox.popleft() if self._inbox else wire.read_signal(self._socket.recv())
+
+    def borrow(self, task: int, nbytes: int) -> Buffer:
+        with self._lock:
+            self.send(wire.BORROW, task, min(nbytes, 1 << 62))
+            while (message := wire.read_signal(self._socket.recv()))[0] != wire.LOAN:
+                self._inbox.append(message)
+        if isinstance(message[1], str):
+            raise FlowdetError(message[1])
+        return int(message[1])
+
+    def note(self, text: str) -> None:
+        if threading.get_ident() == self._owner:
+            self.send(wire.NOTE, str(text))
+        else:
+            self._said.append([wire.NOTE, str(text)])
+
+    def tally(self, name: str, amount: int) -> None:
+        self._said.append([wire.TALLY, str(name), int(amount)])
+
+    def hold(self, results: list[wire.Result]) -> None:
+        with self._lock:
+            self._held += results
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._held:
+                self.send(wire.DONE, self._held)
+                self._held = []
+
+    def flush_soon(self) -> None:
+        if not self._holding.is_set():
+            self._holding.set()
+            if self._flusher is None:
+                self._flusher = threading.Thread(target=self._flush_the_overdue, daemon=True)
+                self._flusher.start()
+
+    def _flush_the_overdue(self) -> None:
+        while self._holding.wait() and not self._socket.closed:
+            self._holding.clear()  # before looking, so that whatever is held later wakes it again
+            time.sleep(OVERDUE_S)
+            with self._lock:
+                if not self._socket.closed:
+                    self.flush()

@@ -1,0 +1,254 @@
+"""Runs one node's tasks and turns whatever happens into results. Every executor calls nodes through this."""
+
+import errno
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowdet.engine import wire
+from flowdet.engine.memory.arena import Arena, Buffer
+from flowdet.engine.wire import Result
+from flowdet.engine.workers.views import Views
+from flowdet.errors import BadFrame, FlowdetError, did_you_mean
+from flowdet.graph.classes import find_target, node_class
+from flowdet.node import Frame, each_frames_result
+
+Outcome = tuple[int, Any]  # a status, and the outputs or the reason
+
+
+@dataclass
+class Brief:
+    """All that a worker is told about its node."""
+
+    name: str
+    type: str
+    target: Any
+    options: dict[str, Any]
+    outputs: tuple[str, ...]
+    read: tuple[str, ...]  # the outputs that something reads
+    optional: tuple[str, ...]
+    kind: str
+    stateless: bool
+    snapshots: bool
+    batched: bool
+    skip_errors: bool
+    threads: int
+    cpus: tuple[int, ...] | None
+    out_dir: Path
+    snapshot: bytes | None
+    next_index: int
+
+
+def explain(error: BaseException) -> str:
+    """One line for what is not a bug in the node; otherwise the node's own traceback."""
+    if isinstance(error, FlowdetError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory: {str(error) or 'an allocation failed'}. Free some, or use fewer replicas."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"cannot write {error.filename or 'its file'}: {error.strerror}. Make room, then use --resume."
+    summary = traceback.TracebackException.from_exception(error)
+    if isinstance(error, BrokenPipeError) and summary.stack and "print(" in (summary.stack[-1].line or ""):
+        return "the pipe that it prints to was closed. Send the output to a file instead."
+    ours = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "functions.py"))
+    while summary.stack and summary.stack[0].filename.startswith(ours):
+        del summary.stack[0]
+    advice = ""
+    if "read-only" in str(error) or "readonly" in str(error):
+        advice = (
+            "\nInputs, and outputs already sent, are read-only. Write to a .copy() or to frame.empty(...)."
+        )
+    return f"{type(error).__name__}: {error}{advice}\n{''.join(summary.format()).rstrip()}"
+
+
+class Runner:
+    def __init__(self, brief: Brief, arena: Arena, borrow: Callable[[int, int], Buffer]) -> None:
+        """`borrow(task, bytes)` asks the supervisor for a buffer."""
+        self.brief = brief
+        self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
+        self.task = 0
+        self.next_index = brief.next_index
+        self.absent = dict.fromkeys(brief.optional)
+        self.stream: Iterator[Any] | None = None
+        # A generator that moves its position after the `yield` has a snapshot one frame behind, and gives
+        # it again once restored. Its first frame tells: the snapshot has not changed. None until then.
+        self.repeats: bool | None = None
+        self.first_snapshot = b""
+        self.to_discard = 0
+        self.broken = False
+        self.thread = threading.get_ident()
+        self.node: Any = None
+
+    def start(self) -> bytes | None:
+        """Sets the node up, and gives its first snapshot."""
+        brief = self.brief
+        node = node_class(brief.target or find_target(brief.type))(**brief.options)
+        node.out_dir, node.node_name, node.threads = brief.out_dir, brief.name, brief.threads
+        node.setup()
+        self.node = node
+        if not brief.snapshots:
+            return None
+        if brief.snapshot is not None:
+            self.repeats, state = wire.unpack_value(brief.snapshot)
+            self.to_discard = int(bool(self.repeats))
+            self.node.restore(_writable(state))
+        self.first_snapshot = self.snapshot()
+        return self.first_snapshot
+
+    def close(self) -> None:
+        try:
+            if hasattr(self.stream, "close"):
+                self.stream.close()  # type: ignore[union-attr]
+        finally:
+            if self.node is not None:
+                self.node.close()
+
+    def snapshot(self) -> bytes:
+        try:
+            return wire.pack_value([self.repeats, self.node.snapshot()])
+        except FlowdetError as error:
+            raise FlowdetError(f"snapshot(): {error}") from None
+
+    def allocate(self, shape: Any, dtype: Any) -> np.ndarray:
+        if self.task and threading.get_ident() == self.thread:
+            return self.views.empty(shape, dtype)
+        return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
+
+    def call(self, tasks: list[list[Any]]) -> list[Result]:
+        views = self.views
+        views.loans = tasks[0][6][:] if len(tasks) == 1 else [loan for task in tasks for loan in task[6]]
+        views.sizes = []
+        identity = snapshot = None
+        self.task = tasks[0][0]
+        cpu, start = time.process_time(), time.monotonic()
+        if self.broken:
+            outcomes: list[Outcome] = [(wire.CANCELLED, None)] * len(tasks)
+        elif self.brief.kind == "stream":
+            outcome, identity = self.pull()
+            outcomes = [outcome]
+        else:
+            outcomes = self.attempt(tasks)
+        self.task = 0
+        if self.brief.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
+            try:
+                snapshot = self.snapshot()
+            except Exception as error:
+                outcomes = [(wire.ERROR, explain(error))] * len(tasks)
+        end, cpu = time.monotonic(), time.process_time() - cpu
+        # Frames queued behind an error must not reach a node that relies on their order.
+        self.broken |= outcomes[0][0] == wire.ERROR and not self.brief.stateless
+        kept, released = views.settle()
+        if len(tasks) == 1:
+            return [
+                Result(
+                    tasks[0][0],
+                    *outcomes[0],
+                    start,
+                    end,
+                    cpu,
+                    views.sizes,
+                    kept,
+                    released,
+                    snapshot,
+                    identity,
+                )
+            ]
+        share = (end - start) / len(tasks)
+        results = [
+            Result(task[0], *outcome, start + share * n, start + share * (n + 1), cpu / len(tasks))
+            for n, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True))
+        ]
+        sizes = views.sizes[: len(views.sizes) // len(tasks)]
+        results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshot=snapshot)
+        return results
+
+    def attempt(self, tasks: list[list[Any]]) -> list[Outcome]:
+        try:
+            return [(wire.OK, self.encode(outputs)) for outputs in self.invoke(tasks)]
+        except (Exception, SystemExit) as error:
+            fails_frame = isinstance(error, BadFrame) or self.brief.skip_errors
+            reason = explain(error)
+        if fails_frame and len(tasks) > 1 and self.brief.stateless:
+            return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
+        return [(wire.FAILED if fails_frame else wire.ERROR, reason)] * len(tasks)
+
+    def invoke(self, tasks: list[list[Any]]) -> list[Any]:
+        decode = self.views.decode
+        if not self.brief.batched:
+            _, source, index, name, stamp, bodies, _ = tasks[0]
+            frame, values = Frame(source, index, name, stamp, self.allocate), self.absent.copy()
+            for port, body in bodies.items():
+                values[port] = decode(body)
+            if self.brief.kind == "listing":
+                return [self.node.load(frame, values[wire.ITEM])]
+            return [self.node.process(frame, **values)]
+        frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
+        inputs = [self.absent | {port: decode(body) for port, body in task[5].items()} for task in tasks]
+        results = self.node.process_batch(
+            frames, **{port: [one[port] for one in inputs] for port in inputs[0]}
+        )
+        return each_frames_result(results, len(tasks))
+
+    def pull(self) -> tuple[Outcome, list[Any] | None]:
+        frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
+        self.node._next_frame = frame
+        try:
+            if self.stream is None:
+                self.stream = iter(self.node.frames())
+            outputs = next(self.stream, StopIteration)
+            if outputs is None or outputs is StopIteration:
+                return (wire.NOT_YET if outputs is None else wire.ENDED, None), None
+            if self.to_discard:
+                self.to_discard = 0
+                return (wire.NOT_YET, None), None
+            if self.brief.snapshots and self.repeats is None:
+                self.repeats = self.snapshot() == self.first_snapshot
+            failed = isinstance(outputs, BadFrame)
+            outcome = (wire.FAILED, str(outputs)) if failed else (wire.OK, self.encode(outputs))
+            stamp = None if frame.time is None else float(frame.time)
+        except (Exception, SystemExit) as error:  # the generator is spent, so on_error cannot skip this
+            outcome, stamp = (wire.ERROR, explain(error)), None
+        self.next_index += 1
+        return outcome, [self.next_index - 1, str(frame.name), stamp]
+
+    def encode(self, outputs: Any) -> dict[str, wire.Payload]:
+        declared = self.brief.outputs
+        if outputs is None:
+            return {}
+        if type(outputs) is not dict and not isinstance(outputs, Mapping):
+            if not declared:
+                return {}
+            raise FlowdetError(
+                f"it gave a {type(outputs).__name__}. Give a dict such as "
+                f'{{"{declared[0]}": value}}, or None.'
+            )
+        payloads = {}
+        for port, value in outputs.items():
+            if port in self.brief.read:
+                if value is not None:
+                    try:
+                        payloads[port] = self.views.encode(value)
+                    except FlowdetError as error:
+                        raise FlowdetError(f'output "{port}": {error}') from None
+            elif port not in declared:
+                raise FlowdetError(
+                    f'it gave "{port}", which is not in its outputs. {did_you_mean(str(port), declared)}'
+                )
+        return payloads
+
+
+def _writable(state: Any) -> Any:
+    """A restored node goes on to update its state in place."""
+    if isinstance(state, np.ndarray):
+        return state.copy()
+    if isinstance(state, dict):
+        return {key: _writable(value) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return type(state)(map(_writable, state))
+    return state

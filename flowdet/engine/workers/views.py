@@ -1,0 +1,155 @@
+"""A worker's arrays in shared memory: making them, sending them without a copy, and noticing which are kept.
+
+Every array that a node gets is a *root*, and numpy makes each view of it refer to that root. So a weak
+reference to the root tells whether the node still holds any part of the buffer.
+"""
+
+import gc
+import math
+import operator
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flowdet.engine.memory.arena import Arena, Buffer, size_of
+from flowdet.engine.wire import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
+
+# Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
+INLINE_BYTES = 1024
+# Above this, a value without arrays, such as an encoded image, goes through shared memory as well.
+SIGNAL_BYTES = 32 << 10
+
+
+class _Root(weakref.ref[np.ndarray]):
+    __slots__ = ("buffer", "key", "offset")
+    buffer: Buffer
+    offset: int
+    key: int
+
+
+class Views:
+    def __init__(self, arena: Arena, borrow: Callable[[int], Buffer]) -> None:
+        self.arena = arena
+        self.borrow = borrow
+        self.loans: list[Buffer] = []  # lent for the call in hand, and not used yet
+        self.sizes: list[int] = []  # what the call in hand has needed
+        self._roots: dict[int, _Root] = {}
+        self._alive: dict[Buffer, int] = {}  # roots per buffer
+        self._dead: deque[_Root] = deque()  # a root may die on any thread, or inside the collector
+        self._new: list[_Root] = []
+        self._kept: set[Buffer] = set()
+        self._collect_at = 16
+
+    def empty(self, shape: Any, dtype: Any) -> np.ndarray:
+        dtype = np.dtype(dtype)
+        shape = tuple(map(operator.index, shape)) if hasattr(shape, "__iter__") else (operator.index(shape),)
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes <= 0 or dtype.hasobject:
+            return np.empty(shape, dtype)
+        self.sizes.append(nbytes)
+        return self._root(self._buffer(nbytes), 0, dtype, shape, None, writable=True)
+
+    def _buffer(self, nbytes: int) -> Buffer:
+        for position, loan in enumerate(self.loans):
+            if nbytes <= size_of(loan) <= 2 * nbytes + (64 << 10):
+                return self.loans.pop(position)
+        return self.borrow(nbytes)
+
+    def _root(
+        self, buffer: Buffer, offset: int, dtype: Any, shape: Any, strides: Any, writable: bool
+    ) -> np.ndarray:
+        mapping, start = self.arena.locate(buffer, writable)
+        array = np.ndarray(shape, dtype, mapping, start + offset, strides)
+        root = _Root(array, self._dead.append)
+        root.buffer, root.offset, root.key = buffer, offset, id(array)
+        self._roots[root.key] = root
+        self._alive[buffer] = self._alive.get(buffer, 0) + 1
+        self._new.append(root)
+        return array
+
+    def _view(self, place: list[Any]) -> np.ndarray:
+        buffer, offset, dtype, shape, strides = place
+        return self._root(buffer, offset, read_dtype(dtype), shape, strides, writable=False)
+
+    def _place(self, array: np.ndarray) -> list[Any] | None:
+        """Where an array lies in shared memory, after one copy if need be; None if it should go inline."""
+        if not array.size:
+            return None
+        base: Any = array
+        while base is not None:
+            root = self._roots.get(id(base))
+            if root is not None and id(root()) == id(base):
+                offset = root.offset
+                if base is not array:
+                    offset += array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
+                return [root.buffer, offset, describe_dtype(array.dtype), array.shape, array.strides]
+            base = getattr(base, "base", None)
+        if array.nbytes <= INLINE_BYTES:
+            return None
+        description = describe_dtype(array.dtype)
+        copy = self.empty(array.shape, array.dtype)
+        np.copyto(copy, array)
+        return [self._roots[id(copy)].buffer, 0, description, copy.shape, copy.strides]
+
+    def encode(self, value: Any) -> Payload:
+        """The body is an array's place, a small array as [dtype, shape, bytes], any other value as packed
+        bytes, or {"packed": place} where those are long."""
+        if type(value) is np.ndarray:
+            if place := self._place(value):
+                return [place, [place[0]], value.nbytes]
+            return [[describe_dtype(value.dtype), value.shape, value.tobytes()], [], value.nbytes]
+        buffers: list[Buffer] = []
+        placed: dict[int, list[Any] | None] = {}
+        nbytes = 0
+
+        def share(array: np.ndarray) -> list[Any] | None:
+            nonlocal nbytes
+            if id(array) not in placed and (place := placed.setdefault(id(array), self._place(array))):
+                buffers.append(place[0])
+                nbytes += array.nbytes
+            return placed[id(array)]
+
+        packed = pack_value(value, share)
+        nbytes += len(packed)
+        if len(packed) > SIGNAL_BYTES and (place := self._place(np.frombuffer(packed, np.uint8))):
+            return [{"packed": place}, [*buffers, place[0]], nbytes]
+        return [packed, buffers, nbytes]
+
+    def decode(self, body: Any) -> Any:
+        if type(body) is list:
+            return inline_array(*body) if len(body) == 3 else self._view(body)
+        return unpack_value(self._view(body["packed"]) if type(body) is dict else body, self._view)
+
+    def settle(self) -> tuple[list[Buffer], list[Buffer]]:
+        """After a call: the buffers that the node has begun to keep, and those that it has let go."""
+        if not self._new and not self._dead:
+            return [], []
+        if len(self._kept) >= self._collect_at:
+            gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
+        released = []
+        alive = self._alive
+        while self._dead:
+            root = self._dead.popleft()
+            if self._roots.get(root.key) is root:
+                del self._roots[root.key]
+            alive[root.buffer] -= 1
+            if not alive[root.buffer]:
+                del alive[root.buffer]
+                if root.buffer in self._kept:
+                    released.append(root.buffer)
+        full = len(self._kept) >= self._collect_at
+        self._kept.difference_update(released)
+        if full:
+            self._collect_at = 2 * len(self._kept) + 16
+        kept = []
+        for root in self._new:
+            if (array := root()) is not None:
+                array.flags.writeable = False  # it may have been sent, and then others are reading it
+            if root.buffer in alive and root.buffer not in self._kept:
+                self._kept.add(root.buffer)
+                kept.append(root.buffer)
+        self._new.clear()
+        return kept, released

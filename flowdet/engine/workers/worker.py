@@ -1,0 +1,111 @@
+"""A worker's life: say hello, set the node up, answer calls until told to stop."""
+
+import atexit
+import contextlib
+import gc
+import io
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from flowdet.engine import wire
+from flowdet.engine.memory.arena import Arena
+from flowdet.engine.scheduling.pacing import PREFETCH
+from flowdet.engine.workers.class_transfer import unpack_class
+from flowdet.engine.workers.launch import THREAD_VARIABLES
+from flowdet.engine.workers.link import Link
+from flowdet.engine.workers.runner import Brief, Runner, explain
+from flowdet.engine.workers.status_page import Board
+from flowdet.node import listener, process_listener
+
+# Results of quick calls that came together go back together, about this often.
+HOLD_S = 0.001
+
+
+def serve(address: str, worker: int, row: int, arena: int, board: Board, hosted: Any = None) -> None:
+    """`hosted` is the node's class, when this is a thread of the supervisor and not a process."""
+    with contextlib.closing(Link(address, worker)) as link:
+        _Worker(link, row, board).serve(Arena(arena), hosted)
+
+
+class _Worker:
+    def __init__(self, link: Link, row: int, board: Board) -> None:
+        self.link = link
+        self.row = row
+        self.board = board
+
+    def serve(self, arena: Arena, hosted: Any) -> None:
+        self.link.send(wire.HELLO)
+        message = self.link.receive()
+        if message[0] == wire.STOP:
+            self.link.send(wire.CLOSED)
+            return
+        brief = Brief(**wire.unpack_value(message[1]))
+        runner = Runner(brief, arena, self.link.borrow)
+        listener.set(self.link)
+        with self.reporting("setup"):
+            if hosted:
+                brief.target = hosted
+            else:
+                process_listener.append(self.link)
+                _take_on(brief)
+            self.link.send(wire.READY, runner.start())
+        while (message := self.link.receive())[0] == wire.CALLS:
+            self.answer(runner, message[1])
+        with self.reporting("close"):
+            try:
+                runner.close()
+            finally:
+                if not hosted:
+                    _end_as_a_script_would()
+        self.link.send(wire.CLOSED)
+
+    @contextlib.contextmanager
+    def reporting(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.link.send(wire.BROKEN, method, explain(error))
+
+    def answer(self, runner: Runner, calls: list[list[list[Any]]]) -> None:
+        board, row = self.board, self.row
+        now = held_since = time.monotonic()
+        for call in calls:
+            runner.broken |= board.stopping
+            board.begin(row, call[0][0], now)
+            results = runner.call(call)
+            board.end(row)
+            now = results[-1].end
+            self.link.hold(results)
+            if len(calls) <= PREFETCH or now - held_since > HOLD_S or results[-1].status:
+                self.link.flush()
+                held_since = now
+            else:
+                self.link.flush_soon()
+        self.link.flush()
+
+
+def _end_as_a_script_would() -> None:
+    """A worker ends without Python's own shutdown, on which a node that never closes its file relies."""
+    atexit._run_exitfuncs()
+    for thing in gc.get_objects():  # few, as all that came from the fork server is frozen
+        if issubclass(type(thing), io.IOBase):
+            with contextlib.suppress(ValueError, NotImplementedError, AttributeError):  # closed, or detached
+                thing.flush()
+
+
+def _take_on(brief: Brief) -> None:
+    """Makes this process the node's: its CPUs, its thread counts and its class."""
+    if brief.cpus:
+        os.sched_setaffinity(0, brief.cpus)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(brief.threads)))
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(brief.threads)
+    if brief.threads > 1:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(brief.threads)
+    if brief.target is not None:
+        brief.target = unpack_class(brief.target)

@@ -1,0 +1,103 @@
+"""What is sent to a machine is enough once the driver's own files are gone."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from flowdet.cluster import compatibility as reach
+from flowdet.cluster import job as parcel
+from flowdet.cluster.file_transfer import Outbox, deliver
+from flowdet.cluster.split import Split
+from flowdet.errors import FlowdetError
+from flowdet.graph.classes import find_target
+from flowdet.graph.load import load_plan
+from flowdet.model.files import find
+from flowdet.version import __version__
+
+
+def test_a_model_travels_with_its_outside_weights_and_its_names(tmp_path):
+    (own := tmp_path / "own").mkdir()
+    onnx.save(onnx.load(find("dod-n").path), own / "m.onnx", save_as_external_data=True, location="m.bin")
+    (own / "names.txt").write_text("a\nb\nc\n")
+    key = find(own / "m.onnx").key
+    packed = parcel.pack(Split(load_plan("dod", [f"model={own}/m.onnx", f"names={own}/names.txt"])))
+    shutil.rmtree(own)
+    options = parcel.unpack(packed, tmp_path / "there").nodes["nms"].options
+    assert find(options["model"]).key == key
+    assert find_target("nms")(**options).labels == ["a", "b", "c"]
+
+
+def test_the_driver_chooses_the_automatic_model(tmp_path):
+    part = parcel.unpack(parcel.pack(Split(load_plan("dod"))), tmp_path)
+    assert {node.options.get("model") for node in part.nodes.values()} == {find("auto").name, None}
+
+
+def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path):
+    files = {
+        "parcelled/__init__.py": "",
+        "parcelled/nodes.py": "from . import numbers\ndef scale(value):\n    import late\n"
+        "    return value * numbers.K * late.K\n",
+        "parcelled/numbers.py": "K = 3",
+        "late.py": "K = 5",
+        "unrelated.py": "",
+        "graph.yaml": json.dumps(
+            {
+                "extends": "dod",
+                "nodes": {
+                    "scale": {"type": "parcelled.nodes:scale", "inputs": {"value": "nms"}, "replicas": 2}
+                },
+            }
+        ),
+    }
+    for name, text in files.items():
+        (tmp_path / "own" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "own" / name).write_text(text)
+    packed = parcel.pack(Split(load_plan(tmp_path / "own/graph.yaml")))
+    shutil.rmtree(tmp_path / "own")
+    there = (
+        "import sys, pathlib; from flowdet.cluster import parcel\n"
+        "parcel.unpack(sys.stdin.buffer.read(), pathlib.Path(sys.argv[1]))\n"
+        "from parcelled.nodes import scale; print(scale(2))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", there, tmp_path / "there"], input=packed) == b"30\n"
+    assert not list(tmp_path.rglob("unrelated.py"))
+
+
+def test_a_machine_objects_to_another_version_and_to_other_input(tmp_path):
+    (file := tmp_path / "1.png").write_bytes(b"12345")
+    sizes = reach.expected(Split(load_plan("single", [f"source={tmp_path}"])))
+    assert reach.objection(__version__, sizes) is None
+    assert "Install the same" in reach.objection("0.0.0", sizes)
+    file.write_bytes(b"123")
+    assert f"another file than the driver's at {file}" in reach.objection(__version__, sizes)
+    file.unlink()
+    assert f"cannot read {file}" in reach.objection(__version__, sizes)
+
+
+def test_an_empty_listing_has_nothing_to_reach():
+    assert reach.expected(Split(load_plan("dod", frames=0))) == {}
+
+
+def test_a_file_leaves_a_machine_only_when_it_is_whole(tmp_path):
+    outbox = Outbox(tmp_path / "run")
+    (outbox.folder / "from-setup").write_text("a")
+    outbox.hold_present()
+    (outbox.folder / "whole").write_text("b")
+    (outbox.folder / ".picture.part").write_text("c")
+    with (
+        (outbox.folder / "open").open("w") as file,
+        subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=file) as writer,
+    ):
+        assert outbox.take([writer.pid]) == {"whole": b"b"}
+    assert outbox.take(None).keys() == {"from-setup", ".picture.part", "open"}
+
+
+def test_delivery_names_what_it_replaces_and_keeps_inside_the_run_folder(tmp_path):
+    assert deliver({"a/b": b"1", "c": b"1"}, tmp_path) == []
+    assert deliver({"a/b": b"1", "c": b"2"}, tmp_path) == ["c"]
+    with pytest.raises(FlowdetError, match="outside the run folder"):
+        deliver({"../d": b""}, tmp_path / "a")
