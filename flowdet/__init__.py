@@ -12,9 +12,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from flowdet import testing
-    from flowdet.api.builder import Graph
-    from flowdet.api.calls import run
-    from flowdet.api.streaming import stream
+    from flowdet.api.graph_builder import Graph
+    from flowdet.api.run import run
+    from flowdet.api.stream import stream
     from flowdet.functions import function
     from flowdet.node import Frame, InputPath, Node, Source, Tensor, note, tally
 
@@ -41,10 +41,10 @@ __all__ = [
 
 # Loaded on first use: the command line imports this package before it knows whether it needs numpy.
 _HOMES = {
-    "Graph": "flowdet.api.builder",
+    "Graph": "flowdet.api.graph_builder",
     "function": "flowdet.functions",
-    "run": "flowdet.api.calls",
-    "stream": "flowdet.api.streaming",
+    "run": "flowdet.api.run",
+    "stream": "flowdet.api.stream",
 }
 
 

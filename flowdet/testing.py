@@ -13,8 +13,8 @@ from typing import Any
 
 from flowdet.engine.wire import pack_value, unpack_value
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
+from flowdet.graph.check.node_spec import list_items, port_names
 from flowdet.graph.classes import absolute_type, find_target, node_class
-from flowdet.graph.drafts import list_items, port_names
 from flowdet.graph.listing import Listing
 from flowdet.node import Frame, Node, Source
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flowdet.graph.reference import as_markdown, built_in_classes
+from flowdet.graph.render.reference import as_markdown, built_in_classes
 
 PAGE = Path(__file__).parent.parent / "docs" / "nodes.md"
 HEAD = """<!-- Written by tools/node_reference.py from the nodes' docstrings. -->

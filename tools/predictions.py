@@ -78,11 +78,11 @@ def cases(rgb, ir):
 def main():
     from undisturbed import undisturbed
 
-    from flowdet.api.tuning import timed_run
     from flowdet.cli.tables import table
     from flowdet.graph.load import load_plan
-    from flowdet.observe.simulator import simulate
-    from flowdet.observe.timings import measured_timings
+    from flowdet.tuning.simulator import simulate
+    from flowdet.tuning.timings import measured_timings
+    from flowdet.tuning.tuner import timed_run
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rgb")

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from flowdet import Frame
-from flowdet.api.model_study import GraphFrames, plan_for, stated_detector
+from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
 from flowdet.media.labels import load_labels
 from flowdet.media.scoring import score
 from flowdet.model.agreement import box_agreement

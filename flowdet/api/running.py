@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.folder import RunFolder
+from flowdet.api.run_folder import RunFolder
 from flowdet.cluster.executor import RayServer
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
-from flowdet.observe.report import build_report
-from flowdet.observe.usage import sample_usage
+from flowdet.observe.report.build import build_report
+from flowdet.observe.report.usage import sample_usage
 
 REPORT_EVERY_S = 5.0
 MAX_NOTES = 200

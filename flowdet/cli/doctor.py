@@ -5,7 +5,7 @@ from flowdet.cli.tables import table
 
 def doctor() -> None:
     """Check the providers, CPUs, memory and installed wheels."""
-    from flowdet.api.checkup import checkup
+    from flowdet.cli.doctor_checks import checkup
 
     findings = list(checkup())
     rows = [("PROBLEM" if finding.problem else "ok", finding.topic, finding.text) for finding in findings]

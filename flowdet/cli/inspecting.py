@@ -32,8 +32,8 @@ def draw(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file, in place of stdout.")] = None,
 ) -> None:
     """Draw a graph as Mermaid, DOT or SVG."""
-    from flowdet.graph import drawing
     from flowdet.graph.load import load_plan
+    from flowdet.graph.render import drawing
 
     forms = {"mermaid": drawing.mermaid, "dot": drawing.dot, "svg": drawing.svg}
     suffix = output.suffix.lower() if output else ""
@@ -51,8 +51,9 @@ def nodes(
     kind: Annotated[str | None, typer.Argument(metavar="[TYPE]", help="A built-in, or FILE.py:NAME.")] = None,
 ) -> None:
     """List the node types, or describe one."""
-    from flowdet.graph import classes, reference
-    from flowdet.graph.shipped import description_of, shipped_parts
+    from flowdet.graph import classes
+    from flowdet.graph.parse.shipped import description_of, shipped_parts
+    from flowdet.graph.render import reference
     from flowdet.nodes import BUILT_IN
 
     parts = shipped_parts()
@@ -76,7 +77,7 @@ def graphs(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None)
     """List the graphs that ship, or print one to start from."""
     import re
 
-    from flowdet.graph.shipped import description_of, shipped_graphs
+    from flowdet.graph.parse.shipped import description_of, shipped_graphs
 
     shipped = shipped_graphs()
     if name is None:
@@ -94,6 +95,6 @@ def graphs(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None)
 
 def schema() -> None:
     """Print the JSON Schema of graph files, for editors."""
-    from flowdet.graph.reference import json_schema
+    from flowdet.graph.render.reference import json_schema
 
     print(json.dumps(json_schema(), indent=2))

@@ -11,18 +11,13 @@ import typer
 from flowdet.cli import (
     doctor,
     inspecting,
-    model_compare,
-    model_inspect,
-    model_ops,
-    model_prepare,
-    model_quantize,
-    model_train,
     profile,
     run,
     simulate,
     tune,
 )
 from flowdet.cli.eval import evaluate
+from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.version import __version__
 
@@ -55,12 +50,12 @@ app.command()(inspecting.nodes)
 app.command()(inspecting.graphs)
 app.command()(inspecting.schema)
 app.command()(doctor.doctor)
-model.command()(model_inspect.inspect)
-model.command()(model_prepare.prepare)
-model.command()(model_quantize.quantize)
-model.command()(model_compare.compare)
-model.command()(model_ops.ops)
-model.command()(model_train.train)
+model.command()(inspect.inspect)
+model.command()(prepare.prepare)
+model.command()(quantize.quantize)
+model.command()(compare.compare)
+model.command()(ops.ops)
+model.command()(train.train)
 app.add_typer(model, name="model")
 
 

@@ -26,10 +26,10 @@ def profile(
     from flowdet.api.executors import server_for
 
     with server_for("process") as server:
-        from flowdet.api.profiling import Profiling, is_run_folder, read_run
         from flowdet.cli.running import outputs_text, run_plan
         from flowdet.graph.load import load_plan
-        from flowdet.graph.shipped import shipped_graphs
+        from flowdet.graph.parse.shipped import shipped_graphs
+        from flowdet.tuning.profiling import Profiling, is_run_folder, read_run
 
         before = read_run(compare) if compare else None
         if (
@@ -55,7 +55,7 @@ def profile(
 
 
 def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
-    from flowdet.observe import tables
+    from flowdet.observe.report import tables
 
     shown, lines = [tables.node_table(profile)], []
     if "warm_up" in profile:  # the report of a plain run has less

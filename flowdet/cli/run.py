@@ -22,7 +22,7 @@ def run(
     from flowdet.api.executors import server_for
 
     with server_for(executor) as server:
-        from flowdet.api.watching import watched
+        from flowdet.api.dashboard import watched
         from flowdet.cli.running import closing_text, run_plan
         from flowdet.graph.load import load_plan
 

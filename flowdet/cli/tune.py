@@ -23,10 +23,10 @@ def tune(
     """Find the replicas, threads, batch sizes and window that run a graph fastest here."""
     from flowdet import machine
     from flowdet.api.running import say
-    from flowdet.api.tuning import UNDISTURBED, Tuner
     from flowdet.graph.load import load_plan
-    from flowdet.observe.layouts import as_settings
-    from flowdet.observe.tuning.rewrite import write_tuned
+    from flowdet.tuning.layouts import as_settings
+    from flowdet.tuning.rewrite import write_tuned
+    from flowdet.tuning.tuner import UNDISTURBED, Tuner
 
     plan = load_plan(graph, settings or ())
     tuner = Tuner(plan, latency_ms, seconds, say)

@@ -28,7 +28,7 @@ from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.workers.launch import ForkServer
 from flowdet.engine.workers.runner import explain
 from flowdet.graph.listing import Entry
-from flowdet.observe.usage import sample_usage
+from flowdet.observe.report.usage import sample_usage
 
 SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
 MOST_SHARD_FRAMES = 512

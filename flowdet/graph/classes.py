@@ -11,7 +11,7 @@ from typing import Any
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.functions import class_for
-from flowdet.graph.shipped import label_of, shipped_parts
+from flowdet.graph.parse.shipped import label_of, shipped_parts
 from flowdet.node import Node
 from flowdet.nodes import BUILT_IN
 

@@ -10,16 +10,16 @@ from typing import Any
 
 from flowdet.errors import GraphError, did_you_mean, hide_passwords
 from flowdet.graph import classes
-from flowdet.graph.compose import Flat, is_wanted, mapping_of, with_bases
-from flowdet.graph.document import Item, Place, from_python, read_file
-from flowdet.graph.drafts import Draft, Findings
-from flowdet.graph.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
-from flowdet.graph.params import Params
+from flowdet.graph.check.node_spec import Draft, Findings
+from flowdet.graph.check.wiring import Wiring, check_sources
+from flowdet.graph.parse.compose import Flat, is_wanted, mapping_of, with_bases
+from flowdet.graph.parse.document import Item, Place, from_python, read_file
+from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
+from flowdet.graph.parse.params import Params
+from flowdet.graph.parse.settings import Setting, assign, read_settings
+from flowdet.graph.parse.shipped import find_graph, label_of
+from flowdet.graph.parse.values import read_options
 from flowdet.graph.plan import Device, Plan
-from flowdet.graph.settings import Setting, assign, read_settings
-from flowdet.graph.shipped import find_graph, label_of
-from flowdet.graph.values import read_options
-from flowdet.graph.wiring import Wiring, check_sources
 from flowdet.options import options_of
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]

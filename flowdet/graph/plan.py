@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import hide_passwords
 from flowdet.graph.classes import find_target, node_class
-from flowdet.graph.document import to_yaml
-from flowdet.graph.keys import FORMAT_VERSION
 from flowdet.graph.listing import Listing
+from flowdet.graph.parse.document import to_yaml
+from flowdet.graph.parse.keys import FORMAT_VERSION
 
 DEFAULT_RETRIES = 2
 

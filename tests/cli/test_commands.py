@@ -11,8 +11,8 @@ import jsonschema
 import pytest
 
 import flowdet
-from flowdet.graph.document import read_file
-from flowdet.graph.shipped import shipped_graphs, shipped_parts
+from flowdet.graph.parse.document import read_file
+from flowdet.graph.parse.shipped import shipped_graphs, shipped_parts
 from flowdet.media.scenes import scene
 from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report

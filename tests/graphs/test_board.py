@@ -5,10 +5,10 @@ import json
 import pytest
 
 from flowdet.graph.load import load_plan
-from flowdet.observe.simulator import simulate
-from flowdet.observe.timing_files import timings_for
-from tests.observe.graphs import table
+from flowdet.tuning.simulator import simulate
+from flowdet.tuning.timing_files import timings_for
 from tests.support import ROOT, cli, read_report
+from tests.tuning.graphs import table
 
 
 @pytest.mark.parametrize(

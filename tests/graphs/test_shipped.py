@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import flowdet
-from flowdet.graph.shipped import shipped_graphs
+from flowdet.graph.parse.shipped import shipped_graphs
 from flowdet.media.scenes import scene
 from flowdet.model.files import WEIGHTS
 from tests import dense, zoo

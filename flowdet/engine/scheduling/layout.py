@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from flowdet.engine.scheduling.state import Edge, Feed, Slots, Stage, Step
-from flowdet.graph.keys import MAX_REPLICAS
+from flowdet.graph.parse.keys import MAX_REPLICAS
 from flowdet.graph.plan import Device, NodePlan, Plan
 
 # An automatic node that does heavy work starts with this many replicas, if there are the cores.

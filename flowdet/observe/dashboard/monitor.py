@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.observe.reading import Reading, take_reading
-from flowdet.observe.report import VERSION, frame_account
-from flowdet.observe.summary import Summary, own_nodes, summarise
+from flowdet.observe.report.build import VERSION, frame_account
+from flowdet.observe.report.reading import Reading, take_reading
+from flowdet.observe.report.summary import Summary, own_nodes, summarise
 
 EVERY_S = 1.0
 HISTORY = 600

@@ -8,15 +8,15 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.graph.drawing import svg
 from flowdet.graph.plan import Plan
+from flowdet.graph.render.drawing import svg
 from flowdet.observe.dashboard import metrics
 from flowdet.observe.dashboard.monitor import Monitor
 from flowdet.observe.dashboard.server import Reply, Server
 from flowdet.observe.dashboard.view import Viewer, with_view
 from flowdet.observe.pages import card, page
-from flowdet.observe.summary import own_nodes
-from flowdet.observe.verdict import cores_wanted
+from flowdet.observe.report.summary import own_nodes
+from flowdet.observe.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
 _STARTING = Reply(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)

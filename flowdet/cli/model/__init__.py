@@ -1,0 +1,1 @@
+"""The `flowdet model` subcommands."""

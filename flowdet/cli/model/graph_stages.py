@@ -1,0 +1,108 @@
+"""`model compare`: the model's own stages, then the whole graph in the real engine, and the verdict."""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from flowdet.api.evaluation import ACCURACY
+from flowdet.api.executors import server_for
+from flowdet.api.running import Run
+from flowdet.cli.model.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
+from flowdet.errors import RunError
+from flowdet.graph.listing import Listing
+from flowdet.graph.plan import Plan
+from flowdet.machine import cores
+from flowdet.media.labels import load_labels
+from flowdet.media.matching import match_classes
+from flowdet.model.detector import Detector
+from flowdet.model.quant.quantise import Progress, Recipe, quantise
+from flowdet.model.stages import Finding, Stage, Stages, judge, scored
+from flowdet.node import note
+from flowdet.vision.decode import Boxes
+
+_CALIBRATION_FRAMES = 32
+
+
+def compare_stages(
+    model: str,
+    places: Mapping[str, str | None],
+    settings: Sequence[str],
+    *,
+    graph: str | None,
+    labels: Path | None,
+    mapping: Mapping[str, str],
+    checkpoint: Path | None,
+    quantised: str | None,
+    tolerance: float,
+    most: int,
+    progress: Progress,
+) -> list[Finding]:
+    detector = stated_detector(model, settings)
+    facts = detector.facts
+    names = facts.labels(facts.head_format().classes)
+    plan = plan_for(detector, model, graph, places, settings)
+    truth = load_labels(labels) if labels else None
+    if truth:
+        match_classes(truth, names, mapping)  # refuses now, not after the work
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(GraphFrames(plan, most)) as frames:
+        if quantised == "none" or not (quantised or facts.precision.startswith("float")):
+            quantised = None
+        elif not quantised:
+            quantised = _made_on_the_spot(detector, plan, Path(folder, "int8.onnx"), progress)
+        rounded = (
+            stated_detector(quantised, [s for s in settings if not s.startswith("family=")])
+            if quantised
+            else None
+        )
+        stages = Stages(detector, rounded, checkpoint, cores())
+        for number in progress(range(len(frames)), "Comparing stages"):
+            stages.add(frames[number])
+        if quantised:
+            plan = plan_for(
+                detector, quantised, graph, places, [s for s in settings if not s.startswith("family=")]
+            )
+        whole = Stage("whole graph", _run(plan, frames.indices, names, Path(folder, "run")))
+
+    each = [*stages.stages.values(), whole]
+    scores = [scored(stage.boxes, stages.frames, truth, names, mapping) if truth else None for stage in each]
+    return judge(each, scores, tolerance)
+
+
+def _made_on_the_spot(detector: Detector, plan: Plan, file: Path, progress: Progress) -> str:
+    with contextlib.closing(GraphFrames(plan, _CALIBRATION_FRAMES)) as frames:
+        note(f"Quantising to int8 on {len(frames)} of these frames. --quantized names a file of your own.")
+        model, _ = quantise(detector, frames, Recipe(), threads=cores(), progress=progress)
+    file.write_bytes(model.SerializeToString())
+    return str(file)
+
+
+def _run(plan: Plan, indices: Sequence[int], names: Sequence[str], out: Path) -> list[Boxes | None]:
+    """What the graph writes for these frames, with the accuracy thresholds that the other stages had."""
+    nodes = {
+        name: dataclasses.replace(node, options={**node.options, **ACCURACY.get(node.type, {})})
+        for name, node in plan.nodes.items()
+        if node.type not in ("draw", "video")
+    }
+    writer = only_node(plan, "writer")
+    nodes[writer.name] = dataclasses.replace(writer, options={})
+    (source,) = plan.sources_of[writer.name]
+    listings = {**plan.listings, source: Listing([plan.listings[source][index] for index in indices])}
+    plan = dataclasses.replace(plan, nodes=nodes, listings=listings, notes=())
+    with server_for("process") as server:
+        report = Run(plan, server, out, tell=note).execute()
+    if report["status"] != "finished":
+        raise RunError(f"the whole graph did not finish: {report['error'] or report['status']}", report)
+    found: list[Boxes | None] = [None] * len(indices)
+    with (out / "detections.jsonl").open("rb") as lines:
+        for record in map(json.loads, lines):
+            rows = record["detections"]
+            kinds = [names.index(row["label"]) if row["label"] in names else row["class"] for row in rows]
+            box, score = np.reshape([row["box"] for row in rows], (-1, 4)), [row["score"] for row in rows]
+            found[record["index"]] = Boxes(box, np.array(score), np.array(kinds, int))
+    return found

@@ -1,0 +1,30 @@
+from typing import Annotated
+
+import typer
+
+from flowdet.cli.model.options import FactSettings, ModelName, Output, check_output, save, telling
+
+
+def prepare(
+    model: ModelName,
+    output: Output,
+    settings: FactSettings = None,
+    keep_size: Annotated[bool, typer.Option("--keep-size", help="Leave a fixed size fixed.")] = False,
+    keep_input: Annotated[bool, typer.Option("--keep-input", help="Leave the input float NCHW.")] = False,
+) -> None:
+    """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
+    from flowdet.cli.model.graph_inputs import stated_detector
+    from flowdet.model import prepare as preparing
+
+    with telling():
+        detector = stated_detector(model, settings or (), only_facts=True)
+        check_output(output, detector.file.path)
+        detector.facts.head_format()  # says so if the anchors are assumed
+        prepared = preparing.prepare(detector, dynamic=not keep_size, packed=not keep_input)
+    save(output, prepared.model.SerializeToString())
+    print("\n".join(prepared.steps))
+    print(
+        f"Verified against the original on a test picture: cosine similarity {prepared.likeness.cosine:.6f}, "
+        f"largest difference {prepared.likeness.largest:.2g}."
+    )
+    print(f"Wrote {output}. Run it with: flowdet run {detector.facts.graph} model={output}")

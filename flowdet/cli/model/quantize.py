@@ -1,0 +1,95 @@
+import contextlib
+import json
+from typing import Annotated, Literal
+
+import typer
+
+from flowdet.cli.model.options import (
+    GraphSettings,
+    Ir,
+    ModelName,
+    Output,
+    OwnGraph,
+    Rgb,
+    check_output,
+    progress,
+    save,
+    telling,
+)
+from flowdet.cli.tables import table
+
+
+def quantize(
+    model: ModelName,
+    output: Output,
+    settings: GraphSettings = None,
+    rgb: Rgb = None,
+    ir: Ir = None,
+    precision: Literal["int8", "int16", "mixed"] = "int8",
+    calibration: Annotated[
+        Literal["minmax", "percentile", "kl"], typer.Option(help="How to choose an 8-bit tensor's range.")
+    ] = "percentile",
+    percentile: Annotated[
+        float, typer.Option(min=50, max=100, help="Of each tensor's magnitudes.")
+    ] = 99.9999,
+    per_channel: Annotated[
+        bool,
+        typer.Option("--per-channel/--per-tensor", help="A weight scale for each output channel, or one."),
+    ] = True,
+    reduce_range: Annotated[
+        bool, typer.Option("--reduce-range", help="Keep int8 weights within 64: faster on x86 without VNNI.")
+    ] = False,
+    rule: Annotated[
+        Literal["effect", "board"],
+        typer.Option(help="For mixed: by effect on the boxes, or the board team's rule."),
+    ] = "effect",
+    budget: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="For --rule effect: the share of multiply-adds that get 16 bits."),
+    ] = 0.1,
+    frames: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Use at most N frames, evenly spread.")
+    ] = 512,
+    graph: OwnGraph = None,
+) -> None:
+    """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
+    from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
+    from flowdet.machine import cores
+    from flowdet.model.quant.chart import chart
+    from flowdet.model.quant.quantise import Recipe, quantise, wide_share
+
+    recipe = Recipe(precision, calibration, percentile, per_channel, reduce_range, rule, budget)
+    with telling():
+        detector = stated_detector(model, settings or ())
+        check_output(output, detector.file.path)
+        plan = plan_for(detector, model, graph, {"rgb": rgb, "ir": ir}, settings or ())
+        with contextlib.closing(GraphFrames(plan, frames)) as samples:
+            quantised, rows = quantise(detector, samples, recipe, threads=cores(), progress=progress)
+
+    figures, picture = output.with_suffix(".layers.json"), output.with_suffix(".layers.svg")
+    save(output, quantised.SerializeToString())
+    save(figures, json.dumps({"version": 1, "layers": [row._asdict() for row in rows]}, indent=1).encode())
+    save(picture, chart(rows, f"{detector.facts.name}, {precision}").encode())
+
+    header = ("layer", "multiply-adds", "cosine", "MSE", "local loss", "effect", "bits")
+    cells = [
+        (
+            row.layer,
+            f"{row.multiply_adds:,}",
+            f"{row.cosine:.5f}",
+            f"{row.mse:.2e}",
+            f"{row.loss:.2f}",
+            "-" if row.effect is None else f"{row.effect:.1e}",
+            row.bits,
+        )
+        for row in rows
+    ]
+    print(table(header, cells), end="\n\n")
+    wide = sum(row.bits == 16 for row in rows)
+    print(f"Calibrated by {calibration} on {len(samples)} of {samples.available} frames.")
+    print(f"{wide} of {len(rows)} layers have 16 bits, with {wide_share(rows):.1%} of the multiply-adds.")
+    if wide:
+        print(
+            "A CPU simulates 16-bit layers in float: they show an NPU's accuracy, and nothing of its speed."
+        )
+    print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB), {figures} and {picture}.")

@@ -1,0 +1,1 @@
+"""Checks of each node, and of the connections between them."""

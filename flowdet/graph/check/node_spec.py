@@ -1,0 +1,272 @@
+"""Checks one node by itself: its class, keys, options, ports, `preflight` and listing."""
+
+import contextlib
+import inspect
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from flowdet.errors import FlowdetError, OptionError
+from flowdet.graph import classes
+from flowdet.graph.listing import Listing
+from flowdet.graph.parse.compose import mapping_of
+from flowdet.graph.parse.document import Item
+from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
+from flowdet.graph.parse.values import members, read_options
+from flowdet.graph.plan import NodePlan
+from flowdet.node import Node, Source, Tensor, listener
+from flowdet.options import InputPath, options_of
+
+
+@dataclass
+class Findings:
+    """What the checks of a whole graph turn up."""
+
+    problems: list[str] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    tallies: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    refusals: set[str] = field(default_factory=set)
+
+
+class Draft:
+    def __init__(self, name: str, entry: Item, findings: Findings) -> None:
+        self.name = name
+        self.entry = entry
+        self.findings = findings
+        self.plan = NodePlan(name)
+        self.cls: type[Node] | None = None
+        self.node: Node | None = None
+        # None until known: a node that is already at fault should not make its neighbours look wrong.
+        self.inputs: tuple[str, ...] | None = None
+        self.outputs: tuple[str, ...] | None = None
+        self.accepts: dict[str, list[Tensor]] = {}
+        self.gives: dict[str, list[Tensor]] = {}
+        self.listing: Listing | None = None
+        self.length: int | None = None
+
+    def note(self, text: str) -> None:
+        self.findings.notes[text] = None
+
+    def tally(self, name: str, amount: int) -> None:
+        self.findings.tallies[self.name][name] += amount
+
+    def complain(self, message: str, key: str | None = None) -> None:
+        place = self.entry.value.get(key, self.entry).place
+        self.findings.problems.append(f'{place.label}: node "{self.name}"{message}')
+
+    def section(self, key: str) -> dict[str, Item]:
+        return mapping_of(self.entry.value.get(key), f'"{key}"', self.findings.problems)
+
+    @contextlib.contextmanager
+    def running_their_code(self, key: str | None = None) -> Iterator[None]:
+        token = listener.set(self)
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.node = None
+            if str(error) in self.findings.refusals and key is None:
+                return  # one missing model is one mistake, however many nodes ask for it
+            self.findings.refusals.add(str(error))
+            if isinstance(error, OptionError):
+                option = self.section("options").get(error.option, self.entry)
+                place = (_param_named_in(error, option) or option).place
+                self.findings.problems.append(f'{place.label}: node "{self.name}", {error}')
+            elif isinstance(error, FlowdetError) and (
+                param := _param_named_in(error, self.entry.value.get("options"))
+            ):
+                self.findings.problems.append(f'{param.place.label}: node "{self.name}": {error}')
+            else:
+                self.complain(
+                    f": {error if isinstance(error, FlowdetError) else classes.describe(error)}", key
+                )
+        finally:
+            listener.reset(token)
+
+    def find_class(self) -> None:
+        kind = self.entry.value.get("type")
+        if kind is None or kind.value is None:
+            self.complain(' has no "type". Add one; "flowdet nodes" lists the built-in types.')
+            return
+        with self.running_their_code("type"):
+            if isinstance(kind.value, str):
+                name = classes.absolute_type(kind.value, kind.place.folder)
+                target = classes.find_target(name)
+            elif callable(kind.value) or isinstance(kind.value, Node):
+                target = kind.value
+                name = f"{target.__module__}:{getattr(target, '__qualname__', '')}"
+            else:
+                raise FlowdetError('"type" must be a built-in\'s name, FILE.py:NAME or package.module:NAME.')
+            self.cls = classes.node_class(target)
+            findable = isinstance(kind.value, str) and target.__module__ != "__main__"
+            self.plan = replace(self.plan, type=name, target=None if findable else target)
+
+    def read_keys(self) -> None:
+        keys, problems, subject = self.entry.value, self.findings.problems, f'node "{self.name}"'
+        given = {key: item for key, item in keys.items() if key in names_of(NodeKeys)}
+        if read := read_options(NodeKeys, given, self.entry, subject, problems, "key"):
+            self.plan = replace(self.plan, **read[1])
+        if batch := keys.get("batch"):
+            given = batch.value if isinstance(batch.value, dict) else {"size": batch}
+            if read := read_options(BatchKeys, given, batch, f"{subject}, batch", problems, "key"):
+                self.plan = replace(self.plan, batch=read[1]["size"], batch_wait_ms=read[1]["wait_ms"])
+
+    def build(self, limit: int | None) -> None:
+        if (cls := self.cls) is None:
+            return
+
+        for name in sorted(options_of(cls).keys() & set(NODE_KEYS)):
+            self.complain(f': {cls.__name__} has an option "{name}", which is a node key. Rename it.', "type")
+        subject = f'node "{self.name}"'
+        read = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
+        if read:
+            self.plan = replace(self.plan, options=read[0])
+            with self.running_their_code():
+                self.node = cls(**read[0])
+                self.node.node_name = self.name
+                self.node.preflight()
+                self.read_ports(self.node)
+                self.read_nature(self.node, limit)
+        if self.node is None and self.outputs is None:
+            self.guess_ports(cls)
+
+    def guess_ports(self, cls: type[Node]) -> None:
+        """Ports that do not depend on the options can be checked even though the options are wrong."""
+        if cls.__init__ is Node.__init__:
+            if isinstance(cls.inputs, tuple) and isinstance(cls.optional, tuple):
+                self.inputs = tuple(dict.fromkeys(cls.inputs + cls.optional))
+                self.plan = replace(self.plan, optional=cls.optional)
+            if isinstance(cls.outputs, tuple):
+                self.outputs = cls.outputs
+
+    def read_ports(self, node: Node) -> None:
+        inputs, outputs, optional = (port_names(node, side) for side in ("inputs", "outputs", "optional"))
+        self.inputs, self.outputs = tuple(dict.fromkeys(inputs + optional)), outputs
+        self.accepts, self.gives = _tensors(node.accepts), _tensors(node.gives)
+        self.plan = replace(self.plan, outputs=outputs, optional=optional)
+
+    def read_nature(self, node: Node, limit: int | None) -> None:
+        cls = type(node)
+        saves, restores = (callable(getattr(node, method, None)) for method in ("snapshot", "restore"))
+        if saves != restores:
+            raise FlowdetError(f"{cls.__name__} defines only one of snapshot() and restore(). Add the other.")
+        kind: Any = "node"
+        stateless, live = bool(node.stateless), False
+        if isinstance(node, Source):
+            if self.inputs:
+                raise FlowdetError(f"{cls.__name__} is a Source, so it cannot have inputs. Make it a Node.")
+            items = list_items(node)
+            if items is None and type(node).frames is Source.frames:
+                raise FlowdetError(f"{cls.__name__} gives no frames. Define frames(), or items() and load().")
+            if items is not None and type(node).load is Source.load:
+                raise FlowdetError(f"{cls.__name__} defines items() but no load(frame, item). Add it.")
+            self.listing = None if items is None else Listing(items, limit)
+            length = node.length() if self.listing is None else len(self.listing)
+            self.length = min((n for n in (length, limit) if n is not None), default=None)
+            kind, stateless = ("stream", False) if items is None else ("listing", True)
+            live = bool(node.live) and items is None
+        elif not self.inputs:
+            raise FlowdetError(
+                f"{cls.__name__} has no inputs. Declare some, or derive it from flowdet.Source."
+            )
+        elif cls.process is Node.process and not hasattr(node, "process_batch"):
+            raise FlowdetError(f"{cls.__name__} defines no process(self, frame, {', '.join(self.inputs)}).")
+        else:
+            _check_signature(node, self.inputs)
+        self.plan = replace(
+            self.plan,
+            kind=kind,
+            stateless=stateless,
+            live=live,
+            snapshots=saves and not stateless and not live,
+            multithreaded=bool(node.multithreaded),
+            hosted=bool(getattr(node, "_hosted", False)),
+            chosen=getattr(node, "_chosen", {}),
+            reads=tuple(_input_paths(node, self.plan.options)),
+        )
+        self.check_keys_suit(cls)
+
+    def check_keys_suit(self, cls: type[Node]) -> None:
+        plan = self.plan
+        if not plan.stateless and plan.replicas == "auto":
+            self.plan = replace(plan, replicas=1)
+        elif not plan.stateless and plan.replicas != 1:
+            remedy = "define items() and load()" if plan.is_source else "set stateless = True on the class"
+            self.complain(
+                f" cannot have {plan.replicas} replicas, as {cls.__name__} takes its frames one by one, in "
+                f"order. Use one replica or, if it keeps nothing between frames, {remedy}.",
+                "replicas",
+            )
+        if plan.is_source and plan.lossy:
+            self.complain(' is a source, so it cannot be "lossy". Set live = True on its class.', "lossy")
+        if plan.batch > 1 and (plan.is_source or not hasattr(cls, "process_batch")):
+            self.complain(f' has a "batch", but {cls.__name__} has no process_batch(). Remove it.', "batch")
+
+
+def _param_named_in(error: Exception, options: Item | None) -> Item | None:
+    """The param whose text a refusal quotes: the place to mend is where it was set, not where it is used."""
+    if options is None:
+        return None
+    if isinstance(options.value, dict | list):
+        inner = options.value.values() if isinstance(options.value, dict) else options.value
+        named = filter(None, (_param_named_in(error, item) for item in inner))
+        return max(named, key=lambda item: len(item.value), default=None)
+    if not options.param or not isinstance(options.value, str):
+        return None
+    tail = re.escape(options.value.lstrip("~./").rstrip("/"))  # a path is quoted in full
+    return options if tail and re.search(rf"(?<![\w-]){tail}(?![\w/-])", str(error)) else None
+
+
+def port_names(node: Node, attribute: str) -> tuple[str, ...]:
+    names = getattr(node, attribute)
+    names = (names,) if isinstance(names, str) else tuple(names)  # ("image") lacks only a comma
+    if not all(isinstance(name, str) and name and name != "frame" for name in names):
+        raise FlowdetError(f'{type(node).__name__}.{attribute} must be names, and none may be "frame".')
+    return names
+
+
+def list_items(source: Source) -> Iterable[Any] | None:
+    try:
+        return source.items()
+    except AttributeError as error:
+        if error.obj is not source:
+            raise
+        raise FlowdetError(
+            f"{classes.describe(error)}. items() runs before setup(), so it can use only the options."
+        ) from None
+
+
+def _check_signature(node: Node, inputs: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(node.process).bind(None, **dict.fromkeys(inputs))
+    except TypeError:
+        wanted = ", ".join(("self", "frame", *inputs))
+        raise FlowdetError(
+            f"{type(node).__name__}.process() does not fit its inputs. Write process({wanted})."
+        ) from None
+
+
+def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor]]:
+    listed = {port: [one] if isinstance(one, Tensor) else list(one) for port, one in declared.items()}
+    for tensors in listed.values():
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor):
+                raise FlowdetError('"accepts" and "gives" map each port to flowdet.Tensor(dtype, shape).')
+            str(tensor)  # refuses a dtype that numpy does not know
+    return listed
+
+
+def _input_paths(node: Node, given: Mapping[str, Any]) -> Iterator[str]:
+    # A stateful node's Path is as likely to be its output, which changes as a matter of course.
+    reads_only = node.stateless and node.outputs or isinstance(node, Source)  # noqa: RUF021
+    for name, option in options_of(type(node)).items():
+        kinds = list(members(option.annotation))
+        kinds += [inner for kind in kinds for inner in getattr(kind, "__args__", ())]
+        if name in given and (InputPath in kinds or (reads_only and Path in kinds)):
+            value = given[name]
+            values = (
+                value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+            )
+            yield from (str(path) for path in values if isinstance(path, str | Path))

@@ -1,0 +1,181 @@
+"""Checks the connections between nodes, and puts the nodes in order."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from flowdet.errors import did_you_mean
+from flowdet.graph.check.node_spec import Draft
+from flowdet.graph.parse.compose import MAX_NESTING, Flat
+from flowdet.graph.parse.document import Item
+from flowdet.graph.plan import Plan, Port
+
+
+class Wiring:
+    def __init__(self, drafts: dict[str, Draft], flat: Flat, left_out: set[str]) -> None:
+        self.drafts = drafts
+        self.flat = flat
+        self.left_out = left_out
+        self.problems = flat.problems
+
+    def connect(self) -> list[Draft]:
+        """The nodes that remain, each after those it reads."""
+        while orphans := [name for name, draft in self.drafts.items() if self.needs_one_left_out(draft)]:
+            for name in orphans:
+                del self.drafts[name]
+            self.left_out.update(orphans)
+        for draft in self.drafts.values():
+            self.connect_node(draft)
+        self.order_function_sinks()
+        upstream = {
+            name: [port.node for ports in draft.plan.inputs.values() for port in ports]
+            for name, draft in self.drafts.items()
+        }
+        try:
+            graphlib.TopologicalSorter(upstream).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            self.drafts[cycle[0]].complain(
+                f" is part of a cycle: {' -> '.join(cycle)}. Remove one of these inputs; a node that needs "
+                "earlier frames can keep them itself.",
+                "inputs",
+            )
+            return list(self.drafts.values())
+        return [self.drafts[name] for name in _in_written_order(upstream)]
+
+    def order_function_sinks(self) -> None:
+        """A function that nothing reads is there for its side effects, which people expect in order."""
+        read = {port.node for d in self.drafts.values() for ports in d.plan.inputs.values() for port in ports}
+        for name, draft in self.drafts.items():
+            plan = draft.plan
+            if name not in read and getattr(draft.cls, "_ordered_if_unread", False) and plan.replicas == 1:
+                draft.plan = replace(plan, stateless=False, retries=plan.tries_again)
+
+    def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
+        """The (node, port, where written) that an input names, looking through sub-graphs' outputs."""
+        if isinstance(item.value, list):
+            for inner in item.value:
+                yield from self.references(inner, report, depth)
+        elif item.value is not None:
+            node, _, port = (item.text or str(item.plain())).partition(".")
+            outputs = self.flat.outputs.get(node)
+            if outputs is None or depth > MAX_NESTING:
+                yield node, port, item
+            elif port in outputs or (not port and len(outputs) == 1):
+                yield from self.references(outputs[port or next(iter(outputs))], report, depth + 1)
+            elif report:
+                self.problems.append(
+                    f'{item.place.label}: "{item.value}" is not an output of the sub-graph "{node}". '
+                    + did_you_mean(port, outputs)
+                )
+
+    def needs_one_left_out(self, draft: Draft) -> bool:
+        gone = {
+            port: all(node in self.left_out for node in nodes)
+            for port, item in draft.section("inputs").items()
+            if (nodes := [node for node, _, _ in self.references(item)])
+        }
+        required = (is_gone for port, is_gone in gone.items() if port not in draft.plan.optional)
+        return bool(gone) and (any(required) or all(gone.values()))
+
+    def connect_node(self, draft: Draft) -> None:
+        written = {
+            port: item for port, item in draft.section("inputs").items() if item.value not in (None, [])
+        }
+        inputs = {}
+        for port, item in written.items():
+            if draft.inputs is not None and port not in draft.inputs:
+                advice = did_you_mean(str(port), draft.inputs)
+                self.problems.append(
+                    f'{item.place.label}: node "{draft.name}" has no input "{port}". {advice}'
+                )
+            outputs = (self.output(draft, *reference) for reference in self.references(item, report=True))
+            if found := tuple(filter(None, outputs)):
+                inputs[port] = found
+                self.check_tensors(draft, port, found, item)
+        for port in draft.inputs or ():
+            if port not in written and port not in draft.plan.optional:
+                draft.complain(f' needs the input "{port}". Add it: inputs: {{{port}: NODE.PORT}}', "inputs")
+        if draft.inputs and not written and set(draft.inputs) <= set(draft.plan.optional):
+            draft.complain(f" reads nothing. Connect one of its inputs: {', '.join(draft.inputs)}.")
+        draft.plan = replace(draft.plan, inputs=inputs)
+
+    def output(self, reader: Draft, node: str, port: str, item: Item) -> Port | None:
+        if node in self.left_out or node in self.flat.broken:
+            return None
+        reads = f'{item.place.label}: node "{reader.name}" reads "{node}{"." if port else ""}{port}", but'
+        if node not in self.drafts:
+            advice = did_you_mean(node, [*self.drafts, *self.flat.outputs])
+            self.problems.append(f'{reads} there is no node "{node}". {advice}')
+            return None
+        outputs = self.drafts[node].outputs
+        if outputs is None or port in outputs:
+            return Port(node, port)
+        if not outputs:
+            self.problems.append(f'{reads} "{node}" has no outputs. Read from the node before it.')
+        elif port:
+            self.problems.append(f'{reads} "{node}" has no such output. {did_you_mean(port, outputs)}')
+        elif len(outputs) > 1:
+            choices = " or ".join(f"{node}.{output}" for output in outputs)
+            self.problems.append(f'{reads} "{node}" has several outputs. Write {choices}.')
+        else:
+            return Port(node, outputs[0])
+        return None
+
+    def check_tensors(self, draft: Draft, port: str, outputs: tuple[Port, ...], item: Item) -> None:
+        accepted = draft.accepts.get(port)
+        for output in outputs:
+            given = self.drafts[output.node].gives.get(output.name)
+            if accepted and given and not any(a.fits(b) for a in accepted for b in given):
+                self.problems.append(
+                    f'{item.place.label}: node "{draft.name}" needs {" or ".join(map(str, accepted))} on '
+                    f'"{port}", but "{output}" gives {" or ".join(map(str, given))}. Change the options of '
+                    "one of them, or put a node between them that converts."
+                )
+
+
+def _in_written_order(upstream: Mapping[str, list[str]]) -> list[str]:
+    """A topological order that keeps to the file's where it can."""
+    placed: dict[str, None] = {}
+    stack = list(upstream)[::-1]
+    while stack:
+        if missing := [name for name in upstream[stack[-1]] if name not in placed]:
+            stack += reversed(missing)
+        else:
+            placed[stack.pop()] = None
+    return list(placed)
+
+
+def check_sources(plan: Plan, drafts: Mapping[str, Draft]) -> None:
+    """A node's inputs come from one frame, so they must be able to come from one source."""
+    for node in plan.nodes.values():
+        draft = drafts[node.name]
+        reach = {}
+        for port, outputs in node.inputs.items():
+            sources = [source for output in outputs for source in plan.sources_of[output.node]]
+            reach[port] = set(sources)
+            if len(sources) > len(reach[port]):
+                draft.complain(
+                    f' merges {", ".join(map(str, outputs))} into "{port}", but they '
+                    "carry the same frames. A "
+                    "list merges different sources; give these an input each.",
+                    "inputs",
+                )
+        if any(reach[port] != plan.sources_of[node.name] for port in reach if port not in node.optional):
+            origins = "; ".join(f'"{port}" from {", ".join(sorted(found))}' for port, found in reach.items())
+            draft.complain(
+                f" joins frames of different sources: {origins}. Read them with one source, or merge them "
+                "into one input with a list.",
+                "inputs",
+            )
+        for port in node.optional:
+            if not node.lossy and any(output.node in plan.side_nodes for output in node.inputs.get(port, ())):
+                others = (
+                    one.node for key in node.inputs.keys() - set(node.optional) for one in node.inputs[key]
+                )
+                if not any(other in plan.side_nodes for other in others):
+                    draft.complain(
+                        f' reads "{port}" from a lossy branch, so it would skip whole frames too. Mark it '
+                        '"lossy" as well, or take "lossy" off the branch.',
+                        "inputs",
+                    )

@@ -1,0 +1,1 @@
+"""From YAML and settings to one flat mapping of nodes."""

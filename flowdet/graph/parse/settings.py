@@ -1,0 +1,50 @@
+"""Settings from the command line: `param=value`, `node.key=value` and `devices.npu.slots=2`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flowdet.graph.parse.document import Item, Place, from_python, from_text
+
+
+@dataclass(frozen=True)
+class Setting:
+    path: tuple[str, ...]
+    item: Item
+
+
+def read_settings(given: Iterable[str] | Mapping[str, Any], problems: list[str]) -> list[Setting]:
+    here = Path.cwd()
+    if isinstance(given, Mapping):
+        return [
+            Setting(tuple(key.split(".")), from_python(value, Place(f'setting "{key}"', here)))
+            for key, value in given.items()
+        ]
+    settings = []
+    for text in [given] if isinstance(given, str) else given:
+        key, equals, value = text.partition("=")
+        place = Place(f'setting "{text}"', here)
+        if equals and all(key.split(".")):
+            settings.append(Setting(tuple(key.split(".")), from_text(value, place)))
+        elif not equals and os.path.exists(text):
+            problems.append(
+                f"{place.label}: say which param it is for, as in rgb={text} ir={text} or source={text}."
+            )
+        else:
+            problems.append(
+                f"{place.label}: write a setting as param=value or node.key=value, with no spaces round "
+                'the "=". Quote a value that holds spaces or a "*".'
+            )
+    return settings
+
+
+def assign(target: Item | None, path: Sequence[str], item: Item) -> Item:
+    """A copy of `target` with the value at `path` replaced."""
+    if not path:
+        return item
+    if target is None or not isinstance(target.value, dict):
+        target = Item({}, item.place)
+    inner = assign(target.value.get(path[0]), path[1:], item)
+    return replace(target, value=target.value | {path[0]: inner}, text=None)

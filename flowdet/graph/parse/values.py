@@ -1,0 +1,109 @@
+"""Reads a written value as the type that it sets, so that a folder named 010 stays a path."""
+
+import glob
+import os
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence, Set
+from pathlib import Path, PurePath
+from typing import Annotated, Any, Literal
+
+from flowdet.graph.parse.document import Item, from_text
+from flowdet.options import INPUT_MARK, InputPath, check_options, options_of
+
+
+def members(annotation: Any) -> Iterator[Any]:
+    """The alternatives of a type, without their constraints."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        yield from [InputPath] if INPUT_MARK in arguments else members(arguments[0])
+    elif origin in (typing.Union, types.UnionType):
+        for argument in arguments:
+            yield from members(argument)
+    elif origin is Literal:
+        yield from (type(argument) for argument in arguments)
+    else:
+        yield annotation
+
+
+def _container(kinds: list[Any], family: Any) -> Any:
+    for kind in kinds:
+        origin = typing.get_origin(kind) or kind
+        if isinstance(origin, type) and issubclass(origin, family) and origin not in (str, bytes):
+            return kind
+    return None
+
+
+def _element(container: Any, position: int) -> Any:
+    arguments = [argument for argument in typing.get_args(container) if argument is not ...]
+    return arguments[min(position, len(arguments) - 1)] if arguments else Any
+
+
+def coerce(item: Item, annotation: Any) -> Any:
+    """The plain value that pydantic should see."""
+    kinds = list(members(annotation))
+    value = item.value
+    wants_text = str in kinds or InputPath in kinds or Path in kinds
+    as_list = _container(kinds, (Sequence, Set))
+    if isinstance(value, dict) and (
+        (as_dict := _container(kinds, Mapping)) or item.text is None or not wants_text
+    ):
+        numbered = as_dict is not None and _element(as_dict, 0) is int
+        return {
+            int(key) if numbered and str(key).isdecimal() else key: coerce(inner, _element(as_dict, 1))
+            for key, inner in value.items()
+        }
+    if isinstance(value, list) and (as_list or item.text is None or not wants_text):
+        return [coerce(inner, _element(as_list, position)) for position, inner in enumerate(value)]
+    if value is None:
+        return None
+    if as_list and item.text is not None and not wants_text and type(value) not in kinds:
+        parts = [from_text(part.strip(), item.place) for part in item.text.split(",")]
+        if len(parts) > 1 or not {int, float} & set(kinds):
+            return coerce(Item(parts, item.place), as_list)
+    if item.text is not None:
+        exact = type(value) in kinds or (type(value) is int and float in kinds)
+        flag_for_number = isinstance(value, bool) and Any not in kinds and not exact
+        if flag_for_number or (wants_text and not exact):
+            value = item.text
+    if InputPath in kinds and isinstance(value, str | PurePath):
+        return _input_path(str(value), item.place.folder)
+    if Path in kinds and (isinstance(value, PurePath) or (isinstance(value, str) and str not in kinds)):
+        return item.place.folder / os.path.expanduser(value)
+    return value
+
+
+def _input_path(text: str, folder: Path) -> str:
+    text = os.path.expanduser(text)
+    if "://" in text or not text or os.path.isabs(text):
+        return text
+    if os.path.lexists(folder / text):
+        return str(folder / text)
+    if glob.has_magic(text):
+        return os.path.join(glob.escape(str(folder)), text)
+    return str(folder / text) if "/" in text or "." in text else text
+
+
+def read_options(
+    cls: type, given: Mapping[str, Item], owner: Item, subject: str, problems: list[str], noun: str = "option"
+) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The values as given and as checked, or None after adding each mistake to `problems`."""
+    declared = options_of(cls)
+    written: dict[str, Any] = {}
+    for name, item in given.items():
+        option = declared.get(name)
+        if option is None:
+            written[name] = None
+        elif item.typed and item.value is None and list(members(option.annotation)) == [str]:
+            written[name] = item.text
+        elif item.value is not None or type(None) in members(option.annotation):
+            written[name] = coerce(item, option.annotation)
+    checked, mistakes = check_options(cls, written)
+    for mistake in mistakes:
+        item = given.get(mistake.option, owner)
+        message = mistake.message.replace("such option", f"such {noun}")
+        place = item.place if mistake.option in declared else item.key_place
+        if item.param and item.value is None and mistake.option in declared:
+            message = f"it has no default, so add {item.param}=VALUE to the command."
+        problems.append(f'{place.label}: {subject}, {noun} "{mistake.option}": {message}')
+    return None if mistakes else (written, checked)

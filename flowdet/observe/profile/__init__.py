@@ -1,0 +1,1 @@
+"""A traced run's steady state, as profile.json, profile.html and trace.json."""

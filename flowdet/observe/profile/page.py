@@ -1,0 +1,151 @@
+"""profile.html. All but the timeline is plain HTML, so it reads without scripts too."""
+
+import json
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+from flowdet.engine.scheduling.meter import Span
+from flowdet.graph.plan import Plan
+from flowdet.graph.render.drawing import svg
+from flowdet.observe.pages import card, page
+from flowdet.observe.profile.trace import lanes_of
+from flowdet.observe.report import tables
+from flowdet.observe.report.summary import Summary
+from flowdet.observe.report.tables import Table
+from flowdet.observe.report.units import figure, size
+
+MOST_DRAWN = 30_000
+_PARTS = {"working": "working", "input": "waiting for input", "room": "for room", "device": "for a device"}
+
+
+def profile_html(
+    plan: Plan, profile: Summary, spans: Sequence[Span], origin: float, before: Summary | None = None
+) -> str:
+    captions = {
+        name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['busy']:.0%}"
+        for name, n in profile["nodes"].items()
+    }
+    legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _PARTS.items())
+    crossings = tables.crossing_table(profile)
+    sections = [
+        _head(profile),
+        _comparison(before, profile) if before else "",
+        card(
+            "Load",
+            f'<div id="graph">{svg(plan, captions)}</div>',
+            'replicas · time a frame · share busy <i class="scale"></i>',
+        ),
+        card(
+            "Timeline",
+            '<canvas id="timeline"></canvas><canvas id="overview"></canvas><div id="tooltip" hidden></div>',
+            "A lane for each process, a colour for each frame. Drag to move; Ctrl and scroll to zoom."
+            ' <button id="closer" aria-label="Zoom in">+</button>'
+            '<button id="further" aria-label="Zoom out">&minus;</button>'
+            '<button id="all">All</button>',
+        ),
+        card("Nodes", _node_table(profile), legend),
+        '<div class="pair">',
+        card("Edges", _table(tables.edge_table(profile), "edges"), "queue: values made and not yet taken up"),
+        card("Between devices", _table(crossings, "crossings"), "what a board would copy")
+        if crossings.rows
+        else "",
+        "</div>",
+    ]
+    data = json.dumps(_data(plan, profile, spans, origin), separators=(",", ":")).replace("<", "\\u003c")
+    body = f'<main>{"".join(sections)}</main><script type="application/json" id="data">{data}</script>'
+    return page(f"{plan.name}: profile", body, "profile.js")
+
+
+def _head(profile: Summary) -> str:
+    frames, latency = profile["frames"], profile["latency_ms"]
+    tiles = [
+        ("frames/s", figure(profile["fps"]), "in the steady state"),
+        ("latency, ms", figure(latency["p50"]), f"p99 {figure(latency['p99'])}"),
+        (
+            "cores in use",
+            f"{min(profile['cores_used'], profile['cores']):.1f} of {profile['cores']}",
+            f"supervisor {profile['supervisor']['cores_used']:.2f}",
+        ),
+        ("frames done", str(frames["done"]), f"{frames['dropped']} dropped, {frames['failed']} failed"),
+        ("shared memory", size(profile["shared_memory_bytes"]), f"window {profile['window']}"),
+    ]
+    notes = [profile["error"]] if profile["error"] else []
+    return (
+        f'<header><h1>{escape(profile["graph"])}</h1><span class="soft">flowdet profile</span></header>'
+        f'<div id="verdict" class="verdict"><strong>{escape(profile["verdict"]["text"])}</strong>'
+        f'<p id="advice">{escape(profile["advice"]["text"])}</p></div><div class="tiles">'
+        + "".join(
+            f'<div class="tile"><span>{label}</span><b>{escape(value)}</b><span>{escape(more)}</span></div>'
+            for label, value, more in tiles
+        )
+        + "</div>"
+        + "".join(
+            f'<p class="soft remark">{escape(text)}</p>'
+            for text in [tables.warm_up_sentence(profile), *notes, *profile["notes"][:5]]
+        )
+    )
+
+
+def _comparison(before: Summary, after: Summary) -> str:
+    whole, nodes = tables.comparison_tables(before, after)
+    both = _table(whole, "graph-change") + _table(nodes, "node-change")
+    return card("Compared with the earlier run", f'<div id="comparison">{both}</div>')
+
+
+def _table(table: Table, name: str, extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:
+    def cells(tag: str, row: Sequence[str]) -> str:
+        texts = (escape(cell.replace(" -> ", " → ").replace(" > ", " → ")) for cell in row)
+        return "".join(
+            f"<{tag}{' class=text' * (n < table.text_columns)}>{text}</{tag}>" for n, text in enumerate(texts)
+        )
+
+    rows = "".join(
+        f'<tr class="{classes[n] if classes else ""}">{cells("td", row)}{extra[n] if extra else ""}</tr>'
+        for n, row in enumerate(table.rows)
+    )
+    head = f"<thead><tr>{cells('th', table.header)}{'<th></th>' * bool(extra)}</tr></thead>"
+    return f'<div class="scroll"><table id="{name}">{head}<tbody>{rows}</tbody></table></div>'
+
+
+def _node_table(profile: Summary) -> str:
+    rows = list(tables.node_rows(profile))
+    classes = [
+        "limit" if name == profile["bottleneck"] else "" if name in profile["nodes"] else "replica"
+        for name, _ in rows
+    ]
+    return _table(tables.node_table(profile), "nodes", [_split(times) for _, times in rows], classes)
+
+
+def _split(times: Mapping[str, Any]) -> str:
+    shares = {"working": times["busy"], **times["waiting"]}
+    bars = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.items())
+    return f'<td><div class="split">{bars}</div></td>'
+
+
+def _data(plan: Plan, profile: Summary, spans: Sequence[Span], origin: float) -> dict[str, Any]:
+    spans = spans[:MOST_DRAWN]
+    lanes = lanes_of(plan, spans)
+    lane_number = {lane: number for number, lane in enumerate(lanes)}
+    sources = list(dict.fromkeys(span.source for span in spans))
+
+    def ms(seconds: float) -> float:
+        return round(1000 * seconds, 3)
+
+    return {
+        "loads": {name: node["busy"] * (not node["live"]) for name, node in profile["nodes"].items()},
+        "bottleneck": profile["bottleneck"],
+        "warmUp": ms(profile["warm_up"]["seconds"]),
+        "latency": profile["latency_ms"]["p50"],
+        "lanes": list(lanes.values()),
+        "sources": sources,
+        "spans": [
+            [
+                lane_number[span.node, span.replica],
+                sources.index(span.source),
+                span.frame,
+                *map(ms, (span.start - origin, span.end - span.start, span.cpu, span.start - span.ready)),
+            ]
+            for span in spans
+        ],
+    }

@@ -1,0 +1,164 @@
+"""Rates, loads and the verdict for a stretch of a run, real or simulated, as JSON would hold them."""
+
+from typing import Any
+
+from flowdet.engine.scheduling.layout import device_of, threads_for
+from flowdet.engine.scheduling.meter import Histogram, ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.graph.plan import NodePlan, Plan
+from flowdet.observe.report.reading import Reading, together
+from flowdet.observe.report.verdict import judge
+
+Summary = dict[str, Any]
+
+
+def summarise(scheduler: Scheduler, reading: Reading, by_replica: bool = False) -> Summary:
+    seconds = reading.seconds
+    nodes = {name: _node(scheduler, name, reading, by_replica) for name in own_nodes(scheduler.plan)}
+    # The supervisor's CPU time includes that of the nodes that run inside it.
+    inside = sum(t.cpu for name in nodes for t in reading.replicas[name].values() if not t.process_cpu)
+    signalling = max(0.0, reading.own_cpu - inside)
+    tasks = sum(node["frames"] for node in nodes.values())
+    summary = {
+        "seconds": round(seconds, 6),
+        "fps": per(reading.done, seconds),
+        "dropped_per_s": per(reading.dropped, seconds),
+        "latency_ms": percentiles(reading.latency),
+        "cores": scheduler.cores,
+        "cores_used": round(per(signalling, seconds) + sum(node["cores_used"] for node in nodes.values()), 3),
+        "supervisor": {
+            "cores_used": per(signalling, seconds),
+            "task_ms": _each_ms(max(0.0, signalling - reading.upkeep_cpu), tasks),
+        },
+        "window": sum(feed.window for feed in scheduler.feeds.values()),
+        "nodes": nodes,
+        "devices": _devices(scheduler, nodes),
+        "edges": _edges(scheduler, reading),
+    }
+    verdict = judge(scheduler.plan, summary)
+    return summary | {
+        "bottleneck": verdict.node,
+        "bottleneck_kind": verdict.kind,
+        "verdict": {"cause": verdict.cause, "text": verdict.text},
+    }
+
+
+def own_nodes(plan: Plan) -> dict[str, NodePlan]:
+    """Without those that only watch, such as the dashboard's view. Their CPU counts as the supervisor's."""
+    return {name: node for name, node in plan.nodes.items() if not (node.hosted and name in plan.side_nodes)}
+
+
+def per(amount: float, whole: float) -> float:
+    return round(amount / whole, 3) if whole > 0 else 0.0
+
+
+def percentiles(histogram: Histogram) -> dict[str, float]:
+    return {
+        name: round(1000 * histogram.percentile(share), 3) for name, share in (("p50", 0.5), ("p99", 0.99))
+    }
+
+
+def _each_ms(seconds: float, frames: int) -> float:
+    return round(1000 * seconds / frames, 4) if frames else 0.0
+
+
+def _node(scheduler: Scheduler, name: str, reading: Reading, by_replica: bool) -> dict[str, Any]:
+    stage, counted = scheduler.stages[name], scheduler.meter.nodes[name]
+    replicas = reading.replicas[name]
+    at_once = min(stage.replicas, device_of(scheduler.plan, stage.node).slots or stage.replicas)
+    node = {
+        "replicas": stage.replicas,
+        "threads": threads_for(scheduler.plan, stage.node, scheduler.cores),
+        "batch": stage.node.batch,
+        "device": stage.node.device,
+        "live": stage.node.live,
+        **_times(together(replicas.values()), reading.seconds, stage.replicas, at_once),
+        "restarts": counted.restarts,
+        "counts": {**scheduler.plan.tallies.get(name, {}), **counted.tallies},
+    }
+    if by_replica:
+        node["by_replica"] = [
+            _times(replicas.get(number) or ReplicaTimes(), reading.seconds, 1, 1)
+            for number in range(stage.replicas)
+        ]
+    return node
+
+
+def _times(times: ReplicaTimes, seconds: float, replicas: int, at_once: int) -> dict[str, Any]:
+    # A wait is counted when it ends, so the first ones of a stretch may have begun before it.
+    waited = times.for_input + times.for_room + times.for_device
+    busy = min(1.0, per(times.working, seconds * replicas))
+
+    def share(spent: float) -> float:
+        return min(per(spent, seconds * replicas), per(spent * (1 - busy), waited))
+
+    frames = times.frames
+    return {
+        "frames": frames,
+        "fps": per(frames, seconds),
+        "capacity_fps": per(frames * at_once, times.working),
+        "mean_ms": _each_ms(times.working, frames),
+        **{f"{name}_ms": value for name, value in percentiles(times.durations).items()},
+        "cpu_ms": _each_ms(times.cpu, frames),
+        "core_wait_ms": _each_ms(_core_wait(times), frames),
+        "overhead_ms": _each_ms(max(0.0, times.process_cpu - times.cpu), frames),
+        "cores_used": per(max(times.cpu, times.process_cpu), seconds),
+        "busy": busy,
+        "waiting": {
+            "input": share(times.for_input),
+            "room": share(times.for_room),
+            "device": share(times.for_device),
+        },
+        "queue": per(times.queued, seconds),
+    }
+
+
+def _core_wait(times: ReplicaTimes) -> float:
+    """The part of `working` spent waiting for a core. The kernel also counts waits between tasks."""
+    if times.cpu > times.working:  # several threads
+        return min(times.for_core, times.working / 2)
+    off_cpu = times.working - times.cpu
+    # A node that mostly sleeps, or waits for hardware, does so even in its quickest tasks.
+    asleep = times.frames * times.durations.percentile(0.1) - times.cpu
+    if off_cpu - times.for_core > asleep / 2 > 0:
+        return max(0.0, min(times.for_core, off_cpu - asleep))
+    return min(times.for_core, off_cpu)
+
+
+def _devices(scheduler: Scheduler, nodes: dict[str, Any]) -> dict[str, Any]:
+    devices = {}
+    for name, device in scheduler.plan.devices.items():
+        on_it = [
+            node
+            for key, node in nodes.items()
+            if node["device"] == name and scheduler.stages[key].node.kind != "stream"
+        ]
+        slots_used = sum(node["busy"] * node["replicas"] for node in on_it)
+        cpus_used = sum(node["cores_used"] for node in nodes.values() if node["device"] == name)
+        devices[name] = {
+            "slots": device.slots,
+            "slots_full": min(1.0, per(slots_used, device.slots or 0)),
+            "cpus": device.cpus and len(device.cpus),
+            "cpus_full": min(1.0, per(cpus_used, len(device.cpus or ()))),
+        }
+    return devices
+
+
+def _edges(scheduler: Scheduler, reading: Reading) -> list[dict[str, Any]]:
+    nodes, edges = own_nodes(scheduler.plan), []
+    for output, reader in scheduler.plan.edges():
+        if reader.node not in nodes:
+            continue
+        frames, nbytes = reading.edges.get(f"{output} -> {reader}", (0, 0))
+        sides = [nodes[output.node].device, nodes[reader.node].device]
+        edges.append(
+            {
+                "from": str(output),
+                "to": str(reader),
+                "frames": frames,
+                "bytes_per_frame": round(per(nbytes, frames)),
+                "bytes_per_s": round(per(nbytes, reading.seconds)),
+                "crosses": sides if sides[0] != sides[1] else None,
+            }
+        )
+    return edges

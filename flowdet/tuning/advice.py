@@ -1,0 +1,66 @@
+"""The setting to try, and the rate that the simulator predicts for it."""
+
+from dataclasses import replace
+from typing import Any
+
+from flowdet.graph.plan import Plan
+from flowdet.observe.report.build import VERSION
+from flowdet.observe.report.summary import Summary
+from flowdet.tuning.layouts import Layout, as_settings, laid_out, moves
+from flowdet.tuning.simulator import simulate
+from flowdet.tuning.timings import MAX_CORES, Timings
+
+WORTH_IT = 1.05
+AS_GOOD = 0.97  # the smaller change is preferred if it gives this much of the best
+
+
+def predict(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
+    """What `flowdet simulate` says."""
+    steady = simulate(plan, timings, cores)
+    result = steady if frames is None else simulate(plan, timings, cores, frames)
+    return {
+        "version": VERSION,
+        "graph": plan.name,
+        "simulated": True,
+        **result,
+        "advice": advise(plan, timings, steady),
+    }
+
+
+def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
+    """`steady` is the simulation of the plan as it is."""
+    tried: list[tuple[Layout, float]] = []
+    if steady["verdict"]["cause"] != "source":
+        for layout in moves(plan, steady):
+            if all(layout != other for other, _ in tried):
+                tried.append((layout, simulate(laid_out(plan, layout), timings, steady["cores"])["fps"]))
+    best = max((fps for _, fps in tried), default=0.0)
+    if best > WORTH_IT * steady["fps"]:
+        layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
+        settings = as_settings(layout)
+        text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
+        return {"settings": settings, "predicted_fps": fps, "text": text}
+    text = "No change of replicas, threads or window is predicted to give more."
+    return {
+        "settings": [],
+        "predicted_fps": steady["fps"],
+        "text": text + _with_more_hardware(plan, timings, steady),
+    }
+
+
+def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
+    cause, name, cores = steady["verdict"]["cause"], steady["bottleneck"], steady["cores"]
+    node, ran = plan.nodes[name], steady["nodes"][name]
+    more = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
+    if cause == "cores" and 2 * cores <= MAX_CORES:
+        cores *= 2
+        what = f"{cores} cores" + "".join(f" and {setting}" for setting in as_settings(more))
+    elif cause == "device" and node.device and (slots := steady["devices"][node.device]["slots"]):
+        device = replace(plan.devices[node.device], slots=2 * slots)
+        plan = replace(plan, devices={**plan.devices, node.device: device})
+        what = " ".join([f"devices.{node.device}.slots={2 * slots}", *as_settings(more)])
+        what += ", if the hardware has them,"
+    else:
+        return ""
+    fps = simulate(laid_out(plan, more), timings, cores)["fps"]
+    return f" With {what} it would do {fps:.1f} frames/s." if fps > WORTH_IT * steady["fps"] else ""

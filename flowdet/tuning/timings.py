@@ -1,0 +1,135 @@
+"""What each node costs on some machine: the simulator's input, written by hand or taken from a run.
+
+A node's time is split into computing, which needs a core, and waiting, which does not. A run's wall times are
+not used as they are, since they include waits for a core that another layout would not have.
+"""
+
+import fnmatch
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from flowdet.graph.parse.keys import Count
+from flowdet.graph.plan import NodePlan
+
+VERSION = 1
+MAX_CORES = 4096
+PARALLEL = 0.85  # assumed of a multithreaded node that was timed with one thread
+
+_Ms = Annotated[float, Field(ge=0, le=3_600_000)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Rate = Annotated[float, Field(ge=0.001, le=1e7)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Output(_Section):
+    bytes: Annotated[int, Field(ge=0, le=1 << 40)] = 0
+    share: _Share = 1  # of the node's frames that give this output
+
+
+class Timing(_Section):
+    ms: _Ms  # a frame, with one thread, on an idle machine
+    cpu_ms: _Ms | None = None  # by default all of `ms`; more than it if the node has threads of its own
+    call_ms: _Ms = 0  # the part of `ms` that a batch pays only once
+    parallel: _Share | None = None  # the share of the computing that `threads` divide
+    overhead_ms: _Ms = 0  # the worker's CPU time round each frame
+    spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
+    fps: _Rate | None = None  # of a source with a pace of its own
+    outputs: dict[str, Output] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | Timing) else {"ms": given}
+
+    @property
+    def computing_ms(self) -> float:
+        return self.ms if self.cpu_ms is None else self.cpu_ms
+
+
+class Copy(_Section):
+    """The cost of each value that crosses between two devices. It holds the reader, and so its slot."""
+
+    source: Annotated[str, Field(alias="from")] = "*"
+    to: str = "*"
+    ms: _Ms = 0
+    mb_per_s: _Rate | None = None
+
+
+class DeviceSlots(_Section):
+    slots: Count
+
+
+class Timings(_Section):
+    version: Literal[1] = 1
+    description: str = ""
+    cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
+    signal_ms: _Ms = 0  # the supervisor's CPU time for each task
+    devices: dict[str, DeviceSlots] = {}
+    copies: list[Copy] = []
+    nodes: dict[str, Timing] = {}  # by name or glob, perhaps with @DEVICE; the last that matches counts
+
+    def of(self, node: NodePlan) -> Timing | None:
+        for key, timing in reversed(self.nodes.items()):
+            pattern, _, device = key.partition("@")
+            if fnmatch.fnmatchcase(node.name, pattern) and device in ("", node.device):
+                return timing
+        return None
+
+    def copy_ms(self, source: str | None, to: str | None, nbytes: int) -> float:
+        for copy in reversed(self.copies) if source != to else ():
+            if copy.source in ("*", source) and copy.to in ("*", to):
+                return copy.ms + (nbytes / copy.mb_per_s / 1000 if copy.mb_per_s else 0)
+        return 0.0
+
+    def under(self, later: "Timings") -> "Timings":
+        """With what `later` states laid over it."""
+        kept = {key: timing for key, timing in self.nodes.items() if key not in later.nodes}
+        return self.model_copy(
+            update={key: getattr(later, key) for key in later.model_fields_set}
+            | {"nodes": kept | later.nodes, "devices": self.devices | later.devices}
+            | {"copies": self.copies + later.copies}
+        )
+
+    def plain(self) -> dict[str, Any]:
+        return {"version": VERSION} | self.model_dump(exclude_defaults=True, by_alias=True)
+
+
+def measured_timings(summary: Mapping[str, Any]) -> Timings:
+    """From a report or a profile."""
+    nodes = {}
+    for name, node in summary["nodes"].items():
+        outputs = {
+            port: Output(bytes=edge["bytes_per_frame"], share=_share(edge["frames"], node))
+            for edge in sorted(summary["edges"], key=lambda edge: edge["frames"])
+            for owner, _, port in [edge["from"].partition(".")]
+            if owner == name
+        }
+        timing = _split(node) | {"overhead_ms": node["overhead_ms"], "spread": min(node.get("spread", 0), 3)}
+        paced = summary["verdict"]["cause"] == "source" and summary["bottleneck"] == name
+        if node["fps"] and (paced or node["live"]):
+            timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
+        nodes[name] = Timing(**timing, outputs=outputs)
+    return Timings(cores=summary["cores"], signal_ms=summary["supervisor"]["task_ms"], nodes=nodes)
+
+
+def _share(given: int, node: Mapping[str, Any]) -> float:
+    """A live source's dropped frames were given too, and are the simulator's to drop."""
+    return 1.0 if node["live"] or given >= node["frames"] else round(given / node["frames"], 3)
+
+
+def _split(node: Mapping[str, Any]) -> dict[str, Any]:
+    cpu, threads = node["cpu_ms"], node["threads"]
+    alone = round(max(0.0, node["mean_ms"] - node["core_wait_ms"]), 4)
+    if threads > 1 and cpu > alone:
+        # Amdahl's law, solved for the share that the threads divided.
+        return {"ms": cpu, "parallel": round(min(1.0, (1 - alone / cpu) / (1 - 1 / threads)), 3)}
+    return {
+        "ms": alone,
+        "cpu_ms": None if abs(cpu - alone) < 0.001 else cpu,
+        "parallel": 0 if threads > 1 else None,
+    }

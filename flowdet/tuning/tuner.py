@@ -1,0 +1,210 @@
+"""`flowdet tune`: profile, narrow by simulation, confirm by real runs, and check the results.
+
+Each trial is a new engine, since replicas and threads are fixed when it starts. Its folder is temporary.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flowdet import machine
+from flowdet.api.running import Run
+from flowdet.api.stream import Stream
+from flowdet.engine.workers.launch import ForkServer
+from flowdet.errors import GraphError, RunError
+from flowdet.graph.listing import Listing
+from flowdet.graph.plan import Plan
+from flowdet.observe.report.summary import Summary
+from flowdet.tuning import same_results as sameness
+from flowdet.tuning.layouts import Layout, as_settings, laid_out
+from flowdet.tuning.profiling import Profiling
+from flowdet.tuning.search import A_GAIN, Search, Trial, learnt, probes
+
+SHORTLIST = 3
+CLEARLY = 1.5  # a gain that no noise explains
+UNDISTURBED = 0.85  # of the cores, left to a trial by other programs
+CHECKED_FRAMES = 48
+WINDOWS_A_TRIAL = 4  # a slow graph runs on until this many windows of frames are done
+
+
+@dataclass
+class Row:
+    layout: Layout
+    runs: list[Trial]
+    predicted_fps: float | None = None
+    objection: str = ""
+
+    @property
+    def fps(self) -> float:
+        return statistics.fmean(run.fps for run in self.runs) if self.runs else 0.0
+
+    @property
+    def p99_ms(self) -> float:
+        return max((run.p99_ms for run in self.runs), default=0.0)
+
+
+def timed_run(plan: Plan, seconds: float) -> Summary:
+    """The steady state of a run that reads its files over and over for about that long."""
+    listings = {name: Listing(_Endless(listing)) for name, listing in plan.listings.items() if len(listing)}
+    plan = replace(plan, listings={**plan.listings, **listings}, notes=())
+
+    def stop_in_time(run: Run, now: float) -> None:
+        meter, window = run.scheduler.meter, sum(feed.window for feed in run.scheduler.feeds.values())
+        if meter.seconds >= (seconds if meter.frames >= WINDOWS_A_TRIAL * window else 10 * seconds):
+            run.scheduler.drain()
+
+    profiling = Profiling()
+    with tempfile.TemporaryDirectory(prefix="flowdet-tune-") as folder, ForkServer() as server:
+        run = Run(plan, server, Path(folder), trace=True, tell=lambda text: None)
+        report = run.execute([stop_in_time, profiling])
+    run.raise_if_cut_short(report)
+    return report | profiling.of(run).summary()
+
+
+class _Endless(Sequence[Any]):
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+
+    def __len__(self) -> int:
+        return sys.maxsize
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.listing[index % len(self.listing)]
+
+
+class Tuner:
+    def __init__(
+        self, plan: Plan, latency_ms: float | None, seconds: float, tell: Callable[[str], None]
+    ) -> None:
+        if live := [name for name, node in plan.nodes.items() if node.live]:
+            raise GraphError(
+                f'"{live[0]}" is a live source, which gives each trial other frames at its own pace. '
+                "Tune on a recording or on files, read without loss."
+            )
+        self.plan = plan
+        self.latency_ms = latency_ms
+        self.seconds = seconds
+        self.tell = tell
+        self.rows: list[Row] = []
+        self.simulated = 0
+        self.least_open = 1.0  # the share of the cores that other programs left to a trial, at worst
+        self.checked = ""  # what the comparison of results came to
+        self._reference: sameness.Results | None = None
+        self._unsteady: set[str] | None = None
+
+    def tune(self) -> Row | None:
+        """The layout to use, which may be the given one. None if no layout meets the latency limit."""
+        given = self._measure({})
+        first = given.runs[0].summary
+        if not first["fps"]:
+            why = "".join(f": {failure['reason']}" for failure in first["failures"][:1])
+            raise RunError(f"no frame came through, so there is nothing to tune{why}")
+        probed = [run for layout in probes(self.plan, first) for run in self._measure(layout).runs]
+        search = Search(self.plan, learnt(first, probed), self.latency_ms)
+        for trial in search.shortlist(SHORTLIST):
+            self._measure(trial.layout, again=False)
+        self._narrow_until_met()
+        for row in self.rows:
+            row.predicted_fps = search.predict(row.layout).fps
+        self.simulated = len(search.simulated)
+        while (best := self._best()) not in (None, given):
+            assert best is not None
+            if len(best.runs) > 1:
+                break
+            if objection := self._changed_results(best.layout):
+                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {objection}.")
+                for row in self.rows:  # and so is any that turns the same knobs
+                    if row.layout.keys() >= best.layout.keys():
+                        row.objection = row.objection or (objection if row is best else "rejected with it")
+            else:  # the best of several noisy runs is flattered, so it runs again
+                self._measure(best.layout)
+                if len(given.runs) == 1 and self._meets(given) and best.fps < CLEARLY * given.fps:
+                    self._measure({})
+        return best
+
+    def _meets(self, row: Row) -> bool:
+        return not row.objection and all(run.meets(self.latency_ms) for run in row.runs)
+
+    def _best(self) -> Row | None:
+        """Of those within the noise of the fastest, the one that changes least."""
+        rows = [row for row in self.rows if self._meets(row)]
+        fastest = max((row.fps for row in rows), default=0.0)
+        close = (row for row in rows if row.fps * A_GAIN >= fastest)
+        return min(close, key=lambda row: (len(row.layout), sum(row.layout.values())), default=None)
+
+    def _narrow_until_met(self) -> None:
+        """Where the simulator was too hopeful about latency, real runs go on with smaller windows."""
+        while self.latency_ms and not any(map(self._meets, self.rows)):
+            nearest = min((row for row in self.rows if row.runs), key=lambda row: row.p99_ms)
+            narrower = {**nearest.layout, "window": max(1, nearest.runs[0].summary["window"] // 2)}
+            if any(row.layout == narrower for row in self.rows):
+                return
+            self._measure(narrower)
+
+    def _measure(self, layout: Layout, again: bool = True) -> Row:
+        row = next((row for row in self.rows if row.layout == layout), None)
+        if row is None:
+            self.rows.append(row := Row(layout, []))
+        elif not again:
+            return row
+        name = " ".join(as_settings(layout)) or "as given"
+        began, open_s = time.monotonic(), machine.cpu_open_to_us_s()
+        try:
+            trial = Trial(layout, timed_run(laid_out(self.plan, layout), self.seconds))
+        except RunError as error:
+            if not layout:
+                raise
+            row.objection = "the run failed"
+            self.tell(f"{name}: {str(error).splitlines()[0]}")
+        else:
+            row.runs.append(trial)
+            self.tell(f"{name}: {trial.fps:.1f} frames/s, p99 {trial.p99_ms:.1f} ms")
+            share = (machine.cpu_open_to_us_s() - open_s) / (time.monotonic() - began) / machine.cores()
+            self.least_open = min(self.least_open, share)
+        return row
+
+    def _changed_results(self, layout: Layout) -> str:
+        if self._reference is None:
+            self._reference = self._results({})
+        try:
+            changed = sameness.differences(self._reference, self._results(layout))
+        except RunError:
+            return "the run failed"
+        if changed and self._unsteady is None:  # clocks, process ids and random numbers differ on every run
+            self._unsteady = {port for *_, port in sameness.differences(self._reference, self._results({}))}
+        for _, index, port in changed:
+            if port not in (self._unsteady or ()):
+                return f"{port} changed on frame {index}"
+        frames = len({key[:2] for key in self._reference})
+        ports = sorted({port for *_, port in self._reference} - (self._unsteady or set()))
+        self.checked = f"Unchanged on the first {frames} frames: {', '.join(ports)}." if ports else ""
+        if self._unsteady:
+            unsteady = ", ".join(sorted(self._unsteady))
+            self.checked += f" Not checked, as it differs between two runs of the graph as given: {unsteady}."
+        self.checked = self.checked.strip() or "The graph has no results that could be compared."
+        return ""
+
+    def _results(self, layout: Layout) -> sameness.Results:
+        plan = laid_out(self.plan, layout)
+        ports = sameness.result_ports(plan)
+        listings = {
+            name: Listing([listing[n] for n in range(min(len(listing), CHECKED_FRAMES))])
+            for name, listing in plan.listings.items()
+        }
+        plan = replace(plan, listings=listings, limit=CHECKED_FRAMES, notes=())
+        if not ports:
+            return {}
+        with (
+            tempfile.TemporaryDirectory(prefix="flowdet-tune-") as folder,
+            Stream(plan, ports, Path(folder), "process") as results,
+        ):
+            return {
+                (result.source, result.index, port): sameness.kept(value)
+                for result in results
+                for port, value in result.values.items()
+            }
