@@ -6,11 +6,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from flowdet.node import Frame
-from flowdet.nodes.detpost import DetPost
-from flowdet.nodes.imgmake import ImgMake
-from flowdet.nodes.nms import Nms
-from flowdet.nodes.npu import Npu
-from flowdet.nodes.preprocess import Preprocess
+from flowdet.nodes.detection.detpost import DetPost
+from flowdet.nodes.detection.imgmake import ImgMake
+from flowdet.nodes.detection.nms import Nms
+from flowdet.nodes.detection.npu import Npu
+from flowdet.nodes.detection.preprocess import Preprocess
 from tests.dense import ANCHORS, STRIDES
 
 NAMES = ["cat", "dog"]

@@ -69,7 +69,7 @@ def main(peer: str, source: str) -> int:
     import numpy as np
 
     import flowdet
-    from flowdet.model.agreement import box_agreement
+    from flowdet.model.analysis.agreement import box_agreement
     from flowdet.model.detector import open_detector
     from flowdet.vision.decode import Boxes
 

@@ -19,11 +19,11 @@ import numpy as np
 
 from flowdet import Frame
 from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
-from flowdet.media.labels import load_labels
-from flowdet.media.scoring import score
-from flowdet.model.agreement import box_agreement
+from flowdet.evaluation.labels import load_labels
+from flowdet.evaluation.scoring import score
+from flowdet.model.analysis.agreement import box_agreement
 from flowdet.model.files import find
-from flowdet.nodes.npu import Npu
+from flowdet.nodes.detection.npu import Npu
 from flowdet.vision.decode import Boxes
 
 RECIPES = {

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from flowdet.media.scenes import NAMES
-from flowdet.media.scoring import Scores, score
+from flowdet.evaluation.scoring import Scores, score
+from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import LabelledSet, labelled_set
 from flowdet.model.dod.validation import detections
 from flowdet.model.files import find

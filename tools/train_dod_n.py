@@ -17,8 +17,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from flowdet.media.images import read_image
-from flowdet.media.scenes import NAMES
+from flowdet.media.image.reader import read_image
+from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import labelled_set, scene_samples
 from flowdet.model.dod.samples import IGNORED, Labels, Pair, Sample
 from flowdet.model.dod.settings import Architecture, Settings

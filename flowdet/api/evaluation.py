@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError
+from flowdet.evaluation.labels import load_labels
+from flowdet.evaluation.matching import likely_mapping, match_classes, match_frames
+from flowdet.evaluation.pr_curves import curves_svg
+from flowdet.evaluation.scoring import score
 from flowdet.files import write_whole, writing
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.media.curves import curves_svg
-from flowdet.media.labels import load_labels
-from flowdet.media.matching import likely_mapping, match_classes, match_frames
-from flowdet.media.scoring import score
 from flowdet.media.text import some
 
 METRICS_VERSION = 1

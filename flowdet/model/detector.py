@@ -23,7 +23,7 @@ class Detector:
         fold = self.facts.precision in ("int8", "mixed") and on_cpu and backend == "onnxruntime"
 
         def make() -> bytes:
-            from flowdet.model.surgery import adapt
+            from flowdet.model.prepare.surgery import adapt
 
             with explained(self.file.name):
                 return adapt(self.file.load(), self.facts, keep_half=keep_half, fold=fold).SerializeToString()
@@ -38,7 +38,7 @@ def open_detector(model: str | Path, family: Family | None = None) -> Detector:
 @lru_cache(maxsize=32)
 def _open(file: ModelFile, family: Family | None) -> Detector:
     def make() -> bytes:
-        from flowdet.model.recognise import recognise
+        from flowdet.model.families.recognise import recognise
 
         with explained(file.name):
             return recognise(file.load(), file.name, family).to_bytes()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowdet.errors import FlowdetError
-from flowdet.model import cpu
+from flowdet.model.backends import cpu
 
 if TYPE_CHECKING:
     from flowdet.model.proto import Model
@@ -36,7 +36,8 @@ class ModelFile:
 
     def load(self) -> "Model":
         """The whole model, tidied."""
-        from flowdet.model import proto, surgery
+        from flowdet.model import proto
+        from flowdet.model.prepare import surgery
 
         model = proto.parse(_read(self.path), self.path)
         if proto.weight_files(model):

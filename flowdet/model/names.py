@@ -26,7 +26,7 @@ def expand_names(names: Sequence[str] | None) -> list[str] | None:
     if file.suffix in (".txt", ".names"):
         found = [line for _, line in read_lines(file)]
     elif file.suffix in (".yaml", ".yml"):
-        from flowdet.media.datasets import Dataset
+        from flowdet.media.inputs.datasets import Dataset
 
         found = [name for _, name in sorted(Dataset(file).names().items())]
     else:

@@ -50,7 +50,7 @@ def test_arrays_go_in_and_results_come_out_in_order(tmp_path, executor):
 
 
 def test_a_feed_replaces_a_shipped_graphs_reader(tmp_path):
-    from flowdet.media.scenes import scene
+    from flowdet.media.synthetic.scenes import scene
 
     pairs = [{"rgb": scene(n).rgb, "ir": scene(n).ir} for n in range(3)]
     results = list(flowdet.stream("dod", pairs, params={"draw": False}, out=tmp_path))

@@ -142,7 +142,7 @@ def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path
 
 def test_resume_refuses_when_auto_now_stands_for_another_model(tmp_path, monkeypatch):
     def run(int8, **more):
-        monkeypatch.setattr("flowdet.model.cpu.int8_is_faster", lambda: int8)
+        monkeypatch.setattr("flowdet.model.backends.cpu.int8_is_faster", lambda: int8)
         return flowdet.run("dod", params={"draw": False}, out=tmp_path, executor="inline", **more)
 
     run(True, frames=1)

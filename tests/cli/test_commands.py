@@ -13,7 +13,7 @@ import pytest
 import flowdet
 from flowdet.graph.parse.document import read_file
 from flowdet.graph.parse.shipped import shipped_graphs, shipped_parts
-from flowdet.media.scenes import scene
+from flowdet.media.synthetic.scenes import scene
 from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from flowdet.media.scenes import NAMES, scene
+from flowdet.media.synthetic.scenes import NAMES, scene
 from tests.media.films import wait_for
 from tests.media.pictures import save
 from tests.support import FLOWDET, cli, read_lines

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import flowdet
-from flowdet.media.scenes import scene
+from flowdet.media.synthetic.scenes import scene
 from flowdet.model.files import find
 from tests.cluster.namespaces import HEAD, Cluster, finished, wait_until
 from tests.support import FLOWDET, need, read_lines, read_report

@@ -6,7 +6,7 @@ import pytest
 
 import flowdet
 from flowdet.graph.parse.shipped import shipped_graphs
-from flowdet.media.scenes import scene
+from flowdet.media.synthetic.scenes import scene
 from flowdet.model.files import WEIGHTS
 from tests import dense, zoo
 from tests.dense import Dense, assert_same_boxes

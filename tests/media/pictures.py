@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from flowdet.node import Frame, listener
-from flowdet.nodes.reader import Reader
+from flowdet.nodes.inputs.reader import Reader
 
 
 def picture(height=48, width=64, seed=0):

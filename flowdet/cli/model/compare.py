@@ -9,7 +9,7 @@ from flowdet.cli.model.options import GraphSettings, Ir, ModelName, OwnGraph, Rg
 from flowdet.cli.tables import table
 
 if TYPE_CHECKING:
-    from flowdet.model.stages import Finding
+    from flowdet.model.analysis.stages import Finding
 
 
 def compare(

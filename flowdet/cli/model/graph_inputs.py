@@ -12,11 +12,11 @@ from typing import Any, overload
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import NodePlan, Plan
+from flowdet.model.analysis.samples import Sample, spread
 from flowdet.model.detector import Detector
-from flowdet.model.samples import Sample, spread
 from flowdet.node import Frame, Node, note
-from flowdet.nodes.nms import Nms
-from flowdet.nodes.preprocess import Preprocess
+from flowdet.nodes.detection.nms import Nms
+from flowdet.nodes.detection.preprocess import Preprocess
 
 _FACTS = ("family", "size", "names", "anchors")
 

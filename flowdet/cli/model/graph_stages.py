@@ -14,14 +14,14 @@ from flowdet.api.executors import server_for
 from flowdet.api.running import Run
 from flowdet.cli.model.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
 from flowdet.errors import RunError
+from flowdet.evaluation.labels import load_labels
+from flowdet.evaluation.matching import match_classes
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
 from flowdet.machine import cores
-from flowdet.media.labels import load_labels
-from flowdet.media.matching import match_classes
+from flowdet.model.analysis.stages import Finding, Stage, Stages, judge, scored
 from flowdet.model.detector import Detector
 from flowdet.model.quant.quantise import Progress, Recipe, quantise
-from flowdet.model.stages import Finding, Stage, Stages, judge, scored
 from flowdet.node import note
 from flowdet.vision.decode import Boxes
 

@@ -23,7 +23,7 @@ def ops(
 ) -> None:
     """Time each operator of a model, to find those that are slow or run on the wrong side."""
     from flowdet.cli.model.graph_inputs import stated_detector
-    from flowdet.model.operators import time_operators
+    from flowdet.model.analysis.operators import time_operators
 
     with telling():
         detector = stated_detector(model, settings or (), only_facts=True)

@@ -14,7 +14,7 @@ def prepare(
 ) -> None:
     """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
     from flowdet.cli.model.graph_inputs import stated_detector
-    from flowdet.model import prepare as preparing
+    from flowdet.model.prepare import preparation as preparing
 
     with telling():
         detector = stated_detector(model, settings or (), only_facts=True)

@@ -86,7 +86,7 @@ def train(
 def _sets(
     data: Path | None, training: tuple[str | None, ...], held_out: tuple[str | None, ...], names: str
 ) -> tuple["LabelledSet", "LabelledSet | None"]:
-    from flowdet.media.datasets import SUFFIXES
+    from flowdet.media.inputs.datasets import SUFFIXES
     from flowdet.model.dod.dataset import labelled_set
 
     if data and (data.suffix.lower() not in SUFFIXES or not data.is_file()):
@@ -105,7 +105,7 @@ def _sets(
 
 
 def _describes_validation(data: Path) -> bool:
-    from flowdet.media.datasets import Dataset
+    from flowdet.media.inputs.datasets import Dataset
 
     try:
         return bool(Dataset(data).places("rgb", "val"))

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from flowdet.errors import FlowdetError, did_you_mean
-from flowdet.media.images import read_image
-from flowdet.media.labels import Labels, Truth, load_labels
-from flowdet.media.matching import match_classes, match_frames
-from flowdet.media.pairing import find_pairs
-from flowdet.media.pixels import align
-from flowdet.media.scenes import scene
+from flowdet.evaluation.labels import Labels, Truth, load_labels
+from flowdet.evaluation.matching import match_classes, match_frames
+from flowdet.media.image.pixels import align
+from flowdet.media.image.reader import read_image
+from flowdet.media.inputs.pairing import find_pairs
+from flowdet.media.synthetic.scenes import scene
 from flowdet.media.text import some
 from flowdet.model.dod.samples import IGNORED, Pair, Sample
 from flowdet.node import note

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame
-from flowdet.media.scoring import score
+from flowdet.evaluation.scoring import score
 from flowdet.model.dod.dataset import LabelledSet
 from flowdet.model.dod.samples import Image, Sample
 from flowdet.node import note

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.agreement import Likeness
+from flowdet.model.analysis.agreement import Likeness
 from flowdet.model.backends import Arrays, OnnxRuntime
 from flowdet.model.proto import Model
 from flowdet.model.quant.network import Network, Tap

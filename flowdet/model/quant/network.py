@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.model import proto, surgery
+from flowdet.model import proto
 from flowdet.model.backends import Arrays, OnnxRuntime
 from flowdet.model.detector import Detector
-from flowdet.model.prepare import declare_outputs, store_facts
+from flowdet.model.prepare import surgery
+from flowdet.model.prepare.preparation import declare_outputs, store_facts
 from flowdet.model.proto import Model, Op
 
 _COMPUTING = {"Conv", "Add", "Mul", "Sigmoid", "Relu", "LeakyRelu", "HardSwish", "Clip", "AveragePool"}

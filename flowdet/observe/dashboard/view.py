@@ -76,7 +76,7 @@ class Viewer:
 def _jpeg(frame: Frame, inputs: dict[str, Any]) -> bytes:
     import simplejpeg
 
-    from flowdet.nodes.draw import Draw
+    from flowdet.nodes.outputs.draw import Draw
 
     picture = Draw(save="none", max_height=HEIGHT).process(Frame(frame.source), **inputs)["picture"]
     return bytes(simplejpeg.encode_jpeg(picture, QUALITY, "BGR", "420", fastdct=True))

@@ -7,7 +7,7 @@ import cv2
 import onnx
 import pytest
 
-from flowdet.media.scenes import scene
+from flowdet.media.synthetic.scenes import scene
 from tests.support import FLOWDET, cli, need, read_lines
 
 need("torch")

@@ -4,8 +4,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from flowdet.media.labels import Labels, Object, Truth
-from flowdet.media.scenes import NAMES
+from flowdet.evaluation.labels import Labels, Object, Truth
+from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import LabelledSet, labelled_set, scene_samples
 from flowdet.model.dod.validation import validate
 from flowdet.model.files import find

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from flowdet.errors import FlowdetError
-from flowdet.media.scenes import NAMES
+from flowdet.media.synthetic.scenes import NAMES
 from tests.support import need
 
 need("torch")

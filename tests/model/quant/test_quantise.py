@@ -6,18 +6,19 @@ import onnx
 import pytest
 
 from flowdet import FlowdetError, Frame
-from flowdet.model import cpu, proto, surgery
-from flowdet.model.agreement import Likeness
-from flowdet.model.backends import OnnxRuntime
+from flowdet.model import proto
+from flowdet.model.analysis.agreement import Likeness
+from flowdet.model.analysis.operators import time_operators
+from flowdet.model.analysis.samples import Sample
+from flowdet.model.backends import OnnxRuntime, cpu
 from flowdet.model.detector import open_detector
 from flowdet.model.files import WEIGHTS
-from flowdet.model.operators import time_operators
-from flowdet.model.prepare import prepare
+from flowdet.model.prepare import surgery
+from flowdet.model.prepare.preparation import prepare
 from flowdet.model.quant import calibration, mixing
 from flowdet.model.quant.quantise import Recipe, quantise, wide_share
-from flowdet.model.samples import Sample
-from flowdet.nodes.detpost import DetPost
-from flowdet.nodes.npu import Npu
+from flowdet.nodes.detection.detpost import DetPost
+from flowdet.nodes.detection.npu import Npu
 from flowdet.vision.packing import pack
 from tests import zoo
 from tests.dense import Dense, assert_same_boxes

@@ -1,0 +1,1 @@
+"""Labels, mAP and precision-recall curves."""

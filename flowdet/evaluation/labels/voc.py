@@ -1,0 +1,59 @@
+"""Pascal VOC's XML, a file an image, and KAIST's form of it with x, y, w and h."""
+
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from flowdet.errors import FlowdetError
+from flowdet.evaluation.labels.truth import Object, Truth, from_corners, kaist_object, number, size_or_none
+from flowdet.media.text import decoded, read_bytes
+
+_MAX_BYTES = 2**24
+_DECLARATION = re.compile(r"\s*<\?xml[^>]*>")
+_ENCODING = re.compile(
+    rb"\s*<\?xml[^>]*encoding=[\"'](gb[\w-]+|big5|shift_jis|euc-[\w]+)[\"']", re.IGNORECASE
+)
+
+
+def read(path: Path) -> Truth:
+    root = _parse(path)
+    if root.tag != "annotation":
+        raise FlowdetError(f"{path} is no VOC file: it starts with <{root.tag:.60}>, not <annotation>.")
+    objects = [_object(one, f"{path}: object {count}") for count, one in enumerate(root.findall("object"), 1)]
+    return Truth(objects, size_or_none(root.findtext("size/width"), root.findtext("size/height")))
+
+
+def _parse(path: Path) -> Element:
+    data = read_bytes(path, _MAX_BYTES)
+    try:
+        # A declaration often outlives a change of encoding, so it counts only where the bytes cannot tell.
+        text = data.decode(found[1].decode()) if (found := _ENCODING.match(data)) else decoded(data)
+    except (LookupError, UnicodeDecodeError):
+        text = decoded(data)
+    if not text.strip():
+        raise FlowdetError(f"{path} is empty. If its image holds no object, delete the file.")
+    try:
+        root: Element = fromstring(text[found_at.end() :] if (found_at := _DECLARATION.match(text)) else text)
+    except DefusedXmlException:
+        raise FlowdetError(
+            f"{path} declares XML entities, which labels may not. Remove its DOCTYPE."
+        ) from None
+    except ParseError as error:
+        raise FlowdetError(f"{path}:{error.position[0]}: this is not valid XML: {error}.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _object(element: Element, where: str) -> Object:
+    name, box = (element.findtext("name") or "").strip(), element.find("bndbox")
+    if not name or box is None:
+        raise FlowdetError(f"{where} should have a <name> and a <bndbox>.")
+    difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true")
+    sized = box.find("w") is not None
+    tags = ("x", "y", "w", "h") if sized else ("xmin", "ymin", "xmax", "ymax")
+    values = [number(box.findtext(tag) or "", f"{where}, <{tag}>") for tag in tags]
+    return kaist_object(name, values, difficult) if sized else Object(name, from_corners(*values), difficult)

@@ -1,0 +1,72 @@
+"""What a reader's paths turn out to be: generated scenes, images, video clips or cameras."""
+
+import os
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.media.inputs.listing import IMAGES, VIDEOS, suffix
+from flowdet.media.inputs.pairing import Pairs, find_pairs
+from flowdet.media.video.clips import Clip
+from flowdet.media.video.reader import device_of, is_url, url_file_name
+
+SYNTHETIC = "synthetic"
+
+
+class Places:
+    def __init__(self, paths: Mapping[str, str], split: str, camera: bool | None) -> None:
+        """`camera` settles whether a web address is an endless stream or a file."""
+        paths = {port: unquote(at[7:]) if at.startswith("file:///") else at for port, at in paths.items()}
+        self.pairs = Pairs(tuple(paths))
+        self.clips: list[Clip] = []
+        kinds = {port: _kind(place, camera) for port, place in paths.items()}
+        self.kind = next(iter(kinds.values()))
+        if len(set(kinds.values())) > 1:
+            if unset := [port for port, kind in kinds.items() if kind == SYNTHETIC]:
+                given = next(port for port in paths if port not in unset)
+                raise FlowdetError(f'"{given}" is given but "{unset[0]}" is not. Add {unset[0]}=PATH.')
+            mixed = " and ".join(hide_passwords(place) for place in paths.values())
+            raise FlowdetError(f"{mixed} cannot be paired: give cameras for all ports, or files for all.")
+        if self.kind == "cameras":
+            for device in filter(None, map(device_of, paths.values())):
+                _check_device(device)
+        elif self.kind == "files" and any(map(is_url, paths.values())):
+            first = next(iter(paths.values()))
+            name = url_file_name(first) if is_url(first) else os.path.basename(first)
+            self.kind, self.clips = "clips", [(os.path.splitext(name)[0] or "clip", paths)]
+        elif self.kind == "files":
+            self._list(paths, split)
+
+    def _list(self, paths: Mapping[str, str], split: str) -> None:
+        self.pairs = find_pairs(paths, split)
+        first = self.pairs.rows[0][1:]
+        filmed = set(map(_is_video, first))
+        if len(filmed) > 1:
+            raise FlowdetError(f"{' and '.join(first)} cannot be paired: one is a video and one an image.")
+        self.kind = "clips" if True in filmed else "images"
+        if self.kind == "clips":
+            self.clips = [(name, dict(zip(paths, files, strict=True))) for name, *files in self.pairs.rows]
+
+
+def _kind(place: str, camera: bool | None) -> str:
+    if place == SYNTHETIC:
+        return SYNTHETIC
+    if not is_url(place):
+        return "cameras" if device_of(place) else "files"
+    return "cameras" if (not url_file_name(place) if camera is None else camera) else "files"
+
+
+def _is_video(path: str) -> bool:
+    """By its extension or, where that is unknown, by whether it starts like an image."""
+    if suffix(path) in IMAGES | VIDEOS:
+        return suffix(path) in VIDEOS
+    import cv2
+
+    return os.path.isfile(path) and not cv2.haveImageReader(os.fsencode(path))  # type: ignore[arg-type]
+
+
+def _check_device(device: str) -> None:
+    if not os.path.exists(device):
+        raise FlowdetError(f"there is no camera {device}. `ls /dev/video*` shows those that are plugged in.")
+    if not os.access(device, os.R_OK | os.W_OK):
+        raise FlowdetError(f'the camera {device} may not be used. Add this user to the group "video".')

@@ -1,0 +1,1 @@
+"""Generated scenes, so that graphs run without any data."""

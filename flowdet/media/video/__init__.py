@@ -1,0 +1,1 @@
+"""Reading clips and cameras, and writing MP4."""

@@ -1,0 +1,153 @@
+"""H.264 in a fragmented MP4 that is playable after every frame, and can be wound back to any of them.
+
+libav encodes, and writes the header. Its muxer holds a frame back and cannot add to an existing file, so
+each frame's fragment is laid out here (ISO 14496-12, 8.8). A frame's length is not known until the next
+one comes: it is first guessed, then corrected in place.
+"""
+
+import io
+import re
+import struct
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.media.outputs.rotation import Rotation
+from flowdet.media.outputs.storage import GrowingFile
+
+TICKS = 90_000  # a second
+_FRAGMENT_BYTES = 100
+_DURATION_AT = 88  # within a fragment
+_KEY_FRAME, _OTHER_FRAME = 0x02000000, 0x01010000
+
+
+def _box(kind: bytes, *parts: bytes) -> bytes:
+    return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
+
+
+def _fragment(number: int, tick: int, duration: int, coded: bytes, key: bool) -> bytes:
+    units = [unit for unit in re.split(b"\0?\0\0\1", coded) if unit]
+    sample = b"".join(struct.pack(">I", len(unit)) + unit for unit in units)
+    flags = _KEY_FRAME if key else _OTHER_FRAME
+    track = (
+        _box(b"tfhd", struct.pack(">II", 0x020000, 1)),  # offsets count from this fragment; track 1
+        _box(b"tfdt", struct.pack(">IQ", 1 << 24, tick)),
+        _box(b"trun", struct.pack(">6I", 0x000701, 1, _FRAGMENT_BYTES + 8, duration, len(sample), flags)),
+    )
+    head = _box(b"moof", _box(b"mfhd", struct.pack(">II", 0, number)), _box(b"traf", *track))
+    return head + _box(b"mdat", sample)
+
+
+class _Encoder:
+    def __init__(self, width: int, height: int, crf: int, threads: int) -> None:
+        import av
+
+        if "libx264" not in av.codecs_available:
+            raise FlowdetError("This build of PyAV has no H.264 encoder. Install its wheel: pip install av")
+        sink = io.BytesIO()
+        muxing = {"movflags": "empty_moov+default_base_moof", "video_track_timescale": str(TICKS)}
+        self._container = av.open(sink, "w", format="mp4", container_options=muxing)
+        # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
+        coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": "60"}
+        stream: Any = self._container.add_stream("libx264", 30, coding | {"colorspace": "smpte170m"})
+        self._codec = stream.codec_context
+        self._codec.width, self._codec.height, self._codec.pix_fmt = width, height, "yuv420p"
+        self._codec.thread_count = threads
+        self._container.start_encoding()
+        self.header = sink.getvalue()
+        self._count = 0
+
+    def encode(self, picture: NDArray[Any]) -> tuple[bytes, bool]:
+        import av
+
+        planes: Any = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame.pts, frame.time_base = self._count, Fraction(1, 30)
+        self._count += 1
+        (packet,) = self._codec.encode(frame)
+        return bytes(packet), packet.is_keyframe
+
+    def close(self) -> None:
+        self._container.close()
+
+
+@dataclass
+class _State:
+    part: int = 0
+    size: int = 0
+    frames: int = 0
+    width: int = 0
+    height: int = 0
+    origin: float = 0  # the time of the part's first frame
+    tick: int = 0  # of its last frame
+    fragment: int = 0  # where that one starts
+
+
+class Film:
+    """One source's pictures. A new part starts when the size changes, time goes back, or rotation is due."""
+
+    def __init__(self, stem: Path, rotation: Rotation, crf: int, threads: int, state: Any = None) -> None:
+        self._stem, self._rotation, self._crf, self._threads = stem, rotation, crf, threads
+        self._state = _State(**state or {})
+        self._encoder: _Encoder | None = None
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        rotation.remove_after(stem, ".mp4", self._state.part)
+        self._file = GrowingFile(rotation.path(stem, ".mp4", self._state.part))
+        if self._file.stored() < self._state.size:  # deleted or cut since: it is left as it is
+            self._next_part()
+        self._file.rewind(self._state.size)
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self._state)
+
+    def add(self, picture: NDArray[Any], time: float) -> None:
+        if picture.ndim == 2:
+            picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
+        if picture.shape[0] % 2 or picture.shape[1] % 2:  # browsers want even sizes
+            picture = cv2.copyMakeBorder(
+                picture, 0, picture.shape[0] % 2, 0, picture.shape[1] % 2, cv2.BORDER_REPLICATE
+            )
+        height, width = picture.shape[:2]
+        state = self._state
+        follows = (width, height) == (state.width, state.height) and 0 < self._tick(time) - state.tick < 2**31
+        if state.frames and (not follows or self._rotation.due(state.size, time - state.origin)):
+            self._next_part()
+        state = self._state
+        if not state.frames:
+            state.width, state.height, state.origin = width, height, time
+        self._encoder = self._encoder or _Encoder(width, height, self._crf, self._threads)
+
+        tick = self._tick(time)
+        gap = tick - state.tick if state.frames else TICKS // 30
+        header = b"" if state.frames else self._encoder.header
+        try:
+            self._file.add(header + _fragment(state.frames + 1, tick, gap, *self._encoder.encode(picture)))
+            if state.frames:
+                self._file.put(state.fragment + _DURATION_AT, struct.pack(">I", gap))
+        except OSError:
+            self._file.rewind(state.size)
+            raise
+        state.fragment, state.size = state.size + len(header), self._file.size
+        state.frames, state.tick = state.frames + 1, tick
+
+    def _tick(self, time: float) -> int:
+        return round((time - self._state.origin) * TICKS)
+
+    def _next_part(self) -> None:
+        self.close()
+        self._state = _State(self._state.part + 1)
+        self._file = GrowingFile(self._rotation.path(self._stem, ".mp4", self._state.part))
+        self._rotation.prune(self._stem, ".mp4", self._state.part)
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
+            self._encoder = None
+        if not self._file.stored():
+            self._file.path.unlink(missing_ok=True)
+        self._file.close()

@@ -1,0 +1,171 @@
+"""The same frames through each form of a model on its way to the board, to find where accuracy goes.
+
+Each stage is compared with the one before it. Only quantisation may change the boxes; after any other
+step they should be the same, so a change there is a fault even where mAP barely shows it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.evaluation.labels import Labels
+from flowdet.evaluation.scoring import Scores, score
+from flowdet.model import proto
+from flowdet.model.analysis.agreement import Likeness, box_agreement
+from flowdet.model.analysis.samples import Sample
+from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.backends.batching import Runner
+from flowdet.model.detector import Detector
+from flowdet.model.families.recognise import feed
+from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
+from flowdet.model.quant.qdq import LOGIT_REACH
+from flowdet.vision.decode import ACCURACY, Boxes, decode, finish
+from flowdet.vision.heads import HeadFormat
+from flowdet.vision.letterbox import Geometry
+from flowdet.vision.records import select
+
+QUANTISED = "quantised"
+# Below these shares of boxes in common a stage has lost something. Rounding alone stays well above both.
+SAME_BOXES, CLOSE_BOXES = 0.95, 0.85
+_NO_BOXES = Boxes(np.empty((0, 4)), np.empty(0), np.empty(0, int))
+
+
+@dataclass
+class Stage:
+    name: str
+    boxes: list[Boxes | None] = field(default_factory=list)  # None where the frame failed
+    likeness: Likeness = field(default_factory=Likeness)  # of its heads to the last stage's
+
+
+class Finding(NamedTuple):
+    stage: Stage
+    agreement: float | None
+    scores: Scores | None
+    loss: str | None  # what it loses against the stage before
+
+
+class Stages:
+    def __init__(
+        self, detector: Detector, quantised: Detector | None, checkpoint: Path | None = None, threads: int = 1
+    ) -> None:
+        self._facts = facts = detector.facts
+        self._form = facts.head_format()
+        self._torch = self._load_checkpoint(checkpoint) if checkpoint else None
+        model = detector.file.load()
+        self._dtypes = [proto.dtype_of(port) for port in model.graph.input]
+        self._outputs = [port.name for port in model.graph.output]
+        with explained(facts.name):
+            self._exported = OnnxRuntime(model.SerializeToString(), threads=threads)
+        self._adapted = {}
+        for name, one in (("prepared", detector), (QUANTISED, quantised)):
+            if one:
+                kind = (one.facts.family, one.facts.depth, one.facts.strides, one.facts.channels)
+                if kind != (facts.family, facts.depth, facts.strides, facts.channels):
+                    raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
+                runner = Runner(OnnxRuntime(one.adapted(), threads=threads), one.facts.batch)
+                self._adapted[name] = runner, replace(self._form, scales=one.facts.scales)
+        names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost"]
+        self.stages = {name: Stage(name) for name in names}
+        self.frames: list[dict[str, Any]] = []
+
+    def _load_checkpoint(self, path: Path) -> Callable[..., Sequence[NDArray[Any]]]:
+        if len(self._facts.inputs) != 2 or self._facts.exported_as != "yolov5-raw" or self._facts.packed:
+            raise FlowdetError(
+                f"A checkpoint can be compared only with its own export, not {self._facts.name}."
+            )
+        try:
+            from flowdet.model.dod.checkpoint import load_heads
+        except ImportError:
+            raise FlowdetError('A checkpoint needs PyTorch. Install flowdet\'s extra "train".') from None
+        return load_heads(path)
+
+    def add(self, sample: Sample) -> None:
+        geometry = sample.geometry
+        if isinstance(geometry, list):
+            raise FlowdetError("Stages are compared picture by picture. Give a graph without tiles.")
+        if not sample.tensors or geometry is None:
+            self.frames.append({"name": sample.name})
+            for stage in self.stages.values():
+                stage.boxes.append(None)
+            return
+        self.frames.append({"name": sample.name, "width": geometry["width"], "height": geometry["height"]})
+        facts, inputs = self._facts, feed(self._facts, next(sample.pictures()))
+
+        outputs = self._exported.run([x.astype(dtype) for x, dtype in zip(inputs, self._dtypes, strict=True)])
+        before = exported_heads(dict(zip(self._outputs, outputs, strict=True)), facts)
+        self._decode("exported", before, replace(self._form, family=facts.exported_as), geometry)
+        if self._torch:
+            heads = [head[0] for head in self._torch(*inputs)]
+            self._compare("exported", heads, before)
+            self._decode("PyTorch", heads, self._form, geometry)
+
+        for name, (runner, form) in self._adapted.items():
+            raw = [head[0] for head in runner(sample.tensors)]
+            heads = [h * form.scales[n] if h.dtype.kind == "i" else h for n, h in enumerate(raw)]
+            if name == QUANTISED:
+                self._compare(name, before, heads, LOGIT_REACH[8] if form.family == "yolov5-raw" else None)
+            else:
+                self._compare(name, before, as_exported(heads, facts))
+            self._decode(name, heads, form, geometry)
+            before = heads
+        self._decode("DetPost", raw, form, geometry, ACCURACY.conf)
+
+    def _compare(
+        self, name: str, first: Sequence[Any], second: Sequence[Any], reach: float | None = None
+    ) -> None:
+        if [head.shape for head in first] != [head.shape for head in second]:
+            raise FlowdetError(
+                f'The stage "{name}" gives other shapes than the one before. Are they one model?'
+            )
+        for one, other in zip(first, second, strict=True):
+            self.stages[name].likeness.add(
+                comparable(one, self._facts), comparable(other, self._facts), reach
+            )
+
+    def _decode(
+        self, name: str, heads: Sequence[Any], form: HeadFormat, geometry: Geometry, conf: float = 0
+    ) -> None:
+        """With a `conf` of 0 no cell is dropped, which is dense decoding."""
+        candidates = decode(select(heads, form, conf), form, geometry, ACCURACY)
+        self.stages[name].boxes.append(finish(candidates, form, geometry, ACCURACY))
+
+
+def scored(
+    boxes: Iterable[Boxes | None],
+    frames: Iterable[dict[str, Any]],
+    labels: Labels,
+    names: Sequence[str],
+    mapping: Any = None,
+) -> Scores:
+    columns = (one and {"box": one.box, "score": one.score, "class": one.kind} for one in boxes)
+    lines = [frame | {"detections": found} for frame, found in zip(frames, columns, strict=True)]
+    return score(lines, labels, names, mapping)
+
+
+def _above_the_cut(first: Boxes | None, second: Boxes | None) -> tuple[Boxes, Boxes]:
+    """Where a frame has its most boxes, rounding decides which of the faintest made it."""
+    first, second = first or _NO_BOXES, second or _NO_BOXES
+    cut = max((one.score.min() for one in (first, second) if len(one.score) >= ACCURACY.max_boxes), default=0)
+    return first.take(first.score > 1.01 * cut), second.take(second.score > 1.01 * cut)
+
+
+def judge(stages: Sequence[Stage], scores: Sequence[Scores | None], tolerance: float) -> list[Finding]:
+    """`tolerance` is the mAP50, from 0 to 1, that one stage may lose."""
+    findings = [Finding(stages[0], None, scores[0], None)]
+    for stage, now in zip(stages[1:], scores[1:], strict=True):
+        last, rounds = findings[-1], stage.name == QUANTISED
+        ours, theirs = zip(*map(_above_the_cut, last.stage.boxes, stage.boxes), strict=True)
+        share = box_agreement(ours, theirs, 0.25 if rounds else 0).share
+        drop = last.scores.map50 - now.map50 if now and last.scores else None
+        loss = None
+        if drop is not None and drop > tolerance:
+            loss = f"mAP50 falls by {100 * drop:.1f} points"
+        elif share < (SAME_BOXES if not rounds else CLOSE_BOXES if drop is None else 0):
+            loss = f"only {share:.1%} of the boxes stay the same"
+        findings.append(Finding(stage, share, now, loss))
+    return findings

@@ -1,0 +1,1 @@
+"""Recognising which family a detector belongs to."""

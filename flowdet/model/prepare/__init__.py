@@ -1,0 +1,1 @@
+"""Adapting a detector to the board's data path."""

@@ -1,0 +1,160 @@
+"""The board team's surgery on a user's model, as a file that says what it is and is checked to be right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.model import proto
+from flowdet.model.analysis.agreement import Likeness
+from flowdet.model.detector import Detector
+from flowdet.model.facts import Facts
+from flowdet.model.families.recognise import recognise, run_once
+from flowdet.model.prepare import surgery
+from flowdet.model.proto import Model
+from flowdet.vision.decode import map_rows
+from flowdet.vision.records import select
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: Model
+    steps: list[str]  # what was done and what could not be, as sentences
+    likeness: Likeness  # of its outputs to the original's
+
+
+def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) -> Prepared:
+    facts, original, steps = detector.facts, detector.file.load(), []
+    size = facts.input_size()
+    model = surgery.with_opset(proto.copied(original), 10, facts.name)
+    surgery.widen(model)
+    surgery.widen(original)
+    surgery.set_outputs(model, facts.heads)
+    proto.tidy(model)
+    store_facts(model, facts)
+    if facts.precision == "float16":
+        steps.append("Widened float16 to float32.")
+    if facts.family != facts.exported_as:
+        steps.append(f"Cut the Detect tail, leaving {len(facts.heads)} raw heads.")
+    elif not facts.is_maps:
+        steps.append("Kept the decoding tail: DetPost reads raw heads only of YOLOv5's kind.")
+
+    if dynamic and facts.fixed:
+        freed = _of_any_size(model, facts, size)
+        model = freed or model
+        steps.append(
+            "Made height and width dynamic."
+            if freed
+            else "Kept the fixed size, as the model holds constants for it. Export it as dynamic to free it."
+        )
+    if packed and not facts.packed:
+        surgery.take_packed_input(model, facts)
+        proto.tidy(model)
+        steps.append("Made the input imgmake's packed int8.")
+    after = recognise(model, facts.name)
+    declare_outputs(model, after, size)
+    steps.append("Stored the family, size, stride, channels, and the names and anchors that are known.")
+    return Prepared(model, steps, _verified(original, facts, model, after, size))
+
+
+def store_facts(model: Model, facts: Facts) -> None:
+    known = {
+        "flowdet_format": 1,
+        "flowdet_family": facts.family,
+        "stride": facts.stride,
+        "channels": list(facts.channels) if len(facts.channels) > 1 else facts.channels[0],
+        "imgsz": facts.size and list(facts.size),
+        "names": facts.names and list(facts.names),
+        "anchors": facts.anchors and [list(head) for head in facts.anchors],
+    }
+    proto.set_metadata(model, **{key: value for key, value in known.items() if value})
+
+
+def _of_any_size(model: Model, facts: Facts, size: tuple[int, int]) -> Model | None:
+    """The model with free height and width, if it then gives the right number of cells at another size."""
+    model = proto.copied(model)
+    _resize_by_ratio(model, facts, size)
+    for port in model.graph.input:
+        for dimension, name in zip(port.type.tensor_type.shape.dim[2:4], ("height", "width"), strict=True):
+            dimension.dim_param = name
+    for port in model.graph.output:
+        port.type.tensor_type.ClearField("shape")
+    try:
+        own, doubled = (run_once(model, facts, (n * size[0], n * size[1])) for n in (1, 2))
+    except FlowdetError:
+        return None
+    growth = 1 if facts.family == "yolov10" else 4
+    return model if all(doubled[name].size == growth * own[name].size for name in own) else None
+
+
+def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:
+    """Some exporters write an upsampling's target size, where others write its factor."""
+    stored = proto.constants(model)
+    resizes = [
+        op for op in model.graph.node if op.op_type == "Resize" and op.input[3:] and op.input[3] in stored
+    ]
+    if not resizes:
+        return
+    opened = proto.copied(model)
+    surgery.set_outputs(opened, list({op.input[0]: None for op in resizes}))
+    before = run_once(opened, facts, size)
+    for op in resizes:
+        target = proto.array(stored[op.input[3]])
+        factors = target / before[op.input[0]].shape[-len(target) :]
+        model.graph.initializer.append(proto.tensor(f"{op.output[0]}/factors", factors.astype(np.float32)))
+        proto.replace(op.input, [*op.input[:2], f"{op.output[0]}/factors"])
+    proto.tidy(model)
+
+
+def declare_outputs(model: Model, facts: Facts, size: tuple[int, int]) -> None:
+    """Strict readers want a shape on every output; a dimension that differs between two runs is free."""
+    sizes = [size] if facts.fixed else [size, (size[0] + facts.stride, size[1] + facts.stride)]
+    runs = [run_once(model, facts, one) for one in sizes]
+    ports = []
+    for name, output in runs[0].items():
+        sides = enumerate(zip(output.shape, runs[-1][name].shape, strict=True))
+        shape = [one if one == other else f"{name}_{axis}" for axis, (one, other) in sides]
+        ports.append(proto.port(name, output.dtype, [facts.batch or "batch", *shape[1:]]))
+    proto.replace(model.graph.output, ports)
+
+
+def as_exported(heads: Sequence[NDArray[Any]], facts: Facts) -> list[Any]:
+    """One picture's heads, decoded if the file's own output is."""
+    if facts.family == facts.exported_as:
+        return list(heads)
+    form = facts.head_format()
+    return [map_rows(select(heads, form, 0), form)]
+
+
+def comparable(head: NDArray[Any], facts: Facts) -> NDArray[Any]:
+    """Of a ranked table only the scores: rounding reorders rows of nearly equal score."""
+    return head[:, 4] if facts.family == "yolov10" else head
+
+
+def exported_heads(outputs: dict[str, NDArray[Any]], facts: Facts) -> list[NDArray[Any]]:
+    """Of all that the file gives, the first picture's table or maps."""
+    if facts.family == facts.exported_as:
+        return [outputs[name][0] for name in facts.heads]
+    return [output[0] for output in outputs.values() if output.ndim == 3]
+
+
+def _verified(original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]) -> Likeness:
+    expected = exported_heads(run_once(original, before, size), before)
+    heads = exported_heads(run_once(model, after, size), after)
+    likeness = Likeness()
+    for ours, theirs in zip(as_exported(heads, before), expected, strict=True):
+        ours, theirs, step = (
+            comparable(ours, before),
+            comparable(theirs, before),
+            max(before.scales, default=0),
+        )
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3, atol=0.01 + 2 * step):
+            raise FlowdetError(
+                f"the prepared {before.name} does not give the original's outputs, so nothing was written. "
+                "The original can still be run as it is."
+            )
+        likeness.add(ours, theirs)
+    return likeness

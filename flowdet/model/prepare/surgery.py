@@ -1,0 +1,189 @@
+"""Edits that fit a detector to the board's data path: packed int8 in, raw heads out, integers if it can."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowdet.errors import FlowdetError
+from flowdet.model import proto
+from flowdet.model.facts import Facts
+from flowdet.model.prepare.stem import fold_stem
+from flowdet.model.proto import Model, Op, add_op
+from flowdet.vision.packing import LANES
+
+_HALF, _FLOAT = proto.type_code(np.float16), proto.type_code(np.float32)
+
+
+def adapt(model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False) -> Model:
+    """The model as the npu node runs it."""
+    model = with_opset(model, 10, facts.name)
+    if not keep_half:
+        widen(model)
+    heads = list(facts.heads)
+    if facts.scales:
+        set_integer_outputs(model, heads)
+    elif keep_half:
+        set_outputs(model, [add_op(model, "Cast", [name], f"{name}/float", to=_FLOAT) for name in heads])
+    else:
+        set_outputs(model, heads)
+    if not facts.packed:
+        take_packed_input(model, facts, fold=fold)
+    proto.tidy(model)
+    return model
+
+
+def with_opset(model: Model, least: int, name: str) -> Model:
+    if proto.opset(model) >= least:
+        return model
+    from onnx import version_converter
+
+    try:
+        converted = version_converter.convert_version(model, least)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise FlowdetError(f"{name} cannot be raised to opset {least}: {error}. Export it so.") from None
+    converted.ir_version = max(converted.ir_version, 10 if least >= 21 else 7)
+    proto.tidy(converted)
+    return converted
+
+
+def widen(model: Model) -> None:
+    """float16 to float32, throughout."""
+    graph = model.graph
+    held = [setting.t for op in graph.node for setting in op.attribute if setting.HasField("t")]
+    for value in [*graph.initializer, *held]:
+        if value.data_type == _HALF:
+            value.CopyFrom(proto.tensor(value.name, proto.array(value).astype(np.float32)))
+    for port in [*graph.input, *graph.output]:
+        if port.type.tensor_type.elem_type == _HALF:
+            port.type.tensor_type.elem_type = _FLOAT
+    floats = {port.name for port in graph.input if proto.dtype_of(port) == np.float32}
+    idle = {}
+    for op in graph.node:
+        if op.op_type == "Cast" and (to := proto.attribute(op, "to")) and to.i in (_HALF, _FLOAT):
+            to.i = _FLOAT
+            if op.input[0] in floats:
+                idle[op.output[0]] = op.input[0]
+    proto.rename_reads(model, idle)
+
+
+def set_outputs(model: Model, names: Sequence[str]) -> None:
+    declared = {port.name: port for port in model.graph.output}
+    proto.replace(model.graph.output, [declared.get(name) or proto.port(name, np.float32) for name in names])
+
+
+def last_convolutions(model: Model, outputs: Iterable[str]) -> list[str]:
+    """Where the network ends and its decoding starts. YOLOv8's weighted sum of a softmax is decoding."""
+    made_by, found, seen = proto.producers(model), [], set()
+    pending = list(outputs)
+    while pending:
+        name = pending.pop(0)
+        if name in seen or name not in made_by:
+            continue
+        seen.add(name)
+        op = made_by[name]
+        if op.op_type == "Conv" and not _follows_softmax(op, made_by):
+            found.append(name)
+        elif op.op_type != "Shape":
+            pending.extend(op.input)
+    return found
+
+
+def _follows_softmax(op: Op, made_by: dict[str, Op]) -> bool:
+    before = made_by.get(op.input[0])
+    while before and before.op_type in ("Transpose", "Reshape"):
+        before = made_by.get(before.input[0])
+    return before is not None and before.op_type == "Softmax"
+
+
+def _quantisation(model: Model, op: Op | None) -> tuple[float, Any] | None:
+    """The scale and zero point of a Q or DQ operator that has one of each."""
+    stored = proto.constants(model)
+    if not op or op.op_type not in ("QuantizeLinear", "DequantizeLinear") or len(op.input) < 3:
+        return None
+    if op.input[1] not in stored or op.input[2] not in stored:
+        return None
+    scale, zero = (proto.array(stored[name]).ravel() for name in op.input[1:])
+    return (float(scale[0]), zero[0]) if len(scale) == 1 else None
+
+
+def head_scales(model: Model, facts: Facts) -> tuple[float, ...]:
+    """Each head's scale, if all are logits quantised without an offset, as DetPost needs them."""
+    made_by, scales = proto.producers(model), []
+    for name in facts.heads:
+        op = made_by.get(name)
+        found = _quantisation(model, op) if op and op.op_type == "DequantizeLinear" else None
+        if not found or facts.family != "yolov5-raw" or found[1].itemsize > 2:
+            return ()
+        scale, zero = found
+        if zero != (0 if zero.dtype.kind == "i" else 1 << 8 * zero.itemsize - 1):
+            return ()
+        scales.append(scale)
+    return tuple(scales)
+
+
+def set_integer_outputs(model: Model, heads: Sequence[str]) -> None:
+    made_by, ports = proto.producers(model), []
+    for name in heads:
+        last = made_by[name]
+        zero = proto.array(proto.constants(model)[last.input[2]])
+        signed = np.dtype(f"i{zero.itemsize}")
+        if zero.dtype == signed:
+            ports.append(proto.port(last.input[0], signed))
+            continue
+        # The convolution stays unsigned, which is what runs fast; the same steps are then counted from 0.
+        add_op(model, "QuantizeLinear", [name, last.input[1], signed.type(0)], f"{name}/signed")
+        model.graph.node[-1].domain = last.domain
+        ports.append(proto.port(f"{name}/signed", signed))
+    proto.replace(model.graph.output, ports)
+
+
+def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None:
+    """Each input becomes imgmake's tensor, which is exactly a quantised picture with zero point -128.
+
+    The 128 is not folded into the first bias: that is wrong at the border, where convolutions pad with 0.
+    """
+    scale = np.float32(1 if facts.is_yolox else 1 / 255)
+    ports = []
+    for port, channels in zip(list(model.graph.input), facts.channels, strict=True):
+        name, groups = port.name, -(-channels // LANES)
+        picture = f"{name}/unpacked"
+        proto.rename_reads(model, {name: picture})
+        if groups == 1:
+            lanes = _squeeze(model, name, f"{name}/nhwc")
+        else:
+            parts = [
+                add_op(model, "Gather", [name, np.int64(g)], f"{name}/{g}", axis=1) for g in range(groups)
+            ]
+            lanes = add_op(model, "Concat", parts, f"{name}/nhwc", axis=3)
+        batch, _, height, width = proto.shape_of(port)
+        in_pairs = fold and groups == 1 and not (width or 0) % 2 and fold_stem(model, picture)
+        if in_pairs:
+            lanes = add_op(
+                model, "Reshape", [lanes, np.array([0, 0, -1, 2 * LANES], np.int64)], f"{name}/pairs"
+            )
+        planes = add_op(model, "Transpose", [lanes], f"{name}/nchw", perm=[0, 3, 1, 2])
+        if not in_pairs:
+            start_end_axis = np.array([[0], [channels], [1]], np.int64)
+            planes = add_op(model, "Slice", [planes, *start_end_axis], f"{name}/planes")
+        is_float = proto.dtype_of(port) == np.float32
+        real = picture if is_float else f"{name}/real"
+        add_op(model, "DequantizeLinear", [planes, scale, np.int8(-128)], real)
+        if not is_float:
+            add_op(model, "Cast", [real], picture, to=port.type.tensor_type.elem_type)
+        shape = [batch or "batch", groups, height or "height", width or "width", LANES]
+        ports.append(proto.port(name, np.int8, shape))
+    proto.replace(model.graph.input, ports)
+
+
+def _squeeze(model: Model, name: str, output: str) -> str:
+    if proto.opset(model) < 13:
+        return add_op(model, "Squeeze", [name], output, axes=[1])
+    return add_op(model, "Squeeze", [name, np.array([1], np.int64)], output)
+
+
+def blank_other_input(model: Model, kept: int) -> None:
+    """Makes a two-camera model take one picture. DOD is trained to bear a black one for the other."""
+    seen, blank = model.graph.input[kept].name, model.graph.input[1 - kept].name
+    add_op(model, "Mul", [seen, np.float32(0)], blank)
+    del model.graph.input[1 - kept]

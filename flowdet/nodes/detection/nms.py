@@ -1,0 +1,100 @@
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.model.names import expand_names
+from flowdet.node import Frame, tally
+from flowdet.nodes.detection.with_model import Count, Share, WithHeads
+from flowdet.vision.decode import Thresholds, decode, finish
+from flowdet.vision.letterbox import Geometry
+from flowdet.vision.records import expected_length
+from flowdet.vision.suppression import MAX_CANDIDATES
+
+
+class Nms(WithHeads):
+    """Decodes records, removes duplicates within each class, and maps boxes back to the picture.
+
+    `detections` has the columns `box` (xyxy, original pixels), `score`, `class` and `label`, best first.
+    For a stack of pictures, such as tiles, it is a list of those.
+
+    nms:
+      type: nms
+      inputs: {records: detpost.records, geometry: pre.geometry}
+      options: {model: dod-n, conf: 0.25, iou: 0.45}
+    """
+
+    inputs = ("records", "geometry")
+    outputs = ("detections",)
+
+    conf: Share = 0.25
+    """A box is kept if its score is strictly above this."""
+
+    iou: Share = 0.45
+    """A box goes if it overlaps a better one by strictly more than this."""
+
+    agnostic: bool = False
+    """Let a box of one class remove a box of another. This costs accuracy wherever objects overlap."""
+
+    multi_label: bool = False
+    """Give a box for every class that passes, rather than for the best one."""
+
+    classes: list[str | int] | None = None
+    """Keep only these classes, by name or number."""
+
+    max_boxes: Count = 300
+    """The most boxes in a picture."""
+
+    max_candidates: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_CANDIDATES
+    """Only this many of the best candidates are compared. The report counts the pictures that had more."""
+
+    names: list[str] | None = None
+    """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.detector.facts.labels(self.form.classes, expand_names(self.names))
+
+    @cached_property
+    def _rule(self) -> Thresholds:
+        classes = None if self.classes is None else [self._number(wanted) for wanted in self.classes]
+        return Thresholds(
+            self.conf, self.iou, self.multi_label, self.agnostic, classes, self.max_boxes, self.max_candidates
+        )
+
+    def _number(self, wanted: str | int) -> int:
+        if wanted in self.labels:
+            return self.labels.index(str(wanted))
+        if str(wanted).isdecimal() and (int(wanted) < len(self.labels) or not self.labels):
+            return int(wanted)
+        raise OptionError(
+            "classes", f'the model has no class "{wanted}". {did_you_mean(str(wanted), self.labels)}'
+        )
+
+    def preflight(self) -> None:
+        _ = self.labels, self._rule
+
+    def process(
+        self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]
+    ) -> dict[str, Any]:
+        if isinstance(geometry, dict):
+            return {"detections": self._detections(records, geometry)}
+        step = len(self.detector.facts.heads)
+        found = [self._detections(records[n * step : (n + 1) * step], own) for n, own in enumerate(geometry)]
+        return {"detections": found}
+
+    def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> dict[str, Any]:
+        facts, form, labels = self.detector.facts, self.form, self.labels
+        if len(records) != len(facts.heads) or records[0].shape[-1] != expected_length(
+            form, records[0].dtype
+        ):
+            raise FlowdetError(f"these are not records of {facts.name}. Give this node the npu's model.")
+        candidates = decode(records, form, geometry, self._rule)
+        if len(candidates.score) > self.max_candidates:
+            tally("pictures over max_candidates")
+        box, score, kind = finish(candidates, form, geometry, self._rule)
+        names = [labels[number] if 0 <= number < len(labels) else str(number) for number in kind.tolist()]
+        return {"box": box, "score": score, "class": kind, "label": names}

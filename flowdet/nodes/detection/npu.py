@@ -1,0 +1,121 @@
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import BadFrame, FlowdetError, OptionError
+from flowdet.model.backends import backend_class, is_cpu
+from flowdet.model.backends.batching import Runner
+from flowdet.model.detector import Detector, open_detector
+from flowdet.model.files import AUTO, BUNDLED
+from flowdet.node import Frame, Tensor, note
+from flowdet.nodes.detection.on_runtime import OnRuntime
+from flowdet.nodes.detection.with_model import Count, WithModel
+from flowdet.vision.packing import LANES
+
+
+class Npu(WithModel, OnRuntime):
+    """Runs a detector on packed tensors, as the board's NPU does.
+
+    Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
+    and cached: it takes imgmake's tensors, loses a YOLOv5 Detect tail, and gives integer heads if it is
+    quantised. `heads` is a list of arrays, finest first.
+
+    npu:
+      type: npu
+      inputs: {rgb: make_rgb.tensor, ir: make_ir.tensor}
+      options: {model: dod-n}
+      replicas: auto
+    """
+
+    outputs = ("heads",)
+
+    pictures: Literal[1, 2] | None = None
+    """How many pictures the graph feeds in, so that a model of another kind is refused with advice."""
+
+    at_once: Count = 1
+    """How many pictures of a stack, such as tiles, go through a model of dynamic batch size together."""
+
+    @cached_property
+    def detector(self) -> Detector:
+        # What is known of int8's speed holds for CPUs only.
+        elsewhere = self.model == AUTO and not is_cpu(self.provider)
+        return open_detector("dod-n" if elsewhere else self.model, self.family)
+
+    @property
+    def _chosen(self) -> dict[str, str]:
+        """A name stands for other weights on another CPU, or after an upgrade."""
+        file = self.detector.file
+        return {"the model": f"{file.name} ({file.key[:12]})"} if self.model in (AUTO, *BUNDLED) else {}
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return ("rgb", "ir") if len(self.detector.facts.inputs) == 2 else ("image",)
+
+    @property
+    def accepts(self) -> dict[str, Tensor]:
+        facts = self.detector.facts
+        size = facts.size if facts.fixed and facts.size else (None, None)
+        shape = (None, -(-max(facts.channels) // LANES), *size, LANES)
+        return dict.fromkeys(self.inputs, Tensor("int8", shape))
+
+    def preflight(self) -> None:
+        facts = self.detector.facts
+        if self.pictures not in (None, len(facts.inputs)):
+            raise OptionError(
+                "model",
+                f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
+                f"Run it with the graph {facts.graph}.",
+            )
+        backend_class(self.backend, self.provider)
+        self.detector.adapted(self.backend, self.provider)  # so that the replicas find it in the cache
+        if self.model == AUTO and facts.precision == "float32":
+            note("The model is dod-n, in float, as int8 is not known to be faster here.")
+        elif self.model == AUTO:
+            note("The model is dod-n-int8, as int8 is faster on this CPU. model=dod-n runs the float one.")
+        if self.detector.file.only_input is not None:
+            note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
+        if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):
+            note(
+                f'{facts.name} calls its first input "{facts.inputs[0]}", but is given RGB first. Swap them?'
+            )
+
+    @cached_property
+    def _runner(self) -> Runner:
+        facts = self.detector.facts
+        backend = self._load(self.detector.adapted(self.backend, self.provider), facts.name)
+        return Runner(backend, facts.batch)
+
+    def setup(self) -> None:
+        _ = self._runner
+
+    def process(self, frame: Frame, **inputs: NDArray[Any]) -> dict[str, Any]:
+        return {"heads": self._runner(self._checked(inputs), frame.empty, self.at_once)}
+
+    def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
+        each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
+        checked = [self._checked(one) for one in each]
+        shapes = {tensors[0].shape for tensors in checked}
+        if len(frames) == 1 or len(shapes) > 1 or self.detector.facts.batch == 1:
+            return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
+        joined = [np.concatenate(tensors) for tensors in zip(*checked, strict=True)]
+        heads = self._runner(joined, at_once=max(len(frames), self.at_once))
+        parts = [np.split(head, len(frames)) for head in heads]
+        return [{"heads": list(own)} for own in zip(*parts, strict=True)]
+
+    def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        tensors, facts = [inputs[port] for port in self.inputs], self.detector.facts
+        shape = tensors[0].shape
+        if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
+            raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")
+        if shape != tensors[-1].shape:
+            raise BadFrame(
+                f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
+            )
+        if shape[2:4] != facts.size if facts.fixed else shape[2] % facts.stride or shape[3] % facts.stride:
+            raise FlowdetError(
+                f"{facts.name} cannot take {shape[3]}x{shape[2]} pixels. Give preprocess the same model."
+            )
+        return tensors

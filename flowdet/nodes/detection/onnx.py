@@ -1,0 +1,96 @@
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.model.backends import Backend, backend_class
+from flowdet.model.backends.batching import Runner
+from flowdet.model.files import find
+from flowdet.model.signature import Port, Signature, signature_of
+from flowdet.node import Frame, InputPath, Tensor
+from flowdet.nodes.detection.on_runtime import OnRuntime
+from flowdet.nodes.detection.with_model import Count
+
+
+class Onnx(OnRuntime):
+    """Runs any ONNX model on arrays that are ready for it.
+
+    A model's only input is called `input` and its only output `output`; where it has several, ports take
+    the model's own names, with `_` for any sign. The first axis holds the frame's items, such as crops:
+    any number, none too, whatever the model's batch size.
+
+    classifier:
+      type: onnx
+      inputs: {input: crop.crops}
+      options: {model: classifier.onnx}
+    """
+
+    model: InputPath
+    """The ONNX file."""
+
+    stacked: bool = True
+    """False passes the arrays to the model as they are, for one whose first axis is not a batch."""
+
+    at_once: Count = 16
+    """How many items go through a model of dynamic batch size together."""
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return signature_of(find(self.model))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return _port_names(self._signature.inputs, "input")
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return _port_names(self._signature.outputs, "output")
+
+    @cached_property
+    def accepts(self) -> dict[str, Tensor]:
+        return {
+            name: self._wanted(port) for name, port in zip(self.inputs, self._signature.inputs, strict=True)
+        }
+
+    def _wanted(self, port: Port) -> Tensor:
+        shape = (None, *port.shape[1:]) if self.stacked else tuple(port.shape)
+        return Tensor(None if port.dtype.startswith("float") else port.dtype, shape if port.shape else None)
+
+    def preflight(self) -> None:
+        _ = self._signature
+        backend_class(self.backend, self.provider)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        file = find(self.model)
+        return self._load(file.load().SerializeToString(), file.name)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._backend, next(iter(self._signature.inputs[0].shape), None))
+
+    def setup(self) -> None:
+        _ = self._backend
+
+    def process(self, frame: Frame, **inputs: Any) -> dict[str, Any]:
+        ports = zip(self.inputs, self._signature.inputs, strict=True)
+        tensors = [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+        results = (
+            self._runner(tensors, frame.empty, self.at_once) if self.stacked else self._backend.run(tensors)
+        )
+        return dict(zip(self.outputs, results, strict=True))
+
+    def _checked(self, name: str, tensor: NDArray[Any], port: Port) -> NDArray[Any]:
+        given = Tensor(tensor.dtype, tensor.shape)
+        if not self.accepts[name].fits(given):
+            raise FlowdetError(
+                f'the model takes {self.accepts[name]} on "{name}", not {given}. Convert it first.'
+            )
+        return np.asarray(tensor, port.dtype, order="C")
+
+
+def _port_names(ports: list[Port], only: str) -> tuple[str, ...]:
+    return (only,) if len(ports) == 1 else tuple(re.sub(r"\W", "_", port.name) for port in ports)

@@ -1,0 +1,134 @@
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.errors import FlowdetError
+from flowdet.model.detector import open_detector
+from flowdet.model.facts import DEFAULT_SIZE
+from flowdet.node import Frame, InputPath, Node, Tensor
+from flowdet.nodes.detection.with_model import Side
+from flowdet.vision.heads import Family
+from flowdet.vision.letterbox import Geometry, channels_of, fit, letterbox
+
+
+class _Rule(NamedTuple):
+    size: tuple[int, int]
+    stride: int
+    centre: bool
+    swap: bool
+    channels: int | None  # None: as the picture has, but three for grey
+
+
+class Preprocess(Node):
+    """Resizes and pads a picture for the model, in the model's colour order.
+
+    The long side is scaled to `size`, bilinearly, and the rest is padded with 114. A model of dynamic size
+    is padded only to its stride, which saves a quarter of its work on a 4:3 picture. A list of pictures,
+    such as tiles, gives one stack and a list of geometries. The optional input `original` is the
+    reader's `size`, for a picture that was decoded smaller than it is.
+
+    pre:
+      type: preprocess
+      inputs: {image: read.rgb}
+      options: {model: dod-n}
+    """
+
+    inputs = ("image", "original")
+    optional = ("original",)
+    outputs = ("image", "geometry")
+    stateless = True
+
+    model: InputPath | None = None
+    """The detector to prepare for. Without one: RGB, centred in the whole of `size`."""
+
+    family: Family | None = None
+    """How to read the model's outputs. Needed only where flowdet asks for it."""
+
+    size: Side | tuple[Side, Side] | None = None
+    """The long side, or height and width. By default the model's, or else 640."""
+
+    pad: Literal["centre", "center", "corner"] | None = None
+    """`corner` pads bottom and right. It is the default for DOD, YOLOv5 and YOLOX; others are centred."""
+
+    stride: Annotated[int, Field(ge=0, le=1024)] | None = None
+    """Pad to a multiple of this; 0 pads to the whole of `size`. By default a dynamic model's stride."""
+
+    @cached_property
+    def _rule(self) -> _Rule:
+        if self.model is None:
+            size = self.size or DEFAULT_SIZE
+            size = (size, size) if isinstance(size, int) else size
+            return _Rule(size, self.stride or 0, self.pad != "corner", True, None)
+        facts = open_detector(self.model, self.family).facts
+        height, width = facts.input_size(self.size)
+        stride = facts.stride if self.stride is None else self.stride + -self.stride % facts.stride
+        if facts.fixed:
+            stride = 0
+        elif not stride:
+            height, width = height + -height % facts.stride, width + -width % facts.stride
+        centre = self.pad != "corner" if self.pad else facts.is_centred
+        return _Rule((height, width), stride, centre, not facts.is_yolox, max(facts.channels))
+
+    @property
+    def accepts(self) -> dict[str, list[Tensor]]:
+        wanted = self._rule.channels
+        if wanted in (4, 6):
+            return {"image": [Tensor("uint8", (None, None, wanted))]}
+        counts = (1, 3) if wanted else (1, 3, 4, 6)
+        return {"image": [Tensor("uint8", (None, None)), *(Tensor("uint8", (None, None, n)) for n in counts)]}
+
+    @property
+    def gives(self) -> dict[str, list[Tensor]]:
+        shape = (*((None, None) if self._rule.stride else self._rule.size), self._rule.channels)
+        return {"image": [Tensor("uint8", shape), Tensor("uint8", (None, *shape))]}
+
+    def preflight(self) -> None:
+        _ = self._rule
+
+    def setup(self) -> None:
+        self.preflight()
+
+    def process(self, frame: Frame, image: Any, original: dict[str, int] | None = None) -> dict[str, Any]:
+        if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
+            return self._stack(frame, image)
+        channels, rule = self._channels_for(image), self._rule
+        height, width = (original["height"], original["width"]) if original else image.shape[:2]
+        geometry = fit(height, width, rule.size, stride=rule.stride, centre=rule.centre)
+        out = frame.empty((geometry["padded_height"], geometry["padded_width"], channels), np.uint8)
+        return {"image": letterbox(image, geometry, out, swap=rule.swap), "geometry": geometry}
+
+    def _stack(self, frame: Frame, images: Any) -> dict[str, Any]:
+        rule = self._rule
+        channels = max(map(self._channels_for, images), default=rule.channels or 3)
+        alone = [fit(image.shape[0], image.shape[1], rule.size, stride=rule.stride) for image in images]
+        height = max((geometry["padded_height"] for geometry in alone), default=rule.size[0])
+        width = max((geometry["padded_width"] for geometry in alone), default=rule.size[1])
+        out = frame.empty((len(images), height, width, channels), np.uint8)
+        for image, geometry, place in zip(images, alone, out, strict=True):
+            _repad(geometry, height, width, rule.centre)
+            letterbox(image, geometry, place, swap=rule.swap)
+        return {"image": out, "geometry": alone}
+
+    def _channels_for(self, image: NDArray[Any]) -> int:
+        if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
+            found = (
+                Tensor(image.dtype, image.shape) if isinstance(image, np.ndarray) else type(image).__name__
+            )
+            raise FlowdetError(f"the image must be uint8 [H,W] or [H,W,C], not {found}. Convert it first.")
+        has, wanted = channels_of(image), self._rule.channels
+        wanted = wanted or (3 if has == 1 else has)
+        if not image.size or (has != wanted and not {has, wanted} <= {1, 3}):
+            raise FlowdetError(
+                f"the model takes {wanted} channels, but the image is {list(image.shape)}. "
+                "The graph early-fusion stacks RGB and thermal for a model of 4 or 6."
+            )
+        return wanted
+
+
+def _repad(geometry: Geometry, height: int, width: int, centre: bool) -> None:
+    geometry["padded_height"], geometry["padded_width"] = height, width
+    geometry["top"] = (height - geometry["resized_height"]) // 2 if centre else 0
+    geometry["left"] = (width - geometry["resized_width"]) // 2 if centre else 0

@@ -1,0 +1,256 @@
+import contextlib
+import dataclasses
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
+from flowdet.media.image import pixels
+from flowdet.media.image.reader import Picture, read_picture
+from flowdet.media.inputs.modality import is_thermal
+from flowdet.media.inputs.paths import Places
+from flowdet.media.video import cameras, clips
+from flowdet.media.video import reader as footage
+from flowdet.node import Frame, InputPath, Source, Tensor, note, tally
+
+_Count = Annotated[int, Field(ge=1)]
+_Percent = Annotated[float, Field(ge=0, le=100)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+_Seconds = Annotated[float, Field(gt=0, le=1e9)]
+_Row = tuple[_Finite, _Finite, _Finite]
+
+
+class Reader(Source):
+    """Reads images, video or cameras, with an output for each key of `paths`.
+
+    Files are paired by name, and their decoding is spread over the replicas. Colour is uint8 BGR
+    [H,W,3]. A port named like `ir` or `thermal` is uint8 [H,W], brought to the colour frame's size.
+
+    read:
+      type: reader
+      options:
+        paths: {rgb: synthetic, ir: synthetic}
+      replicas: auto
+    """
+
+    paths: Annotated[dict[str, InputPath], Field(min_length=1)]
+    """For each port: a folder, glob, image, list file, data.yaml, video, URL, camera, or "synthetic"."""
+    split: str = "val"
+    """The part of a data.yaml to read."""
+    repeat: _Count = 1
+    """Reads the files this many times over, for benchmarks."""
+    count: _Count = 24
+    """How many frames "synthetic" generates: stills, or with `realtime` or `camera` a panning video."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Chooses the generated scenes."""
+    channels: dict[str, Annotated[int, Field(ge=1, le=3)]] = {}  # noqa: RUF012
+    """1 or 3 for a port, where its name suggests the other."""
+    percentiles: tuple[_Percent, _Percent] = pixels.PERCENTILES
+    """The percentiles of each 16-bit or float picture that become 0 and 255."""
+    levels: tuple[_Finite, _Finite] | None = None
+    """Fixed thermal values that become 0 and 255, in place of the percentiles."""
+    keep_depth: bool = False
+    """Gives 16-bit pictures as uint16 and deeper ones as float32, unmapped."""
+    align: bool = True
+    """Resizes thermal pictures to the colour frame."""
+    homography: tuple[_Row, _Row, _Row] | None = None
+    """A 3x3 matrix from thermal pixels to colour pixels, used in place of resizing."""
+    max_pixels: _Count = pixels.MAX_PIXELS
+    """A larger picture fails before it is decoded."""
+    reduce_to: _Count | None = None
+    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Adds the output `size`."""
+    pair: Literal["auto", "frame", "time"] = "auto"
+    """How video files pair up. "auto" goes by frame number where their rates are equal."""
+    tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
+    """The most that the frames of a pair may be apart in time."""
+    offset_ms: Annotated[float, Field(ge=-3.6e6, le=3.6e6)] = 0
+    """Added to the thermal (or second) port's times. Negative for a camera whose frames arrive later."""
+    realtime: bool = False
+    """Plays video files no faster than they were filmed, still without loss."""
+    camera: bool | None = None
+    """True plays clips as a camera would, dropping frames under load. By default the address tells."""
+    carry_on: bool = False
+    """Goes on when one camera is silent or one clip has ended, with black in its place."""
+    silence_s: _Seconds = 3
+    """A camera that sends nothing for this long is reported and reconnected."""
+    connect_s: _Seconds = 30
+    """The run stops if a camera has given no frame at all by then."""
+    give_up_s: _Seconds | None = None
+    """The run stops after an outage this long. Never, by default."""
+    libav: dict[str, str] = {}  # noqa: RUF012
+    """FFmpeg's input options, such as {rtsp_transport: udp} or {video_size: 1280x720}."""
+
+    _position = (0, 0)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (*self.paths, *["size"] * bool(self.reduce_to))
+
+    @property
+    def gives(self) -> dict[str, Tensor]:
+        dtype = None if self.keep_depth else "uint8"
+        return {
+            port: Tensor(dtype, (None, None, 3)[: 2 + (form.channels == 3)])
+            for port, form in self._forms.items()
+        }
+
+    @cached_property
+    def _thermal(self) -> list[str]:
+        return [port for port in self.paths if is_thermal(port)]
+
+    @cached_property
+    def _forms(self) -> dict[str, pixels.Form]:
+        reduce_to = None if self.homography else self.reduce_to  # the matrix is in the files' own pixels
+        form = pixels.Form(3, self.percentiles, self.levels, self.keep_depth, self.max_pixels, reduce_to)
+        return {
+            port: dataclasses.replace(
+                form,
+                channels=self.channels.get(port, 1 if port in self._thermal else 3),
+                levels=self.levels if port in self._thermal or not self._thermal else None,
+            )
+            for port in self.paths
+        }
+
+    @cached_property
+    def _lead(self) -> str:
+        return next((port for port in self.paths if port not in self._thermal), next(iter(self.paths)))
+
+    @cached_property
+    def _places(self) -> Places:
+        try:
+            return Places(self.paths, self.split, self.camera)
+        except FlowdetError as error:
+            raise OptionError("paths", str(error)) from None
+
+    @property
+    def live(self) -> bool:
+        return self._places.kind == "cameras" or bool(self.camera)
+
+    @property
+    def _settings(self) -> footage.Settings:
+        same = ("pair", "carry_on", "silence_s", "connect_s", "give_up_s", "libav", "max_pixels", "threads")
+        return footage.Settings(
+            self._lead,
+            tolerance_s=self.tolerance_ms / 1000,
+            offset_s=self.offset_ms / 1000,
+            **{name: getattr(self, name) for name in same},
+        )
+
+    def preflight(self) -> None:
+        for port, channels in self.channels.items():
+            if port not in self.paths:
+                raise OptionError("channels", f'there is no port "{port}". {did_you_mean(port, self.paths)}')
+            if channels == 2:
+                raise OptionError("channels", "a port has 1 or 3.")
+        if self.percentiles[0] >= self.percentiles[1]:
+            raise OptionError("percentiles", "the first should be below the second.")
+        if self.levels and self.levels[0] == self.levels[1]:
+            raise OptionError("levels", "the two should differ.")
+        if self.homography and np.linalg.matrix_rank(self.homography) < 3:
+            raise OptionError("homography", "this matrix has no inverse.")
+        if self.homography and len(self._thermal) in (0, len(self.paths)):
+            raise OptionError("homography", "it needs a colour port and a thermal one, such as rgb and ir.")
+        if self.pair == "frame" and self.offset_ms:
+            raise OptionError("offset_ms", 'it has no effect while "pair" is "frame".')
+
+    def items(self) -> Sequence[Any] | None:
+        places = self._places
+        places.pairs.tell()
+        if places.kind == "synthetic":
+            note("These scenes are synthetic: generated drawings, not camera images.")
+            scenes = [(f"synthetic_{index:05d}{'DN'[index % 2]}", index) for index in range(self.count)]
+            return None if self.realtime or self.camera else _Repeated(scenes, self.repeat)
+        return _Repeated(places.pairs, self.repeat) if places.kind == "images" else None
+
+    def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
+        if isinstance(item, int):
+            from flowdet.media.synthetic.scenes import scene
+
+            made = scene(item, self.seed)
+            images = {port: made.ir if port in self._thermal else made.rgb for port in self.paths}
+            return self._outputs(
+                frame, {p: Picture.of(pixels.conform(i, self._forms[p])) for p, i in images.items()}
+            )
+        return self._outputs(
+            frame, {port: read_picture(item[port], self._forms[port], frame.empty) for port in self.paths}
+        )
+
+    def length(self) -> int | None:
+        if self._places.kind != "clips":
+            return self.count * self.repeat if self._places.kind == "synthetic" else None
+        try:
+            frames = clips.survey(self._places.clips, self._settings)
+        except FlowdetError as error:
+            raise OptionError("paths", str(error)) from None
+        return frames and frames * self.repeat
+
+    def frames(self) -> Iterator[Any]:
+        convert = {port: footage.Converter(form) for port, form in self._forms.items()}
+        size = None  # the lead's, which holds while it is silent, so that boxes keep their meaning
+        with contextlib.closing(self._moments()) as moments:
+            for moment in moments:
+                if moment is None:
+                    yield None
+                    continue
+                frame = self.next_frame()
+                frame.name, frame.time, self._position = moment.name, moment.time, moment.position
+                if failures := [image for image in moment.images.values() if isinstance(image, str)]:
+                    yield BadFrame(" ".join(failures))
+                    continue
+                images = {port: convert[port](image) for port, image in moment.images.items()}
+                size = images[self._lead].shape[:2] if self._lead in images else size
+                present = next(iter(images.values()))
+                for port in self.paths.keys() - images.keys():
+                    tally(f"blank {port}")
+                    images[port] = np.zeros(
+                        self._forms[port].shape(*size or present.shape[:2]), present.dtype
+                    )
+                yield self._outputs(frame, {port: Picture.of(image) for port, image in images.items()})
+
+    def _moments(self) -> Generator[footage.Moment | None]:
+        if self._places.kind == "cameras":
+            yield from cameras.Cameras(self.paths, self._settings).moments()
+        elif self._places.kind == "synthetic":
+            from flowdet.media.synthetic.panning import pan
+
+            thermal = {port: port in self._thermal for port in self.paths}
+            yield from footage.paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
+        else:
+            moments = clips.play(_Repeated(self._places.clips, self.repeat), self._settings, self._position)
+            yield from footage.paced(moments) if self.realtime or self.camera else moments
+
+    def snapshot(self) -> tuple[int, int]:
+        return self._position
+
+    def restore(self, state: tuple[int, int]) -> None:
+        self._position = state
+
+    def _outputs(self, frame: Frame, pictures: Mapping[str, Picture]) -> dict[str, Any]:
+        outputs: dict[str, Any] = {port: picture.pixels for port, picture in pictures.items()}
+        lead = pictures[self._lead]
+        if self.align or self.homography:
+            height, width = lead.pixels.shape[:2]
+            for port in self._thermal:
+                outputs[port] = pixels.align(outputs[port], (width, height), self.homography, frame.empty)
+        if self.reduce_to:
+            outputs["size"] = {"width": lead.width, "height": lead.height}
+        return outputs
+
+
+class _Repeated(Sequence[Any]):
+    """A listing several times over, at no cost in memory."""
+
+    def __init__(self, once: Sequence[Any], times: int) -> None:
+        self._once, self._length = once, len(once) * times
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        position = range(self._length)[index]
+        if isinstance(position, range):
+            return [self[one] for one in position]
+        return self._once[position % len(self._once)]

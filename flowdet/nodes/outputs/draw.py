@@ -1,0 +1,77 @@
+import time
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import simplejpeg
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.errors import FlowdetError
+from flowdet.files import write_whole, writing
+from flowdet.media.outputs.storage import safe_name
+from flowdet.node import Frame, Node
+from flowdet.nodes.outputs.writer import Subfolder
+from flowdet.vision.drawing import annotate
+
+_JPEG_MOST_ROWS = 16_000  # four panels of any usual shape then stay within JPEG's 65,500 columns
+
+
+class Draw(Node):
+    """Draws the detections on the pictures, colour and thermal side by side, and saves them.
+
+    Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
+    disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
+    `geometry` is needed only where the reader decodes at a reduced size.
+
+    draw:
+      type: draw
+      inputs: {detections: nms, rgb: read.rgb, ir: read.ir}
+      replicas: auto
+    """
+
+    inputs = ("detections", "rgb", "ir", "image", "geometry")
+    optional = ("rgb", "ir", "image", "geometry")
+    outputs = ("picture",)
+    stateless = True
+
+    save: Literal["stills", "all", "none"] = "stills"
+    """Which frames become JPEG files. Under "stills", video only refreshes SOURCE.latest.jpg each second."""
+    folder: Subfolder = "pictures"
+    """Where they go, inside the run folder."""
+    quality: Annotated[int, Field(ge=1, le=100)] = 85
+    """JPEG quality."""
+    max_height: Annotated[int, Field(ge=16, le=_JPEG_MOST_ROWS)] = _JPEG_MOST_ROWS
+    """Taller pictures are scaled down to this."""
+
+    _refreshed: dict[str, float] | None = None
+
+    def process(
+        self, frame: Frame, detections: Mapping[str, Any], geometry: Any = None, **images: NDArray[Any] | None
+    ) -> dict[str, Any]:
+        shown = [image for port in ("image", "rgb", "ir") if (image := images.get(port)) is not None]
+        if not shown:
+            raise FlowdetError('There is nothing to draw on: connect the input "image", "rgb" or "ir".')
+        width = geometry and geometry["width"]
+        picture = annotate(
+            shown, detections, max_height=self.max_height, box_width=width, allocate=frame.empty
+        )
+        if self.save == "all" or (self.save == "stills" and frame.time is None):
+            # Source and index make the name unique without the replicas having to agree.
+            self._save(picture, frame, f"{frame.index:06d}.{safe_name(frame.name)}")
+        elif self.save == "stills" and self._stale(frame.source):
+            self._save(picture, frame, "latest")
+        return {"picture": picture}
+
+    def _stale(self, source: str) -> bool:
+        self._refreshed = self._refreshed or {}
+        if stale := time.monotonic() - self._refreshed.get(source, -1) >= 1:
+            self._refreshed[source] = time.monotonic()
+        return stale
+
+    def _save(self, picture: NDArray[Any], frame: Frame, name: str) -> None:
+        own = "" if self.node_name in ("draw", "node") else f".{safe_name(self.node_name)[:32]}"
+        path = self.out_dir / self.folder / f"{safe_name(frame.source)[:40]}.{name}{own}.jpg"
+        data = simplejpeg.encode_jpeg(picture, self.quality, "BGR", "420")
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, data, tag=str(frame.index))

@@ -1,0 +1,79 @@
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.errors import FlowdetError
+from flowdet.files import writing
+from flowdet.media.outputs.rotation import Rotation
+from flowdet.media.outputs.storage import safe_name
+from flowdet.media.video.mp4 import Film
+from flowdet.node import Frame, Node, Tensor
+from flowdet.nodes.outputs.writer import PartsKept, Positive, Subfolder
+
+LIVE_PART_S = 600
+_CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, a clip's from its start
+
+
+class Video(Node):
+    """Writes pictures as an H.264 MP4 with the source's timing, which plays in a browser even after a kill.
+
+    Each source gets video/SOURCE.mp4. Stills have no time, so they are passed over unless `fps` is set.
+
+    video:
+      type: video
+      inputs: {picture: draw.picture}
+      options: {rotate_s: 600, keep: 6}
+    """
+
+    inputs = ("picture",)
+    accepts = {"picture": [Tensor("uint8", (None, None, 3)), Tensor("uint8", (None, None))]}  # noqa: RUF012
+
+    fps: Positive | None = None
+    """The rate at which to show frames that have no time."""
+    crf: Annotated[int, Field(ge=1, le=51)] = 26
+    """x264's quality: lower is better and larger."""
+    folder: Subfolder = "video"
+    """Where the files go, inside the run folder."""
+    rotate_mb: Positive | None = None
+    """Starts a new, numbered file after this many megabytes."""
+    rotate_s: Positive | None = None
+    """Starts a new, numbered file after this many seconds. With neither set, a camera's is 600."""
+    keep: PartsKept | None = None
+    """How many of a source's files to keep; older ones are deleted. All by default."""
+
+    def setup(self) -> None:
+        self._films: dict[str, Film] = {}
+
+    def process(self, frame: Frame, picture: NDArray[Any]) -> None:
+        time = frame.index / self.fps if frame.time is None and self.fps else frame.time
+        if time is None:
+            return
+        if picture.dtype != "uint8" or picture.shape[2:] not in ((), (3,)) or picture.ndim < 2:
+            raise FlowdetError(
+                f"A picture should be uint8 [H,W,3] or [H,W], not {picture.dtype} {[*picture.shape]}."
+            )
+        with writing(self.out_dir / self.folder):
+            if frame.source not in self._films:
+                self._open(frame.source, time)
+            self._films[frame.source].add(picture, time)
+
+    def _open(self, source: str, time: float, state: Any = None) -> None:
+        seconds = self.rotate_s or (LIVE_PART_S if time > _CLOCK_TIME and not self.rotate_mb else None)
+        stem = self.out_dir / self.folder / safe_name(source)
+        self._films[source] = Film(
+            stem, Rotation(self.rotate_mb, seconds, self.keep), self.crf, self.threads, state
+        )
+
+    def snapshot(self) -> dict[str, Any]:
+        return {source: film.state() for source, film in self._films.items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        with writing(self.out_dir / self.folder):
+            for source, film in state.items():
+                self._open(source, film["origin"], film)
+
+    def close(self) -> None:
+        for film in self._films.values():
+            film.close()

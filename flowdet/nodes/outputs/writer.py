@@ -1,0 +1,101 @@
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field
+
+from flowdet.media.outputs.formats import Result, rows_of
+from flowdet.media.outputs.results import CocoIds, ResultFiles
+from flowdet.media.outputs.rotation import Rotation
+from flowdet.node import Frame, InputPath, Node
+
+
+def _inside(folder: str) -> str:
+    if PurePath(folder).is_absolute() or ".." in PurePath(folder).parts:
+        raise ValueError("should lie inside the run folder")
+    return folder
+
+
+_Format = Literal["jsonl", "yolo", "board", "coco", "csv"]
+Subfolder = Annotated[str, AfterValidator(_inside)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+PartsKept = Annotated[int, Field(ge=2)]
+
+
+class Writer(Node):
+    """Writes each frame's detections to the run folder, once and in order.
+
+    Connect `geometry` or `image` so that it knows the picture's size. Columns that another node added,
+    such as a track id, are written too. After a crash or --resume the files are those of an unbroken run.
+
+    write:
+      type: writer
+      inputs: {detections: nms, geometry: pre.geometry}
+      options: {formats: [jsonl, csv]}
+    """
+
+    inputs = ("detections", "geometry", "image")
+    optional = ("geometry", "image")
+
+    formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]  # noqa: RUF012
+    """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv."""
+    folder: Subfolder = ""
+    """A folder inside the run folder, which a second writer needs."""
+    by_source: bool = False
+    """Gives each source a folder of its own under labels/ and board/."""
+    annotations: InputPath | None = None
+    """A COCO annotation file whose image and category ids the COCO results should use."""
+    rotate_mb: Positive | None = None
+    """Starts new, numbered files once one has this many megabytes."""
+    rotate_s: Positive | None = None
+    """Starts new, numbered files after this many seconds of the frames' own time."""
+    keep: PartsKept | None = None
+    """How many of the numbered files to keep; older ones are deleted. All by default."""
+
+    def preflight(self) -> None:
+        self._coco_ids()
+
+    def _coco_ids(self) -> CocoIds | None:
+        if self.annotations is None:
+            return None
+        from flowdet.evaluation.labels.coco import ids_of
+
+        return CocoIds(*ids_of(self.annotations))
+
+    def setup(self) -> None:
+        rotation = Rotation(self.rotate_mb, self.rotate_s, self.keep)
+        self._files = ResultFiles(
+            self.out_dir / self.folder,
+            self.formats,
+            rotation,
+            by_source=self.by_source,
+            coco=self._coco_ids(),
+        )
+
+    def process(
+        self,
+        frame: Frame,
+        detections: Mapping[str, Any],
+        geometry: Mapping[str, Any] | None = None,
+        image: NDArray[Any] | None = None,
+    ) -> None:
+        self._files.write(result_of(frame, detections, geometry, image))
+
+    def snapshot(self) -> dict[str, Any]:
+        return self._files.state()
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._files.rewind(state)
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def result_of(
+    frame: Frame, detections: Any, geometry: Mapping[str, Any] | None, image: NDArray[Any] | None
+) -> Result:
+    if geometry is not None:
+        return Result(frame, int(geometry["width"]), int(geometry["height"]), rows_of(detections))
+    height, width = (None, None) if image is None else image.shape[:2]
+    return Result(frame, width, height, rows_of(detections))

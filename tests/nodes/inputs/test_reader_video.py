@@ -1,0 +1,165 @@
+import functools
+import http.server
+import itertools
+import subprocess
+import threading
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+from flowdet import BadFrame, OptionError
+from flowdet.media.video import reader as footage
+from tests.media.films import film, numbers, pulled
+from tests.media.pictures import listening, reader, save
+from tests.support import need_program
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.mp4", "libx264"),
+        ("a: é.mkv", "libx264"),
+        ("a.ts", "libx264"),
+        ("a.h264", "libx264"),
+        ("a.avi", "mjpeg"),
+    ],
+)
+def test_every_frame_is_read_in_order_with_its_time(tmp_path, name, codec):
+    node = reader({"image": film(tmp_path / name, 25, 25, codec=codec)})
+    assert node.items() is None and not node.live
+    assert numbers(node) == [(number,) for number in range(25)]
+    frames = [frame for frame, _ in pulled(reader({"image": tmp_path / name}))]
+    assert [frame.time for frame in frames] == pytest.approx([number / 25 for number in range(25)])
+    assert frames[7].name == f"{name.rpartition('.')[0]}_000007"
+
+
+def test_real_clips_give_the_pixels_that_opencv_gives(data):
+    node = reader({"rgb": data / "video/visible", "ir": data / "video/infrared"})
+    assert node.length() == 151 + 560 + 407 + 205
+    frame, outputs = next(pulled(node))
+    rgb, ir = (
+        cv2.VideoCapture(str(data / "video" / kind / "0111_1716.mp4")).read()[1]
+        for kind in ("visible", "infrared")
+    )
+    assert frame.name == "0111_1716_000000"
+    assert np.abs(outputs["rgb"].astype(int) - rgb).mean() < 1.5
+    assert np.abs(outputs["ir"].astype(int) - cv2.cvtColor(ir, cv2.COLOR_BGR2GRAY)).mean() < 2
+
+
+def test_clips_of_different_lengths_are_reported_or_carried_on(tmp_path):
+    paths = {"rgb": film(tmp_path / "a.mp4", 10), "ir": film(tmp_path / "b.mp4", 7, size=(32, 24))}
+    with listening() as heard:
+        assert numbers(reader(paths)) == [(n, n) for n in range(7)]
+    assert heard.counts == {"unmatched rgb": 3} and "rgb has 10, ir has 7" in heard.text
+    assert numbers(reader(paths, carry_on=True))[6:] == [(6, 6), (7, 0), (8, 0), (9, 0)]
+
+
+def test_clips_of_different_rates_pair_by_time(tmp_path):
+    paths = {"rgb": film(tmp_path / "a.mp4", 30), "ir": film(tmp_path / "b.mp4", 9, rate=9)}
+    with listening() as heard:
+        reader(paths).length()
+        assert numbers(reader(paths)) == [(round(n * 30 / 9), n) for n in range(9)]
+    assert heard.counts == {"unmatched rgb": 21} and "different rates" in heard.text
+    assert numbers(reader(paths, pair="frame")) == [(n, n) for n in range(9)]
+    assert numbers(reader(paths, offset_ms=100, tolerance_ms=5)) == [(3, 0), (13, 3), (23, 6)]
+
+
+@pytest.mark.parametrize("done", [1, 4, 5, 9, 10])
+def test_a_restored_reader_goes_on_with_the_next_frame(tmp_path, done):
+    for name in ("1.mp4", "2.mp4"):
+        film(tmp_path / "rgb" / name, 15)
+        film(tmp_path / "ir" / name, 5, rate=10)
+    paths = {"rgb": tmp_path / "rgb", "ir": tmp_path / "ir"}
+    first, second = reader(paths), reader(paths)
+    before = [frame.name for frame, _ in itertools.islice(filter(None, pulled(first)), done)]
+    second.restore(first.snapshot())
+    after = [frame.name for frame, _ in filter(None, pulled(second))]
+    assert before + after == [f"{clip}_{3 * n:06d}" for clip in (1, 2) for n in range(5)]
+
+
+def test_real_time_holds_each_frame_until_it_is_due(monkeypatch):
+    now = [0.0]
+    clock = type(
+        "Clock", (), {"monotonic": lambda: now[0], "sleep": lambda s: now.__setitem__(0, now[0] + s)}
+    )
+    monkeypatch.setattr(footage, "time", clock)
+    moments = [footage.Moment("", time, {}) for time in (5, 5.5, 6, 0, 0.5)]
+    assert [now[0] for moment in footage.paced(moments) if moment] == pytest.approx([0, 0.5, 1, 1.5, 2])
+
+
+def test_a_clip_cut_short_gives_its_frames_and_then_fails_by_name(tmp_path):
+    path = film(tmp_path / "cut.mp4", 60, codec="mpeg4", movflags="faststart")
+    path.write_bytes(path.read_bytes()[:-300])
+    found = numbers(reader({"image": path}))
+    assert found[:20] == [(n,) for n in range(20)]
+    assert isinstance(found[-1], BadFrame) and "cut.mp4 is cut short" in str(found[-1])
+
+
+def test_a_bad_clip_is_refused_alone_and_fails_among_others(tmp_path):
+    (tmp_path / "1.mp4").write_text("not video")
+    film(tmp_path / "2.mp4", 2)
+    with pytest.raises(OptionError, match=r"1\.mp4 cannot be read as video"):
+        reader({"image": tmp_path / "1.mp4"}).length()
+    with pytest.raises(OptionError, match=r"2\.mp4 .* over the limit"):
+        reader({"image": tmp_path / "2.mp4"}, max_pixels=3000).length()
+    failed, *rest = numbers(reader({"image": tmp_path}))
+    assert "1.mp4" in str(failed) and rest == [(0,), (1,)]
+
+
+def test_16_bit_thermal_video_is_mapped_like_a_still(tmp_path):
+    raw = np.tile(np.linspace(7000, 7400, 64), (48, 1)).astype(np.uint16)
+    with av.open(str(tmp_path / "a.mkv"), "w") as file:
+        stream = file.add_stream("ffv1", 9, width=64, height=48, pix_fmt="gray16le")
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(raw, "gray16le")), *stream.encode()])
+    assert np.ptp(next(pulled(reader({"ir": tmp_path / "a.mkv"})))[1]["ir"]) == 255
+    assert np.array_equal(next(pulled(reader({"ir": tmp_path / "a.mkv"}, keep_depth=True)))[1]["ir"], raw)
+
+
+def test_a_phones_rotation_is_applied(tmp_path):
+    def ffmpeg(*arguments):
+        subprocess.run([need_program("ffmpeg"), "-v", "error", *arguments], check=True, cwd=tmp_path)
+
+    save(tmp_path / "a.png")
+    ffmpeg("-i", "a.png", "-pix_fmt", "yuv420p", "a.mp4")
+    with av.open(str(tmp_path / "a.mp4")) as source, av.open(str(tmp_path / "b.mp4"), "w") as turned:
+        stream = turned.add_stream("libx264", 30, width=64, height=48)
+        stream.set_display_rotation(90)
+        turned.mux([*stream.encode(next(source.decode())), *stream.encode()])
+    ffmpeg("-i", "b.mp4", "shown.png")
+    image = next(pulled(reader({"image": tmp_path / "b.mp4"})))[1]["image"]
+    assert (
+        image.shape == (64, 48, 3)
+        and np.abs(image.astype(int) - cv2.imread(str(tmp_path / "shown.png"))).mean() < 4
+    )
+
+
+def test_a_file_on_a_web_server_is_read_without_loss(tmp_path):
+    film(tmp_path / "a b.mp4", 20, movflags="faststart")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        node = reader({"image": f"http://me:pw@127.0.0.1:{server.server_port}/a%20b.mp4?token=x"})
+        names = [frame.name for frame, _ in pulled(node)]
+        server.shutdown()
+    assert not node.live and names == [f"a b_{n:06d}" for n in range(20)]
+
+
+def test_kinds_that_cannot_be_read_together_are_refused(tmp_path):
+    clip, still = film(tmp_path / "a.mp4", 1), save(tmp_path / "a.png")
+    for paths, message in (
+        ({"rgb": clip, "ir": still}, "one is a video and one an image"),
+        ({"rgb": clip, "ir": "rtsp://me:secret@127.0.0.1/a"}, r"me:\*\*\*@.* cameras for all ports"),
+        ({"image": "987"}, "there is no camera /dev/video987"),
+    ):
+        with pytest.raises(OptionError, match=message):
+            reader(paths).items()
+
+
+def test_a_file_whose_tags_are_not_utf8_is_read(tmp_path):
+    path = film(tmp_path / "a.avi", 5, codec="mjpeg")
+    tagged = path.read_bytes().replace(b"Lavf", b"caf\xe9")
+    assert tagged != path.read_bytes()
+    path.write_bytes(tagged)
+    assert numbers(reader({"image": path})) == [(number,) for number in range(5)]
