@@ -17,7 +17,7 @@ from flowdet.evaluation.pr_curves import curves_svg
 from flowdet.evaluation.scoring import score
 from flowdet.files import write_whole, writing
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.media.text import some
+from flowdet.text import some
 
 METRICS_VERSION = 1
 CURVES = "precision-recall.svg"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.evaluation.labels import Labels
 from flowdet.evaluation.labels.truth import plain
-from flowdet.media.text import some
+from flowdet.text import some
 
 # What public sets call one thing.
 _SYNONYMS = (

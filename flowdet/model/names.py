@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flowdet.errors import OptionError
-from flowdet.media.text import read_lines
+from flowdet.text import read_lines
 
 COCO = (  # noqa: SIM905
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,stop sign,"

@@ -9,7 +9,7 @@ from flowdet.evaluation.labels import coco, tables, voc
 from flowdet.evaluation.labels.truth import Labels, Object, Truth
 from flowdet.media.inputs import datasets
 from flowdet.media.inputs.listing import IMAGES, keyed, list_files, suffix, walk
-from flowdet.media.text import decoded, some
+from flowdet.text import decoded, some
 
 __all__ = ["Labels", "Object", "Truth", "load_labels"]
 

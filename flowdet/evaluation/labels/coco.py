@@ -7,7 +7,7 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels.truth import Labels, Object, Truth, from_corners, number, size_or_none
-from flowdet.media.text import read_text
+from flowdet.text import read_text
 
 
 def read(path: Path) -> Labels:

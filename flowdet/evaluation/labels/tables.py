@@ -8,7 +8,7 @@ from pathlib import Path
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels.truth import Labels, Object, Truth, from_corners, kaist_object, number
 from flowdet.media.inputs import datasets
-from flowdet.media.text import read_lines
+from flowdet.text import read_lines
 
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt", "names.txt")
 _VEDAI_CLASSES = {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.listing import IMAGES, suffix
-from flowdet.media.text import some
+from flowdet.text import some
 
 _FARTHEST = 1e9
 _KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")

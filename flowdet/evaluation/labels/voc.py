@@ -9,7 +9,7 @@ from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels.truth import Object, Truth, from_corners, kaist_object, number, size_or_none
-from flowdet.media.text import decoded, read_bytes
+from flowdet.text import decoded, read_bytes
 
 _MAX_BYTES = 2**24
 _DECLARATION = re.compile(r"\s*<\?xml[^>]*>")

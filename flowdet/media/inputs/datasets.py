@@ -8,7 +8,7 @@ import yaml
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs.modality import is_thermal
-from flowdet.media.text import as_path, read_text, some
+from flowdet.text import as_path, read_text, some
 
 SUFFIXES = (".yaml", ".yml")
 _MAX_BYTES = 2**20

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.inputs import datasets
-from flowdet.media.text import as_path, read_lines
+from flowdet.text import as_path, read_lines
 from flowdet.node import note
 
 _IMAGE_TYPES = "jpg jpeg jpe jfif mpo png apng bmp dib tif tiff webp avif gif jp2 j2k pbm pgm ppm pnm pxm pam"
