@@ -1,42 +1,40 @@
-"""Text files as people save them: any line ending, a byte order mark, UTF-16, or a Windows code page."""
+"""Reading the text files that users bring. An encoding is never guessed, as a wrong guess gives no error."""
 
-import codecs
+import json
 import os
+import re
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
 
 MAX_BYTES = 2**31
-
-
-def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
-    try:
-        if path.stat().st_size > limit:
-            raise FlowdetError(f"{path} is larger than {limit:,} bytes, the most for a file of its kind.")
-        return path.read_bytes()
-    except OSError as error:
-        raise FlowdetError(f"{path} cannot be read: {error.strerror}.") from None
+# A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    text = decoded(read_bytes(path, limit))
+    """A file's text: UTF-8, or what its byte order mark or XML declaration says. Lines end in "\\n"."""
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            if size > limit or len(data := file.read(size or limit + 1)) > limit:
+                raise FlowdetError(f"{path} may be {limit / 2**20:,g} MiB at most. Is this the right file?")
+    except OSError as error:
+        raise FlowdetError(f"{path} cannot be read: {error.strerror}.") from None
+    encoding = declared[1].decode() if (declared := _XML_ENCODING.match(data)) else json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FlowdetError(
+            f"{path}:{line}: this is not {encoding.upper().removesuffix('-SIG')} text."
+            " Save the file with the encoding UTF-8."
+        ) from None
+    except (LookupError, UnicodeError):
+        raise FlowdetError(f'{path}:1: the encoding "{encoding:.40}" is unknown. Declare UTF-8.') from None
     if "\0" in text:
         raise FlowdetError(f"{path} is not a text file.")
-    return text
-
-
-def decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = data.decode("utf-32", "replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif len(data) % 2 == 0 and b"\0" in data[:2] and any(data[:2]):
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
+    # Files joined with cat or copy have byte order marks inside, and Ctrl-Z at the end.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 

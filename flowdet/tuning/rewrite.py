@@ -24,6 +24,7 @@ from flowdet.graph.parse.keys import FORMAT_VERSION, NODE_KEYS, GraphKeys, names
 from flowdet.graph.parse.settings import read_settings
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs
 from flowdet.graph.plan import Plan
+from flowdet.text import read_text
 from flowdet.tuning.layouts import Layout, laid_out
 
 MARK = "# Tuned by flowdet tune"
@@ -112,13 +113,10 @@ class _Rewriter:
 
     def read(self) -> None:
         shipped = self.source in shipped_graphs().values()
-        raw = (
-            f"version: {FORMAT_VERSION}\nextends: {self.source.stem}\n".encode()
-            if shipped
-            else self.source.read_bytes()
+        text = (
+            f"version: {FORMAT_VERSION}\nextends: {self.source.stem}\n" if shipped else read_text(self.source)
         )
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        text = re.sub(rf"\A{MARK}.*\n", "", text.replace("\r\n", "\n"))
+        text = re.sub(rf"\A{MARK}.*\n", "", text)
         text = re.sub(r"(?m)^[ \t]*\t[ \t]*(?=#|$)", "", text)
         indent = min((len(spaces) for spaces in re.findall(r"(?m)^( +)[^\s#]", text)), default=2)
         self.yaml.indent(mapping=indent, sequence=indent + 2, offset=indent)

@@ -67,7 +67,7 @@ def test_a_data_yaml_leads_to_its_labels_and_names(data):
     assert labels == load_labels(data / "street/labels/val")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_voc_in_any_encoding(tmp_path, encoding):
     objects = [Object("piéton", (10, 20.5, 30, 40)), Object("car", (1, 2, 4, 3), crowd=True)]
     assert loaded(tmp_path, {"a.xml": VOC}, encoding).images == {"a": Truth(objects, (100, 50))}

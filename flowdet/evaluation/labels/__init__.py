@@ -9,7 +9,7 @@ from flowdet.evaluation.labels import coco, tables, voc
 from flowdet.evaluation.labels.truth import Labels, Object, Truth
 from flowdet.media.inputs import datasets
 from flowdet.media.inputs.listing import IMAGES, keyed, list_files, suffix, walk
-from flowdet.text import decoded, some
+from flowdet.text import read_text, some
 
 __all__ = ["Labels", "Object", "Truth", "load_labels"]
 
@@ -48,11 +48,7 @@ def _is_labels(path: str) -> bool:
     name = os.path.basename(path).lower()
     if name in tables.NAME_FILES or name.startswith(("readme", "license", "licence")):
         return False
-    try:
-        with open(path, "rb") as file:
-            first = decoded(file.read(1024)).strip().partition("\n")[0].strip()
-    except OSError:
-        return True  # so that reading it reports why
+    first = read_text(Path(path)).strip().partition("\n")[0].strip()
     a_list = name.startswith(("train", "val", "test", "fold")) and first.replace("_", "").isalnum()
     return suffix(first) not in IMAGES and not a_list
 

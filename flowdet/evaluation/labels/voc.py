@@ -1,6 +1,5 @@
 """Pascal VOC's XML, a file an image, and KAIST's form of it with x, y, w and h."""
 
-import re
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -9,13 +8,9 @@ from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels.truth import Object, Truth, from_corners, kaist_object, number, size_or_none
-from flowdet.text import decoded, read_bytes
+from flowdet.text import read_text
 
 _MAX_BYTES = 2**24
-_DECLARATION = re.compile(r"\s*<\?xml[^>]*>")
-_ENCODING = re.compile(
-    rb"\s*<\?xml[^>]*encoding=[\"'](gb[\w-]+|big5|shift_jis|euc-[\w]+)[\"']", re.IGNORECASE
-)
 
 
 def read(path: Path) -> Truth:
@@ -27,16 +22,11 @@ def read(path: Path) -> Truth:
 
 
 def _parse(path: Path) -> Element:
-    data = read_bytes(path, _MAX_BYTES)
-    try:
-        # A declaration often outlives a change of encoding, so it counts only where the bytes cannot tell.
-        text = data.decode(found[1].decode()) if (found := _ENCODING.match(data)) else decoded(data)
-    except (LookupError, UnicodeDecodeError):
-        text = decoded(data)
+    text = read_text(path, _MAX_BYTES)
     if not text.strip():
         raise FlowdetError(f"{path} is empty. If its image holds no object, delete the file.")
     try:
-        root: Element = fromstring(text[found_at.end() :] if (found_at := _DECLARATION.match(text)) else text)
+        root: Element = fromstring(text.lstrip())
     except DefusedXmlException:
         raise FlowdetError(
             f"{path} declares XML entities, which labels may not. Remove its DOCTYPE."

@@ -4,7 +4,6 @@ Built from PyYAML's events rather than its loader, which reads YAML 1.1 (`no` is
 lets a repeated key win, and expands aliases without limit.
 """
 
-import codecs
 import itertools
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,8 @@ from typing import Any
 
 import yaml
 
-from flowdet.errors import GraphError
+from flowdet.errors import FlowdetError, GraphError
+from flowdet.text import read_text
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
@@ -100,18 +100,9 @@ def read_file(path: Path, problems: list[str], label: str | None = None) -> Item
     """Raises GraphError if the file cannot be parsed; adds lesser mistakes to `problems`."""
     label = label or str(path)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise GraphError(f"{label}: cannot read the graph: {error.strerror}.") from None
-    if len(raw) > MAX_BYTES:
-        raise GraphError(f"{label}: a graph file may be 1 MiB at most. Is this the right file?")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise GraphError(f"{label}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        text = read_text(path, MAX_BYTES)
+    except FlowdetError as error:
+        raise GraphError(str(error).replace(str(path), label)) from None
     return _Builder(text, Place(label, path.absolute().parent), problems).document()
 
 

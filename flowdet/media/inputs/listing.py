@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.inputs import datasets
-from flowdet.text import as_path, read_lines
 from flowdet.node import note
+from flowdet.text import as_path, read_lines
 
 _IMAGE_TYPES = "jpg jpeg jpe jfif mpo png apng bmp dib tif tiff webp avif gif jp2 j2k pbm pgm ppm pnm pxm pam"
 _RARE_IMAGE_TYPES = "pfm sr ras hdr pic heic heif exr jxl"  # the last four are listed to fail by name

@@ -16,8 +16,8 @@ from typing import Any, overload
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.listing import File, is_list, list_files, natural, suffix
-from flowdet.text import some
 from flowdet.node import note, tally
+from flowdet.text import some
 
 _Keys = list[list[str]]  # for each port, for each of its files
 Pair = tuple[str, dict[str, Path]]

@@ -14,9 +14,9 @@ from flowdet.media.image.pixels import align
 from flowdet.media.image.reader import read_image
 from flowdet.media.inputs.pairing import find_pairs
 from flowdet.media.synthetic.scenes import scene
-from flowdet.text import some
 from flowdet.model.dod.samples import IGNORED, Pair, Sample
 from flowdet.node import note
+from flowdet.text import some
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ def test_a_name_that_is_not_utf8_can_still_travel(tmp_path):
     assert name.encode() == b"caf\\xe9" and item["image"].exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_list_file_keeps_its_order(tmp_path, encoding):
     touch(tmp_path, "a/é 2.png", "a/1.png", "b/1.png", "b/é 2.png")
     (tmp_path / "rgb.txt").write_bytes('# mine\r\n"a\\é 2.png"\r\n\r\n ./a/1.png \r\n'.encode(encoding))
