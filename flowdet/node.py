@@ -6,7 +6,7 @@ Work belongs in `setup`.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,6 +105,13 @@ class Node:
 
     def preflight(self) -> None:
         """Runs once, before any worker starts. Raise OptionError or FlowdetError to refuse the run."""
+
+    def preflight_inputs(self, connected: Collection[str]) -> None:
+        """Follows `preflight`, for each source, with the inputs that its frames reach. It may refuse too."""
+
+    def exclusive_resources(self) -> Iterable[str]:
+        """What no other node of the graph may use as well, in words, such as "the port 5555"."""
+        return ()
 
     def setup(self) -> None:
         """Runs once in each worker, before its first frame."""

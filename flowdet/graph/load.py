@@ -11,7 +11,8 @@ from typing import Any
 from flowdet.errors import GraphError, did_you_mean, hide_passwords
 from flowdet.graph import classes
 from flowdet.graph.check.node_spec import Draft, Findings
-from flowdet.graph.check.wiring import Wiring, check_sources
+from flowdet.graph.check.whole_graph import check_whole_graph
+from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import Flat, is_wanted, mapping_of, with_bases
 from flowdet.graph.parse.document import Item, Place, from_python, read_file
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
@@ -114,7 +115,7 @@ class _Loader:
             notes=tuple(map(hide_passwords, self.findings.notes)),
             tallies=dict(self.findings.tallies),
         )
-        check_sources(plan, drafts)
+        check_whole_graph(plan, drafts)
         return None if problems else plan
 
     def replace_source(self, flat: Flat, place: Place) -> None:

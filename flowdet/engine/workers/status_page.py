@@ -7,7 +7,9 @@ crash or a hang is blamed on the right frame. Each has one writer, so there is n
 import mmap
 import os
 
-ROWS = 4096
+from flowdet.graph.parse.keys import MAX_WORKERS
+
+ROWS = MAX_WORKERS
 _WORDS = 8  # a cache line for each worker
 SIZE = (ROWS + 1) * _WORDS * 8
 

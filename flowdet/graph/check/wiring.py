@@ -8,7 +8,7 @@ from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import Draft
 from flowdet.graph.parse.compose import MAX_NESTING, Flat
 from flowdet.graph.parse.document import Item
-from flowdet.graph.plan import Plan, Port
+from flowdet.graph.plan import Port
 
 
 class Wiring:
@@ -144,38 +144,3 @@ def _in_written_order(upstream: Mapping[str, list[str]]) -> list[str]:
         else:
             placed[stack.pop()] = None
     return list(placed)
-
-
-def check_sources(plan: Plan, drafts: Mapping[str, Draft]) -> None:
-    """A node's inputs come from one frame, so they must be able to come from one source."""
-    for node in plan.nodes.values():
-        draft = drafts[node.name]
-        reach = {}
-        for port, outputs in node.inputs.items():
-            sources = [source for output in outputs for source in plan.sources_of[output.node]]
-            reach[port] = set(sources)
-            if len(sources) > len(reach[port]):
-                draft.complain(
-                    f' merges {", ".join(map(str, outputs))} into "{port}", but they '
-                    "carry the same frames. A "
-                    "list merges different sources; give these an input each.",
-                    "inputs",
-                )
-        if any(reach[port] != plan.sources_of[node.name] for port in reach if port not in node.optional):
-            origins = "; ".join(f'"{port}" from {", ".join(sorted(found))}' for port, found in reach.items())
-            draft.complain(
-                f" joins frames of different sources: {origins}. Read them with one source, or merge them "
-                "into one input with a list.",
-                "inputs",
-            )
-        for port in node.optional:
-            if not node.lossy and any(output.node in plan.side_nodes for output in node.inputs.get(port, ())):
-                others = (
-                    one.node for key in node.inputs.keys() - set(node.optional) for one in node.inputs[key]
-                )
-                if not any(other in plan.side_nodes for other in others):
-                    draft.complain(
-                        f' reads "{port}" from a lossy branch, so it would skip whole frames too. Mark it '
-                        '"lossy" as well, or take "lossy" off the branch.',
-                        "inputs",
-                    )

@@ -6,6 +6,7 @@ from pydantic import ByteSize, Field
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 512
+MAX_WORKERS = 4096
 
 Count = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 

@@ -1,5 +1,5 @@
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 import simplejpeg
@@ -13,6 +13,8 @@ from flowdet.node import Frame, Node
 from flowdet.nodes.outputs.writer import Subfolder
 from flowdet.vision.drawing import annotate
 
+_PICTURES = ("image", "rgb", "ir")
+_NO_PICTURE = 'There is nothing to draw on: connect the input "image", "rgb" or "ir".'
 _JPEG_MOST_ROWS = 16_000  # four panels of any usual shape then stay within JPEG's 65,500 columns
 
 
@@ -45,12 +47,16 @@ class Draw(Node):
 
     _refreshed: dict[str, float] | None = None
 
+    def preflight_inputs(self, connected: Collection[str]) -> None:
+        if not any(port in connected for port in _PICTURES):
+            raise FlowdetError(_NO_PICTURE)
+
     def process(
         self, frame: Frame, detections: Mapping[str, Any], geometry: Any = None, **images: NDArray[Any] | None
     ) -> dict[str, Any]:
-        shown = [image for port in ("image", "rgb", "ir") if (image := images.get(port)) is not None]
+        shown = [image for port in _PICTURES if (image := images.get(port)) is not None]
         if not shown:
-            raise FlowdetError('There is nothing to draw on: connect the input "image", "rgb" or "ir".')
+            raise FlowdetError(_NO_PICTURE)
         width = geometry and geometry["width"]
         picture = annotate(
             shown, detections, max_height=self.max_height, box_width=width, allocate=frame.empty

@@ -46,6 +46,9 @@ class Publish(Node):
         if not re.fullmatch(r"tcp://.+:\d{1,5}|ipc://.+", self._endpoint):
             raise OptionError("address", f'"{self.address}" should be a port, tcp://HOST:PORT or ipc://PATH.')
 
+    def exclusive_resources(self) -> list[str]:
+        return [f'the address "{self._endpoint}"']
+
     def setup(self) -> None:
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.XPUB)  # a PUB that can tell when someone subscribes

@@ -23,8 +23,15 @@ class Record(Node):
     name: str | None = None
     """The file's name without .rec. The node's own name by default."""
 
+    @property
+    def _path(self) -> Path:
+        return Path("recordings", f"{safe_name(self.name or self.node_name)}.rec")
+
+    def exclusive_resources(self) -> list[str]:
+        return [f'the file "{self._path}"']
+
     def setup(self) -> None:
-        path = self.out_dir / "recordings" / f"{safe_name(self.name or self.node_name)}.rec"
+        path = self.out_dir / self._path
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = GrowingFile(path)

@@ -1,10 +1,11 @@
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
+from flowdet.errors import FlowdetError
 from flowdet.media.outputs.formats import Result, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
 from flowdet.media.outputs.rotation import Rotation
@@ -55,6 +56,13 @@ class Writer(Node):
 
     def preflight(self) -> None:
         self._coco_ids()
+
+    def preflight_inputs(self, connected: Collection[str]) -> None:
+        if "yolo" in self.formats and "geometry" not in connected and "image" not in connected:
+            raise FlowdetError('The yolo format needs the image\'s size: connect "geometry" or "image".')
+
+    def exclusive_resources(self) -> list[str]:
+        return [f'the folder "{PurePath(self.folder)}" for results']
 
     def _coco_ids(self) -> CocoIds | None:
         if self.annotations is None:
