@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from flowdet.api.run import run
     from flowdet.api.stream import stream
     from flowdet.functions import function
-    from flowdet.node import Frame, InputPath, Node, Source, Tensor, note, tally
+    from flowdet.node import Frame, InputPath, Node, Source, Tensor, Traits, note, tally
 
 __all__ = [
     "BadFrame",
@@ -30,6 +30,7 @@ __all__ = [
     "RunError",
     "Source",
     "Tensor",
+    "Traits",
     "__version__",
     "function",
     "note",

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from flowdet.node import Frame, Node, Outputs, Source
+from flowdet.node import Frame, Node, Outputs, Source, Traits
 from flowdet.options import evaluated
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,6 +23,11 @@ def function(
         return target
 
     return declare
+
+
+class _FunctionNode(Node):
+    # A function that nothing reads is there for its side effects, which people expect in order.
+    traits = Traits(ordered_if_unread=True)
 
 
 def class_for(target: Callable[..., Any]) -> type[Node]:
@@ -69,11 +74,11 @@ def class_for(target: Callable[..., Any]) -> type[Node]:
         "outputs": outputs,
         "optional": optional,
         "stateless": not is_source if stateless is None else stateless,
-        "_ordered_if_unread": stateless is None and not is_source,
         **({"frames": frames} if is_source else {"process": process}),
         **{name: option.default for name, option in options.items() if option.default is not option.empty},
     }
-    return type(target.__name__, (Source if is_source else Node,), namespace)
+    base = Source if is_source else _FunctionNode if stateless is None else Node
+    return type(target.__name__, (base,), namespace)
 
 
 def _type_of(parameter: inspect.Parameter, target: Callable[..., Any]) -> Any:

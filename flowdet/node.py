@@ -1,4 +1,4 @@
-"""What a node's author imports.
+"""The node contract: all that flowdet knows of a node, built-in or not, is declared here.
 
 A node is an ordinary object: `Blur(size=5).process(Frame(), image=array)` works in a unit test. The
 engine builds one to check the graph, then one in each worker, so the constructor only stores options.
@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,9 +18,11 @@ from numpy.typing import DTypeLike, NDArray
 from flowdet.errors import FlowdetError
 from flowdet.options import InputPath, check_options
 
-__all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "note", "tally"]
+__all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "Traits", "note", "tally"]
 
 Outputs = Mapping[str, Any] | None
+Role = Literal["reader", "npu", "nms", "writer", "draw", "video"]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @dataclass(slots=True)
@@ -66,15 +68,56 @@ class Tensor:
         return f"{dtype} [{','.join('?' if size is None else str(size) for size in self.shape)}]"
 
 
-class Node:
-    """A step of a graph. Annotated class attributes are its options.
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a node tells the engine and the tools about itself. Most nodes need say none of it."""
 
-    Methods that a node may add:
+    role: Role | None = None
+    """Its part in a detection graph, for `eval`, the `model` commands, the dashboard and Ray."""
 
-    - `process_batch(frames, **inputs)`: each input is a list; returns a list with a result per frame.
-    - `snapshot()` and `restore(state)`: a small plain value, taken after `setup` and after each frame.
-      `restore` follows `setup` in a worker that replaces a dead one or resumes a run.
+    accuracy_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options to run with when the results are scored, such as a low threshold."""
+    classes: Sequence[str] = ()
+    """The labels that its detections can have."""
+    split: str | None = None
+    """The part of a data set that it reads, and so the part whose labels are scored."""
+    results_file: str = "detections.jsonl"
+    """Where in the run folder a writer leaves its JSON lines, given its accuracy options."""
+
+    identity: Mapping[str, str] = field(default_factory=dict)
+    """What shapes its results yet is in no option, such as {"the model": ...}. A resume refuses a change."""
+    resume_options: Callable[[Mapping[str, str]], Mapping[str, Any]] | None = field(
+        default=None, compare=False
+    )
+    """From the identity that a run began with, the options that make the same choices again.
+
+    A fact is absent if the node did not yet state it then. With these options it must still state its facts.
     """
+    pinned_options: Mapping[str, Any] = field(default_factory=dict)
+    """Options as they resolve here, for a cluster's machines, where `auto` or a file name might not."""
+
+    hosted: bool = False
+    """Runs on a thread of the calling process, where it can reach the caller's objects."""
+    ordered_if_unread: bool = False
+    """Though stateless, it sees frames in order if nothing reads it and it has one replica."""
+    skips_stills: bool = False
+    """Does nothing with a frame that has no time, so behind a reader of stills it can be sharded."""
+    wait_ms: float | None = None
+    """It only waits, this long for each frame. The simulator then needs no timing of it."""
+
+
+def _optional(method: _Method) -> _Method:
+    """Declares a method that has no default, so that it does not hide a mixin's or a `__getattr__`'s."""
+
+    class Declared:
+        def __get__(self, node: "Node | None", cls: type) -> Any:
+            return method if node is None else getattr(super(Node, node), method.__name__)
+
+    return cast(_Method, Declared())
+
+
+class Node:
+    """A step of a graph. Annotated class attributes are its options."""
 
     # Any of these may be a property, where it depends on the options.
     if TYPE_CHECKING:  # typed loosely so that both spellings satisfy a type checker
@@ -84,6 +127,7 @@ class Node:
         accepts: Any
         gives: Any
         stateless: Any
+        traits: Any
     inputs = ()
     outputs = ()
     optional = ()  # inputs that may be left unconnected, and arrive as None when skipped
@@ -91,6 +135,7 @@ class Node:
     gives = {}  # noqa: RUF012  output -> the same
     stateless = False  # True: may be replicated, restarted and sharded, and sees frames in any order
     multithreaded = False  # True: `threads` defaults to this replica's share of the cores, not to 1
+    traits = Traits()
 
     # Set by the engine before `setup`.
     out_dir = Path()
@@ -125,13 +170,40 @@ class Node:
 
             Inputs are read-only. An output that is left out, or None, is skipped.
             """
-            if not hasattr(self, "process_batch"):
+            if not defines(self, "process_batch"):
                 raise NotImplementedError(f"{type(self).__name__} defines no process()")
             results = self.process_batch([frame], **{port: [value] for port, value in inputs.items()})
             return each_frames_result(results, 1)[0]
 
+    if TYPE_CHECKING:
+        process_batch: Callable[..., Sequence[Outputs] | None]
+    else:
+
+        @_optional
+        def process_batch(self, frames, **inputs):
+            """Replaces `process` where `batch` is over 1. Each input is a list, and so is the result."""
+
+    @_optional
+    def snapshot(self) -> Any:
+        """The node's state as a small plain value. Taken after `setup` and after each frame."""
+
+    @_optional
+    def restore(self, state: Any) -> None:
+        """Follows `setup` in a worker that replaces a dead one or resumes a run."""
+
     def close(self) -> None:
         """Runs once in each worker, after its last frame."""
+
+
+def defines(node: Node, method: str) -> bool:
+    """Whether the node has one of the contract's optional methods."""
+    return callable(getattr(node, method, None))
+
+
+def traits_of(node: Node) -> Traits:
+    """A node may use the name `traits` for something of its own. It then has those of its base class."""
+    candidates = (node.traits, *(vars(cls).get("traits") for cls in type(node).__mro__))
+    return next(traits for traits in candidates if isinstance(traits, Traits))
 
 
 def each_frames_result(results: Any, frames: int) -> list[Outputs]:
@@ -143,14 +215,16 @@ def each_frames_result(results: Any, frames: int) -> list[Outputs]:
     return list(results)
 
 
+# Set by the caller of `frames`. Not kept on the source, so that one wrapped in another sees it too.
+frame_to_yield: ContextVar[Frame | None] = ContextVar("frame_to_yield", default=None)
+
+
 class Source(Node):
     """Where frames come from. Define `frames`, or else `items` and `load`."""
 
     if TYPE_CHECKING:
         live: Any
     live = False  # True: when the graph is busy the oldest frames are dropped, rather than kept waiting
-
-    _next_frame: Frame | None = None
 
     def frames(self) -> Iterator[Outputs]:
         """Yields each frame's outputs, or None for "no frame yet", which lets a waiting source be stopped.
@@ -164,7 +238,7 @@ class Source(Node):
 
     def next_frame(self) -> Frame:
         """Inside `frames`: the frame that the next `yield` becomes. Set its name and time; use `empty`."""
-        return self._next_frame or Frame()
+        return frame_to_yield.get() or Frame()
 
     def length(self) -> int | None:
         """How many frames `frames` will yield, if known. For the progress bar only."""

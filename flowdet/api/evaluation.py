@@ -16,16 +16,11 @@ from flowdet.evaluation.matching import likely_mapping, match_classes, match_fra
 from flowdet.evaluation.pr_curves import curves_svg
 from flowdet.evaluation.scoring import score
 from flowdet.files import write_whole, writing
-from flowdet.graph.plan import NodePlan, Plan
+from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.text import some
 
 METRICS_VERSION = 1
 CURVES = "precision-recall.svg"
-ACCURACY: dict[str, dict[str, Any]] = {
-    "detpost": {"conf": 0.001},
-    "nms": {"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300},
-    "fuse": {"conf": 0.001},
-}
 _REMARKS = {
     "classes_only_in_labels": "Classes of the labels that the model lacks, not scored (--map matches them)",
     "classes_only_in_model": "Classes of the model that the labels lack, not scored",
@@ -45,47 +40,23 @@ class Evaluation:
         mapping: Mapping[str, str] | None = None,
     ) -> None:
         """`settings` are those that made the plan: a threshold that they set is left as it is."""
-        self._given = [setting.partition("=")[0].replace(".options.", ".") for setting in settings]
+        given = [setting.partition("=")[0].replace(".options.", ".") for setting in settings]
         self._writer = _writer_of(plan)
-        nodes = {name: self._for_accuracy(node) for name, node in self._without_drawing(plan).items()}
-        self.plan = replace(plan, nodes=nodes)
-        splits = (node.options.get("split", "val") for node in nodes.values() if node.type == "reader")
-        self._labels = load_labels(labels, names, next(splits, "val"))
+        self.plan = for_scoring(plan, self._writer, given)
+        nodes = self.plan.nodes
+        split = next((node.traits.split for node in nodes.values() if node.traits.split), "val")
+        self._labels = load_labels(labels, names, split)
         self._mapping = dict(mapping or {})
-        self._built = {name: node.build() for name, node in nodes.items() if node.type in ACCURACY}
-        self._names = list(dict.fromkeys(name for node in self._built.values() for name in _classes(node)))
+        self._names = list(dict.fromkeys(name for node in nodes.values() for name in node.traits.classes))
 
         self._sources = plan.sources_of[self._writer.name]
         if self._sources <= plan.listings.keys():
             match_frames(self._labels, self._listed().values())
         # Another node before the writer may rename the classes.
         if self._names and all(
-            nodes[port.node].type in ACCURACY for port in self._writer.inputs["detections"]
+            nodes[port.node].traits.accuracy_options for port in self._writer.inputs["detections"]
         ):
             match_classes(self._labels, self._names, self._mapping)
-
-    def _is_given(self, node: str, option: str) -> bool:
-        keys = (key.rpartition(".") for key in self._given)
-        return any(last == option and fnmatch.fnmatchcase(node, first or "*") for first, _, last in keys)
-
-    def _for_accuracy(self, node: NodePlan) -> NodePlan:
-        wanted = {k: v for k, v in ACCURACY.get(node.type, {}).items() if not self._is_given(node.name, k)}
-        if node is self._writer:
-            formats = list(dict.fromkeys(["jsonl", *node.options.get("formats", ())]))
-            wanted = {"formats": formats, "rotate_mb": None, "rotate_s": None}
-        return replace(node, options={**node.options, **wanted})
-
-    def _without_drawing(self, plan: Plan) -> dict[str, NodePlan]:
-        """Hundreds of faint boxes make no picture, and drawing them would be counted in the rate."""
-        nodes = dict(plan.nodes)
-        if not any(key.split(".")[0] == "draw" for key in self._given):
-            for node in reversed([*plan.nodes.values()]):
-                read = {
-                    port.node for other in nodes.values() for ports in other.inputs.values() for port in ports
-                }
-                if node.type in ("draw", "video") and node.name not in read:
-                    del nodes[node.name]
-        return nodes
 
     def _listed(self) -> dict[tuple[str, int], str]:
         listings = {name: listing for name, listing in self.plan.listings.items() if name in self._sources}
@@ -97,7 +68,7 @@ class Evaluation:
             (f["source"], f["index"]): f["name"] for f in report["failures"] if f["source"] in self._sources
         }
         frames = {key: {"name": name, "detections": None} for key, name in (self._listed() | failed).items()}
-        with open(folder / self._writer.options.get("folder", "") / "detections.jsonl", "rb") as lines:
+        with open(folder / self._writer.traits.results_file, "rb") as lines:
             for record in map(json.loads, lines):
                 if (key := (record["source"], record["index"])) not in failed:
                     frames[key] = record
@@ -111,8 +82,9 @@ class Evaluation:
             "fps": report["fps"],
             "labels": self._labels.kind,
             "thresholds": {
-                name: {option: getattr(node, option) for option in ACCURACY[self.plan.nodes[name].type]}
-                for name, node in self._built.items()
+                name: {option: writable(_value_of(node, option)) for option in node.traits.accuracy_options}
+                for name, node in self.plan.nodes.items()
+                if node.traits.accuracy_options and node.traits.role != "writer"
             },
             "remarks": self._remarks(scores.unmatched),
             "unmatched": scores.unmatched,
@@ -139,18 +111,40 @@ class Evaluation:
         return remarks
 
 
+def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan:
+    """The plan with its nodes' accuracy options, but for those that the keys in `given` have set."""
+
+    def is_given(node: str, option: str) -> bool:
+        keys = (key.rpartition(".") for key in given)
+        return any(last == option and fnmatch.fnmatchcase(node, first or "*") for first, _, last in keys)
+
+    # Hundreds of faint boxes make no picture, and drawing them would be counted in the rate.
+    drawing = {name for name, node in plan.nodes.items() if node.traits.role in ("draw", "video")}
+    if any(key.split(".")[0] == "draw" for key in given):
+        drawing.clear()
+    nodes: dict[str, NodePlan] = {}
+    for name, node in reversed([*plan.nodes.items()]):
+        options = node.traits.accuracy_options
+        if node.traits.role != "writer":
+            options = {option: value for option, value in options.items() if not is_given(name, option)}
+        elif name != writer.name:
+            options = {}
+        if name in drawing:
+            continue
+        nodes[name] = node.with_options(options)
+        drawing -= {port.node for ports in node.inputs.values() for port in ports}
+    return replace(plan, nodes=dict(reversed(nodes.items())))
+
+
+def _value_of(node: NodePlan, option: str) -> Any:
+    return getattr(node.build(), option)
+
+
 def _writer_of(plan: Plan) -> NodePlan:
-    writers = [node for node in plan.nodes.values() if node.type == "writer"]
+    writers = [node for node in plan.nodes.values() if node.traits.role == "writer"]
     if not writers:
         raise FlowdetError('eval scores what a "writer" node writes, and this graph has none. Add one.')
-    if len(on_top := [node for node in writers if not node.options.get("folder")] or writers) > 1:
+    if len(on_top := [node for node in writers if "/" not in node.traits.results_file] or writers) > 1:
         names = " and ".join(node.name for node in on_top)
         raise FlowdetError(f'eval scores one writer, but there are {names}. Give all but one a "folder".')
     return on_top[0]
-
-
-def _classes(node: Any) -> list[str]:
-    """Those that an nms node can give."""
-    wanted = getattr(node, "classes", None)
-    names = getattr(node, "labels", []) if hasattr(node, "multi_label") else []
-    return [name for n, name in enumerate(names) if wanted is None or {name, n, str(n)} & set(wanted)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.resume import journal
+from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, differences, fingerprint
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
@@ -122,6 +123,14 @@ class RunFolder:
             raise FlowdetError(
                 f"cannot resume {self.shown}:{listed}\nMend that, or run again in a new folder."
             )
+
+
+def plan_to_resume(plan: Plan, out: Path) -> Plan:
+    try:
+        before = journal.read_journal(out)[0]
+    except FlowdetError:
+        return plan  # RunFolder says what is wrong with the journal
+    return with_earlier_choices(plan, before)
 
 
 def _new_folder(graph: str) -> Path:

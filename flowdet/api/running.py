@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.run_folder import RunFolder
+from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.cluster.executor import RayServer
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.workers.launch import ForkServer
@@ -42,7 +42,7 @@ class Run:
         tell: Callable[[str], None] = say,
     ) -> None:
         """Without a server, nodes run inline. Raises GraphError if the folder will not do."""
-        self.plan = plan
+        self.plan = plan = plan_to_resume(plan, out) if resume and out else plan
         self.server = server
         self.tell = tell
         self.began = began or time.monotonic()

@@ -19,7 +19,7 @@ from flowdet.api.running import Run
 from flowdet.errors import GraphError, RunError, did_you_mean
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.node import Frame, Node, Outputs, Source
+from flowdet.node import Frame, Node, Outputs, Source, Traits
 
 TAP = "results"
 
@@ -127,7 +127,9 @@ def _with_tap(plan: Plan, ports: list[Port], shared: _Shared) -> Plan:
 
     inputs = {str(port): (port,) for port in ports}
     name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)
-    tap = NodePlan(name, "flowdet.stream:results", Tap, inputs=inputs, optional=names, hosted=True)
+    tap = NodePlan(
+        name, "flowdet.stream:results", Tap, inputs=inputs, optional=names, traits=Traits(hosted=True)
+    )
     return replace(plan, nodes={**plan.nodes, name: tap})
 
 
@@ -136,7 +138,7 @@ def _feeder(feed: Iterable[Any]) -> type[Source]:
     first = list(itertools.islice(rest, 1))
 
     class Feed(Source):
-        _hosted = True
+        traits = Traits(hosted=True)
         outputs = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
 
         def frames(self) -> Iterator[Outputs]:

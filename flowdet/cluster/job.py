@@ -20,9 +20,6 @@ from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.classes import file_of
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
-from flowdet.model import files as models
-from flowdet.model.names import expand_names
-from flowdet.nodes import BUILT_IN
 
 _INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
 
@@ -40,7 +37,8 @@ class Part(Plan):
 
 
 def pack(split: Split) -> bytes:
-    plan, nodes = split.plan, [_settled(node) for node in split.remote.values()]
+    plan = split.plan
+    nodes = [node.with_options(node.traits.pinned_options) for node in split.remote.values()]
     code = {path: root for node in nodes for path, root in _code(node)}
     paths = {*code, *(path for node in nodes if not node.is_source for path in _files_read(node))}
     try:
@@ -105,21 +103,11 @@ def _packed(node: NodePlan) -> dict[str, Any]:
     try:
         target = node.target and pack_class(node.target)
         keys = vars(node) | {"target": target, "options": dict(node.options), "inputs": dict(node.inputs)}
+        del keys["traits"]  # only the driver reads them
         wire.pack_value(keys)
     except Exception as error:
         raise GraphError(f'node "{node.name}" cannot be sent to the cluster: {error}') from None
     return keys
-
-
-def _settled(node: NodePlan) -> NodePlan:
-    """Settles on the driver what a built-in would otherwise look up on each machine."""
-    options = dict(node.options)
-    if node.type in BUILT_IN and options.get("names"):
-        options["names"] = expand_names(options["names"])
-    on_cpu = options.get("provider", "cpu").lower().startswith("cpu") if node.type in BUILT_IN else False
-    if on_cpu and options.get("model") == models.AUTO:  # or unlike CPUs would give unlike boxes
-        options["model"] = models.find(models.AUTO).name
-    return replace(node, options=options)
 
 
 def _files_read(node: NodePlan) -> Iterator[Path]:
@@ -141,7 +129,7 @@ def _weights_of(model: Path) -> list[Path]:
 
 def _code(node: NodePlan) -> Iterator[tuple[Path, Path]]:
     """A user's file and those that it imports from beside it, each with the folder that they import from."""
-    if node.type in BUILT_IN or ":" not in node.type:
+    if ":" not in node.type:
         return
     module = node.type.rpartition(":")[0]
     file, depth = file_of(node.type), 0

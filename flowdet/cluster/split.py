@@ -24,15 +24,15 @@ class Split:
         for name, node in self.plan.nodes.items():
             fed = all(port.node in remote for ports in node.inputs.values() for port in ports)
             # What a lossy node skips depends on its load, so it is decided in one place.
-            if fed and (node.stateless or self._films_stills(node)) and not node.hosted and not node.lossy:
+            if fed and (node.stateless or self._is_idle(node)) and not node.hosted and not node.lossy:
                 remote[name] = replace(node, stateless=True, snapshots=False)
         return remote
 
-    def _films_stills(self, node: NodePlan) -> bool:
-        """The shipped graphs end in a `video` node, which passes over stills and so has no state."""
+    def _is_idle(self, node: NodePlan) -> bool:
+        """Such as the video node that ends the shipped graphs, which has no state while it gets stills."""
         sources = (self.plan.nodes[name] for name in self.plan.sources_of[node.name])
-        stills = all(source.type == "reader" and source.kind == "listing" for source in sources)
-        return node.type == "video" and stills and not node.options.get("fps")
+        stills = all(source.traits.role == "reader" and source.kind == "listing" for source in sources)
+        return stills and node.traits.skips_stills
 
     @cached_property
     def crossing(self) -> dict[Port, str]:
@@ -81,13 +81,13 @@ class Split:
     def _pixels(self) -> Iterator[str]:
         for output, reader in self.crossing.items():
             node = self.plan.nodes[reader]
-            if node.type == "video" or _is_picture(self.remote[output.node], output.name):
+            if node.traits.role == "video" or _is_picture(self.remote[output.node], output.name):
                 holder = self.plan.nodes[self._held_by(node)]
                 nature = "lossy" if holder.lossy else "stateful"
                 why = f"is {nature}" if holder is node else f'follows the {nature} "{holder.name}"'
                 yield (
                     f'"{reader}" {why}, so it runs on the driver, and the raw pixels of {output} would cross '
-                    f"the network. Leave that out{' with draw=false' * (node.type == 'draw')}"
+                    f"the network. Leave that out{' with draw=false' * (node.traits.role == 'draw')}"
                 )
 
 

@@ -1,16 +1,18 @@
 """A graph after every check: flat, in topological order, and frozen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
-from flowdet.errors import hide_passwords
+from flowdet.errors import GraphError, hide_passwords
 from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.listing import Listing
 from flowdet.graph.parse.document import to_yaml
 from flowdet.graph.parse.keys import FORMAT_VERSION
+from flowdet.node import Traits
+from flowdet.options import options_of
 
 DEFAULT_RETRIES = 2
 
@@ -35,6 +37,7 @@ class NodePlan:
     type: str = ""  # a built-in's name, /absolute/file.py:NAME or package.module:NAME
     target: Any = None  # the class or function itself, where a worker could not find it by `type`
     options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
+    first_options: Mapping[str, Any] | None = None  # before a resume laid the run's earlier choices over them
     inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several ports merge sources
     optional: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -45,9 +48,9 @@ class NodePlan:
     snapshots: bool = False
     live: bool = False
     multithreaded: bool = False
-    hosted: bool = False  # runs on a thread of the supervisor, to reach the caller's own objects
+    can_batch: bool = False
     reads: tuple[str, ...] = ()  # the input paths among its options
-    chosen: Mapping[str, str] = field(default_factory=dict)  # what shapes its results, yet is in no option
+    traits: Traits = field(default_factory=Traits)
 
     # The node's keys.
     replicas: int | Literal["auto"] = 1
@@ -65,6 +68,20 @@ class NodePlan:
         node = node_class(self.target or find_target(self.type))(**self.options)
         node.node_name = self.name
         return node
+
+    def with_options(self, options: Mapping[str, Any]) -> "NodePlan":
+        """With options that its traits ask for laid over its own."""
+        known = options_of(node_class(self.target or find_target(self.type))) if options else {}
+        if unknown := [name for name in options if name not in known]:
+            raise GraphError(
+                f'the traits of node "{self.name}" set the option "{unknown[0]}", which it does not have. '
+                "Add the option to its class, or leave it out of the traits."
+            )
+        return replace(self, options={**self.options, **options})
+
+    @property
+    def hosted(self) -> bool:
+        return self.traits.hosted
 
     @property
     def is_source(self) -> bool:

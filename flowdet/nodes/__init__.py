@@ -1,4 +1,8 @@
-"""The built-in nodes, named by import path so that a graph loads only those it uses."""
+"""The built-in nodes: `from flowdet.nodes import Nms`. Each is imported on first use, as some are heavy."""
+
+import importlib
+import sys
+from typing import Any
 
 BUILT_IN = {
     "reader": "flowdet.nodes.inputs.reader:Reader",
@@ -23,3 +27,21 @@ BUILT_IN = {
     "classify": "flowdet.nodes.analytics.classify:Classify",
     "delay": "flowdet.nodes.delay:Delay",
 }
+
+_MODULE_OF = {cls: module for module, _, cls in (path.partition(":") for path in BUILT_IN.values())}
+__all__ = list(_MODULE_OF)
+
+# Programs also import the built-ins as `flowdet.nodes.nms:Nms`. Each such module is this package itself.
+_ALIASES = (  # noqa: SIM905
+    "clahe classify crop detpost draw fuse imgmake nms npu onnx preprocess publish reader record stack tiles "
+    "video writer"
+).split()
+sys.modules.update({f"{__name__}.{alias}": sys.modules[__name__] for alias in _ALIASES})
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ALIASES:
+        return sys.modules[__name__]
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)

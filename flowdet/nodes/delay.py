@@ -1,9 +1,10 @@
 import time
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from flowdet.node import Frame, Node
+from flowdet.node import Frame, Node, Traits
 
 
 class Delay(Node):
@@ -21,6 +22,10 @@ class Delay(Node):
 
     ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     """Milliseconds to hold each frame."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(wait_ms=self.ms)
 
     def process(self, frame: Frame, value: Any) -> dict[str, Any]:
         if self.ms:

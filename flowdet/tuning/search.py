@@ -54,7 +54,7 @@ def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
 
 
 def _takes_batches(node: NodePlan) -> bool:
-    return not node.is_source and hasattr(node.build(), "process_batch")
+    return node.can_batch
 
 
 def learnt(first: Summary, probed: list[Trial]) -> Timings:

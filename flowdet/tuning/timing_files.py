@@ -40,9 +40,9 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
     notes, missing, stated = [], [], {}
     for node in plan.nodes.values():
         timing = timings.of(node)
-        if node.type == "delay" and (timing is None or changed[node.name]):  # its option is its time
+        if node.traits.wait_ms is not None and (timing is None or changed[node.name]):
             rest = {"overhead_ms": timing.overhead_ms, "outputs": timing.outputs} if timing else {}
-            stated[node.name] = Timing.model_validate({"ms": node.options.get("ms", 0), "cpu_ms": 0} | rest)
+            stated[node.name] = Timing.model_validate({"ms": node.traits.wait_ms, "cpu_ms": 0} | rest)
         elif timing is None:
             missing.append(node.name)
         elif changed[node.name]:

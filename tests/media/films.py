@@ -9,6 +9,7 @@ import av
 import numpy as np
 
 from flowdet import BadFrame, Frame
+from flowdet.node import frame_to_yield
 from tests.support import need_program
 
 
@@ -38,10 +39,10 @@ def number_of(image):
 
 def pulled(node):
     """A source's frames as the engine takes them: (frame, outputs or BadFrame), or None while it waits."""
-    node._next_frame = Frame()
+    frame_to_yield.set(Frame())
     for outputs in node.frames():
-        yield outputs and (node._next_frame, outputs)
-        node._next_frame = Frame()
+        yield outputs and (node.next_frame(), outputs)
+        frame_to_yield.set(Frame())
 
 
 def numbers(node):

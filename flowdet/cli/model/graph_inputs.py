@@ -14,7 +14,7 @@ from flowdet.graph.load import load_plan
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.model.analysis.samples import Sample, spread
 from flowdet.model.detector import Detector
-from flowdet.node import Frame, Node, note
+from flowdet.node import Frame, Node, Role, note
 from flowdet.nodes.detection.nms import Nms
 from flowdet.nodes.detection.preprocess import Preprocess
 
@@ -74,11 +74,11 @@ def plan_for(
     return plan
 
 
-def only_node(plan: Plan, kind: str) -> NodePlan:
-    nodes = [node for node in plan.nodes.values() if node.type == kind]
+def only_node(plan: Plan, role: Role) -> NodePlan:
+    nodes = [node for node in plan.nodes.values() if node.traits.role == role]
     if len(nodes) != 1 or len(plan.sources_of[nodes[0].name]) != 1:
         raise FlowdetError(
-            f'The graph must have one "{kind}" node, fed by one source. Choose another --graph.'
+            f'The graph must have one "{role}" node, fed by one source. Choose another --graph.'
         )
     return nodes[0]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flowdet.api.evaluation import ACCURACY
+from flowdet.api.evaluation import for_scoring
 from flowdet.api.executors import server_for
 from flowdet.api.running import Run
 from flowdet.cli.model.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
@@ -84,22 +84,17 @@ def _made_on_the_spot(detector: Detector, plan: Plan, file: Path, progress: Prog
 
 def _run(plan: Plan, indices: Sequence[int], names: Sequence[str], out: Path) -> list[Boxes | None]:
     """What the graph writes for these frames, with the accuracy thresholds that the other stages had."""
-    nodes = {
-        name: dataclasses.replace(node, options={**node.options, **ACCURACY.get(node.type, {})})
-        for name, node in plan.nodes.items()
-        if node.type not in ("draw", "video")
-    }
     writer = only_node(plan, "writer")
-    nodes[writer.name] = dataclasses.replace(writer, options={})
+    plan = for_scoring(plan, writer)
     (source,) = plan.sources_of[writer.name]
     listings = {**plan.listings, source: Listing([plan.listings[source][index] for index in indices])}
-    plan = dataclasses.replace(plan, nodes=nodes, listings=listings, notes=())
+    plan = dataclasses.replace(plan, listings=listings, notes=())
     with server_for("process") as server:
         report = Run(plan, server, out, tell=note).execute()
     if report["status"] != "finished":
         raise RunError(f"the whole graph did not finish: {report['error'] or report['status']}", report)
     found: list[Boxes | None] = [None] * len(indices)
-    with (out / "detections.jsonl").open("rb") as lines:
+    with (out / writer.traits.results_file).open("rb") as lines:
         for record in map(json.loads, lines):
             rows = record["detections"]
             kinds = [names.index(row["label"]) if row["label"] in names else row["class"] for row in rows]

@@ -25,8 +25,9 @@ def fingerprint(plan: Plan) -> dict[str, Any]:
 
 
 def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
-    facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.chosen}
-    facts |= {f'the option "{name}"': writable(value) for name, value in node.options.items()}
+    facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.traits.identity}
+    options = node.options if node.first_options is None else node.first_options
+    facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
     code = file_of(node.type)
     listing = plan.listings.get(node.name)
     files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]

@@ -17,7 +17,7 @@ from flowdet.engine.wire import Result
 from flowdet.engine.workers.views import Views
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.classes import find_target, node_class
-from flowdet.node import Frame, each_frames_result
+from flowdet.node import Frame, each_frames_result, frame_to_yield
 
 Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 
@@ -197,7 +197,7 @@ class Runner:
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
         frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
-        self.node._next_frame = frame
+        token = frame_to_yield.set(frame)
         try:
             if self.stream is None:
                 self.stream = iter(self.node.frames())
@@ -214,6 +214,8 @@ class Runner:
             stamp = None if frame.time is None else float(frame.time)
         except (Exception, SystemExit) as error:  # the generator is spent, so on_error cannot skip this
             outcome, stamp = (wire.ERROR, explain(error)), None
+        finally:
+            frame_to_yield.reset(token)
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
 

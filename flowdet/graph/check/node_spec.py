@@ -17,7 +17,7 @@ from flowdet.graph.parse.document import Item
 from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import members, read_options
 from flowdet.graph.plan import NodePlan
-from flowdet.node import Node, Source, Tensor, listener
+from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
 from flowdet.options import InputPath, options_of
 
 
@@ -149,7 +149,7 @@ class Draft:
 
     def read_nature(self, node: Node, limit: int | None) -> None:
         cls = type(node)
-        saves, restores = (callable(getattr(node, method, None)) for method in ("snapshot", "restore"))
+        saves, restores = defines(node, "snapshot"), defines(node, "restore")
         if saves != restores:
             raise FlowdetError(f"{cls.__name__} defines only one of snapshot() and restore(). Add the other.")
         kind: Any = "node"
@@ -171,7 +171,7 @@ class Draft:
             raise FlowdetError(
                 f"{cls.__name__} has no inputs. Declare some, or derive it from flowdet.Source."
             )
-        elif cls.process is Node.process and not hasattr(node, "process_batch"):
+        elif cls.process is Node.process and not defines(node, "process_batch"):
             raise FlowdetError(f"{cls.__name__} defines no process(self, frame, {', '.join(self.inputs)}).")
         else:
             _check_signature(node, self.inputs)
@@ -182,8 +182,8 @@ class Draft:
             live=live,
             snapshots=saves and not stateless and not live,
             multithreaded=bool(node.multithreaded),
-            hosted=bool(getattr(node, "_hosted", False)),
-            chosen=getattr(node, "_chosen", {}),
+            can_batch=kind == "node" and defines(node, "process_batch"),
+            traits=traits_of(node),
             reads=tuple(_input_paths(node, self.plan.options)),
         )
         self.check_keys_suit(cls)
@@ -201,7 +201,7 @@ class Draft:
             )
         if plan.is_source and plan.lossy:
             self.complain(' is a source, so it cannot be "lossy". Set live = True on its class.', "lossy")
-        if plan.batch > 1 and (plan.is_source or not hasattr(cls, "process_batch")):
+        if plan.batch > 1 and not plan.can_batch:
             self.complain(f' has a "batch", but {cls.__name__} has no process_batch(). Remove it.', "batch")
 
 

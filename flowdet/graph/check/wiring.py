@@ -48,7 +48,7 @@ class Wiring:
         read = {port.node for d in self.drafts.values() for ports in d.plan.inputs.values() for port in ports}
         for name, draft in self.drafts.items():
             plan = draft.plan
-            if name not in read and getattr(draft.cls, "_ordered_if_unread", False) and plan.replicas == 1:
+            if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1:
                 draft.plan = replace(plan, stateless=False, retries=plan.tries_again)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model.names import expand_names
-from flowdet.node import Frame, Node
+from flowdet.node import Frame, Node, Traits
 from flowdet.vision.decode import sigmoid
 
 
@@ -38,6 +38,10 @@ class Classify(Node):
     @cached_property
     def _names(self) -> list[str] | None:
         return expand_names(self.names)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(pinned_options={"names": self._names})
 
     def preflight(self) -> None:
         _ = self._names

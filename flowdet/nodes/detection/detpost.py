@@ -1,12 +1,13 @@
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.node import Frame, Tensor
-from flowdet.nodes.detection.with_model import Share, WithHeads
+from flowdet.node import Frame, Tensor, Traits
+from flowdet.nodes.detection.with_model import Share, WithHeads, pinned_model
 from flowdet.vision.records import select
 
 
@@ -27,6 +28,10 @@ class DetPost(WithHeads):
 
     conf: Share = 0.25
     """The score to beat. Keep it no higher than the nms node's."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(accuracy_options={"conf": 0.001}, pinned_options=pinned_model(self.model))
 
     def process(self, frame: Frame, heads: Sequence[NDArray[Any]]) -> dict[str, Any]:
         self._check(heads)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from flowdet.errors import OptionError
 from flowdet.model.detector import open_detector
-from flowdet.node import Frame, InputPath, Node
+from flowdet.node import Frame, InputPath, Node, Traits
 from flowdet.nodes.detection.with_model import Count, Share
 from flowdet.vision.decode import Boxes
 from flowdet.vision.fusion import fuse
@@ -28,6 +28,7 @@ class Fuse(Node):
 
     outputs = ("detections",)
     stateless = True
+    traits = Traits(accuracy_options={"conf": 0.001})
 
     weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}  # noqa: RUF012
     """How much each input's word counts."""

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.names import expand_names
-from flowdet.node import Frame, tally
-from flowdet.nodes.detection.with_model import Count, Share, WithHeads
+from flowdet.node import Frame, Traits, tally
+from flowdet.nodes.detection.with_model import Count, Share, WithHeads, pinned_model
 from flowdet.vision.decode import Thresholds, decode, finish
 from flowdet.vision.letterbox import Geometry
 from flowdet.vision.records import expected_length
@@ -53,6 +53,16 @@ class Nms(WithHeads):
 
     names: list[str] | None = None
     """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        kept = self._rule.classes
+        return Traits(
+            role="nms",
+            accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300},
+            classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
+            pinned_options={"names": expand_names(self.names), **pinned_model(self.model)},
+        )
 
     @cached_property
     def labels(self) -> list[str]:

@@ -10,9 +10,9 @@ from flowdet.model.backends import backend_class, is_cpu
 from flowdet.model.backends.batching import Runner
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, BUNDLED
-from flowdet.node import Frame, Tensor, note
+from flowdet.node import Frame, Tensor, Traits, note
 from flowdet.nodes.detection.on_runtime import OnRuntime
-from flowdet.nodes.detection.with_model import Count, WithModel
+from flowdet.nodes.detection.with_model import Count, WithModel, pinned_model
 from flowdet.vision.packing import LANES
 
 
@@ -44,11 +44,15 @@ class Npu(WithModel, OnRuntime):
         elsewhere = self.model == AUTO and not is_cpu(self.provider)
         return open_detector("dod-n" if elsewhere else self.model, self.family)
 
-    @property
-    def _chosen(self) -> dict[str, str]:
-        """A name stands for other weights on another CPU, or after an upgrade."""
+    @cached_property
+    def traits(self) -> Traits:
         file = self.detector.file
-        return {"the model": f"{file.name} ({file.key[:12]})"} if self.model in (AUTO, *BUNDLED) else {}
+        named = self.model in (AUTO, *BUNDLED)  # a name may stand for other weights on another day or CPU
+        return Traits(
+            role="npu",
+            identity={"the model": f"{file.name} ({file.key[:12]})"} if named else {},
+            pinned_options=pinned_model(self.model) if is_cpu(self.provider) else {},
+        )
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.model.backends import Backend, backend_class
+from flowdet.model.backends import Backend, backend_class, is_cpu
 from flowdet.model.backends.batching import Runner
 from flowdet.model.files import find
 from flowdet.model.signature import Port, Signature, signature_of
-from flowdet.node import Frame, InputPath, Tensor
+from flowdet.node import Frame, InputPath, Tensor, Traits
 from flowdet.nodes.detection.on_runtime import OnRuntime
-from flowdet.nodes.detection.with_model import Count
+from flowdet.nodes.detection.with_model import Count, pinned_model
 
 
 class Onnx(OnRuntime):
@@ -36,6 +36,10 @@ class Onnx(OnRuntime):
 
     at_once: Count = 16
     """How many items go through a model of dynamic batch size together."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(pinned_options=pinned_model(self.model) if is_cpu(self.provider) else {})
 
     @cached_property
     def _signature(self) -> Signature:

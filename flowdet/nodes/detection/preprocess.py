@@ -8,8 +8,8 @@ from pydantic import Field
 from flowdet.errors import FlowdetError
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
-from flowdet.node import Frame, InputPath, Node, Tensor
-from flowdet.nodes.detection.with_model import Side
+from flowdet.node import Frame, InputPath, Node, Tensor, Traits
+from flowdet.nodes.detection.with_model import Side, pinned_model
 from flowdet.vision.heads import Family
 from flowdet.vision.letterbox import Geometry, channels_of, fit, letterbox
 
@@ -55,6 +55,10 @@ class Preprocess(Node):
 
     stride: Annotated[int, Field(ge=0, le=1024)] | None = None
     """Pad to a multiple of this; 0 pads to the whole of `size`. By default a dynamic model's stride."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(pinned_options=pinned_model(self.model))
 
     @cached_property
     def _rule(self) -> _Rule:

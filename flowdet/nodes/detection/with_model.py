@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from flowdet.model.detector import Detector, open_detector
+from flowdet.model.files import AUTO, find
 from flowdet.node import InputPath, Node
 from flowdet.vision.heads import Family, HeadFormat
 
@@ -25,6 +26,11 @@ Anchors = Annotated[
     list[Annotated[float, Field(gt=0, allow_inf_nan=False)]],
     BeforeValidator(_flat, json_schema_input_type=list[Any]),
 ]
+
+
+def pinned_model(model: str | None) -> dict[str, str]:
+    """What `auto` means here. Left to each machine of a cluster, unlike CPUs would give unlike boxes."""
+    return {"model": find(AUTO).name} if model == AUTO else {}
 
 
 class WithModel(Node):

@@ -14,7 +14,7 @@ from flowdet.media.inputs.modality import is_thermal
 from flowdet.media.inputs.paths import Places
 from flowdet.media.video import cameras, clips
 from flowdet.media.video import reader as footage
-from flowdet.node import Frame, InputPath, Source, Tensor, note, tally
+from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
 
 _Count = Annotated[int, Field(ge=1)]
 _Percent = Annotated[float, Field(ge=0, le=100)]
@@ -84,6 +84,10 @@ class Reader(Source):
     """FFmpeg's input options, such as {rtsp_transport: udp} or {video_size: 1280x720}."""
 
     _position = (0, 0)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(role="reader", split=self.split)
 
     @property
     def outputs(self) -> tuple[str, ...]:

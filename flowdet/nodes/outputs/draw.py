@@ -9,7 +9,7 @@ from pydantic import Field
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.media.outputs.storage import safe_name
-from flowdet.node import Frame, Node
+from flowdet.node import Frame, Node, Traits
 from flowdet.nodes.outputs.writer import Subfolder
 from flowdet.vision.drawing import annotate
 
@@ -35,6 +35,7 @@ class Draw(Node):
     optional = ("rgb", "ir", "image", "geometry")
     outputs = ("picture",)
     stateless = True
+    traits = Traits(role="draw")
 
     save: Literal["stills", "all", "none"] = "stills"
     """Which frames become JPEG files. Under "stills", video only refreshes SOURCE.latest.jpg each second."""

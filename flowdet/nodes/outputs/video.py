@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any
 
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from flowdet.files import writing
 from flowdet.media.outputs.rotation import Rotation
 from flowdet.media.outputs.storage import safe_name
 from flowdet.media.video.mp4 import Film
-from flowdet.node import Frame, Node, Tensor
+from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import PartsKept, Positive, Subfolder
 
 LIVE_PART_S = 600
@@ -42,6 +43,10 @@ class Video(Node):
     """Starts a new, numbered file after this many seconds. With neither set, a camera's is 600."""
     keep: PartsKept | None = None
     """How many of a source's files to keep; older ones are deleted. All by default."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(role="video", skips_stills=not self.fps)
 
     def setup(self) -> None:
         self._films: dict[str, Film] = {}

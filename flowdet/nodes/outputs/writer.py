@@ -1,4 +1,5 @@
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from flowdet.errors import FlowdetError
 from flowdet.media.outputs.formats import Result, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
 from flowdet.media.outputs.rotation import Rotation
-from flowdet.node import Frame, InputPath, Node
+from flowdet.node import Frame, InputPath, Node, Traits
 
 
 def _inside(folder: str) -> str:
@@ -53,6 +54,15 @@ class Writer(Node):
     """Starts new, numbered files after this many seconds of the frames' own time."""
     keep: PartsKept | None = None
     """How many of the numbered files to keep; older ones are deleted. All by default."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        formats = list(dict.fromkeys(["jsonl", *self.formats]))
+        return Traits(
+            role="writer",
+            accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},
+            results_file=PurePath(self.folder, "detections.jsonl").as_posix(),
+        )
 
     def preflight(self) -> None:
         self._coco_ids()

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.node import Frame, Node
+from flowdet.node import Frame, Node, Traits
 
 HEIGHT = 480
 QUALITY = 75
@@ -113,7 +113,8 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
         name, "flowdet.dashboard:view", View, inputs=inputs, optional=tuple(inputs), stateless=True
     )
     watched = replace(
-        plan, nodes={**plan.nodes, name: replace(node, hosted=True, lossy=True, on_error="skip")}
+        plan,
+        nodes={**plan.nodes, name: replace(node, traits=Traits(hosted=True), lossy=True, on_error="skip")},
     )
     viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
     return watched
@@ -122,7 +123,7 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
 def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
     """As the graph's own draw node has them; or else the last detections, on the sources' pictures."""
     for node in reversed(list(plan.nodes.values())):
-        if node.type == "draw" and not any(
+        if node.traits.role == "draw" and not any(
             p.node in plan.side_nodes for ps in node.inputs.values() for p in ps
         ):
             return {port: outputs for port, outputs in node.inputs.items() if outputs}
@@ -139,11 +140,12 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
     pictures: dict[str, tuple[Port, ...]] = {}
     for source in sorted(sources):
         node = plan.nodes[source]
-        ports = (
-            node.options["paths"] if node.type == "reader" else [p for p in node.outputs if p in _PICTURES]
-        )
+        is_reader = node.traits.role == "reader"
+        ports = [port for port in node.outputs if port in _PICTURES or (is_reader and port != "size")]
         for slot, port in zip(_PICTURES, ports, strict=False):
             pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
-        if node.options.get("reduce_to"):  # the pictures are smaller than those that the boxes refer to
+        if (
+            is_reader and "size" in node.outputs
+        ):  # the pictures are smaller than those that the boxes refer to
             pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, "size"))
     return {"detections": tuple(found), **pictures} if found else {}
