@@ -4,6 +4,7 @@ Unlike a direct call of `process`, this makes the inputs read-only, passes the o
 format, and calls `setup` and `close`. Exceptions are the node's own.
 """
 
+import contextlib
 import copy
 import itertools
 import tempfile
@@ -12,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.wire import pack_value, unpack_value
-from flowdet.errors import BadFrame, FlowdetError, did_you_mean
+from flowdet.engine.workers.node_caller import NodeCaller
+from flowdet.errors import BadFrame
 from flowdet.graph.check.node_spec import list_items, port_names
 from flowdet.graph.classes import absolute_type, find_target, node_class
 from flowdet.graph.listing import Listing
-from flowdet.node import Frame, Node, Source
+from flowdet.node import Frame, Node, Outputs, Source
 
 __all__ = ["run_node"]
 
@@ -41,43 +43,40 @@ def run_node(
         checked = copy.copy(node)  # in a graph, these two run in the supervisor and the rest in a worker
         checked.preflight()
         items = list_items(checked) if isinstance(checked, Source) else None
-        node.setup()
-        try:
-            given = [inputs] if isinstance(inputs, Mapping) else inputs
-            outputs = _produce(node, items) if isinstance(node, Source) else _process(node, given)
-            return [_as_sent(node, values) for values in itertools.islice(outputs, frames)]
-        finally:
-            node.close()
+        declared = port_names(node, "outputs")
+        with contextlib.closing(NodeCaller(node, declared, port_names(node, "optional"))) as caller:
+            if items is not None:
+                results = _loaded(caller, Listing(items))
+            elif isinstance(node, Source):
+                results = _pulled(caller)
+            else:
+                results = _processed(caller, [inputs] if isinstance(inputs, Mapping) else inputs)
+            return [
+                _as_sent(dict(outputs)) if declared and outputs is not None else None
+                for outputs in itertools.islice(results, frames)
+            ]
 
 
-def _produce(source: Source, items: Iterable[Any] | None) -> Iterator[Any]:
-    if items is None:
-        yield from (outputs for outputs in source.frames() if outputs is not None)
-        return
-    listing = Listing(items)
+def _loaded(caller: NodeCaller, listing: Listing) -> Iterator[Outputs]:
     for index in range(len(listing)):
         name, time, item = listing[index]
-        yield source.load(Frame("source", index, name, time), unpack_value(pack_value(item)))
+        yield caller.load(Frame("source", index, name, time), _as_sent(item))
 
 
-def _process(node: Node, inputs: Iterable[Mapping[str, Any]]) -> Iterator[Any]:
-    absent = dict.fromkeys(port_names(node, "optional"))
+def _pulled(caller: NodeCaller) -> Iterator[Outputs]:
+    index = 0
+    while not isinstance(outputs := caller.pull(Frame("source", index, str(index))), StopIteration):
+        if isinstance(outputs, BadFrame):
+            raise outputs
+        if outputs is not None:
+            index += 1
+            yield outputs
+
+
+def _processed(caller: NodeCaller, inputs: Iterable[Mapping[str, Any]]) -> Iterator[Outputs]:
     for index, values in enumerate(inputs):
-        yield node.process(
-            Frame("source", index, str(index)), **absent | unpack_value(pack_value(dict(values)))
-        )
+        yield caller.process(Frame("source", index, str(index)), _as_sent(dict(values)))
 
 
-def _as_sent(node: Node, outputs: Any) -> dict[str, Any] | None:
-    declared = port_names(node, "outputs")
-    if isinstance(outputs, BadFrame):
-        raise outputs
-    if outputs is None or not declared:
-        return None
-    if not isinstance(outputs, Mapping):
-        raise FlowdetError(
-            f"{type(node).__name__} gave a {type(outputs).__name__}. Give a dict of outputs, or None."
-        )
-    for port in outputs.keys() - declared:
-        raise FlowdetError(f'{type(node).__name__} has no output "{port}". {did_you_mean(port, declared)}')
-    return dict(unpack_value(pack_value(dict(outputs))))
+def _as_sent(value: Any) -> Any:
+    return unpack_value(pack_value(value))

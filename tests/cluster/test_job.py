@@ -59,8 +59,8 @@ def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path)
     packed = parcel.pack(Split(load_plan(tmp_path / "own/graph.yaml")))
     shutil.rmtree(tmp_path / "own")
     there = (
-        "import sys, pathlib; from flowdet.cluster import parcel\n"
-        "parcel.unpack(sys.stdin.buffer.read(), pathlib.Path(sys.argv[1]))\n"
+        "import sys, pathlib; from flowdet.cluster import job\n"
+        "job.unpack(sys.stdin.buffer.read(), pathlib.Path(sys.argv[1]))\n"
         "from parcelled.nodes import scale; print(scale(2))"
     )
     assert subprocess.check_output([sys.executable, "-c", there, tmp_path / "there"], input=packed) == b"30\n"

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
+from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.model.analysis.samples import Sample, spread
 from flowdet.model.detector import Detector
-from flowdet.node import Frame, Node, Role, note
+from flowdet.node import Frame, Role, note
 from flowdet.nodes.detection.nms import Nms
 from flowdet.nodes.detection.preprocess import Preprocess
 
@@ -102,15 +103,12 @@ class GraphFrames(Sequence[Sample]):
         for node in reversed(list(plan.nodes.values())):
             if node.name in needed:
                 needed.update(ports[0].node for ports in node.inputs.values())
-        self._nodes: list[tuple[NodePlan, Node]] = [
-            (n, n.build()) for n in plan.nodes.values() if n.name in needed
-        ]
-        for _, built in self._nodes:
-            built.setup()
+        nodes = [node for node in plan.nodes.values() if node.name in needed]
+        self._nodes = [(node, NodeCaller(node.build(), node.outputs, node.optional)) for node in nodes]
 
     def close(self) -> None:
-        for _, built in self._nodes:
-            built.close()
+        for _, caller in self._nodes:
+            caller.close()
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -133,13 +131,12 @@ class GraphFrames(Sequence[Sample]):
 
     def _prepared(self, frame: Frame, item: Any) -> list[Any]:
         values: dict[str, Any] = {}
-        for node, built in self._nodes:
-            inputs = dict.fromkeys(node.optional)
-            inputs |= {port: values[ports[0].node].get(ports[0].name) for port, ports in node.inputs.items()}
+        for node, caller in self._nodes:
+            inputs = {port: values[ports[0].node].get(ports[0].name) for port, ports in node.inputs.items()}
             if node.is_source:
-                values[node.name] = built.load(frame, item) or {}  # type: ignore[attr-defined]
+                values[node.name] = caller.load(frame, item) or {}
             elif any(value is None for port, value in inputs.items() if port not in node.optional):
                 values[node.name] = {}
             else:
-                values[node.name] = built.process(frame, **inputs) or {}
+                values[node.name] = caller.process(frame, inputs) or {}
         return [values[port.node].get(port.name) for port in self._wanted]

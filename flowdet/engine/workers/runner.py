@@ -4,7 +4,7 @@ import errno
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ import numpy as np
 from flowdet.engine import wire
 from flowdet.engine.memory.arena import Arena, Buffer
 from flowdet.engine.wire import Result
+from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.views import Views
-from flowdet.errors import BadFrame, FlowdetError, did_you_mean
+from flowdet.errors import BadFrame, FlowdetError
 from flowdet.graph.classes import find_target, node_class
-from flowdet.node import Frame, each_frames_result, frame_to_yield
+from flowdet.node import Frame, Outputs
 
 Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 
@@ -74,8 +75,6 @@ class Runner:
         self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
         self.task = 0
         self.next_index = brief.next_index
-        self.absent = dict.fromkeys(brief.optional)
-        self.stream: Iterator[Any] | None = None
         # A generator that moves its position after the `yield` has a snapshot one frame behind, and gives
         # it again once restored. Its first frame tells: the snapshot has not changed. None until then.
         self.repeats: bool | None = None
@@ -90,7 +89,7 @@ class Runner:
         brief = self.brief
         node = node_class(brief.target or find_target(brief.type))(**brief.options)
         node.out_dir, node.node_name, node.threads = brief.out_dir, brief.name, brief.threads
-        node.setup()
+        self.caller = NodeCaller(node, brief.outputs, brief.optional)
         self.node = node
         if not brief.snapshots:
             return None
@@ -102,12 +101,8 @@ class Runner:
         return self.first_snapshot
 
     def close(self) -> None:
-        try:
-            if hasattr(self.stream, "close"):
-                self.stream.close()  # type: ignore[union-attr]
-        finally:
-            if self.node is not None:
-                self.node.close()
+        if self.node is not None:
+            self.caller.close()
 
     def snapshot(self) -> bytes:
         try:
@@ -178,70 +173,48 @@ class Runner:
             return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
         return [(wire.FAILED if fails_frame else wire.ERROR, reason)] * len(tasks)
 
-    def invoke(self, tasks: list[list[Any]]) -> list[Any]:
+    def invoke(self, tasks: list[list[Any]]) -> list[Outputs]:
         decode = self.views.decode
         if not self.brief.batched:
             _, source, index, name, stamp, bodies, _ = tasks[0]
-            frame, values = Frame(source, index, name, stamp, self.allocate), self.absent.copy()
-            for port, body in bodies.items():
-                values[port] = decode(body)
+            frame = Frame(source, index, name, stamp, self.allocate)
             if self.brief.kind == "listing":
-                return [self.node.load(frame, values[wire.ITEM])]
-            return [self.node.process(frame, **values)]
+                return [self.caller.load(frame, decode(bodies[wire.ITEM]))]
+            return [self.caller.process(frame, {port: decode(body) for port, body in bodies.items()})]
         frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
-        inputs = [self.absent | {port: decode(body) for port, body in task[5].items()} for task in tasks]
-        results = self.node.process_batch(
-            frames, **{port: [one[port] for one in inputs] for port in inputs[0]}
-        )
-        return each_frames_result(results, len(tasks))
+        inputs = [{port: decode(body) for port, body in task[5].items()} for task in tasks]
+        return self.caller.process_batch(frames, inputs)
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
         frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
-        token = frame_to_yield.set(frame)
         try:
-            if self.stream is None:
-                self.stream = iter(self.node.frames())
-            outputs = next(self.stream, StopIteration)
-            if outputs is None or outputs is StopIteration:
+            outputs = self.caller.pull(frame)
+            if outputs is None or isinstance(outputs, StopIteration):
                 return (wire.NOT_YET if outputs is None else wire.ENDED, None), None
             if self.to_discard:
                 self.to_discard = 0
                 return (wire.NOT_YET, None), None
             if self.brief.snapshots and self.repeats is None:
                 self.repeats = self.snapshot() == self.first_snapshot
-            failed = isinstance(outputs, BadFrame)
-            outcome = (wire.FAILED, str(outputs)) if failed else (wire.OK, self.encode(outputs))
+            outcome: Outcome = (
+                (wire.FAILED, str(outputs))
+                if isinstance(outputs, BadFrame)
+                else (wire.OK, self.encode(outputs))
+            )
             stamp = None if frame.time is None else float(frame.time)
         except (Exception, SystemExit) as error:  # the generator is spent, so on_error cannot skip this
             outcome, stamp = (wire.ERROR, explain(error)), None
-        finally:
-            frame_to_yield.reset(token)
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
 
-    def encode(self, outputs: Any) -> dict[str, wire.Payload]:
-        declared = self.brief.outputs
-        if outputs is None:
-            return {}
-        if type(outputs) is not dict and not isinstance(outputs, Mapping):
-            if not declared:
-                return {}
-            raise FlowdetError(
-                f"it gave a {type(outputs).__name__}. Give a dict such as "
-                f'{{"{declared[0]}": value}}, or None.'
-            )
+    def encode(self, outputs: Outputs) -> dict[str, wire.Payload]:
         payloads = {}
-        for port, value in outputs.items():
-            if port in self.brief.read:
-                if value is not None:
-                    try:
-                        payloads[port] = self.views.encode(value)
-                    except FlowdetError as error:
-                        raise FlowdetError(f'output "{port}": {error}') from None
-            elif port not in declared:
-                raise FlowdetError(
-                    f'it gave "{port}", which is not in its outputs. {did_you_mean(str(port), declared)}'
-                )
+        for port, value in outputs.items() if outputs else ():
+            if value is not None and port in self.brief.read:
+                try:
+                    payloads[port] = self.views.encode(value)
+                except FlowdetError as error:
+                    raise FlowdetError(f'output "{port}": {error}') from None
         return payloads
 
 

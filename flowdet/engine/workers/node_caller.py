@@ -1,0 +1,68 @@
+"""The one way to call a node, for workers, `flowdet.testing` and the `model` commands alike."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from flowdet.errors import BadFrame, FlowdetError, did_you_mean
+from flowdet.node import Frame, Outputs, each_frames_result, frame_to_yield
+
+Inputs = Mapping[str, Any]
+
+
+class NodeCaller:
+    """Calls a node's methods as the contract says, and checks what they give. Exceptions pass through."""
+
+    def __init__(self, node: Any, outputs: Sequence[str], optional: Iterable[str]) -> None:
+        """Sets the node up."""
+        self.node = node
+        self._outputs = dict.fromkeys(outputs).keys()
+        self._absent = dict.fromkeys(optional)
+        self._frames: Iterator[Any] | None = None
+        node.setup()
+
+    def process(self, frame: Frame, inputs: Inputs) -> Outputs:
+        return self._checked(self.node.process(frame, **{**self._absent, **inputs}))
+
+    def process_batch(self, frames: Sequence[Frame], inputs: Sequence[Inputs]) -> list[Outputs]:
+        rows = [{**self._absent, **one} for one in inputs]
+        results = self.node.process_batch(frames, **{port: [row[port] for row in rows] for port in rows[0]})
+        return [self._checked(outputs) for outputs in each_frames_result(results, len(frames))]
+
+    def load(self, frame: Frame, item: Any) -> Outputs:
+        return self._checked(self.node.load(frame, item))
+
+    def pull(self, frame: Frame) -> Outputs | BadFrame | StopIteration:
+        """What a source's `frames` yields next, as `frame`. None means "nothing yet"."""
+        token = frame_to_yield.set(frame)
+        try:
+            if self._frames is None:
+                self._frames = iter(self.node.frames())
+            outputs = next(self._frames)
+        except StopIteration as end:
+            return end
+        finally:
+            frame_to_yield.reset(token)
+        return outputs if isinstance(outputs, BadFrame) else self._checked(outputs)
+
+    def close(self) -> None:
+        try:
+            if close := getattr(self._frames, "close", None):  # any iterator will do, not only a generator
+                close()
+        finally:
+            self.node.close()
+
+    def _checked(self, outputs: Any) -> Outputs:
+        if outputs is None:
+            return None
+        declared = self._outputs
+        if type(outputs) is not dict and not isinstance(outputs, Mapping):
+            if not declared:
+                return {}
+            example = f'{{"{next(iter(declared))}": value}}'
+            raise FlowdetError(f"it gave a {type(outputs).__name__}. Give a dict such as {example}, or None.")
+        for port in outputs:
+            if port not in declared:
+                raise FlowdetError(
+                    f'it gave "{port}", which is not in its outputs. {did_you_mean(str(port), declared)}'
+                )
+        return outputs
