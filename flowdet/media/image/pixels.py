@@ -18,7 +18,7 @@ _ENOUGH_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
-class Form:
+class PortFormat:
     """How one port's pictures are wanted."""
 
     channels: int = 3
@@ -41,26 +41,26 @@ class Form:
             raise ValueError("it has no pixels")
 
 
-def conform(image: NDArray[Any], form: Form) -> NDArray[Any]:
+def conform(image: NDArray[Any], wanted: PortFormat) -> NDArray[Any]:
     """A grey, BGR or BGRA picture of any depth, in the wanted form. Alpha is ignored."""
     if image.ndim == 3:
         image = image[..., :3] if image.shape[2] >= 3 else image[..., 0]
     if image.dtype not in (np.uint8, np.uint16):
         image = image.astype(np.float32)
-    if form.channels == 1 and image.ndim == 3:
+    if wanted.channels == 1 and image.ndim == 3:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-    if not form.keep_depth:
-        image = to_bytes(image, form)
-    if form.channels == 3 and image.ndim == 2:
+    if not wanted.keep_depth:
+        image = to_bytes(image, wanted)
+    if wanted.channels == 3 and image.ndim == 2:
         image = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
     return image
 
 
-def to_bytes(image: NDArray[Any], form: Form = Form()) -> NDArray[Any]:
+def to_bytes(image: NDArray[Any], wanted: PortFormat = PortFormat()) -> NDArray[Any]:
     """Maps a deep picture onto 0 to 255. One that is uint8 already is left as it is."""
     if image.dtype == np.uint8:
         return image
-    low, high = form.levels or _levels(image, form.percentiles)
+    low, high = wanted.levels or _levels(image, wanted.percentiles)
     scaled = (image.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low))
     return np.asarray(np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)), np.uint8)
 

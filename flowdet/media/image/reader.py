@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame
 from flowdet.media.image import headers, png
-from flowdet.media.image.pixels import Allocate, Form, conform
+from flowdet.media.image.pixels import Allocate, PortFormat, conform
 
 # libjpeg's complaints that mean lost pixels. Others, such as stray bytes, are common and harmless.
 _JPEG_LOSSES = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
@@ -32,48 +32,48 @@ _TURNS = {
 }
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     pixels: NDArray[Any]
     width: int  # of the file as displayed, which `pixels` is smaller than after a reduced decoding
     height: int
 
     @classmethod
-    def of(cls, pixels: NDArray[Any]) -> "Picture":
+    def of(cls, pixels: NDArray[Any]) -> "DecodedImage":
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
 
 def read_image(path: str | Path, channels: int = 3) -> NDArray[np.uint8]:
     """BGR [H,W,3], or with `channels=1` grey [H,W]. Raises BadFrame."""
-    return read_picture(path, Form(channels)).pixels
+    return read_picture(path, PortFormat(channels)).pixels
 
 
-def read_picture(path: str | Path, form: Form, allocate: Allocate = np.empty) -> Picture:
+def read_picture(path: str | Path, wanted: PortFormat, allocate: Allocate = np.empty) -> DecodedImage:
     try:
         with open(path, "rb", buffering=0) as file:
             length = os.fstat(file.fileno()).st_size
-            if length > form.max_pixels * _MOST_BYTES_A_PIXEL + 2**24:
+            if length > wanted.max_pixels * _MOST_BYTES_A_PIXEL + 2**24:
                 raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
             data = file.read()
         if not data:
             raise ValueError("the file is empty")
-        return _decode(data, form, allocate)
+        return _decode(data, wanted, allocate)
     except OSError as error:
         raise BadFrame(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise BadFrame(f"{path} cannot be read: {error}.") from None
 
 
-def _decode(data: bytes, form: Form, allocate: Allocate) -> Picture:
-    if data.startswith(headers.JPEG_SIGNATURE) and (picture := _jpeg(data, form, allocate)):
+def _decode(data: bytes, wanted: PortFormat, allocate: Allocate) -> DecodedImage:
+    if data.startswith(headers.JPEG_SIGNATURE) and (picture := _jpeg(data, wanted, allocate)):
         return picture
     width, height = headers.stored_size(data)
-    form.check_size(width, height)
+    wanted.check_size(width, height)
     if data.startswith(png.SIGNATURE) and (rows := png.filtered_rows(data)) is not None:
-        image = allocate(form.shape(height, width), np.uint8)
+        image = allocate(wanted.shape(height, width), np.uint8)
         png.unfilter(rows, image)
     else:
-        image = conform(_by_opencv(data), form)
-    return Picture.of(image)
+        image = conform(_by_opencv(data), wanted)
+    return DecodedImage.of(image)
 
 
 def _by_opencv(data: bytes) -> NDArray[Any]:
@@ -87,25 +87,25 @@ def _by_opencv(data: bytes) -> NDArray[Any]:
     raise ValueError("it is damaged or cut short, or a kind of image that OpenCV does not read")
 
 
-def _jpeg(data: bytes, form: Form, allocate: Allocate) -> Picture | None:
+def _jpeg(data: bytes, wanted: PortFormat, allocate: Allocate) -> DecodedImage | None:
     """None leaves an unusual file to OpenCV."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
     except (ValueError, KeyError):
         return None
-    form.check_size(width, height)
+    wanted.check_size(width, height)
     factor = 1
-    while form.reduce_to and factor < 8 and max(width, height) >= 2 * factor * form.reduce_to:
+    while wanted.reduce_to and factor < 8 and max(width, height) >= 2 * factor * wanted.reduce_to:
         factor *= 2
-    wanted = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
-    rows, columns = simplejpeg.decode_jpeg_header(data, strict=False, **wanted)[:2]
-    image = allocate(form.shape(rows, columns), np.uint8)
+    reduced = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
+    rows, columns = simplejpeg.decode_jpeg_header(data, strict=False, **reduced)[:2]
+    image = allocate(wanted.shape(rows, columns), np.uint8)
     inks = colours in ("CMYK", "YCCK")
     try:
         if inks:  # decoded only to find damage: OpenCV knows how inks become colours
             simplejpeg.decode_jpeg(data, "CMYK")
             return None
-        simplejpeg.decode_jpeg(data, "GRAY" if form.channels == 1 else "BGR", buffer=image, **wanted)
+        simplejpeg.decode_jpeg(data, "GRAY" if wanted.channels == 1 else "BGR", buffer=image, **reduced)
     except ValueError as error:
         if any(loss in str(error).lower() for loss in _JPEG_LOSSES):
             raise ValueError(f"it is damaged or cut short ({error})") from None
@@ -113,4 +113,4 @@ def _jpeg(data: bytes, form: Form, allocate: Allocate) -> Picture | None:
     transposed, flip = _TURNS.get(headers.jpeg_orientation(data), (False, None))
     if transposed:
         image, width, height = cv2.transpose(image), height, width
-    return Picture(image if flip is None else cv2.flip(image, flip), width, height)
+    return DecodedImage(image if flip is None else cv2.flip(image, flip), width, height)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from flowdet.media.synthetic.scenes import scene
-from flowdet.media.video.reader import Moment
+from flowdet.media.video.reader import FrameSet
 
 RATE = 30
 _WIDTH, _HEIGHT, _STEP = 640, 480, 4
 _FRAMES_A_SCENE = 150
 
 
-def pan(thermal: Mapping[str, bool], count: int, seed: int, start: int = 0) -> Iterator[Moment]:
+def pan(thermal: Mapping[str, bool], count: int, seed: int, start: int = 0) -> Iterator[FrameSet]:
     street = None
     for index in range(start, count):
         number, step = divmod(index, _FRAMES_A_SCENE)
@@ -18,4 +18,4 @@ def pan(thermal: Mapping[str, bool], count: int, seed: int, start: int = 0) -> I
             street = scene(number, seed, (_WIDTH + _STEP * _FRAMES_A_SCENE, _HEIGHT))
         view = slice(step * _STEP, step * _STEP + _WIDTH)
         images = {port: (street.ir if warm else street.rgb)[:, view] for port, warm in thermal.items()}
-        yield Moment(f"synthetic_{index:06d}", index / RATE, images, (0, index + 1))
+        yield FrameSet(f"synthetic_{index:06d}", index / RATE, images, (0, index + 1))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from flowdet.errors import FlowdetError, hide_passwords
-from flowdet.media.video.reader import GLANCE_S, Moment, Settings, Shot, open_video, reason
+from flowdet.media.video.reader import POLL_S, FrameSet, TimedImage, VideoOptions, open_video, reason
 from flowdet.media.video.sync import Synchroniser
 from flowdet.node import note, tally
 
@@ -27,7 +27,7 @@ _UNSTAMPED = ("mjpeg", "mpjpeg", "h264", "hevc", "jpeg_pipe", "image2")  # libav
 _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays bounded
 
 
-class Clock:
+class StreamClock:
     """From a stream's stamps to this machine's time. It follows drift, and shows a backlog."""
 
     def __init__(self) -> None:
@@ -50,7 +50,9 @@ class Clock:
 
 
 class _Camera(threading.Thread):
-    def __init__(self, port: str, place: str, settings: Settings, deliver: Callable[[str, float, Any], None]):
+    def __init__(
+        self, port: str, place: str, settings: VideoOptions, deliver: Callable[[str, float, Any], None]
+    ):
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._settings, self._deliver = port, place, settings, deliver
         self.title = f'The camera "{port}" ({hide_passwords(place)})'
@@ -97,7 +99,7 @@ class _Camera(threading.Thread):
 
         container, stream = open_video(self._place, self._settings, live=True)
         with container:
-            clock, first = Clock(), True
+            clock, first = StreamClock(), True
             stamped = container.format.name not in _UNSTAMPED
             # libav takes such a frame for ended only when the next begins. Left uncorrected, that would put
             # a 9 Hz camera 78 ms behind a 30 Hz one.
@@ -147,7 +149,7 @@ def _arrivals(packets: Iterator[Any]) -> Iterator[tuple[Any, float, float, bool]
 
 
 class Cameras:
-    def __init__(self, places: Mapping[str, str], settings: Settings) -> None:
+    def __init__(self, places: Mapping[str, str], settings: VideoOptions) -> None:
         self._settings = settings
         self._sync = Synchroniser(places, settings.tolerance_s, _PATIENCE_S + abs(settings.offset_s))
         self._arrived = threading.Condition()
@@ -157,14 +159,14 @@ class Cameras:
     def _deliver(self, port: str, taken: float, frame: Any) -> None:
         with self._arrived:
             moment = max(taken + self._settings.offset(port), self._sync.latest[port] + 1e-3)
-            self._sync.add(port, moment, Shot(0, moment, frame))
+            self._sync.add(port, moment, TimedImage(0, moment, frame))
             self._arrived.notify()
 
-    def moments(self) -> Iterator[Moment | None]:
+    def framesets(self) -> Iterator[FrameSet | None]:
         """Without end. None stands for "not yet"."""
         for camera in self._cameras:
             camera.start()
-        ready: deque[dict[str, Shot]] = deque()
+        ready: deque[dict[str, TimedImage]] = deque()
         try:
             while True:
                 silent = self._silent()
@@ -178,18 +180,18 @@ class Cameras:
                 match = ready.popleft()
                 taken = self._time(match) + self._epoch
                 name = time.strftime("%Y%m%dT%H%M%S", time.gmtime(taken)) + f".{int(taken % 1 * 1000):03d}Z"
-                yield Moment(name, round(taken, 6), {port: shot.image for port, shot in match.items()})
+                yield FrameSet(name, round(taken, 6), {port: timed.image for port, timed in match.items()})
         finally:
             for camera in self._cameras:
                 camera.stopping.set()
             for camera in self._cameras:
                 camera.join(0.3)  # one that is waiting inside libav ends when that wait does
 
-    def _time(self, match: Mapping[str, Shot]) -> float:
+    def _time(self, match: Mapping[str, TimedImage]) -> float:
         return (match.get(self._settings.lead) or next(iter(match.values()))).time
 
-    def _collect(self, ready: deque[dict[str, Shot]], without: list[str]) -> None:
-        deadline = time.monotonic() + GLANCE_S
+    def _collect(self, ready: deque[dict[str, TimedImage]], without: list[str]) -> None:
+        deadline = time.monotonic() + POLL_S
         with self._arrived:
             while True:
                 now = time.monotonic()

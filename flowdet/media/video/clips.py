@@ -10,18 +10,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from flowdet.errors import FlowdetError, hide_passwords
-from flowdet.media.video.reader import Moment, Settings, Shot, open_video, reason
+from flowdet.media.video.reader import FrameSet, TimedImage, VideoOptions, open_video, reason
 from flowdet.media.video.sync import Synchroniser
 from flowdet.node import note, tally
 
 Clip = tuple[str, Mapping[str, str]]  # a name, and a file for each port
 
 _SAME_RATE = 1e-4  # 29.97 and 30 drift a frame apart in half a minute, so they are not the same
-_GLANCE_FRAMES = 50
+_POLL_FRAMES = 50
 
 
-class _Track:
-    def __init__(self, place: str, settings: Settings) -> None:
+class _ClipReader:
+    def __init__(self, place: str, settings: VideoOptions) -> None:
         import av
 
         self.place = hide_passwords(place)
@@ -33,7 +33,7 @@ class _Track:
         self.length = int(self._stream.frames)  # 0 where the container does not say
         self.read = 0
 
-    def shots(self) -> Iterator[Shot]:
+    def images(self) -> Iterator[TimedImage]:
         """Times start at 0 and only rise, whatever the file's stamps do."""
         shift, last = None, -1 / self.rate
         for stamp, image in self._decoded():
@@ -41,7 +41,7 @@ class _Track:
                 shift = last + 1 / self.rate - stamp
             last = last + 1 / self.rate if stamp is None or shift is None else stamp + shift
             self.read += 1
-            yield Shot(self.read - 1, round(last, 6) + 0.0, image)
+            yield TimedImage(self.read - 1, round(last, 6) + 0.0, image)
 
     def _decoded(self) -> Iterator[tuple[float | None, Any]]:
         import av
@@ -70,20 +70,21 @@ class _Track:
 
 
 @contextlib.contextmanager
-def _opened(places: Mapping[str, str], settings: Settings) -> Iterator[dict[str, _Track]]:
+def _opened(places: Mapping[str, str], settings: VideoOptions) -> Iterator[dict[str, _ClipReader]]:
     with contextlib.ExitStack() as stack:
         yield {
-            port: stack.enter_context(contextlib.closing(_Track(at, settings))) for port, at in places.items()
+            port: stack.enter_context(contextlib.closing(_ClipReader(at, settings)))
+            for port, at in places.items()
         }
 
 
-def _by_frame(tracks: Mapping[str, _Track], settings: Settings) -> bool:
+def _by_frame(tracks: Mapping[str, _ClipReader], settings: VideoOptions) -> bool:
     rates = [track.rate for track in tracks.values()]
     alike = max(rates) / min(rates) - 1 < _SAME_RATE and not settings.offset_s
     return settings.pair == "frame" or (settings.pair == "auto" and alike)
 
 
-def survey(clips: Sequence[Clip], settings: Settings) -> int | None:
+def count_frames(clips: Sequence[Clip], settings: VideoOptions) -> int | None:
     """Reads the headers and says what differs. Gives the number of frames to expect, where it is known."""
     counts = []
     for name, places in clips:
@@ -105,8 +106,8 @@ def survey(clips: Sequence[Clip], settings: Settings) -> int | None:
 
 
 def play(
-    clips: Sequence[Clip], settings: Settings, start: tuple[int, int] = (0, 0)
-) -> Iterator[Moment | None]:
+    clips: Sequence[Clip], settings: VideoOptions, start: tuple[int, int] = (0, 0)
+) -> Iterator[FrameSet | None]:
     """One clip after another. None stands for "not yet", while frames are passed over."""
     for number in range(start[0], len(clips)):
         name, places = clips[number]
@@ -114,34 +115,38 @@ def play(
         for match in _matches(name, places, settings):
             count += match is not None
             if match is None or count <= done:
-                if match is None or count % _GLANCE_FRAMES == 0:
+                if match is None or count % _POLL_FRAMES == 0:
                     yield None
                 continue
             lead = match.get(settings.lead) or next(iter(match.values()))
-            images = {port: shot.image for port, shot in match.items()}
-            yield Moment(f"{name}_{lead.number:06d}", lead.time, images, (number, count))
+            images = {port: timed.image for port, timed in match.items()}
+            yield FrameSet(f"{name}_{lead.number:06d}", lead.time, images, (number, count))
 
 
-def _matches(name: str, places: Mapping[str, str], settings: Settings) -> Iterator[dict[str, Shot] | None]:
+def _matches(
+    name: str, places: Mapping[str, str], settings: VideoOptions
+) -> Iterator[dict[str, TimedImage] | None]:
     try:
         with _opened(places, settings) as tracks:
             by_frame = _by_frame(tracks, settings)
             sync = Synchroniser(tracks, 0.5 if by_frame else settings.tolerance_s)
-            shots = {port: track.shots() for port, track in tracks.items()}
+            images = {port: track.images() for port, track in tracks.items()}
             for turn in itertools.count(1):
                 while match := sync.take(without=sync.spent() if settings.carry_on else ()):
                     yield match
                 behind = min(sync.latest, key=sync.latest.__getitem__)
                 if sync.latest[behind] == math.inf:
                     break
-                if (shot := next(shots[behind], None)) is None:
+                if (timed := next(images[behind], None)) is None:
                     sync.end(behind)
                 else:
-                    sync.add(behind, shot.number if by_frame else shot.time + settings.offset(behind), shot)
-                if turn % _GLANCE_FRAMES == 0 and sync.spent():
+                    sync.add(
+                        behind, timed.number if by_frame else timed.time + settings.offset(behind), timed
+                    )
+                if turn % _POLL_FRAMES == 0 and sync.spent():
                     yield None
     except FlowdetError as error:
-        yield {settings.lead: Shot(0, 0, str(error))}
+        yield {settings.lead: TimedImage(0, 0, str(error))}
         return
     for port, count in sync.unmatched.items():
         tally(f"unmatched {port}", count)

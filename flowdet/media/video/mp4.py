@@ -77,7 +77,7 @@ class _Encoder:
 
 
 @dataclass
-class _State:
+class _PartState:
     part: int = 0
     size: int = 0
     frames: int = 0
@@ -88,12 +88,12 @@ class _State:
     fragment: int = 0  # where that one starts
 
 
-class Film:
+class Mp4Writer:
     """One source's pictures. A new part starts when the size changes, time goes back, or rotation is due."""
 
     def __init__(self, stem: Path, rotation: Rotation, crf: int, threads: int, state: Any = None) -> None:
         self._stem, self._rotation, self._crf, self._threads = stem, rotation, crf, threads
-        self._state = _State(**state or {})
+        self._state = _PartState(**state or {})
         self._encoder: _Encoder | None = None
         stem.parent.mkdir(parents=True, exist_ok=True)
         rotation.remove_after(stem, ".mp4", self._state.part)
@@ -140,7 +140,7 @@ class Film:
 
     def _next_part(self) -> None:
         self.close()
-        self._state = _State(self._state.part + 1)
+        self._state = _PartState(self._state.part + 1)
         self._file = GrowingFile(self._rotation.path(self._stem, ".mp4", self._state.part))
         self._rotation.prune(self._stem, ".mp4", self._state.part)
 

@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import hide_passwords
-from flowdet.media.image.pixels import MAX_PIXELS, Form, conform
+from flowdet.media.image.pixels import MAX_PIXELS, PortFormat, conform
 from flowdet.media.inputs.listing import VIDEOS, suffix
 
-GLANCE_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
+POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
 
 
 @dataclass(frozen=True)
-class Settings:
+class VideoOptions:
     lead: str  # the port whose clock the others are matched to
     pair: str = "auto"
     tolerance_s: float = 0.05
@@ -40,17 +40,17 @@ class Settings:
         return 0 if port == self.lead else self.offset_s
 
 
-class Shot(NamedTuple):
+class TimedImage(NamedTuple):
     number: int
     time: float
     image: Any  # a frame of PyAV's or an array; or text that says why there is none
 
 
-class Moment(NamedTuple):
+class FrameSet(NamedTuple):
     name: str
     time: float
-    images: dict[str, Any]  # as in Shot; a silent camera's port is left out
-    position: tuple[int, int] = (0, 0)  # to go on from after it: a clip, and its moments so far
+    images: dict[str, Any]  # as in TimedImage; a silent camera's port is left out
+    position: tuple[int, int] = (0, 0)  # to go on from after it: a clip, and its framesets so far
 
 
 def is_url(place: str) -> bool:
@@ -76,7 +76,7 @@ def reason(error: Exception) -> str:
     return hide_passwords(str(getattr(error, "strerror", None) or error))
 
 
-def open_video(place: str, settings: Settings, *, live: bool = False) -> tuple[Any, Any]:
+def open_video(place: str, settings: VideoOptions, *, live: bool = False) -> tuple[Any, Any]:
     """A container and its video stream. Raises ValueError, OSError or one of PyAV's errors."""
     import av
 
@@ -98,7 +98,7 @@ def open_video(place: str, settings: Settings, *, live: bool = False) -> tuple[A
             raise ValueError("it holds no video that can be decoded")
         decoder: Any = stream.codec_context
         if decoder.width:
-            Form(max_pixels=settings.max_pixels).check_size(decoder.width, decoder.height)
+            PortFormat(max_pixels=settings.max_pixels).check_size(decoder.width, decoder.height)
         decoder.options = {"max_pixels": str(min(settings.max_pixels * 2, 2**31 - 1))}  # it counts padding
         decoder.thread_count = settings.threads
         decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads would each hold a frame back
@@ -108,16 +108,16 @@ def open_video(place: str, settings: Settings, *, live: bool = False) -> tuple[A
     return container, stream
 
 
-class Converter:
+class FrameConverter:
     """One port's decoded frames as arrays. It keeps libav's scaler, which is slow to set up."""
 
-    def __init__(self, form: Form) -> None:
-        self._form = form
+    def __init__(self, wanted: PortFormat) -> None:
+        self._wanted = wanted
         self._scaler: Any = None
 
     def __call__(self, frame: Any) -> NDArray[Any]:
         if isinstance(frame, np.ndarray):
-            return conform(frame, self._form)
+            return conform(frame, self._wanted)
         if self._scaler is None:
             from av.video.reformatter import VideoReformatter
 
@@ -126,27 +126,27 @@ class Converter:
         if len(parts) == 1 and parts[0].bits > 8:  # radiometric thermal video
             layout = "gray16le"
         else:
-            layout = "gray" if self._form.channels == 1 else "bgr24"
+            layout = "gray" if self._wanted.channels == 1 else "bgr24"
         image = self._scaler.reformat(frame, format=layout, dst_color_range="JPEG", threads=1).to_ndarray()
         if turns := round(frame.rotation / 90) % 4:
             image = np.ascontiguousarray(np.rot90(image, turns))
-        return conform(image, self._form)
+        return conform(image, self._wanted)
 
 
-def paced(moments: Iterable[Moment | None]) -> Iterator[Moment | None]:
-    """Holds each moment back until its time, counted from the first. None stands for "not yet"."""
+def paced(framesets: Iterable[FrameSet | None]) -> Iterator[FrameSet | None]:
+    """Holds each frameset back until its time, counted from the first. None stands for "not yet"."""
     origin, last, step = None, 0.0, 0.0
-    for moment in moments:
-        if moment is not None:
+    for frameset in framesets:
+        if frameset is not None:
             if origin is None:
-                origin = time.monotonic() - moment.time
-            elif moment.time < last:  # the next clip
-                origin += last + step - moment.time
+                origin = time.monotonic() - frameset.time
+            elif frameset.time < last:  # the next clip
+                origin += last + step - frameset.time
             else:
-                step = moment.time - last
-            last = moment.time
-            while (wait := origin + moment.time - time.monotonic()) > GLANCE_S:
-                time.sleep(GLANCE_S)
+                step = frameset.time - last
+            last = frameset.time
+            while (wait := origin + frameset.time - time.monotonic()) > POLL_S:
+                time.sleep(POLL_S)
                 yield None
             time.sleep(max(0, wait))
-        yield moment
+        yield frameset

@@ -14,7 +14,7 @@ _CLEARLY_NEARER = 0.9  # two equal rates half a period apart would otherwise los
 
 class _Waiting(NamedTuple):
     time: float
-    shot: Any
+    item: Any
 
 
 class Synchroniser:
@@ -26,12 +26,12 @@ class Synchroniser:
         self.latest = dict.fromkeys(self._queues, -math.inf)
         self.unmatched: Counter[str] = Counter()
 
-    def add(self, port: str, time: float, shot: Any) -> None:
+    def add(self, port: str, time: float, item: Any) -> None:
         if math.isfinite(self.latest[port]):
             self._gaps[port].append(time - self.latest[port])
         self.latest[port] = time
         queue = self._queues[port]
-        queue.append(_Waiting(time, shot))
+        queue.append(_Waiting(time, item))
         while time - queue[0].time > self._patience:
             self._drop(port)
 
@@ -52,7 +52,7 @@ class Synchroniser:
             elif any(self._may_improve(port, pivot, now) for port in queues):
                 return None
             else:
-                return {port: queue.popleft().shot for port, queue in queues.items()}
+                return {port: queue.popleft().item for port, queue in queues.items()}
         passed = max((self.latest[port] for port, queue in queues.items() if not queue), default=-math.inf)
         for port, queue in queues.items():
             while queue and queue[0].time + self._tolerance < passed:

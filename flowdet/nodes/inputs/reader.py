@@ -9,11 +9,11 @@ from pydantic import Field
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
 from flowdet.media.image import pixels
-from flowdet.media.image.reader import Picture, read_picture
+from flowdet.media.image.reader import DecodedImage, read_picture
 from flowdet.media.inputs.modality import is_thermal
 from flowdet.media.inputs.paths import Places
 from flowdet.media.video import cameras, clips
-from flowdet.media.video import reader as footage
+from flowdet.media.video.reader import FrameConverter, FrameSet, VideoOptions, paced
 from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
 
 _Count = Annotated[int, Field(ge=1)]
@@ -97,8 +97,8 @@ class Reader(Source):
     def gives(self) -> dict[str, Tensor]:
         dtype = None if self.keep_depth else "uint8"
         return {
-            port: Tensor(dtype, (None, None, 3)[: 2 + (form.channels == 3)])
-            for port, form in self._forms.items()
+            port: Tensor(dtype, (None, None, 3)[: 2 + (wanted.channels == 3)])
+            for port, wanted in self._formats.items()
         }
 
     @cached_property
@@ -106,12 +106,14 @@ class Reader(Source):
         return [port for port in self.paths if is_thermal(port)]
 
     @cached_property
-    def _forms(self) -> dict[str, pixels.Form]:
+    def _formats(self) -> dict[str, pixels.PortFormat]:
         reduce_to = None if self.homography else self.reduce_to  # the matrix is in the files' own pixels
-        form = pixels.Form(3, self.percentiles, self.levels, self.keep_depth, self.max_pixels, reduce_to)
+        wanted = pixels.PortFormat(
+            3, self.percentiles, self.levels, self.keep_depth, self.max_pixels, reduce_to
+        )
         return {
             port: dataclasses.replace(
-                form,
+                wanted,
                 channels=self.channels.get(port, 1 if port in self._thermal else 3),
                 levels=self.levels if port in self._thermal or not self._thermal else None,
             )
@@ -134,9 +136,9 @@ class Reader(Source):
         return self._places.kind == "cameras" or bool(self.camera)
 
     @property
-    def _settings(self) -> footage.Settings:
+    def _video_options(self) -> VideoOptions:
         same = ("pair", "carry_on", "silence_s", "connect_s", "give_up_s", "libav", "max_pixels", "threads")
-        return footage.Settings(
+        return VideoOptions(
             self._lead,
             tolerance_s=self.tolerance_ms / 1000,
             offset_s=self.offset_ms / 1000,
@@ -176,55 +178,57 @@ class Reader(Source):
             made = scene(item, self.seed)
             images = {port: made.ir if port in self._thermal else made.rgb for port in self.paths}
             return self._outputs(
-                frame, {p: Picture.of(pixels.conform(i, self._forms[p])) for p, i in images.items()}
+                frame, {p: DecodedImage.of(pixels.conform(i, self._formats[p])) for p, i in images.items()}
             )
         return self._outputs(
-            frame, {port: read_picture(item[port], self._forms[port], frame.empty) for port in self.paths}
+            frame, {port: read_picture(item[port], self._formats[port], frame.empty) for port in self.paths}
         )
 
     def length(self) -> int | None:
         if self._places.kind != "clips":
             return self.count * self.repeat if self._places.kind == "synthetic" else None
         try:
-            frames = clips.survey(self._places.clips, self._settings)
+            frames = clips.count_frames(self._places.clips, self._video_options)
         except FlowdetError as error:
             raise OptionError("paths", str(error)) from None
         return frames and frames * self.repeat
 
     def frames(self) -> Iterator[Any]:
-        convert = {port: footage.Converter(form) for port, form in self._forms.items()}
+        convert = {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
         size = None  # the lead's, which holds while it is silent, so that boxes keep their meaning
-        with contextlib.closing(self._moments()) as moments:
-            for moment in moments:
-                if moment is None:
+        with contextlib.closing(self._framesets()) as framesets:
+            for frameset in framesets:
+                if frameset is None:
                     yield None
                     continue
                 frame = self.next_frame()
-                frame.name, frame.time, self._position = moment.name, moment.time, moment.position
-                if failures := [image for image in moment.images.values() if isinstance(image, str)]:
+                frame.name, frame.time, self._position = frameset.name, frameset.time, frameset.position
+                if failures := [image for image in frameset.images.values() if isinstance(image, str)]:
                     yield BadFrame(" ".join(failures))
                     continue
-                images = {port: convert[port](image) for port, image in moment.images.items()}
+                images = {port: convert[port](image) for port, image in frameset.images.items()}
                 size = images[self._lead].shape[:2] if self._lead in images else size
                 present = next(iter(images.values()))
                 for port in self.paths.keys() - images.keys():
                     tally(f"blank {port}")
                     images[port] = np.zeros(
-                        self._forms[port].shape(*size or present.shape[:2]), present.dtype
+                        self._formats[port].shape(*size or present.shape[:2]), present.dtype
                     )
-                yield self._outputs(frame, {port: Picture.of(image) for port, image in images.items()})
+                yield self._outputs(frame, {port: DecodedImage.of(image) for port, image in images.items()})
 
-    def _moments(self) -> Generator[footage.Moment | None]:
+    def _framesets(self) -> Generator[FrameSet | None]:
         if self._places.kind == "cameras":
-            yield from cameras.Cameras(self.paths, self._settings).moments()
+            yield from cameras.Cameras(self.paths, self._video_options).framesets()
         elif self._places.kind == "synthetic":
             from flowdet.media.synthetic.panning import pan
 
             thermal = {port: port in self._thermal for port in self.paths}
-            yield from footage.paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
+            yield from paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
         else:
-            moments = clips.play(_Repeated(self._places.clips, self.repeat), self._settings, self._position)
-            yield from footage.paced(moments) if self.realtime or self.camera else moments
+            framesets = clips.play(
+                _Repeated(self._places.clips, self.repeat), self._video_options, self._position
+            )
+            yield from paced(framesets) if self.realtime or self.camera else framesets
 
     def snapshot(self) -> tuple[int, int]:
         return self._position
@@ -232,7 +236,7 @@ class Reader(Source):
     def restore(self, state: tuple[int, int]) -> None:
         self._position = state
 
-    def _outputs(self, frame: Frame, pictures: Mapping[str, Picture]) -> dict[str, Any]:
+    def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
         outputs: dict[str, Any] = {port: picture.pixels for port, picture in pictures.items()}
         lead = pictures[self._lead]
         if self.align or self.homography:

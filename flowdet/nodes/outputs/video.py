@@ -9,7 +9,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files import writing
 from flowdet.media.outputs.rotation import Rotation
 from flowdet.media.outputs.storage import safe_name
-from flowdet.media.video.mp4 import Film
+from flowdet.media.video.mp4 import Mp4Writer
 from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import PartsKept, Positive, Subfolder
 
@@ -49,7 +49,7 @@ class Video(Node):
         return Traits(role="video", skips_stills=not self.fps)
 
     def setup(self) -> None:
-        self._films: dict[str, Film] = {}
+        self._writers: dict[str, Mp4Writer] = {}
 
     def process(self, frame: Frame, picture: NDArray[Any]) -> None:
         time = frame.index / self.fps if frame.time is None and self.fps else frame.time
@@ -60,25 +60,25 @@ class Video(Node):
                 f"A picture should be uint8 [H,W,3] or [H,W], not {picture.dtype} {[*picture.shape]}."
             )
         with writing(self.out_dir / self.folder):
-            if frame.source not in self._films:
+            if frame.source not in self._writers:
                 self._open(frame.source, time)
-            self._films[frame.source].add(picture, time)
+            self._writers[frame.source].add(picture, time)
 
     def _open(self, source: str, time: float, state: Any = None) -> None:
         seconds = self.rotate_s or (LIVE_PART_S if time > _CLOCK_TIME and not self.rotate_mb else None)
         stem = self.out_dir / self.folder / safe_name(source)
-        self._films[source] = Film(
+        self._writers[source] = Mp4Writer(
             stem, Rotation(self.rotate_mb, seconds, self.keep), self.crf, self.threads, state
         )
 
     def snapshot(self) -> dict[str, Any]:
-        return {source: film.state() for source, film in self._films.items()}
+        return {source: writer.state() for source, writer in self._writers.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         with writing(self.out_dir / self.folder):
-            for source, film in state.items():
-                self._open(source, film["origin"], film)
+            for source, part in state.items():
+                self._open(source, part["origin"], part)
 
     def close(self) -> None:
-        for film in self._films.values():
-            film.close()
+        for writer in self._writers.values():
+            writer.close()

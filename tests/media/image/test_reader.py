@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from flowdet import BadFrame
 from flowdet.media.image import png
-from flowdet.media.image.pixels import Form
+from flowdet.media.image.pixels import PortFormat
 from flowdet.media.image.reader import read_image, read_picture
 from tests.media.pictures import picture, save
 
@@ -32,9 +32,9 @@ def test_every_format_reads_as_opencv_reads_it(tmp_path, extension):
 @pytest.mark.parametrize("extension", [*FORMATS, ".hdr", ".pfm"])
 def test_the_pixel_limit_holds_in_every_format(tmp_path, extension):
     path = save(tmp_path / f"a{extension}")
-    assert read_picture(path, Form(max_pixels=64 * 48)).pixels.shape == (48, 64, 3)
+    assert read_picture(path, PortFormat(max_pixels=64 * 48)).pixels.shape == (48, 64, 3)
     with pytest.raises(BadFrame, match="64x48 pixels, over the limit"):
-        read_picture(path, Form(max_pixels=64 * 48 - 1))
+        read_picture(path, PortFormat(max_pixels=64 * 48 - 1))
 
 
 def test_a_huge_image_is_refused_from_its_header_alone(tmp_path):
@@ -121,7 +121,7 @@ def test_damaged_bytes_give_a_picture_or_a_bad_frame(tmp_path, extension):
         damaged[rng.integers(min(len(whole), rng.choice([40, 700])), size=3)] = rng.integers(256, size=3)
         path.write_bytes(damaged)
         try:
-            assert read_picture(path, Form(max_pixels=10**6)).pixels.shape[2] == 3
+            assert read_picture(path, PortFormat(max_pixels=10**6)).pixels.shape[2] == 3
         except BadFrame:
             failed += 1
     assert failed
@@ -157,8 +157,8 @@ def test_deep_thermal_pictures_fill_the_range(tmp_path, dtype, extension):
     raw[0, 0] = 30000  # a hot pixel must not flatten the rest
     path = save(tmp_path / f"a{extension}", raw)
     assert close(read_image(path, 1)[5], np.linspace(0, 255, 201), 2)
-    assert close(read_picture(path, Form(1, levels=(7000, 7800))).pixels[5], np.linspace(0, 127.5, 201))
-    assert np.array_equal(read_picture(path, Form(1, keep_depth=True)).pixels, raw)
+    assert close(read_picture(path, PortFormat(1, levels=(7000, 7800))).pixels[5], np.linspace(0, 127.5, 201))
+    assert np.array_equal(read_picture(path, PortFormat(1, keep_depth=True)).pixels, raw)
 
 
 def test_flat_and_missing_values_do_not_upset_the_mapping(tmp_path):

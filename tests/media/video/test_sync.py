@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowdet.media.video.cameras import Clock
+from flowdet.media.video.cameras import StreamClock
 from flowdet.media.video.sync import Synchroniser
 
 
@@ -56,7 +56,7 @@ def test_frames_do_not_pile_up_behind_a_silent_camera():
 
 
 def test_the_clock_removes_jitter_follows_drift_and_shows_a_backlog():
-    clock = Clock()
+    clock = StreamClock()
     for frame in range(36_000):
         true = 500 + frame / 10
         clock.observe(frame / 10 * 1.0002, true + frame % 7 * 0.01)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flowdet import BadFrame, OptionError
-from flowdet.media.video import reader as footage
+from flowdet.media.video import reader as video
 from tests.media.films import film, numbers, pulled
 from tests.media.pictures import listening, reader, save
 from tests.support import need_program
@@ -82,11 +82,11 @@ def test_a_restored_reader_goes_on_with_the_next_frame(tmp_path, done):
 def test_real_time_holds_each_frame_until_it_is_due(monkeypatch):
     now = [0.0]
     clock = type(
-        "Clock", (), {"monotonic": lambda: now[0], "sleep": lambda s: now.__setitem__(0, now[0] + s)}
+        "StreamClock", (), {"monotonic": lambda: now[0], "sleep": lambda s: now.__setitem__(0, now[0] + s)}
     )
-    monkeypatch.setattr(footage, "time", clock)
-    moments = [footage.Moment("", time, {}) for time in (5, 5.5, 6, 0, 0.5)]
-    assert [now[0] for moment in footage.paced(moments) if moment] == pytest.approx([0, 0.5, 1, 1.5, 2])
+    monkeypatch.setattr(video, "time", clock)
+    moments = [video.FrameSet("", time, {}) for time in (5, 5.5, 6, 0, 0.5)]
+    assert [now[0] for moment in video.paced(moments) if moment] == pytest.approx([0, 0.5, 1, 1.5, 2])
 
 
 def test_a_clip_cut_short_gives_its_frames_and_then_fails_by_name(tmp_path):
