@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -167,9 +168,9 @@ class Reader(Source):
         places.pairs.tell()
         if places.kind == "synthetic":
             note("These scenes are synthetic: generated drawings, not camera images.")
-            scenes = [(f"synthetic_{index:05d}{'DN'[index % 2]}", index) for index in range(self.count)]
-            return None if self.realtime or self.camera else _Repeated(scenes, self.repeat)
-        return _Repeated(places.pairs, self.repeat) if places.kind == "images" else None
+            scenes = _LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
+            return None if self.realtime or self.camera else _repeated(scenes, self.repeat)
+        return _repeated(places.pairs, self.repeat) if places.kind == "images" else None
 
     def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(item, int):
@@ -226,7 +227,7 @@ class Reader(Source):
             yield from paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
         else:
             framesets = clips.play(
-                _Repeated(self._places.clips, self.repeat), self._video_options, self._position
+                _repeated(self._places.clips, self.repeat), self._video_options, self._position
             )
             yield from paced(framesets) if self.realtime or self.camera else framesets
 
@@ -248,17 +249,19 @@ class Reader(Source):
         return outputs
 
 
-class _Repeated(Sequence[Any]):
-    """A listing several times over, at no cost in memory."""
+class _LazyList(Sequence[Any]):
+    """Makes each item when it is asked for, so that a billion cost no memory."""
 
-    def __init__(self, once: Sequence[Any], times: int) -> None:
-        self._once, self._length = once, len(once) * times
+    def __init__(self, length: int, item_at: Callable[[int], Any]) -> None:
+        self._indices, self._item_at = range(min(length, sys.maxsize)), item_at
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        position = range(self._length)[index]
-        if isinstance(position, range):
-            return [self[one] for one in position]
-        return self._once[position % len(self._once)]
+        chosen = self._indices[index]
+        return list(map(self._item_at, chosen)) if isinstance(chosen, range) else self._item_at(chosen)
+
+
+def _repeated(once: Sequence[Any], times: int) -> Sequence[Any]:
+    return _LazyList(len(once) * times, lambda index: once[index % len(once)])

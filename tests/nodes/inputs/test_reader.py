@@ -44,6 +44,12 @@ def test_generated_scenes_say_that_they_are_generated():
     assert np.array_equal(frames["synthetic_00001N"]["rgb"], scene(1, 3).rgb)
 
 
+def test_a_billion_generated_scenes_are_listed_without_being_made():
+    items = reader({"image": "synthetic"}, count=10**9, repeat=2).items()
+    assert len(items) == 2 * 10**9 and items[-1] == ("synthetic_999999999N", 10**9 - 1)
+    assert items[10**9 : 10**9 + 2] == [("synthetic_00000D", 0), ("synthetic_00001N", 1)]
+
+
 def test_a_listing_can_be_repeated(tmp_path):
     for name in ("a.png", "b.png"):
         save(tmp_path / name)
