@@ -2,7 +2,7 @@
 
 Ray places the actors, restarts one that crashes and repeats its calls. When it declares a machine dead, that
 machine's shards go to the others. Everything here happens on the supervisor's thread: Ray's own threads only
-queue an answer and ring `bell`.
+queue an answer and write to the `wakeup` socket.
 """
 
 import contextlib
@@ -19,22 +19,21 @@ import ray
 from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from flowdet.cluster import compatibility as reach
-from flowdet.cluster import job as parcel
-from flowdet.cluster.file_transfer import stamp_of
-from flowdet.cluster.records import Reply
-from flowdet.cluster.remote_engine import WarmEngine
+from flowdet.cluster import compatibility, job
+from flowdet.cluster.file_transfer import folder_stamp
+from flowdet.cluster.records import ShardReply
+from flowdet.cluster.remote_engine import RemoteEngine
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.version import __version__
 
 SHARDS_OUT = 3  # at each machine: one ending, one in hand and one waiting
-SHARDS_AHEAD = 64  # of the driver, a machine
+SHARDS_AHEAD = 64  # for each machine, how many shards may be done that the driver has not yet consumed
 RESTARTS = 2
 CHECK_S = 120.0
-LOOK_ROUND_S = 5.0  # for machines that have joined
-PATIENCE_S = 20.0
+DISCOVERY_S = 5.0  # for machines that have joined
+WAIT_NOTE_S = 20.0
 CLOSE_S = 60.0
 
 
@@ -60,26 +59,26 @@ class Machine:
         return {"scheduling_strategy": NodeAffinitySchedulingStrategy(self.id, soft=False)}
 
 
-class Fleet:
+class ActorPool:
     def __init__(self, split: Split, environment: dict[str, str]) -> None:
         """Raises GraphError if any machine could not do its part."""
         self.split = split
         self.environment = environment
         self.machines: dict[str, Machine] = {}
-        self._held_back = False  # a machine has room for a shard, and there was none to give
-        self._sizes = reach.expected(split)
-        self._parcel = [ray.put(parcel.pack(split))]  # in a list, or Ray would fetch it for every call
+        self._starved = False  # a machine has room for a shard, and there was none to give
+        self._sizes = compatibility.input_sizes(split)
+        self._job = [ray.put(job.pack(split))]  # in a list, or Ray would fetch it for every call
         self._answers: deque[tuple[Machine, Callable[[Any], None], Any]] = deque()
-        checks = {machine: self._check(machine) for machine in self._newcomers()}
+        checks = {machine: self._check(machine) for machine in self._new_machines()}
         if not checks:
             raise GraphError("the Ray cluster has no machine with a CPU. Start one with --num-cpus above 0.")
         ray.wait(list(checks.values()), num_returns=len(checks), timeout=CHECK_S)
-        objections = (_objection(machine, check.future()) for machine, check in checks.items())
-        if problems := list(filter(None, objections)):
+        reasons = (_incompatibility(machine, check.future()) for machine, check in checks.items())
+        if problems := list(filter(None, reasons)):
             raise GraphError(*problems)
 
-    def _newcomers(self) -> list[Machine]:
-        self._look_at = time.monotonic() + LOOK_ROUND_S
+    def _new_machines(self) -> list[Machine]:
+        self._discover_at = time.monotonic() + DISCOVERY_S
         known = ray.nodes()  # type: ignore[no-untyped-call]
         nodes = (node for node in known if node["Alive"] and node["NodeID"] not in self.machines)
         found = [Machine(node["NodeID"], node["NodeManagerAddress"], node["Resources"]) for node in nodes]
@@ -88,7 +87,7 @@ class Fleet:
         return found
 
     def _check(self, machine: Machine) -> Any:
-        task = ray.remote(reach.objection).options(num_cpus=0, **machine.placement)
+        task = ray.remote(compatibility.incompatibility).options(num_cpus=0, **machine.placement)
         return task.remote(__version__, self._sizes)
 
     def start(
@@ -96,39 +95,39 @@ class Fleet:
         shards: Shards,
         folder: Path,
         note: Callable[[str], None],
-        on_reply: Callable[[Machine, Shard | None, Reply], None],
+        on_reply: Callable[[Machine, Shard | None, ShardReply], None],
     ) -> None:
         self.shards, self.note, self.on_reply = shards, note, on_reply
-        self.bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
-        self.bell.setblocking(False)
-        self._impatient_at = time.monotonic() + PATIENCE_S
-        self._folder = (str(folder), stamp_of(folder))
+        self.wakeup, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self.wakeup.setblocking(False)
+        self._wait_note_at = time.monotonic() + WAIT_NOTE_S
+        self._folder = (str(folder), folder_stamp(folder))
         for machine in self.machines.values():
             self._launch(machine)
 
     def _launch(self, machine: Machine) -> None:
         options = {"num_cpus": machine.cores, "num_gpus": machine.resources.get("GPU", 0)} | machine.placement
         options |= {"max_concurrency": SHARDS_OUT + 2, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
-        engine = ray.remote(WarmEngine).options(**options)
+        engine = ray.remote(RemoteEngine).options(**options)
         machine.actor = engine.remote(machine.cores, *self._folder, self.environment)
         machine.state = "starting"
-        self._when(
-            machine, machine.actor.started.remote(self._parcel), functools.partial(self._started, machine)
+        self._on_answer(
+            machine, machine.actor.started.remote(self._job), functools.partial(self._started, machine)
         )
 
-    def _when(self, machine: Machine, call: Any, then: Callable[[Any], None]) -> None:
-        def ring(future: Any) -> None:
+    def _on_answer(self, machine: Machine, call: Any, then: Callable[[Any], None]) -> None:
+        def queue_answer(future: Any) -> None:
             self._answers.append((machine, then, future))
-            with contextlib.suppress(OSError):  # it is ringing already, or the run is over
-                self._ringer.send(b"!")
+            with contextlib.suppress(OSError):  # a wake-up is pending already, or the run is over
+                self._waker.send(b"!")
 
-        call.future().add_done_callback(ring)
+        call.future().add_done_callback(queue_answer)
 
-    def attend(self) -> None:
+    def poll(self) -> None:
         """Takes in what has been answered, and hands out more shards."""
         with contextlib.suppress(BlockingIOError):
-            self.bell.recv(1 << 16)
+            self.wakeup.recv(1 << 16)
         answered = len(self._answers)
         for _ in range(answered):
             machine, then, future = self._answers.popleft()
@@ -138,26 +137,26 @@ class Fleet:
                 if isinstance(error := future.exception(), RayTaskError):
                     raise FlowdetError(f"the machine {machine.address} failed: {error.cause}")
                 self._lose(machine, error) if error else then(future.result())
-        if time.monotonic() >= self._look_at:
-            self._look_round()
-        if answered or self._held_back:
+        if time.monotonic() >= self._discover_at:
+            self._discover_machines()
+        if answered or self._starved:
             self._hand_out()
 
-    def _look_round(self) -> None:
-        for machine in self._newcomers():
-            self._when(machine, self._check(machine), functools.partial(self._admit, machine))
-        if not self.in_state("working") and time.monotonic() > self._impatient_at:
+    def _discover_machines(self) -> None:
+        for machine in self._new_machines():
+            self._on_answer(machine, self._check(machine), functools.partial(self._admit, machine))
+        if not self.in_state("working") and time.monotonic() > self._wait_note_at:
             self.note("waiting for a machine to be ready. Ray gives one only when all its CPUs are free.")
 
     def _admit(self, machine: Machine, check: Any) -> None:
-        if objection := _objection(machine, check):
+        if reason := _incompatibility(machine, check):
             machine.state = "refused"
-            self.note(f"going on without a machine that has joined: {objection}")
+            self.note(f"going on without a machine that has joined: {reason}")
         else:
             self._launch(machine)
 
     def _started(self, machine: Machine, data: bytes) -> None:
-        if (reply := Reply.read(data)).error:
+        if (reply := ShardReply.read(data)).error:
             raise FlowdetError(f"on the machine {machine.address}, {reply.error}")
         asked, call = time.monotonic(), machine.actor.clock.remote()
         answered: list[float] = []
@@ -168,9 +167,9 @@ class Fleet:
             machine.state = "working"
             self._take(machine, None, reply)
 
-        self._when(machine, call, begin)
+        self._on_answer(machine, call, begin)
 
-    def _take(self, machine: Machine, shard: Shard | None, reply: Reply) -> None:
+    def _take(self, machine: Machine, shard: Shard | None, reply: ShardReply) -> None:
         machine.out -= {shard}
         machine.frames += len(reply.records)
         machine.shard_frames, machine.replicas = reply.shard_frames, reply.replicas or machine.replicas
@@ -181,7 +180,7 @@ class Fleet:
         ray.kill(machine.actor)
         for shard in machine.out:
             self.shards.give_back(shard)
-        reason = _gist(error).split(". ")[0]
+        reason = _last_line(error).split(". ")[0]
         if not self.in_state("starting", "working"):
             raise FlowdetError(
                 f"the last machine, {machine.address}, is lost ({reason}). Mend that, then use --resume."
@@ -192,25 +191,25 @@ class Fleet:
         return [machine for machine in self.machines.values() if machine.state in states]
 
     def _hand_out(self) -> None:
-        working, self._held_back = self.in_state("working"), False
+        working, self._starved = self.in_state("working"), False
         shares = max(1, len(self.in_state("starting", "working"))) * SHARDS_OUT
         ahead = SHARDS_AHEAD * sum(machine.shard_frames for machine in working)
         for depth in range(SHARDS_OUT):
             for machine in (machine for machine in working if len(machine.out) <= depth):
                 if (shard := self.shards.next(machine.shard_frames, shares, ahead)) is None:
-                    self._held_back = True
+                    self._starved = True
                     return
                 machine.out.add(shard)
-                call = machine.actor.run.remote(self._parcel, shard.source, self.shards.entries(shard))
-                self._when(machine, call, functools.partial(self._answered, machine, shard))
+                call = machine.actor.run.remote(self._job, shard.source, self.shards.entries(shard))
+                self._on_answer(machine, call, functools.partial(self._answered, machine, shard))
 
     def _answered(self, machine: Machine, shard: Shard, data: bytes) -> None:
-        self._take(machine, shard, Reply.read(data))
+        self._take(machine, shard, ShardReply.read(data))
 
     def close(self, hurry: Callable[[], bool]) -> None:
-        """Lets the nodes close, and takes in their last words."""
+        """Lets the nodes close, and takes in the files and counts that are left."""
         calls = {
-            machine: machine.actor.close.remote(self._parcel).future() for machine in self.in_state("working")
+            machine: machine.actor.close.remote(self._job).future() for machine in self.in_state("working")
         }
         give_up_at = time.monotonic() + CLOSE_S
         try:
@@ -219,28 +218,28 @@ class Fleet:
                 time.sleep(0.01)
             for machine, call in calls.items():
                 if call.done() and not call.exception():
-                    self._take(machine, None, Reply.read(call.result()))
+                    self._take(machine, None, ShardReply.read(call.result()))
                 else:
                     self.note(f"the machine {machine.address} did not close its nodes.")
         finally:
             for machine in self.in_state("starting", "working"):
                 ray.kill(machine.actor)
-            self.bell.close()
-            self._ringer.close()
+            self.wakeup.close()
+            self._waker.close()
 
 
-def _objection(machine: Machine, check: Any) -> str | None:
+def _incompatibility(machine: Machine, check: Any) -> str | None:
     try:
-        objection = check.result(1)
+        reason = check.result(1)
     except TimeoutError:
-        objection = (
+        reason = (
             f"gave no answer in {CHECK_S:.0f} s. See that it can reach the input, and the other machines."
         )
     except Exception as error:
-        objection = f"cannot run flowdet ({_gist(error)}). Install the same flowdet where its Ray runs."
-    return objection and f"the machine {machine.address} {objection}"
+        reason = f"cannot run flowdet ({_last_line(error)}). Install the same flowdet where its Ray runs."
+    return reason and f"the machine {machine.address} {reason}"
 
 
-def _gist(error: BaseException) -> str:
+def _last_line(error: BaseException) -> str:
     """Ray's errors end with their cause."""
     return (str(error).strip() or repr(error)).splitlines()[-1].rstrip(".")

@@ -14,8 +14,8 @@ FOLDER = -1
 Sizes = dict[str, int]
 
 
-def expected(split: Split) -> Sizes:
-    """What the driver sees of the input. A file that is missing here too just fails its frame."""
+def input_sizes(split: Split) -> Sizes:
+    """As the driver sees them. A file that the driver lacks too only fails its frame."""
     return {path: size for path in _paths(split) if (size := _size(path)) is not None}
 
 
@@ -39,8 +39,8 @@ def _size(path: str) -> int | None:
     return None
 
 
-def objection(version: str, sizes: Sizes) -> str | None:
-    """Runs on the machine, and completes a sentence about it."""
+def incompatibility(version: str, sizes: Sizes) -> str | None:
+    """Runs on the machine. Gives the rest of a sentence that starts "the machine X", or None."""
     if version != __version__:
         return f"has flowdet {__version__}, but the driver has {version}. Install the same on every machine."
     for path, size in sizes.items():

@@ -37,7 +37,7 @@ def connected() -> Iterator[dict[str, str]]:
                 stack.callback(ray.shutdown)
                 _start(home)
             else:
-                _knock(address)
+                _check_address(address)
                 stack.callback(ray.shutdown)
                 with _environment(_NO_REPORTS):
                     ray.init(address=address, logging_level=logging.ERROR)
@@ -90,7 +90,7 @@ def _forget_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray would try a wrong address for minutes."""
     if address.startswith("ray://"):
         raise GraphError(

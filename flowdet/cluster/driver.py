@@ -1,4 +1,4 @@
-"""The driver's crew: processes for the stateful tail, and stand-ins that answer from the records."""
+"""The driver's crew: processes for the stateful nodes, and stand-ins that replay the remote ones."""
 
 import time
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from pathlib import Path
 
 import zmq
 
-from flowdet.cluster.actors import Fleet, Machine
+from flowdet.cluster.actors import ActorPool, Machine
 from flowdet.cluster.file_transfer import deliver
-from flowdet.cluster.records import Record, Reply
+from flowdet.cluster.records import FrameRecord, ShardReply
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.engine import wire
 from flowdet.engine.executors.process import ProcessCrew
@@ -26,25 +26,25 @@ LARGE_BYTES = 256 << 10
 class ReplayCrew(ProcessCrew):
     def __init__(
         self,
-        fleet: Fleet,
+        actors: ActorPool,
         scheduler: Scheduler,
         out_dir: Path,
         note: Callable[[str], None],
         server: ForkServer,
     ) -> None:
         super().__init__(scheduler, out_dir, note, server)
-        self.fleet = fleet
-        self.stand_ins = [scheduler.stages[name].workers[0] for name in fleet.split.remote]
+        self.actors = actors
+        self.stand_ins = [scheduler.stages[name].workers[0] for name in actors.split.remote]
         self.remote = set(self.stand_ins)
         for worker in self.stand_ins:
             worker.stage.slots = None  # each machine has its own devices
         self.shards = Shards(scheduler.plan.listings, scheduler.ledger.cut.positions)
-        self.records: dict[tuple[str, int], tuple[Machine, Record]] = {}  # by source and index
-        self.numbers: dict[str, dict[tuple[Machine, int], int]] = {name: {} for name in fleet.split.remote}
+        self.records: dict[tuple[str, int], tuple[Machine, FrameRecord]] = {}  # by source and index
+        self.numbers: dict[str, dict[tuple[Machine, int], int]] = {name: {} for name in actors.split.remote}
         self.replaced: str | None = None
-        self.sweep_at = 0
-        fleet.start(self.shards, out_dir, note, self.take)
-        self.poller.register(fleet.bell.fileno(), zmq.POLLIN)
+        self.forget_at = 0
+        actors.start(self.shards, out_dir, note, self.take)
+        self.poller.register(actors.wakeup.fileno(), zmq.POLLIN)
 
     def carry_out(self, commands: Commands) -> None:
         starts = [worker for worker in commands.starts if worker not in self.remote]
@@ -54,7 +54,7 @@ class ReplayCrew(ProcessCrew):
     def wait(self, seconds: float) -> None:
         if self.dismissing:
             return super().wait(seconds)
-        self.fleet.attend()
+        self.actors.poll()
         return super().wait(0 if self.replay() else seconds)
 
     def replay(self) -> bool:
@@ -64,8 +64,8 @@ class ReplayCrew(ProcessCrew):
             while worker.calls and (result := self.result_of(worker.calls[0][0], worker)):
                 self.scheduler.results(worker, [result], now)
                 worker.replica, answered = 0, True
-        if answered and self.scheduler.ledger.account.read >= self.sweep_at:
-            self.sweep()
+        if answered and self.scheduler.ledger.account.read >= self.forget_at:
+            self.forget_retired()
         return answered
 
     def result_of(self, task: Task, worker: Worker) -> Result | None:
@@ -78,9 +78,9 @@ class ReplayCrew(ProcessCrew):
         if machine is None or record is None:
             return None
         if node.is_source:
-            self.shards.used_to[source] = flight.index + 1
+            self.shards.consumed[source] = flight.index + 1
             flight.admitted = record.admitted + machine.offset
-        if (outcome := record.outcomes.get(node.name)) is None:  # its worker died on every try
+        if (outcome := record.tasks.get(node.name)) is None:  # its worker died on every try
             moment = record.admitted + machine.offset
             task.ready_at = task.sent_at = moment
             return Result(task.id, wire.FAILED, record.failure or "its worker died", moment, moment)
@@ -89,19 +89,19 @@ class ReplayCrew(ProcessCrew):
         start, end = outcome.start + machine.offset, outcome.end + machine.offset
         return Result(task.id, outcome.status, outcome.value, start, end, outcome.cpu)
 
-    def sweep(self) -> None:
+    def forget_retired(self) -> None:
         """Forgets the records of the frames that have retired."""
         ledger = self.scheduler.ledger
         positions = ledger.cut.positions
         self.records = {key: kept for key, kept in self.records.items() if key[1] >= positions.get(key[0], 0)}
-        self.sweep_at = ledger.account.read + max(16, len(self.records) // 2)
+        self.forget_at = ledger.account.read + max(16, len(self.records) // 2)
 
     def number(self, node: str, machine: Machine, replica: int) -> int:
         """A replica's number over the whole cluster."""
         numbers = self.numbers[node]
         return numbers.setdefault((machine, replica), len(numbers))
 
-    def take(self, machine: Machine, shard: Shard | None, reply: Reply) -> None:
+    def take(self, machine: Machine, shard: Shard | None, reply: ShardReply) -> None:
         # Files first: once a frame is in the journal, a resume will not make its pictures again.
         if (replaced := deliver(reply.files, self.out_dir)) and not self.replaced:
             self.replaced = replaced[0]
@@ -116,12 +116,12 @@ class ReplayCrew(ProcessCrew):
             raise FlowdetError(f"on the machine {machine.address}, {reply.error}")
         if shard is not None:
             self.records |= {(shard.source, index): (machine, one) for index, one in reply.records.items()}
-            self.remark_on_size(reply)
+            self.note_large_outputs(reply)
         for worker in self.stand_ins:
             if not worker.ready:
                 self.scheduler.worker_ready(worker, None)
 
-    def count(self, machine: Machine, reply: Reply) -> None:
+    def count(self, machine: Machine, reply: ShardReply) -> None:
         scheduler = self.scheduler
         for name, counts in reply.counts.items():
             node = scheduler.meter.nodes[name]
@@ -142,8 +142,8 @@ class ReplayCrew(ProcessCrew):
 
     def add_up_machines(self) -> None:
         """The report judges loads against the cores and the device slots of all the machines together."""
-        scheduler, split = self.scheduler, self.fleet.split
-        machines = [machine for machine in self.fleet.machines.values() if machine.replicas]
+        scheduler, split = self.scheduler, self.actors.split
+        machines = [machine for machine in self.actors.machines.values() if machine.replicas]
         scheduler.cores = scheduler.pacing.cores = sum(machine.cores for machine in machines)
         devices = dict(split.plan.devices)
         for name in {node.device for node in split.remote.values() if node.device}:
@@ -153,10 +153,10 @@ class ReplayCrew(ProcessCrew):
             )
         scheduler.plan = replace(scheduler.plan, devices=devices)
 
-    def remark_on_size(self, reply: Reply) -> None:
+    def note_large_outputs(self, reply: ShardReply) -> None:
         for record in list(reply.records.values())[:1]:
-            for output, reader in self.fleet.split.crossing.items():
-                outcome = record.outcomes.get(output.node)
+            for output, reader in self.actors.split.crossing.items():
+                outcome = record.tasks.get(output.node)
                 sent = outcome.value.get(output.name) if outcome and outcome.status == wire.OK else None
                 if sent and sent[2] > LARGE_BYTES:
                     self.note(
@@ -168,4 +168,4 @@ class ReplayCrew(ProcessCrew):
         try:
             super().dismiss(hurry)
         finally:
-            self.fleet.close(hurry)
+            self.actors.close(hurry)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class RayServer(ForkServer):
-    """Forks the workers of the stateful tail, and holds the connection to the cluster."""
+    """Forks the workers of the nodes that stay on the driver, and holds the connection to the cluster."""
 
     def __init__(self) -> None:
         if importlib.util.find_spec("ray") is None:
@@ -34,10 +34,10 @@ class RayServer(ForkServer):
         split = Split(plan)
         split.check()
 
-        from flowdet.cluster.actors import Fleet
+        from flowdet.cluster.actors import ActorPool
         from flowdet.cluster.connection import connected
 
-        self.fleet = Fleet(split, self._connection.enter_context(connected()))
+        self.actors = ActorPool(split, self._connection.enter_context(connected()))
 
     def supervisor(
         self, out_dir: Path, note: Callable[[str], None], start: "Cut", trace: bool
@@ -47,19 +47,19 @@ class RayServer(ForkServer):
         from flowdet.engine.scheduling.layout import threads_for
         from flowdet.engine.supervisor import Supervisor
 
-        split, nodes = self.fleet.split, {}
+        split, nodes = self.actors.split, {}
         for name, node in split.plan.nodes.items():
             # Fixed now, since the scheduler's cores will be the whole cluster's.
             node = replace(node, threads=threads_for(split.plan, node, machine.cores()))
             nodes[name] = as_replayed(node) if name in split.remote else node
-        crew = functools.partial(ReplayCrew, self.fleet)
+        crew = functools.partial(ReplayCrew, self.actors)
         return Supervisor(replace(split.plan, nodes=nodes), out_dir, self, note, start, trace, crew=crew)
 
     def machines(self) -> list[dict[str, Any]]:
         """For the report."""
         return [
             {"address": one.address, "cores": one.cores, "frames": one.frames, "lost": one.state == "lost"}
-            for one in self.fleet.machines.values()
+            for one in self.actors.machines.values()
         ]
 
     def close(self) -> None:

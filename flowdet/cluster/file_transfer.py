@@ -11,7 +11,7 @@ from flowdet.files import write_whole, writing
 MARK = "graph.yaml"  # written anew at each start, so its date tells this folder from one of the same name
 
 
-def stamp_of(folder: Path) -> int | None:
+def folder_stamp(folder: Path) -> int | None:
     try:
         return (folder / MARK).stat().st_mtime_ns if os.access(folder, os.W_OK) else None
     except OSError:

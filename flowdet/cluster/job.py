@@ -1,6 +1,6 @@
-"""The remote part of a plan with the files that it needs, as bytes, and unpacked again on a machine.
+"""The job that each machine is sent: the remote part of a plan, and the files that it needs.
 
-Files keep their paths under a private root, so those that lie side by side still do.
+Files are unpacked at their own paths under a private root, so relative imports and weight files are found.
 """
 
 import ast
@@ -25,7 +25,7 @@ _INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "
 
 
 @dataclass(frozen=True)
-class Part(Plan):
+class RemotePlan(Plan):
     """A plan some of whose outputs are read by the driver."""
 
     read: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -64,8 +64,8 @@ def pack(split: Split) -> bytes:
     )
 
 
-def unpack(parcel: bytes, root: Path) -> Part:
-    given = wire.unpack_value(parcel)
+def unpack(packed: bytes, root: Path) -> RemotePlan:
+    given = wire.unpack_value(packed)
 
     def here(path: str | Path) -> Path:
         return root / os.path.normpath(path).lstrip("/")
@@ -94,7 +94,7 @@ def unpack(parcel: bytes, root: Path) -> Part:
             inputs={port: tuple(map(Port._make, outputs)) for port, outputs in node.inputs.items()},
         )
     devices = {name: Device(**keys) for name, keys in given["devices"].items()}
-    return Part(
+    return RemotePlan(
         nodes, devices=devices, crossing=frozenset(map(Port._make, given["crossing"])), **given["keys"]
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flowdet.cluster.job import Part
+from flowdet.cluster.job import RemotePlan
 from flowdet.engine import wire
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.meter import Meter
@@ -12,7 +12,7 @@ from flowdet.engine.wire import Result
 from flowdet.engine.workers.views import Views
 
 
-class Outcome(NamedTuple):
+class TaskRecord(NamedTuple):
     """One task. Its outputs have their sizes, and a body only where the driver reads them."""
 
     status: int
@@ -25,16 +25,16 @@ class Outcome(NamedTuple):
     cpu: float
 
 
-class Record(NamedTuple):
+class FrameRecord(NamedTuple):
     """One frame."""
 
     admitted: float
     failure: str | None
-    outcomes: dict[str, Outcome]
+    tasks: dict[str, TaskRecord]
 
 
-class Reply(NamedTuple):
-    records: dict[int, Record]  # by index
+class ShardReply(NamedTuple):
+    records: dict[int, FrameRecord]  # by index
     error: str | None  # why the machine's engine has stopped
     files: dict[str, bytes]  # that nodes wrote into the run folder
     notes: list[str]
@@ -43,23 +43,23 @@ class Reply(NamedTuple):
     shard_frames: int  # how many this machine would like at a time
 
     @staticmethod
-    def read(data: bytes) -> "Reply":
-        reply = Reply._make(wire.unpack_value(data))
-        for index, (admitted, failure, outcomes) in reply.records.items():
-            by_node = {node: Outcome._make(outcome) for node, outcome in outcomes.items()}
-            reply.records[index] = Record(admitted, failure, by_node)
+    def read(data: bytes) -> "ShardReply":
+        reply = ShardReply._make(wire.unpack_value(data))
+        for index, (admitted, failure, tasks) in reply.records.items():
+            by_node = {node: TaskRecord._make(outcome) for node, outcome in tasks.items()}
+            reply.records[index] = FrameRecord(admitted, failure, by_node)
         return reply
 
 
 class Recorder(Meter):
     """A meter that also keeps each task's outcome, taken while its buffers are still held."""
 
-    def __init__(self, part: Part, arena: Arena, on_frame: Callable[[Flight, list[Any]], None]) -> None:
+    def __init__(self, part: RemotePlan, arena: Arena, on_frame: Callable[[Flight, list[Any]], None]) -> None:
         super().__init__(list(part.nodes))
         self.crossing = part.crossing
         self.views = Views(arena, int)  # it only reads, so it never borrows
         self.on_frame = on_frame
-        self.outcomes: dict[Flight, dict[str, list[Any]]] = {}
+        self.tasks: dict[Flight, dict[str, list[Any]]] = {}
         self.frame_bytes = 0  # the most that one output has needed
 
     def task(self, task: Task, worker: Worker, result: Result) -> None:
@@ -68,7 +68,7 @@ class Recorder(Meter):
         if result.status == wire.OK:
             value = {port: [self._body(name, port, sent[0]), [], sent[2]] for port, sent in value.items()}
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
-        self.outcomes.setdefault(task.flight, {})[name] = [result.status, value, worker.replica, *times]
+        self.tasks.setdefault(task.flight, {})[name] = [result.status, value, worker.replica, *times]
 
     def _body(self, node: str, port: str, body: Any) -> bytes | None:
         if (node, port) not in self.crossing:
@@ -80,5 +80,5 @@ class Recorder(Meter):
 
     def frame(self, flight: Flight, now: float) -> None:
         super().frame(flight, now)
-        record = [flight.admitted, flight.failure and flight.failure[1], self.outcomes.pop(flight, {})]
+        record = [flight.admitted, flight.failure and flight.failure[1], self.tasks.pop(flight, {})]
         self.on_frame(flight, record)

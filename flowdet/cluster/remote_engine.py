@@ -1,4 +1,4 @@
-"""One machine's engine, kept warm inside a Ray actor and fed one shard after another.
+"""One machine's engine. It lives in a Ray actor for the whole run, and is fed one shard after another.
 
 Ray's threads only queue shards and wait. The supervisor has a thread of its own and takes the next shard
 before the last has drained, so the workers never run dry between two.
@@ -18,9 +18,9 @@ from typing import Any
 
 import ray
 
-from flowdet.cluster import job as parcel
-from flowdet.cluster.file_transfer import Outbox, stamp_of
-from flowdet.cluster.records import Recorder, Reply
+from flowdet.cluster import job
+from flowdet.cluster.file_transfer import Outbox, folder_stamp
+from flowdet.cluster.records import Recorder, ShardReply
 from flowdet.engine import wire
 from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight
@@ -31,12 +31,12 @@ from flowdet.graph.listing import Entry
 from flowdet.observe.report.usage import sample_usage
 
 SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
-MOST_SHARD_FRAMES = 512
-MOST_SHARD_BYTES = 16 << 20
+MAX_SHARD_FRAMES = 512
+MAX_SHARD_BYTES = 16 << 20
 
 
 @dataclass(eq=False)
-class _Shard:
+class _OpenShard:
     source: str
     entries: list[tuple[int, Entry]]
     reply: Future[bytes] = field(default_factory=Future)
@@ -44,40 +44,42 @@ class _Shard:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-class WarmEngine:
+class RemoteEngine:
     def __init__(self, cores: int, folder: str, stamp: int, environment: dict[str, str]) -> None:
         os.environ.update(environment)
-        self._inbox: queue.SimpleQueue[_Shard | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_OpenShard | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._open: dict[tuple[str, int], _Shard] = {}  # by each frame that it still waits for
+        self._open: dict[tuple[str, int], _OpenShard] = {}  # by each frame that it still waits for
         self._notes: list[str] = []
-        self._told: dict[str, Counter[Any]] = {}
+        self._counts_sent: dict[str, Counter[Any]] = {}
         self._started: Future[bytes] = Future()
         self._ended: Future[bytes] = Future()
         self._reason = b""  # the reply to any shard after the end
         self._closing = False
-        self._place = (cores, Path(folder), stamp)
+        self._engine_arguments = (cores, Path(folder), stamp)
         self._thread: threading.Thread | None = None
 
-    # What the driver calls. `packed` holds a reference to the parcel. Any call may be the first, since Ray
+    # What the driver calls. `packed` holds a reference to the job. Any call may be the first, since Ray
     # restarts an actor from its constructor's arguments, and those may not be large.
 
-    def _wake(self, packed: list[Any]) -> None:
+    def _ensure_started(self, packed: list[Any]) -> None:
         with self._lock:
             if self._thread is None:
-                self._thread = threading.Thread(target=self._live, args=(packed, *self._place), daemon=True)
+                self._thread = threading.Thread(
+                    target=self._run_engine, args=(packed, *self._engine_arguments), daemon=True
+                )
                 self._thread.start()
 
     def started(self, packed: list[Any]) -> bytes:
-        self._wake(packed)
+        self._ensure_started(packed)
         return self._started.result()
 
     def clock(self) -> float:
         return time.monotonic()
 
     def run(self, packed: list[Any], source: str, entries: bytes) -> bytes:
-        self._wake(packed)
-        shard = _Shard(source, [(index, Entry(*entry)) for index, *entry in wire.unpack_value(entries)])
+        self._ensure_started(packed)
+        shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in wire.unpack_value(entries)])
         with self._lock:
             if self._ended.done():
                 return self._reason
@@ -90,18 +92,18 @@ class WarmEngine:
         return shard.reply.result()
 
     def close(self, packed: list[Any]) -> bytes:
-        self._wake(packed)
+        self._ensure_started(packed)
         self._inbox.put(None)
         return self._ended.result()
 
     # The engine's thread
 
-    def _live(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
+    def _run_engine(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ForkServer() as server:
                 root = Path(scratch).resolve()
-                part = parcel.unpack(ray.get(packed[0]), root / "files")
-                self._outbox = None if stamp_of(folder) == stamp else Outbox(root / "run")
+                part = job.unpack(ray.get(packed[0]), root / "files")
+                self._outbox = None if folder_stamp(folder) == stamp else Outbox(root / "run")
                 out_dir = self._outbox.folder if self._outbox else folder
                 self._supervisor = Supervisor(part, out_dir, server, self._notes.append, cores=cores)
                 self._scheduler = scheduler = self._supervisor.scheduler
@@ -112,12 +114,12 @@ class WarmEngine:
                     self._serve()
                 last = self._reply({}, last=True)
         except Exception as error:
-            last = Reply({}, explain(error), {}, [], {}, {}, 1)
+            last = ShardReply({}, explain(error), {}, [], {}, {}, 1)
         with self._lock:
             self._ended.set_result(wire.pack_value(last))
             # The files and counts go with the answer to close(), and only there.
             self._reason = wire.pack_value(
-                Reply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
+                ShardReply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
             )
             for waiting in {self._started, *(shard.reply for shard in self._open.values())}:
                 if not waiting.done():
@@ -139,7 +141,7 @@ class WarmEngine:
             while True:
                 self._accept(self._inbox.get_nowait())
 
-    def _accept(self, shard: _Shard | None) -> None:
+    def _accept(self, shard: _OpenShard | None) -> None:
         if shard is not None:
             self._scheduler.feeding.extend(shard.source, shard.entries)
         else:
@@ -158,7 +160,8 @@ class WarmEngine:
             for index, _ in shard.entries:
                 del self._open[shard.source, index]
         reply = self._reply(shard.records)
-        # A file may be any frame's that has begun, and this reply may be lost while a later one arrives.
+        # These files may belong to any frame in progress. In case this reply is lost, those frames' shards
+        # carry them too.
         if reply.files:
             flying = {(one.feed.stage.node.name, one.index) for one in self._scheduler.flow.flights()}
             with self._lock:
@@ -166,13 +169,13 @@ class WarmEngine:
                     other.files |= reply.files
         shard.reply.set_result(wire.pack_value(reply._replace(files=shard.files | reply.files)))
 
-    def _reply(self, records: dict[int, Any], last: bool = False) -> Reply:
+    def _reply(self, records: dict[int, Any], last: bool = False) -> ShardReply:
         scheduler = self._scheduler
         writers = None if last else [worker.pid for worker in scheduler.workers.values() if worker.pid]
         files = self._outbox.take(writers) if self._outbox else {}
         notes, self._notes[:] = list(self._notes), []
         replicas = {name: stage.replicas for name, stage in scheduler.stages.items()}
-        return Reply(
+        return ShardReply(
             records, scheduler.error, files, notes, self._new_counts(), replicas, self._shard_frames()
         )
 
@@ -183,8 +186,8 @@ class WarmEngine:
             counts["restarts", None] = node.restarts
             for number, times in node.replicas.items():
                 counts |= {("process_cpu", number): times.process_cpu, ("for_core", number): times.for_core}
-            told, self._told[name] = self._told.get(name, Counter()), Counter(counts)
-            fresh[name] = {key: count - told[key] for key, count in counts.items() if count != told[key]}
+            sent, self._counts_sent[name] = self._counts_sent.get(name, Counter()), Counter(counts)
+            fresh[name] = {key: count - sent[key] for key, count in counts.items() if count != sent[key]}
         return fresh
 
     def _shard_frames(self) -> int:
@@ -194,4 +197,4 @@ class WarmEngine:
         wanted = max(
             int(SHARD_S / pace) if pace else 1, *(-(-f.window // 2) for f in scheduler.feeds.values())
         )
-        return max(1, min(wanted, MOST_SHARD_FRAMES, MOST_SHARD_BYTES // (self._meter.frame_bytes + 1)))
+        return max(1, min(wanted, MAX_SHARD_FRAMES, MAX_SHARD_BYTES // (self._meter.frame_bytes + 1)))

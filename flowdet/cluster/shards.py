@@ -17,26 +17,28 @@ class Shard(NamedTuple):
 class Shards:
     def __init__(self, listings: Mapping[str, Listing], positions: Mapping[str, int]) -> None:
         self.listings = listings
-        self.cut_to = {source: positions.get(source, 0) for source in listings}
-        self.used_to = dict(self.cut_to)  # the driver has taken the frames before this
+        self.handed_out = {source: positions.get(source, 0) for source in listings}
+        self.consumed = dict(self.handed_out)  # the driver has taken the frames before this
         self._again: list[Shard] = []
 
     def next(self, frames: int, shares: int, ahead: int) -> Shard | None:
-        """At most `frames`, and near the end only one of `shares`, so that the machines finish together.
+        """At most `frames`, and at most 1/`shares` of what is left, so that the machines finish together.
 
         No source gets more than `ahead` frames in front of the driver. That bounds the records held while one
         machine is slow, or dead and not yet known to be.
         """
         if self._again:
             return heapq.heappop(self._again)
-        left = {source: len(listing) - self.cut_to[source] for source, listing in self.listings.items()}
-        leads = [(self.cut_to[source] - self.used_to[source], source) for source in left if left[source] > 0]
+        left = {source: len(listing) - self.handed_out[source] for source, listing in self.listings.items()}
+        leads = [
+            (self.handed_out[source] - self.consumed[source], source) for source in left if left[source] > 0
+        ]
         if not leads or min(leads)[0] >= ahead:
             return None
         source = min(leads)[1]
-        first = self.cut_to[source]
-        self.cut_to[source] += min(frames, left[source], -(-sum(left.values()) // shares))
-        return Shard(first, self.cut_to[source], source)
+        first = self.handed_out[source]
+        self.handed_out[source] += min(frames, left[source], -(-sum(left.values()) // shares))
+        return Shard(first, self.handed_out[source], source)
 
     def give_back(self, shard: Shard) -> None:
         heapq.heappush(self._again, shard)

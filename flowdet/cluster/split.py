@@ -44,11 +44,13 @@ class Split:
         }
 
     def check(self) -> None:
-        reasons = [*self._sources()] or [*self._heavy_tail()] or [*self._pixels()]
+        reasons = (
+            [*self._unshardable_sources()] or [*self._work_left_to_driver()] or [*self._pixels_crossing()]
+        )
         if reasons:
             raise GraphError(*(f"this graph cannot be sharded: {reason}, {OTHERWISE}" for reason in reasons))
 
-    def _sources(self) -> Iterator[str]:
+    def _unshardable_sources(self) -> Iterator[str]:
         for name, node in self.plan.nodes.items():
             if node.live:
                 yield f'"{name}" is a live source, whose frames exist on one machine only. Read files'
@@ -58,13 +60,13 @@ class Split:
                     "to divide. Read still images, or give the source items() and load()"
                 )
 
-    def _heavy_tail(self) -> Iterator[str]:
+    def _work_left_to_driver(self) -> Iterator[str]:
         only_reading = all(node.is_source for node in self.remote.values())
         for name, node in self.plan.nodes.items():
             if name in self.remote or name in self.plan.side_nodes or not node.stateless:
                 continue
             if only_reading or node.multithreaded or node.replicas not in (1, "auto"):
-                holder = self._held_by(node)
+                holder = self._kept_on_driver_by(node)
                 yield (
                     f'the stateful node "{holder}" comes before "{name}", which would then work on the '
                     f'driver alone. Move "{holder}" after it, set stateless = True if it keeps nothing '
@@ -72,17 +74,19 @@ class Split:
                 )
                 return
 
-    def _held_by(self, node: NodePlan) -> str:
+    def _kept_on_driver_by(self, node: NodePlan) -> str:
         if not node.stateless or node.hosted or node.lossy:
             return node.name
         before = (port.node for ports in node.inputs.values() for port in ports)
-        return self._held_by(self.plan.nodes[next(name for name in before if name not in self.remote)])
+        return self._kept_on_driver_by(
+            self.plan.nodes[next(name for name in before if name not in self.remote)]
+        )
 
-    def _pixels(self) -> Iterator[str]:
+    def _pixels_crossing(self) -> Iterator[str]:
         for output, reader in self.crossing.items():
             node = self.plan.nodes[reader]
             if node.traits.role == "video" or _is_picture(self.remote[output.node], output.name):
-                holder = self.plan.nodes[self._held_by(node)]
+                holder = self.plan.nodes[self._kept_on_driver_by(node)]
                 nature = "lossy" if holder.lossy else "stateful"
                 why = f"is {nature}" if holder is node else f'follows the {nature} "{holder.name}"'
                 yield (

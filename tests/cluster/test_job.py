@@ -8,8 +8,7 @@ import sys
 import onnx
 import pytest
 
-from flowdet.cluster import compatibility as reach
-from flowdet.cluster import job as parcel
+from flowdet.cluster import compatibility, job
 from flowdet.cluster.file_transfer import Outbox, deliver
 from flowdet.cluster.split import Split
 from flowdet.errors import FlowdetError
@@ -24,31 +23,31 @@ def test_a_model_travels_with_its_outside_weights_and_its_names(tmp_path):
     onnx.save(onnx.load(find("dod-n").path), own / "m.onnx", save_as_external_data=True, location="m.bin")
     (own / "names.txt").write_text("a\nb\nc\n")
     key = find(own / "m.onnx").key
-    packed = parcel.pack(Split(load_plan("dod", [f"model={own}/m.onnx", f"names={own}/names.txt"])))
+    packed = job.pack(Split(load_plan("dod", [f"model={own}/m.onnx", f"names={own}/names.txt"])))
     shutil.rmtree(own)
-    options = parcel.unpack(packed, tmp_path / "there").nodes["nms"].options
+    options = job.unpack(packed, tmp_path / "there").nodes["nms"].options
     assert find(options["model"]).key == key
     assert find_target("nms")(**options).labels == ["a", "b", "c"]
 
 
 def test_the_driver_chooses_the_automatic_model(tmp_path):
-    part = parcel.unpack(parcel.pack(Split(load_plan("dod"))), tmp_path)
+    part = job.unpack(job.pack(Split(load_plan("dod"))), tmp_path)
     assert {node.options.get("model") for node in part.nodes.values()} == {find("auto").name, None}
 
 
 def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path):
     files = {
-        "parcelled/__init__.py": "",
-        "parcelled/nodes.py": "from . import numbers\ndef scale(value):\n    import late\n"
+        "travelling/__init__.py": "",
+        "travelling/nodes.py": "from . import numbers\ndef scale(value):\n    import late\n"
         "    return value * numbers.K * late.K\n",
-        "parcelled/numbers.py": "K = 3",
+        "travelling/numbers.py": "K = 3",
         "late.py": "K = 5",
         "unrelated.py": "",
         "graph.yaml": json.dumps(
             {
                 "extends": "dod",
                 "nodes": {
-                    "scale": {"type": "parcelled.nodes:scale", "inputs": {"value": "nms"}, "replicas": 2}
+                    "scale": {"type": "travelling.nodes:scale", "inputs": {"value": "nms"}, "replicas": 2}
                 },
             }
         ),
@@ -56,12 +55,12 @@ def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path)
     for name, text in files.items():
         (tmp_path / "own" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "own" / name).write_text(text)
-    packed = parcel.pack(Split(load_plan(tmp_path / "own/graph.yaml")))
+    packed = job.pack(Split(load_plan(tmp_path / "own/graph.yaml")))
     shutil.rmtree(tmp_path / "own")
     there = (
         "import sys, pathlib; from flowdet.cluster import job\n"
         "job.unpack(sys.stdin.buffer.read(), pathlib.Path(sys.argv[1]))\n"
-        "from parcelled.nodes import scale; print(scale(2))"
+        "from travelling.nodes import scale; print(scale(2))"
     )
     assert subprocess.check_output([sys.executable, "-c", there, tmp_path / "there"], input=packed) == b"30\n"
     assert not list(tmp_path.rglob("unrelated.py"))
@@ -69,17 +68,17 @@ def test_a_users_package_travels_with_what_it_imports_and_nothing_else(tmp_path)
 
 def test_a_machine_objects_to_another_version_and_to_other_input(tmp_path):
     (file := tmp_path / "1.png").write_bytes(b"12345")
-    sizes = reach.expected(Split(load_plan("single", [f"source={tmp_path}"])))
-    assert reach.objection(__version__, sizes) is None
-    assert "Install the same" in reach.objection("0.0.0", sizes)
+    sizes = compatibility.input_sizes(Split(load_plan("single", [f"source={tmp_path}"])))
+    assert compatibility.incompatibility(__version__, sizes) is None
+    assert "Install the same" in compatibility.incompatibility("0.0.0", sizes)
     file.write_bytes(b"123")
-    assert f"another file than the driver's at {file}" in reach.objection(__version__, sizes)
+    assert f"another file than the driver's at {file}" in compatibility.incompatibility(__version__, sizes)
     file.unlink()
-    assert f"cannot read {file}" in reach.objection(__version__, sizes)
+    assert f"cannot read {file}" in compatibility.incompatibility(__version__, sizes)
 
 
 def test_an_empty_listing_has_nothing_to_reach():
-    assert reach.expected(Split(load_plan("dod", frames=0))) == {}
+    assert compatibility.input_sizes(Split(load_plan("dod", frames=0))) == {}
 
 
 def test_a_file_leaves_a_machine_only_when_it_is_whole(tmp_path):

@@ -24,5 +24,5 @@ def test_machines_wait_for_the_driver_but_a_lost_shard_goes_out_again():
     assert shards.next(5, 1, 10) is None
     shards.give_back(first)
     assert shards.next(5, 1, 10) == first
-    shards.used_to["read"] = 1
+    shards.consumed["read"] = 1
     assert shards.next(5, 1, 10).first == 10

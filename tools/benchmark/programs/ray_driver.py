@@ -14,7 +14,7 @@ import numpy as np
 import flowdet
 from flowdet.api.executors import server_for
 from flowdet.api.running import Run
-from flowdet.cluster.records import Reply
+from flowdet.cluster.records import ShardReply
 from flowdet.cluster.split import Split
 from flowdet.graph.load import load_plan
 from flowdet.vision.letterbox import fit
@@ -42,13 +42,13 @@ class Stub(flowdet.Source):
 
 
 if __name__ == "__main__":
-    plan, read, received, samples = load_plan(job().graph, job().settings), Reply.read, [], []
+    plan, read, received, samples = load_plan(job().graph, job().settings), ShardReply.read, [], []
     stubs = {
         name: replace(node, type="stub", target=Stub, options={"ports": node.outputs}, replicas=1)
         for name, node in Split(plan).remote.items()
     }
 
-    def in_small_shards(data: bytes) -> Reply:
+    def in_small_shards(data: bytes) -> ShardReply:
         received.append(len(data))
         return read(data)._replace(shard_frames=SHARD_FRAMES)
 
@@ -56,7 +56,7 @@ if __name__ == "__main__":
         if done := run.scheduler.ledger.account.done:
             samples.append((done, time.process_time()))
 
-    with server_for("ray") as server, mock.patch.object(Reply, "read", in_small_shards):
+    with server_for("ray") as server, mock.patch.object(ShardReply, "read", in_small_shards):
         report = Run(replace(plan, nodes={**plan.nodes, **stubs}), server, Path("run")).execute([sample])
     frames, cpu = np.subtract(samples[-1], samples[0])
     writer = report["nodes"]["write"]
