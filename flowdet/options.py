@@ -6,8 +6,9 @@ import sys
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -56,11 +57,16 @@ def _wish(message: str) -> str:
     return message.removeprefix("Input ").removeprefix("Value error, ").split(", unable to")[0]
 
 
+# Weak, because a class that is made for one run may hold the caller's data.
+_options_by_class: WeakKeyDictionary[type, dict[str, Option]] = WeakKeyDictionary()
+
+
 def options_of(cls: type) -> dict[str, Option]:
-    return _read_options(cls)
+    if cls not in _options_by_class:
+        _options_by_class[cls] = _read_options(cls)
+    return _options_by_class[cls]
 
 
-@lru_cache(256)
 def _read_options(cls: type) -> dict[str, Option]:
     annotations: dict[str, Any] = {}
     for base in reversed(cls.__mro__):

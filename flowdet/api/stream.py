@@ -47,9 +47,11 @@ class Result:
 class Stream(Iterator[Result]):
     """Results in order. `report` is set when they end; `close`, or leaving a `with`, ends the run early."""
 
-    def __init__(self, plan: Plan, ports: list[Port], out: Path | None, executor: str) -> None:
+    def __init__(
+        self, plan: Plan, ports: list[Port], out: Path | None, executor: str, shared: "_Shared"
+    ) -> None:
         self.report: dict[str, Any] | None = None
-        self._shared = shared = _Shared()
+        self._shared = shared
         plan = _with_tap(plan, ports, shared)
         # The thread holds no reference to this object, so a stream that is abandoned gets closed.
         self._thread = threading.Thread(target=shared.run, args=(plan, out, executor), daemon=True)
@@ -76,6 +78,7 @@ class Stream(Iterator[Result]):
         self._shared.closed = True
         if threading.current_thread() is not self._thread:
             self._thread.join(30)
+        self._shared.results = queue.Queue()  # lets go of those that were never taken
         self.report = self._shared.report
 
     def __enter__(self) -> "Stream":
@@ -89,7 +92,11 @@ class Stream(Iterator[Result]):
 
 
 class _Shared:
+    """What the hosted nodes use. Their classes refer to it, and a class lives until a garbage collection, so
+    it lets go of the caller's frames itself."""
+
     def __init__(self) -> None:
+        self.feed: Iterator[Any] = iter(())
         self.results: queue.Queue[Result] = queue.Queue(2)
         self.closed = False
         self.report: dict[str, Any] | None = None
@@ -107,6 +114,8 @@ class _Shared:
                 raise RunError(self.report["error"], self.report)
         except BaseException as error:
             self.failure = error
+        finally:
+            self.feed = iter(())
 
     def deliver(self, result: Result) -> None:
         while not self.closed:
@@ -133,16 +142,18 @@ def _with_tap(plan: Plan, ports: list[Port], shared: _Shared) -> Plan:
     return replace(plan, nodes={**plan.nodes, name: tap})
 
 
-def _feeder(feed: Iterable[Any]) -> type[Source]:
+def _feeder(feed: Iterable[Any], shared: _Shared) -> type[Source]:
     rest = iter(feed)
     first = list(itertools.islice(rest, 1))
+    shared.feed = itertools.chain(iter(first), rest)
+    ports = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
 
     class Feed(Source):
         traits = Traits(hosted=True)
-        outputs = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
+        outputs = ports
 
         def frames(self) -> Iterator[Outputs]:
-            for values in itertools.chain(first, rest):
+            for values in shared.feed:
                 yield values if isinstance(values, Mapping) else {"image": values}
 
     return Feed
@@ -179,6 +190,7 @@ def stream(
     `feed` takes the place of the graph's source, or is the source "feed" of a graph that has none. It gives a
     dict of ports for each frame, or a bare array for the port "image".
     """
-    feeder = None if feed is None else _feeder(feed)
+    shared = _Shared()
+    feeder = None if feed is None else _feeder(feed, shared)
     plan = load_plan(graph, settings, params, frames=frames, source=feeder)
-    return Stream(plan, _chosen_ports(plan, results), None if out is None else Path(out), executor)
+    return Stream(plan, _chosen_ports(plan, results), None if out is None else Path(out), executor, shared)

@@ -75,6 +75,7 @@ class Supervisor:
             scheduler.abort(str(error), time.monotonic())
         finally:
             scheduler.abandon(time.monotonic())
+            self.arena.unmap()
             os.close(self.arena.descriptor)
 
     def interrupt(self, number: int = signal.SIGINT) -> None:
@@ -95,6 +96,7 @@ class Supervisor:
                 if now >= tick_at:
                     tick_at = now + TICK_S
                     self._look_round(now)
+                    scheduler.pool.trim(now)
                     tick(now)
                 crew.wait(max(0.0, min(tick_at, scheduler.wake_at) - now))
         except FlowdetError as error:

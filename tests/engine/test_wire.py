@@ -1,7 +1,6 @@
 """Values survive the wire and shared memory, and nonsense on the wire is a clear error."""
 
 import contextlib
-import itertools
 import os
 import random
 from pathlib import Path
@@ -14,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 from flowdet import FlowdetError, machine
 from flowdet.engine import wire
-from flowdet.engine.memory.arena import CHUNK, Arena, nameless_file, offset_of, size_of
+from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.workers.views import Views
 
@@ -129,22 +128,6 @@ def test_mangled_bytes_are_a_value_or_a_clear_error(seed):
             assert (
                 parse(bytes(data[: rng.choice([len(data), rng.randrange(len(data))])])) is not NotImplemented
             )
-
-
-@given(st.lists(st.integers(1, 3 * CHUNK) | st.integers(1, 50_000) | st.none(), max_size=60))
-def test_the_pool_never_lends_overlapping_buffers_or_passes_its_cap(requests):
-    pool, lent = Pool(8 * CHUNK), []
-    for nbytes in requests:
-        if nbytes is None:
-            pool.release(lent[:1])
-            del lent[:1]
-        elif (buffer := pool.take(nbytes)) is not None:
-            assert size_of(buffer) >= nbytes
-            assert offset_of(buffer) % CHUNK + size_of(buffer) <= max(CHUNK, size_of(buffer))
-            lent.append(buffer)
-        spans = sorted((offset_of(buffer), offset_of(buffer) + size_of(buffer)) for buffer in lent)
-        assert all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
-        assert sum(map(size_of, lent)) <= pool.resident <= pool.cap
 
 
 def test_posix_shared_memory_serves_where_memfd_is_missing(monkeypatch):

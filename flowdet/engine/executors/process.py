@@ -82,7 +82,14 @@ class ProcessCrew(Crew):
             self.board.begin(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
             if (node := worker.stage.node).hosted:
-                arguments = (address, worker.id, row, self.server.arena, self.board, node.target)
+                arguments = (
+                    address,
+                    worker.id,
+                    row,
+                    self.server.arena,
+                    Board(self.server.board),
+                    node.target,
+                )
                 self.threads.append(
                     threading.Thread(target=serve, args=arguments, name=node.name, daemon=True)
                 )
@@ -226,6 +233,7 @@ class ProcessCrew(Crew):
         finally:
             for thread in self.threads:
                 thread.join(0.1)
+            self.board.close()
             self.socket.close()
             self.context.term()
 

@@ -5,6 +5,7 @@ It is mapped in chunks, so a thousand buffers cost a worker one or two file desc
 """
 
 import bisect
+import contextlib
 import mmap
 import os
 import tempfile
@@ -82,6 +83,11 @@ class Arena:
             ) from None
 
     def discard(self, buffer: Buffer) -> None:
-        """Gives a free buffer's pages back to the system."""
-        with mmap.mmap(self.descriptor, size_of(buffer), offset=offset_of(buffer)) as mapping:
+        """Gives a free buffer's pages back to the system. Where the kernel cannot take them, they stay."""
+        size, offset = size_of(buffer), offset_of(buffer)
+        with contextlib.suppress(OSError), mmap.mmap(self.descriptor, size, offset=offset) as mapping:
             mapping.madvise(mmap.MADV_REMOVE)
+
+    def unmap(self) -> None:
+        """A mapping keeps the whole file alive. Each goes now, or with the last array that lies in it."""
+        self._maps.clear()

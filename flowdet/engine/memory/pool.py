@@ -1,12 +1,19 @@
 """The supervisor's account of shared buffers: which are free, and how many holders the others have.
 
 Only the supervisor lends, so a dead borrower loses nothing.
+
+A fresh page costs many times more than writing to it, so free buffers are reused. They go back to the system
+when they have been idle for a while, or at once when frames move on to other sizes.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from flowdet.engine.memory.arena import CHUNK, PAGE, SIZES, Arena, Buffer, offset_of, size_class, size_of
+
+IDLE_S = 1.0
+SMALL_POOL = 32 << 20  # up to this size, a pool grows without giving anything back first
+RECURRING = 8  # a size that had to be taken from the system again this often is part of a steady mix
 
 
 class Pool:
@@ -16,8 +23,12 @@ class Pool:
         self.arena = arena
         self.holders: dict[Buffer, int] = {}
         self.resident = 0  # bytes with pages behind them, lent or free
+        self.peak = 0  # the most that has been resident
         self._free: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._discarded: defaultdict[int, list[Buffer]] = defaultdict(list)
+        self._idle: set[Buffer] = set()  # free ever since the last trim
+        self._regrown: Counter[int] = Counter()
+        self._trim_at = 0.0
         self._next = 0
 
     def take(self, nbytes: int) -> Buffer | None:
@@ -27,6 +38,7 @@ class Pool:
         buffer = free.pop() if free else self._grow(kind)  # the last one freed is the likeliest in cache
         if buffer is not None:
             self.holders[buffer] = 1
+            self._idle.discard(buffer)
         return buffer
 
     def has_free(self, nbytes: int) -> bool:
@@ -46,21 +58,40 @@ class Pool:
                 del holders[buffer]
                 self._free[buffer % PAGE].append(buffer)
 
+    def trim(self, now: float) -> None:
+        """Discards the buffers that have not been lent for IDLE_S. Call it more often than that."""
+        if now < self._trim_at:
+            return
+        self._trim_at = now + IDLE_S
+        for free in self._free.values():
+            while free and free[0] in self._idle:  # the longest idle come first
+                self._discard(free.pop(0))
+        self._idle = {buffer for free in self._free.values() for buffer in free}
+
     def _grow(self, kind: int) -> Buffer | None:
         if kind >= len(SIZES) or SIZES[kind] > self.cap:
             return None
         size = SIZES[kind]
-        for free in self._free.values():
-            while free and self.resident + size > self.cap:
-                self._discard(free.pop(0))
-        if self.resident + size > self.cap:
+        if not self._make_room(size):
             return None
-        discarded = self._discarded[kind]
+        if discarded := self._discarded[kind]:
+            self._regrown[kind] += 1
         buffer = discarded.pop() if discarded else self._place(size) + kind
         if self.arena:
             self.arena.reserve(_whole_chunks(self._next), offset_of(buffer), size)
         self.resident += size
+        self.peak = max(self.peak, self.resident)
         return buffer
+
+    def _make_room(self, size: int) -> bool:
+        """Shrinks the pool towards twice what is lent. Sizes that recur give way only to the cap."""
+        lent = self.resident + size - sum(SIZES[kind] * len(free) for kind, free in self._free.items())
+        ample = min(self.cap, max(SMALL_POOL, 2 * lent))
+        for kind, free in self._free.items():
+            limit = self.cap if self._regrown[kind] >= RECURRING else ample
+            while free and self.resident + size > limit:
+                self._discard(free.pop(0))
+        return self.resident + size <= self.cap
 
     def _discard(self, buffer: Buffer) -> None:
         if self.arena:

@@ -20,6 +20,9 @@ class Board:
             os.ftruncate(descriptor, SIZE)
         self._words = memoryview(mmap.mmap(descriptor, SIZE)).cast("d")
 
+    def close(self) -> None:
+        self._words.release()
+
     def begin(self, row: int, task: int, now: float) -> None:
         self._words[row * _WORDS + 1] = now
         self._words[row * _WORDS] = task

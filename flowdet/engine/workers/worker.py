@@ -26,8 +26,12 @@ HOLD_S = 0.001
 
 def serve(address: str, worker: int, row: int, arena: int, board: Board, hosted: Any = None) -> None:
     """`hosted` is the node's class, when this is a thread of the supervisor and not a process."""
-    with contextlib.closing(Link(address, worker)) as link:
-        _Worker(link, row, board).serve(Arena(arena), hosted)
+    memory = Arena(arena)
+    with contextlib.closing(Link(address, worker)) as link, contextlib.closing(board):
+        try:
+            _Worker(link, row, board).serve(memory, hosted)
+        finally:
+            memory.unmap()
 
 
 class _Worker:

@@ -16,7 +16,7 @@ def build_report(scheduler: Scheduler, startup_s: float) -> dict[str, Any]:
         "frames": frame_account(scheduler),
         "failures": list(scheduler.ledger.account.failures),
         "startup_s": round(startup_s, 3),
-        "shared_memory_bytes": scheduler.pool.resident,
+        "shared_memory_bytes": scheduler.pool.peak,
         **summarise(scheduler, take_reading(scheduler)),
     }
 
