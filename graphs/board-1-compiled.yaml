@@ -5,12 +5,7 @@ devices:
   ps: {}
   pl: {slots: 1}
 nodes:
-  read:
-    type: reader
-    options:
-      paths: {rgb: synthetic, ir: synthetic}
-      count: 4
-    device: ps
+  read: {type: reader, options: {paths: {rgb: synthetic, ir: synthetic}, count: 4}, device: ps}
   prepare: {type: delay, inputs: {value: read.rgb}, options: {ms: 40}, device: ps}
   # These six only reshape the input, and the compiler left them on the ARM cores.
   cast_rgb: {type: delay, inputs: {value: prepare}, options: {ms: 102.4}, device: ps}

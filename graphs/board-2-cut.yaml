@@ -1,8 +1,7 @@
 version: 1
 description: The board's second step, with imgmake for the six slow operators. Simulate it with --timings 100tai.
 extends: dod
-params:
-  draw: false
+params: {draw: false}
 window: 1                   # still one pair at a time, though RGB and IR are prepared in parallel
 devices:
   npu: {slots: 1}

@@ -26,7 +26,5 @@ nodes:
     options: {names: "${kinds}"}
     replicas: auto
     device: ps
-  write:
-    inputs: {detections: classify.detections}
-  draw:
-    inputs: {detections: classify.detections}
+  write: {inputs: {detections: classify.detections}}
+  draw: {inputs: {detections: classify.detections}}

@@ -5,8 +5,6 @@ params:
   ir: synthetic
   size: 640
 devices:
-  ps: {}
-  pl: {}
   npu: {slots: 1}
 nodes:
   read:

@@ -7,16 +7,14 @@ params:
   ir_model: dod-n-ir
   conf: 0.25
   iou: 0.45
-  draw: true
-  formats: [jsonl]
   backend: onnxruntime
   pad: null                 # centre or corner; by default as the model's family does
   size: null                # for both models; nms_ir.names=a,b sets one node alone
   names: null
   anchors: null
   family: null
-devices:
-  ps: {}
+include:
+  results: {detections: fuse, geometry: rgb.geometry, rgb: read.rgb, ir: read.ir}
 nodes:
   read:
     type: reader
@@ -27,15 +25,13 @@ nodes:
   rgb:                      # becomes pre_rgb, make_rgb, npu_rgb, detpost_rgb and nms_rgb
     type: detector
     inputs: {image: read.rgb}
-    options:
+    options: &shared
       {model: "${rgb_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
        conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
   ir:
     type: detector
     inputs: {image: read.ir}
-    options:
-      {model: "${ir_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
-       conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
+    options: {<<: *shared, model: "${ir_model}"}
   fuse:
     type: fuse
     inputs: {rgb: rgb.detections, ir: ir.detections}
@@ -44,20 +40,4 @@ nodes:
       score: max            # an object that one camera saw keeps its score; mean would halve it
       models: ["${rgb_model}", "${ir_model}"]
     replicas: auto
-    device: ps
-  write:
-    type: writer
-    inputs: {detections: fuse.detections, geometry: rgb.geometry}
-    options: {formats: "${formats}"}
-    device: ps
-  draw:
-    type: draw
-    when: ${draw}
-    inputs: {detections: fuse.detections, rgb: read.rgb, ir: read.ir}
-    replicas: auto
-    device: ps
-  video:                    # an MP4 of the pictures, when the input is video
-    type: video
-    when: ${draw}
-    inputs: {picture: draw.picture}
     device: ps

@@ -28,5 +28,4 @@ nodes:
     options: {max_height: 720}
     replicas: 1
     lossy: true                 # drawing and encoding skip frames rather than slow the detection
-  video:
-    options: {rotate_s: 600, keep: 144}   # the last 24 hours
+  video: {options: {rotate_s: 600, keep: 144}}   # the last 24 hours

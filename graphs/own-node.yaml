@@ -9,5 +9,4 @@ nodes:
     inputs: {detections: nms.detections, geometry: rgb.geometry}
     options: {area: "${zone}"}
     device: ps
-  write:
-    inputs: {detections: zone.detections}
+  write: {inputs: {detections: zone.detections}}

@@ -12,14 +12,11 @@ nodes:
     options: {size: "${tile}", overlap: "${overlap}", whole: "${whole}"}
     replicas: auto
     device: ps
-  pre:
-    inputs: {image: tile.tiles}
+  pre: {inputs: {image: tile.tiles}}
   merge:
     type: merge
     inputs: {detections: nms.detections, places: tile.places}
     replicas: auto
     device: ps
-  write:
-    inputs: {detections: merge.detections, geometry: tile.size}
-  draw:
-    inputs: {detections: merge.detections}
+  write: {inputs: {detections: merge.detections, geometry: tile.size}}
+  draw: {inputs: {detections: merge.detections}}

@@ -13,13 +13,14 @@ from flowdet.graph import classes
 from flowdet.graph.check.node_spec import Draft, Findings
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
-from flowdet.graph.parse.compose import Flat, is_wanted, mapping_of, with_bases
+from flowdet.graph.parse.compose import Flat, is_wanted
 from flowdet.graph.parse.document import Item, Place, from_python, read_file
+from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
 from flowdet.graph.parse.params import Params
 from flowdet.graph.parse.settings import Setting, assign, read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
-from flowdet.graph.parse.values import read_options
+from flowdet.graph.parse.values import mapping_of, read_options
 from flowdet.graph.plan import Device, Plan
 from flowdet.options import options_of
 
@@ -70,7 +71,7 @@ class _Loader:
         else:
             path = find_graph(os.fspath(graph))
             root = read_file(path, problems, label_of(path))
-        sections = self.fill_params(with_bases(root, path, problems), settings)
+        sections = self.fill_params(read_sections(root, path, problems), settings)
 
         flat = Flat(problems)
         flat.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))

@@ -22,7 +22,7 @@ from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
 from flowdet.graph.parse.keys import FORMAT_VERSION, NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.settings import read_settings
-from flowdet.graph.parse.shipped import find_graph, shipped_graphs
+from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
 from flowdet.graph.plan import Plan
 from flowdet.text import read_text
 from flowdet.tuning.layouts import Layout, laid_out
@@ -135,6 +135,9 @@ class _Rewriter:
             root["extends"] = (
                 base if file in shipped_graphs().values() else self._spelled(str(base), folder, file)
             )
+        for position, name in enumerate(list(included := root.get("include") or {})):
+            if name not in shipped_parts() and (moved := self._spelled(name, folder, folder / name)) != name:
+                included.insert(position, moved, included.pop(name))
         self._move_within(root.get("params"), folder, seen, params=True)
         for node in (root.get("nodes") or {}).values():
             if node is None or id(node) in seen:

@@ -7,8 +7,8 @@ params:
   pad: null
 inputs: [image]
 devices:
-  ps: {}
-  pl: {}
+  ps: {}                    # the ARM cores
+  pl: {}                    # the programmable logic
 nodes:
   pre:
     type: preprocess

@@ -1,32 +1,21 @@
 version: 1
-description: A one-input detector, from a picture to its detections.
+description: A detector of one picture, from the picture to its detections.
 params:
-  model: null
-  family: null
-  size: null
-  pad: null
-  names: null
-  anchors: null
+  model: null               # an ONNX file, or a bundled model's name
   conf: 0.25
   iou: 0.45
-  backend: onnxruntime
+  backend: onnxruntime      # or openvino
+  pad: null                 # centre or corner; by default as the model's family does
+  size: null                # these four only for a model that does not state its own
+  names: null
+  anchors: null
+  family: null
 inputs: [image]
+include:
+  branch: {image: inputs.image}   # pre and make
 devices:
-  ps: {}
-  pl: {}
   npu: {}
 nodes:
-  pre:
-    type: preprocess
-    inputs: {image: inputs.image}
-    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
-    replicas: auto
-    device: ps
-  make:
-    type: imgmake
-    inputs: {image: pre.image}
-    replicas: auto
-    device: pl
   npu:
     type: npu
     inputs: {image: make.tensor}

@@ -139,6 +139,12 @@ def test_tuning_in_place_again_leaves_one_remark(mine):
     assert (plan.window, text.count("Tuned by")) == (5, 1)
 
 
+def test_an_included_file_is_found_from_the_new_folder(mine, tmp_path):
+    mine.write_text("include:\n  base.yaml: {}\nnodes: {read: {options: {folder: data}}}")
+    plan, _ = rewritten(mine, tmp_path / "out/t.yaml", {"read.replicas": 2})
+    assert plan.nodes["read"].replicas == 2
+
+
 def test_a_shipped_graph_is_extended_down_to_the_nodes_of_its_sub_graphs(tmp_path):
     plan, text = rewritten("dod", tmp_path / "t.yaml", {"pre_rgb.replicas": 2, "npu.threads": 2}, "conf=0.4")
     assert (plan.nodes["pre_rgb"].replicas, plan.nodes["nms"].options["conf"]) == (2, 0.4)

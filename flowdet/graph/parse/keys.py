@@ -7,10 +7,12 @@ from pydantic import ByteSize, Field
 FORMAT_VERSION = 1
 MAX_REPLICAS = 512
 MAX_WORKERS = 4096
+MAX_NODES = 2000
+MAX_NESTING = 16
 
 Count = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 
-GRAPH_SECTIONS = ("version", "description", "extends", "params", "devices", "nodes")
+GRAPH_SECTIONS = ("version", "description", "extends", "include", "params", "devices", "nodes")
 SUB_GRAPH_SECTIONS = ("inputs", "outputs")
 NODE_SECTIONS = ("type", "inputs", "options", "when")
 
@@ -57,4 +59,5 @@ def names_of(keys: type) -> tuple[str, ...]:
     return tuple(keys.__annotations__)
 
 
+GRAPH_KEYS = (*GRAPH_SECTIONS, *names_of(GraphKeys), *SUB_GRAPH_SECTIONS)
 NODE_KEYS = (*NODE_SECTIONS, *names_of(NodeKeys), "batch")

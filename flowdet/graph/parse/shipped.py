@@ -38,6 +38,13 @@ def find_graph(name: str, folder: Path = Path(), unless: Path | None = None) -> 
     )
 
 
+def find_sub_graph(name: str, folder: Path) -> Path | None:
+    """None if `name` is some other type of node."""
+    if name.endswith((".yaml", ".yml")) and "\0" not in name:
+        return (folder / name).resolve()
+    return shipped_parts().get(name)
+
+
 def label_of(path: Path) -> str:
     """A short name for messages."""
     for base in (Path.cwd(), FOLDER.parent):

@@ -4,12 +4,35 @@ import glob
 import os
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
+from flowdet.errors import did_you_mean
 from flowdet.graph.parse.document import Item, from_text
 from flowdet.options import INPUT_MARK, InputPath, check_options, options_of
+
+
+def mapping_of(item: Item | None, what: str, problems: list[str]) -> dict[str, Item]:
+    if item is None or item.value is None:
+        return {}
+    if not isinstance(item.value, dict):
+        problems.append(f"{item.place.label}: {what} must be a mapping, written as name: value.")
+        return {}
+    return item.value
+
+
+def known_keys(
+    given: Mapping[str, Item], known: Iterable[str], subject: str, problems: list[str]
+) -> dict[str, Item]:
+    known = tuple(known)
+    for key, item in given.items():
+        if key not in known:
+            advice = did_you_mean(str(key), known)
+            if "options" in known and not advice.startswith("Did"):
+                advice = f'An option goes under "options". {advice}'
+            problems.append(f'{item.key_place.label}: {subject} has no key "{key}". {advice}')
+    return {key: item for key, item in given.items() if key in known}
 
 
 def members(annotation: Any) -> Iterator[Any]:

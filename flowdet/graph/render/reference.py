@@ -146,6 +146,7 @@ def json_schema() -> dict[str, Any]:
         version={"const": FORMAT_VERSION},
         description={"type": "string"},
         extends={"type": "string", "description": "A graph to start from: a file, or one that ships."},
+        include=mapping(mapping(port, "Its inputs."), "Sub-graphs whose nodes and params join this graph."),
         params=mapping(True, "Defaults for ${name} references; the command line may set them."),
         devices=mapping(_object(DeviceKeys), "Where nodes run."),
         nodes=mapping(node, "Each node runs as a process. With extends, null removes one."),
