@@ -12,15 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
+from flowdet.media.image.suffixes import IMAGES as IMAGES
 from flowdet.media.inputs import datasets
+from flowdet.media.video.suffixes import VIDEOS as VIDEOS
 from flowdet.node import note
 from flowdet.text import as_path, read_lines
 
-_IMAGE_TYPES = "jpg jpeg jpe jfif mpo png apng bmp dib tif tiff webp avif gif jp2 j2k pbm pgm ppm pnm pxm pam"
-_RARE_IMAGE_TYPES = "pfm sr ras hdr pic heic heif exr jxl"  # the last four are listed to fail by name
-_VIDEO_TYPES = "mp4 m4v mov mkv webm avi mpg mpeg ts mts m2ts flv wmv ogv 3gp h264 h265 hevc mjpeg y4m nut"
-IMAGES = frozenset(f".{name}" for name in f"{_IMAGE_TYPES} {_RARE_IMAGE_TYPES}".split())
-VIDEOS = frozenset(f".{name}" for name in _VIDEO_TYPES.split())
 LISTS = (".txt", ".lst", ".list")
 _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 _DIGITS = re.compile(r"0*([0-9]+)")

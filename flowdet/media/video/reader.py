@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import hide_passwords
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat, conform
-from flowdet.media.inputs.listing import VIDEOS, suffix
+from flowdet.media.video.suffixes import STREAMS, VIDEOS
 
 POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
 
@@ -66,8 +66,7 @@ def device_of(place: str) -> str | None:
 def url_file_name(url: str) -> str:
     """The video file that a web address ends in, or "" where it is a stream."""
     found = re.fullmatch(r"(?:https?://[^/]+|file://)/(?:[^?#]*/)?([^/?#@]+)(?:[?#].*)?", url, re.IGNORECASE)
-    endless = (".mjpeg", ".ts", ".flv", ".h264")
-    return unquote(found[1]) if found and suffix(found[1]) in VIDEOS.difference(endless) else ""
+    return unquote(found[1]) if found and os.path.splitext(found[1])[1].lower() in VIDEOS - STREAMS else ""
 
 
 def reason(error: Exception) -> str:
