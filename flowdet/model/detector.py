@@ -38,7 +38,7 @@ def open_detector(model: str | Path, family: Family | None = None) -> Detector:
 @lru_cache(maxsize=32)
 def _open(file: ModelFile, family: Family | None) -> Detector:
     def make() -> bytes:
-        from flowdet.model.families.recognise import recognise
+        from flowdet.model.recognition.recognise import recognise
 
         with explained(file.name):
             return recognise(file.load(), file.name, family).to_bytes()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flowdet.model import proto
 from flowdet.model.backends import OnnxRuntime, explained
 from flowdet.model.detector import Detector
-from flowdet.model.families.recognise import feed, trial_pictures
+from flowdet.model.recognition.recognise import feed, trial_pictures
 from flowdet.vision.packing import pack
 
 

@@ -21,9 +21,9 @@ from flowdet.model.analysis.samples import Sample
 from flowdet.model.backends import OnnxRuntime, explained
 from flowdet.model.backends.batching import Runner
 from flowdet.model.detector import Detector
-from flowdet.model.families.recognise import feed
 from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
 from flowdet.model.quant.qdq import LOGIT_REACH
+from flowdet.model.recognition.recognise import feed
 from flowdet.vision.decode import ACCURACY, Boxes, decode, finish
 from flowdet.vision.heads import HeadFormat
 from flowdet.vision.letterbox import Geometry

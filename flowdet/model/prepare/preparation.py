@@ -12,9 +12,9 @@ from flowdet.model import proto
 from flowdet.model.analysis.agreement import Likeness
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
-from flowdet.model.families.recognise import recognise, run_once
 from flowdet.model.prepare import surgery
 from flowdet.model.proto import Model
+from flowdet.model.recognition.recognise import recognise, run_once
 from flowdet.vision.decode import map_rows
 from flowdet.vision.records import select
 

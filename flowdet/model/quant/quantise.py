@@ -9,12 +9,12 @@ from flowdet.model import proto
 from flowdet.model.analysis.samples import Sample, spread
 from flowdet.model.backends import Arrays
 from flowdet.model.detector import Detector
-from flowdet.model.families.recognise import feed
 from flowdet.model.proto import Model
 from flowdet.model.quant import mixing
 from flowdet.model.quant.calibration import Method, calibrate
 from flowdet.model.quant.network import Network
 from flowdet.model.quant.qdq import Writer
+from flowdet.model.recognition.recognise import feed
 
 Precision = Literal["int8", "int16", "mixed"]
 Progress = Callable[[Sequence[int], str], Iterable[int]]  # like rich.progress.track

@@ -1,0 +1,1 @@
+"""Working out which family a model file belongs to, and checking the guess."""
