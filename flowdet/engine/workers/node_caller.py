@@ -17,7 +17,7 @@ class NodeCaller:
         self.node = node
         self._outputs = dict.fromkeys(outputs).keys()
         self._absent = dict.fromkeys(optional)
-        self._frames: Iterator[Any] | None = None
+        self.generator: Iterator[Any] | None = None
         node.setup()
 
     def process(self, frame: Frame, inputs: Inputs) -> Outputs:
@@ -35,9 +35,9 @@ class NodeCaller:
         """What a source's `frames` yields next, as `frame`. None means "nothing yet"."""
         token = frame_to_yield.set(frame)
         try:
-            if self._frames is None:
-                self._frames = iter(self.node.frames())
-            outputs = next(self._frames)
+            if self.generator is None:
+                self.generator = iter(self.node.frames())
+            outputs = next(self.generator)
         except StopIteration as end:
             return end
         finally:
@@ -46,7 +46,7 @@ class NodeCaller:
 
     def close(self) -> None:
         try:
-            if close := getattr(self._frames, "close", None):  # any iterator will do, not only a generator
+            if close := getattr(self.generator, "close", None):  # any iterator will do, not only a generator
                 close()
         finally:
             self.node.close()

@@ -129,6 +129,8 @@ class Runner:
             outcomes = [outcome]
         else:
             outcomes = self.attempt(tasks)
+        if self.node is not None and views.outputs_exposed(self.caller.generator):
+            outcomes = list(map(self.copied, outcomes))
         self.task = 0
         if self.brief.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
             try:
@@ -172,6 +174,15 @@ class Runner:
         if fails_frame and len(tasks) > 1 and self.brief.stateless:
             return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
         return [(wire.FAILED if fails_frame else wire.ERROR, reason)] * len(tasks)
+
+    def copied(self, outcome: Outcome) -> Outcome:
+        status, payloads = outcome
+        if status != wire.OK:
+            return outcome
+        try:
+            return status, {port: self.views.copy_if_exposed(payload) for port, payload in payloads.items()}
+        except FlowdetError as error:  # no shared memory is left
+            return wire.FAILED if self.brief.skip_errors else wire.ERROR, str(error)
 
     def invoke(self, tasks: list[list[Any]]) -> list[Outputs]:
         decode = self.views.decode

@@ -2,6 +2,8 @@
 
 Every array that a node gets is a *root*, and numpy makes each view of it refer to that root. So a weak
 reference to the root tells whether the node still holds any part of the buffer.
+
+An output that the node still holds could be written to while later nodes read it. It is sent as a copy.
 """
 
 import gc
@@ -16,6 +18,7 @@ import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer, size_of
 from flowdet.engine.wire import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
+from flowdet.engine.workers.frozen_locals import freeze
 
 # Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
 INLINE_BYTES = 1024
@@ -24,10 +27,11 @@ SIGNAL_BYTES = 32 << 10
 
 
 class _Root(weakref.ref[np.ndarray]):
-    __slots__ = ("buffer", "key", "offset")
+    __slots__ = ("buffer", "key", "offset", "writable")
     buffer: Buffer
     offset: int
     key: int
+    writable: bool
 
 
 class Views:
@@ -41,6 +45,8 @@ class Views:
         self._dead: deque[_Root] = deque()  # a root may die on any thread, or inside the collector
         self._new: list[_Root] = []
         self._kept: set[Buffer] = set()
+        self._sent: list[_Root] = []  # the writable roots in which the call's outputs lie
+        self._exposed: set[Buffer] = set()  # those of their buffers that the node can still write to
         self._collect_at = 16
 
     def empty(self, shape: Any, dtype: Any) -> np.ndarray:
@@ -64,7 +70,7 @@ class Views:
         mapping, start = self.arena.locate(buffer, writable)
         array = np.ndarray(shape, dtype, mapping, start + offset, strides)
         root = _Root(array, self._dead.append)
-        root.buffer, root.offset, root.key = buffer, offset, id(array)
+        root.buffer, root.offset, root.key, root.writable = buffer, offset, id(array), writable
         self._roots[root.key] = root
         self._alive[buffer] = self._alive.get(buffer, 0) + 1
         self._new.append(root)
@@ -82,6 +88,10 @@ class Views:
         while base is not None:
             root = self._roots.get(id(base))
             if root is not None and id(root()) == id(base):
+                if root.buffer in self._exposed:
+                    break
+                if root.writable:
+                    self._sent.append(root)
                 offset = root.offset
                 if base is not array:
                     offset += array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
@@ -123,8 +133,21 @@ class Views:
             return inline_array(*body) if len(body) == 3 else self._view(body)
         return unpack_value(self._view(body["packed"]) if type(body) is dict else body, self._view)
 
+    def outputs_exposed(self, generator: Any) -> bool:
+        """After a call, with its outputs encoded and dropped: whether the node can still write to any."""
+        for root in self._sent:
+            if root() is not None and not (generator and freeze(root, generator)):
+                self._exposed.add(root.buffer)
+        self._sent.clear()
+        return bool(self._exposed)
+
+    def copy_if_exposed(self, payload: Payload) -> Payload:
+        body, buffers, _ = payload
+        return payload if self._exposed.isdisjoint(buffers) else self.encode(self.decode(body))
+
     def settle(self) -> tuple[list[Buffer], list[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""
+        self._exposed.clear()
         if not self._new and not self._dead:
             return [], []
         if len(self._kept) >= self._collect_at:
