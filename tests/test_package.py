@@ -11,7 +11,7 @@ import flowdet
 from tests.support import ROOT, read_lines
 
 PUBLIC = {
-    *("Node", "Source", "Frame", "Tensor", "InputPath", "function", "note", "tally"),
+    *("Node", "Source", "Frame", "Tensor", "Traits", "InputPath", "function", "note", "tally"),
     *("run", "stream", "Graph", "testing", "__version__"),
     *("FlowdetError", "GraphError", "RunError", "OptionError", "BadFrame"),
 }
