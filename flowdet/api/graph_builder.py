@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import GraphError
-from flowdet.graph.parse.document import Place, from_python
 from flowdet.graph.parse.keys import FORMAT_VERSION
+from flowdet.yaml_tree import Place, from_python
 
 
 class Graph(Mapping[str, Any]):

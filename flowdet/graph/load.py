@@ -14,7 +14,6 @@ from flowdet.graph.check.node_spec import Draft, Findings
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import Flat, is_wanted
-from flowdet.graph.parse.document import Item, Place, from_python, read_file
 from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
 from flowdet.graph.parse.params import Params
@@ -23,6 +22,7 @@ from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.parse.values import mapping_of, read_options
 from flowdet.graph.plan import Device, Plan
 from flowdet.options import options_of
+from flowdet.yaml_tree import Item, Place, from_python, read_file
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
 Settings = Iterable[str] | Mapping[str, Any]

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.listing import Listing
-from flowdet.graph.parse.document import to_yaml
 from flowdet.graph.parse.keys import FORMAT_VERSION
 from flowdet.node import Traits
 from flowdet.options import options_of
+from flowdet.yaml_tree import to_yaml
 
 DEFAULT_RETRIES = 2
 

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.graph.parse.document import Item, read_file, to_yaml
 from flowdet.graph.parse.shipped import FOLDER, label_of
 from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.tuning.timings import VERSION, Copy, DeviceSlots, Output, Timing, Timings, measured_timings
+from flowdet.yaml_tree import Item, read_file, to_yaml
 
 NAME = "timings.yaml"
 _HEADER = (

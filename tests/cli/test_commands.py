@@ -11,9 +11,9 @@ import jsonschema
 import pytest
 
 import flowdet
-from flowdet.graph.parse.document import read_file
 from flowdet.graph.parse.shipped import shipped_graphs, shipped_parts
 from flowdet.media.synthetic.scenes import scene
+from flowdet.yaml_tree import read_file
 from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report
 

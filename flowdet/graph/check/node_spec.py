@@ -12,12 +12,12 @@ from typing import Any
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.graph import classes
 from flowdet.graph.listing import Listing
-from flowdet.graph.parse.document import Item
 from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
 from flowdet.options import InputPath, options_of
+from flowdet.yaml_tree import Item
 
 
 @dataclass

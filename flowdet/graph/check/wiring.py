@@ -7,9 +7,9 @@ from dataclasses import replace
 from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import Draft
 from flowdet.graph.parse.compose import Flat
-from flowdet.graph.parse.document import Item
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.plan import Port
+from flowdet.yaml_tree import Item
 
 
 class Wiring:

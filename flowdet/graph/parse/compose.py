@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.graph.parse.document import Item, read_file
 from flowdet.graph.parse.inherit import input_binder, merge, read_sections
 from flowdet.graph.parse.keys import MAX_NESTING, MAX_NODES, NODE_KEYS, NODE_SECTIONS
 from flowdet.graph.parse.params import Params
 from flowdet.graph.parse.shipped import find_sub_graph, label_of
 from flowdet.graph.parse.values import known_keys, mapping_of
+from flowdet.yaml_tree import Item, read_file
 
 _NAME = re.compile(r"\w[\w-]{0,99}")
 _FALSE = (False, None, "no", "off", "false")

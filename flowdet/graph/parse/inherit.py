@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.graph.parse.document import Item, read_file
 from flowdet.graph.parse.keys import FORMAT_VERSION, GRAPH_KEYS, MAX_NESTING, MAX_NODES
 from flowdet.graph.parse.shipped import find_graph, find_sub_graph, label_of, shipped_parts
 from flowdet.graph.parse.values import known_keys, mapping_of
+from flowdet.yaml_tree import Item, read_file
 
 Sections = dict[str, Item]
 

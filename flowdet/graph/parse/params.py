@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.graph.parse.document import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
+from flowdet.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 

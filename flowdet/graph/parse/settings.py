@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from flowdet.graph.parse.document import Item, Place, from_python, from_text
+from flowdet.yaml_tree import Item, Place, from_python, from_text
 
 
 @dataclass(frozen=True)
