@@ -37,7 +37,7 @@ def tune(
     rows = [
         (
             " ".join(as_settings(row.layout)) or "as given",
-            row.objection or ("chosen" if row is best else ""),
+            row.rejection or ("chosen" if row is best else ""),
             f"{row.predicted_fps:.1f}",
             *((f"{row.fps:.1f}", f"{row.p99_ms:.1f}") if row.runs else ("-", "-")),
         )
@@ -51,7 +51,7 @@ def tune(
             "comparison may mislead. Tune again when the machine is as idle as it will be in use."
         )
     if best is None:
-        least = min(row.p99_ms for row in tuner.rows if row.runs and not row.objection)
+        least = min(row.p99_ms for row in tuner.rows if row.runs and not row.rejection)
         raise RunError(
             f"no layout keeps the p99 latency under {latency_ms:g} ms; the least was {least:.1f} ms. "
             "Raise --latency-ms, or make the nodes quicker. Nothing was written."

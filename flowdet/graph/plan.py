@@ -93,7 +93,7 @@ class NodePlan:
 
     @property
     def survives_death(self) -> bool:
-        """A stream that started afresh would repeat its frames, so `retries` cannot excuse that."""
+        """Whether a dead worker can be replaced. A stream cannot start afresh: it would repeat frames."""
         fresh_start = self.retries is not None and self.kind == "node"
         return self.stateless or self.snapshots or self.live or fresh_start
 
@@ -115,11 +115,11 @@ class Plan:
     @cached_property
     def sources_of(self) -> dict[str, frozenset[str]]:
         """The sources whose frames reach each node."""
-        reach: dict[str, frozenset[str]] = {}
+        sources: dict[str, frozenset[str]] = {}
         for node in self.nodes.values():
-            upstream = (reach[port.node] for ports in node.inputs.values() for port in ports)
-            reach[node.name] = frozenset([node.name] if node.is_source else []).union(*upstream)
-        return reach
+            upstream = (sources[port.node] for ports in node.inputs.values() for port in ports)
+            sources[node.name] = frozenset([node.name] if node.is_source else []).union(*upstream)
+        return sources
 
     @cached_property
     def side_nodes(self) -> frozenset[str]:

@@ -6,11 +6,11 @@ from typing import Any
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.build import VERSION
 from flowdet.observe.report.summary import Summary
-from flowdet.tuning.layouts import Layout, as_settings, laid_out, moves
+from flowdet.tuning.layouts import Layout, as_settings, next_layouts, with_layout
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import MAX_CORES, Timings
 
-WORTH_IT = 1.05
+MIN_ADVISED_GAIN = 1.05
 AS_GOOD = 0.97  # the smaller change is preferred if it gives this much of the best
 
 
@@ -31,11 +31,11 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
     """`steady` is the simulation of the plan as it is."""
     tried: list[tuple[Layout, float]] = []
     if steady["verdict"]["cause"] != "source":
-        for layout in moves(plan, steady):
+        for layout in next_layouts(plan, steady):
             if all(layout != other for other, _ in tried):
-                tried.append((layout, simulate(laid_out(plan, layout), timings, steady["cores"])["fps"]))
+                tried.append((layout, simulate(with_layout(plan, layout), timings, steady["cores"])["fps"]))
     best = max((fps for _, fps in tried), default=0.0)
-    if best > WORTH_IT * steady["fps"]:
+    if best > MIN_ADVISED_GAIN * steady["fps"]:
         layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
         settings = as_settings(layout)
         text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
@@ -62,5 +62,5 @@ def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
         what += ", if the hardware has them,"
     else:
         return ""
-    fps = simulate(laid_out(plan, more), timings, cores)["fps"]
-    return f" With {what} it would do {fps:.1f} frames/s." if fps > WORTH_IT * steady["fps"] else ""
+    fps = simulate(with_layout(plan, more), timings, cores)["fps"]
+    return f" With {what} it would do {fps:.1f} frames/s." if fps > MIN_ADVISED_GAIN * steady["fps"] else ""

@@ -12,7 +12,7 @@ from flowdet.observe.report.summary import Summary
 
 Layout = Mapping[str, int]  # as on the command line: {"read.replicas": 2, "window": 8}
 
-# A node that mostly waits needs no core for each replica, but each is a process, so there is an end to it.
+# A node that mostly waits may have more replicas than there are cores, up to these limits.
 WAITING_REPLICAS = 8
 MOST_WAITING_REPLICAS = 32
 HEADROOM = 1.15
@@ -22,7 +22,7 @@ def as_settings(layout: Layout) -> list[str]:
     return [f"{key}={value}" for key, value in layout.items()]
 
 
-def laid_out(plan: Plan, layout: Layout) -> Plan:
+def with_layout(plan: Plan, layout: Layout) -> Plan:
     nodes = dict(plan.nodes)
     for setting, value in layout.items():
         name, _, key = setting.rpartition(".")
@@ -32,7 +32,7 @@ def laid_out(plan: Plan, layout: Layout) -> Plan:
     return replace(plan, nodes=nodes, window=layout.get("window", plan.window))
 
 
-def moves(plan: Plan, summary: Summary) -> Iterator[Layout]:
+def next_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     """Changes that might raise the rate of a plan that behaved as `summary` says, the smallest first."""
     nodes = summary["nodes"]
     busy = sorted(_replicable(plan), key=lambda name: -nodes[name]["busy"])
@@ -41,26 +41,26 @@ def moves(plan: Plan, summary: Summary) -> Iterator[Layout]:
         wider = {"window": max(2 * plan.window, sum(node["replicas"] for node in nodes.values()) + 2)}
         yield {"window": 2 * plan.window}
         yield wider
-    enough = _enough(plan, summary)
+    enough = _replicas_needed(plan, summary)
     for name in busy[:2]:
-        now, most = nodes[name]["replicas"], _most(plan, summary, name)
+        now, most = nodes[name]["replicas"], _max_replicas(plan, summary, name)
         counts = {now + 1, 2 * now, enough.get(f"{name}.replicas", now)}
         if nodes[name]["busy"] > 0.6:
             yield from ({f"{name}.replicas": count} for count in sorted(counts) if now < count <= most)
     for name, node in plan.nodes.items():
         if node.multithreaded and nodes[name]["busy"] > 0.5:
-            yield from splits(plan, summary, name)
+            yield from thread_splits(plan, summary, name)
     if len(enough) > 1:
         yield enough
     if enough and wider:
         yield enough | {"window": wider["window"] + sum(enough.values())}
 
 
-def lean(plan: Plan, summary: Summary) -> Layout:
+def without_excess(plan: Plan, summary: Summary) -> Layout:
     """No more replicas or threads than there are cores for. Only a real run shows what the excess costs."""
     layout = {}
     for name in _replicable(plan):
-        node, most = summary["nodes"][name], _most(plan, summary, name)
+        node, most = summary["nodes"][name], _max_replicas(plan, summary, name)
         if node["replicas"] > most:
             layout[f"{name}.replicas"] = most
         threads = max(1, summary["cores"] // min(most, node["replicas"]))
@@ -73,7 +73,7 @@ def _replicable(plan: Plan) -> list[str]:
     return [name for name, node in plan.nodes.items() if node.stateless and name not in plan.side_nodes]
 
 
-def _most(plan: Plan, summary: Summary, name: str) -> int:
+def _max_replicas(plan: Plan, summary: Summary, name: str) -> int:
     node = summary["nodes"][name]
     most = cores_for(plan, plan.nodes[name], summary["cores"])
     if node["cpu_ms"] < 0.7 * (node["mean_ms"] - node["core_wait_ms"]):
@@ -81,7 +81,7 @@ def _most(plan: Plan, summary: Summary, name: str) -> int:
     return min(most, summary["devices"].get(node["device"], {}).get("slots") or MAX_REPLICAS)
 
 
-def _enough(plan: Plan, summary: Summary) -> dict[str, int]:
+def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
     """The replicas that each node needs to keep up with whatever replicas cannot speed up."""
     nodes = summary["nodes"]
     # The workers that each node keeps busy now. All of these grow in step with the rate.
@@ -90,7 +90,7 @@ def _enough(plan: Plan, summary: Summary) -> dict[str, int]:
         for name, node in nodes.items()
         if name not in plan.side_nodes and not node["live"]
     }
-    most = {name: _most(plan, summary, name) if name in _replicable(plan) else 1 for name in workers}
+    most = {name: _max_replicas(plan, summary, name) if name in _replicable(plan) else 1 for name in workers}
     fullest = max(
         summary["cores_used"] / summary["cores"],
         summary["supervisor"]["cores_used"],
@@ -101,7 +101,7 @@ def _enough(plan: Plan, summary: Summary) -> dict[str, int]:
     return {f"{name}.replicas": count for name, count in needed.items() if count > nodes[name]["replicas"]}
 
 
-def splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:
+def thread_splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:
     """Ways to divide the cores between a multithreaded node's replicas and its threads."""
     node, ran = plan.nodes[name], summary["nodes"][name]
     cores = cores_for(plan, node, summary["cores"])

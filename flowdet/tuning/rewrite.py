@@ -25,7 +25,7 @@ from flowdet.graph.parse.settings import read_settings
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
 from flowdet.graph.plan import Plan
 from flowdet.text import read_text
-from flowdet.tuning.layouts import Layout, laid_out
+from flowdet.tuning.layouts import Layout, with_layout
 
 MARK = "# Tuned by flowdet tune"
 
@@ -34,7 +34,7 @@ def write_tuned(
     graph: str, settings: Sequence[str], plan: Plan, layout: Layout, target: Path, remark: str
 ) -> bool:
     """False if the file had to be written flat, without its comments and params."""
-    tuned = laid_out(plan, layout)
+    tuned = with_layout(plan, layout)
     draft = target.with_name(f".{target.name}.{os.getpid()}.yaml")
     try:
         kept = _keep_comments(_Rewriter(find_graph(graph), plan, target), settings, layout, tuned, draft)

@@ -12,7 +12,7 @@ import numpy as np
 from flowdet.graph.plan import Plan, Port
 
 TOLERANCE = 1e-4  # relative: a twentieth of a pixel at 500
-MOST_KEPT = 20_000  # elements of one array
+MAX_SAMPLED = 20_000  # elements of one array
 
 Results = dict[tuple[str, int, str], Any]  # by source, index and port
 
@@ -34,8 +34,8 @@ def result_ports(plan: Plan) -> list[Port]:
 
 def kept(value: Any) -> Any:
     """Small enough to hold for every frame: of a large array, its shape and an even sample."""
-    if isinstance(value, np.ndarray) and value.size > MOST_KEPT:
-        return [value.shape, value.flat[:: value.size // MOST_KEPT | 1]]
+    if isinstance(value, np.ndarray) and value.size > MAX_SAMPLED:
+        return [value.shape, value.flat[:: value.size // MAX_SAMPLED | 1]]
     if isinstance(value, Mapping):
         return {key: kept(inner) for key, inner in value.items()}
     return [kept(inner) for inner in value] if isinstance(value, list | tuple) else value

@@ -6,15 +6,15 @@ What batches and threads do for a node cannot be told from one profile, so those
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowdet.graph.plan import NodePlan, Plan
+from flowdet.graph.plan import Plan
 from flowdet.observe.report.summary import Summary
 from flowdet.tuning.advice import AS_GOOD
-from flowdet.tuning.layouts import Layout, laid_out, lean, moves, splits
+from flowdet.tuning.layouts import Layout, next_layouts, thread_splits, with_layout, without_excess
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import Timings, measured_timings
 
 ROUNDS = 8
-A_GAIN = 1.03
+MIN_GAIN = 1.03
 PROBED_BATCH = 4
 MOST_BATCH = 32
 WINDOWS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -38,26 +38,23 @@ class Trial(NamedTuple):
 
 def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
     """Real runs that teach the simulator about the nodes that matter."""
-    if layout := lean(plan, first):
+    if layout := without_excess(plan, first):
         yield layout
     most = max(node["frames"] * node["mean_ms"] for node in first["nodes"].values())
     for name, node in plan.nodes.items():
         ran = first["nodes"][name]
         if ran["frames"] * ran["mean_ms"] < 0.25 * most or name in plan.side_nodes:
             continue
-        if _takes_batches(node):
+        if node.can_batch:
             yield {f"{name}.batch": PROBED_BATCH if node.batch == 1 else 1}
         if node.multithreaded:
-            yield from [one for one in splits(plan, first, name) if one[f"{name}.threads"] != ran["threads"]][
-                :1
+            others = [
+                one for one in thread_splits(plan, first, name) if one[f"{name}.threads"] != ran["threads"]
             ]
+            yield from others[:1]
 
 
-def _takes_batches(node: NodePlan) -> bool:
-    return node.can_batch
-
-
-def learnt(first: Summary, probed: list[Trial]) -> Timings:
+def timings_from_probes(first: Summary, probed: list[Trial]) -> Timings:
     timings = measured_timings(first)
     nodes = dict(timings.nodes)
     for trial in probed:
@@ -66,7 +63,7 @@ def learnt(first: Summary, probed: list[Trial]) -> Timings:
             if before["threads"] == 1 < after["threads"]:
                 nodes[name] = own.model_copy(update={"parallel": other.parallel})
             elif before["batch"] != after["batch"] and own.ms:
-                # A frame's time is each + once / batch, and two batch sizes give both.
+                # ms = per_frame + per_call / batch, solved from the two batch sizes.
                 once = max(0.0, (own.ms - other.ms) / (1 / before["batch"] - 1 / after["batch"]))
                 ms = max(0.0, own.ms - once / before["batch"]) + once
                 update = {"ms": ms, "call_ms": once, "cpu_ms": own.computing_ms * ms / own.ms}
@@ -85,16 +82,16 @@ class Search:
         """The most promising first. If none would meet the latency limit, those that come nearest."""
         path = self._climb()
         if self.latency_ms is None:
-            trials = [trial for trial in self.simulated.values() if trial.fps > A_GAIN * path[0].fps]
+            trials = [trial for trial in self.simulated.values() if trial.fps > MIN_GAIN * path[0].fps]
         else:
-            # Threads shorten a frame's way, and batches lengthen it, whatever they do for the rate.
+            # Threads lower the latency and batches raise it, so both are tried whatever their rate.
             unbatched = {f"{name}.batch": 1 for name, node in self.plan.nodes.items() if node.batch > 1}
             starts = [trial.layout for trial in (path[-1], path[0], *path[1:-1])]
             starts += [{**start, **unbatched} for start in starts[:2] if unbatched]
             for name, node in self.plan.nodes.items():
                 if node.multithreaded:
                     starts += [
-                        {**path[-1].layout, **one} for one in splits(self.plan, path[-1].summary, name)
+                        {**path[-1].layout, **one} for one in thread_splits(self.plan, path[-1].summary, name)
                     ]
             trials = [trial for start in starts for trial in self._windows(start)]
         trials = list({frozenset(trial.layout.items()): trial for trial in trials}.values())
@@ -109,21 +106,21 @@ class Search:
 
     def predict(self, layout: Layout) -> Trial:
         if (key := frozenset(layout.items())) not in self.simulated:
-            self.simulated[key] = Trial(layout, simulate(laid_out(self.plan, layout), self.timings))
+            self.simulated[key] = Trial(layout, simulate(with_layout(self.plan, layout), self.timings))
         return self.simulated[key]
 
     def _climb(self) -> list[Trial]:
         path = [self.predict({})]
         for _ in range(ROUNDS):
             here = path[-1]
-            plan = laid_out(self.plan, here.layout)
-            steps = [*moves(plan, here.summary), *self._batches(plan)]
+            plan = with_layout(self.plan, here.layout)
+            steps = [*next_layouts(plan, here.summary), *self._batches(plan)]
             nearby = [self.predict({**here.layout, **step}) for step in steps]
             best = max((trial.fps for trial in nearby), default=0.0)
-            if best <= A_GAIN * here.fps:
+            if best <= MIN_GAIN * here.fps:
                 break
             path.append(
-                next(trial for trial in nearby if trial.fps >= max(AS_GOOD * best, A_GAIN * here.fps))
+                next(trial for trial in nearby if trial.fps >= max(AS_GOOD * best, MIN_GAIN * here.fps))
             )
         return path
 
@@ -138,9 +135,9 @@ class Search:
         fps = 0.0
         for window in WINDOWS:
             trial = self.predict({**layout, "window": window})
-            if window == 1 or (trial.meets(self.latency_ms) and trial.fps > A_GAIN * fps):
+            if window == 1 or (trial.meets(self.latency_ms) and trial.fps > MIN_GAIN * fps):
                 yield trial
-            batched = any(node.batch >= window for node in laid_out(self.plan, layout).nodes.values())
+            batched = any(node.batch >= window for node in with_layout(self.plan, layout).nodes.values())
             if not batched and (not trial.meets(self.latency_ms) or trial.fps <= 1.01 * fps):
                 return
             fps = max(fps, trial.fps) if trial.meets(self.latency_ms) else fps

@@ -26,7 +26,7 @@ from flowdet.graph.plan import Plan
 from flowdet.observe.report.reading import take_reading
 from flowdet.observe.report.summary import Summary, per, summarise
 from flowdet.tuning.timings import PARALLEL, Timings
-from flowdet.tuning.virtual_clock import Activity, Clock, Work
+from flowdet.tuning.virtual_clock import Activity, VirtualClock, Work
 
 MEMORY = 1 << 40
 LEAST_S = 1e-5  # of a task, so that the clock moves even if nothing is said to take time
@@ -113,14 +113,14 @@ def _factors(spread: float, seed: str, count: int = 31) -> list[float]:
 class _Simulation:
     def __init__(self, plan: Plan, timings: Timings, cores: int) -> None:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
-        self.clock = Clock(cores)
+        self.clock = VirtualClock(cores)
         self.signal_s = timings.signal_ms / 1000
         self.costs = {stage: _Costs(stage, plan, timings, cores) for stage in scheduler.stages.values()}
         self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
         self.answers: list[tuple[Worker, list[Result]]] = []
         self.supervising = False
         self.alarm_at = math.inf
-        self.hired_at = (self.clock.now, 0)
+        self.grown_at = (self.clock.now, 0)
         self.done_at: list[float] = []
         self.first_frame_at = self.clock.now
         self.pulled: dict[Stage, int] = {}  # the camera's number for each paced source's last frame
@@ -139,7 +139,7 @@ class _Simulation:
     def steady(self) -> Summary:
         scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
         for _ in range(MOST_EVENTS):
-            when, frames = self.hired_at
+            when, frames = self.grown_at
             filled = meter.frames - frames >= 2 * self.window()
             settled = clock.now - when > (SETTLE_S if self.may_grow() else 2 * REVIEW_S)
             if (filled and settled) or not clock.advance():
@@ -190,14 +190,14 @@ class _Simulation:
         starts, sends = scheduler.step(now)
         for worker in starts:
             scheduler.worker_ready(worker, None)
-            self.hired_at = (now, scheduler.meter.frames)
+            self.grown_at = (now, scheduler.meter.frames)
         for worker, calls in sends.items():
             if worker not in self.calls:
                 self.clock.start(self.work(worker))
             self.calls.setdefault(worker, deque()).extend(calls)
         due = scheduler.wake_at
         if self.calls and self.may_grow():  # the real loop's tick, thinned out while nothing changes
-            due = min(due, now + max(TICK_S, (now - self.hired_at[0]) / 4))
+            due = min(due, now + max(TICK_S, (now - self.grown_at[0]) / 4))
         if due < self.alarm_at:
             self.alarm_at = due
             self.clock.start(self.alarm(due), due - now + LEAST_S)

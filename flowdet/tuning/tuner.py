@@ -20,24 +20,24 @@ from flowdet.errors import GraphError, RunError
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.summary import Summary
-from flowdet.tuning import same_results as sameness
-from flowdet.tuning.layouts import Layout, as_settings, laid_out
+from flowdet.tuning import same_results
+from flowdet.tuning.layouts import Layout, as_settings, with_layout
 from flowdet.tuning.profiling import Profiling
-from flowdet.tuning.search import A_GAIN, Search, Trial, learnt, probes
+from flowdet.tuning.search import MIN_GAIN, Search, Trial, probes, timings_from_probes
 
 SHORTLIST = 3
-CLEARLY = 1.5  # a gain that no noise explains
+CLEAR_GAIN = 1.5  # a gain that no noise explains
 UNDISTURBED = 0.85  # of the cores, left to a trial by other programs
 CHECKED_FRAMES = 48
 WINDOWS_A_TRIAL = 4  # a slow graph runs on until this many windows of frames are done
 
 
 @dataclass
-class Row:
+class Candidate:
     layout: Layout
     runs: list[Trial]
     predicted_fps: float | None = None
-    objection: str = ""
+    rejection: str = ""
 
     @property
     def fps(self) -> float:
@@ -90,14 +90,14 @@ class Tuner:
         self.latency_ms = latency_ms
         self.seconds = seconds
         self.tell = tell
-        self.rows: list[Row] = []
+        self.rows: list[Candidate] = []
         self.simulated = 0
         self.least_open = 1.0  # the share of the cores that other programs left to a trial, at worst
         self.checked = ""  # what the comparison of results came to
-        self._reference: sameness.Results | None = None
-        self._unsteady: set[str] | None = None
+        self._reference: same_results.Results | None = None
+        self._nondeterministic: set[str] | None = None
 
-    def tune(self) -> Row | None:
+    def tune(self) -> Candidate | None:
         """The layout to use, which may be the given one. None if no layout meets the latency limit."""
         given = self._measure({})
         first = given.runs[0].summary
@@ -105,7 +105,7 @@ class Tuner:
             why = "".join(f": {failure['reason']}" for failure in first["failures"][:1])
             raise RunError(f"no frame came through, so there is nothing to tune{why}")
         probed = [run for layout in probes(self.plan, first) for run in self._measure(layout).runs]
-        search = Search(self.plan, learnt(first, probed), self.latency_ms)
+        search = Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
         for trial in search.shortlist(SHORTLIST):
             self._measure(trial.layout, again=False)
         self._narrow_until_met()
@@ -116,25 +116,25 @@ class Tuner:
             assert best is not None
             if len(best.runs) > 1:
                 break
-            if objection := self._changed_results(best.layout):
-                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {objection}.")
-                for row in self.rows:  # and so is any that turns the same knobs
+            if rejection := self._changed_results(best.layout):
+                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {rejection}.")
+                for row in self.rows:  # also reject those that change the same settings
                     if row.layout.keys() >= best.layout.keys():
-                        row.objection = row.objection or (objection if row is best else "rejected with it")
-            else:  # the best of several noisy runs is flattered, so it runs again
+                        row.rejection = row.rejection or (rejection if row is best else "rejected with it")
+            else:  # the best of several noisy runs may have been lucky, so it runs again
                 self._measure(best.layout)
-                if len(given.runs) == 1 and self._meets(given) and best.fps < CLEARLY * given.fps:
+                if len(given.runs) == 1 and self._meets(given) and best.fps < CLEAR_GAIN * given.fps:
                     self._measure({})
         return best
 
-    def _meets(self, row: Row) -> bool:
-        return not row.objection and all(run.meets(self.latency_ms) for run in row.runs)
+    def _meets(self, row: Candidate) -> bool:
+        return not row.rejection and all(run.meets(self.latency_ms) for run in row.runs)
 
-    def _best(self) -> Row | None:
+    def _best(self) -> Candidate | None:
         """Of those within the noise of the fastest, the one that changes least."""
         rows = [row for row in self.rows if self._meets(row)]
         fastest = max((row.fps for row in rows), default=0.0)
-        close = (row for row in rows if row.fps * A_GAIN >= fastest)
+        close = (row for row in rows if row.fps * MIN_GAIN >= fastest)
         return min(close, key=lambda row: (len(row.layout), sum(row.layout.values())), default=None)
 
     def _narrow_until_met(self) -> None:
@@ -146,20 +146,20 @@ class Tuner:
                 return
             self._measure(narrower)
 
-    def _measure(self, layout: Layout, again: bool = True) -> Row:
+    def _measure(self, layout: Layout, again: bool = True) -> Candidate:
         row = next((row for row in self.rows if row.layout == layout), None)
         if row is None:
-            self.rows.append(row := Row(layout, []))
+            self.rows.append(row := Candidate(layout, []))
         elif not again:
             return row
         name = " ".join(as_settings(layout)) or "as given"
         began, open_s = time.monotonic(), machine.cpu_open_to_us_s()
         try:
-            trial = Trial(layout, timed_run(laid_out(self.plan, layout), self.seconds))
+            trial = Trial(layout, timed_run(with_layout(self.plan, layout), self.seconds))
         except RunError as error:
             if not layout:
                 raise
-            row.objection = "the run failed"
+            row.rejection = "the run failed"
             self.tell(f"{name}: {str(error).splitlines()[0]}")
         else:
             row.runs.append(trial)
@@ -172,26 +172,30 @@ class Tuner:
         if self._reference is None:
             self._reference = self._results({})
         try:
-            changed = sameness.differences(self._reference, self._results(layout))
+            changed = same_results.differences(self._reference, self._results(layout))
         except RunError:
             return "the run failed"
-        if changed and self._unsteady is None:  # clocks, process ids and random numbers differ on every run
-            self._unsteady = {port for *_, port in sameness.differences(self._reference, self._results({}))}
+        if (
+            changed and self._nondeterministic is None
+        ):  # clocks, process ids and random numbers differ on every run
+            self._nondeterministic = {
+                port for *_, port in same_results.differences(self._reference, self._results({}))
+            }
         for _, index, port in changed:
-            if port not in (self._unsteady or ()):
+            if port not in (self._nondeterministic or ()):
                 return f"{port} changed on frame {index}"
         frames = len({key[:2] for key in self._reference})
-        ports = sorted({port for *_, port in self._reference} - (self._unsteady or set()))
+        ports = sorted({port for *_, port in self._reference} - (self._nondeterministic or set()))
         self.checked = f"Unchanged on the first {frames} frames: {', '.join(ports)}." if ports else ""
-        if self._unsteady:
-            unsteady = ", ".join(sorted(self._unsteady))
+        if self._nondeterministic:
+            unsteady = ", ".join(sorted(self._nondeterministic))
             self.checked += f" Not checked, as it differs between two runs of the graph as given: {unsteady}."
         self.checked = self.checked.strip() or "The graph has no results that could be compared."
         return ""
 
-    def _results(self, layout: Layout) -> sameness.Results:
-        plan = laid_out(self.plan, layout)
-        ports = sameness.result_ports(plan)
+    def _results(self, layout: Layout) -> same_results.Results:
+        plan = with_layout(self.plan, layout)
+        ports = same_results.result_ports(plan)
         listings = {
             name: Listing([listing[n] for n in range(min(len(listing), CHECKED_FRAMES))])
             for name, listing in plan.listings.items()
@@ -204,7 +208,7 @@ class Tuner:
             Stream(plan, ports, Path(folder), "process") as results,
         ):
             return {
-                (result.source, result.index, port): sameness.kept(value)
+                (result.source, result.index, port): same_results.kept(value)
                 for result in results
                 for port, value in result.values.items()
             }

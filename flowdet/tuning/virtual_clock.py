@@ -22,7 +22,7 @@ Activity = Iterator[float | Work]
 
 @dataclass(slots=True)
 class _Group:
-    """Work that is pinned to the same CPUs. All of it moves at one speed, so one odometer serves."""
+    """Work that is pinned to the same CPUs. All of it moves at one speed, so they share `progress`."""
 
     cores: float
     demand: float = 0.0
@@ -31,7 +31,7 @@ class _Group:
     running: list[tuple[float, int, float, Activity]] = field(default_factory=list)
 
 
-class Clock:
+class VirtualClock:
     def __init__(self, cores: int, now: float = 1.0) -> None:
         self.cores = cores
         self.now = now

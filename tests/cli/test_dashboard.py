@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
-from flowdet.observe.dashboard.server import MOST_CONNECTIONS, host_is_ours, read_address
+from flowdet.observe.dashboard.server import MAX_CONNECTIONS, host_is_ours, read_address
 from flowdet.observe.dashboard.view import Viewer, with_view
 from tests.browser import chromium, watched_page
 from tests.runs import Running, chain, node, saved, until
@@ -129,10 +129,10 @@ def test_it_is_read_only_and_answers_only_to_its_own_name(run):
 
 def test_stalled_browsers_stall_neither_the_graph_nor_another_browser(run):
     with contextlib.ExitStack() as stalled:
-        for number in range(MOST_CONNECTIONS + 10):
+        for number in range(MAX_CONNECTIONS + 10):
             connection = stalled.enter_context(socket.create_connection(("127.0.0.1", run.port)))
             never_read = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n" * 500
-            connection.sendall(never_read if number > MOST_CONNECTIONS + 6 else b"GET / HT")
+            connection.sendall(never_read if number > MAX_CONNECTIONS + 6 else b"GET / HT")
         before = state(run)["frames"]["done"]
         until(lambda: state(run)["frames"]["done"] > before + 20)
         assert picture(run).size

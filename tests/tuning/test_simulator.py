@@ -8,7 +8,7 @@ from flowdet.graph.plan import Device
 from flowdet.tuning.advice import predict
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import measured_timings
-from flowdet.tuning.virtual_clock import Clock, Work
+from flowdet.tuning.virtual_clock import VirtualClock, Work
 from tests.tuning.graphs import asleep, line, table
 
 CAMERA = {"kind": "stream", "live": True, "stateless": False}
@@ -23,7 +23,7 @@ def limit(result):
 
 
 def finishing_times(cores, *works):
-    clock, ends = Clock(cores, now=0), {}
+    clock, ends = VirtualClock(cores, now=0), {}
 
     def activity(number, work):
         yield work

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from flowdet.errors import GraphError
+from flowdet.nodes import Delay
 from flowdet.tuning.timing_files import timings_for, timings_text
 from tests.tuning.graphs import line, table
 
@@ -39,7 +40,7 @@ def test_what_is_written_reads_back_and_json_reads_too(tmp_path):
 
 
 def test_a_delay_needs_no_timing(tmp_path):
-    plan = line("read", "hold", hold={"type": "delay", "options": {"ms": 7}})
+    plan = line("read", "hold", hold={"traits": Delay(ms=7).traits})
     timing = read(tmp_path, "nodes: {read: 1}", plan=plan).of(plan.nodes["hold"])
     assert (timing.ms, timing.cpu_ms) == (7, 0)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from flowdet.graph.load import load_plan
-from flowdet.tuning.layouts import laid_out
+from flowdet.tuning.layouts import with_layout
 from flowdet.tuning.rewrite import write_tuned
 from flowdet.tuning.same_results import differences, kept
-from flowdet.tuning.search import Search, Trial, learnt
+from flowdet.tuning.search import Search, Trial, timings_from_probes
 from flowdet.tuning.simulator import simulate
 from tests.runs import CAST
 from tests.tuning.graphs import asleep, line, table
@@ -37,8 +37,8 @@ def test_only_threads_can_meet_a_limit_below_one_threads_time():
 def test_one_probe_teaches_what_a_larger_batch_gives():
     plan = line("read", "a", a={"stateless": False})
     true = table(read=0.5, a=asleep(21, call_ms=20))
-    probe = Trial({"a.batch": 4}, simulate(laid_out(plan, {"a.batch": 4}), true))
-    best = Search(plan, learnt(simulate(plan, true), [probe]), None).shortlist(1)[0]
+    probe = Trial({"a.batch": 4}, simulate(with_layout(plan, {"a.batch": 4}), true))
+    best = Search(plan, timings_from_probes(simulate(plan, true), [probe]), None).shortlist(1)[0]
     assert (best.layout, best.fps) == ({"a.batch": 32}, pytest.approx(32_000 / 52, rel=0.03))
 
 

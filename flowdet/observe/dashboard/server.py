@@ -19,8 +19,8 @@ from urllib.parse import parse_qsl
 
 from flowdet.errors import GraphError
 
-MOST_CONNECTIONS = 64
-PATIENCE_S = 10.0
+MAX_CONNECTIONS = 64
+TIMEOUT_S = 10.0
 LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
@@ -32,14 +32,14 @@ _HEADERS = {
 }
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     body: bytes = b""
     content_type: str = "text/plain; charset=utf-8"
     status: int = HTTPStatus.OK
     headers: Mapping[str, str] = {}
 
 
-Routes = Mapping[str, Callable[[dict[str, str]], Reply]]
+Routes = Mapping[str, Callable[[dict[str, str]], Response]]
 
 
 def read_address(text: str) -> tuple[str, int]:
@@ -50,7 +50,7 @@ def read_address(text: str) -> tuple[str, int]:
 
 
 def host_is_ours(header: str, bound_to: str) -> bool:
-    """Only a name can be made to point elsewhere, so a server that is open to a network takes any number."""
+    """DNS rebinding needs a host name, so a server that is open to a network accepts any IP address."""
     if not (found := _HOST_HEADER.fullmatch(header.strip().lower())):
         return False
     host = (found[1] or found[2]).removesuffix(".")
@@ -77,7 +77,7 @@ def _is_loopback(host: str) -> bool:
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     block_on_close = False
-    request_queue_size = MOST_CONNECTIONS
+    request_queue_size = MAX_CONNECTIONS
 
     def __init__(self, address: str, routes: Routes) -> None:
         self.host, port = read_address(address)
@@ -110,7 +110,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def process_request(self, request: Any, client_address: Any) -> None:
         """The oldest connection makes way, so that stalled browsers cannot lock a working one out."""
-        self._hang_up(keep=MOST_CONNECTIONS - 1)
+        self._hang_up(keep=MAX_CONNECTIONS - 1)
         with self._lock:
             self._open[request] = None
         super().process_request(request, client_address)
@@ -135,37 +135,37 @@ class Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: Server
     protocol_version = "HTTP/1.1"
-    timeout = PATIENCE_S
+    timeout = TIMEOUT_S
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         if not host_is_ours(self.headers.get("Host", ""), self.server.host):
             advice = b"Unknown host name. Use the address, or run with --dashboard NAME:PORT.\n"
-            self._send(Reply(advice, status=HTTPStatus.FORBIDDEN))
+            self._send(Response(advice, status=HTTPStatus.FORBIDDEN))
         elif route := self.server.routes.get(path):
             self._send(route(dict(parse_qsl(query))))
         else:
-            self._send(Reply(b"There is only / and /metrics.\n", status=HTTPStatus.NOT_FOUND))
+            self._send(Response(b"There is only / and /metrics.\n", status=HTTPStatus.NOT_FOUND))
 
     def do_POST(self) -> None:
         self.close_connection = True
         headers = {"Allow": "GET, HEAD", "Connection": "close"}
         self._send(
-            Reply(b"The dashboard is read-only.\n", status=HTTPStatus.METHOD_NOT_ALLOWED, headers=headers)
+            Response(b"The dashboard is read-only.\n", status=HTTPStatus.METHOD_NOT_ALLOWED, headers=headers)
         )
 
     do_HEAD = do_GET
     do_PUT = do_PATCH = do_DELETE = do_POST
 
-    def _send(self, reply: Reply) -> None:
-        self.send_response(reply.status)
-        described = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body))}
-        for name, value in {**_HEADERS, **described, **reply.headers}.items():
+    def _send(self, response: Response) -> None:
+        self.send_response(response.status)
+        described = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
+        for name, value in {**_HEADERS, **described, **response.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(reply.body)
+            self.wfile.write(response.body)
 
     def version_string(self) -> str:
         return "flowdet"

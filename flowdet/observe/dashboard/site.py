@@ -12,14 +12,14 @@ from flowdet.graph.plan import Plan
 from flowdet.graph.render.drawing import svg
 from flowdet.observe.dashboard import metrics
 from flowdet.observe.dashboard.monitor import Monitor
-from flowdet.observe.dashboard.server import Reply, Server
+from flowdet.observe.dashboard.server import Response, Server
 from flowdet.observe.dashboard.view import Viewer, with_view
 from flowdet.observe.pages import card, page
 from flowdet.observe.report.summary import own_nodes
 from flowdet.observe.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
-_STARTING = Reply(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+_STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 _TILES = {
     "fps": "frames/s",
     "latency": "latency, ms",
@@ -40,7 +40,7 @@ class Dashboard:
         # On a cluster the pixels stay on their machines, so there is no view.
         self.plan = plan if executor == "ray" else with_view(plan, self._viewer, executor == "inline")
         html = _html(replace(plan, nodes=own_nodes(plan)), bool(self._viewer.sources))
-        home = Reply(html.encode(errors="replace"), "text/html; charset=utf-8")
+        home = Response(html.encode(errors="replace"), "text/html; charset=utf-8")
         routes = {
             "/": lambda _: home,
             "/state": self._state,
@@ -56,28 +56,28 @@ class Dashboard:
     def close(self) -> None:
         self.server.close()
 
-    def _state(self, query: dict[str, str]) -> Reply:
+    def _state(self, query: dict[str, str]) -> Response:
         if (snapshot := self._monitor.snapshot) is None:
             return _STARTING
         after = _number(query, "after")
         history = [point for point in snapshot.history if (point["t"] or 0) > after]
         state = snapshot.state | {"history": history, "views": self._viewer.sources}
-        return Reply(json.dumps(state).encode(), "application/json")
+        return Response(json.dumps(state).encode(), "application/json")
 
-    def _view(self, query: dict[str, str]) -> Reply:
+    def _view(self, query: dict[str, str]) -> Response:
         """Waits a little for a picture newer than `after`."""
         source = query.get("source") or next(iter(self._viewer.sources), "")
         if source not in self._viewer.sources:
-            return Reply(b"There is no such view.\n", status=HTTPStatus.NOT_FOUND)
+            return Response(b"There is no such view.\n", status=HTTPStatus.NOT_FOUND)
         picture = self._viewer.picture_after(source, _number(query, "after"), PICTURE_WAIT_S)
         if picture is None:
-            return Reply(status=HTTPStatus.NO_CONTENT)
+            return Response(status=HTTPStatus.NO_CONTENT)
         headers = {"X-Number": str(picture.number), "X-Caption": quote(picture.caption, errors="replace")}
-        return Reply(picture.jpeg, "image/jpeg", headers=headers)
+        return Response(picture.jpeg, "image/jpeg", headers=headers)
 
-    def _metrics(self, query: dict[str, str]) -> Reply:
+    def _metrics(self, query: dict[str, str]) -> Response:
         snapshot = self._monitor.snapshot
-        return Reply(metrics.metrics_text(snapshot), metrics.CONTENT_TYPE) if snapshot else _STARTING
+        return Response(metrics.metrics_text(snapshot), metrics.CONTENT_TYPE) if snapshot else _STARTING
 
 
 def _number(query: dict[str, str], key: str) -> float:

@@ -15,26 +15,26 @@ from flowdet.node import Frame, Node, Traits
 
 HEIGHT = 480
 QUALITY = 75
-MOST_FPS = 15
+MAX_FPS = 15
 FULL_SHARE = 0.006  # of the machine's cores, that the view may take even when none is idle
 WANTED_S = 3.0  # after the last request
 REST_S = 0.2  # the longest that it holds a frame, and so delays the end of a run
 _PICTURES = ("image", "rgb", "ir")
 
 
-class Picture(NamedTuple):
+class Preview(NamedTuple):
     number: int
     jpeg: bytes
     caption: str
 
 
 class Viewer:
-    """Where the branch and the server meet."""
+    """Holds each source's newest preview, which the view node draws and the server hands out."""
 
     def __init__(self) -> None:
         self.sources: list[str] = []
         self.cores = FULL_SHARE  # how much of one it may use
-        self._pictures: dict[str, Picture] = {}
+        self._pictures: dict[str, Preview] = {}
         self._changed = threading.Condition()
         self._numbers = itertools.count(1)
         self._wanted_until = 0.0
@@ -44,8 +44,8 @@ class Viewer:
     def allow(self, cores: int, used: float) -> None:
         self.cores = FULL_SHARE * cores + max(0.0, 0.8 * cores - used) / 4
 
-    def picture_after(self, source: str, number: float, wait_s: float) -> Picture | None:
-        def newer() -> Picture | None:
+    def picture_after(self, source: str, number: float, wait_s: float) -> Preview | None:
+        def newer() -> Preview | None:
             picture = self._pictures.get(source)
             return picture if picture and picture.number != number else None
 
@@ -61,11 +61,11 @@ class Viewer:
         taking_turns = len(self.sources) > 1 and frame.source == self._last_source
         if now >= self._due + REST_S * taking_turns:
             began = time.thread_time()
-            picture = Picture(
+            picture = Preview(
                 next(self._numbers), _jpeg(frame, inputs), _caption(frame, inputs["detections"])
             )
             cost = time.thread_time() - began if picture.number > 1 else 0.0  # the first pays for imports
-            self._due = now + max(1 / MOST_FPS, cost / self.cores)
+            self._due = now + max(1 / MAX_FPS, cost / self.cores)
             self._last_source = frame.source
             with self._changed:
                 self._pictures[frame.source] = picture
