@@ -48,10 +48,10 @@ class Stream(Iterator[Result]):
     """Results in order. `report` is set when they end; `close`, or leaving a `with`, ends the run early."""
 
     def __init__(
-        self, plan: Plan, ports: list[Port], out: Path | None, executor: str, shared: "_Shared"
+        self, plan: Plan, ports: list[Port], out: Path | None, executor: str, shared: "_Shared | None" = None
     ) -> None:
         self.report: dict[str, Any] | None = None
-        self._shared = shared
+        self._shared = shared = shared or _Shared()
         plan = _with_tap(plan, ports, shared)
         # The thread holds no reference to this object, so a stream that is abandoned gets closed.
         self._thread = threading.Thread(target=shared.run, args=(plan, out, executor), daemon=True)
