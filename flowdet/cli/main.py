@@ -18,6 +18,7 @@ from flowdet.cli import (
 )
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
+from flowdet.engine.workers.launch import stop_signals
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.version import __version__
 
@@ -96,7 +97,8 @@ def _discard_stdout() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # until a run takes it over
+    for number in set(stop_signals()) - {signal.SIGINT}:  # until a run takes them over
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -23,7 +23,8 @@ class Progress:
 
     def tell(self, text: str) -> None:
         if self.bar:
-            self.bar.console.print(f"flowdet: {text}", markup=False, highlight=False, soft_wrap=True)
+            with contextlib.suppress(OSError):  # the terminal has closed
+                self.bar.console.print(f"flowdet: {text}", markup=False, highlight=False, soft_wrap=True)
         else:
             say(text)
 

@@ -18,8 +18,8 @@ from flowdet.cluster.split import Split
 from flowdet.engine import wire
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
-from flowdet.graph.classes import file_of
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
+from flowdet.node_files import file_of
 
 _INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
 

@@ -16,7 +16,7 @@ from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.engine.workers.launch import ForkServer
+from flowdet.engine.workers.launch import ForkServer, stop_signals
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 
@@ -148,13 +148,14 @@ class Supervisor:
         def on_signal(number: int, frame: Any) -> None:
             nonlocal last
             previous, last = last, time.monotonic()
-            if last - previous < SAME_SIGNAL_S:
+            # When a terminal closes, the shell and the kernel each send a SIGHUP.
+            if last - previous < SAME_SIGNAL_S or (number == signal.SIGHUP and self.signals):
                 return
             self.interrupt(number)
             if len(self.signals) == 2 and isinstance(self.crew, InlineCrew) and self.crew.in_node():
                 raise _StopInline
 
-        before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.signal(number, on_signal) for number in stop_signals()}
         try:
             yield
         finally:

@@ -1,6 +1,5 @@
 """Finds the class behind a node's `type`."""
 
-import hashlib
 import importlib
 import inspect
 import sys
@@ -13,11 +12,10 @@ from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.functions import class_for
 from flowdet.graph.parse.shipped import label_of, shipped_parts
 from flowdet.node import Node
+from flowdet.node_files import file_of, import_file
 from flowdet.nodes import BUILT_IN
 
 ENTRY_POINTS = "flowdet.nodes"
-
-importing: list[Path] = []  # node files being imported, which must not start a run of their own
 
 
 def plugins() -> dict[str, str]:
@@ -35,11 +33,6 @@ def absolute_type(written: str, folder: Path) -> str:
     if home and str(folder) not in sys.path:
         sys.path.append(str(folder))
     return written
-
-
-def file_of(kind: str) -> Path | None:
-    home = kind.rpartition(":")[0]
-    return Path(home) if home.endswith(".py") else None
 
 
 def find_target(kind: str) -> Any:
@@ -97,30 +90,11 @@ def describe(error: BaseException) -> str:
 
 
 def _import_file(path: Path) -> types.ModuleType:
-    main = sys.modules.get("__main__")
-    if main and Path(getattr(main, "__file__", None) or "").resolve() == path:
-        return main  # importing the running script again would start the run again
     try:
-        source = path.read_bytes()
+        path.open("rb").close()
     except OSError as error:
         raise FlowdetError(
             f"cannot read {label_of(path)}: {error.strerror}. A node file is looked "
             "for beside the graph file."
         ) from None
-    # Named after its content too, so that a notebook sees the file's latest edit.
-    name = f"flowdet_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
-    if name not in sys.modules:
-        module = types.ModuleType(name)
-        module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        sys.modules[name] = module
-        importing.append(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-        finally:
-            importing.pop()
-    return sys.modules[name]
+    return import_file(path)

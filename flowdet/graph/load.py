@@ -8,8 +8,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from flowdet import node_files
 from flowdet.errors import GraphError, did_you_mean, hide_passwords
-from flowdet.graph import classes
 from flowdet.graph.check.node_spec import Draft, Findings
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
@@ -40,9 +40,9 @@ def load_plan(
 ) -> Plan:
     """`frames` caps each source. `source` replaces the graph's own, or is added as "feed" if it has none.
     Without `this_machine`, devices may name CPUs that are not here."""
-    if classes.importing:
+    if node_files.importing:
         raise GraphError(
-            f"{label_of(classes.importing[-1])} starts a run while it is imported for its nodes. "
+            f"{label_of(node_files.importing[-1])} starts a run while it is imported for its nodes. "
             'Put that call under: if __name__ == "__main__":'
         )
     loader = _Loader(frames, source, this_machine)

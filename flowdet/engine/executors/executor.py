@@ -28,7 +28,7 @@ class Crew(ABC):
 
     @abstractmethod
     def in_hand(self) -> list[tuple[Worker, Task, float]]:
-        """Each task that has been begun, and when."""
+        """The task that each busy worker has begun, or should have, and since when."""
 
     @abstractmethod
     def dismiss(self, hurry: Callable[[], bool]) -> None:

@@ -190,7 +190,10 @@ class ProcessCrew(Crew):
         begun = []
         for worker, row in self.rows.items():
             task_id, since = self.board.in_hand(row)
-            begun += [(worker, call[0], since) for call in worker.calls if call[0].id == task_id]
+            if task_id:
+                begun += [(worker, call[0], since) for call in worker.calls if call[0].id == task_id]
+            elif worker.calls:  # it may be frozen between tasks, by SIGSTOP say
+                begun.append((worker, worker.calls[0][0], max(since, worker.calls[0][0].sent_at)))
         return begun
 
     def end_the_overdue(self, now: float) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.wire import pack_value
-from flowdet.graph.classes import file_of
 from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.node_files import file_of
 from flowdet.version import __version__
 
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends

@@ -1,8 +1,10 @@
 """The process that forks the workers, after importing the heavy libraries once and starting no threads.
 
-It is also their undertaker. It runs in a session of its own, so it outlives any signal to the supervisor's
-group just long enough to end the workers and remove the socket. The standard library's fork server does
-neither, and imports `__main__` again.
+It also ends them. It runs in a session of its own, so it outlives any signal to the supervisor's group just
+long enough to kill the workers and remove the socket. The standard library's fork server does neither, and
+imports `__main__` again.
+
+Each worker leads a process group, which is killed when it exits, so what a node starts ends with it.
 
 Lines of JSON pass over `control`:
     in   ["path", [...]]  ["import", [module, ...]]  ["fork", worker, row]  ["kill", worker]
@@ -24,6 +26,8 @@ import sys
 import tempfile
 import traceback
 from typing import Any
+
+from flowdet.engine.workers.launch import kill_group, stop_signals
 
 PRELOADED = ("numpy", "cv2", "onnxruntime", "flowdet.engine.workers.worker")
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
@@ -117,6 +121,7 @@ class _Server:
         status = 1
         try:
             _die_with(server)
+            os.setpgid(0, 0)
             self.become_worker(worker, row)
             status = 0
         except BaseException:
@@ -132,7 +137,7 @@ class _Server:
 
         atexit._clear()
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, signal.SIGTERM):
+        for number in {signal.SIGCHLD, *stop_signals()} - {signal.SIGINT}:
             signal.signal(number, signal.SIG_DFL)
         for inherited in (self.control, self.woken, self.wake):
             inherited.close()
@@ -142,13 +147,17 @@ class _Server:
         serve(self.address, worker, row, self.arena, Board(self.board))
 
     def reap(self) -> None:
-        while self.pids and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] in self.pids:
-                self.outbox.append(["exited", self.pids.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])])
+        # The group is killed before its leader is reaped, while its id cannot be anyone else's.
+        while self.pids and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            kill_group(ended.si_pid)
+            pid, status = os.waitpid(ended.si_pid, 0)
+            if pid in self.pids:
+                self.outbox.append(["exited", self.pids.pop(pid), os.waitstatus_to_exitcode(status)])
 
     def end_workers(self) -> None:
         for pid in self.pids:
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)  # one just forked has no group yet
+            kill_group(pid)
         for pid in self.pids:
             os.waitpid(pid, 0)
 
@@ -156,7 +165,7 @@ class _Server:
 def main(supervisor: int, control: int, arena: int, board: int) -> None:
     # While it imports there is nothing to clean up, and it cannot watch the pipe.
     _die_with(supervisor)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         signal.signal(number, lambda *_: None)  # the supervisor decides; SIG_IGN would pass to programs run
     for descriptor in (control, arena, board):
         os.set_inheritable(descriptor, False)
@@ -179,4 +188,4 @@ def main(supervisor: int, control: int, arena: int, board: int) -> None:
     finally:
         server.end_workers()
         shutil.rmtree(folder, ignore_errors=True)
-        os.killpg(0, signal.SIGKILL)  # whatever the nodes started themselves, and last this process
+        os._exit(0)

@@ -32,6 +32,7 @@ class ForkServer:
         self.control, theirs = socket.socketpair()
         self.address: str | None = None
         self._unread = b""
+        self._pids: dict[int, int] = {}  # of the living workers
         descriptors = (theirs.fileno(), self.arena, self.board)
         with theirs:
             self.process = subprocess.Popen(
@@ -59,17 +60,22 @@ class ForkServer:
         except ConnectionError:
             data = b""
         if not data:
+            self._kill_leftovers()
             raise FlowdetError(
                 f"the process that starts the workers {describe_exit(self.process.wait())}. "
                 "If memory ran out, free some or use fewer replicas."
             )
         *lines, self._unread = (self._unread + data).split(b"\n")
         events = [json.loads(line) for line in lines]
-        for kind, subject, *_ in events:
+        for kind, subject, *rest in events:
             if kind == "failed":
                 raise FlowdetError(f"{subject}.")
             if kind == "ready":
                 self.address = subject
+            elif kind == "forked":
+                self._pids[subject] = rest[0]
+            elif kind == "exited":
+                del self._pids[subject]
         return events
 
     def close(self) -> None:
@@ -84,10 +90,28 @@ class ForkServer:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        if self.process.returncode:
+            self._kill_leftovers()
         if self.address:  # the server removes it, unless it was killed
             shutil.rmtree(os.path.dirname(self.address.removeprefix("ipc://")), ignore_errors=True)
         os.close(self.arena)
         os.close(self.board)
+
+    def _kill_leftovers(self) -> None:
+        """The kernel kills the workers of a server that is killed, but not what they have started."""
+        while self._pids:
+            kill_group(self._pids.popitem()[1])
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def stop_signals() -> list[signal.Signals]:
+    """The signals that ask a run to stop. Under nohup, SIGHUP is not one."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
 
 
 def search_path() -> list[str]:

@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -92,7 +93,11 @@ class _Worker:
 
 
 def _end_as_a_script_would() -> None:
-    """A worker ends without Python's own shutdown, on which a node that never closes its file relies."""
+    """A worker ends without Python's own shutdown, on which a node relies if it never closes its file or
+    its pool."""
+    # These end the pools of concurrent.futures. multiprocessing's own hook would wait for them for ever.
+    for end_pools in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+        end_pools()
     atexit._run_exitfuncs()
     for thing in gc.get_objects():  # few, as all that came from the fork server is frozen
         if issubclass(type(thing), io.IOBase):

@@ -68,15 +68,31 @@ def test_nothing_outlives_a_killed_supervisor(gated, short_tmp, moment):
     assert not list(short_tmp.glob("flowdet*"))
 
 
-def starts_a_child(image) -> None:
-    subprocess.Popen(["sleep", "600"])
+def test_a_run_under_nohup_goes_on_after_a_hangup(gated):
+    graph, out = gated
+    with Running(graph, "--out", out, "--frames", 100, prefix=[need_program("nohup")]) as run:
+        until((out / "holding").exists)
+        for pid in run.processes():
+            os.kill(pid, signal.SIGHUP)
+        (out / "open").touch()
+        assert "replaced" not in run.finish(0)
+    assert values(out) == list(range(100))
 
 
-def test_processes_that_a_node_started_end_with_the_run(tmp_path):
-    graph = saved(tmp_path, chain(node("Ramp", count=1), {"type": f"{__file__}:starts_a_child"}))
-    with Running(graph, "--out", tmp_path / "out") as run:
-        run.finish(0)
-    assert read_report(tmp_path / "out")["frames"]["done"] == 1
+def test_a_terminal_that_closes_drains_the_run(gated):
+    graph, out = gated
+    ours, theirs = os.openpty()
+    with Running(graph, "--out", out, stderr=theirs, env={"TERM": "xterm"}) as run:
+        os.close(theirs)
+        until(lambda: b"frames" in os.read(ours, 4096))  # the progress bar
+        os.close(ours)
+        for _ in ("from the shell", "from the kernel"):
+            run.send_signal(signal.SIGHUP)
+            time.sleep(0.3)
+        (out / "open").touch()
+        run.finish(128 + signal.SIGHUP)
+    frames = read_report(out)["frames"]
+    assert 5 < frames["read"] == frames["done"] == len(values(out))
 
 
 def test_a_killed_fork_server_takes_its_workers_along_and_the_run_says_so(gated, short_tmp):
