@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import coco, tables, voc
-from flowdet.evaluation.labels.truth import Labels, Object, Truth
+from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth
 from flowdet.media.inputs import datasets
 from flowdet.media.inputs.listing import IMAGES, keyed, list_files, suffix, walk
 from flowdet.text import read_text, some

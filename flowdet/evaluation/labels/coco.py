@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.truth import Labels, Object, Truth, from_corners, number, size_or_none
+from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth, from_corners, number, size_or_none
 from flowdet.text import read_text
 
 

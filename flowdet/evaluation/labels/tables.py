@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.truth import Labels, Object, Truth, from_corners, kaist_object, number
+from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth, from_corners, kaist_object, number
 from flowdet.media.inputs import datasets
 from flowdet.text import read_lines
 

@@ -7,7 +7,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.truth import Object, Truth, from_corners, kaist_object, number, size_or_none
+from flowdet.evaluation.labels.ground_truth import Object, Truth, from_corners, kaist_object, number, size_or_none
 from flowdet.text import read_text
 
 _MAX_BYTES = 2**24
