@@ -21,7 +21,7 @@ _SYNONYMS = (
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassMatch:
     scored: list[str]
     of_label: dict[str, int]  # a class of the labels -> its place in `scored`
     of_model: dict[str, int]
@@ -44,7 +44,7 @@ def likely_mapping(in_labels: Iterable[str], in_model: Sequence[str]) -> str:
     return f"Did you mean --map {shlex.quote(','.join(pairs))}?" if pairs else ""
 
 
-def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, str]) -> Classes:
+def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, str]) -> ClassMatch:
     """`mapping` renames classes on both sides, so that it can also merge some."""
     known = [*labels.classes, *names]
     for old in mapping:
@@ -70,7 +70,7 @@ def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, st
             f" ({some(list(names), 12) or 'nothing was detected'}). "
             + (likely_mapping(labels.classes, names) or "Match them with --map LABEL=MODEL.")
         )
-    return Classes(
+    return ClassMatch(
         [shown[key] for key in scored],
         {name: scored.index(key) for name, key in in_labels.items() if key in scored},
         {name: scored.index(_same(called(name))) for name in names if _same(called(name)) in scored},

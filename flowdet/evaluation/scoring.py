@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels import Labels, Truth
-from flowdet.evaluation.matching import Classes, match_classes, match_frames
+from flowdet.evaluation.labels import ImageLabels, Labels
+from flowdet.evaluation.matching import ClassMatch, match_classes, match_frames
 from flowdet.media.outputs.formats import rows_of
 
 
@@ -89,7 +89,7 @@ def score(
         key = keys[frame["name"]]
         if key is None and labels.lists_every_image:
             continue
-        truth = Truth() if key is None else labels.images[key]
+        truth = ImageLabels() if key is None else labels.images[key]
         scale = _scale(truth, frame)
         if scale != (1, 1) and truth.size != (1, 1):
             unmatched["frames_of_another_size"].append(frame["name"])
@@ -118,7 +118,7 @@ def _rows(detections: Any, names: Sequence[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _scale(truth: Truth, frame: Mapping[str, Any]) -> tuple[float, float]:
+def _scale(truth: ImageLabels, frame: Mapping[str, Any]) -> tuple[float, float]:
     """From the labels' units to the frame's pixels."""
     width, height = frame.get("width"), frame.get("height")
     if truth.size and width and height:
@@ -142,7 +142,7 @@ def _evaluate(
     truths: list[dict[str, Any]],
     detected: list[dict[str, Any]],
     frames: list[str],
-    classes: Classes,
+    classes: ClassMatch,
     unmatched: dict[str, list[str]],
 ) -> Scores:
     from pycocotools.coco import COCO

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet import FlowdetError
-from flowdet.evaluation.labels import Labels, Object, Truth, load_labels
+from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels, load_labels
 
 VOC = """<?xml version="1.0" encoding="utf-8"?>
 <annotation><size><width>100.0</width><height>50</height></size>
@@ -45,13 +45,13 @@ def loaded(folder, files, encoding="utf-8", **options):
 @pytest.mark.parametrize(
     ("place", "kind", "frame", "first"),
     [
-        ("layouts/LLVIP/Annotations", "VOC", "train/010001", Object("person", (287, 428, 351, 662))),
-        ("layouts/LLVIP", "VOC", "train/010001", Object("person", (287, 428, 351, 662))),
-        ("layouts/VEDAI", "VEDAI", "Vehicules512/00000000", Object("truck", (277, 498, 304, 511))),
-        ("layouts/M3FD", "COCO", "00388", Object("People", (140, 353, 224, 540))),
-        ("layouts/FLIR/thermal.json", "COCO", "FLIR_09061", Object("car", (315, 232, 343, 252))),
-        ("layouts/VEDAI/Annotations512", "VEDAI", "00000000_co", Object("truck", (277, 498, 304, 511))),
-        ("layouts/MSRS", "YOLO", "00004N", Object("person", (0.7950, 0.4210, 0.8772, 0.7245))),
+        ("layouts/LLVIP/Annotations", "VOC", "train/010001", LabelledBox("person", (287, 428, 351, 662))),
+        ("layouts/LLVIP", "VOC", "train/010001", LabelledBox("person", (287, 428, 351, 662))),
+        ("layouts/VEDAI", "VEDAI", "Vehicules512/00000000", LabelledBox("truck", (277, 498, 304, 511))),
+        ("layouts/M3FD", "COCO", "00388", LabelledBox("People", (140, 353, 224, 540))),
+        ("layouts/FLIR/thermal.json", "COCO", "FLIR_09061", LabelledBox("car", (315, 232, 343, 252))),
+        ("layouts/VEDAI/Annotations512", "VEDAI", "00000000_co", LabelledBox("truck", (277, 498, 304, 511))),
+        ("layouts/MSRS", "YOLO", "00004N", LabelledBox("person", (0.7950, 0.4210, 0.8772, 0.7245))),
     ],
 )
 def test_published_labels_read_as_they_are(data, place, kind, frame, first):
@@ -69,13 +69,15 @@ def test_a_data_yaml_leads_to_its_labels_and_names(data):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_voc_in_any_encoding(tmp_path, encoding):
-    objects = [Object("piéton", (10, 20.5, 30, 40)), Object("car", (1, 2, 4, 3), crowd=True)]
-    assert loaded(tmp_path, {"a.xml": VOC}, encoding).images == {"a": Truth(objects, (100, 50))}
+    objects = [LabelledBox("piéton", (10, 20.5, 30, 40)), LabelledBox("car", (1, 2, 4, 3), crowd=True)]
+    assert loaded(tmp_path, {"a.xml": VOC}, encoding).images == {"a": ImageLabels(objects, (100, 50))}
 
 
 def test_coco_with_loose_types(tmp_path):
     labels = loaded(tmp_path, {"a.json": COCO})
-    assert labels.images[labels.find("a")] == Truth([Object("person", (1, 2, 4, 6.5))], (100, 50), "x")
+    assert labels.images[labels.find("a")] == ImageLabels(
+        [LabelledBox("person", (1, 2, 4, 6.5))], (100, 50), "x"
+    )
     assert labels.images[labels.find("b")].objects == []
 
 
@@ -96,8 +98,8 @@ def test_coco_with_loose_types(tmp_path):
 def test_yolo_as_people_save_it(tmp_path, line, names):
     labels = loaded(tmp_path, {"a.txt": line, "b.txt": "", "classes.txt": names, "train.txt": "images/a.jpg"})
     assert labels.images == {
-        "a": Truth([Object("traffic light", (0.25, 0.375, 0.75, 0.625))], (1, 1)),
-        "b": Truth([], (1, 1)),
+        "a": ImageLabels([LabelledBox("traffic light", (0.25, 0.375, 0.75, 0.625))], (1, 1)),
+        "b": ImageLabels([], (1, 1)),
     }
 
 
@@ -107,15 +109,19 @@ def test_kaist_in_text_and_xml(tmp_path):
     )
     box = (1, 2, 4, 6)
     objects = labels.images[labels.find("set00/V000/visible/I00001")].objects
-    assert objects == [Object("person", box), Object("person", box, True), Object("cyclist", box, True)]
+    assert objects == [
+        LabelledBox("person", box),
+        LabelledBox("person", box, True),
+        LabelledBox("cyclist", box, True),
+    ]
     box_xml = "<bndbox><x>1</x><y>2</y><w>3</w><h>4</h></bndbox>"
     xml = f"<annotation><object><name>person</name>{box_xml}</object></annotation>"
-    assert loaded(tmp_path / "xml", {"a.xml": xml}).images["a"].objects == [Object("person", box)]
+    assert loaded(tmp_path / "xml", {"a.xml": xml}).images["a"].objects == [LabelledBox("person", box)]
 
 
 def test_vedai_s_file_of_all_images_gives_the_same_boxes(tmp_path):
     joined = {"annotation512.txt": "00000007 290.3 504.6 3.01 277 303 304 279 502 498 508 511 2 1 0"}
-    expected = {"00000007": Truth([Object("truck", (277, 498, 304, 511))])}
+    expected = {"00000007": ImageLabels([LabelledBox("truck", (277, 498, 304, 511))])}
     assert loaded(tmp_path, joined).images == expected
     assert loaded(tmp_path, {"00000007.txt": VEDAI, "fold01.txt": "00000007\n"}).images == expected
 
@@ -146,7 +152,7 @@ def test_wrong_labels_say_where(tmp_path, files, message):
 
 
 def test_stems_that_repeat_across_folders_are_not_confused():
-    labels = Labels("YOLO", {"set00/I0": Truth(), "set01/I0": Truth()})
+    labels = Labels("YOLO", {"set00/I0": ImageLabels(), "set01/I0": ImageLabels()})
     assert (labels.find("kaist/set01/I0"), labels.find("set02/I0")) == ("set01/I0", None)
     with pytest.raises(FlowdetError, match="could have any of"):
         labels.find("I0")

@@ -6,7 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from flowdet import FlowdetError
-from flowdet.evaluation.labels import Labels, Object, Truth, load_labels
+from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels, load_labels
 from flowdet.evaluation.scoring import score
 
 BOX = (10, 10, 30, 50)
@@ -18,7 +18,7 @@ def frame(name, *labels, size=100):
 
 
 def truth(kind="VOC", **images):
-    images = {key: Truth([Object(name, BOX) for name in names]) for key, names in images.items()}
+    images = {key: ImageLabels([LabelledBox(name, BOX) for name in names]) for key, names in images.items()}
     return Labels(kind, images, lists_every_image=kind == "COCO")
 
 
@@ -102,7 +102,9 @@ def test_a_frame_without_labels_is_empty_unless_the_format_lists_every_image(kin
 
 
 def test_yolo_labels_scale_to_the_frame_and_bare_numbers_follow_the_model():
-    labels = Labels("YOLO", {"a": Truth([Object("1", (0.05, 0.05, 0.15, 0.25))], (1, 1))}, numbered=True)
+    labels = Labels(
+        "YOLO", {"a": ImageLabels([LabelledBox("1", (0.05, 0.05, 0.15, 0.25))], (1, 1))}, numbered=True
+    )
     columns = {"box": np.float32([BOX]), "score": [0.5], "class": [1]}
     scores = score([{**frame("a", size=200), "detections": columns}], labels, ["person", "car"])
     assert scores.classes["car"]["ap"] == pytest.approx(1)

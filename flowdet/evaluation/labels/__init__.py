@@ -6,12 +6,12 @@ from pathlib import Path
 
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import coco, tables, voc
-from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth
+from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.media.inputs import datasets
 from flowdet.media.inputs.listing import IMAGES, keyed, list_files, suffix, walk
 from flowdet.text import read_text, some
 
-__all__ = ["Labels", "Object", "Truth", "load_labels"]
+__all__ = ["ImageLabels", "LabelledBox", "Labels", "load_labels"]
 
 
 def load_labels(place: str | Path, names: Sequence[str] | None = None, split: str = "val") -> Labels:

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth, from_corners, number, size_or_none
+from flowdet.evaluation.labels.ground_truth import (
+    ImageLabels,
+    LabelledBox,
+    Labels,
+    from_corners,
+    number,
+    size_or_none,
+)
 from flowdet.text import read_text
 
 
@@ -44,8 +51,8 @@ def _read(path: Path) -> tuple[Labels, dict[str, Any]]:
             raise FlowdetError(f"{where}: the id {entry['id']} is used twice.")
         categories[name.casefold()] = entry["id"]
 
-    images: dict[str, Truth] = {}
-    by_id: dict[str, Truth] = {}
+    images: dict[str, ImageLabels] = {}
+    by_id: dict[str, ImageLabels] = {}
     kaist = False
     for where, entry in _section(document, "images", path):
         kaist = kaist or "im_name" in entry
@@ -54,7 +61,7 @@ def _read(path: Path) -> tuple[Labels, dict[str, Any]]:
         if key in images or image_id in by_id:
             raise FlowdetError(f'{where}: "{key:.100}" or its id is listed twice.')
         size = size_or_none(entry.get("width"), entry.get("height"))
-        images[key] = by_id[image_id] = Truth([], size, entry["id"])
+        images[key] = by_id[image_id] = ImageLabels([], size, entry["id"])
 
     for where, entry in _section(document, "annotations", path):
         image, category = _id(entry, "image_id", where), _id(entry, "category_id", where)
@@ -68,7 +75,9 @@ def _read(path: Path) -> tuple[Labels, dict[str, Any]]:
         # pycocotools pays no heed to "ignore", but KAIST's benchmark does.
         flags = [entry.get("iscrowd"), entry.get("ignore") if kaist else 0]
         crowd = any(str(flag).strip().lower() in ("1", "1.0", "true") for flag in flags)
-        by_id[image].objects.append(Object(names[category], from_corners(x, y, x + width, y + height), crowd))
+        by_id[image].objects.append(
+            LabelledBox(names[category], from_corners(x, y, x + width, y + height), crowd)
+        )
     return Labels("COCO", images, list(names.values()), lists_every_image=True), categories
 
 

@@ -16,17 +16,17 @@ _FARTHEST = 1e9
 _KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")
 
 
-class Object(NamedTuple):
+class LabelledBox(NamedTuple):
     name: str
     box: tuple[float, float, float, float]  # x1, y1, x2, y2
     crowd: bool = False  # neither missed if it is not found nor counted if it is
 
 
 @dataclass
-class Truth:
+class ImageLabels:
     """One image's labels."""
 
-    objects: list[Object] = field(default_factory=list)
+    objects: list[LabelledBox] = field(default_factory=list)
     size: tuple[float, float] | None = None  # the width and height that the boxes refer to; YOLO's is 1 by 1
     image_id: int | str | None = None
 
@@ -34,7 +34,7 @@ class Truth:
 @dataclass
 class Labels:
     kind: str
-    images: dict[str, Truth]
+    images: dict[str, ImageLabels]
     declared: list[str] = field(default_factory=list)
     lists_every_image: bool = False  # otherwise an image without a file is an image without objects
     numbered: bool = False  # no names were found, so the classes are "0", "1" and so on
@@ -113,8 +113,10 @@ def size_or_none(width: Any, height: Any) -> tuple[float, float] | None:
     return size if min(size) > 1 else None
 
 
-def kaist_object(name: str, box: list[float], ignored: bool = False) -> Object:
+def kaist_object(name: str, box: list[float], ignored: bool = False) -> LabelledBox:
     """As in KAIST's benchmark, groups and doubtful figures are regions where a person does not count."""
     x, y, width, height = box
     unsure = name in ("people", "person?", "person?a")
-    return Object("person" if unsure else name, from_corners(x, y, x + width, y + height), ignored or unsure)
+    return LabelledBox(
+        "person" if unsure else name, from_corners(x, y, x + width, y + height), ignored or unsure
+    )

@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.ground_truth import Labels, Object, Truth, from_corners, kaist_object, number
+from flowdet.evaluation.labels.ground_truth import (
+    ImageLabels,
+    LabelledBox,
+    Labels,
+    from_corners,
+    kaist_object,
+    number,
+)
 from flowdet.media.inputs import datasets
 from flowdet.text import read_lines
 
@@ -32,10 +39,10 @@ def read(files: Mapping[str, Path], names: Mapping[int, str]) -> Labels:
     lines = {key: _lines(path) for key, path in files.items()}
     first = next((fields for some in lines.values() for _, fields in some), ["0"])
     if len(first) in (11, 12) and first[0][:1].isalpha():
-        return Labels("KAIST", {key: Truth([*map(_kaist, some)]) for key, some in lines.items()})
+        return Labels("KAIST", {key: ImageLabels([*map(_kaist, some)]) for key, some in lines.items()})
     if len(first) in (14, 15) and _holds_pixels(first):
         return _vedai(lines)
-    images = {key: Truth([_yolo(line, names) for line in some], (1, 1)) for key, some in lines.items()}
+    images = {key: ImageLabels([_yolo(line, names) for line in some], (1, 1)) for key, some in lines.items()}
     return Labels("YOLO", images, list(names.values()), numbered=not names)
 
 
@@ -58,7 +65,7 @@ def _holds_pixels(fields: list[str]) -> bool:
     )
 
 
-def _yolo(line: _Line, names: Mapping[int, str]) -> Object:
+def _yolo(line: _Line, names: Mapping[int, str]) -> LabelledBox:
     where, fields = line
     if len(fields) < 5 or (len(fields) > 6 and len(fields) % 2 == 0):
         raise FlowdetError(
@@ -79,14 +86,14 @@ def _yolo(line: _Line, names: Mapping[int, str]) -> Object:
         box = from_corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     else:
         box = _around(values[::2], values[1::2])
-    return Object(names.get(int(index), str(int(index))), box)
+    return LabelledBox(names.get(int(index), str(int(index))), box)
 
 
 def _around(xs: list[float], ys: list[float]) -> tuple[float, float, float, float]:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def _kaist(line: _Line) -> Object:
+def _kaist(line: _Line) -> LabelledBox:
     where, fields = line
     if len(fields) not in (11, 12):
         raise FlowdetError(f"{where}: a KAIST label has 12 fields, but this line has {len(fields)}.")
@@ -97,22 +104,22 @@ def _kaist(line: _Line) -> Object:
 
 def _vedai(lines: Mapping[str, list[_Line]]) -> Labels:
     """An image's own file has 14 fields. The file of all images has 15, in another order."""
-    images: dict[str, Truth] = {}
+    images: dict[str, ImageLabels] = {}
     joined = {key: some for key, some in lines.items() if some and len(some[0][1]) == 15}
     own = {
         key: some for key, some in lines.items() if key not in joined and (not some or len(some[0][1]) != 1)
     }
     for key, some in (own or joined).items():
         if own:
-            images[key] = Truth()
+            images[key] = ImageLabels()
         for where, fields in some:
             if len(fields) != (14 if own else 15):
                 raise FlowdetError(f"{where}: a VEDAI label has 14 fields, but this line has {len(fields)}.")
             values = [number(field, where) for field in fields]
             kind, corners = (int(values[3]), values[6:]) if own else (int(values[12]), values[4:12])
-            truth = images.setdefault(key if own else f"{int(values[0]):08d}", Truth())
+            truth = images.setdefault(key if own else f"{int(values[0]):08d}", ImageLabels())
             truth.objects.append(
-                Object(_VEDAI_CLASSES.get(kind, str(kind)), _around(corners[:4], corners[4:]))
+                LabelledBox(_VEDAI_CLASSES.get(kind, str(kind)), _around(corners[:4], corners[4:]))
             )
     return Labels("VEDAI", images)
 

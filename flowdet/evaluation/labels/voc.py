@@ -7,18 +7,25 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.ground_truth import Object, Truth, from_corners, kaist_object, number, size_or_none
+from flowdet.evaluation.labels.ground_truth import (
+    ImageLabels,
+    LabelledBox,
+    from_corners,
+    kaist_object,
+    number,
+    size_or_none,
+)
 from flowdet.text import read_text
 
 _MAX_BYTES = 2**24
 
 
-def read(path: Path) -> Truth:
+def read(path: Path) -> ImageLabels:
     root = _parse(path)
     if root.tag != "annotation":
         raise FlowdetError(f"{path} is no VOC file: it starts with <{root.tag:.60}>, not <annotation>.")
     objects = [_object(one, f"{path}: object {count}") for count, one in enumerate(root.findall("object"), 1)]
-    return Truth(objects, size_or_none(root.findtext("size/width"), root.findtext("size/height")))
+    return ImageLabels(objects, size_or_none(root.findtext("size/width"), root.findtext("size/height")))
 
 
 def _parse(path: Path) -> Element:
@@ -38,7 +45,7 @@ def _parse(path: Path) -> Element:
     return root
 
 
-def _object(element: Element, where: str) -> Object:
+def _object(element: Element, where: str) -> LabelledBox:
     name, box = (element.findtext("name") or "").strip(), element.find("bndbox")
     if not name or box is None:
         raise FlowdetError(f"{where} should have a <name> and a <bndbox>.")
@@ -46,4 +53,8 @@ def _object(element: Element, where: str) -> Object:
     sized = box.find("w") is not None
     tags = ("x", "y", "w", "h") if sized else ("xmin", "ymin", "xmax", "ymax")
     values = [number(box.findtext(tag) or "", f"{where}, <{tag}>") for tag in tags]
-    return kaist_object(name, values, difficult) if sized else Object(name, from_corners(*values), difficult)
+    return (
+        kaist_object(name, values, difficult)
+        if sized
+        else LabelledBox(name, from_corners(*values), difficult)
+    )

@@ -23,7 +23,7 @@ _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 _DIGITS = re.compile(r"0*([0-9]+)")
 
 
-class File(NamedTuple):
+class ListedFile(NamedTuple):
     key: str
     path: str
 
@@ -39,7 +39,7 @@ def natural(key: str) -> str:
     return f"{numbered}\0{key}"
 
 
-def list_files(place: str, port: str = "image", split: str = "val") -> list[File]:
+def list_files(place: str, port: str = "image", split: str = "val") -> list[ListedFile]:
     """The images at a place, or else its videos. Only a list file's order means anything."""
     if os.path.isfile(place):
         if suffix(place) in datasets.SUFFIXES:
@@ -69,11 +69,11 @@ def is_list(place: str) -> bool:
     return suffix(place) in LISTS
 
 
-def keyed(paths: list[str], root: str | None = None) -> list[File]:
+def keyed(paths: list[str], root: str | None = None) -> list[ListedFile]:
     if root is None:
         common = os.path.commonprefix(paths)  # noqa: RUF071  cut back to a folder below
         root = common[: common.rfind("/") + 1]
-    return [File(_printable(path[len(root) : len(path) - len(suffix(path))]), path) for path in paths]
+    return [ListedFile(_printable(path[len(root) : len(path) - len(suffix(path))]), path) for path in paths]
 
 
 def _printable(key: str) -> str:

@@ -15,16 +15,16 @@ from typing import Any, overload
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
-from flowdet.media.inputs.listing import File, is_list, list_files, natural, suffix
+from flowdet.media.inputs.listing import ListedFile, is_list, list_files, natural, suffix
 from flowdet.node import note, tally
 from flowdet.text import some
 
 _Keys = list[list[str]]  # for each port, for each of its files
-Pair = tuple[str, dict[str, Path]]
+NamedPaths = tuple[str, dict[str, Path]]
 
 
 @dataclass
-class Pairs(Sequence[Pair]):
+class PairedFiles(Sequence[NamedPaths]):
     """A sequence of (name, {port: path})."""
 
     ports: tuple[str, ...]
@@ -36,9 +36,9 @@ class Pairs(Sequence[Pair]):
         return len(self.rows)
 
     @overload
-    def __getitem__(self, index: int) -> Pair: ...
+    def __getitem__(self, index: int) -> NamedPaths: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Pair]: ...
+    def __getitem__(self, index: slice) -> list[NamedPaths]: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[one] for one in range(len(self))[index]]
@@ -57,7 +57,7 @@ class Pairs(Sequence[Pair]):
                 tally(count, len(files))
 
 
-def find_pairs(places: Mapping[str, str | Path], split: str = "val") -> Pairs:
+def find_pairs(places: Mapping[str, str | Path], split: str = "val") -> PairedFiles:
     """Lists and pairs the places, such as {"rgb": "M3FD/Vis", "ir": "M3FD/Ir"}. One place will do."""
     listings = {port: list_files(str(place), port, split) for port, place in places.items()}
     single = all(len(listings[port]) == 1 and listings[port][0].path == str(places[port]) for port in places)
@@ -71,7 +71,7 @@ def find_pairs(places: Mapping[str, str | Path], split: str = "val") -> Pairs:
     return pairs
 
 
-def _remark_if_swapped(pairs: Pairs) -> None:
+def _remark_if_swapped(pairs: PairedFiles) -> None:
     names = ("/".join(Path(path).with_suffix("").parts[-3:]) for path in pairs.rows[0][1:])
     said = [modality.split(name)[1] for name in names]
     if set(said) == {True, False} and said == [not modality.is_thermal(port) for port in pairs.ports]:
@@ -79,7 +79,9 @@ def _remark_if_swapped(pairs: Pairs) -> None:
         note(f"By their names, the colour and thermal files are swapped: {first}.")
 
 
-def pair(listings: Mapping[str, list[File]], *, named: bool = False, ordered: bool = False) -> Pairs:
+def pair(
+    listings: Mapping[str, list[ListedFile]], *, named: bool = False, ordered: bool = False
+) -> PairedFiles:
     """`named` files were given one by one and belong together; `ordered` keeps the first port's order."""
     ports = _separated(listings)
     keys = _best_keys(ports)
@@ -89,7 +91,7 @@ def pair(listings: Mapping[str, list[File]], *, named: bool = False, ordered: bo
     for group, files, names in zip(groups, ports, keys, strict=True):
         for file, name in zip(files, names, strict=True):
             group.setdefault(name, []).append(file.path)
-    pairs = Pairs(tuple(listings))
+    pairs = PairedFiles(tuple(listings))
     everything = {name: None for group in groups for name in group}
     for name in everything if ordered else sorted(everything, key=natural):
         found = [group.get(name, []) for group in groups]
@@ -103,7 +105,7 @@ def pair(listings: Mapping[str, list[File]], *, named: bool = False, ordered: bo
     return pairs
 
 
-def _add_doubles(pairs: Pairs, name: str, found: list[list[str]]) -> None:
+def _add_doubles(pairs: PairedFiles, name: str, found: list[list[str]]) -> None:
     """1.jpg beside 1.png are two frames if every port has both, and are then named in full."""
     if len({tuple(map(suffix, paths)) for paths in found}) == 1:
         note(f"Some files share a key, such as {some(found[0])}. Each is a frame, named with its extension.")
@@ -117,7 +119,7 @@ def _add_doubles(pairs: Pairs, name: str, found: list[list[str]]) -> None:
         pairs.doubles += paths
 
 
-def _separated(listings: Mapping[str, list[File]]) -> list[list[File]]:
+def _separated(listings: Mapping[str, list[ListedFile]]) -> list[list[ListedFile]]:
     """Where a colour and a thermal port were given the same files, each takes those of its own kind."""
     ports = list(listings.values())
     thermal = [modality.is_thermal(port) for port in listings]
@@ -130,7 +132,7 @@ def _separated(listings: Mapping[str, list[File]]) -> list[list[File]]:
     return [[f for f, kind in zip(ports[0], kinds, strict=True) if bool(kind) == own] for own in thermal]
 
 
-def _best_keys(ports: list[list[File]]) -> _Keys:
+def _best_keys(ports: list[list[ListedFile]]) -> _Keys:
     best: _Keys = []
     most, complete = -1, min(map(len, ports))
     for keys in _candidates([[_composed(file.key) for file in files] for files in ports]):

@@ -6,18 +6,18 @@ from urllib.parse import unquote
 
 from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.media.inputs.listing import IMAGES, VIDEOS, suffix
-from flowdet.media.inputs.pairing import Pairs, find_pairs
+from flowdet.media.inputs.pairing import PairedFiles, find_pairs
 from flowdet.media.video.clips import Clip
 from flowdet.media.video.reader import device_of, is_url, url_file_name
 
 SYNTHETIC = "synthetic"
 
 
-class Places:
+class ResolvedInputs:
     def __init__(self, paths: Mapping[str, str], split: str, camera: bool | None) -> None:
         """`camera` settles whether a web address is an endless stream or a file."""
         paths = {port: unquote(at[7:]) if at.startswith("file:///") else at for port, at in paths.items()}
-        self.pairs = Pairs(tuple(paths))
+        self.pairs = PairedFiles(tuple(paths))
         self.clips: list[Clip] = []
         kinds = {port: _kind(place, camera) for port, place in paths.items()}
         self.kind = next(iter(kinds.values()))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from flowdet.errors import FlowdetError, did_you_mean
-from flowdet.evaluation.labels import Labels, Truth, load_labels
+from flowdet.evaluation.labels import ImageLabels, Labels, load_labels
 from flowdet.evaluation.matching import match_classes, match_frames
 from flowdet.media.image.pixels import align
 from flowdet.media.image.reader import read_image
@@ -50,7 +50,7 @@ def labelled_set(
     for name, paths in pairs:
         if (key := keys[name]) is None and truths.lists_every_image:
             continue
-        truth = Truth() if key is None else truths.images[key]
+        truth = ImageLabels() if key is None else truths.images[key]
         classes = frozenset(index[one.name] for one in truth.objects if one.name in index and not one.crowd)
         samples.append(Sample(name, partial(_read, paths, truth, index), classes, rgb is not None))
     return LabelledSet(samples, names, truths)
@@ -86,7 +86,7 @@ def _class_numbers(labels: Labels, names: tuple[str, ...], strict: bool) -> dict
     return {label: names.index(classes.scored[place]) for label, place in classes.of_label.items()}
 
 
-def _read(paths: dict[str, Path], truth: Truth, index: dict[str, int]) -> Pair:
+def _read(paths: dict[str, Path], truth: ImageLabels, index: dict[str, int]) -> Pair:
     rgb = read_image(paths["rgb"]) if "rgb" in paths else None
     ir = read_image(paths["ir"], channels=1)
     if rgb is not None and rgb.shape[:2] != ir.shape:

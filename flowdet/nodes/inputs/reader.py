@@ -12,7 +12,7 @@ from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
 from flowdet.media.image import pixels
 from flowdet.media.image.reader import DecodedImage, read_picture
 from flowdet.media.inputs.modality import is_thermal
-from flowdet.media.inputs.paths import Places
+from flowdet.media.inputs.paths import ResolvedInputs
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.reader import FrameConverter, FrameSet, VideoOptions, paced
 from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
@@ -126,15 +126,15 @@ class Reader(Source):
         return next((port for port in self.paths if port not in self._thermal), next(iter(self.paths)))
 
     @cached_property
-    def _places(self) -> Places:
+    def _inputs(self) -> ResolvedInputs:
         try:
-            return Places(self.paths, self.split, self.camera)
+            return ResolvedInputs(self.paths, self.split, self.camera)
         except FlowdetError as error:
             raise OptionError("paths", str(error)) from None
 
     @property
     def live(self) -> bool:
-        return self._places.kind == "cameras" or bool(self.camera)
+        return self._inputs.kind == "cameras" or bool(self.camera)
 
     @property
     def _video_options(self) -> VideoOptions:
@@ -164,13 +164,13 @@ class Reader(Source):
             raise OptionError("offset_ms", 'it has no effect while "pair" is "frame".')
 
     def items(self) -> Sequence[Any] | None:
-        places = self._places
-        places.pairs.tell()
-        if places.kind == "synthetic":
+        inputs = self._inputs
+        inputs.pairs.tell()
+        if inputs.kind == "synthetic":
             note("These scenes are synthetic: generated drawings, not camera images.")
             scenes = _LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
             return None if self.realtime or self.camera else _repeated(scenes, self.repeat)
-        return _repeated(places.pairs, self.repeat) if places.kind == "images" else None
+        return _repeated(inputs.pairs, self.repeat) if inputs.kind == "images" else None
 
     def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(item, int):
@@ -186,10 +186,10 @@ class Reader(Source):
         )
 
     def length(self) -> int | None:
-        if self._places.kind != "clips":
-            return self.count * self.repeat if self._places.kind == "synthetic" else None
+        if self._inputs.kind != "clips":
+            return self.count * self.repeat if self._inputs.kind == "synthetic" else None
         try:
-            frames = clips.count_frames(self._places.clips, self._video_options)
+            frames = clips.count_frames(self._inputs.clips, self._video_options)
         except FlowdetError as error:
             raise OptionError("paths", str(error)) from None
         return frames and frames * self.repeat
@@ -218,16 +218,16 @@ class Reader(Source):
                 yield self._outputs(frame, {port: DecodedImage.of(image) for port, image in images.items()})
 
     def _framesets(self) -> Generator[FrameSet | None]:
-        if self._places.kind == "cameras":
+        if self._inputs.kind == "cameras":
             yield from cameras.Cameras(self.paths, self._video_options).framesets()
-        elif self._places.kind == "synthetic":
+        elif self._inputs.kind == "synthetic":
             from flowdet.media.synthetic.panning import pan
 
             thermal = {port: port in self._thermal for port in self.paths}
             yield from paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
         else:
             framesets = clips.play(
-                _repeated(self._places.clips, self.repeat), self._video_options, self._position
+                _repeated(self._inputs.clips, self.repeat), self._video_options, self._position
             )
             yield from paced(framesets) if self.realtime or self.camera else framesets
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from flowdet import FlowdetError
-from flowdet.media.inputs.listing import File
+from flowdet.media.inputs.listing import ListedFile
 from flowdet.media.inputs.pairing import find_pairs, pair
 from tests.media.pictures import listening, touch
 
@@ -154,7 +154,8 @@ def test_a_wrong_place_is_refused_with_the_likely_one(tmp_path):
 def test_many_files_pair_in_natural_order():
     count = 30_000
     listings = {
-        port: [File(f"{n}_{port}", f"/{n}_{port}.png") for n in range(count)[::-1]] for port in ("rgb", "ir")
+        port: [ListedFile(f"{n}_{port}", f"/{n}_{port}.png") for n in range(count)[::-1]]
+        for port in ("rgb", "ir")
     }
     assert [row[0] for row in pair(listings).rows] == [str(n) for n in range(count)]
 

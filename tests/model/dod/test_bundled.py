@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from flowdet.evaluation.labels import Labels, Object, Truth
+from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels
 from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import LabelledSet, labelled_set, scene_samples
 from flowdet.model.dod.validation import validate
@@ -26,7 +26,9 @@ def map50(held_out, blank=None):
 def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(blank):
     samples = scene_samples(8, seed=0)
     truths = {
-        sample.name: Truth([Object(NAMES[int(kind)], box) for kind, *box in sample.read().labels.tolist()])
+        sample.name: ImageLabels(
+            [LabelledBox(NAMES[int(kind)], box) for kind, *box in sample.read().labels.tolist()]
+        )
         for sample in samples
     }
     assert map50(LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
