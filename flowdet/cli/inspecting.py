@@ -54,6 +54,7 @@ def nodes(
     from flowdet.graph import classes
     from flowdet.graph.parse.shipped import description_of, shipped_parts
     from flowdet.graph.render import reference
+    from flowdet.node_classes import node_class
     from flowdet.nodes import BUILT_IN
 
     parts = shipped_parts()
@@ -61,12 +62,12 @@ def nodes(
         print(parts[kind].read_text("utf-8"), end="")
     elif kind:
         target = classes.find_target(classes.absolute_type(kind, Path.cwd()))
-        print(reference.as_text(kind, classes.node_class(target)))
+        print(reference.as_text(kind, node_class(target)))
     else:
         rows = []
         for name in BUILT_IN | classes.plugins():
             try:
-                rows.append((name, reference.summary(classes.node_class(classes.find_target(name)))))
+                rows.append((name, reference.summary(node_class(classes.find_target(name)))))
             except FlowdetError as error:  # one broken package should not hide the rest
                 rows.append((name, f"cannot be used: {error}"))
         rows += [(name, f"A sub-graph. {description_of(path)}") for name, path in parts.items()]

@@ -1,18 +1,15 @@
 """Finds the class behind a node's `type`."""
 
-import importlib
-import inspect
 import sys
 import traceback
-import types
 from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError, did_you_mean
-from flowdet.functions import class_for
 from flowdet.graph.parse.shipped import label_of, shipped_parts
-from flowdet.node import Node
-from flowdet.node_files import file_of, import_file
+from flowdet.node_classes import module_of
+from flowdet.node_classes import node_class as node_class
+from flowdet.node_files import file_of
 from flowdet.nodes import BUILT_IN
 
 ENTRY_POINTS = "flowdet.nodes"
@@ -35,20 +32,27 @@ def absolute_type(written: str, folder: Path) -> str:
     return written
 
 
-def find_target(kind: str) -> Any:
-    """The class or function that an absolute type names."""
+def import_path_of(kind: str) -> str:
+    """Where an absolute type is imported from. Only a built-in's or a plugin's name needs looking up."""
     if kind.endswith(".py"):
         raise FlowdetError(f'"{kind}" names a file but nothing in it. Write {kind}:NAME.')
-    if ":" not in kind:
-        known = BUILT_IN if kind in BUILT_IN else BUILT_IN | plugins()
-        if kind not in known:
-            advice = did_you_mean(kind, [*known, *shipped_parts()])
-            raise FlowdetError(f'there is no node type "{kind}". {advice} For your own, write FILE.py:NAME.')
-        kind = known[kind]
+    if ":" in kind:
+        return kind
+    known = BUILT_IN if kind in BUILT_IN else BUILT_IN | plugins()
+    if kind not in known:
+        advice = did_you_mean(kind, [*known, *shipped_parts()])
+        raise FlowdetError(f'there is no node type "{kind}". {advice} For your own, write FILE.py:NAME.')
+    return known[kind]
+
+
+def find_target(kind: str) -> Any:
+    """The class or function that an absolute type names."""
+    kind = import_path_of(kind)
     home, _, name = kind.rpartition(":")
-    path = file_of(kind)
+    if path := file_of(kind):
+        _check_readable(path)
     try:
-        module = _import_file(path) if path else importlib.import_module(home)
+        module = module_of(kind)
     except FlowdetError:
         raise
     except (Exception, SystemExit) as error:
@@ -61,17 +65,14 @@ def find_target(kind: str) -> Any:
     return getattr(module, name)
 
 
-def node_class(target: Any) -> type[Node]:
-    if isinstance(target, type) and issubclass(target, Node):
-        return target
-    if inspect.isfunction(target):
-        return class_for(target)
-    if isinstance(target, Node):
-        raise FlowdetError(f'give the class {type(target).__name__} itself, with its values under "options".')
-    name = getattr(target, "__name__", type(target).__name__)
-    raise FlowdetError(
-        f'"{name}" is not a node. Derive it from flowdet.Node or flowdet.Source, or use a function.'
-    )
+def _check_readable(path: Path) -> None:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise FlowdetError(
+            f"cannot read {label_of(path)}: {error.strerror}. "
+            "A node file is looked for beside the graph file."
+        ) from None
 
 
 def describe(error: BaseException) -> str:
@@ -87,14 +88,3 @@ def describe(error: BaseException) -> str:
     where = f"{label_of(Path(theirs[-1].filename))}:{theirs[-1].lineno}: " if theirs else ""
     advice = ". Install it, or correct the name." if isinstance(error, ModuleNotFoundError) else ""
     return f"{where}{type(error).__name__}: {error}{advice}"
-
-
-def _import_file(path: Path) -> types.ModuleType:
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise FlowdetError(
-            f"cannot read {label_of(path)}: {error.strerror}. A node file is looked "
-            "for beside the graph file."
-        ) from None
-    return import_file(path)

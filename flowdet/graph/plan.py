@@ -7,10 +7,10 @@ from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import GraphError, hide_passwords
-from flowdet.graph.classes import find_target, node_class
 from flowdet.graph.listing import Listing
 from flowdet.graph.parse.keys import FORMAT_VERSION
 from flowdet.node import Traits
+from flowdet.node_classes import load_class
 from flowdet.options import options_of
 from flowdet.yaml_tree import to_yaml
 
@@ -35,6 +35,7 @@ class Device:
 class NodePlan:
     name: str
     type: str = ""  # a built-in's name, /absolute/file.py:NAME or package.module:NAME
+    registered: str = ""  # the package.module:NAME for which a built-in's or a plugin's name stands
     target: Any = None  # the class or function itself, where a worker could not find it by `type`
     options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
     first_options: Mapping[str, Any] | None = None  # before a resume laid the run's earlier choices over them
@@ -65,13 +66,13 @@ class NodePlan:
 
     def build(self) -> Any:
         """An instance in this process, to ask it things that the plan does not hold."""
-        node = node_class(self.target or find_target(self.type))(**self.options)
+        node = load_class(self.import_path, self.target)(**self.options)
         node.node_name = self.name
         return node
 
     def with_options(self, options: Mapping[str, Any]) -> "NodePlan":
         """With options that its traits ask for laid over its own."""
-        known = options_of(node_class(self.target or find_target(self.type))) if options else {}
+        known = options_of(load_class(self.import_path, self.target)) if options else {}
         if unknown := [name for name in options if name not in known]:
             raise GraphError(
                 f'the traits of node "{self.name}" set the option "{unknown[0]}", which it does not have. '
@@ -82,6 +83,10 @@ class NodePlan:
     @property
     def hosted(self) -> bool:
         return self.traits.hosted
+
+    @property
+    def import_path(self) -> str:
+        return self.registered or self.type
 
     @property
     def is_source(self) -> bool:

@@ -19,7 +19,6 @@ from flowdet.engine.workers.launch import ForkServer, describe_exit, search_path
 from flowdet.engine.workers.status_page import ROWS, Board
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
-from flowdet.nodes import BUILT_IN
 
 GRACE_S = 1.0  # for a worker to end the task in hand when the run is cut short
 SETUP_S = 120.0  # the least that timeout_s allows for setup, which may have a model to compile
@@ -56,8 +55,8 @@ class ProcessCrew(Crew):
         self.dismissing = False
         self.timeouts_due = 0.0 if any(node.timeout_s for node in scheduler.plan.nodes.values()) else math.inf
         # Only flowdet's own modules: a user's may start threads when it is imported.
-        types = {node.type for node in scheduler.plan.nodes.values()}
-        modules = [home.partition(":")[0] for name, home in BUILT_IN.items() if name in types]
+        homes = (node.registered.partition(":")[0] for node in scheduler.plan.nodes.values())
+        modules = [home for home in homes if home.startswith("flowdet.")]
         server.tell(["path", search_path()], ["import", modules])
 
     def carry_out(self, commands: Commands) -> None:

@@ -16,6 +16,7 @@ from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
+from flowdet.node_classes import node_class
 from flowdet.options import InputPath, options_of
 from flowdet.yaml_tree import Item
 
@@ -92,13 +93,15 @@ class Draft:
         with self.running_their_code("type"):
             if isinstance(kind.value, str):
                 name = classes.absolute_type(kind.value, kind.place.folder)
-                target = classes.find_target(name)
+                if ":" not in name:
+                    self.plan = replace(self.plan, registered=classes.import_path_of(name))
+                target = classes.find_target(self.plan.registered or name)
             elif callable(kind.value) or isinstance(kind.value, Node):
                 target = kind.value
                 name = f"{target.__module__}:{getattr(target, '__qualname__', '')}"
             else:
                 raise FlowdetError('"type" must be a built-in\'s name, FILE.py:NAME or package.module:NAME.')
-            self.cls = classes.node_class(target)
+            self.cls = node_class(target)
             findable = isinstance(kind.value, str) and target.__module__ != "__main__"
             self.plan = replace(self.plan, type=name, target=None if findable else target)
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
-from flowdet.graph.classes import find_target, node_class
+from flowdet.graph.classes import find_target
 from flowdet.graph.parse.keys import FORMAT_VERSION, BatchKeys, DeviceKeys, GraphKeys, NodeKeys
 from flowdet.graph.parse.shipped import shipped_parts
 from flowdet.node import Node
+from flowdet.node_classes import node_class
 from flowdet.nodes import BUILT_IN
 from flowdet.options import REQUIRED, Option, options_of
 
