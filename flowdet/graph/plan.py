@@ -35,8 +35,8 @@ class Device:
 class NodePlan:
     name: str
     type: str = ""  # a built-in's name, /absolute/file.py:NAME or package.module:NAME
-    registered: str = ""  # the package.module:NAME for which a built-in's or a plugin's name stands
     target: Any = None  # the class or function itself, where a worker could not find it by `type`
+    registered: str = ""  # the package.module:NAME for which a built-in's or a plugin's name stands
     options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
     first_options: Mapping[str, Any] | None = None  # before a resume laid the run's earlier choices over them
     inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several ports merge sources
