@@ -1,0 +1,130 @@
+"""Today's code against what each release wrote and accepted. Only the public surface may be used here."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import flowdet
+from tests.released import observe
+from tests.support import need
+
+GIVEN = ("user", "inputs", "models", "cache")
+ROUNDING = 0.002  # the share by which a model's numbers may differ between CPUs
+
+
+def assert_covers(today, released, within=ROUNDING, where="answer"):
+    """All that the release gave is still given. A mapping may have gained keys."""
+    if isinstance(released, dict):
+        assert isinstance(today, dict) and not released.keys() - today.keys(), f"{where}: keys are gone"
+        for key, value in released.items():
+            assert_covers(today[key], value, within, f"{where}[{key!r}]")
+    elif isinstance(released, list):
+        assert len(today) == len(released), where
+        for index, value in enumerate(released):
+            assert_covers(today[index], value, within, f"{where}[{index}]")
+    elif isinstance(released, float):
+        assert today == pytest.approx(released, rel=within, abs=within), where
+    else:
+        assert today == released, where
+
+
+def words_and_numbers(text):
+    parts = re.split(r"(-?\d+\.\d+(?:e-?\d+)?)", text)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def results_in(folder):
+    found = (path.relative_to(folder) for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {path for path in found if path.name not in ("report.json", "journal.jsonl", "graph.yaml")}
+
+
+def resume(command, folder, status=0):
+    command += f" --out {folder} --resume"
+    if "--executor inline" in command:
+        observe.cli(command, status=status)
+    else:
+        with observe.running(command, stderr=subprocess.PIPE, text=True) as process:
+            errors = process.stderr.read()
+            assert process.wait() == status, errors
+    return observe.read_json(f"{folder}/report.json")
+
+
+def test_a_half_done_run_resumes_to_the_files_of_an_unbroken_one(release, resume_entry):
+    name, entry = resume_entry
+    half, whole = Path("half", name), release.folder / "whole" / name
+    release(*GIVEN, half)
+    begun = {path: path.read_bytes() for path in half.glob("detections*.jsonl")}
+
+    report = resume(entry["command"], half, entry["status"])
+
+    assert_covers(report["frames"], entry["frames"])
+    assert len(report["failures"]) == entry["frames"]["failed"]
+    assert results_in(half) == results_in(whole)
+    for file in results_in(whole):
+        today, released = half / file, whole / file
+        if file.suffix == ".mp4":  # x264's bytes depend on its version
+            assert_covers(observe.video_frames(today), observe.video_frames(released), within=0.01)
+        elif name.startswith("two-sources"):  # how sources interleave depends on timing
+            assert by_source(today) == by_source(released)
+        elif "model=" in entry["command"]:
+            assert today.read_bytes().startswith(begun.get(today, b""))
+            numbers = [words_and_numbers(path.read_text()) for path in (today, released)]
+            assert_covers(*numbers, where=str(file))
+        else:
+            assert today.read_bytes() == released.read_bytes(), file
+
+
+def by_source(file):
+    return sorted(observe.rows(file), key=lambda row: row["source"])
+
+
+def test_a_live_run_goes_on_with_its_files_and_counts(release, live_entry):
+    name, command = live_entry
+    half = Path("half", name)
+    release(*GIVEN, half)
+    (file,) = half.glob("detections*.jsonl")
+    begun = file.read_bytes()
+
+    report = resume(command.replace("--frames 3", "--frames 6"), half)
+
+    rows = observe.rows(file)
+    assert file.read_bytes().startswith(begun)
+    assert [row["index"] for row in rows] == [0, 1, 2, 3, 4, 5]
+    assert report["frames"]["done"] == 6
+    if name == "camera":
+        assert rows[3]["detections"][0]["total"] == "[3, 4] 2 2"
+
+
+def test_a_stored_file_gives_the_values_that_it_gave(release, files_entry):
+    _, entry = files_entry
+    function, *arguments = entry["ask"]
+    if function == "trained":
+        need("torch")
+    trained = ["trained"] if "trained" in str(arguments) else []
+    release(*GIVEN, "recorded", "scored", "profiled", "tuned.yaml", *trained)
+    assert_covers(getattr(observe, function)(*arguments), entry["answer"], entry.get("within", ROUNDING))
+
+
+def test_what_was_accepted_still_is_and_means_the_same(release, surface_entry):
+    _, entry = surface_entry
+    function, *arguments = entry["ask"]
+    if function not in ("flags", "node_options", "parameters"):
+        release(*GIVEN, "recorded", "graphs")
+    today = getattr(observe, function)(*arguments)
+    assert_covers(today, entry["answer"])
+    if function in ("flags", "node_options", "parameters"):
+        added = {name: today[name] for name in today.keys() - entry["answer"].keys()}
+        assert not [name for name, facts in added.items() if is_required(facts)]
+
+
+def is_required(facts):
+    if not isinstance(facts, dict):
+        return facts == "required"
+    return facts.get("required") or (facts.get("default") == "required" and "VAR_" not in facts["kind"])
+
+
+def test_every_error_is_a_flowdet_error():
+    for error in (flowdet.BadFrame, flowdet.OptionError, flowdet.GraphError, flowdet.RunError):
+        assert issubclass(error, flowdet.FlowdetError)
