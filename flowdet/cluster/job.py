@@ -3,11 +3,8 @@
 Files are unpacked at their own paths under a private root, so relative imports and weight files are found.
 """
 
-import ast
-import importlib.util
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,12 +13,11 @@ from typing import Any
 
 from flowdet.cluster.split import Split
 from flowdet.engine import wire
+from flowdet.engine.source_files import source_of
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 from flowdet.node_files import file_of
-
-_INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,9 @@ class RemotePlan(Plan):
 def pack(split: Split) -> bytes:
     plan = split.plan
     nodes = [node.with_options(node.traits.pinned_options) for node in split.remote.values()]
-    code = {path: root for node in nodes for path, root in _code(node)}
+    sources = filter(None, {source_of(node.type) for node in nodes})
+    to_send = (source for source in sources if not source.installed)
+    code = {path: source.root for source in to_send for path in source.files()}
     paths = {*code, *(path for node in nodes if not node.is_source for path in _files_read(node))}
     try:
         contents = {str(path): path.read_bytes() for path in paths}
@@ -125,48 +123,3 @@ def _weights_of(model: Path) -> list[Path]:
         return [model.parent / name for name in proto.weight_files(proto.parse(model.read_bytes(), model))]
     except FlowdetError:
         return []  # the node that reads it is the one to complain
-
-
-def _code(node: NodePlan) -> Iterator[tuple[Path, Path]]:
-    """A user's file and those that it imports from beside it, each with the folder that they import from."""
-    if ":" not in node.type:
-        return
-    module = node.type.rpartition(":")[0]
-    file, depth = file_of(node.type), 0
-    if file is None:
-        origin = getattr(sys.modules.get(module), "__file__", None)
-        if not origin or not origin.endswith(".py") or not os.path.isfile(origin):
-            return
-        file = Path(origin).absolute()
-        depth = module.count(".") + (file.name == "__init__.py")
-        if module.partition(".")[0] == "flowdet" or any(map(file.is_relative_to, _INSTALLED)):
-            return
-    root = file.parents[depth]
-    found, to_read = set(), [file, *(_module_files(root, module) if depth else ())]
-    while to_read:
-        if (path := to_read.pop()) not in found:
-            found.add(path)
-            to_read += [file for name in _imports(path, root) for file in _module_files(root, name)]
-            yield path, root
-
-
-def _imports(path: Path, root: Path) -> Iterator[str]:
-    """Read from the text, so that an import inside setup() counts too."""
-    package = ".".join(path.parent.relative_to(root).parts)
-    try:
-        statements = list(ast.walk(ast.parse(path.read_bytes())))
-    except (OSError, SyntaxError, ValueError):
-        return
-    for statement in statements:
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom) and statement.level <= package.count(".") + bool(package):
-            home = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
-            yield from (f"{home}.{alias.name}" for alias in statement.names)
-
-
-def _module_files(root: Path, name: str) -> Iterator[Path]:
-    parts = name.split(".")
-    for length in range(1, len(parts) + 1) if parts[0] != "flowdet" else ():
-        stem = root.joinpath(*parts[:length])
-        yield from filter(Path.is_file, (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"))

@@ -3,13 +3,17 @@
 Replicas, threads, devices, the window and time limits are left out: they change speed, not results.
 """
 
+import contextlib
+import functools
 import hashlib
+import inspect
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from flowdet.engine.source_files import source_of
 from flowdet.engine.wire import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.node_files import file_of
@@ -17,10 +21,18 @@ from flowdet.version import __version__
 
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends
 
+_CODE = "the code"
+_ITEMS = "the number of input items"
+
 
 def fingerprint(plan: Plan) -> dict[str, Any]:
     """Each node's facts, under the words that name them in a refusal. Side branches may come and go."""
-    facts = {name: _facts(node, plan) for name, node in plan.nodes.items() if name not in plan.side_nodes}
+    code_of = functools.cache(_code)  # many nodes may have one type
+    facts = {
+        name: _facts(node, plan) | {_CODE: code_of(node.import_path, node.target)}
+        for name, node in plan.nodes.items()
+        if name not in plan.side_nodes
+    }
     return dict(json.loads(json.dumps({"flowdet": __version__, "nodes": facts})))
 
 
@@ -33,8 +45,23 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]
     facts |= {f"the file {path}": digest for path in files if (digest := _digest(path))}
     if listing is not None and listing.whole_length is not None:
-        facts["the number of input items"] = listing.whole_length
+        facts[_ITEMS] = listing.whole_length
     return facts
+
+
+def _code(import_path: str, target: Any) -> dict[str, str | None]:
+    """A digest of each module that the node is made of, under a name that a move does not change."""
+    module = import_path.rpartition(":")[0]
+    source = source_of(import_path)
+    if source is None or module.partition(".")[0] == "numpy":
+        return {}
+    code = {str(file.relative_to(source.root)): _digest(str(file)) for file in sorted(source.files())}
+    if module == "__main__" or file_of(import_path):  # a FILE.py is among the node's files already
+        del code[str(source.file.relative_to(source.root))]
+    if module == "__main__":  # a script is edited to resume, so only the node's own text counts
+        with contextlib.suppress(OSError, TypeError):
+            code[target.__name__] = hashlib.sha256(inspect.getsource(target).encode()).hexdigest()[:12]
+    return code
 
 
 def _digest(path: str) -> str | None:
@@ -61,9 +88,12 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
             continue
         for fact in {**old[name], **facts}:
             was, is_now = old[name].get(fact), facts.get(fact)
-            if json.dumps(was) != json.dumps(is_now) and not (
-                fact.startswith("the number") and None in (was, is_now)
-            ):
+            if fact in (_CODE, _ITEMS) and None in (was, is_now):
+                continue  # not known on one side: flowdet 0.1 did not record the code
+            if fact == _CODE:
+                changed = (file for file in {**was, **is_now} if was.get(file) != is_now.get(file))
+                yield from (f'the code of node "{name}" changed in {file}' for file in changed)
+            elif json.dumps(was) != json.dumps(is_now):
                 yield f'{fact} of node "{name}" changed from {was!s:.200} to {is_now!s:.200}'
 
 
