@@ -1,12 +1,13 @@
-"""YAML as a tree in which every value remembers where it was written.
+"""The one YAML reader: a tree in which every value remembers where, and how, it was written.
 
 Built from PyYAML's events rather than its loader, which reads YAML 1.1 (`no` is false, `010` is eight),
 lets a repeated key win, and expands aliases without limit.
 """
 
+import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,11 @@ class Item:
         """Where its key is, for a mistake in the key and not in the value."""
         return self.used_at or self.place
 
+    @property
+    def as_text(self) -> str:
+        """A scalar as it was spelled, so that a name such as 010 or 1.10 is not taken for a number."""
+        return self.text if self.text is not None else str(self.plain())
+
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
@@ -55,6 +61,7 @@ _WORDS = {
     for word, value in {"null": None, "true": True, "false": False}.items()
     for spelling in (word, word.title(), word.upper())
 } | {"": None, "~": None}
+_PLAIN_TAGS = ("!", ":str", ":int", ":float", ":bool", ":map", ":seq")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _BASED = re.compile(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -89,10 +96,8 @@ def from_python(value: Any, place: Place) -> Item:
 def from_text(text: str, place: Place) -> Item:
     """A value from the command line or the environment, where nothing is quoted and "#" is no comment."""
     if text[:1] in ("[", "{"):
-        try:
-            return replace(from_python(_Builder(text, place, []).document(lines=False), place), text=text)
-        except GraphError:
-            pass  # a path such as "[old] frames/"
+        with contextlib.suppress(GraphError):  # a path such as "[old] frames/"
+            return replace(_TreeBuilder(text, place, [], line_numbers=False).document(), text=text)
     return Item(read_scalar(text), place, text, typed=True)
 
 
@@ -103,23 +108,44 @@ def read_file(path: Path, problems: list[str], label: str | None = None) -> Item
         text = read_text(path, MAX_BYTES)
     except FlowdetError as error:
         raise GraphError(str(error).replace(str(path), label)) from None
-    return _Builder(text, Place(label, path.absolute().parent), problems).document()
+    return parse(text, Place(label, path.absolute().parent), problems)
 
 
-class _Builder:
-    def __init__(self, text: str, place: Place, problems: list[str]) -> None:
+def parse(text: str, place: Place, problems: list[str], *, ignore_tags: bool = False) -> Item:
+    """`ignore_tags` is for files that other programs wrote, with tags such as !!python/tuple."""
+    return _TreeBuilder(text, place, problems, ignore_tags=ignore_tags).document()
+
+
+def assign(target: Item | None, path: Sequence[str], item: Item) -> Item:
+    """A copy of `target` with the value at `path` replaced."""
+    if not path:
+        return item
+    if target is None or not isinstance(target.value, dict):
+        target = Item({}, item.place)
+    inner = assign(target.value.get(path[0]), path[1:], item)
+    return replace(target, value=target.value | {path[0]: inner}, text=None)
+
+
+class _TreeBuilder:
+    def __init__(
+        self,
+        text: str,
+        place: Place,
+        problems: list[str],
+        line_numbers: bool = True,
+        ignore_tags: bool = False,
+    ) -> None:
         # A tab on an otherwise empty line, or before a comment, means nothing but stops PyYAML.
-        self.text = re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text) if "\t" in text else text
+        self.text = re.sub(r"(?m)^[ \t]+(?=#|$)", "", text) if "\t" in text else text
         self.place = place
         self.problems = problems
-        self.lines = True
-        self.anchors: dict[str, tuple[Item, int]] = {}
+        self.line_numbers = line_numbers
+        self.ignore_tags = ignore_tags
+        self.anchors: dict[str, tuple[Item, int]] = {}  # with the number of values in each
         self.values = 0
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        self.events: Iterator[Any] = yaml.parse(self.text, loader)
+        self.events: Iterator[Any] = yaml.parse(self.text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
-    def document(self, lines: bool = True) -> Item:
-        self.lines = lines
+    def document(self) -> Item:
         # The scanner takes quadratic time over brackets that never close, before it gives its first event.
         depths = itertools.accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", self.text))
         if max(depths, default=0) > _MOST_OPEN_BRACKETS:
@@ -163,7 +189,7 @@ class _Builder:
         return f"{self.at(number).label}: this is not valid YAML: {error.problem}. {advice}"
 
     def at(self, line: int) -> Place:
-        return replace(self.place, label=f"{self.place.label}:{line + 1}") if self.lines else self.place
+        return Place(f"{self.place.label}:{line + 1}", self.place.folder) if self.line_numbers else self.place
 
     def build(self, event: Any, depth: int) -> Item:
         place = self.at(event.start_mark.line)
@@ -177,8 +203,8 @@ class _Builder:
             self.count(size, place)
             return item
         self.count(1, place)
-        if event.tag and not event.tag.endswith(("!", ":str", ":int", ":float", ":bool", ":map", ":seq")):
-            raise GraphError(f"{place.label}: a graph cannot use the tag {event.tag}. Write a plain value.")
+        if event.tag and not event.tag.endswith(_PLAIN_TAGS) and not self.ignore_tags:
+            raise GraphError(f"{place.label}: this file cannot use the tag {event.tag}. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
             quoted = event.style or (event.tag or "").endswith(":str")
             item = Item(event.value, place) if quoted else Item(read_scalar(event.value), place, event.value)
@@ -194,7 +220,7 @@ class _Builder:
         self.values += values
         if self.values > MAX_VALUES:
             raise GraphError(
-                f"{place.label}: the graph expands to over {MAX_VALUES:,} values. Use fewer aliases."
+                f"{place.label}: the file expands to over {MAX_VALUES:,} values. Use fewer aliases."
             )
 
     def children(self, depth: int) -> Iterator[Item]:

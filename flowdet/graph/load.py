@@ -3,7 +3,6 @@
 import fnmatch
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -17,12 +16,12 @@ from flowdet.graph.parse.compose import Flat, is_wanted
 from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
 from flowdet.graph.parse.params import Params
-from flowdet.graph.parse.settings import Setting, assign, read_settings
+from flowdet.graph.parse.settings import Setting, assign_node_key, read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.parse.values import mapping_of, read_options
 from flowdet.graph.plan import Device, Plan
 from flowdet.options import options_of
-from flowdet.yaml_tree import Item, Place, from_python, read_file
+from flowdet.yaml_tree import Item, Place, assign, from_python, read_file
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
 Settings = Iterable[str] | Mapping[str, Any]
@@ -194,7 +193,7 @@ class _Loader:
                 self.problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
             elif key in NODE_KEYS and key != "options":
                 for draft in matched:
-                    _set_key(draft, setting)
+                    draft.entry = assign_node_key(draft.entry, setting.path[1:], setting.item)
             else:
                 option_settings.append((setting, matched))
         left_out = {name for name, draft in drafts.items() if not is_wanted(draft.entry, self.problems)}
@@ -220,13 +219,3 @@ class _Loader:
                 f'{setting.item.place.label}: "{setting.path[0]}" has no key or option "{path[0]}". '
                 + did_you_mean(path[0], known)
             )
-
-
-def _set_key(draft: Draft, setting: Setting) -> None:
-    path = setting.path[1:]
-    batch = draft.entry.value.get("batch")
-    if path[0] == "batch" and not isinstance(setting.item.value, dict):  # keep the half that is not being set
-        if batch is not None and not isinstance(batch.value, dict):
-            draft.entry = assign(draft.entry, ["batch"], replace(batch, value={"size": batch}, text=None))
-        path = path if path[1:] else ("batch", "size")
-    draft.entry = assign(draft.entry, path, setting.item)

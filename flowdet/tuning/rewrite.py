@@ -4,28 +4,26 @@ Which values are paths is known only to the nodes, so a value is taken for one i
 The new file is then loaded, and accepted only if it gives the plan that was tuned.
 """
 
+import contextlib
 import fnmatch
 import glob
-import io
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.error import YAMLError
-
-from flowdet.errors import GraphError
+from flowdet.errors import FlowdetError
 from flowdet.graph.load import load_plan
 from flowdet.graph.parse.keys import FORMAT_VERSION, NODE_KEYS, GraphKeys, names_of
-from flowdet.graph.parse.settings import read_settings
+from flowdet.graph.parse.settings import assign_node_key, read_settings
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
 from flowdet.graph.plan import Plan
 from flowdet.text import read_text
 from flowdet.tuning.layouts import Layout, with_layout
+from flowdet.tuning.yaml_edit import edit_yaml
+from flowdet.yaml_tree import Item, Place, assign, from_python, parse
 
 MARK = "# Tuned by flowdet tune"
 
@@ -34,40 +32,29 @@ def write_tuned(
     graph: str, settings: Sequence[str], plan: Plan, layout: Layout, target: Path, remark: str
 ) -> bool:
     """False if the file had to be written flat, without its comments and params."""
-    tuned = with_layout(plan, layout)
     draft = target.with_name(f".{target.name}.{os.getpid()}.yaml")
     try:
-        kept = _keep_comments(_Rewriter(find_graph(graph), plan, target), settings, layout, tuned, draft)
-        text = draft.read_text(encoding="utf-8") if kept else tuned.to_yaml()
-        draft.write_text(f"{MARK} {remark}\n{text}", encoding="utf-8")
+        edited = _edited(find_graph(graph), settings, plan, layout, draft)
+        draft.write_text(
+            f"{MARK} {remark}\n{edited or with_layout(plan, layout).to_yaml()}", encoding="utf-8"
+        )
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-    return kept
+    return edited is not None
 
 
-def _keep_comments(
-    rewriter: "_Rewriter", settings: Sequence[str], layout: Layout, tuned: Plan, draft: Path
-) -> bool:
-    try:
-        rewriter.read()
+def _edited(graph: Path, settings: Sequence[str], plan: Plan, layout: Layout, draft: Path) -> str | None:
+    """None if the edited file does not give the tuned plan."""
+    with contextlib.suppress(FlowdetError):
+        rewriter = _Rewriter(graph, plan, draft)
         rewriter.add_settings(settings)
-        for _ in range(2):
-            rewriter.add_layout(layout)
-            draft.write_text(rewriter.text(), encoding="utf-8")
-            written = load_plan(draft)
-            if _essence(written) == _essence(tuned):
-                return True
-            # A node that shares an anchor with a tuned one has changed along with it, and is set back.
-            layout = {
-                f"{name}.{key}": getattr(node, key)
-                for name, node in tuned.nodes.items()
-                for key in ("replicas", "threads", "batch")
-                if name in written.nodes and getattr(written.nodes[name], key) != getattr(node, key)
-            }
-    except (GraphError, YAMLError, UnicodeError):
-        pass
-    return False
+        rewriter.add_layout(layout)
+        text = edit_yaml(rewriter.original, rewriter.root)
+        draft.write_text(text, encoding="utf-8")
+        if _essence(load_plan(draft)) == _essence(with_layout(plan, layout)):
+            return text
+    return None
 
 
 def _essence(plan: Plan) -> Any:
@@ -94,106 +81,97 @@ def _paths_in(value: Any) -> Iterator[str]:
         yield os.path.normpath(value)
 
 
-def _uses(tree: Any, mapping: Any) -> int:
-    return (tree is mapping) + sum(
-        _uses(inner, mapping) for inner in tree.values() if isinstance(inner, dict)
-    )
+def _within(item: Item | None) -> dict[str, Item]:
+    return item.value if item and isinstance(item.value, dict) else {}
+
+
+def _changed(item: Item, change: Callable[[Item], Item]) -> Item:
+    """The tree with `change` applied to each scalar."""
+    if isinstance(item.value, dict):
+        return replace(item, value={key: _changed(inner, change) for key, inner in item.value.items()})
+    if isinstance(item.value, list):
+        return replace(item, value=[_changed(inner, change) for inner in item.value])
+    return change(item)
+
+
+def _escaped(item: Item) -> Item:
+    """A setting's text is literal, while a file's may refer to params."""
+    return replace(item, value=item.value.replace("${", "$${")) if isinstance(item.value, str) else item
 
 
 class _Rewriter:
+    """Works out the tree that the tuned file should hold. `edit_yaml` then brings the text in line."""
+
     def __init__(self, source: Path, plan: Plan, target: Path) -> None:
-        self.source = source
         self.plan = plan
         self.home = target.absolute().parent
         self.paths = set(_paths_in([node.options for node in plan.nodes.values()]))
-        self.yaml = YAML()
-        self.yaml.preserve_quotes, self.yaml.width = True, 1 << 16
-        self.root: Any = None
-        self.original = ""
-
-    def read(self) -> None:
-        shipped = self.source in shipped_graphs().values()
-        text = (
-            f"version: {FORMAT_VERSION}\nextends: {self.source.stem}\n" if shipped else read_text(self.source)
-        )
-        text = re.sub(rf"\A{MARK}.*\n", "", text)
-        text = re.sub(r"(?m)^[ \t]*\t[ \t]*(?=#|$)", "", text)
-        indent = min((len(spaces) for spaces in re.findall(r"(?m)^( +)[^\s#]", text)), default=2)
-        self.yaml.indent(mapping=indent, sequence=indent + 2, offset=indent)
-        self.root, self.original = self.yaml.load(text), text
+        shipped = source in shipped_graphs().values()
+        text = f"version: {FORMAT_VERSION}\nextends: {source.stem}\n" if shipped else read_text(source)
+        self.original = re.sub(rf"\A{MARK}.*\n", "", text)
+        self.root = parse(self.original, Place(str(source), source.absolute().parent), [])
         if not shipped:
-            self._move_paths(self.source.absolute().parent)
+            self._move_paths(source)
 
-    def text(self) -> str:
-        stream = io.StringIO()
-        self.yaml.dump(self.root, stream)
-        return stream.getvalue()
-
-    def _move_paths(self, folder: Path) -> None:
-        root, seen = self.root, set[int]()
-        if (base := root.get("extends")) and (file := find_graph(str(base), folder, self.source)):
-            root["extends"] = (
-                base if file in shipped_graphs().values() else self._spelled(str(base), folder, file)
-            )
-        for position, name in enumerate(list(included := root.get("include") or {})):
-            if name not in shipped_parts() and (moved := self._spelled(name, folder, folder / name)) != name:
-                included.insert(position, moved, included.pop(name))
-        self._move_within(root.get("params"), folder, seen, params=True)
-        for node in (root.get("nodes") or {}).values():
-            if node is None or id(node) in seen:
-                continue
-            seen.add(id(node))
-            own = dict(node.non_merged_items())
-            if found := re.fullmatch(r"([^$].*\.(?:py(?=:)|ya?ml$))(.*)", str(own.get("type"))):
-                node["type"] = self._spelled(found[1], folder, folder / found[1]) + found[2]
-            self._move_within(own.get("options"), folder, seen)
-
-    def _move_within(self, values: Any, folder: Path, seen: set[int], params: bool = False) -> None:
-        if not isinstance(values, dict | list) or id(values) in seen:
-            return
-        seen.add(id(values))
-        for key, value in list(
-            values.non_merged_items() if isinstance(values, CommentedMap) else enumerate(values)
-        ):
-            self._move_within(value, folder, seen)
-            if isinstance(value, str | int) and not isinstance(value, bool):
-                text = value if isinstance(value, str) else str(value).zfill(getattr(value, "_width", 0) or 0)
-                if (moved := self._moved(text, folder, params and self._leads_paths(str(key)))) not in (
-                    None,
-                    text,
-                ):
-                    values[key] = moved
+    def _move_paths(self, source: Path) -> None:
+        sections, folder = self.root.value, self.root.place.folder
+        if (base := sections.get("extends")) and base.value is not None:
+            file = find_graph(str(base.value), folder, source)
+            if file not in shipped_graphs().values():
+                name = file.name if file.name.startswith(f"{base.value}.") else str(base.value)
+                self._set(["extends"], self._from_home(name, folder))
+        if included := _within(sections.get("include")):
+            parts = shipped_parts()
+            moved = {n if n in parts else self._from_home(n, folder): one for n, one in included.items()}
+            self._set(["include"], moved)
+        for name, value in _within(sections.get("params")).items():
+            self._set(["params", name], self._moved(value, self._leads_paths(name)))
+        for name, node in _within(sections.get("nodes")).items():
+            kind = _within(node).get("type")
+            if kind and re.fullmatch(r"[^$].*\.(py:.*|ya?ml)", kind.as_text):
+                self._set(["nodes", name, "type"], self._from_home(kind.as_text, folder))
+            if options := _within(node).get("options"):
+                self._set(["nodes", name, "options"], self._moved(options))
 
     def _leads_paths(self, param: str) -> bool:
         """As in "${root}/images". A param that this file never uses may be used so by the one it extends."""
         return f"${{{param}}}/" in self.original or f"${{{param}}}" not in self.original
 
-    def _moved(self, text: str, folder: Path, prefix: bool) -> str | None:
-        """The text as the new file must spell it, if it is a relative path or, with `prefix`, leads one."""
-        head, reference, _ = text.partition("${")
-        if not head or os.path.isabs(head) or head.startswith("~") or "://" in head:
-            return None
-        for base in (str(folder), glob.escape(str(folder))):
-            path = os.path.normpath(os.path.join(base, head))
-            leads = path if reference else path + "/"
-            if path in self.paths or (
-                (prefix or reference) and any(one.startswith(leads) for one in self.paths)
-            ):
-                return self._spelled(text, folder, folder / text)
-        return None
+    def _moved(self, item: Item, may_lead: bool = False) -> Item:
+        """With relative paths respelled for the new file. `may_lead` counts a path's first part as one."""
 
-    def _spelled(self, text: str, folder: Path, path: Path) -> str:
+        def move(scalar: Item) -> Item:
+            text, folder = scalar.as_text, scalar.place.folder
+            if not self._is_path(text, folder, may_lead and scalar is item):
+                return scalar
+            moved = self._from_home(text, folder)
+            return scalar if moved == text else Item(moved, scalar.place)
+
+        return _changed(item, move)
+
+    def _is_path(self, text: str, folder: Path, may_lead: bool) -> bool:
+        head, reference, _ = text.partition("${")
+        for base in (str(folder), glob.escape(str(folder))) if head else ():
+            path = os.path.normpath(os.path.join(base, head))
+            start = path if reference else path + "/"
+            if path in self.paths or (
+                (may_lead or reference) and any(p.startswith(start) for p in self.paths)
+            ):
+                return True
+        return False
+
+    def _from_home(self, path: str, folder: Path) -> str:
         """Relative, so that the files can move together, unless they share no folder but the root."""
         home, folder = self.home.resolve(), folder.resolve()
-        if os.path.isabs(text) or text.startswith("~") or home == folder:
-            return text
+        if path.startswith("~") or home == folder:
+            return path
         way = os.path.relpath(folder, home) if os.path.commonpath([folder, home]) != "/" else str(folder)
-        return os.path.join(way, path.name if path.name.startswith(f"{text}.") else text)
+        return os.path.join(way, path)
 
     def add_settings(self, settings: Sequence[str]) -> None:
         for setting in read_settings(settings, []):
             name, *rest = setting.path
-            value = self._given(setting.item, prefix=not rest and self._leads_paths(name))
+            value = _changed(self._moved(setting.item, not rest and self._leads_paths(name)), _escaped)
             if not rest:
                 self._set([name] if name in names_of(GraphKeys) else ["params", name], value)
             elif name == "devices":
@@ -203,37 +181,19 @@ class _Rewriter:
                 for node in self.plan.nodes.values():
                     takes = rest[0] != "options" or not rest[1:] or rest[1] in node.options
                     if takes and fnmatch.fnmatchcase(node.name, name):
-                        self._set(["nodes", node.name, *rest], value)
-
-    def _given(self, item: Any, prefix: bool) -> Any:
-        if isinstance(item.value, dict):
-            return {key: self._given(inner, False) for key, inner in item.value.items()}
-        if isinstance(item.value, list):
-            return [self._given(inner, False) for inner in item.value]
-        value = self._moved(item.text or str(item.value), Path.cwd(), prefix) or item.value
-        return value.replace("${", "$${") if isinstance(value, str) else value
+                        self._set_on_node(node.name, rest, value)
 
     def add_layout(self, layout: Layout) -> None:
         for setting, value in layout.items():
-            self._set(["nodes", *setting.split(".")] if "." in setting else [setting], value)
+            name, *keys = setting.split(".")
+            if keys:
+                self._set_on_node(name, keys, from_python(value, self.root.place))
+            else:
+                self._set([name], value)
+
+    def _set_on_node(self, name: str, path: Sequence[str], value: Item) -> None:
+        node = _within(self.root.value.get("nodes")).get(name)
+        self._set(["nodes", name], assign_node_key(node, path, value))
 
     def _set(self, path: Sequence[str], value: Any) -> None:
-        mapping = self.root
-        for key in path[:-1]:
-            inner = mapping.get(key)
-            if not isinstance(inner, dict):
-                mapping[key] = CommentedMap({"size": inner} if key == "batch" and inner else {})
-            elif _uses(self.root, inner) > 1:  # through an anchor, and the others must not change with it
-                for heir in (self.root.get("nodes") or {}).values():
-                    if heir and heir.get(key) is inner:
-                        heir[key] = inner  # its own from now on, and no longer inherited by "<<"
-                mapping[key] = CommentedMap(inner)
-            mapping = mapping[key]
-        key = path[-1]
-        if key == "batch" and isinstance(mapping.get(key), dict) and not isinstance(value, dict):
-            mapping, key = mapping[key], "size"
-        if key in mapping or not isinstance(mapping, CommentedMap) or not mapping or "#" not in self.original:
-            mapping[key] = value
-        else:  # not last, where it would come after the comment that heads the next entry
-            last = len(list(mapping.non_merged_items())) - 1
-            mapping.insert(max(0, min(1, last) if mapping is not self.root else last), key, value)
+        self.root = assign(self.root, path, from_python(value, self.root.place))

@@ -58,7 +58,7 @@ class Wiring:
             for inner in item.value:
                 yield from self.references(inner, report, depth)
         elif item.value is not None:
-            node, _, port = (item.text or str(item.plain())).partition(".")
+            node, _, port = item.as_text.partition(".")
             outputs = self.flat.outputs.get(node)
             if outputs is None or depth > MAX_NESTING:
                 yield node, port, item

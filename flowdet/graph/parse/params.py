@@ -48,8 +48,7 @@ class Params:
             nonlocal length
             if match[1] is None:
                 return "${"
-            found = self.look_up(match[1], item, depth)
-            text = found.text if found.text is not None else str(found.plain())
+            text = self.look_up(match[1], item, depth).as_text
             length += len(text)
             if length > MAX_BYTES:
                 raise GraphError(

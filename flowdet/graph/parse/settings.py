@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowdet.yaml_tree import Item, Place, from_python, from_text
+from flowdet.yaml_tree import Item, Place, assign, from_python, from_text
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,12 @@ def read_settings(given: Iterable[str] | Mapping[str, Any], problems: list[str])
     return settings
 
 
-def assign(target: Item | None, path: Sequence[str], item: Item) -> Item:
-    """A copy of `target` with the value at `path` replaced."""
-    if not path:
-        return item
-    if target is None or not isinstance(target.value, dict):
-        target = Item({}, item.place)
-    inner = assign(target.value.get(path[0]), path[1:], item)
-    return replace(target, value=target.value | {path[0]: inner}, text=None)
+def assign_node_key(node: Item | None, path: Sequence[str], item: Item) -> Item:
+    """As `assign`, but `batch=4` keeps the node's `wait_ms`, and `batch.wait_ms=5` keeps its size."""
+    batch = node.value.get("batch") if node and isinstance(node.value, dict) else None
+    if batch and path[0] == "batch" and not isinstance(item.value, dict):
+        if isinstance(batch.value, dict):
+            path = path if path[1:] else ("batch", "size")
+        elif path[1:]:
+            node = assign(node, ["batch"], Item({"size": batch}, batch.place))
+    return assign(node, path, item)
