@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowdet.cli import (
+    check,
     doctor,
-    inspecting,
     profile,
     run,
     simulate,
@@ -42,14 +42,14 @@ model = _group("Inspect, prepare, quantise, compare and train models.")
 
 app.command()(run.run)
 app.command("eval")(evaluate)
-app.command()(inspecting.check)
-app.command()(inspecting.draw)
+app.command()(check.check)
+app.command()(check.draw)
 app.command()(profile.profile)
 app.command()(simulate.simulate)
 app.command()(tune.tune)
-app.command()(inspecting.nodes)
-app.command()(inspecting.graphs)
-app.command()(inspecting.schema)
+app.command()(check.nodes)
+app.command()(check.graphs)
+app.command()(check.schema)
 app.command()(doctor.doctor)
 model.command()(inspect.inspect)
 model.command()(prepare.prepare)

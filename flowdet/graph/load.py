@@ -12,12 +12,12 @@ from flowdet.errors import GraphError, did_you_mean, hide_passwords
 from flowdet.graph.check.node_spec import Draft, Findings
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
-from flowdet.graph.parse.compose import Flat, is_wanted
 from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys, names_of
 from flowdet.graph.parse.params import Params
 from flowdet.graph.parse.settings import Setting, assign_node_key, read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
+from flowdet.graph.parse.sub_graphs import Flat, is_wanted
 from flowdet.graph.parse.values import mapping_of, read_options
 from flowdet.graph.plan import Device, Plan
 from flowdet.options import options_of

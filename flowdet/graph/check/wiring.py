@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import Draft
-from flowdet.graph.parse.compose import Flat
 from flowdet.graph.parse.keys import MAX_NESTING
+from flowdet.graph.parse.sub_graphs import Flat
 from flowdet.graph.plan import Port
 from flowdet.yaml_tree import Item
 
