@@ -15,7 +15,7 @@ EXTRAS = {"train": "torch", "openvino": "openvino", "ray": "ray"}
 LITTLE_MEMORY = 512 << 20
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     topic: str
     text: str
     problem: bool = False
@@ -25,29 +25,29 @@ def _installed(names: list[str]) -> dict[str, str]:
     return {name: found.version for name in names for found in list(metadata.distributions(name=name))[:1]}
 
 
-def _one_wheel(topic: str, names: list[str]) -> Finding:
+def _one_wheel(topic: str, names: list[str]) -> Diagnosis:
     found = _installed(names)
     text = ", ".join(f"{name} {version}" for name, version in found.items())
     if len(found) > 1:
         advice = f"pip uninstall -y {' '.join(found)}, then install one of them"
-        return Finding(topic, f"{text} overwrite each other's files. Run {advice}.", True)
-    return Finding(topic, text or "not installed from a wheel")
+        return Diagnosis(topic, f"{text} overwrite each other's files. Run {advice}.", True)
+    return Diagnosis(topic, text or "not installed from a wheel")
 
 
-def _imports() -> Iterator[Finding]:
+def _imports() -> Iterator[Diagnosis]:
     try:
         import cv2  # noqa: F401
     except Exception as error:
-        yield Finding("OpenCV", f"fails to import: {error}. Install opencv-python-headless alone.", True)
+        yield Diagnosis("OpenCV", f"fails to import: {error}. Install opencv-python-headless alone.", True)
     try:
         import onnxruntime
 
-        yield Finding("providers", ", ".join(onnxruntime.get_available_providers()))
+        yield Diagnosis("providers", ", ".join(onnxruntime.get_available_providers()))
     except Exception as error:
-        yield Finding("providers", f"onnxruntime fails to import: {error}. Install it again.", True)
+        yield Diagnosis("providers", f"onnxruntime fails to import: {error}. Install it again.", True)
 
 
-def _workers() -> Finding:
+def _workers() -> Diagnosis:
     import select
 
     from flowdet.engine.workers.launch import ForkServer
@@ -60,19 +60,19 @@ def _workers() -> Finding:
                 raise FlowdetError("the process that starts the workers does not answer.")
             server.news()
     except (FlowdetError, OSError) as error:
-        return Finding("workers", str(error), True)
-    return Finding("workers", f"can start; tensors go through {kind}")
+        return Diagnosis("workers", str(error), True)
+    return Diagnosis("workers", f"can start; tensors go through {kind}")
 
 
-def checkup() -> Iterator[Finding]:
-    yield Finding("flowdet", f"{__version__} on Python {platform.python_version()}, {platform.platform()}")
+def diagnose() -> Iterator[Diagnosis]:
+    yield Diagnosis("flowdet", f"{__version__} on Python {platform.python_version()}, {platform.platform()}")
     allowed = len(os.sched_getaffinity(0))
-    yield Finding(
+    yield Diagnosis(
         "CPUs", f"{machine.cores()} usable ({os.cpu_count()} in the machine, {allowed} in the affinity mask)"
     )
     memory = machine.memory()
     advice = "; that is too little for most models, so free some" if memory < LITTLE_MEMORY else ""
-    yield Finding(
+    yield Diagnosis(
         "memory", f"{memory / (1 << 30):.1f} GiB available, half of it for tensors{advice}", bool(advice)
     )
     yield _workers()
@@ -80,6 +80,6 @@ def checkup() -> Iterator[Finding]:
     yield _one_wheel("onnxruntime", RUNTIME_WHEELS)
     yield from _imports()
     found = _installed(list(EXTRAS.values()))
-    yield Finding(
+    yield Diagnosis(
         "extras", "; ".join(f"{extra}: {found.get(name, 'not installed')}" for extra, name in EXTRAS.items())
     )

@@ -8,14 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from flowdet.cli import (
-    check,
-    doctor,
-    profile,
-    run,
-    simulate,
-    tune,
-)
+from flowdet.cli import check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
 from flowdet.engine.workers.launch import stop_signals
@@ -43,13 +36,13 @@ model = _group("Inspect, prepare, quantise, compare and train models.")
 app.command()(run.run)
 app.command("eval")(evaluate)
 app.command()(check.check)
-app.command()(check.draw)
+app.command()(draw.draw)
 app.command()(profile.profile)
 app.command()(simulate.simulate)
 app.command()(tune.tune)
-app.command()(check.nodes)
-app.command()(check.graphs)
-app.command()(check.schema)
+app.command()(nodes.nodes)
+app.command()(graphs.graphs)
+app.command()(schema.schema)
 app.command()(doctor.doctor)
 model.command()(inspect.inspect)
 model.command()(prepare.prepare)

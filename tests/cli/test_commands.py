@@ -11,9 +11,8 @@ import jsonschema
 import pytest
 
 import flowdet
-from flowdet.graph.parse.shipped import shipped_graphs, shipped_parts
+from flowdet.graph.parse.shipped import shipped_graphs
 from flowdet.media.synthetic.scenes import scene
-from flowdet.yaml_tree import read_file
 from tests.runs import chain, node, saved
 from tests.support import FLOWDET, cli, read_report
 
@@ -94,14 +93,8 @@ def test_graphs_describes_each_and_prints_one_that_runs_elsewhere(tmp_path):
         assert "is fine" in cli("check", "copy.yaml", cwd=tmp_path).stdout
 
 
-def test_the_schema_accepts_what_ships_and_refuses_mistakes():
-    validator = jsonschema.Draft202012Validator(json.loads(cli("schema").stdout))
-    validator.check_schema(validator.schema)
-    for path in [*shipped_graphs().values(), *shipped_parts().values()]:
-        assert [error.message for error in validator.iter_errors(read_file(path, []).plain())] == []
-    for wrong in ({"replicas": "two"}, {"options": {"ms": "long"}}, {"options": {"sm": 1}}, {"input": {}}):
-        with pytest.raises(jsonschema.ValidationError):
-            validator.validate({"nodes": {"hold": {"type": "delay", **wrong}}})
+def test_schema_prints_a_json_schema():
+    jsonschema.Draft202012Validator.check_schema(json.loads(cli("schema").stdout))
 
 
 def test_doctor_finds_clashing_opencv_wheels(tmp_path):

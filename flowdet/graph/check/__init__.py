@@ -1,1 +1,1 @@
-"""Checks of each node, and of the connections between them."""
+"""From a flat graph to checked nodes, in order. It starts in graph.py."""

@@ -1,6 +1,4 @@
-"""Checks that need the finished plan: which sources reach each input, and what the nodes compete for."""
-
-from collections.abc import Mapping
+"""Checks that need every node: which sources reach each input, and what the nodes compete for."""
 
 from flowdet.errors import FlowdetError
 from flowdet.graph.check.node_spec import Draft
@@ -8,8 +6,9 @@ from flowdet.graph.parse.keys import MAX_WORKERS
 from flowdet.graph.plan import Plan
 
 
-def check_whole_graph(plan: Plan, drafts: Mapping[str, Draft]) -> None:
-    for draft in drafts.values():
+def check_whole_graph(drafts: list[Draft]) -> None:
+    plan = Plan({draft.name: draft.plan for draft in drafts})
+    for draft in drafts:
         _check_sources(plan, draft)
         _check_lossy_inputs(plan, draft)
     _check_exclusive_resources(drafts)
@@ -58,21 +57,19 @@ def _check_lossy_inputs(plan: Plan, draft: Draft) -> None:
             )
 
 
-def _check_exclusive_resources(drafts: Mapping[str, Draft]) -> None:
+def _check_exclusive_resources(drafts: list[Draft]) -> None:
     owners: dict[str, str] = {}
-    for name, draft in drafts.items():
+    for draft in drafts:
         with draft.running_their_code("options"):
             for resource in draft.node.exclusive_resources() if draft.node else ():
-                if (owner := owners.setdefault(resource, name)) != name:
+                if (owner := owners.setdefault(resource, draft.name)) != draft.name:
                     draft.complain(
                         f' uses {resource}, as "{owner}" does. Give one of them another.', "options"
                     )
 
 
-def _check_worker_count(drafts: Mapping[str, Draft]) -> None:
-    workers = {
-        draft: 1 if draft.plan.replicas == "auto" else draft.plan.replicas for draft in drafts.values()
-    }
+def _check_worker_count(drafts: list[Draft]) -> None:
+    workers = {draft: 1 if draft.plan.replicas == "auto" else draft.plan.replicas for draft in drafts}
     if (total := sum(workers.values())) > MAX_WORKERS:
         largest = max(workers, key=workers.__getitem__)
         largest.complain(

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import Draft
+from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
-from flowdet.graph.parse.sub_graphs import Flat
 from flowdet.graph.plan import Port
 from flowdet.yaml_tree import Item
 
 
 class Wiring:
-    def __init__(self, drafts: dict[str, Draft], flat: Flat, left_out: set[str]) -> None:
+    def __init__(self, drafts: dict[str, Draft], flat: FlatGraph, problems: list[str]) -> None:
         self.drafts = drafts
         self.flat = flat
-        self.left_out = left_out
-        self.problems = flat.problems
+        self.left_out = set(flat.left_out)
+        self.problems = problems
 
     def connect(self) -> list[Draft]:
         """The nodes that remain, each after those it reads."""
@@ -59,7 +59,7 @@ class Wiring:
                 yield from self.references(inner, report, depth)
         elif item.value is not None:
             node, _, port = item.as_text.partition(".")
-            outputs = self.flat.outputs.get(node)
+            outputs = self.flat.sub_graph_outputs.get(node)
             if outputs is None or depth > MAX_NESTING:
                 yield node, port, item
             elif port in outputs or (not port and len(outputs) == 1):
@@ -106,7 +106,7 @@ class Wiring:
             return None
         reads = f'{item.place.label}: node "{reader.name}" reads "{node}{"." if port else ""}{port}", but'
         if node not in self.drafts:
-            advice = did_you_mean(node, [*self.drafts, *self.flat.outputs])
+            advice = did_you_mean(node, [*self.drafts, *self.flat.sub_graph_outputs])
             self.problems.append(f'{reads} there is no node "{node}". {advice}')
             return None
         outputs = self.drafts[node].outputs

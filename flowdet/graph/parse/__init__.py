@@ -1,1 +1,1 @@
-"""From YAML and settings to one flat mapping of nodes."""
+"""From files and settings to one flat graph. It starts in compose.py, and runs no node's code."""

@@ -12,13 +12,13 @@ from flowdet.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, fro
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 
 
-class Params:
+class ParamFiller:
     def __init__(self, declared: Mapping[str, Item], given: Mapping[str, Item], problems: list[str]) -> None:
         """`given` values are final; `declared` defaults may refer to other params."""
         self.declared = declared
         self.problems = problems
-        self.ready = {name: (item, 1) for name, item in given.items()}
-        self.open: list[str] = []
+        self.ready = {name: (item, 1) for name, item in given.items()}  # with the number of values in each
+        self.being_filled: list[str] = []
         self.values = 0
 
     def fill(self, item: Item, depth: int = 0) -> Item:
@@ -71,15 +71,15 @@ class Params:
             return replace(item, param=item.param or name)
         elif name not in self.declared:
             self.problems.append(f'{where}: there is no param "{name}". {did_you_mean(name, self.declared)}')
-        elif name in self.open:
-            circle = " -> ".join([*self.open, name])
+        elif name in self.being_filled:
+            circle = " -> ".join([*self.being_filled, name])
             self.problems.append(
                 f"{where}: params refer to each other in a circle: {circle}. Give one a value."
             )
         else:
-            self.open.append(name)
+            self.being_filled.append(name)
             before = self.values
             self.ready[name] = (self.fill(self.declared[name], depth + 1), self.values - before)
-            self.open.pop()
+            self.being_filled.pop()
             return self.look_up(name, user, depth)
         return Item(None, user.place)

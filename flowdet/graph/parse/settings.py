@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowdet.yaml_tree import Item, Place, assign, from_python, from_text
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     path: tuple[str, ...]
     item: Item
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.graph.parse.inherit import input_binder, merge, read_sections
 from flowdet.graph.parse.keys import MAX_NESTING, MAX_NODES, NODE_KEYS, NODE_SECTIONS
-from flowdet.graph.parse.params import Params
+from flowdet.graph.parse.params import ParamFiller
 from flowdet.graph.parse.shipped import find_sub_graph, label_of
 from flowdet.graph.parse.values import known_keys, mapping_of
 from flowdet.yaml_tree import Item, read_file
@@ -30,20 +30,19 @@ def is_wanted(entry: Item, problems: list[str]) -> bool:
 
 
 @dataclass
-class Flat:
+class Expansion:
     """Nodes by their final names, and what each sub-graph's outputs stand for."""
 
     problems: list[str]
     nodes: dict[str, Item] = field(default_factory=dict)
     devices: dict[str, Item] = field(default_factory=dict)
     outputs: dict[str, dict[str, Item]] = field(default_factory=dict)
-    broken: set[str] = field(default_factory=set)  # already reported, so their readers are not blamed
+    broken: set[str] = field(default_factory=set)
 
     def add_all(self, entries: Mapping[str, Item], within: tuple[Path, ...] = ()) -> None:
         """An entry with the name of a sub-graph's inner node changes that node, or with null removes it."""
-        owners = [name for name, entry in entries.items() if _sub_graph_file(entry)]
-        # An inner node's name ends with its sub-graph's. Such entries wait until those nodes are there.
-        late = [name for name in entries if str(name).endswith(tuple(f"_{owner}" for owner in owners))]
+        suffixes = tuple(f"_{name}" for name, entry in entries.items() if _sub_graph_file(entry))
+        late = [name for name in entries if str(name).endswith(suffixes)]  # once the inner nodes are there
         for name in [*(name for name in entries if name not in late), *late]:
             entry = entries[name]
             if entry.value is None and self.nodes.pop(name, None) is None:
@@ -92,8 +91,8 @@ class Flat:
             return
         declared = mapping_of(sections.get("params"), '"params"', problems)
         given = mapping_of(entry.value.get("options"), '"options"', problems)
-        params = Params(declared, known_keys(given, declared, subject, problems), problems)
-        sections = {key: params.fill(item) for key, item in sections.items() if key != "params"}
+        filler = ParamFiller(declared, known_keys(given, declared, subject, problems), problems)
+        sections = {key: filler.fill(item) for key, item in sections.items() if key != "params"}
         self.devices = mapping_of(sections.get("devices"), '"devices"', problems) | self.devices
 
         rename = input_binder(sections, entry.value.get("inputs"), subject, problems, suffix=f"_{name}")

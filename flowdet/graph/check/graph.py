@@ -1,0 +1,85 @@
+"""Checks a flat graph: its devices and keys, then each node, their connections, and the whole."""
+
+import os
+from typing import NamedTuple
+
+from flowdet.errors import did_you_mean
+from flowdet.graph.check.node_spec import Draft, Findings
+from flowdet.graph.check.whole_graph import check_whole_graph
+from flowdet.graph.check.wiring import Wiring
+from flowdet.graph.parse.compose import FlatGraph
+from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys
+from flowdet.graph.parse.settings import Setting
+from flowdet.graph.parse.values import mapping_of, read_options
+from flowdet.graph.plan import Device
+from flowdet.options import options_of
+from flowdet.yaml_tree import Item, assign
+
+
+class CheckedGraph(NamedTuple):
+    nodes: list[Draft]  # each after those that it reads
+    devices: dict[str, Device]
+    window: int | None
+    memory: int | None
+
+
+def check_graph(
+    flat: FlatGraph, findings: Findings, limit: int | None, this_machine: bool
+) -> CheckedGraph | None:
+    """None if there is any mistake, from this step or an earlier one."""
+    problems = findings.problems
+    devices = {
+        name: _read_device(name, entry, problems, this_machine) for name, entry in flat.devices.items()
+    }
+    keys = read_options(GraphKeys, flat.keys, flat.root, "the graph", problems, "key")
+
+    drafts = {name: Draft(name, entry, findings) for name, entry in flat.nodes.items()}
+    for draft in drafts.values():
+        draft.find_class()
+    for setting, names in flat.option_settings:
+        _set_option(setting, [drafts[name] for name in names if name in drafts], problems)
+    for draft in drafts.values():
+        draft.read_keys()
+        draft.build(limit)
+
+    nodes = Wiring(drafts, flat, problems).connect()
+    if not nodes:
+        problems.append(f'{flat.root.place.label}: "when" leaves no node in the graph. Keep a source.')
+    for draft in nodes:
+        if (device := draft.plan.device) is not None and device not in devices:
+            advice = f"{did_you_mean(device, devices)} Or add it there, as {device}: {{}}"
+            draft.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
+    if not problems:
+        check_whole_graph(nodes)
+    if problems or keys is None:
+        return None
+    window, memory = keys[1]["window"], keys[1]["memory"]
+    return CheckedGraph(nodes, devices, window, memory and int(memory))
+
+
+def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool) -> Device:
+    subject = f'device "{name}"'
+    given = mapping_of(entry, subject, problems)
+    read = read_options(DeviceKeys, given, entry, subject, problems, "key")
+    cpus, slots = (read[1]["cpus"], read[1]["slots"]) if read else (None, None)
+    if cpus and this_machine and not (allowed := os.sched_getaffinity(0)).issuperset(cpus):
+        problems.append(
+            f"{given['cpus'].place.label}: {subject} asks for CPUs {cpus}, but this process may use "
+            f"only {sorted(allowed)}. Choose among those."
+        )
+    return Device(cpus and tuple(sorted(set(cpus))), slots)
+
+
+def _set_option(setting: Setting, named: list[Draft], problems: list[str]) -> None:
+    """Of the nodes that a pattern names, those that have the option take it."""
+    path = setting.path[2:] if setting.path[1] == "options" else setting.path[1:]
+    offered = {draft: options_of(draft.cls) for draft in named if draft.cls}
+    takers = [draft for draft, options in offered.items() if not path or path[0] in options]
+    for draft in takers:
+        draft.entry = assign(draft.entry, ("options", *path), setting.item)
+    if offered and not takers:
+        known = {*NODE_KEYS, *(name for options in offered.values() for name in options)}
+        problems.append(
+            f'{setting.item.place.label}: "{setting.path[0]}" has no key or option "{path[0]}". '
+            + did_you_mean(path[0], known)
+        )

@@ -1,0 +1,134 @@
+"""Makes one flat graph of a file, the files that it names, its params and the command's settings."""
+
+import fnmatch
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowdet.errors import GraphError, did_you_mean
+from flowdet.graph.parse.inherit import read_sections
+from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.params import ParamFiller
+from flowdet.graph.parse.settings import Setting, assign_node_key
+from flowdet.graph.parse.sub_graphs import Expansion, is_wanted
+from flowdet.graph.parse.values import mapping_of
+from flowdet.yaml_tree import Item, Place, assign, from_python
+
+
+@dataclass(frozen=True)
+class FlatGraph:
+    """Nothing in it is checked yet, and no node's code has run."""
+
+    root: Item
+    description: str
+    keys: dict[str, Item]  # window and memory
+    devices: dict[str, Item]
+    nodes: dict[str, Item]
+    left_out: set[str]  # by their `when`
+    broken: set[str]  # already reported, so the nodes that read them are not blamed
+    sub_graph_outputs: dict[str, dict[str, Item]]
+    option_settings: list[tuple[Setting, list[str]]]  # with the nodes named; their classes say which take it
+
+
+def compose(
+    root: Item,
+    path: Path | None,
+    settings: list[Setting],
+    problems: list[str],
+    *,
+    extra_nodes: Mapping[str, Any],
+    source: type | None,
+) -> FlatGraph:
+    sections = read_sections(root, path, problems)
+    description = sections.pop("description", Item(None, root.place)).plain()
+    sections = _fill_params(sections, [setting for setting in settings if not setting.path[1:]], problems)
+    settings = [setting for setting in settings if setting.path[1:]]
+
+    expansion = Expansion(problems)
+    expansion.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))
+    expansion.add_all(from_python(extra_nodes, Place("the command", Path.cwd())).value)
+    if not expansion.nodes:
+        empty = f'{root.place.label}: the graph has no "nodes". Add a source and what reads it.'
+        raise GraphError(*problems or [empty])
+    nodes = _with_source(expansion.nodes, source, root.place) if source else expansion.nodes
+    devices = _devices(sections.get("devices"), expansion.devices, nodes, settings, problems)
+    option_settings = _set_node_keys(nodes, [s for s in settings if s.path[0] != "devices"], problems)
+    left_out = {name for name, entry in nodes.items() if not is_wanted(entry, problems)}
+    return FlatGraph(
+        root=root,
+        description=str(description or "").strip(),
+        keys={key: sections[key] for key in names_of(GraphKeys) if key in sections},
+        devices=devices,
+        nodes={name: entry for name, entry in nodes.items() if name not in left_out},
+        left_out=left_out,
+        broken=expansion.broken,
+        sub_graph_outputs=expansion.outputs,
+        option_settings=option_settings,
+    )
+
+
+def _fill_params(sections: dict[str, Item], settings: list[Setting], problems: list[str]) -> dict[str, Item]:
+    declared = mapping_of(sections.pop("params", None), '"params"', problems)
+    given, graph_keys = {}, {}
+    for (name,), item in settings:
+        if name in declared:
+            given[name] = item
+        elif name in names_of(GraphKeys):
+            graph_keys[name] = item
+        else:
+            problems.append(
+                f'{item.place.label}: the graph has no param "{name}". '
+                f"{did_you_mean(name, declared)} A node's option is set as node.{name}=VALUE."
+            )
+    filler = ParamFiller(declared, given, problems)
+    return {key: filler.fill(item) for key, item in sections.items()} | graph_keys
+
+
+def _with_source(nodes: dict[str, Item], source: type, place: Place) -> dict[str, Item]:
+    sources = [name for name, entry in nodes.items() if "inputs" not in entry.value]
+    if len(sources) > 1:
+        raise GraphError(f"{place.label}: a feed replaces one source, but there are {', '.join(sources)}.")
+    name = sources[0] if sources else "feed"
+    others = {other: entry for other, entry in nodes.items() if other != name}
+    return {name: from_python({"type": source}, place)} | others
+
+
+def _devices(
+    section: Item | None,
+    of_sub_graphs: dict[str, Item],
+    nodes: dict[str, Item],
+    settings: list[Setting],
+    problems: list[str],
+) -> dict[str, Item]:
+    devices = of_sub_graphs | mapping_of(section, '"devices"', problems)
+    set_on_nodes = [item for path, item in settings if path[1:] == ("device",)]
+    if section is None:  # with no list to check a name against, naming a device makes it
+        named = [*set_on_nodes, *(entry.value.get("device") for entry in nodes.values())]
+        devices = {n.value: Item(None, n.place) for n in named if n and isinstance(n.value, str)} | devices
+    for (first, name, *key), item in settings:
+        if first != "devices":
+            continue
+        if name in devices or any(device.value == name for device in set_on_nodes):
+            devices[name] = assign(devices.get(name), key, item)
+        else:
+            problems.append(f'{item.place.label}: there is no device "{name}". {did_you_mean(name, devices)}')
+    return devices
+
+
+def _set_node_keys(
+    nodes: dict[str, Item], settings: list[Setting], problems: list[str]
+) -> list[tuple[Setting, list[str]]]:
+    """Returns the settings that are for options instead."""
+    option_settings = []
+    for setting in settings:
+        pattern, key = setting.path[:2]
+        names = [name for name in nodes if fnmatch.fnmatchcase(name, pattern)]
+        if not names:
+            advice = did_you_mean(pattern, nodes)
+            problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
+        elif key in NODE_KEYS and key != "options":
+            nodes |= {name: assign_node_key(nodes[name], setting.path[1:], setting.item) for name in names}
+        else:
+            option_settings.append((setting, names))
+    return option_settings
