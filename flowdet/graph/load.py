@@ -62,16 +62,16 @@ def _parse(graph: GraphSource, problems: list[str]) -> tuple[Item, Path | None]:
 
 
 def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Findings, limit: int | None) -> Plan:
-    sources = [draft for draft in checked.nodes if draft.plan.is_source]
+    sources = [spec for spec in checked.nodes if spec.plan.is_source]
     return Plan(
-        nodes=MappingProxyType({draft.name: draft.plan for draft in checked.nodes}),
+        nodes=MappingProxyType({spec.name: spec.plan for spec in checked.nodes}),
         name=name,
         description=flat.description,
         devices=MappingProxyType(checked.devices),
         window=checked.window,
         memory=checked.memory,
-        listings={draft.name: draft.listing for draft in sources if draft.listing is not None},
-        lengths={draft.name: draft.length for draft in sources},
+        listings={spec.name: spec.listing for spec in sources if spec.listing is not None},
+        lengths={spec.name: spec.length for spec in sources},
         limit=limit,
         notes=tuple(map(hide_passwords, findings.notes)),
         tallies=dict(findings.tallies),

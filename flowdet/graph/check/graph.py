@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from flowdet.errors import did_you_mean
-from flowdet.graph.check.node_spec import Draft, Findings
+from flowdet.graph.check.node_spec import Findings, NodeSpec
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import FlatGraph
@@ -17,7 +17,7 @@ from flowdet.yaml_tree import Item, assign
 
 
 class CheckedGraph(NamedTuple):
-    nodes: list[Draft]  # each after those that it reads
+    nodes: list[NodeSpec]  # each after those that it reads
     devices: dict[str, Device]
     window: int | None
     memory: int | None
@@ -33,22 +33,22 @@ def check_graph(
     }
     keys = read_options(GraphKeys, flat.keys, flat.root, "the graph", problems, "key")
 
-    drafts = {name: Draft(name, entry, findings) for name, entry in flat.nodes.items()}
-    for draft in drafts.values():
-        draft.find_class()
+    specs = {name: NodeSpec(name, entry, findings) for name, entry in flat.nodes.items()}
+    for spec in specs.values():
+        spec.find_class()
     for setting, names in flat.option_settings:
-        _set_option(setting, [drafts[name] for name in names if name in drafts], problems)
-    for draft in drafts.values():
-        draft.read_keys()
-        draft.build(limit)
+        _set_option(setting, [specs[name] for name in names if name in specs], problems)
+    for spec in specs.values():
+        spec.read_keys()
+        spec.build(limit)
 
-    nodes = Wiring(drafts, flat, problems).connect()
+    nodes = Wiring(specs, flat, problems).connect()
     if not nodes:
         problems.append(f'{flat.root.place.label}: "when" leaves no node in the graph. Keep a source.')
-    for draft in nodes:
-        if (device := draft.plan.device) is not None and device not in devices:
+    for spec in nodes:
+        if (device := spec.plan.device) is not None and device not in devices:
             advice = f"{did_you_mean(device, devices)} Or add it there, as {device}: {{}}"
-            draft.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
+            spec.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
     if not problems:
         check_whole_graph(nodes)
     if problems or keys is None:
@@ -70,13 +70,13 @@ def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool
     return Device(cpus and tuple(sorted(set(cpus))), slots)
 
 
-def _set_option(setting: Setting, named: list[Draft], problems: list[str]) -> None:
+def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) -> None:
     """Of the nodes that a pattern names, those that have the option take it."""
     path = setting.path[2:] if setting.path[1] == "options" else setting.path[1:]
-    offered = {draft: options_of(draft.cls) for draft in named if draft.cls}
-    takers = [draft for draft, options in offered.items() if not path or path[0] in options]
-    for draft in takers:
-        draft.entry = assign(draft.entry, ("options", *path), setting.item)
+    offered = {spec: options_of(spec.cls) for spec in named if spec.cls}
+    takers = [spec for spec, options in offered.items() if not path or path[0] in options]
+    for spec in takers:
+        spec.entry = assign(spec.entry, ("options", *path), setting.item)
     if offered and not takers:
         known = {*NODE_KEYS, *(name for options in offered.values() for name in options)}
         problems.append(

@@ -31,7 +31,9 @@ class Findings:
     refusals: set[str] = field(default_factory=set)
 
 
-class Draft:
+class NodeSpec:
+    """A node's entry in the graph file, and what the checks have learned of it. `plan` is the result."""
+
     def __init__(self, name: str, entry: Item, findings: Findings) -> None:
         self.name = name
         self.entry = entry
@@ -61,7 +63,8 @@ class Draft:
         return mapping_of(self.entry.value.get(key), f'"{key}"', self.findings.problems)
 
     @contextlib.contextmanager
-    def running_their_code(self, key: str | None = None) -> Iterator[None]:
+    def reporting_errors(self, key: str | None = None) -> Iterator[None]:
+        """Runs the node's own code, and turns an exception into a problem at the line that caused it."""
         token = listener.set(self)
         try:
             yield
@@ -90,7 +93,7 @@ class Draft:
         if kind is None or kind.value is None:
             self.complain(' has no "type". Add one; "flowdet nodes" lists the built-in types.')
             return
-        with self.running_their_code("type"):
+        with self.reporting_errors("type"):
             if isinstance(kind.value, str):
                 name = classes.absolute_type(kind.value, kind.place.folder)
                 if ":" not in name:
@@ -125,16 +128,16 @@ class Draft:
         read = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
         if read:
             self.plan = replace(self.plan, options=read[0])
-            with self.running_their_code():
+            with self.reporting_errors():
                 self.node = cls(**read[0])
                 self.node.node_name = self.name
                 self.node.preflight()
                 self.read_ports(self.node)
-                self.read_nature(self.node, limit)
+                self.read_contract(self.node, limit)
         if self.node is None and self.outputs is None:
-            self.guess_ports(cls)
+            self.read_class_ports(cls)
 
-    def guess_ports(self, cls: type[Node]) -> None:
+    def read_class_ports(self, cls: type[Node]) -> None:
         """Ports that do not depend on the options can be checked even though the options are wrong."""
         if cls.__init__ is Node.__init__:
             if isinstance(cls.inputs, tuple) and isinstance(cls.optional, tuple):
@@ -149,7 +152,7 @@ class Draft:
         self.accepts, self.gives = _tensors(node.accepts), _tensors(node.gives)
         self.plan = replace(self.plan, outputs=outputs, optional=optional)
 
-    def read_nature(self, node: Node, limit: int | None) -> None:
+    def read_contract(self, node: Node, limit: int | None) -> None:
         cls = type(node)
         saves, restores = defines(node, "snapshot"), defines(node, "restore")
         if saves != restores:
@@ -188,9 +191,9 @@ class Draft:
             traits=traits_of(node),
             reads=tuple(_input_paths(node, self.plan.options)),
         )
-        self.check_keys_suit(cls)
+        self.check_keys_fit(cls)
 
-    def check_keys_suit(self, cls: type[Node]) -> None:
+    def check_keys_fit(self, cls: type[Node]) -> None:
         plan = self.plan
         if not plan.stateless and plan.replicas == "auto":
             self.plan = replace(plan, replicas=1)
@@ -208,7 +211,7 @@ class Draft:
 
 
 def _param_named_in(error: Exception, options: Item | None) -> Item | None:
-    """The param whose text a refusal quotes: the place to mend is where it was set, not where it is used."""
+    """The param whose value the error quotes, so that the problem points to the line that set it."""
     if options is None:
         return None
     if isinstance(options.value, dict | list):
@@ -261,7 +264,7 @@ def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor]]:
 
 
 def _input_paths(node: Node, given: Mapping[str, Any]) -> Iterator[str]:
-    # A stateful node's Path is as likely to be its output, which changes as a matter of course.
+    # A plain Path option of a sink or a stateful node may name its output, which --resume must not compare.
     reads_only = node.stateless and node.outputs or isinstance(node, Source)  # noqa: RUF021
     for name, option in options_of(type(node)).items():
         kinds = list(members(option.annotation))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from flowdet.errors import did_you_mean
-from flowdet.graph.check.node_spec import Draft
+from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.plan import Port
@@ -13,44 +13,44 @@ from flowdet.yaml_tree import Item
 
 
 class Wiring:
-    def __init__(self, drafts: dict[str, Draft], flat: FlatGraph, problems: list[str]) -> None:
-        self.drafts = drafts
+    def __init__(self, specs: dict[str, NodeSpec], flat: FlatGraph, problems: list[str]) -> None:
+        self.specs = specs
         self.flat = flat
         self.left_out = set(flat.left_out)
         self.problems = problems
 
-    def connect(self) -> list[Draft]:
+    def connect(self) -> list[NodeSpec]:
         """The nodes that remain, each after those it reads."""
-        while orphans := [name for name, draft in self.drafts.items() if self.needs_one_left_out(draft)]:
+        while orphans := [name for name, spec in self.specs.items() if self.needs_one_left_out(spec)]:
             for name in orphans:
-                del self.drafts[name]
+                del self.specs[name]
             self.left_out.update(orphans)
-        for draft in self.drafts.values():
-            self.connect_node(draft)
+        for spec in self.specs.values():
+            self.connect_node(spec)
         self.order_function_sinks()
         upstream = {
-            name: [port.node for ports in draft.plan.inputs.values() for port in ports]
-            for name, draft in self.drafts.items()
+            name: [port.node for ports in spec.plan.inputs.values() for port in ports]
+            for name, spec in self.specs.items()
         }
         try:
             graphlib.TopologicalSorter(upstream).prepare()
         except graphlib.CycleError as error:
             cycle = error.args[1]
-            self.drafts[cycle[0]].complain(
+            self.specs[cycle[0]].complain(
                 f" is part of a cycle: {' -> '.join(cycle)}. Remove one of these inputs; a node that needs "
                 "earlier frames can keep them itself.",
                 "inputs",
             )
-            return list(self.drafts.values())
-        return [self.drafts[name] for name in _in_written_order(upstream)]
+            return list(self.specs.values())
+        return [self.specs[name] for name in _in_written_order(upstream)]
 
     def order_function_sinks(self) -> None:
         """A function that nothing reads is there for its side effects, which people expect in order."""
-        read = {port.node for d in self.drafts.values() for ports in d.plan.inputs.values() for port in ports}
-        for name, draft in self.drafts.items():
-            plan = draft.plan
+        read = {port.node for d in self.specs.values() for ports in d.plan.inputs.values() for port in ports}
+        for name, spec in self.specs.items():
+            plan = spec.plan
             if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1:
-                draft.plan = replace(plan, stateless=False, retries=plan.tries_again)
+                spec.plan = replace(plan, stateless=False, retries=plan.tries_again)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
         """The (node, port, where written) that an input names, looking through sub-graphs' outputs."""
@@ -70,46 +70,46 @@ class Wiring:
                     + did_you_mean(port, outputs)
                 )
 
-    def needs_one_left_out(self, draft: Draft) -> bool:
+    def needs_one_left_out(self, spec: NodeSpec) -> bool:
         gone = {
             port: all(node in self.left_out for node in nodes)
-            for port, item in draft.section("inputs").items()
+            for port, item in spec.section("inputs").items()
             if (nodes := [node for node, _, _ in self.references(item)])
         }
-        required = (is_gone for port, is_gone in gone.items() if port not in draft.plan.optional)
+        required = (is_gone for port, is_gone in gone.items() if port not in spec.plan.optional)
         return bool(gone) and (any(required) or all(gone.values()))
 
-    def connect_node(self, draft: Draft) -> None:
+    def connect_node(self, spec: NodeSpec) -> None:
         written = {
-            port: item for port, item in draft.section("inputs").items() if item.value not in (None, [])
+            port: item for port, item in spec.section("inputs").items() if item.value not in (None, [])
         }
         inputs = {}
         for port, item in written.items():
-            if draft.inputs is not None and port not in draft.inputs:
-                advice = did_you_mean(str(port), draft.inputs)
+            if spec.inputs is not None and port not in spec.inputs:
+                advice = did_you_mean(str(port), spec.inputs)
                 self.problems.append(
-                    f'{item.place.label}: node "{draft.name}" has no input "{port}". {advice}'
+                    f'{item.place.label}: node "{spec.name}" has no input "{port}". {advice}'
                 )
-            outputs = (self.output(draft, *reference) for reference in self.references(item, report=True))
+            outputs = (self.output(spec, *reference) for reference in self.references(item, report=True))
             if found := tuple(filter(None, outputs)):
                 inputs[port] = found
-                self.check_tensors(draft, port, found, item)
-        for port in draft.inputs or ():
-            if port not in written and port not in draft.plan.optional:
-                draft.complain(f' needs the input "{port}". Add it: inputs: {{{port}: NODE.PORT}}', "inputs")
-        if draft.inputs and not written and set(draft.inputs) <= set(draft.plan.optional):
-            draft.complain(f" reads nothing. Connect one of its inputs: {', '.join(draft.inputs)}.")
-        draft.plan = replace(draft.plan, inputs=inputs)
+                self.check_tensors(spec, port, found, item)
+        for port in spec.inputs or ():
+            if port not in written and port not in spec.plan.optional:
+                spec.complain(f' needs the input "{port}". Add it: inputs: {{{port}: NODE.PORT}}', "inputs")
+        if spec.inputs and not written and set(spec.inputs) <= set(spec.plan.optional):
+            spec.complain(f" reads nothing. Connect one of its inputs: {', '.join(spec.inputs)}.")
+        spec.plan = replace(spec.plan, inputs=inputs)
 
-    def output(self, reader: Draft, node: str, port: str, item: Item) -> Port | None:
+    def output(self, reader: NodeSpec, node: str, port: str, item: Item) -> Port | None:
         if node in self.left_out or node in self.flat.broken:
             return None
         reads = f'{item.place.label}: node "{reader.name}" reads "{node}{"." if port else ""}{port}", but'
-        if node not in self.drafts:
-            advice = did_you_mean(node, [*self.drafts, *self.flat.sub_graph_outputs])
+        if node not in self.specs:
+            advice = did_you_mean(node, [*self.specs, *self.flat.sub_graph_outputs])
             self.problems.append(f'{reads} there is no node "{node}". {advice}')
             return None
-        outputs = self.drafts[node].outputs
+        outputs = self.specs[node].outputs
         if outputs is None or port in outputs:
             return Port(node, port)
         if not outputs:
@@ -123,13 +123,13 @@ class Wiring:
             return Port(node, outputs[0])
         return None
 
-    def check_tensors(self, draft: Draft, port: str, outputs: tuple[Port, ...], item: Item) -> None:
-        accepted = draft.accepts.get(port)
+    def check_tensors(self, spec: NodeSpec, port: str, outputs: tuple[Port, ...], item: Item) -> None:
+        accepted = spec.accepts.get(port)
         for output in outputs:
-            given = self.drafts[output.node].gives.get(output.name)
+            given = self.specs[output.node].gives.get(output.name)
             if accepted and given and not any(a.fits(b) for a in accepted for b in given):
                 self.problems.append(
-                    f'{item.place.label}: node "{draft.name}" needs {" or ".join(map(str, accepted))} on '
+                    f'{item.place.label}: node "{spec.name}" needs {" or ".join(map(str, accepted))} on '
                     f'"{port}", but "{output}" gives {" or ".join(map(str, given))}. Change the options of '
                     "one of them, or put a node between them that converts."
                 )
