@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from flowdet.errors import FlowdetError
 
@@ -42,6 +43,18 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that say something, stripped, with their numbers. Comments start with # or %."""
     lines = (line.strip() for line in read_text(path).split("\n"))
     return [(number, line) for number, line in enumerate(lines, 1) if line and line[0] not in "#%"]
+
+
+def read_json(path: Path, limit: int = MAX_BYTES, **options: Any) -> Any:
+    """`options` are those of json.loads."""
+    try:
+        return json.loads(read_text(path, limit), strict=False, **options)
+    except json.JSONDecodeError as error:
+        found = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        cause = f"{error.msg}, near {found!r}" if found.strip() else "it is empty or cut short"
+        raise FlowdetError(f"{path}:{error.lineno}: this is not valid JSON: {cause}.") from None
+    except (ValueError, RecursionError):
+        raise FlowdetError(f"{path} is nested too deeply, or holds a number that is too long.") from None
 
 
 def as_path(text: str) -> str:

@@ -8,6 +8,7 @@ from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import coco, tables, voc
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.media.inputs import datasets
+from flowdet.media.inputs.left_out import LeftOut
 from flowdet.media.inputs.listing import IMAGES, keyed, list_files, suffix, walk
 from flowdet.text import read_text, some
 
@@ -27,7 +28,7 @@ def load_labels(place: str | Path, names: Sequence[str] | None = None, split: st
         given = given or datasets.Dataset(path).names()
         path = _labels_of(path, split)
     root = os.path.join(path if path.is_dir() else path.parent, "")
-    paths = sorted(walk(root, (".txt", ".xml", ".json"))) if path.is_dir() else [root + path.name]
+    paths = sorted(walk(root, LeftOut())) if path.is_dir() else [root + path.name]
     kinds = {kind: [one for one in paths if suffix(one) == kind] for kind in (".xml", ".txt", ".json")}
     texts = [one for one in kinds[".txt"] if not path.is_dir() or _is_labels(one)]
 
@@ -55,7 +56,7 @@ def _is_labels(path: str) -> bool:
 
 def _labels_of(description: Path, split: str) -> Path:
     """YOLO's rule: the images' folder with one part of its path changed to `labels`, or else that folder."""
-    images = [file.path for file in list_files(str(description), "rgb", split)]
+    images = [file.path for file in list_files(str(description), "image", split)]
     folder = Path(os.path.commonpath([os.path.dirname(image) for image in images]))
     for depth in range(len(folder.parts), max(0, len(folder.parts) - 4), -1):
         if (labels := Path(*folder.parts[: depth - 1], "labels", *folder.parts[depth:])).is_dir():

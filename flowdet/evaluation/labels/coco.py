@@ -1,6 +1,5 @@
 """COCO annotation files, with the liberties that converters take: text for numbers, ids of any kind."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from flowdet.evaluation.labels.ground_truth import (
     number,
     size_or_none,
 )
-from flowdet.text import read_text
+from flowdet.text import read_json
 
 
 def read(path: Path) -> Labels:
@@ -33,15 +32,7 @@ def ids_of(path: str) -> tuple[Callable[[str], int | str | None], dict[str, Any]
 
 
 def _read(path: Path) -> tuple[Labels, dict[str, Any]]:
-    try:
-        document = json.loads(read_text(path), strict=False)
-    except json.JSONDecodeError as error:
-        found = error.doc[max(0, error.pos - 20) : error.pos + 20]
-        cause = f"{error.msg}, near {found!r}" if found.strip() else "it is empty or cut short"
-        raise FlowdetError(f"{path}:{error.lineno}: this is not valid JSON: {cause}.") from None
-    except (ValueError, RecursionError):
-        raise FlowdetError(f"{path} is nested too deeply, or holds a number that is too long.") from None
-
+    document = read_json(path)
     names: dict[str, str] = {}
     categories = {}
     for where, entry in _section(document, "categories", path):

@@ -80,6 +80,11 @@ class Dataset:
             " Add one, or choose another part with the reader's option split."
         )
 
+    def is_shared(self, port: str, split: str) -> bool:
+        """Whether the port gets the place that all ports get, for want of a key of its own."""
+        own = (f"{split}_{port}", f"{split}_{'ir' if is_thermal(port) else 'rgb'}")
+        return not any(key.lower() in self._keys for key in own)
+
     def _locate(self, key: str, text: str) -> Path:
         text = as_path(text)
         here = self.path.parent

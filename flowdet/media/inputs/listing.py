@@ -7,19 +7,20 @@ since a million Path objects would cost more than the listing.
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.image.suffixes import IMAGES as IMAGES
-from flowdet.media.inputs import datasets
+from flowdet.media.inputs import datasets, modality
+from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.video.suffixes import VIDEOS as VIDEOS
-from flowdet.node import note
 from flowdet.text import as_path, read_lines
 
 LISTS = (".txt", ".lst", ".list")
-_CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+_LABEL_TYPES = frozenset({".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".cache"})
+_LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", ".ds_store", "thumbs.db", "desktop.ini"})
 _DIGITS = re.compile(r"0*([0-9]+)")
 
 
@@ -33,36 +34,107 @@ def suffix(path: str) -> str:
     return path[dot:].lower() if dot > path.rfind("/") else ""
 
 
+def is_media(path: str) -> bool:
+    return (extension := suffix(path)) in IMAGES or extension in VIDEOS
+
+
+def identity(path: str) -> Hashable:
+    """The same for every path and link to one file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return path
+    # Some network file systems give all files the inode 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
 def natural(key: str) -> str:
     """Sorts 2 before 10, and a folder's files together. A string, since those compare fastest."""
     numbered = _DIGITS.sub(lambda run: f"0{chr(len(run[1]))}{run[1]}", key.lower().replace("/", "\1"))
     return f"{numbered}\0{key}"
 
 
-def list_files(place: str, port: str = "image", split: str = "val") -> list[ListedFile]:
+def list_files(
+    place: str, port: str = "image", split: str = "val", left_out: LeftOut | None = None
+) -> list[ListedFile]:
     """The images at a place, or else its videos. Only a list file's order means anything."""
+    left_out = left_out or LeftOut()
     if os.path.isfile(place):
         if suffix(place) in datasets.SUFFIXES:
-            parts = datasets.Dataset(Path(place)).places(port, split)
-            if any(suffix(str(part)) in datasets.SUFFIXES for part in parts):
-                raise FlowdetError(f"{place} names another YAML file, where a folder or list should be.")
-            listings = [list_files(str(part), port) for part in parts]
-            return listings[0] if len(parts) == 1 else keyed([f.path for some in listings for f in some])
+            return _described(Path(place), port, split, left_out)
         return keyed(_listed(Path(place)) if is_list(place) else [place])
     if os.path.isdir(place):
         root = os.path.join(place, "")
-        paths = list(walk(root, IMAGES | VIDEOS))
+        paths = list(walk(root, left_out))
     elif glob.has_magic(place):
-        root, paths = _matching(place)
+        root, paths = _matching(place, left_out)
     else:
         raise FlowdetError(f"{place} does not exist.{_near(place) or ' Check the path.'}")
+
     images = [path for path in paths if suffix(path) in IMAGES]
-    if 0 < len(images) < len(paths):
-        note(f"{place} has videos, but only the images are read. A glob such as *.mp4 reads those.")
-    paths = images or paths
-    if not paths:
-        raise FlowdetError(f"{place} {'holds' if os.path.isdir(place) else 'matches'} no image or video.")
-    return keyed(paths, root)
+    others = [path for path in paths if suffix(path) not in IMAGES]
+    videos = [path for path in others if suffix(path) in VIDEOS]
+    left_out.add(
+        Reason.UNKNOWN_TYPE, (p for p in others if not is_media(p) and suffix(p) not in _LABEL_TYPES)
+    )
+    left_out.add(Reason.VIDEO, videos if images else ())
+    if not images and not videos:
+        verb = "holds" if os.path.isdir(place) else "matches"
+        raise FlowdetError("\n".join([f"{place} {verb} no image or video.", *left_out.notes()]))
+    return keyed(images or videos, root)
+
+
+def _described(file: Path, port: str, split: str, left_out: LeftOut) -> list[ListedFile]:
+    """A data.yaml's files. YOLOv11-RGBT's names only the visible ones; the infrared lie beside them."""
+    description = datasets.Dataset(file)
+    parts = list(map(str, description.places(port, split)))
+    if any(suffix(part) in datasets.SUFFIXES for part in parts):
+        raise FlowdetError(f"{file} names another YAML file, where a folder or list should be.")
+    thermal = modality.strip_words(port)[1] if description.is_shared(port, split) else None
+    listings = []
+    for part in parts:
+        twin = None if thermal is None else _twin(part, thermal)
+        files = list_files(twin or part, left_out=left_out)
+        if thermal is not None and not twin and is_list(part):
+            files = _twins_of_listed(files, thermal) or files
+        listings.append(files)
+    return listings[0] if len(parts) == 1 else keyed([file.path for files in listings for file in files])
+
+
+def _twin(path: str, thermal: bool) -> str | None:
+    """The same place for the other camera: images/infrared/val for images/visible/val, or images_ir/val."""
+    place = Path(path)
+    for part in [place, *place.parents][:4]:
+        rest, said = modality.strip_words(part.name)
+        if said == thermal or not os.access(part.parent, os.R_OK):
+            return None
+        if said is None and not thermal:  # images_vis beside images is more likely a visualisation
+            continue
+        siblings = (name for name in os.listdir(part.parent) if modality.strip_words(name) == (rest, thermal))
+        found = sorted(str(part.with_name(name) / place.relative_to(part)) for name in siblings if part.name)
+        found = list(filter(os.path.exists, found))
+        if len(found) > 1:
+            key = "val_ir" if thermal else "val_rgb"
+            raise FlowdetError(
+                f"{' and '.join(found)} could each go with {path}."
+                f" Name one in the data.yaml, by a key like {key}."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def _twins_of_listed(files: list[ListedFile], thermal: bool) -> list[ListedFile]:
+    def stem(path: str) -> str:
+        return modality.split(Path(path).stem)[0]
+
+    in_twin: dict[str, dict[str, str]] = {}
+    for folder in {os.path.dirname(file.path) for file in files}:
+        twin = _twin(folder, thermal)
+        paths = sorted(filter(is_media, walk(twin, LeftOut(), deep=False))) if twin else ()
+        in_twin[folder] = {stem(path): path for path in paths}
+    found = ((file.key, in_twin[os.path.dirname(file.path)].get(stem(file.path))) for file in files)
+    return [ListedFile(key, path) for key, path in found if path]
 
 
 def is_list(place: str) -> bool:
@@ -70,6 +142,7 @@ def is_list(place: str) -> bool:
 
 
 def keyed(paths: list[str], root: str | None = None) -> list[ListedFile]:
+    """Without a `root`, keys start below the folder that all paths share."""
     if root is None:
         common = os.path.commonprefix(paths)  # noqa: RUF071  cut back to a folder below
         root = common[: common.rfind("/") + 1]
@@ -81,8 +154,8 @@ def _printable(key: str) -> str:
     return key if key.isascii() else os.fsencode(key).decode(errors="backslashreplace")
 
 
-def walk(root: str, suffixes: Collection[str]) -> Iterator[str]:
-    """Files at any depth, less hidden ones, an archiver's clutter and the pictures of earlier runs."""
+def walk(root: str, left_out: LeftOut, deep: bool = True) -> Iterator[str]:
+    """Files at any depth, less litter, hidden ones and the pictures of earlier runs."""
     pending: list[tuple[str, frozenset[str]]] = [(root, frozenset())]
     while pending:
         folder, above = pending.pop()
@@ -91,22 +164,31 @@ def walk(root: str, suffixes: Collection[str]) -> Iterator[str]:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.name[0] == "." or entry.name in _CLUTTER:
+                    if _is_litter(entry.name):
                         continue
-                    if not entry.is_dir():
-                        if suffix(entry.name) in suffixes:
-                            yield entry.path
-                    elif not _is_run_folder(entry.path):
+                    if entry.name[0] == ".":
+                        if entry.is_dir() or is_media(entry.name):
+                            left_out.add(Reason.HIDDEN, [entry.path + "/" * entry.is_dir()])
+                    elif not entry.is_dir():
+                        yield entry.path
+                    elif _is_run_folder(entry.path):
+                        left_out.add(Reason.EARLIER_RUN, [f"{entry.path}/"])
+                    elif deep:
                         pending.append((entry.path, above | {real}))
         except OSError as error:
             raise FlowdetError(f"{folder} cannot be listed: {error.strerror}.") from None
+
+
+def _is_litter(name: str) -> bool:
+    """What file managers and archivers leave behind."""
+    return name.lower() in _LITTER or name.startswith("._")
 
 
 def _is_run_folder(folder: str) -> bool:
     return os.path.exists(f"{folder}/graph.yaml") and os.path.exists(f"{folder}/journal.jsonl")
 
 
-def _matching(pattern: str) -> tuple[str, list[str]]:
+def _matching(pattern: str, left_out: LeftOut) -> tuple[str, list[str]]:
     """Leading folders that exist are taken as spelled, since a name may hold brackets."""
     root = ""
     *folders, last = pattern.split("/")
@@ -118,11 +200,9 @@ def _matching(pattern: str) -> tuple[str, list[str]]:
         folders.pop(0)
     paths: dict[str, None] = {}
     for match in glob.iglob("/".join([*folders, last]), root_dir=root or None, recursive=True):
-        if _CLUTTER.isdisjoint(match.split("/")):
-            if suffix(match) in IMAGES or suffix(match) in VIDEOS:
-                paths[root + match] = None
-            elif os.path.isdir(root + match):
-                paths.update(dict.fromkeys(walk(root + match, IMAGES | VIDEOS)))
+        if not any(map(_is_litter, match.split("/"))):
+            path = root + match
+            paths.update(dict.fromkeys(walk(path, left_out) if os.path.isdir(path) else [path]))
     return root, list(paths)
 
 

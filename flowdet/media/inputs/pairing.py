@@ -6,7 +6,6 @@ port's names apart. The rule that pairs the most wins.
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,9 +13,11 @@ from pathlib import Path
 from typing import Any, overload
 
 from flowdet.errors import FlowdetError
-from flowdet.media.inputs import modality
+from flowdet.media.inputs import datasets, dji, modality, pair_map
+from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.inputs.listing import ListedFile, is_list, list_files, natural, suffix
-from flowdet.node import note, tally
+from flowdet.media.inputs.same_picture import Listings, separate
+from flowdet.node import note
 from flowdet.text import some
 
 _Keys = list[list[str]]  # for each port, for each of its files
@@ -29,8 +30,7 @@ class PairedFiles(Sequence[NamedPaths]):
 
     ports: tuple[str, ...]
     rows: list[tuple[str, ...]] = field(default_factory=list)  # a name, then a path for each port
-    partnerless: list[str] = field(default_factory=list)
-    doubles: list[str] = field(default_factory=list)
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,28 +47,68 @@ class PairedFiles(Sequence[NamedPaths]):
 
     def tell(self) -> None:
         """Names and counts the files that are left out."""
-        for files, count, why in (
-            (self.partnerless, "unpaired", "without a partner"),
-            (self.doubles, "duplicates", "with the same key as another (a duplicate)"),
-        ):
-            if files:
-                subject = "1 file is" if len(files) == 1 else f"{len(files):,} files are"
-                note(f"{subject} left out, {why}: {some(files, 50)}")
-                tally(count, len(files))
+        self.left_out.tell()
 
 
-def find_pairs(places: Mapping[str, str | Path], split: str = "val") -> PairedFiles:
+def find_pairs(
+    places: Mapping[str, str | Path], split: str = "val", map_file: str | None = None
+) -> PairedFiles:
     """Lists and pairs the places, such as {"rgb": "M3FD/Vis", "ir": "M3FD/Ir"}. One place will do."""
-    listings = {port: list_files(str(place), port, split) for port, place in places.items()}
-    single = all(len(listings[port]) == 1 and listings[port][0].path == str(places[port]) for port in places)
-    pairs = pair(listings, named=single, ordered=is_list(str(next(iter(places.values())))))
-    if not pairs:
-        examples = "; ".join(
-            f"{port} has {some([f.key for f in files], 3)}" for port, files in listings.items()
+    given = {port: str(place) for port, place in places.items()}
+    first = next(iter(given.values()))
+    same_place = len({os.path.abspath(place) for place in given.values()}) == 1
+    pairs = PairedFiles(tuple(given))
+    left_out = pairs.left_out
+    if same_place and not map_file and suffix(first) in pair_map.SUFFIXES and os.path.isfile(first):
+        stated = pair_map.PairMap(Path(first), pairs.ports)
+        return _as_stated(pairs, stated, stated.listings())
+
+    listings = {port: list_files(place, port, split, left_out) for port, place in given.items()}
+    left_out.discard({file.path for files in listings.values() for file in files} | {map_file or ""})
+    if map_file:
+        return _as_stated(pairs, pair_map.PairMap(Path(map_file), pairs.ports), listings)
+    single = all(len(listings[port]) == 1 and listings[port][0].path == given[port] for port in given)
+    if not single and (found := pair_map.flir_map_beside(listings)):
+        rows = pair_map.PairMap(found, pairs.ports).match(listings, left_out)
+        if rows:  # it covers only FLIR's videos, not the stills beside them
+            note(f"The files are paired as {found} states.")
+            pairs.rows = sorted(rows, key=lambda row: natural(row[0]))
+            return pairs
+
+    described = suffix(first) in datasets.SUFFIXES
+    apart = separate(listings, left_out, asked=same_place and not described)
+    if not all(apart.values()):
+        example = min(left_out.paths[Reason.SAME_PICTURE])
+        advice = (
+            "Name both in the data.yaml, by keys like val_rgb and val_ir" if described else "Check both paths"
         )
-        raise FlowdetError(f"No files pair up, since their names have nothing in common: {examples}.")
+        raise FlowdetError(
+            f"{' and '.join(given)} lead to the same pictures, such as {example}, which cannot be both"
+            f" colour and thermal. {advice}, or give one folder twice if you mean it."
+        )
+    _pair_by_key(pairs, apart, named=single, ordered=is_list(first))
+    if not pairs:
+        raise FlowdetError(
+            f"No files pair up, since their names have nothing in common: {_examples(apart)}."
+            " State the pairs in a CSV file, and give it as the reader's option pair_map."
+        )
     _remark_if_swapped(pairs)
     return pairs
+
+
+def _as_stated(pairs: PairedFiles, stated: pair_map.PairMap, listings: Listings) -> PairedFiles:
+    pairs.rows = stated.match(listings, pairs.left_out)
+    if not pairs:
+        raise FlowdetError(
+            f"No row of the pair map fits the files: {stated.first_row()}, but {_examples(listings)}."
+        )
+    _remark_if_swapped(pairs)
+    return pairs
+
+
+def _examples(listings: Listings) -> str:
+    keys = {port: sorted(file.key for file in files) for port, files in listings.items()}
+    return "; ".join(f"{port} has {some(names, 3) or 'no file'}" for port, names in keys.items())
 
 
 def _remark_if_swapped(pairs: PairedFiles) -> None:
@@ -79,11 +119,9 @@ def _remark_if_swapped(pairs: PairedFiles) -> None:
         note(f"By their names, the colour and thermal files are swapped: {first}.")
 
 
-def pair(
-    listings: Mapping[str, list[ListedFile]], *, named: bool = False, ordered: bool = False
-) -> PairedFiles:
+def _pair_by_key(pairs: PairedFiles, listings: Listings, *, named: bool, ordered: bool) -> None:
     """`named` files were given one by one and belong together; `ordered` keeps the first port's order."""
-    ports = _separated(listings)
+    ports = list(listings.values())
     keys = _best_keys(ports)
     if named and len({one for (one,) in keys}) > 1:
         keys = [[ports[0][0].key]] * len(ports)
@@ -91,7 +129,6 @@ def pair(
     for group, files, names in zip(groups, ports, keys, strict=True):
         for file, name in zip(files, names, strict=True):
             group.setdefault(name, []).append(file.path)
-    pairs = PairedFiles(tuple(listings))
     everything = {name: None for group in groups for name in group}
     for name in everything if ordered else sorted(everything, key=natural):
         found = [group.get(name, []) for group in groups]
@@ -99,43 +136,31 @@ def pair(
         if counts == {1}:
             pairs.rows.append((name, *[paths[0] for paths in found]))
         elif 0 in counts:
-            pairs.partnerless += [path for paths in found for path in paths]
+            pairs.left_out.add(Reason.NO_PARTNER, (path for paths in found for path in paths))
         else:
-            _add_doubles(pairs, name, [sorted(paths) for paths in found])
-    return pairs
+            _add_duplicates(pairs, name, [sorted(paths) for paths in found])
 
 
-def _add_doubles(pairs: PairedFiles, name: str, found: list[list[str]]) -> None:
+def _add_duplicates(pairs: PairedFiles, name: str, found: list[list[str]]) -> None:
     """1.jpg beside 1.png are two frames if every port has both, and are then named in full."""
     if len({tuple(map(suffix, paths)) for paths in found}) == 1:
         note(f"Some files share a key, such as {some(found[0])}. Each is a frame, named with its extension.")
         pairs.rows += [(name + suffix(paths[0]), *paths) for paths in zip(*found, strict=True)]
         return
     shared = Counter(suffix(path) for paths in found for path in paths)
-    chosen = [max(paths, key=lambda path: shared[suffix(path)]) for paths in found]
+    chosen = [min(paths, key=lambda path: (dji.lens_rank(path), -shared[suffix(path)])) for paths in found]
     pairs.rows.append((name, *chosen))
     for paths, kept in zip(found, chosen, strict=True):
         paths.remove(kept)
-        pairs.doubles += paths
-
-
-def _separated(listings: Mapping[str, list[ListedFile]]) -> list[list[ListedFile]]:
-    """Where a colour and a thermal port were given the same files, each takes those of its own kind."""
-    ports = list(listings.values())
-    thermal = [modality.is_thermal(port) for port in listings]
-    if len(set(thermal)) < 2 or any(set(files) != set(ports[0]) for files in ports[1:]):
-        return ports
-    kinds = [modality.split(file.key)[1] for file in ports[0]]
-    if True not in kinds or set(kinds) == {True}:
-        note(f"{' and '.join(listings)} are given the same files, and no name tells colour from thermal.")
-        return ports
-    return [[f for f, kind in zip(ports[0], kinds, strict=True) if bool(kind) == own] for own in thermal]
+        for path in paths:
+            same_lens = dji.lens_rank(path) == dji.lens_rank(kept)
+            pairs.left_out.add(Reason.DUPLICATE if same_lens else Reason.OTHER_LENS, [path])
 
 
 def _best_keys(ports: list[list[ListedFile]]) -> _Keys:
     best: _Keys = []
     most, complete = -1, min(map(len, ports))
-    for keys in _candidates([[_composed(file.key) for file in files] for files in ports]):
+    for keys in _candidates([[modality.composed(file.key) for file in files] for files in ports]):
         if len(ports) == 1:
             return keys
         if (count := len(set(keys[0]).intersection(*keys[1:]))) > most:
@@ -145,22 +170,24 @@ def _best_keys(ports: list[list[ListedFile]]) -> _Keys:
     return best
 
 
-def _composed(key: str) -> str:
-    """A Mac stores an accent apart from its letter."""
-    return key if key.isascii() else unicodedata.normalize("NFC", key)
-
-
 def _candidates(keys: _Keys) -> Iterator[_Keys]:
     def each(change: Callable[[str], str], source: _Keys) -> _Keys:
         return [list(map(change, names)) for names in source]
 
     yield keys
     plain = each(lambda key: modality.split(key)[0], keys)
-    yield plain
-    yield _without_marks(plain)
+    yield _with_shot_times(plain)
+    yield _with_shot_times(_without_marks(plain))
     stems = each(lambda key: key.rpartition("/")[2], plain)
     if all(len(set(names)) == len(names) for names in stems) and _folders_say_nothing(plain):
-        yield stems
+        yield _with_shot_times(stems)
+
+
+def _with_shot_times(keys: _Keys) -> _Keys:
+    """Gives all files of a DJI shot one time, whatever order the folder lists them in."""
+    shot_name = dji.ShotNames()
+    spelled = {key: shot_name(key) for names in keys for key in sorted(names) if "dji_" in key.lower()}
+    return [[spelled.get(key, key) for key in names] for names in keys]
 
 
 def _folders_say_nothing(keys: _Keys) -> bool:

@@ -14,7 +14,9 @@ SYNTHETIC = "synthetic"
 
 
 class ResolvedInputs:
-    def __init__(self, paths: Mapping[str, str], split: str, camera: bool | None) -> None:
+    def __init__(
+        self, paths: Mapping[str, str], split: str, camera: bool | None, pair_map: str | None
+    ) -> None:
         """`camera` settles whether a web address is an endless stream or a file."""
         paths = {port: unquote(at[7:]) if at.startswith("file:///") else at for port, at in paths.items()}
         self.pairs = PairedFiles(tuple(paths))
@@ -35,10 +37,12 @@ class ResolvedInputs:
             name = url_file_name(first) if is_url(first) else os.path.basename(first)
             self.kind, self.clips = "clips", [(os.path.splitext(name)[0] or "clip", paths)]
         elif self.kind == "files":
-            self._list(paths, split)
+            self._list(paths, split, pair_map)
+        if pair_map and not self.pairs:
+            raise FlowdetError(f"the pair map {pair_map} needs folders to look in. Give one for each port.")
 
-    def _list(self, paths: Mapping[str, str], split: str) -> None:
-        self.pairs = find_pairs(paths, split)
+    def _list(self, paths: Mapping[str, str], split: str, pair_map: str | None) -> None:
+        self.pairs = find_pairs(paths, split, pair_map)
         first = self.pairs.rows[0][1:]
         filmed = set(map(_is_video, first))
         if len(filmed) > 1:

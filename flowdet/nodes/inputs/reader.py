@@ -41,6 +41,8 @@ class Reader(Source):
     """For each port: a folder, glob, image, list file, data.yaml, video, URL, camera, or "synthetic"."""
     split: str = "val"
     """The part of a data.yaml to read."""
+    pair_map: InputPath | None = None
+    """A CSV or JSON file that says which files belong together, where their names do not."""
     repeat: _Count = 1
     """Reads the files this many times over, for benchmarks."""
     count: _Count = 24
@@ -128,7 +130,7 @@ class Reader(Source):
     @cached_property
     def _inputs(self) -> ResolvedInputs:
         try:
-            return ResolvedInputs(self.paths, self.split, self.camera)
+            return ResolvedInputs(self.paths, self.split, self.camera, self.pair_map)
         except FlowdetError as error:
             raise OptionError("paths", str(error)) from None
 

@@ -3,8 +3,7 @@ import os
 import pytest
 
 from flowdet import FlowdetError
-from flowdet.media.inputs.listing import ListedFile
-from flowdet.media.inputs.pairing import find_pairs, pair
+from flowdet.media.inputs.pairing import find_pairs
 from tests.media.pictures import listening, touch
 
 
@@ -151,17 +150,147 @@ def test_a_wrong_place_is_refused_with_the_likely_one(tmp_path):
             found(tmp_path, place)
 
 
-def test_many_files_pair_in_natural_order():
-    count = 30_000
-    listings = {
-        port: [ListedFile(f"{n}_{port}", f"/{n}_{port}.png") for n in range(count)[::-1]]
-        for port in ("rgb", "ir")
-    }
-    assert [row[0] for row in pair(listings).rows] == [str(n) for n in range(count)]
+def test_many_files_pair_in_natural_order(tmp_path):
+    count = 10_000
+    touch(tmp_path, "9999_rgb.png", "9999_ir.png")
+    for port in ("rgb", "ir"):
+        (tmp_path / f"{port}.txt").write_text("\n".join(f"{n}_{port}.png" for n in range(count)[::-1]))
+    (tmp_path / "data.yaml").write_text("val_rgb: rgb.txt\nval_ir: ir.txt")
+    pairs = find_pairs(dict.fromkeys(("rgb", "ir"), tmp_path / "data.yaml"))
+    assert [row[0] for row in pairs.rows] == [str(n) for n in range(count)]
 
 
-def test_videos_among_images_are_not_passed_over_in_silence(tmp_path):
-    touch(tmp_path, "1.jpg", "2.mp4")
+def told(folder, rgb, ir=None, **options):
+    places = {"rgb": folder / rgb, "ir": folder / ir} if ir else {"image": folder / rgb}
     with listening() as heard:
-        assert found(tmp_path, ".") == [("1", "1.jpg")]
-    assert "only the images" in heard.text
+        find_pairs(places, **options).tell()
+    return heard
+
+
+@pytest.mark.parametrize("places", [("d",), ("d/**",), ("d", "d")])
+def test_every_file_is_read_or_named_or_litter(tmp_path, places):
+    named = ["2.mp4", "3.xyz", "four", "sub/5.dng"]
+    litter = ["._1.jpg", ".DS_Store", "THUMBS.DB", "1.txt", "1.xml", "1.json", "__MACOSX/6.jpg"]
+    touch(tmp_path / "d", "1.jpg", "1_ir.jpg", *named, *litter)
+    heard = told(tmp_path, *places)
+    assert all(f"d/{name}" in heard.text for name in named)
+    assert not any(f"d/{name}" in heard.text for name in litter)
+    assert heard.counts == {"skipped": 4}
+
+
+def test_hidden_pictures_and_earlier_runs_are_named(tmp_path):
+    touch(tmp_path, "1.jpg", ".2.jpg", ".old/3.jpg", ".gitkeep", "out/graph.yaml", "out/journal.jsonl")
+    hidden, run = told(tmp_path, ".").notes
+    assert hidden.startswith("1 file and 1 folder are left out") and ".2.jpg" in hidden and ".old/" in hidden
+    assert run.endswith("/out/")
+
+
+def test_a_huge_folder_gives_a_short_note_with_its_rare_files_and_the_count(tmp_path):
+    touch(tmp_path, "1.jpg", "z.xyz", *(f"{n}.srt" for n in range(1200)))
+    heard = told(tmp_path, ".")
+    (text,) = heard.notes
+    assert text.startswith("1,201 files") and "z.xyz" in text and text.count(".srt") == 49
+    assert heard.counts == {"skipped": 1201}
+
+
+def test_a_folder_of_unknown_files_names_them(tmp_path):
+    touch(tmp_path, "1.xyz")
+    with pytest.raises(FlowdetError, match=r"(?s)holds no image.*1\.xyz"):
+        found(tmp_path, ".")
+
+
+@pytest.mark.parametrize(
+    ("colour", "thermal", "tail"),
+    [("W", "T", ""), ("V", "T", ""), ("Z", "T", "_point3"), ("WIDE", "THRM", ""), ("D", "MS_NIR", "")],
+)
+@pytest.mark.parametrize("folders", [("d", "d"), ("a", "b")])
+def test_dji_shots_pair_across_seconds_and_restarted_counters(tmp_path, colour, thermal, tail, folders):
+    shots = [
+        ("20230101120000", "20230101120001", 1),
+        ("20230101120002", "20230101120001", 2),
+        ("20230101235959", "20230102000001", 1),
+    ]
+    expected = [
+        (
+            f"DJI_{first}_000{n}{tail}",
+            f"{folders[0]}/DJI_{first}_000{n}_{colour}{tail}.JPG",
+            f"{folders[1]}/DJI_{second}_000{n}_{thermal}{tail}.JPG",
+        )
+        for first, second, n in shots
+    ]
+    touch(tmp_path, *(path for _, *paths in expected for path in paths))
+    # Each of two other flights lost one file of its third shot.
+    touch(tmp_path, f"{folders[0]}/DJI_20230101130000_0003_{colour}{tail}.JPG")
+    touch(tmp_path, f"{folders[1]}/DJI_20230101130100_0003_{thermal}{tail}.JPG")
+    assert found(tmp_path, *folders) == expected
+    assert told(tmp_path, *folders).counts == {"unpaired": 2}
+
+
+def test_of_dji_s_lenses_the_wide_one_is_paired_unless_a_glob_chooses(tmp_path):
+    files = {lens: f"DJI_2023010112000{n}_0001_{lens}.JPG" for n, lens in enumerate("SZTW")}
+    touch(tmp_path, *files.values())
+    assert found(tmp_path, ".", ".")[0][1:] == (files["W"], files["T"])
+    heard = told(tmp_path, ".", ".")
+    assert files["Z"] in heard.text and files["S"] in heard.text
+    assert found(tmp_path, "*_Z.JPG", "*_T.JPG")[0][1:] == (files["Z"], files["T"])
+
+
+@pytest.mark.parametrize(
+    ("mark", "rgb", "ir"),
+    [("_ir", "d/*.png", "d/*_ir.png"), ("_b", "d", "d/*_b.png"), ("_ir", "d/*.png", "d/[12]*")],
+)
+def test_globs_that_overlap_share_no_picture(tmp_path, mark, rgb, ir):
+    expected = [(n, f"d/{n}.png", f"d/{n}{mark}.png") for n in "12"]
+    touch(tmp_path, *(path for _, *paths in expected for path in paths))
+    assert found(tmp_path, rgb, ir) == expected
+    assert not told(tmp_path, rgb, ir).notes
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_to_the_colour_picture_is_no_thermal_one(tmp_path, link):
+    touch(tmp_path, "a/1.png", "a/2.png", "b/1.png")
+    link(tmp_path / "a/2.png", tmp_path / "b/2.png")
+    assert found(tmp_path, "a", "b") == [("1", "a/1.png", "b/1.png")]
+    assert "both colour and thermal" in told(tmp_path, "a", "b").text
+
+
+@pytest.mark.parametrize(("rgb", "ir"), [("a", "link"), ("a/*.png", "a/*"), ("data.yaml", "data.yaml")])
+def test_the_same_pictures_by_two_ways_are_refused(tmp_path, rgb, ir):
+    touch(tmp_path, "a/1.png", "a/2.png")
+    (tmp_path / "link").symlink_to("a")
+    (tmp_path / "data.yaml").write_text("val: a")
+    with pytest.raises(FlowdetError, match=r"same pictures, such as .*a/1\.png"):
+        found(tmp_path, rgb, ir)
+
+
+def test_one_folder_given_twice_is_read_twice_as_asked(tmp_path):
+    touch(tmp_path, "a/1.png")
+    assert found(tmp_path, "a", "a") == [("1", "a/1.png", "a/1.png")]
+    assert "the same files" in told(tmp_path, "a", "a").text
+
+
+@pytest.mark.parametrize(
+    ("colour", "thermal"),
+    [
+        ("images/visible/val", "images/infrared/val"),
+        ("val/visible/images", "val/infrared/images"),
+        ("RGB/val", "IR/val"),
+        ("images/val", "images_ir/val"),
+    ],
+)
+@pytest.mark.parametrize("named", ["colour", "list"])
+def test_a_data_yaml_that_names_one_camera_finds_the_other_beside_it(tmp_path, colour, thermal, named):
+    expected = [(n, f"{colour}/{n}.jpg", f"{thermal}/{n}.png") for n in "12"]
+    touch(tmp_path, *(path for _, *paths in expected for path in paths), f"{colour}/3.jpg")
+    (tmp_path / "val.txt").write_text("".join(f"{colour}/{n}.jpg\n" for n in "123"))
+    place = {"colour": colour, "list": "val.txt"}[named]
+    (tmp_path / "data.yaml").write_text(f"val: {place}")
+    assert found(tmp_path, "data.yaml", "data.yaml") == expected
+    assert told(tmp_path, "data.yaml", "data.yaml").counts == {"unpaired": 1}
+
+
+def test_two_thermal_folders_beside_a_data_yaml_s_are_refused(tmp_path):
+    touch(tmp_path, "visible/1.png", "nir/1.png", "lwir/1.png")
+    (tmp_path / "data.yaml").write_text("val: visible")
+    with pytest.raises(FlowdetError, match=r"lwir and .*nir could each"):
+        found(tmp_path, "data.yaml", "data.yaml")
