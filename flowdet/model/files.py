@@ -1,6 +1,8 @@
 """From a model's name to its file, and from the file's content to a key for the cache."""
 
+import contextlib
 import hashlib
+import os
 import time
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,14 +41,12 @@ class ModelFile:
         from flowdet.model import proto
         from flowdet.model.prepare import surgery
 
-        model = proto.parse(_read(self.path), self.path)
-        if proto.weight_files(model):
-            import onnx
-
-            try:
-                onnx.load_external_data_for_model(model, str(self.path.parent))
-            except (OSError, ValueError, onnx.checker.ValidationError) as error:
-                raise FlowdetError(f"{self.path}: its weights cannot be read: {error}") from None
+        data = _read(self.path)
+        model = proto.parse(data, self.path)
+        for tensor, where in proto.external_tensors(model) if _WEIGHTS_ELSEWHERE in data else ():
+            tensor.raw_data = _read_weights(self.path, where)
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
         if self.only_input is not None:
             surgery.blank_other_input(model, self.only_input)
         proto.tidy(model)
@@ -80,12 +80,39 @@ def _read(path: Path) -> bytes:
         raise FlowdetError(f"{path} cannot be read: {error.strerror}.") from None
 
 
+def weights_path(model: Path, location: str) -> Path:
+    """A file of weights that a model names. Either may be a link, as in the caches of model hubs.
+
+    The user made any link, so it is followed. The model gives the name, so that may not leave the folder.
+    """
+    if os.path.isabs(location) or ".." in Path(location).parts:
+        raise FlowdetError(f'{model} keeps its weights in "{location}", outside its folder. Export it again.')
+    for folder in (model.parent, model.resolve().parent):
+        if os.path.isfile(folder / location):
+            return folder / location
+    raise FlowdetError(f'{model} keeps its weights in "{location}", which is not beside it. Copy both.')
+
+
+def _read_weights(model: Path, where: dict[str, str]) -> bytes:
+    """onnx's own reader refuses a file that is a symbolic link or has a second hard link."""
+    path = weights_path(model, where["location"])
+    with contextlib.suppress(ValueError), path.open("rb") as file:
+        start, size = int(where.get("offset", 0)), path.stat().st_size
+        length = int(where.get("length", size - start))
+        if 0 <= start <= start + length <= size:
+            file.seek(start)
+            return file.read(length)
+    raise FlowdetError(
+        f"{path} does not hold the weights of {model.name}: it may be cut short. Copy it again."
+    )
+
+
 def _digest(path: Path) -> str:
-    digest, weight_files = _contents(path, _version(path))
-    for name in weight_files:
-        file = path.parent / name
-        if not file.is_file():
-            raise FlowdetError(f'{path} keeps its weights in "{name}", which is not beside it. Copy both.')
+    digest, locations = _contents(path, _version(path))
+    files = [weights_path(path, location) for location in locations]
+    if sum(file.stat().st_size for file in (path, *files)) > MAX_BYTES:
+        raise FlowdetError(f"{path} is over 2 GB with its weights. Give a smaller model.")
+    for file in files:
         digest = hashlib.sha256(digest + _contents(file, _version(file), is_model=False)[0]).digest()
     return digest.hex()[:32]
 

@@ -66,9 +66,23 @@ def parse(data: bytes, path: Path) -> Model:
     raise FlowdetError(f"{path} is not an ONNX model: {problem}.")
 
 
+def external_tensors(message: Any) -> Iterator[tuple["pb.TensorProto", dict[str, str]]]:
+    """Each tensor whose values lie in another file, with its `location`, `offset` and `length`.
+
+    They may be anywhere in a model: initializers, constants, the branches of an If, or functions.
+    """
+    if isinstance(message, pb.TensorProto):
+        if message.data_location == pb.TensorProto.EXTERNAL:
+            yield message, {"location": ""} | {entry.key: entry.value for entry in message.external_data}
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                yield from external_tensors(inner)
+
+
 def weight_files(model: Model) -> list[str]:
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    return sorted({where["location"] for _, where in external_tensors(model)})
 
 
 def array(tensor: "pb.TensorProto") -> NDArray[Any]:

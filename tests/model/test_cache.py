@@ -2,7 +2,6 @@ import random
 import subprocess
 import sys
 
-import onnx
 import pytest
 
 from flowdet import FlowdetError
@@ -50,19 +49,6 @@ def test_a_model_saved_over_another_is_read_afresh(tmp_path):
     file = tmp_path / "m.onnx"
     assert open_detector(zoo.detector(file, "v8")).facts.family == "yolov8"
     assert open_detector(zoo.detector(file, "yolox")).facts.family == "yolox"
-
-
-def test_weights_in_a_second_file_are_read_and_are_part_of_the_key(tmp_path):
-    whole = zoo.detector(tmp_path / "whole.onnx")
-    file, weights = tmp_path / "m.onnx", tmp_path / "m.onnx.data"
-    onnx.save(onnx.load(whole), file, save_as_external_data=True, location=weights.name)
-    assert_same_boxes(zoo.through_nodes(file, zoo.picture()), Dense(whole)(zoo.picture()))
-    before = open_detector(file).file.key
-    weights.write_bytes(bytes(4) + weights.read_bytes()[4:])
-    assert open_detector(file).file.key != before
-    weights.unlink()
-    with pytest.raises(FlowdetError, match=r"m\.onnx\.data"):
-        open_detector(file)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.backends import cpu
+from flowdet.node import note
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -110,17 +111,20 @@ class OpenVino:
     ) -> None:
         self._ov = _import_openvino()
         core, device = self._ov.Core(), "CPU" if is_cpu(provider) else provider.upper()
-        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
-        if device == "CPU":
-            # Left alone it would pin every replica to the same cores, and round to bfloat16 where it can.
-            config |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-            config |= {"INFERENCE_PRECISION_HINT": "f32"}
-        elif device.split(".")[0] not in {name.split(".")[0] for name in core.available_devices}:
-            raise OptionError(
-                "provider",
-                f'OpenVINO has no device "{device}". {did_you_mean(device, core.available_devices)}',
-            )
-        compiled = core.compile_model(core.read_model(model), device, config | dict(settings or {}))
+        # Left alone it would pin every replica to the same cores, and round to bfloat16 where it can.
+        # Set on the core, this also holds when AUTO or HETERO chooses the CPU.
+        exact = {
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,
+            "INFERENCE_PRECISION_HINT": "f32",
+        }
+        core.set_property("CPU", exact)
+        if device != "CPU":
+            _check_devices(device, core.available_devices)
+        config = {"PERFORMANCE_HINT": "LATENCY", **(settings or {})}
+        compiled = core.compile_model(core.read_model(model), device, config)
+        if device.startswith("AUTO"):
+            note(f"OpenVINO's {device} chose {', '.join(compiled.get_property('EXECUTION_DEVICES'))}.")
         self._request = compiled.create_infer_request()
 
     @staticmethod
@@ -136,6 +140,21 @@ class OpenVino:
         for output, result in zip(outputs, results, strict=True):
             np.copyto(output, result)
         return outputs
+
+
+def _check_devices(device: str, present: list[str]) -> None:
+    """`device` is a real one, such as GPU.1, or a virtual one with its list, such as AUTO:GPU,CPU."""
+    kind, _, listed = device.partition(":")
+    # "-GPU" rules a device out, and "GPU(4)" gives it a batch size.
+    named = listed.split(",") if kind in ("AUTO", "MULTI", "HETERO", "BATCH") else [device]
+    wanted = [name.partition("(")[0] for name in named if name and not name.startswith("-")]
+    kinds = {name.partition(".")[0] for name in present}
+    missing = [name for name in wanted if name.partition(".")[0] not in kinds]
+    if missing and (kind != "AUTO" or missing == wanted):  # AUTO needs only one of its list
+        raise OptionError(
+            "provider",
+            f'OpenVINO has no device "{missing[0]}". {did_you_mean(missing[0], [*present, "AUTO"])}',
+        )
 
 
 def _import_openvino() -> Any:

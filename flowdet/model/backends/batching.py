@@ -1,7 +1,6 @@
-"""Running any number of items through a model of any batch size, into memory that the caller provides.
+"""Running any number of items through a model of any batch size.
 
-Output shapes are learnt from the first run at each input shape. From then on the runtime writes straight
-into the caller's arrays.
+Inputs have an item on each row of their first axis, and there may be none.
 """
 
 from collections.abc import Callable
@@ -16,7 +15,34 @@ from flowdet.model.backends import Arrays, Backend
 _SHAPES_REMEMBERED = 1024
 
 
+def run_items(backend: Backend, inputs: Arrays, fixed_batch: int | None, at_once: int = 1) -> list[Any]:
+    """For any model, also one whose outputs' lengths depend on the data, as those of NMS do.
+
+    Items that make exactly one run get the model's outputs as they are. The rows of several runs are joined
+    into one array, or into a list of them where their shapes differ.
+    """
+    count, step = len(inputs[0]), fixed_batch or at_once
+    if count == step or (0 < count < step and not fixed_batch):
+        return list(backend.run([np.asarray(tensor, order="C") for tensor in inputs]))
+    runs = [
+        _run_padded(backend, [tensor[start : start + step] for tensor in inputs], fixed_batch)
+        for start in range(0, max(count, 1), step)
+    ]
+    return [
+        np.concatenate(parts)
+        if len({part.shape[1:] for part in parts}) == 1
+        else [row for part in parts for row in part]
+        for parts in zip(*runs, strict=True)
+    ]
+
+
 class Runner:
+    """For a model whose output shapes follow from its input shapes, which saves `run_items`' copy.
+
+    They are learnt from the first run at each input shape. From then on the runtime writes straight into
+    the caller's arrays.
+    """
+
     def __init__(self, backend: Backend, fixed_batch: int | None) -> None:
         self._backend = backend
         self._fixed_batch = fixed_batch
@@ -25,7 +51,6 @@ class Runner:
     def __call__(
         self, inputs: Arrays, empty: Callable[[Any, Any], NDArray[Any]] = np.empty, at_once: int = 1
     ) -> list[NDArray[Any]]:
-        """Inputs and outputs have an item on each row of their first axis; there may be none."""
         count, step = len(inputs[0]), self._fixed_batch or at_once
         inputs = [np.ascontiguousarray(tensor) for tensor in inputs]
         key = tuple(tensor.shape[1:] for tensor in inputs)
@@ -33,7 +58,7 @@ class Runner:
         if key not in self._known:
             if len(self._known) >= _SHAPES_REMEMBERED:
                 self._known.clear()
-            first = self._run_padded([tensor[:step] for tensor in inputs])
+            first = _run_padded(self._backend, [tensor[:step] for tensor in inputs], self._fixed_batch)
             self._known[key] = [(output.shape[1:], output.dtype) for output in first]
         outputs = [empty((count, *shape), dtype) for shape, dtype in self._known[key]]
         for start in range(0, count, step):
@@ -44,21 +69,24 @@ class Runner:
             elif self._fixed_batch in (None, len(rows[0])):
                 results = self._backend.run(rows, places)
             else:
-                results = self._run_padded(rows)
+                results = _run_padded(self._backend, rows, self._fixed_batch)
             for place, result in zip(places, results, strict=True):
                 if result is not place:
-                    place[:] = result[: len(place)]
+                    place[:] = result
         return outputs
 
-    def _run_padded(self, rows: Arrays) -> Arrays:
-        size = self._fixed_batch or max(len(rows[0]), 1)
-        if missing := size - len(rows[0]):
-            rows = [np.concatenate([part, np.zeros((missing, *part.shape[1:]), part.dtype)]) for part in rows]
-        results = self._backend.run(rows)
-        if any(np.shape(result)[:1] != (size,) for result in results):
-            shapes = ", ".join(str(list(np.shape(result))) for result in results)
-            raise FlowdetError(
-                f"for {size} item(s) the model gave {shapes}, not a row for each. "
-                "On an `onnx` node, set stacked: false."
-            )
-        return results
+
+def _run_padded(backend: Backend, rows: Arrays, fixed_batch: int | None) -> Arrays:
+    """Fills the batch with blank items, and leaves their rows out of the results."""
+    count = len(rows[0])
+    size = fixed_batch or max(count, 1)
+    results = backend.run(
+        [np.concatenate([part, np.zeros((size - count, *part.shape[1:]), part.dtype)]) for part in rows]
+    )
+    if not all(np.ndim(result) and (len(result) == size or not count) for result in results):
+        shapes = ", ".join(str(list(np.shape(result))) for result in results)
+        raise FlowdetError(
+            f"for {size} item(s) the model gave {shapes}, not a row for each, so its runs cannot be joined. "
+            "Give it one batch a frame; on an `onnx` node, set stacked: false."
+        )
+    return [np.array(result[:count]) for result in results]  # a backend may reuse its arrays

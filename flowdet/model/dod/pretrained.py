@@ -7,16 +7,16 @@ its convolution gives on the new data, such that the network computes exactly wh
 import ast
 from pathlib import Path
 
-import onnx
 import torch
-from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
 from flowdet.errors import FlowdetError
+from flowdet.model import proto
 from flowdet.model.dod.checkpoint import load_network
 from flowdet.model.dod.export import FORMAT
 from flowdet.model.dod.network import ConvBlock, Dod
 from flowdet.model.dod.settings import Architecture
+from flowdet.model.files import find
 
 
 def load_folded(path: Path) -> Dod:
@@ -24,20 +24,17 @@ def load_folded(path: Path) -> Dod:
     if path.suffix.lower() != ".onnx":
         return load_network(path).folded()
     advice = "Start from dod-n, or from a model.onnx or checkpoint.pt that `flowdet model train` wrote."
-    try:
-        model = onnx.load(path)
-    except (OSError, DecodeError) as error:
-        raise FlowdetError(f"{path}: cannot be read as ONNX ({error}). {advice}") from error
-    facts = {entry.key: entry.value for entry in model.metadata_props}
+    model = find(path).load()
+    facts = proto.metadata(model)
     if facts.get("flowdet_format") != str(FORMAT) or not {"names", "size", "fusion"} <= facts.keys():
         raise FlowdetError(f"{path}: not a DOD export of format {FORMAT}. {advice}")
     names, size, fusion = (ast.literal_eval(facts[key]) for key in ("names", "size", "fusion"))
     network = Dod(Architecture(tuple(names), size, fusion)).folded()
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    stored = proto.constants(model)
     wanted = network.state_dict()
     if not wanted.keys() <= stored.keys():
         raise FlowdetError(f"{path}: its float weights are gone, as after quantising. {advice}")
-    network.load_state_dict({key: torch.tensor(onnx.numpy_helper.to_array(stored[key])) for key in wanted})
+    network.load_state_dict({key: torch.tensor(proto.array(stored[key])) for key in wanted})
     return network
 
 

@@ -14,7 +14,7 @@ class OnRuntime(Node):
     """`onnxruntime`, `openvino`, or package.module:Class for another runtime."""
 
     provider: str = "cpu"
-    """An onnxruntime execution provider, such as `cuda`, or an OpenVINO device, such as `gpu`."""
+    """An onnxruntime execution provider, such as `cuda`, or an OpenVINO device, such as `gpu` or `auto`."""
 
     settings: dict[str, Any] = {}  # noqa: RUF012
     """Passed to that provider, such as `{device_id: 1}`."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model.backends import Backend, backend_class, is_cpu
-from flowdet.model.backends.batching import Runner
+from flowdet.model.backends.batching import run_items
 from flowdet.model.files import find
 from flowdet.model.signature import Port, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
@@ -20,7 +20,8 @@ class Onnx(OnRuntime):
 
     A model's only input is called `input` and its only output `output`; where it has several, ports take
     the model's own names, with `_` for any sign. The first axis holds the frame's items, such as crops:
-    any number, none too, whatever the model's batch size.
+    any number, none too, whatever the model's batch size. An output's length may vary from run to run; where
+    it differs among the items of one frame, the output is a list with an array for each.
 
     classifier:
       type: onnx
@@ -72,19 +73,17 @@ class Onnx(OnRuntime):
         file = find(self.model)
         return self._load(file.load().SerializeToString(), file.name)
 
-    @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self._backend, next(iter(self._signature.inputs[0].shape), None))
-
     def setup(self) -> None:
         _ = self._backend
 
     def process(self, frame: Frame, **inputs: Any) -> dict[str, Any]:
         ports = zip(self.inputs, self._signature.inputs, strict=True)
         tensors = [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
-        results = (
-            self._runner(tensors, frame.empty, self.at_once) if self.stacked else self._backend.run(tensors)
-        )
+        if self.stacked:
+            fixed_batch = next(iter(self._signature.inputs[0].shape), None)
+            results = run_items(self._backend, tensors, fixed_batch, self.at_once)
+        else:
+            results = list(self._backend.run(tensors))
         return dict(zip(self.outputs, results, strict=True))
 
     def _checked(self, name: str, tensor: NDArray[Any], port: Port) -> NDArray[Any]:

@@ -61,6 +61,6 @@ def test_a_model_with_several_ports_and_no_batch_axis(tmp_path):
     assert node.inputs == ("a_1", "b")
     assert [value.tolist() for value in node.process(Frame(), **values).values()] == [3, [1, 2, 3]]
     with pytest.raises(FlowdetError, match="stacked: false"):
-        Onnx(model=model).process(Frame(), **values)
+        Onnx(model=model).process(Frame(), a_1=np.ones(6), b=np.ones(6))
     with pytest.raises(FlowdetError, match=r'takes any type \[3\] on "b"'):
         node.process(Frame(), a_1=np.ones(3), b=np.ones(4))
