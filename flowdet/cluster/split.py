@@ -100,7 +100,8 @@ def _is_picture(node: NodePlan, output: str) -> bool:
     declared = node.build().gives.get(output, ())
     return any(
         len(tensor.shape or ()) >= 2 and (tensor.dtype is None or np.dtype(tensor.dtype).itemsize == 1)
-        for tensor in ([declared] if isinstance(declared, Tensor) else declared)
+        for tensor in ([declared] if isinstance(declared, Tensor | str) else declared)
+        if isinstance(tensor, Tensor)
     )
 
 

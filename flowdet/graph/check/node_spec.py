@@ -44,8 +44,8 @@ class NodeSpec:
         # None until known: a node that is already at fault should not make its neighbours look wrong.
         self.inputs: tuple[str, ...] | None = None
         self.outputs: tuple[str, ...] | None = None
-        self.accepts: dict[str, list[Tensor]] = {}
-        self.gives: dict[str, list[Tensor]] = {}
+        self.accepts: dict[str, list[Tensor | str]] = {}
+        self.gives: dict[str, list[Tensor | str]] = {}
         self.listing: Listing | None = None
         self.length: int | None = None
 
@@ -253,12 +253,12 @@ def _check_signature(node: Node, inputs: tuple[str, ...]) -> None:
         ) from None
 
 
-def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor]]:
-    listed = {port: [one] if isinstance(one, Tensor) else list(one) for port, one in declared.items()}
+def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor | str]]:
+    listed = {port: [one] if isinstance(one, Tensor | str) else list(one) for port, one in declared.items()}
     for tensors in listed.values():
         for tensor in tensors:
-            if not isinstance(tensor, Tensor):
-                raise FlowdetError('"accepts" and "gives" map each port to flowdet.Tensor(dtype, shape).')
+            if not isinstance(tensor, Tensor | str):
+                raise FlowdetError('"accepts" and "gives" map each port to a flowdet.Tensor, or to a name.')
             str(tensor)  # refuses a dtype that numpy does not know
     return listed
 

@@ -9,6 +9,7 @@ from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.plan import Port
+from flowdet.node import Tensor
 from flowdet.yaml_tree import Item
 
 
@@ -127,12 +128,22 @@ class Wiring:
         accepted = spec.accepts.get(port)
         for output in outputs:
             given = self.specs[output.node].gives.get(output.name)
-            if accepted and given and not any(a.fits(b) for a in accepted for b in given):
+            if accepted and given and not any(_fits(a, b) for a in accepted for b in given):
                 self.problems.append(
-                    f'{item.place.label}: node "{spec.name}" needs {" or ".join(map(str, accepted))} on '
-                    f'"{port}", but "{output}" gives {" or ".join(map(str, given))}. Change the options of '
-                    "one of them, or put a node between them that converts."
+                    f'{item.place.label}: node "{spec.name}" needs {_in_words(accepted)} on '
+                    f'"{port}", but "{output}" gives {_in_words(given)}. Read another output, '
+                    "change the options of one of them, or put a node between them that converts."
                 )
+
+
+def _in_words(choices: list[Tensor | str]) -> str:
+    return " or ".join("an array" if choice == Tensor() else str(choice) for choice in choices)
+
+
+def _fits(accepted: Tensor | str, given: Tensor | str) -> bool:
+    if isinstance(accepted, str) or isinstance(given, str):
+        return accepted == given
+    return accepted.fits(given)
 
 
 def _in_written_order(upstream: Mapping[str, list[str]]) -> list[str]:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model.names import expand_names
-from flowdet.node import Frame, Node, Traits
+from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.vision.decode import sigmoid
 
 
@@ -24,6 +24,8 @@ class Classify(Node):
 
     inputs = ("detections", "scores")
     outputs = ("detections",)
+    accepts = {"detections": "detections", "scores": Tensor()}  # noqa: RUF012
+    gives = {"detections": "detections"}  # noqa: RUF012
     stateless = True
 
     column: str = "kind"

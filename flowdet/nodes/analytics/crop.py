@@ -38,7 +38,10 @@ class Crop(Node):
     inputs = ("image", "detections")
     outputs = ("crops",)
     stateless = True
-    accepts = {"image": [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))]}  # noqa: RUF012
+    accepts = {  # noqa: RUF012
+        "image": [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))],
+        "detections": "detections",
+    }
 
     model: InputPath | None = None
     """The classifier that the crops are for."""

@@ -25,6 +25,8 @@ class DetPost(WithHeads):
 
     inputs = ("heads",)
     outputs = ("records",)
+    accepts = {"heads": "heads"}  # noqa: RUF012
+    gives = {"records": "records"}  # noqa: RUF012
 
     conf: Share = 0.25
     """The score to beat. Keep it no higher than the nms node's."""

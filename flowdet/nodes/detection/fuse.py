@@ -27,6 +27,7 @@ class Fuse(Node):
     """
 
     outputs = ("detections",)
+    gives = {"detections": "detections"}  # noqa: RUF012
     stateless = True
     traits = Traits(accuracy_options={"conf": 0.001})
 
@@ -53,6 +54,10 @@ class Fuse(Node):
         return tuple(self.weights)
 
     optional = inputs
+
+    @property
+    def accepts(self) -> dict[str, str]:
+        return dict.fromkeys(self.weights, "detections")
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -29,6 +29,8 @@ class Nms(WithHeads):
 
     inputs = ("records", "geometry")
     outputs = ("detections",)
+    accepts = {"records": "records", "geometry": "geometry"}  # noqa: RUF012
+    gives = {"detections": "detections"}  # noqa: RUF012
 
     conf: Share = 0.25
     """A box is kept if its score is strictly above this."""

@@ -85,9 +85,9 @@ class Preprocess(Node):
         return {"image": [Tensor("uint8", (None, None)), *(Tensor("uint8", (None, None, n)) for n in counts)]}
 
     @property
-    def gives(self) -> dict[str, list[Tensor]]:
+    def gives(self) -> dict[str, Any]:
         shape = (*((None, None) if self._rule.stride else self._rule.size), self._rule.channels)
-        return {"image": [Tensor("uint8", shape), Tensor("uint8", (None, *shape))]}
+        return {"image": [Tensor("uint8", shape), Tensor("uint8", (None, *shape))], "geometry": "geometry"}
 
     def preflight(self) -> None:
         _ = self._rule

@@ -55,6 +55,7 @@ class Merge(Node):
 
     inputs = ("detections", "places")
     outputs = ("detections",)
+    accepts = gives = {"detections": "detections"}  # noqa: RUF012
     stateless = True
 
     iou: Share = 0.5

@@ -9,7 +9,7 @@ from pydantic import Field
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.media.outputs.storage import safe_name
-from flowdet.node import Frame, Node, Traits
+from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import Subfolder
 from flowdet.vision.drawing import annotate
 
@@ -34,6 +34,7 @@ class Draw(Node):
     inputs = ("detections", "rgb", "ir", "image", "geometry")
     optional = ("rgb", "ir", "image", "geometry")
     outputs = ("picture",)
+    accepts = {"detections": "detections", "geometry": "geometry"} | dict.fromkeys(_PICTURES, Tensor())
     stateless = True
     traits = Traits(role="draw")
 

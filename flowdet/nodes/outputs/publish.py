@@ -11,7 +11,7 @@ from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.media.outputs.formats import record_of
-from flowdet.node import Frame, Node, note
+from flowdet.node import Frame, Node, Tensor, note
 from flowdet.nodes.outputs.writer import result_of
 
 MESSAGE_VERSION = 1
@@ -31,6 +31,7 @@ class Publish(Node):
 
     inputs = ("detections", "geometry", "image")
     optional = ("geometry", "image")
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
 
     address: str = "tcp://127.0.0.1:5555"
     """tcp://HOST:PORT or ipc://PATH; a port alone means this machine only. There is no authentication."""

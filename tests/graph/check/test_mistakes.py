@@ -153,6 +153,26 @@ def test_declared_tensors_refuse_a_mismatch(folder):
     assert 'needs uint8 [?,?,3] on "image", but "read.image" gives uint8 [?,?]' in problem
 
 
+@pytest.mark.parametrize(
+    ("wire", "words"),
+    [
+        ("nms.inputs.records=npu.heads", 'needs records on "records", but "npu.heads" gives heads'),
+        ("nms.inputs.geometry=pre.image", "needs geometry"),
+        ("detpost.inputs.heads=make", "needs heads"),
+        ("draw.inputs.detections=detpost", "needs detections"),
+        ("draw.inputs.detections=read.image", "needs detections"),
+        ("draw.inputs.image=nms", "needs an array"),
+        ("video.inputs.picture=pre.geometry", "gives geometry"),
+    ],
+)
+def test_a_detection_graph_that_is_wired_to_the_wrong_output_is_refused(wire, words):
+    with pytest.raises(GraphError) as refusal:
+        load_plan("single", [wire])
+    (problem,) = refusal.value.problems
+    assert problem.startswith(f'setting "{wire}": ')
+    assert words in problem
+
+
 def test_a_join_of_two_sources_is_refused(folder):
     text = (
         GOOD
