@@ -1,8 +1,9 @@
 """From whatever a camera or file gives to what a reader's port promises: depth, channels and alignment."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from flowdet.node import note
 Allocate = Callable[[Any, Any], NDArray[Any]]
 
 MAX_PIXELS = 200_000_000
+MOST_BYTES_A_PIXEL = 32
 PERCENTILES = (0.5, 99.5)
 _ENOUGH_SAMPLES = 100_000
 
@@ -41,36 +43,67 @@ class PortFormat:
             raise ValueError("it has no pixels")
 
 
-def conform(image: NDArray[Any], wanted: PortFormat) -> NDArray[Any]:
-    """A grey, BGR or BGRA picture of any depth, in the wanted form. Alpha is ignored."""
+class DecodedImage(NamedTuple):
+    pixels: NDArray[Any]
+    width: int  # of the file as displayed, which `pixels` is smaller than after a reduced decoding
+    height: int
+
+    @classmethod
+    def of(cls, pixels: NDArray[Any]) -> "DecodedImage":
+        return cls(pixels, pixels.shape[1], pixels.shape[0])
+
+
+@contextlib.contextmanager
+def damage_reported() -> Iterator[None]:
+    """Image libraries raise errors of many kinds for a damaged file. This makes a ValueError of each."""
+    try:
+        yield
+    except Exception as error:
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise ValueError(f"it is damaged, cut short or of an unusual kind ({reason:.200})") from None
+
+
+def conform(
+    image: NDArray[Any], wanted: PortFormat, missing: NDArray[np.bool_] | None = None
+) -> NDArray[Any]:
+    """A grey, BGR or BGRA picture of any depth, in the wanted format. Alpha is ignored."""
     if image.ndim == 3:
         image = image[..., :3] if image.shape[2] >= 3 else image[..., 0]
     if image.dtype not in (np.uint8, np.uint16):
-        image = image.astype(np.float32)
+        with np.errstate(over="ignore"):
+            image = image.astype(np.float32)
     if wanted.channels == 1 and image.ndim == 3:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
     if not wanted.keep_depth:
-        image = to_bytes(image, wanted)
+        image = to_bytes(image, wanted, missing)
     if wanted.channels == 3 and image.ndim == 2:
         image = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
     return image
 
 
-def to_bytes(image: NDArray[Any], wanted: PortFormat = PortFormat()) -> NDArray[Any]:
-    """Maps a deep picture onto 0 to 255. One that is uint8 already is left as it is."""
+def to_bytes(
+    image: NDArray[Any], wanted: PortFormat = PortFormat(), missing: NDArray[np.bool_] | None = None
+) -> NDArray[Any]:
+    """Maps a deep picture onto 0 to 255, and its `missing` pixels to 0. A uint8 one is left as it is."""
     if image.dtype == np.uint8:
         return image
-    low, high = wanted.levels or _levels(image, wanted.percentiles)
-    scaled = (image.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low))
+    values = image.astype(np.float32)
+    if missing is not None:
+        values[missing] = np.nan
+    low, high = wanted.levels or _levels(image, wanted.percentiles, missing)
+    with np.errstate(over="ignore"):
+        scaled = (values - np.float32(low)) * np.float32(255 / (high - low))
     return np.asarray(np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)), np.uint8)
 
 
-def _levels(image: NDArray[Any], percentiles: tuple[float, float]) -> tuple[float, float]:
-    values = image.reshape(-1)
+def _levels(
+    image: NDArray[Any], percentiles: tuple[float, float], missing: NDArray[np.bool_] | None
+) -> tuple[float, float]:
+    values = (image if missing is None else image[~missing]).reshape(-1)
     if image.dtype.kind == "f":
         values = values[np.isfinite(values)]
-        if not values.size:
-            return 0, 1
+    if not values.size:
+        return 0, 1
     if image.ndim == 3 and (image[::8, ::8, 0] != image[::8, ::8, 2]).any():
         # A colour picture was exposed already, so only its scale is unknown.
         if image.dtype == np.uint16:
@@ -78,7 +111,7 @@ def _levels(image: NDArray[Any], percentiles: tuple[float, float]) -> tuple[floa
         if values.min() >= 0 and values.max() <= 1:
             return 0, 1
     low, high = np.percentile(values[:: (values.size // _ENOUGH_SAMPLES) | 1], percentiles)
-    if high <= low:  # one small warm thing on an even ground
+    if high <= low:  # a flat picture but for a few pixels
         low, high = values.min(), values.max()
     return float(low), float(high) if high > low else float(low) + 1
 

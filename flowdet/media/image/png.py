@@ -15,23 +15,26 @@ from numpy.typing import NDArray
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
+Chunks = dict[bytes, list[memoryview]]
+
 _CHANNELS = {0: 1, 2: 3}  # by colour type: grey and RGB
 _SUB_FILTER = 1
 _STRIP_BYTES = 200_000  # two strips stay in the CPU's cache
 
 
 def size(data: bytes) -> tuple[int, int]:
+    if len(data) < 33 or data[8:16] != b"\0\0\0\x0dIHDR":
+        raise ValueError("its header is damaged or cut short")
     width, height = struct.unpack_from(">II", data, 16)
     return width, height
 
 
-def filtered_rows(data: bytes) -> NDArray[np.uint8] | None:
+def filtered_rows(chunks: Chunks) -> NDArray[np.uint8] | None:
     """The differences, [H,W,C], or None where the short cut does not apply.
 
     Raises ValueError for a damaged file, before libpng can print about it.
     """
-    width, height, depth, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, 16)
-    chunks = _chunks(data)
+    width, height, depth, colour, _, _, interlaced = struct.unpack(">IIBBBBB", chunks[b"IHDR"][0])
     if depth != 8 or colour not in _CHANNELS or interlaced or b"eXIf" in chunks:
         return None
     packed = b"".join(chunks.get(b"IDAT", []))
@@ -47,8 +50,8 @@ def filtered_rows(data: bytes) -> NDArray[np.uint8] | None:
     return raw.reshape(height, stride)[:, 1:].reshape(height, width, -1)
 
 
-def _chunks(data: bytes) -> dict[bytes, list[memoryview]]:
-    chunks: dict[bytes, list[memoryview]] = {}
+def chunks_of(data: bytes) -> Chunks:
+    chunks: Chunks = {}
     view, at = memoryview(data), len(SIGNATURE)
     while b"IEND" not in chunks:
         length = int.from_bytes(view[at : at + 4])
@@ -80,12 +83,12 @@ def unfilter(rows: NDArray[np.uint8], out: NDArray[Any]) -> None:
         sums, spare = strips[:, : min(step, height - top)]
         sums[:] = rows[top : top + step]
         # A running sum by doubling: after each pass a pixel holds twice as many of its left neighbours.
-        reach = 1
-        while reach < width:
-            flat, shift = sums.reshape(-1), reach * channels
+        span = 1
+        while span < width:
+            flat, shift = sums.reshape(-1), span * channels
             np.add(flat[shift:], flat[:-shift], out=spare.reshape(-1)[shift:])
-            spare[:, :reach] = sums[:, :reach]  # these took from the row above
-            sums, spare, reach = spare, sums, reach * 2
+            spare[:, :span] = sums[:, :span]  # these took from the row above
+            sums, spare, span = spare, sums, span * 2
         if conversion is None:
             out[top : top + step] = sums[..., 0]
         else:

@@ -1,45 +1,36 @@
 """Reading one image file, as it is displayed, or failing by name.
 
-The bytes decide the format, not the name. JPEG goes to libjpeg-turbo directly, which can write into
-shared memory and tells of damage that OpenCV would fill with grey.
+The bytes decide the format, not the name. The size is checked from the header, so that a huge picture
+costs nothing. Pillow and the libraries for TIFF and HEIC are imported only for a file that needs them.
 """
 
+import io
 import os
+import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame
-from flowdet.media.image import headers, png
-from flowdet.media.image.pixels import Allocate, PortFormat, conform
+from flowdet.media.image import jpeg, orientation, png
+from flowdet.media.image.pixels import (
+    MOST_BYTES_A_PIXEL,
+    Allocate,
+    DecodedImage,
+    PortFormat,
+    conform,
+    damage_reported,
+)
+from flowdet.node import note
 
-# libjpeg's complaints that mean lost pixels. Others, such as stray bytes, are common and harmless.
-_JPEG_LOSSES = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
-_MOST_BYTES_A_PIXEL = 32
-# EXIF orientation -> (transpose, then OpenCV's flip code)
-_TURNS = {
-    2: (False, 1),
-    3: (False, -1),
-    4: (False, 0),
-    5: (True, None),
-    6: (True, 1),
-    7: (True, -1),
-    8: (True, 0),
-}
-
-
-class DecodedImage(NamedTuple):
-    pixels: NDArray[Any]
-    width: int  # of the file as displayed, which `pixels` is smaller than after a reduced decoding
-    height: int
-
-    @classmethod
-    def of(cls, pixels: NDArray[Any]) -> "DecodedImage":
-        return cls(pixels, pixels.shape[1], pixels.shape[0])
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PILLOW_FORMATS = ("JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "AVIF", "SUN", "PPM")
+# Pillow lacks these. They are barely compressed, so a small file cannot hold a huge picture.
+_PAM_PFM_HDR_SIGNATURES = (b"P7", b"PF", b"#?")
+_AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 
 
 def read_image(path: str | Path, channels: int = 3) -> NDArray[np.uint8]:
@@ -47,70 +38,114 @@ def read_image(path: str | Path, channels: int = 3) -> NDArray[np.uint8]:
     return read_picture(path, PortFormat(channels)).pixels
 
 
-def read_picture(path: str | Path, wanted: PortFormat, allocate: Allocate = np.empty) -> DecodedImage:
+def read_picture(
+    path: str | Path, wanted: PortFormat, allocate: Allocate = np.empty, page_offset: int | None = None
+) -> DecodedImage:
+    """`page_offset` chooses a page of a TIFF stack."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            length = os.fstat(file.fileno()).st_size
-            if length > wanted.max_pixels * _MOST_BYTES_A_PIXEL + 2**24:
-                raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
-            data = file.read()
-        if not data:
-            raise ValueError("the file is empty")
-        return _decode(data, wanted, allocate)
+        image, pages = _read(path, wanted, allocate, page_offset)
     except OSError as error:
         raise BadFrame(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise BadFrame(f"{path} cannot be read: {error}.") from None
+    if pages > 1:
+        note(f"{path} holds {pages:,} pages or frames, of which only one is read.")
+    return image
 
 
-def _decode(data: bytes, wanted: PortFormat, allocate: Allocate) -> DecodedImage:
-    if data.startswith(headers.JPEG_SIGNATURE) and (picture := _jpeg(data, wanted, allocate)):
-        return picture
-    width, height = headers.stored_size(data)
-    wanted.check_size(width, height)
-    if data.startswith(png.SIGNATURE) and (rows := png.filtered_rows(data)) is not None:
-        image = allocate(wanted.shape(height, width), np.uint8)
-        png.unfilter(rows, image)
+def _read(
+    path: str | Path, wanted: PortFormat, allocate: Allocate, page_offset: int | None
+) -> tuple[DecodedImage, int]:
+    """The picture, and how many the file holds."""
+    with open(path, "rb", buffering=0) as file:
+        if not (signature := os.pread(file.fileno(), 4, 0)):
+            raise ValueError("the file is empty")
+        if signature in _TIFF_SIGNATURES:
+            from flowdet.media.image import tiff
+
+            return tiff.read(path, wanted, page_offset)
+        length = os.fstat(file.fileno()).st_size
+        if length > wanted.max_pixels * MOST_BYTES_A_PIXEL + 2**24:
+            raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
+        data = file.read()
+    if data.startswith(png.SIGNATURE):
+        wanted.check_size(*png.size(data))
+        chunks = png.chunks_of(data)
+        if (rows := png.filtered_rows(chunks)) is None:
+            pixels = conform(_by_opencv(data, _AS_STORED), wanted)
+        else:
+            png.unfilter(rows, pixels := allocate(wanted.shape(*rows.shape[:2]), np.uint8))
+        return DecodedImage.of(pixels), len(chunks.get(b"fcTL", "1"))
+    if data.startswith(jpeg.SIGNATURE):
+        if not (image := jpeg.decode(data, wanted, allocate)):
+            _checked_header(data, wanted)
+            if doubt := jpeg.check_for_damage(data):
+                note(f"{path} is read, but may be damaged ({doubt}).")
+            image = _other_format(data, wanted)[0]
+        return image, jpeg.count_pages(data)
+    if data[4:8] == b"ftyp" and b"avif" not in data[8:64] and b"avis" not in data[8:64]:
+        return _heic(data, wanted)
+    return _other_format(data, wanted)
+
+
+def _heic(data: bytes, wanted: PortFormat) -> tuple[DecodedImage, int]:
+    """libheif joins the tiles, crops and turns."""
+    import pillow_heif
+
+    with damage_reported():
+        file = pillow_heif.open_heif(io.BytesIO(data), bgr_mode=True, hdr_to_16bit=False)
+        size = file.size
+    wanted.check_size(*size)
+    with damage_reported():
+        if file.info.get("tiling"):
+            _check_tiles(data)
+        pixels = np.array(file)
+    return DecodedImage.of(conform(pixels, wanted)), len(file)
+
+
+def _check_tiles(data: bytes) -> None:
+    """libheif leaves a tile black if the file ends before it. FFmpeg tells where each lies."""
+    import av
+
+    with av.open(io.BytesIO(data), "r", format="mp4") as file:
+        if any(tile.pos + tile.size > len(data) for stream in file.streams for tile in stream.index_entries):
+            raise ValueError("its last tiles are absent")
+
+
+def _other_format(data: bytes, wanted: PortFormat) -> tuple[DecodedImage, int]:
+    """Pillow reads what the file states, and OpenCV its pixels, since Pillow cuts deep ones to 8 bits."""
+    if data.startswith(_PAM_PFM_HDR_SIGNATURES):
+        pixels, pages = _by_opencv(data, _AS_STORED), 1
+        wanted.check_size(pixels.shape[1], pixels.shape[0])
     else:
-        image = conform(_by_opencv(data), wanted)
-    return DecodedImage.of(image)
+        header = _checked_header(data, wanted)
+        pixels = _by_opencv(data, _AS_STORED | cv2.IMREAD_IGNORE_ORIENTATION)
+        pixels = orientation.upright(pixels, orientation.from_exif(lambda: header))
+        with damage_reported():
+            pages = getattr(header, "n_frames", 1)
+    return DecodedImage.of(conform(pixels, wanted)), pages
 
 
-def _by_opencv(data: bytes) -> NDArray[Any]:
-    # The first flags apply the EXIF rotation; only the second read some deep TIFFs.
-    for flags in (cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR, cv2.IMREAD_UNCHANGED):
-        try:
-            if (image := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
-                return image
-        except cv2.error:
-            continue
-    raise ValueError("it is damaged or cut short, or a kind of image that OpenCV does not read")
+def _checked_header(data: bytes, wanted: PortFormat) -> Any:
+    """As a Pillow image. Image.open is passed by, as it has a pixel limit of its own."""
+    from PIL import Image
+
+    Image.init()
+    for name in _PILLOW_FORMATS:
+        opener, accepts = Image.OPEN.get(name, (None, None))
+        if opener and accepts and accepts(data[:16]) is True:
+            with damage_reported(), warnings.catch_warnings(action="ignore"):
+                header = opener(io.BytesIO(data), "")
+            wanted.check_size(*header.size)
+            return header
+    raise ValueError("it is not an image, or not of a kind that flowdet reads")
 
 
-def _jpeg(data: bytes, wanted: PortFormat, allocate: Allocate) -> DecodedImage | None:
-    """None leaves an unusual file to OpenCV."""
+def _by_opencv(data: bytes, flags: int) -> NDArray[Any]:
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-    except (ValueError, KeyError):
-        return None
-    wanted.check_size(width, height)
-    factor = 1
-    while wanted.reduce_to and factor < 8 and max(width, height) >= 2 * factor * wanted.reduce_to:
-        factor *= 2
-    reduced = {"min_height": -(-height // factor), "min_width": -(-width // factor)} if factor > 1 else {}
-    rows, columns = simplejpeg.decode_jpeg_header(data, strict=False, **reduced)[:2]
-    image = allocate(wanted.shape(rows, columns), np.uint8)
-    inks = colours in ("CMYK", "YCCK")
-    try:
-        if inks:  # decoded only to find damage: OpenCV knows how inks become colours
-            simplejpeg.decode_jpeg(data, "CMYK")
-            return None
-        simplejpeg.decode_jpeg(data, "GRAY" if wanted.channels == 1 else "BGR", buffer=image, **reduced)
-    except ValueError as error:
-        if any(loss in str(error).lower() for loss in _JPEG_LOSSES):
-            raise ValueError(f"it is damaged or cut short ({error})") from None
-        return None
-    transposed, flip = _TURNS.get(headers.jpeg_orientation(data), (False, None))
-    if transposed:
-        image, width, height = cv2.transpose(image), height, width
-    return DecodedImage(image if flip is None else cv2.flip(image, flip), width, height)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise ValueError("it is damaged or cut short, or a kind of image that OpenCV does not read")
+    return image

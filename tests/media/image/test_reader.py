@@ -4,6 +4,7 @@ import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,7 +14,9 @@ from flowdet import BadFrame
 from flowdet.media.image import png
 from flowdet.media.image.pixels import PortFormat
 from flowdet.media.image.reader import read_image, read_picture
-from tests.media.pictures import picture, save
+from tests.media.pictures import listening, picture, save
+
+pillow_heif.register_heif_opener()  # to write the files
 
 FORMATS = [".jpg", ".png", ".bmp", ".tif", ".webp", ".ppm", ".pam", ".jp2", ".ras", ".gif", ".avif"]
 
@@ -56,7 +59,7 @@ def test_the_png_short_cut_is_exact(tmp_path_factory, height, width, grey):
         0, 256, (height, width) if grey else (height, width, 3), np.uint8
     )
     path = save(tmp_path_factory.getbasetemp() / "exact.png", image)
-    assert width == 1 or png.filtered_rows(path.read_bytes()) is not None
+    assert width == 1 or png.filtered_rows(png.chunks_of(path.read_bytes())) is not None
     assert np.array_equal(read_image(path), cv2.imread(str(path)))
     assert np.array_equal(read_image(path, 1), image if grey else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
 
@@ -89,6 +92,91 @@ def test_a_truncated_jpeg_with_its_end_marker_is_not_filled_with_grey(tmp_path):
     path = save(tmp_path / "a.jpg", picture(200, 200))
     path.write_bytes(path.read_bytes()[:2000] + b"\xff\xd9")
     with pytest.raises(BadFrame, match="cut short"):
+        read_image(path)
+
+
+def with_stray_bytes(jpeg, marker):
+    assert marker in jpeg
+    return jpeg.replace(marker, b"\1" * 20 + marker, 1)
+
+
+@pytest.mark.parametrize("kind", [cv2.IMWRITE_JPEG_PROGRESSIVE, cv2.IMWRITE_JPEG_RST_INTERVAL])
+@pytest.mark.parametrize("marker", [b"\xff\xdb", b"\xff\xc4", b"\xff\xda"])
+def test_stray_bytes_in_a_jpeg_hide_no_damage(tmp_path, marker, kind):
+    sound = cv2.imencode(".jpg", picture(200, 200), [kind, 4])[1].tobytes()
+    path, middle = tmp_path / "a.jpg", len(sound) * 2 // 3
+    stray = with_stray_bytes(sound, marker)
+    path.write_bytes(stray)
+    with listening() as heard:
+        assert np.array_equal(read_image(path), cv2.imdecode(np.frombuffer(sound, np.uint8), 1))
+    assert not heard.notes
+    for damaged in (stray[:middle], stray[:middle] + b"\xff\xd9", stray[:middle] + stray[middle + 700 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(BadFrame, match=r"a\.jpg .* damaged or cut short"):
+            read_image(path)
+
+
+def test_padding_within_a_jpegs_pixels_does_not_hide_that_it_is_cut_short(tmp_path):
+    sound = cv2.imencode(".jpg", picture(200, 200), [cv2.IMWRITE_JPEG_RST_INTERVAL, 4])[1].tobytes()
+    (tmp_path / "a.jpg").write_bytes(with_stray_bytes(sound, b"\xff\xd0")[:-2000] + b"\xff\xd9")
+    with pytest.raises(BadFrame, match="cut short"):
+        read_image(tmp_path / "a.jpg")
+
+
+def test_damage_that_leaves_bytes_over_fails_or_is_told(tmp_path):
+    sound, rng, outcomes = (
+        save(tmp_path / "a.jpg", picture(200, 200)).read_bytes(),
+        np.random.default_rng(0),
+        [],
+    )
+    for at in range(1000, 5000, 200):
+        (tmp_path / "a.jpg").write_bytes(sound[:at] + bytes(rng.integers(0, 255, 300, np.uint8)) + sound[at:])
+        with listening() as heard:
+            try:
+                read_image(tmp_path / "a.jpg")
+                outcomes.append("a.jpg is read, but may be damaged" in heard.text)
+            except BadFrame:
+                outcomes.append("failed")
+    assert all(outcomes) and "failed" in outcomes
+
+
+@pytest.mark.parametrize("extension", [".gif", ".png", ".webp", ".avif", ".heic", ".mpo", ".tif"])
+def test_frames_that_are_not_read_are_named(tmp_path, extension):
+    first, *others = (Image.fromarray(picture(seed=seed)) for seed in range(3))
+    first.save(path := tmp_path / f"a{extension}", save_all=True, append_images=others)
+    with listening() as heard:
+        assert np.abs(read_image(path)[..., ::-1].astype(int) - picture()).mean() < 8
+    assert heard.notes == [f"{path} holds 3 pages or frames, of which only one is read."]
+
+
+def test_jpegs_one_after_another_are_named_but_a_preview_is_not(tmp_path):
+    jpeg, preview = (save(tmp_path / "a.jpg", picture(side, side)).read_bytes() for side in (64, 16))
+    for tail, told in ((preview, False), (jpeg, True)):
+        (tmp_path / "a.jpg").write_bytes(jpeg + tail)
+        with listening() as heard:
+            read_image(tmp_path / "a.jpg")
+        assert ("holds 2 pages" in heard.text) == told
+
+
+@pytest.mark.parametrize("extension", [".avif", ".heic", ".webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_phone_formats_are_turned_once(tmp_path, orientation, extension):
+    stored = Image.fromarray(picture(96, 130))
+    stored.getexif()[274] = orientation
+    shown = np.asarray(ImageOps.exif_transpose(stored))[..., ::-1]
+    stored.save(path := tmp_path / f"a{extension}", exif=stored.getexif().tobytes(), quality=90)
+    found = read_image(path)
+    assert found.shape == shown.shape and np.abs(found.astype(int) - shown).mean() < 4
+
+
+def test_a_tiled_heic_is_joined_and_checked_whole(tmp_path):
+    Image.fromarray(picture(150, 200)).save(path := tmp_path / "a.heic", tile_size=64, quality=90)
+    assert b"grid" in path.read_bytes()
+    assert np.abs(read_image(path)[..., ::-1].astype(int) - picture(150, 200)).mean() < 4
+    with pytest.raises(BadFrame, match="200x150 pixels, over the limit"):
+        read_picture(path, PortFormat(max_pixels=10_000))
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(BadFrame, match=r"a\.heic .* cut short"):
         read_image(path)
 
 
