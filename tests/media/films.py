@@ -1,5 +1,6 @@
 """Small video files whose frames show their own number, and a real RTSP server on loopback."""
 
+import itertools
 import socket
 import subprocess
 import time
@@ -24,6 +25,25 @@ def film(path, count, rate=30, size=(64, 48), codec="libx264", **container):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "bgr24")))
         file.mux(stream.encode())
     return path
+
+
+def encode(path, frames, codec="libx264", pix_fmt="yuv420p", stamps=None, prepare=None, **options):
+    """Arrays of BGR or PyAV's frames, 25 a second. `prepare` is given the stream before the first."""
+    frames = [av.VideoFrame.from_ndarray(f, "bgr24") if isinstance(f, np.ndarray) else f for f in frames]
+    with av.open(str(path), "w") as file:
+        size = {"width": frames[0].width, "height": frames[0].height}
+        stream = file.add_stream(codec, 25, options, pix_fmt=pix_fmt, **size)
+        if prepare:
+            prepare(stream)
+        for frame, stamp in zip(frames, stamps or itertools.count(), strict=False):
+            frame.pts, frame.time_base = stamp, Fraction(1, 25)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def ffmpeg(folder, arguments):
+    subprocess.run([need_program("ffmpeg"), "-v", "error", "-y", *arguments.split()], check=True, cwd=folder)
 
 
 def numbered(shape, number):

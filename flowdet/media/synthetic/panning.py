@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from flowdet.media.synthetic.scenes import scene
-from flowdet.media.video.reader import FrameSet
+from flowdet.media.video.frames import FrameSet
 
 RATE = 30
 _WIDTH, _HEIGHT, _STEP = 640, 480, 4

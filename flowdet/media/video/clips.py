@@ -7,97 +7,48 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from flowdet.errors import FlowdetError, hide_passwords
-from flowdet.media.video.reader import FrameSet, TimedImage, VideoOptions, open_video, reason
+from flowdet.errors import FlowdetError
+from flowdet.media.video.clip_reader import ClipReader
+from flowdet.media.video.frames import FrameSet, TimedImage
+from flowdet.media.video.reader import VideoOptions
 from flowdet.media.video.sync import Synchroniser
 from flowdet.node import note, tally
 
 Clip = tuple[str, Mapping[str, str]]  # a name, and a file for each port
 
 _SAME_RATE = 1e-4  # 29.97 and 30 drift a frame apart in half a minute, so they are not the same
+_GAP_FRAMES = 0.75  # a frame's time is further than this from what its number suggests only after a gap
+_LATE_START_FRAMES = 2.5  # B-frames alone delay a start by up to two
+_UNRELATED_CLOCKS_S = 10
 _POLL_FRAMES = 50
 
 
-class _ClipReader:
-    def __init__(self, place: str, settings: VideoOptions) -> None:
-        import av
-
-        self.place = hide_passwords(place)
-        try:
-            self._container, self._stream = open_video(place, settings)
-        except (av.FFmpegError, OSError, ValueError) as error:
-            raise FlowdetError(f"{self.place} cannot be read as video: {reason(error)}.") from None
-        self.rate = float(self._stream.average_rate or self._stream.guessed_rate or 25)
-        self.length = int(self._stream.frames)  # 0 where the container does not say
-        self.read = 0
-
-    def images(self) -> Iterator[TimedImage]:
-        """Times start at 0 and only rise, whatever the file's stamps do."""
-        shift, last = None, -1 / self.rate
-        for stamp, image in self._decoded():
-            if stamp is not None and (shift is None or stamp + shift <= last):
-                shift = last + 1 / self.rate - stamp
-            last = last + 1 / self.rate if stamp is None or shift is None else stamp + shift
-            self.read += 1
-            yield TimedImage(self.read - 1, round(last, 6) + 0.0, image)
-
-    def _decoded(self) -> Iterator[tuple[float | None, Any]]:
-        import av
-
-        packets = 0
-        try:
-            for packet in self._container.demux(self._stream):
-                packets += packet.size > 0
-                try:
-                    frames = packet.decode()
-                except av.FFmpegError as error:
-                    yield None, f"{self.place} is damaged here: {reason(error)}."
-                    continue
-                for frame in frames:
-                    yield frame.time, f"{self.place} is damaged here." if frame.is_corrupt else frame
-        except (av.FFmpegError, OSError) as error:
-            yield None, f"{self.place} cannot be read past here: {reason(error)}."
-            return
-        if packets < self.length and "mp4" in self._container.format.name:  # only its count is reliable
-            yield None, f"{self.place} is cut short: it holds {packets} of its {self.length} frames."
-        elif not self.read:
-            yield None, f"{self.place} holds no frames."
-
-    def close(self) -> None:
-        self._container.close()
-
-
 @contextlib.contextmanager
-def _opened(places: Mapping[str, str], settings: VideoOptions) -> Iterator[dict[str, _ClipReader]]:
+def _opened(places: Mapping[str, str], options: VideoOptions) -> Iterator[dict[str, ClipReader]]:
     with contextlib.ExitStack() as stack:
         yield {
-            port: stack.enter_context(contextlib.closing(_ClipReader(at, settings)))
-            for port, at in places.items()
+            port: stack.enter_context(contextlib.closing(ClipReader(port, place, options)))
+            for port, place in places.items()
         }
 
 
-def _by_frame(tracks: Mapping[str, _ClipReader], settings: VideoOptions) -> bool:
-    rates = [track.rate for track in tracks.values()]
-    alike = max(rates) / min(rates) - 1 < _SAME_RATE and not settings.offset_s
-    return settings.pair == "frame" or (settings.pair == "auto" and alike)
+def _shared_rate(readers: Mapping[str, ClipReader]) -> float | None:
+    for rates in ([one.rate for one in readers.values()], [one.nominal_rate for one in readers.values()]):
+        if max(rates) / min(rates) - 1 < _SAME_RATE:
+            return rates[0]
+    return None
 
 
-def count_frames(clips: Sequence[Clip], settings: VideoOptions) -> int | None:
-    """Reads the headers and says what differs. Gives the number of frames to expect, where it is known."""
+def count_frames(clips: Sequence[Clip], options: VideoOptions) -> int | None:
+    """From the headers, where they tell. Also notes what in them is unusual."""
     counts = []
     for name, places in clips:
         try:
-            with _opened(places, settings) as tracks:
-                lengths, by_frame = [track.length for track in tracks.values()], _by_frame(tracks, settings)
-                if len({round(track.rate, 2) for track in tracks.values()}) > 1:
-                    rates = " and ".join(f"{track.rate:.4g} ({port})" for port, track in tracks.items())
-                    how = "frame number" if by_frame else "nearest time"
-                    note(
-                        f'The clips "{name}" have different rates, {rates} frames/s, and are paired by {how}.'
-                    )
-                counts.append((max if settings.carry_on else min)(lengths) if all(lengths) else 0)
+            with _opened(places, options) as readers:
+                _note_oddities(name, readers, options)
+                lengths = [reader.length() for reader in readers.values()]
+                counts.append((max if options.carry_on else min)(lengths) if all(lengths) else 0)
         except FlowdetError:
             if len(clips) == 1:
                 raise
@@ -105,50 +56,92 @@ def count_frames(clips: Sequence[Clip], settings: VideoOptions) -> int | None:
     return sum(counts) if all(counts) else None
 
 
+def _note_oddities(name: str, readers: Mapping[str, ClipReader], options: VideoOptions) -> None:
+    for port, reader in readers.items():
+        if not reader.rate_known:
+            note(
+                f"{reader.place} states no frame rate, so {reader.rate:g} a second is assumed. Give the"
+                f" true one in the reader's option libav, as in read.libav.{port}.framerate=30."
+            )
+        if reader.other_videos:
+            note(f"{reader.place} holds {reader.other_videos + 1} video streams, of which only one is read.")
+    if not _shared_rate(readers):
+        rates = " and ".join(f"{reader.rate:.4g} ({port})" for port, reader in readers.items())
+        how = "frame number" if options.pair == "frame" else "nearest time"
+        note(f'The clips "{name}" have different rates, {rates} frames/s, and are paired by {how}.')
+    lead = readers[options.lead]
+    for port, reader in readers.items():
+        late = reader.start - lead.start
+        if (
+            _LATE_START_FRAMES / min(reader.rate, lead.rate) < abs(late) < _UNRELATED_CLOCKS_S
+            and not options.offset_s
+        ):
+            note(
+                f'The clips "{name}" are paired from their first frames, though their timestamps start apart.'
+                f" If {port} shares its clock with {options.lead}, set read.offset_ms={late * 1000:.0f}."
+            )
+
+
 def play(
-    clips: Sequence[Clip], settings: VideoOptions, start: tuple[int, int] = (0, 0)
+    clips: Sequence[Clip], options: VideoOptions, start: tuple[int, int] = (0, 0)
 ) -> Iterator[FrameSet | None]:
     """One clip after another. None stands for "not yet", while frames are passed over."""
     for number in range(start[0], len(clips)):
         name, places = clips[number]
         done, count = start[1] if number == start[0] else 0, 0
-        for match in _matches(name, places, settings):
+        for match in _matches(name, places, options):
             count += match is not None
             if match is None or count <= done:
                 if match is None or count % _POLL_FRAMES == 0:
                     yield None
                 continue
-            lead = match.get(settings.lead) or next(iter(match.values()))
+            lead = match.get(options.lead) or next(iter(match.values()))
             images = {port: timed.image for port, timed in match.items()}
             yield FrameSet(f"{name}_{lead.number:06d}", lead.time, images, (number, count))
 
 
+class _Timeline:
+    """Places frames for pairing. Clips of one rate go by frame number until one of them shows a gap."""
+
+    def __init__(self, readers: Mapping[str, ClipReader], options: VideoOptions) -> None:
+        self._options = options
+        self._rate = _shared_rate(readers) if options.pair == "auto" and not options.offset_s else None
+        self.tolerance = 0.5 if options.pair == "frame" else options.tolerance_s
+        if self._rate:  # a frame whose partner fell into a gap must not take that one's neighbour
+            self.tolerance = min(self.tolerance, 0.5 / self._rate)
+
+    def place(self, port: str, image: TimedImage) -> float:
+        if self._options.pair == "frame":
+            return image.number
+        if self._rate and abs(image.time * self._rate - image.number) > _GAP_FRAMES:
+            self._rate = None
+        return image.number / self._rate if self._rate else image.time + self._options.offset(port)
+
+
 def _matches(
-    name: str, places: Mapping[str, str], settings: VideoOptions
+    name: str, places: Mapping[str, str], options: VideoOptions
 ) -> Iterator[dict[str, TimedImage] | None]:
     try:
-        with _opened(places, settings) as tracks:
-            by_frame = _by_frame(tracks, settings)
-            sync = Synchroniser(tracks, 0.5 if by_frame else settings.tolerance_s)
-            images = {port: track.images() for port, track in tracks.items()}
+        with _opened(places, options) as readers:
+            timeline = _Timeline(readers, options)
+            sync = Synchroniser(readers, timeline.tolerance)
+            images = {port: reader.images() for port, reader in readers.items()}
             for turn in itertools.count(1):
-                while match := sync.take(without=sync.spent() if settings.carry_on else ()):
+                while match := sync.take(without=sync.spent() if options.carry_on else ()):
                     yield match
                 behind = min(sync.latest, key=sync.latest.__getitem__)
                 if sync.latest[behind] == math.inf:
                     break
-                if (timed := next(images[behind], None)) is None:
+                if (image := next(images[behind], None)) is None:
                     sync.end(behind)
                 else:
-                    sync.add(
-                        behind, timed.number if by_frame else timed.time + settings.offset(behind), timed
-                    )
+                    sync.add(behind, timeline.place(behind, image), image)
                 if turn % _POLL_FRAMES == 0 and sync.spent():
                     yield None
     except FlowdetError as error:
-        yield {settings.lead: TimedImage(0, 0, str(error))}
+        yield {options.lead: TimedImage(0, 0, str(error))}
         return
     for port, count in sync.unmatched.items():
         tally(f"unmatched {port}", count)
-        lengths = ", ".join(f"{other} has {track.read}" for other, track in tracks.items())
+        lengths = ", ".join(f"{other} has {reader.frames_read}" for other, reader in readers.items())
         note(f'{count} {port} frames of "{name}" had no partner and were left out: {lengths} frames.')

@@ -1,4 +1,4 @@
-"""What video files and cameras share: telling them apart, opening them with libav, and their frames.
+"""What video files and cameras share: telling them apart, and opening them with libav.
 
 PyAV is imported where it is used, since a run over stills should not pay for it. Its log stays off, as
 it is by default, and its errors are quoted without their URL: either could show a password.
@@ -6,24 +6,25 @@ it is by default, and its errors are quoted without their URL: either could show
 
 import os
 import re
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
-from numpy.typing import NDArray
-
 from flowdet.errors import hide_passwords
-from flowdet.media.image.pixels import MAX_PIXELS, PortFormat, conform
+from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
+from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
 
-POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
+SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
+_NON_BLOCKING = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among the fflags
+_NEARLY_SQUARE = 0.01  # scaling a video to an even width leaves such pixel aspects
 
 
 @dataclass(frozen=True)
 class VideoOptions:
+    """The reader's options that concern video."""
+
     lead: str  # the port whose clock the others are matched to
     pair: str = "auto"
     tolerance_s: float = 0.05
@@ -32,25 +33,17 @@ class VideoOptions:
     silence_s: float = 3
     connect_s: float = 30
     give_up_s: float | None = None
-    libav: Mapping[str, str] = field(default_factory=dict)
+    libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
     max_pixels: int = MAX_PIXELS
     threads: int = 1
 
     def offset(self, port: str) -> float:
         return 0 if port == self.lead else self.offset_s
 
-
-class TimedImage(NamedTuple):
-    number: int
-    time: float
-    image: Any  # a frame of PyAV's or an array; or text that says why there is none
-
-
-class FrameSet(NamedTuple):
-    name: str
-    time: float
-    images: dict[str, Any]  # as in TimedImage; a silent camera's port is left out
-    position: tuple[int, int] = (0, 0)  # to go on from after it: a clip, and its framesets so far
+    def libav_for(self, port: str) -> dict[str, str]:
+        shared = {name: value for name, value in self.libav.items() if isinstance(value, str)}
+        own = self.libav.get(port)
+        return {**shared, **own} if isinstance(own, Mapping) else shared
 
 
 def is_url(place: str) -> bool:
@@ -75,77 +68,64 @@ def reason(error: Exception) -> str:
     return hide_passwords(str(getattr(error, "strerror", None) or error))
 
 
-def open_video(place: str, settings: VideoOptions, *, live: bool = False) -> tuple[Any, Any]:
-    """A container and its video stream. Raises ValueError, OSError or one of PyAV's errors."""
-    import av
+class VideoInput:
+    """An open file or camera, and the decoder of its video. Raises ValueError, OSError or PyAV's errors."""
 
-    options = {"rtsp_transport": "tcp"} if place.lower().startswith("rtsp") else {}
-    if live:  # by default libav studies a stream for five seconds
-        options |= {"analyzeduration": "500000", "fpsprobesize": "0"}
-    device = device_of(place) if live else None
-    # PyAV 18 refuses a file whose tags are not UTF-8, unless told. Later ones read it, and lack the argument.
-    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-    container = av.open(
-        device or (place if is_url(place) else f"file:{place}"),
-        format="v4l2" if device else None,
-        options={"max_pixels": str(min(settings.max_pixels, 2**31 - 1)), **options, **settings.libav},
-        timeout=(max(10, settings.silence_s), settings.silence_s if live else 60),
-        **lenient,
-    )
-    try:
-        if (stream := container.streams.best("video")) is None or stream.codec_context is None:
-            raise ValueError("it holds no video that can be decoded")
-        decoder: Any = stream.codec_context
-        if decoder.width:
-            PortFormat(max_pixels=settings.max_pixels).check_size(decoder.width, decoder.height)
-        decoder.options = {"max_pixels": str(min(settings.max_pixels * 2, 2**31 - 1))}  # it counts padding
-        decoder.thread_count = settings.threads
+    def __init__(self, port: str, place: str, options: VideoOptions, *, live: bool = False) -> None:
+        self.read_limit_s = options.silence_s if live else 60
+        self.container = self._open(port, place, options, live)
+        self.segmented = live and self.container.format.name in ("hls", "dash")
+        if self.segmented:  # PyAV takes its time limit only when it opens
+            self.close()
+            self.read_limit_s += SEGMENT_S
+            self.container = self._open(port, place, options, live)
+        try:
+            self.stream = self.container.streams.best("video")
+            if self.stream is None or self.stream.codec_context is None:
+                raise ValueError("it holds no video that can be decoded")
+            self._decoder = decoder = self.stream.codec_context
+            # The container's word outranks the codec's, which alone can change along the stream.
+            stated = self.stream.sample_aspect_ratio
+            self._container_aspect = stated if stated != decoder.sample_aspect_ratio else None
+            self._limit = PortFormat(max_pixels=options.max_pixels)
+            if decoder.width:
+                self._limit.check_size(decoder.width, decoder.height)
+        except ValueError:
+            self.close()
+            raise
+        decoder.options = {"max_pixels": str(min(options.max_pixels * 2, 2**31 - 1))}  # it counts padding
+        decoder.thread_count = options.threads
         decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads would each hold a frame back
-    except ValueError:
-        container.close()
-        raise
-    return container, stream
 
+    def _open(self, port: str, place: str, options: VideoOptions, live: bool) -> Any:
+        import av
 
-class FrameConverter:
-    """One port's decoded frames as arrays. It keeps libav's scaler, which is slow to set up."""
+        libav = {"max_pixels": str(min(options.max_pixels, 2**31 - 1))}
+        if place.lower().startswith("rtsp"):
+            libav["rtsp_transport"] = "tcp"
+        if live:  # by default libav studies a stream for five seconds
+            libav |= {"analyzeduration": "500000", "fpsprobesize": "0"}
+        libav |= options.libav_for(port)
+        if device := device_of(place) if live else None:  # no time limit can end a blocking read of one
+            libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
+        # PyAV 18 refuses tags that are not UTF-8, unless told. Later ones read them, and lack the argument.
+        lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+        return av.open(
+            device or (place if is_url(place) else f"file:{place}"),
+            format="v4l2" if device else None,
+            options=libav,
+            timeout=(max(10, options.silence_s), self.read_limit_s),
+            **lenient,
+        )
 
-    def __init__(self, wanted: PortFormat) -> None:
-        self._wanted = wanted
-        self._scaler: Any = None
+    def decode(self, packet: Any) -> list[DecodedFrame]:
+        frames = packet.decode()
+        aspect = float(self._container_aspect or self._decoder.sample_aspect_ratio or 1)
+        if abs(aspect - 1) < _NEARLY_SQUARE:
+            aspect = 1
+        elif frames:
+            self._limit.check_size(max(1, round(frames[0].width * aspect)), frames[0].height)
+        return [DecodedFrame(frame, aspect) for frame in frames]
 
-    def __call__(self, frame: Any) -> NDArray[Any]:
-        if isinstance(frame, np.ndarray):
-            return conform(frame, self._wanted)
-        if self._scaler is None:
-            from av.video.reformatter import VideoReformatter
-
-            self._scaler = VideoReformatter()
-        parts = frame.format.components
-        if len(parts) == 1 and parts[0].bits > 8:  # radiometric thermal video
-            layout = "gray16le"
-        else:
-            layout = "gray" if self._wanted.channels == 1 else "bgr24"
-        image = self._scaler.reformat(frame, format=layout, dst_color_range="JPEG", threads=1).to_ndarray()
-        if turns := round(frame.rotation / 90) % 4:
-            image = np.ascontiguousarray(np.rot90(image, turns))
-        return conform(image, self._wanted)
-
-
-def paced(framesets: Iterable[FrameSet | None]) -> Iterator[FrameSet | None]:
-    """Holds each frameset back until its time, counted from the first. None stands for "not yet"."""
-    origin, last, step = None, 0.0, 0.0
-    for frameset in framesets:
-        if frameset is not None:
-            if origin is None:
-                origin = time.monotonic() - frameset.time
-            elif frameset.time < last:  # the next clip
-                origin += last + step - frameset.time
-            else:
-                step = frameset.time - last
-            last = frameset.time
-            while (wait := origin + frameset.time - time.monotonic()) > POLL_S:
-                time.sleep(POLL_S)
-                yield None
-            time.sleep(max(0, wait))
-        yield frameset
+    def close(self) -> None:
+        self.container.close()

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowdet.media.video.cameras import StreamClock
 from flowdet.media.video.sync import Synchroniser
+from flowdet.media.video.timing import StreamClock
 
 
 def matched(streams, tolerance):

@@ -1,6 +1,8 @@
 """Against a real RTSP server and a small MJPEG one, both on loopback."""
 
 import contextlib
+import errno
+import functools
 import http.server
 import itertools
 import signal
@@ -15,7 +17,9 @@ import numpy as np
 import pytest
 
 from flowdet import FlowdetError
-from tests.media.films import Server, number_of, numbered, pulled, wait_for
+from flowdet.media.video.cameras import Cameras
+from flowdet.media.video.reader import VideoOptions
+from tests.media.films import Server, ffmpeg, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening, picture, reader
 from tests.support import FLOWDET, read_lines, read_report
 
@@ -134,6 +138,94 @@ def test_a_camera_that_never_answers_stops_the_run_with_the_reason(server):
     ):
         until(len)
     assert "mistyped" not in heard.text + str(caught.value)
+
+
+@contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class VideoStalls(http.server.BaseHTTPRequestHandler):
+    """Sends sound for ever, and pictures for the first second."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        muxing = {"max_interleave_delta": "1", "flush_packets": "1", "pes_payload_size": "0"}
+        with (
+            contextlib.suppress(OSError),
+            av.open(self.wfile, "w", "mpegts", container_options=muxing) as out,
+        ):
+            video = out.add_stream("libx264", 25, {"tune": "zerolatency", "g": "5"}, width=64, height=48)
+            audio = out.add_stream("mp2", 48000)
+            for tick in itertools.count():
+                sound = av.AudioFrame.from_ndarray(np.zeros((1, 3840), np.int16), "s16", "stereo")
+                sound.sample_rate = 48000
+                out.mux(audio.encode(sound))
+                if tick < 25:
+                    out.mux(video.encode(av.VideoFrame.from_ndarray(picture(), "bgr24")))
+                time.sleep(0.04)
+
+
+def test_a_camera_whose_video_stalls_is_reconnected_though_its_audio_goes_on():
+    with serving(VideoStalls) as address, watching({"image": address}, silence_s=0.7) as (until, heard):
+        until(lambda _: heard.counts["reconnects"])
+    assert "was lost: it sent no video for 0.7 s" in heard.text
+
+
+def test_hls_keeps_every_frame_and_plays_none_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowdet.media.video.reader.SEGMENT_S", 2)
+    monkeypatch.setattr("flowdet.media.video.cameras._STALE_S", 0.7)  # the machine may be busy
+    film(tmp_path / "a.mp4", 60, 20)
+    ffmpeg(tmp_path, "-i a.mp4 -bf 0 -g 20 -sc_threshold 0 -f segment -segment_time 1 %d.ts")
+    head = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n"
+
+    def publish(segments):
+        (tmp_path / "next").write_text(head + "".join(f"#EXTINF:1,\n{n}.ts\n" for n in range(segments)))
+        (tmp_path / "next").rename(tmp_path / "live.m3u8")
+
+    publish(2)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with (
+        serving(handler) as address,
+        watching({"image": f"{address}/live.m3u8"}, silence_s=0.2) as (until, heard),
+    ):
+        seen = until(lambda _: "was lost" in heard.text)  # the playlist stands still
+        publish(3)
+        seen += until(lambda more: len(seen) + len(more) >= 55)
+    found = [number_of(outputs["image"]) for _, outputs in seen]
+    assert found[:36] == list(range(36)) and found == sorted(set(found)) and not heard.counts["overrun"]
+    assert np.median(np.diff([frame.time for frame, _ in seen])) == pytest.approx(0.05, abs=0.001)
+
+
+def test_a_device_that_stops_giving_frames_is_reopened(tmp_path, monkeypatch):
+    """A file stands in for the device. Like one that is read without blocking, it answers EAGAIN."""
+    clip, really_open, opened = film(tmp_path / "a.avi", 3, codec="mjpeg"), av.open, []
+
+    class Device:
+        def __init__(self, _, format, options, **__):
+            opened.append((format, options["fflags"]))
+            self._file = really_open(str(clip))
+            self._packets = itertools.islice(self._file.demux(), 3)
+            self.format, self.streams, self.close = self._file.format, self._file.streams, self._file.close
+
+        def demux(self):
+            yield from itertools.islice(self._packets, 1)
+            raise av.BlockingIOError(errno.EAGAIN, "try again")
+
+    with really_open(str(clip), options={"fflags": "+4"}) as file:
+        assert file.flags & av.container.Flags.non_block.value
+    monkeypatch.setattr(av, "open", Device)
+    with listening() as heard:
+        options = VideoOptions("image", silence_s=0.2)
+        with contextlib.closing(Cameras({"image": "/dev/video987"}, options).framesets()) as framesets:
+            wait_for(lambda: [next(framesets)] and heard.counts["reconnects"])
+    assert opened[0] == ("v4l2", "+4") and "it sent no video for 0.2 s" in heard.text
 
 
 class Mjpeg(http.server.BaseHTTPRequestHandler):

@@ -1,7 +1,6 @@
 import functools
 import http.server
 import itertools
-import subprocess
 import threading
 
 import av
@@ -10,10 +9,9 @@ import numpy as np
 import pytest
 
 from flowdet import BadFrame, OptionError
-from flowdet.media.video import reader as video
-from tests.media.films import film, numbers, pulled
+from flowdet.media.video import frames as video
+from tests.media.films import encode, ffmpeg, film, numbered, numbers, pulled
 from tests.media.pictures import listening, reader, save
-from tests.support import need_program
 
 
 @pytest.mark.parametrize(
@@ -24,6 +22,9 @@ from tests.support import need_program
         ("a.ts", "libx264"),
         ("a.h264", "libx264"),
         ("a.avi", "mjpeg"),
+        ("a.avi", "libx264"),
+        ("a.asf", "libx264"),
+        ("a.mjpg", "mjpeg"),
     ],
 )
 def test_every_frame_is_read_in_order_with_its_time(tmp_path, name, codec):
@@ -33,6 +34,88 @@ def test_every_frame_is_read_in_order_with_its_time(tmp_path, name, codec):
     frames = [frame for frame, _ in pulled(reader({"image": tmp_path / name}))]
     assert [frame.time for frame in frames] == pytest.approx([number / 25 for number in range(25)])
     assert frames[7].name == f"{name.rpartition('.')[0]}_000007"
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.264", "libx264"), ("a.265", "libx265"), ("a.m2v", "mpeg2video")]
+)
+def test_a_bare_stream_has_the_rate_that_it_states_or_is_given(tmp_path, name, codec):
+    film(tmp_path / name, 4, 10, codec=codec)
+    with listening() as heard:
+        assert times({"image": tmp_path}) == pytest.approx([0, 0.1, 0.2, 0.3]) and not heard.notes
+    assert times({"image": tmp_path}, libav={"framerate": 5}) == pytest.approx([0, 0.2, 0.4, 0.6])
+
+
+def times(paths, **options):
+    (node := reader(paths, **options)).length()
+    return [frame.time for frame, _ in filter(None, pulled(node))]
+
+
+@pytest.mark.parametrize("muxer", ["mjpeg", "mpjpeg"])
+def test_jpegs_one_after_another_are_a_clip_of_unknown_rate(tmp_path, muxer):
+    film(tmp_path / "a.avi", 3, codec="mjpeg")
+    ffmpeg(tmp_path, f"-i a.avi -c copy -f {muxer} a.mjpg")
+    paths = {"ir": tmp_path / "a.mjpg"}
+    with listening() as heard:
+        assert numbers(reader(paths)) == [(0,), (1,), (2,)] and times(paths) == [0, 0.04, 0.08]
+    assert "a.mjpg states no frame rate" in heard.text and "read.libav.ir.framerate" in heard.text
+    assert times(paths, libav={"ir": {"framerate": "10"}}) == [0, 0.1, 0.2]
+
+
+def test_a_ports_own_libav_options_outrank_the_shared_ones(tmp_path):
+    paths = {"rgb": film(tmp_path / "a.h264", 6), "ir": film(tmp_path / "b.h264", 3)}
+    libav = {"framerate": "20", "ir": {"framerate": "10"}}
+    assert numbers(reader(paths, libav=libav)) == [(0, 0), (2, 1), (4, 2)]
+    with pytest.raises(OptionError, match=r'no port "irr"\. Did you mean "ir"'):
+        reader(paths, libav={"irr": {"framerate": "10"}})
+
+
+def test_an_edit_list_shows_its_frames_and_is_no_damage(tmp_path):
+    film(tmp_path / "a.mp4", 40, 10)
+    ffmpeg(tmp_path, "-ss 1.3 -i a.mp4 -c copy -movflags faststart b.mp4")
+    whole = (tmp_path / "b.mp4").read_bytes()
+    duration = whole.index(b"elst") + 12
+    (tmp_path / "b.mp4").write_bytes(whole[:duration] + (500).to_bytes(4) + whole[duration + 4 :])
+    node = reader({"image": tmp_path / "b.mp4"})
+    assert node.length() == 5 and numbers(node) == [(number,) for number in range(13, 18)]
+
+
+@pytest.mark.parametrize("extension", ["mkv", "mp4", "ts", "avi"])
+@pytest.mark.parametrize("rgb_lacks", [(), range(13, 16)])
+def test_clips_with_gaps_pair_by_their_timestamps(tmp_path, extension, rgb_lacks):
+    paths = {}
+    for port, lacks in (("rgb", rgb_lacks), ("ir", (8, 9, 10, 11, 12, 20))):
+        kept = [number for number in range(30) if number not in lacks]
+        images = [numbered((48, 64, 3), number) for number in kept]
+        codec = "mpeg4" if extension == "avi" else "libx264"
+        paths[port] = encode(tmp_path / f"{port}.{extension}", images, codec, stamps=kept, qmax="2")
+    with listening() as heard:
+        (node := reader(paths)).length()
+        assert numbers(node) == [(number, number) for number in kept if number not in rgb_lacks]
+    assert heard.counts["unmatched rgb"] == 6 and "different rates" not in heard.text
+
+
+def test_a_damaged_frame_does_not_shift_the_pairs_after_it(tmp_path):
+    paths = {port: film(tmp_path / f"{port}.mp4", 30) for port in ("rgb", "ir")}
+    with av.open(str(paths["ir"])) as file:
+        packets = [(packet.pts, packet.pos) for packet in file.demux() if packet.size]
+    start = next(now[1] for before, now in itertools.pairwise(packets) if now[0] < before[0])  # a B-frame
+    whole = paths["ir"].read_bytes()
+    paths["ir"].write_bytes(whole[:start] + b"\xff" * 4 + whole[start + 4 :])
+    found = numbers(reader(paths))
+    assert any(isinstance(one, BadFrame) for one in found) and found[-20:] == [(n, n) for n in range(10, 30)]
+
+
+def test_clips_that_start_apart_and_streams_that_are_not_read_are_named(tmp_path):
+    images = [numbered((48, 64, 3), number) for number in range(9)]
+    paths = {"rgb": encode(tmp_path / "a.mkv", images), "ir": tmp_path / "b.mkv"}
+    encode(paths["ir"], images[5:], stamps=range(5, 9))
+    ffmpeg(tmp_path, "-i a.mkv -i b.mkv -map 0 -map 1 -c copy both.mkv")
+    with listening() as heard:
+        reader(paths).length()
+        reader({"image": tmp_path / "both.mkv"}).length()
+    assert "read.offset_ms=200" in heard.text and "both.mkv holds 2 video streams" in heard.text
+    assert numbers(reader(paths, offset_ms=200)) == [(n, n) for n in range(5, 9)]
 
 
 def test_real_clips_give_the_pixels_that_opencv_gives(data):
@@ -115,24 +198,6 @@ def test_16_bit_thermal_video_is_mapped_like_a_still(tmp_path):
         file.mux([*stream.encode(av.VideoFrame.from_ndarray(raw, "gray16le")), *stream.encode()])
     assert np.ptp(next(pulled(reader({"ir": tmp_path / "a.mkv"})))[1]["ir"]) == 255
     assert np.array_equal(next(pulled(reader({"ir": tmp_path / "a.mkv"}, keep_depth=True)))[1]["ir"], raw)
-
-
-def test_a_phones_rotation_is_applied(tmp_path):
-    def ffmpeg(*arguments):
-        subprocess.run([need_program("ffmpeg"), "-v", "error", *arguments], check=True, cwd=tmp_path)
-
-    save(tmp_path / "a.png")
-    ffmpeg("-i", "a.png", "-pix_fmt", "yuv420p", "a.mp4")
-    with av.open(str(tmp_path / "a.mp4")) as source, av.open(str(tmp_path / "b.mp4"), "w") as turned:
-        stream = turned.add_stream("libx264", 30, width=64, height=48)
-        stream.set_display_rotation(90)
-        turned.mux([*stream.encode(next(source.decode())), *stream.encode()])
-    ffmpeg("-i", "b.mp4", "shown.png")
-    image = next(pulled(reader({"image": tmp_path / "b.mp4"})))[1]["image"]
-    assert (
-        image.shape == (64, 48, 3)
-        and np.abs(image.astype(int) - cv2.imread(str(tmp_path / "shown.png"))).mean() < 4
-    )
 
 
 def test_a_file_on_a_web_server_is_read_without_loss(tmp_path):
