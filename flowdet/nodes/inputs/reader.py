@@ -6,15 +6,18 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
-from flowdet.media.image import pixels
-from flowdet.media.image.reader import DecodedImage, read_picture
+from flowdet.media.image import pixels, stacks
+from flowdet.media.image.pixels import DecodedImage
+from flowdet.media.image.reader import read_picture
 from flowdet.media.inputs.modality import is_thermal
 from flowdet.media.inputs.paths import ResolvedInputs
 from flowdet.media.video import cameras, clips
-from flowdet.media.video.reader import FrameConverter, FrameSet, VideoOptions, paced
+from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.frames import FrameSet, paced
+from flowdet.media.video.reader import VideoOptions
 from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
 
 _Count = Annotated[int, Field(ge=1)]
@@ -22,6 +25,19 @@ _Percent = Annotated[float, Field(ge=0, le=100)]
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Seconds = Annotated[float, Field(gt=0, le=1e9)]
 _Row = tuple[_Finite, _Finite, _Finite]
+_Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+def _explain_matrix(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # which has a complaint for each row and number
+        raise ValueError(
+            "should be three rows of three numbers, such as [[1, 0, 0], [0, 1, 0], [0, 0, 1]]"
+        ) from None
+
+
+_Matrix = Annotated[tuple[_Row, _Row, _Row], WrapValidator(_explain_matrix)]
 
 
 class Reader(Source):
@@ -59,14 +75,14 @@ class Reader(Source):
     """Gives 16-bit pictures as uint16 and deeper ones as float32, unmapped."""
     align: bool = True
     """Resizes thermal pictures to the colour frame."""
-    homography: tuple[_Row, _Row, _Row] | None = None
+    homography: _Matrix | None = None
     """A 3x3 matrix from thermal pixels to colour pixels, used in place of resizing."""
     max_pixels: _Count = pixels.MAX_PIXELS
     """A larger picture fails before it is decoded."""
     reduce_to: _Count | None = None
     """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Adds the output `size`."""
     pair: Literal["auto", "frame", "time"] = "auto"
-    """How video files pair up. "auto" goes by frame number where their rates are equal."""
+    """How video files pair up. "auto" goes by frame number while they have one rate and no gap."""
     tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
     """The most that the frames of a pair may be apart in time."""
     offset_ms: Annotated[float, Field(ge=-3.6e6, le=3.6e6)] = 0
@@ -80,11 +96,11 @@ class Reader(Source):
     silence_s: _Seconds = 3
     """A camera that sends nothing for this long is reported and reconnected."""
     connect_s: _Seconds = 30
-    """The run stops if a camera has given no frame at all by then."""
+    """The source fails if a camera has given no frame by then. That stops a run with no other source."""
     give_up_s: _Seconds | None = None
-    """The run stops after an outage this long. Never, by default."""
-    libav: dict[str, str] = {}  # noqa: RUF012
-    """FFmpeg's input options, such as {rtsp_transport: udp} or {video_size: 1280x720}."""
+    """The source fails likewise after an outage this long. Never, by default."""
+    libav: dict[str, _Text | dict[str, _Text]] = {}  # noqa: RUF012
+    """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
 
     _position = (0, 0)
 
@@ -149,11 +165,13 @@ class Reader(Source):
         )
 
     def preflight(self) -> None:
-        for port, channels in self.channels.items():
-            if port not in self.paths:
-                raise OptionError("channels", f'there is no port "{port}". {did_you_mean(port, self.paths)}')
-            if channels == 2:
-                raise OptionError("channels", "a port has 1 or 3.")
+        libav_ports = [name for name, value in self.libav.items() if isinstance(value, dict)]
+        for option, ports in (("channels", list(self.channels)), ("libav", libav_ports)):
+            for port in ports:
+                if port not in self.paths:
+                    raise OptionError(option, f'there is no port "{port}". {did_you_mean(port, self.paths)}')
+        if 2 in self.channels.values():
+            raise OptionError("channels", "a port has 1 or 3.")
         if self.percentiles[0] >= self.percentiles[1]:
             raise OptionError("percentiles", "the first should be below the second.")
         if self.levels and self.levels[0] == self.levels[1]:
@@ -172,7 +190,7 @@ class Reader(Source):
             note("These scenes are synthetic: generated drawings, not camera images.")
             scenes = _LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
             return None if self.realtime or self.camera else _repeated(scenes, self.repeat)
-        return _repeated(inputs.pairs, self.repeat) if inputs.kind == "images" else None
+        return _repeated(stacks.with_pages(inputs.pairs), self.repeat) if inputs.kind == "images" else None
 
     def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(item, int):
@@ -183,9 +201,12 @@ class Reader(Source):
             return self._outputs(
                 frame, {p: DecodedImage.of(pixels.conform(i, self._formats[p])) for p, i in images.items()}
             )
-        return self._outputs(
-            frame, {port: read_picture(item[port], self._formats[port], frame.empty) for port in self.paths}
-        )
+        pages = item.get(stacks.PAGES, {})
+        pictures = {
+            port: read_picture(item[port], wanted, frame.empty, pages.get(port))
+            for port, wanted in self._formats.items()
+        }
+        return self._outputs(frame, pictures)
 
     def length(self) -> int | None:
         if self._inputs.kind != "clips":

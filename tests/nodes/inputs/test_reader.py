@@ -75,6 +75,18 @@ def test_a_homography_takes_thermal_pixels_to_colour_pixels(tmp_path):
     assert warped.shape == (48, 64) and cv2.minMaxLoc(warped)[3] == (23, 6)
 
 
+@pytest.mark.parametrize(
+    "wrong", [[1, 0, 0, 0, 1, 0, 0, 0, 1], [[1, 0, 0], [0, 1, 0]], "eye", 3, {"a": 1}, [["a", 0, 0]] * 3, []]
+)
+def test_a_wrong_homography_is_told_what_a_right_one_looks_like(wrong):
+    with pytest.raises(OptionError) as caught:
+        reader({"rgb": "synthetic", "ir": "synthetic"}, homography=wrong)
+    example = "[[1, 0, 0], [0, 1, 0], [0, 0, 1]]"
+    assert f"should be three rows of three numbers, such as {example}, but it is {wrong!r}." in str(
+        caught.value
+    )
+
+
 def test_a_reduced_jpeg_comes_with_its_full_size(tmp_path):
     frame = read_all({"image": save(tmp_path / "a.jpg", picture(301, 410))}, reduce_to=100)["a"]
     assert frame["image"].shape == (76, 103, 3)
