@@ -1,7 +1,10 @@
 """The range of every tensor, from frames seen one at a time.
 
-Only running extremes, means and a fixed histogram are kept for each tensor, so memory does not grow with
-the number of frames. A histogram needs its bounds first, which is why it takes a second pass.
+Only extremes, means and a histogram are kept, so memory does not grow with the number of frames.
+
+onnxruntime's calibrators stream too (`CalibStridedMinMax`), but keep no channel means, which bias correction
+needs. And their histograms take their bin width from the first frame, so the frames' order changes the
+ranges, and a dark first frame can make a million bins. Here one pass finds the bounds, and a second counts.
 """
 
 from collections.abc import Callable, Iterable
@@ -88,9 +91,8 @@ def percentile_bins(counts: NDArray[Any], percentile: float) -> int:
 
 def kl_bins(counts: NDArray[Any], levels: int) -> int:
     """How many bins to keep, so that `levels` steps lose least of the distribution (Migacz, 2017)."""
-    counts = np.concatenate(
-        [counts[1:2], counts[1:]]
-    )  # the spike of zeros after a ReLU is exact at any scale
+    # The spike of zeros after a ReLU is exact at any scale, so it is left out.
+    counts = np.concatenate([counts[1:2], counts[1:]])
     best, least = BINS, np.inf
     for bins in range(BINS, levels, -8):
         kept, wanted = counts[:bins], counts[:bins].copy()
