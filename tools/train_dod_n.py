@@ -20,7 +20,7 @@ import numpy as np
 from flowdet.media.image.reader import read_image
 from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import labelled_set, scene_samples
-from flowdet.model.dod.samples import IGNORED, Labels, Pair, Sample
+from flowdet.model.dod.samples import IGNORED, BoxRows, Pair, Sample
 from flowdet.model.dod.settings import Architecture, Settings
 from flowdet.model.dod.trainer import Trainer
 from flowdet.vision.suppression import overlaps
@@ -31,7 +31,7 @@ SCENES, SCENE_SEED = 200, 1  # the demo's scenes have seed 0
 SURE, SURE_IF_BOTH_CAMERAS_AGREE, UNSURE = 0.92, 0.6, 0.5
 
 
-def merged(found: dict[str, list[dict[str, Any]]]) -> Labels:
+def merged(found: dict[str, list[dict[str, Any]]]) -> BoxRows:
     """One set of labels from DETR's view of each camera. What it is unsure of is ignored in the loss."""
     seen = [(camera, one) for camera in ("rgb", "ir") for one in found[camera] if one["score"] >= UNSURE]
     camera = np.array([camera for camera, _ in seen])
@@ -52,7 +52,7 @@ def merged(found: dict[str, list[dict[str, Any]]]) -> Labels:
 
 
 def model_labelled(root: Path) -> list[Sample]:
-    def sample(name: str, labels: Labels) -> Sample:
+    def sample(name: str, labels: BoxRows) -> Sample:
         def read() -> Pair:
             return Pair(read_image(root / f"rgb/{name}.png"), read_image(root / f"ir/{name}.png", 1), labels)
 

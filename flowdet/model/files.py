@@ -26,7 +26,7 @@ BUNDLED = {
 }
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 _CLOCK_TICK_S = 2  # the coarsest file systems stamp two writes this far apart alike
-_WEIGHTS_ELSEWHERE = b"\n\x08location"  # how an external tensor's entry is encoded
+_EXTERNAL_TENSOR = b"\n\x08location"  # a model without these bytes has all its weights inside
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class ModelFile:
 
         data = _read(self.path)
         model = proto.parse(data, self.path)
-        for tensor, where in proto.external_tensors(model) if _WEIGHTS_ELSEWHERE in data else ():
+        for tensor, where in proto.external_tensors(model) if _EXTERNAL_TENSOR in data else ():
             tensor.raw_data = _read_weights(self.path, where)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
@@ -108,16 +108,16 @@ def _read_weights(model: Path, where: dict[str, str]) -> bytes:
 
 
 def _digest(path: Path) -> str:
-    digest, locations = _contents(path, _version(path))
+    digest, locations = _scan(path, _stamp(path))
     files = [weights_path(path, location) for location in locations]
     if sum(file.stat().st_size for file in (path, *files)) > MAX_BYTES:
         raise FlowdetError(f"{path} is over 2 GB with its weights. Give a smaller model.")
     for file in files:
-        digest = hashlib.sha256(digest + _contents(file, _version(file), is_model=False)[0]).digest()
+        digest = hashlib.sha256(digest + _scan(file, _stamp(file), is_model=False)[0]).digest()
     return digest.hex()[:32]
 
 
-def _version(path: Path) -> object:
+def _stamp(path: Path) -> object:
     """Differs whenever the file may have changed."""
     status = path.stat()
     if time.time() - status.st_ctime < _CLOCK_TICK_S:
@@ -126,9 +126,10 @@ def _version(path: Path) -> object:
 
 
 @lru_cache(maxsize=32)
-def _contents(path: Path, version: object, *, is_model: bool = True) -> tuple[bytes, list[str]]:
+def _scan(path: Path, stamp: object, *, is_model: bool = True) -> tuple[bytes, list[str]]:
+    """The file's digest, and the files of weights that it names."""
     data, weight_files = _read(path), []
-    if is_model and _WEIGHTS_ELSEWHERE in data:
+    if is_model and _EXTERNAL_TENSOR in data:
         from flowdet.model import proto
 
         weight_files = proto.weight_files(proto.parse(data, path))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from flowdet.model.dod.samples import IGNORED, Image, Labels, Pair
+from flowdet.model.dod.samples import IGNORED, BoxRows, Image, Pair
 from flowdet.vision.letterbox import PAD_VALUE
 
 PADDING = (PAD_VALUE,) * 3
@@ -24,13 +24,13 @@ SMALLEST_SIDE = 3.0
 _RAMP = np.linspace(0, 1, 256, dtype=np.float32)
 
 
-def crop(pair: Pair, width: int, height: int, appeal: NDArray[Any], rng: Generator) -> Pair:
-    """A scaled, mirrored and tilted window. `appeal` is each class's pull on where it falls."""
+def crop(pair: Pair, width: int, height: int, class_weights: NDArray[Any], rng: Generator) -> Pair:
+    """A scaled, mirrored and tilted window. It falls more often on a class of higher weight."""
     scale = _log_uniform(rng, *SCALES)
     stretch = _log_uniform(rng, 0.87, 1.15)
     zoom = np.array([scale * stretch, scale / stretch])
     window = np.array([width, height]) / zoom
-    centre = _window_centre(pair, window, appeal, rng)
+    centre = _window_centre(pair, window, class_weights, rng)
 
     tilt = rng.normal(0, 0.03)
     linear = np.array([[1, -tilt], [tilt, 1]]) * zoom * [rng.choice([-1, 1]), 1]
@@ -60,11 +60,11 @@ def vary_rgb(image: Image, rng: Generator) -> Image:
     mixing = np.eye(3)[rng.permutation(3) if rng.random() < 0.2 else np.arange(3)]
     saturation = rng.uniform(0, 1.6)
     mixing = (saturation * mixing + (1 - saturation) / 3) * rng.uniform(0.88, 1.12, (3, 1))
-    return _degraded(cv2.transform(_toned(image, curve), mixing), rng)
+    return _blur_and_noise(cv2.transform(_apply_curve(image, curve), mixing), rng)
 
 
 def vary_ir(image: Image, rng: Generator) -> Image:
-    """Another gain control: thermal sets differ more in contrast than in anything else."""
+    """Another thermal camera: they differ more in gain and contrast than in anything else."""
     curve = _RAMP
     if rng.random() < 0.5:
         low, high = np.percentile(image[::8, ::8], [1, 99.7]) / 255
@@ -74,15 +74,17 @@ def vary_ir(image: Image, rng: Generator) -> Image:
     curve = curve * contrast + rng.uniform(0, 1) * (1 - contrast) * 0.7
     if rng.random() < 0.06:  # black-hot palettes, and people cooler than a sunlit road
         curve = 1 - curve
-    return _degraded(_toned(image, curve), rng)
+    return _blur_and_noise(_apply_curve(image, curve), rng)
 
 
-def _window_centre(pair: Pair, window: NDArray[Any], appeal: NDArray[Any], rng: Generator) -> NDArray[Any]:
+def _window_centre(
+    pair: Pair, window: NDArray[Any], class_weights: NDArray[Any], rng: Generator
+) -> NDArray[Any]:
     frame = np.array(pair.ir.shape[::-1])
     objects = pair.labels[pair.labels[:, 0] != IGNORED]
     if len(objects) and rng.random() < AROUND_AN_OBJECT:
-        pull = appeal[objects[:, 0].astype(int)]
-        box = objects[rng.choice(len(objects), p=pull / pull.sum()), 1:]
+        chances = class_weights[objects[:, 0].astype(int)]
+        box = objects[rng.choice(len(objects), p=chances / chances.sum()), 1:]
         centre = (box[:2] + box[2:]) / 2 + rng.uniform(-0.38, 0.38, 2) * window
     else:
         centre = rng.uniform(0, 1, 2) * frame
@@ -91,7 +93,7 @@ def _window_centre(pair: Pair, window: NDArray[Any], appeal: NDArray[Any], rng: 
     return np.asarray(np.clip(centre, margin, frame - margin))
 
 
-def _clipped(labels: NDArray[Any], width: int, height: int) -> Labels:
+def _clipped(labels: NDArray[Any], width: int, height: int) -> BoxRows:
     """Boxes cut to the window. A sliver of an object is not background, so it becomes ignored."""
     whole = (labels[:, 3:5] - labels[:, 1:3]).prod(1)
     labels[:, 1:] = labels[:, 1:].clip(0, [width, height] * 2)
@@ -100,11 +102,11 @@ def _clipped(labels: NDArray[Any], width: int, height: int) -> Labels:
     return np.asarray(labels[sides.min(1) > 0], np.float32)
 
 
-def _toned(image: Image, curve: NDArray[Any]) -> Image:
+def _apply_curve(image: Image, curve: NDArray[Any]) -> Image:
     return np.asarray(cv2.LUT(image, (curve * 255).clip(0, 255).round().astype(np.uint8)))
 
 
-def _degraded(image: NDArray[Any], rng: Generator) -> Image:
+def _blur_and_noise(image: NDArray[Any], rng: Generator) -> Image:
     """Softer or over-sharpened optics, and sensor noise."""
     optics = rng.random()
     if optics < 0.3:

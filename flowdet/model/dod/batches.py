@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError
 from flowdet.model.dod.augment import crop, vary_ir, vary_rgb
-from flowdet.model.dod.samples import Image, Labels, Pair, PairCache, Sample
+from flowdet.model.dod.samples import BoxRows, Image, Pair, PairCache, Sample
 from flowdet.node import note
 from flowdet.vision.letterbox import PAD_VALUE
 
@@ -33,7 +33,7 @@ class Batch:
     ir: Image
     rows: tuple[NDArray[np.int64], NDArray[np.int64]]
     """For each crop, its image in `rgb` and in `ir`."""
-    targets: Labels
+    targets: BoxRows
     """A row for each box: crop, class, x1, y1, x2, y2."""
 
 
@@ -44,11 +44,11 @@ class Batches:
         self._seed = seed
         self._unreadable: set[int] = set()
         frames = np.array([sum(k in s.classes for s in samples) for k in range(classes)])
-        self._appeal = frames.max(initial=1) / np.maximum(frames, 1)
+        self._class_weights = frames.max(initial=1) / np.maximum(frames, 1)
         # The square root lifts a rare class without showing its few frames all the time.
-        rarity = [max((self._appeal[k] for k in s.classes), default=1) ** 0.5 for s in samples]
-        self._any = np.array([s.weight for s in samples]) * rarity
-        self._paired = self._any * [s.has_rgb for s in samples]
+        rarity = [max((self._class_weights[k] for k in s.classes), default=1) ** 0.5 for s in samples]
+        self._weights = np.array([s.weight for s in samples]) * rarity
+        self._paired_weights = self._weights * [s.has_rgb for s in samples]
         self._ir_alone = IR_ALONE if all(s.has_rgb for s in samples) else IR_ALONE_WITH_UNPAIRED
 
     def draw(self, step: int, count: int, side: int, splice: bool = True) -> Batch:
@@ -57,11 +57,11 @@ class Batches:
         rgb, ir, targets = [], [], []
         for index in range(count):
             with_rgb, with_ir = index < count - ir_alone, index >= rgb_alone
-            weights = self._paired if with_rgb else self._any
+            weights = self._paired_weights if with_rgb else self._weights
             spliced = splice and rng.random() < SPLICED
             pair = self._spliced(side, weights, rng) if spliced else self._crop(side, side, weights, rng)
             if with_rgb:
-                rgb.append(vary_rgb(_visible(pair, alone=not with_ir), rng)[..., ::-1])
+                rgb.append(vary_rgb(_rgb_input(pair, alone=not with_ir), rng)[..., ::-1])
             if with_ir:
                 ir.append(cv2.cvtColor(vary_ir(pair.ir, rng), cv2.COLOR_GRAY2RGB))
             targets.append(np.insert(pair.labels, 0, index, axis=1))
@@ -76,16 +76,16 @@ class Batches:
         seam = round(side * rng.uniform(0.35, 0.65))
         left, right = (self._crop(width, side, weights, rng) for width in (seam, side - seam))
         shifted = right.labels + np.array([0, seam, 0, seam, 0], np.float32)
-        rgb = np.hstack([_visible(left, alone=False), _visible(right, alone=False)])
+        rgb = np.hstack([_rgb_input(left, alone=False), _rgb_input(right, alone=False)])
         return Pair(rgb, np.hstack([left.ir, right.ir]), np.vstack([left.labels, shifted]))
 
     def _crop(self, width: int, height: int, weights: NDArray[Any], rng: Generator) -> Pair:
         while True:
             index = rng.choice(len(weights), p=weights / weights.sum())
-            if index in self._unreadable:  # drawn again rather than reweighted, which a resume would forget
+            if index in self._unreadable:  # zeroing its weight would change the draws after a resume
                 continue
             try:
-                return crop(self._cache[self._samples[index]], width, height, self._appeal, rng)
+                return crop(self._cache[self._samples[index]], width, height, self._class_weights, rng)
             except BadFrame as error:
                 self._unreadable.add(index)
                 if self._unreadable.issuperset(np.flatnonzero(weights)):
@@ -93,7 +93,7 @@ class Batches:
                 note(f"{error} Training goes on without it.")
 
 
-def _visible(pair: Pair, alone: bool) -> Image:
+def _rgb_input(pair: Pair, alone: bool) -> Image:
     """What the RGB backbone is shown.
 
     Where an RGB image on its own is too dark to show what is labelled, the thermal one stands in:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Image = NDArray[np.uint8]
-Labels = NDArray[np.float32]
+BoxRows = NDArray[np.float32]  # a row for each box
 
 IGNORED = -1
 """The class of a box that is neither an object to find nor background."""
@@ -26,7 +26,7 @@ class Pair:
 
     rgb: Image | None
     ir: Image
-    labels: Labels
+    labels: BoxRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Sample:
 
 
 class PairCache:
-    """Samples at the scale at which the network will meet them."""
+    """Samples, resized to the network's input size."""
 
     def __init__(self, long_side: int, capacity: int = CACHE_BYTES) -> None:
         self._long_side = long_side

@@ -54,28 +54,27 @@ class Classify(Node):
                 f"there are {len(scores)} rows of scores for {len(detections['box'])} boxes. "
                 "Give this node the detections that were cropped."
             )
-        chances = self._chances(
-            scores.reshape(len(scores), int(np.prod(scores.shape[1:]))).astype(np.float64)
-        )
-        if self._names and len(self._names) != chances.shape[1]:
+        rows = scores.reshape(len(scores), int(np.prod(scores.shape[1:])))
+        probabilities = self._probabilities(rows.astype(np.float64))
+        if self._names and len(self._names) != (classes := probabilities.shape[1]):
             raise FlowdetError(
-                f"the classifier has {chances.shape[1]} classes, but {len(self._names)} names were given."
+                f"the classifier has {classes} classes, but {len(self._names)} names were given."
             )
-        best = chances.argmax(axis=1)
+        best = probabilities.argmax(axis=1)
         added = {
             self.column: [self._names[number] for number in best] if self._names else best,
-            f"{self.column}_score": chances.max(axis=1).astype(np.float32),
+            f"{self.column}_score": probabilities.max(axis=1).astype(np.float32),
         }
         return {"detections": detections | added}
 
-    def _chances(self, rows: NDArray[Any]) -> NDArray[Any]:
+    def _probabilities(self, rows: NDArray[Any]) -> NDArray[Any]:
         if rows.shape[1] == 1:
             if self.logits is None:
                 raise FlowdetError("one score a box may be a logit or a probability. Set this node's logits.")
             rows = sigmoid(rows) if self.logits else rows
             return np.hstack([1 - rows, rows])
-        looks_done = np.all(rows >= 0) and np.allclose(rows.sum(axis=1), 1, atol=0.01)
-        if self.logits is False or (self.logits is None and looks_done):
+        sum_to_one = np.all(rows >= 0) and np.allclose(rows.sum(axis=1), 1, atol=0.01)
+        if self.logits is False or (self.logits is None and sum_to_one):
             return rows
         powers = np.exp(rows - rows.max(axis=1, keepdims=True))
         return np.asarray(powers / powers.sum(axis=1, keepdims=True))

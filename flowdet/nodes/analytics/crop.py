@@ -15,7 +15,7 @@ from flowdet.nodes.detection.with_model import Side
 from flowdet.vision.letterbox import convert_colour
 
 
-class _Form(NamedTuple):
+class _CropFormat(NamedTuple):
     size: tuple[int, int]
     channels: int
     channels_first: bool
@@ -62,10 +62,10 @@ class Crop(Node):
     """Keep OpenCV's colour order."""
 
     @cached_property
-    def _form(self) -> _Form:
+    def _format(self) -> _CropFormat:
         size = (self.size, self.size) if isinstance(self.size, int) else self.size
         if self.model is None:
-            return _Form(size or (224, 224), 3, True, "float32")
+            return _CropFormat(size or (224, 224), 3, True, "float32")
         file = find(self.model)
         port = _picture_input(signature_of(file).inputs, file.name)
         first = port.shape[1] in (1, 3)
@@ -75,34 +75,34 @@ class Crop(Node):
         if not (size := (height, width) if height and width else size):
             raise OptionError("size", f"{file.name} takes any size, so give the one it was trained at.")
         channels = port.shape[1 if first else 3] or 3
-        return _Form(size, channels, first, "uint8" if port.dtype == "uint8" else "float32")
+        return _CropFormat(size, channels, first, "uint8" if port.dtype == "uint8" else "float32")
 
     @property
     def gives(self) -> dict[str, Tensor]:
-        return {"crops": Tensor(self._form.dtype, (None, *self._shape))}
+        return {"crops": Tensor(self._format.dtype, (None, *self._shape))}
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        form = self._form
-        return (form.channels, *form.size) if form.channels_first else (*form.size, form.channels)
+        wanted = self._format
+        return (wanted.channels, *wanted.size) if wanted.channels_first else (*wanted.size, wanted.channels)
 
     def preflight(self) -> None:
         for option in ("mean", "std"):
-            if len(getattr(self, option)) not in (1, self._form.channels):
+            if len(getattr(self, option)) not in (1, self._format.channels):
                 raise OptionError(
-                    option, f"the crops have {self._form.channels} channel(s). Give as many, or one."
+                    option, f"the crops have {self._format.channels} channel(s). Give as many, or one."
                 )
 
     def process(self, frame: Frame, image: NDArray[Any], detections: dict[str, Any]) -> dict[str, Any]:
-        form = self._form
-        crops = frame.empty((len(detections["box"]), *self._shape), form.dtype)
-        pixels = np.empty((*form.size, form.channels), np.uint8)
+        wanted = self._format
+        crops = frame.empty((len(detections["box"]), *self._shape), wanted.dtype)
+        pixels = np.empty((*wanted.size, wanted.channels), np.uint8)
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         for (x1, y1, x2, y2), crop in zip(detections["box"], crops, strict=True):
             patch = image[self._span(y1, y2, image.shape[0]), self._span(x1, x2, image.shape[1])]
-            convert_colour(cv2.resize(patch, form.size[::-1]), pixels, swap=not self.bgr)
-            values = pixels if form.dtype == "uint8" else (pixels / np.float32(255) - mean) / std
-            crop[:] = values.transpose(2, 0, 1) if form.channels_first else values
+            convert_colour(cv2.resize(patch, wanted.size[::-1]), pixels, swap=not self.bgr)
+            values = pixels if wanted.dtype == "uint8" else (pixels / np.float32(255) - mean) / std
+            crop[:] = values.transpose(2, 0, 1) if wanted.channels_first else values
         return {"crops": crops}
 
     def _span(self, low: float, high: float, length: int) -> slice:
