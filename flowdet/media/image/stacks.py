@@ -1,5 +1,6 @@
 """Listing each page of a TIFF stack as a frame. The stacks of a pair go together page by page."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,12 @@ def with_pages(frames: Sequence[tuple[str, Mapping[str, Path]]]) -> Sequence[tup
 
     A stack that comes after those has its first page read, and a note for the others.
     """
-    if not any(
-        len(offsets) > 1 for _, paths in frames[:_SAMPLED_FRAMES] for offsets in _pages(paths).values()
-    ):
+    opened = ((name, paths, _pages(paths)) for name, paths in frames)
+    sample = list(itertools.islice(opened, _SAMPLED_FRAMES))
+    if all(len(offsets) == 1 for _, _, pages in sample for offsets in pages.values()):
         return frames
     listed: list[tuple[str, Mapping[str, Any]]] = []
-    for name, paths in frames:
-        pages = _pages(paths)
+    for name, paths, pages in itertools.chain(sample, opened):
         counts = {port: len(offsets) for port, offsets in pages.items()}
         if max(counts.values()) == 1:
             listed.append((name, paths))

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from flowdet.media.image import orientation
 from flowdet.media.image.pixels import MOST_BYTES_A_PIXEL, DecodedImage, PortFormat, conform, damage_reported
@@ -72,7 +72,8 @@ def read(path: str | Path, wanted: PortFormat, offset: int | None) -> tuple[Deco
             raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
         with damage_reported():
             _check_complete(page, file.filehandle.size)
-            if page.photometric not in _PLAIN:
+            made_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+            if page.photometric not in _PLAIN and not (made_rgb and page.planarconfig == PLANARCONFIG.CONTIG):
                 return DecodedImage.of(conform(_by_opencv(path, file, page), wanted)), pictures
             image, missing = _pixels(path, page)
             turn = int(page.tags.valueof(orientation.TAG, 1))
@@ -103,7 +104,8 @@ def _pixels(path: str | Path, page: Any) -> tuple[NDArray[Any], NDArray[np.bool_
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planar bands, rows, columns, interleaved bands
     bands = np.moveaxis(planes[..., 0], 0, -1) if len(planes) > 1 else planes[0]
     count = bands.shape[2]
-    kinds = enumerate(page.extrasamples, count - len(page.extrasamples))
+    extras = page.extrasamples or [EXTRASAMPLE.UNASSALPHA] * (count == 4)  # OpenCV does not say so
+    kinds = enumerate(extras, count - len(extras))
     alphas = [band for band, kind in kinds if kind != EXTRASAMPLE.UNSPECIFIED and band > 0]
     used = 3 if count - len(alphas) >= 3 else 1
     if count - len(alphas) > used:

@@ -11,6 +11,7 @@ from flowdet.media.video.frames import DecodedFrame, TimedImage
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
 
 _DEFAULT_RATE = 25  # FFmpeg's
+_CLOCK_RATE = 1000  # from here on, an encoder has stated its clock's rate and not its frames'
 _WITHOUT_DISPLAY_TIMES = ("avi", "asf")  # libav's guesses at them are out of order where there are B-frames
 _MULTIPART_TAIL_BYTES = 100  # room for a last boundary
 
@@ -36,6 +37,7 @@ class ClipReader:
             rate = stream.average_rate or Fraction(given)
         else:  # such a stream's average_rate is only FFmpeg's default
             rate = stream.codec_context.framerate
+            rate = rate if rate and rate < _CLOCK_RATE else None
         self.rate_known = bool(rate)
         self.rate = float(rate or _DEFAULT_RATE)
         # Gaps lower the average, but not the rate at which the camera films.

@@ -108,7 +108,7 @@ class _Timeline:
         self._rate = _shared_rate(readers) if options.pair == "auto" and not options.offset_s else None
         self.tolerance = 0.5 if options.pair == "frame" else options.tolerance_s
         if self._rate:  # a frame whose partner fell into a gap must not take that one's neighbour
-            self.tolerance = min(self.tolerance, 0.5 / self._rate)
+            self.tolerance = min(self.tolerance, 0.55 / max(one.rate for one in readers.values()))
 
     def place(self, port: str, image: TimedImage) -> float:
         if self._options.pair == "frame":

@@ -148,6 +148,17 @@ def test_stacks_pair_page_by_page_and_spare_pages_are_counted(tmp_path):
     assert "3 of the 5 pages of" in heard.text and heard.counts == {"unmatched ir": 3}
 
 
+def test_a_stack_beyond_the_sampled_frames_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowdet.media.image.stacks._SAMPLED_FRAMES", 1)
+    stack(tmp_path / "1.tif", 1)
+    stack(tmp_path / "2.tif", 2)
+    with listening() as heard:
+        assert list(read_all({"ir": tmp_path})) == ["1", "2"]
+    assert "2.tif holds 2 pages" in heard.text
+    stack(tmp_path / "1.tif", 2)
+    assert len(read_all({"ir": tmp_path})) == 4
+
+
 def test_a_preview_is_no_page(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(COUNTS[::4, ::4], subfiletype=1, metadata=None)
