@@ -54,9 +54,8 @@ class Arena:
     def locate(self, buffer: Buffer, writable: bool) -> tuple[mmap.mmap, int]:
         """The mapping that holds a buffer, and where in it. Inputs are mapped read-only, so that not even
         native code can change a tensor under its other readers."""
-        offset = offset_of(buffer)
-        within = offset % CHUNK
-        key = (offset - within, writable)
+        within = buffer % CHUNK
+        key = (buffer - within, writable)
         mapping = self._maps.get(key)
         if mapping is None:
             length = max(CHUNK, size_of(buffer))
@@ -68,7 +67,7 @@ class Arena:
                     f"cannot map {length:,} bytes of shared memory: {error.strerror}. Raise this process's "
                     "limits (ulimit -v, ulimit -n), or use fewer or smaller frames."
                 ) from None
-        return mapping, within
+        return mapping, within - within % PAGE
 
     def reserve(self, end: int, offset: int, size: int) -> None:
         """Takes the pages now: found missing at the first write, they would be a SIGBUS."""

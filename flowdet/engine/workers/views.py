@@ -10,7 +10,7 @@ import gc
 import math
 import operator
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -40,23 +40,22 @@ class Views:
         self.borrow = borrow
         self.loans: list[Buffer] = []  # lent for the call in hand, and not used yet
         self.sizes: list[int] = []  # what the call in hand has needed
-        self._roots: dict[int, _Root] = {}
-        self._alive: dict[Buffer, int] = {}  # roots per buffer
-        self._dead: deque[_Root] = deque()  # a root may die on any thread, or inside the collector
-        self._new: list[_Root] = []
-        self._kept: set[Buffer] = set()
+        self._new: dict[int, _Root] = {}  # the roots of the call in hand, by id. Most die with the call
+        self._old: dict[int, _Root] = {}  # those that have outlived theirs
+        self._dead: deque[_Root] = deque()  # an old root may die on any thread, or inside the collector
+        self._kept: Counter[Buffer] = Counter()  # old roots in each buffer
         self._sent: list[_Root] = []  # the writable roots in which the call's outputs lie
         self._exposed: set[Buffer] = set()  # those of their buffers that the node can still write to
         self._collect_at = 16
 
     def empty(self, shape: Any, dtype: Any) -> np.ndarray:
         dtype = np.dtype(dtype)
-        shape = tuple(map(operator.index, shape)) if hasattr(shape, "__iter__") else (operator.index(shape),)
+        shape = [*map(operator.index, shape)] if hasattr(shape, "__iter__") else [operator.index(shape)]
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes <= 0 or dtype.hasobject:
             return np.empty(shape, dtype)
         self.sizes.append(nbytes)
-        return self._root(self._buffer(nbytes), 0, dtype, shape, None, writable=True)
+        return self._root(self._buffer(nbytes), 0, dtype, shape, None, True)
 
     def _buffer(self, nbytes: int) -> Buffer:
         for position, loan in enumerate(self.loans):
@@ -69,16 +68,13 @@ class Views:
     ) -> np.ndarray:
         mapping, start = self.arena.locate(buffer, writable)
         array = np.ndarray(shape, dtype, mapping, start + offset, strides)
-        root = _Root(array, self._dead.append)
-        root.buffer, root.offset, root.key, root.writable = buffer, offset, id(array), writable
-        self._roots[root.key] = root
-        self._alive[buffer] = self._alive.get(buffer, 0) + 1
-        self._new.append(root)
+        root = self._new[id(array)] = _Root(array)
+        root.buffer, root.offset, root.writable = buffer, offset, writable
         return array
 
     def _view(self, place: list[Any]) -> np.ndarray:
         buffer, offset, dtype, shape, strides = place
-        return self._root(buffer, offset, read_dtype(dtype), shape, strides, writable=False)
+        return self._root(buffer, offset, read_dtype(dtype), shape, strides, False)
 
     def _place(self, array: np.ndarray) -> list[Any] | None:
         """Where an array lies in shared memory, after one copy if need be; None if it should go inline."""
@@ -86,8 +82,8 @@ class Views:
             return None
         base: Any = array
         while base is not None:
-            root = self._roots.get(id(base))
-            if root is not None and id(root()) == id(base):
+            root = self._new.get(id(base)) or self._old.get(id(base))
+            if root is not None and root() is base:
                 if root.buffer in self._exposed:
                     break
                 if root.writable:
@@ -102,7 +98,7 @@ class Views:
         description = describe_dtype(array.dtype)
         copy = self.empty(array.shape, array.dtype)
         np.copyto(copy, array)
-        return [self._roots[id(copy)].buffer, 0, description, copy.shape, copy.strides]
+        return [self._new[id(copy)].buffer, 0, description, copy.shape, copy.strides]
 
     def encode(self, value: Any) -> Payload:
         """The body is an array's place, a small array as [dtype, shape, bytes], any other value as packed
@@ -148,31 +144,30 @@ class Views:
     def settle(self) -> tuple[list[Buffer], list[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""
         self._exposed.clear()
-        if not self._new and not self._dead:
-            return [], []
-        if len(self._kept) >= self._collect_at:
+        full = len(self._kept) >= self._collect_at
+        if full:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
-        released = []
-        alive = self._alive
+        kept, released = [], []
+        for root in self._new.values():
+            if (array := root()) is not None:
+                if root.buffer not in self._kept:
+                    kept.append(root.buffer)
+                self._keep(root, array)
+        self._new.clear()
         while self._dead:
             root = self._dead.popleft()
-            if self._roots.get(root.key) is root:
-                del self._roots[root.key]
-            alive[root.buffer] -= 1
-            if not alive[root.buffer]:
-                del alive[root.buffer]
-                if root.buffer in self._kept:
-                    released.append(root.buffer)
-        full = len(self._kept) >= self._collect_at
-        self._kept.difference_update(released)
+            if self._old.get(root.key) is root:
+                del self._old[root.key]
+            self._kept[root.buffer] -= 1
+            if not self._kept[root.buffer]:
+                del self._kept[root.buffer]
+                released.append(root.buffer)
         if full:
             self._collect_at = 2 * len(self._kept) + 16
-        kept = []
-        for root in self._new:
-            if (array := root()) is not None:
-                array.flags.writeable = False  # it may have been sent, and then others are reading it
-            if root.buffer in alive and root.buffer not in self._kept:
-                self._kept.add(root.buffer)
-                kept.append(root.buffer)
-        self._new.clear()
         return kept, released
+
+    def _keep(self, root: _Root, array: np.ndarray) -> None:
+        array.flags.writeable = False  # it may have been sent, and then others are reading it
+        old = self._old[id(array)] = _Root(array, self._dead.append)
+        old.buffer, old.offset, old.writable, old.key = root.buffer, root.offset, root.writable, id(array)
+        self._kept[root.buffer] += 1
