@@ -105,7 +105,7 @@ def _levels(
     if not values.size:
         return 0, 1
     if image.ndim == 3 and (image[::8, ::8, 0] != image[::8, ::8, 2]).any():
-        # A colour picture was exposed already, so only its scale is unknown.
+        # A colour picture needs no stretching, only scaling from the bit depth that it uses.
         if image.dtype == np.uint16:
             return 0, 2 ** max(8, -(-int(values.max()).bit_length() // 2) * 2) - 1
         if values.min() >= 0 and values.max() <= 1:

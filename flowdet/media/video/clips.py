@@ -127,7 +127,7 @@ def _matches(
             sync = Synchroniser(readers, timeline.tolerance)
             images = {port: reader.images() for port, reader in readers.items()}
             for turn in itertools.count(1):
-                while match := sync.take(without=sync.spent() if options.carry_on else ()):
+                while match := sync.take(without=sync.exhausted() if options.carry_on else ()):
                     yield match
                 behind = min(sync.latest, key=sync.latest.__getitem__)
                 if sync.latest[behind] == math.inf:
@@ -136,7 +136,7 @@ def _matches(
                     sync.end(behind)
                 else:
                     sync.add(behind, timeline.place(behind, image), image)
-                if turn % _POLL_FRAMES == 0 and sync.spent():
+                if turn % _POLL_FRAMES == 0 and sync.exhausted():
                     yield None
     except FlowdetError as error:
         yield {options.lead: TimedImage(0, 0, str(error))}

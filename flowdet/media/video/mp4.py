@@ -1,4 +1,4 @@
-"""H.264 in a fragmented MP4 that is playable after every frame, and can be wound back to any of them.
+"""H.264 in a fragmented MP4 that is playable after every frame, and can be cut back to any of them.
 
 libav encodes, and writes the header. Its muxer holds a frame back and cannot add to an existing file, so
 each frame's fragment is laid out here (ISO 14496-12, 8.8). A frame's length is not known until the next
@@ -98,7 +98,7 @@ class Mp4Writer:
         stem.parent.mkdir(parents=True, exist_ok=True)
         rotation.remove_after(stem, ".mp4", self._state.part)
         self._file = GrowingFile(rotation.path(stem, ".mp4", self._state.part))
-        if self._file.stored() < self._state.size:  # deleted or cut since: it is left as it is
+        if self._file.stored() < self._state.size:  # deleted or shortened since the snapshot, so leave it
             self._next_part()
         self._file.rewind(self._state.size)
 

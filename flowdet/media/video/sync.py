@@ -1,7 +1,7 @@
 """Matches frames of several cameras by time, each frame at most once.
 
 Frames pair when each is the other's nearest and they lie within the tolerance. That needs no knowledge of
-the rates, and the slower camera sets the pace. There is no clock here: the caller says how late it is.
+the rates, and the slower camera sets the pace. It reads no clock: the caller gives the times.
 """
 
 import math
@@ -9,36 +9,38 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-_CLEARLY_NEARER = 0.9  # two equal rates half a period apart would otherwise lose frames to jitter
+# A later frame must be this much nearer to displace an earlier one. Without the margin, two cameras of one
+# rate that are half a period apart would lose frames to jitter.
+_CLEARLY_NEARER = 0.9
 
 
-class _Waiting(NamedTuple):
+class _QueuedFrame(NamedTuple):
     time: float
     item: Any
 
 
 class Synchroniser:
-    def __init__(self, ports: Iterable[str], tolerance: float, patience: float = math.inf) -> None:
-        """A frame is given up once its own camera is `patience` further on."""
-        self._queues: dict[str, deque[_Waiting]] = {port: deque() for port in ports}
-        self._gaps = {port: deque[float](maxlen=8) for port in self._queues}
-        self._tolerance, self._patience = tolerance, patience
+    def __init__(self, ports: Iterable[str], tolerance: float, max_wait: float = math.inf) -> None:
+        """A frame is dropped once its own camera has given one that is `max_wait` newer."""
+        self._queues: dict[str, deque[_QueuedFrame]] = {port: deque() for port in ports}
+        self._intervals = {port: deque[float](maxlen=8) for port in self._queues}
+        self._tolerance, self._max_wait = tolerance, max_wait
         self.latest = dict.fromkeys(self._queues, -math.inf)
         self.unmatched: Counter[str] = Counter()
 
     def add(self, port: str, time: float, item: Any) -> None:
         if math.isfinite(self.latest[port]):
-            self._gaps[port].append(time - self.latest[port])
+            self._intervals[port].append(time - self.latest[port])
         self.latest[port] = time
         queue = self._queues[port]
-        queue.append(_Waiting(time, item))
-        while time - queue[0].time > self._patience:
+        queue.append(_QueuedFrame(time, item))
+        while time - queue[0].time > self._max_wait:
             self._drop(port)
 
     def end(self, port: str) -> None:
         self.latest[port] = math.inf
 
-    def spent(self) -> set[str]:
+    def exhausted(self) -> set[str]:
         """The ports that have ended and have nothing left."""
         return {port for port, queue in self._queues.items() if not queue and self.latest[port] == math.inf}
 
@@ -47,9 +49,11 @@ class Synchroniser:
         queues = {port: queue for port, queue in self._queues.items() if port not in without}
         while queues and all(queues.values()):
             pivot = max(queue[0].time for queue in queues.values())
-            if loser := next((port for port, queue in queues.items() if self._loses(queue, pivot)), None):
-                self._drop(loser)
-            elif any(self._may_improve(port, pivot, now) for port in queues):
+            if unpaired := next(
+                (port for port, queue in queues.items() if self._has_no_partner(queue, pivot)), None
+            ):
+                self._drop(unpaired)
+            elif any(self._nearer_may_come(port, pivot, now) for port in queues):
                 return None
             else:
                 return {port: queue.popleft().item for port, queue in queues.items()}
@@ -59,16 +63,16 @@ class Synchroniser:
                 self._drop(port)
         return None
 
-    def _loses(self, queue: deque[_Waiting], pivot: float) -> bool:
+    def _has_no_partner(self, queue: deque[_QueuedFrame], pivot: float) -> bool:
         distance = pivot - queue[0].time
         beaten = len(queue) > 1 and abs(queue[1].time - pivot) < distance * _CLEARLY_NEARER
         return beaten or distance > self._tolerance
 
-    def _may_improve(self, port: str, pivot: float, now: float | None) -> bool:
+    def _nearer_may_come(self, port: str, pivot: float, now: float | None) -> bool:
         queue, soonest = self._queues[port], self.latest[port]
         if now is not None:
-            # A camera keeps its pace, so its next frame is foreseen. That frame may arrive a period late.
-            period = min(self._gaps[port], default=0)
+            # The next frame is due a period after the last, and may take a period more to arrive.
+            period = min(self._intervals[port], default=0)
             soonest = max(now - period, soonest + period)
         return len(queue) == 1 and soonest < pivot + (pivot - queue[0].time) * _CLEARLY_NEARER
 

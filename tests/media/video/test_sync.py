@@ -48,7 +48,7 @@ def test_a_pair_goes_out_as_soon_as_no_better_one_can_come():
 
 
 def test_frames_do_not_pile_up_behind_a_silent_camera():
-    sync = Synchroniser(["rgb", "ir"], 1, patience=10)
+    sync = Synchroniser(["rgb", "ir"], 1, max_wait=10)
     for time in range(100):
         sync.add("rgb", time, time)
     assert sync.unmatched["rgb"] == 89

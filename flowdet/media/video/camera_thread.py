@@ -1,0 +1,182 @@
+"""One live camera, read by a thread that reconnects until it is stopped."""
+
+import contextlib
+import contextvars
+import math
+import threading
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from flowdet.errors import hide_passwords
+from flowdet.media.video.frames import DecodedFrame
+from flowdet.media.video.reader import VideoInput, VideoOptions, reason
+from flowdet.media.video.timing import Playout, StreamClock
+from flowdet.node import note, tally
+
+BACK_OFF_S = (0.25, 0.5, 1, 2, 4, 5)
+_MOST_LAG_S = 2.0
+_WAITED_S = 0.008  # a read that took this long found no packet waiting
+_LONGEST_BURST_S = 1.0
+_DEVICE_POLL_S = 0.003
+_PACKETS_REMEMBERED = 4096
+_UNSTAMPED = ("mjpeg", "mpjpeg", "h264", "hevc", "jpeg_pipe", "image2")  # libav makes their stamps up
+_OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays bounded
+
+
+class CameraThread(threading.Thread):
+    def __init__(
+        self, port: str, place: str, options: VideoOptions, deliver: Callable[[str, float, Any], None]
+    ):
+        super().__init__(name=f"camera {port}", daemon=True)
+        self.port, self._place, self._options, self._deliver = port, place, options, deliver
+        self.title = f'The camera "{port}" ({hide_passwords(place)})'
+        self._last_frame_at = time.monotonic()
+        self.silence_s = options.silence_s
+        self.connections = 0  # that gave a frame
+        self._has_frames = False  # of this connection
+        self._played: deque[tuple[int, int]] = deque(maxlen=_PACKETS_REMEMBERED)
+        self.trouble = "it sends no frames"
+        self.crash: Exception | None = None
+        self.stopping = threading.Event()
+        self._context = contextvars.copy_context()  # so that its notes reach the run
+
+    def quiet_s(self) -> float:
+        return time.monotonic() - self._last_frame_at
+
+    def run(self) -> None:
+        try:
+            self._context.run(self._keep_reading)
+        except Exception as error:
+            self.crash = error
+
+    def _keep_reading(self) -> None:
+        import av
+
+        failures = 0
+        while not self.stopping.is_set():
+            before = self.connections
+            try:
+                self._read()
+                self.trouble = "its stream ended"
+            except (av.FFmpegError, OSError, ValueError) as error:
+                self.trouble = reason(error)
+            if self.stopping.is_set():
+                return
+            if self.connections > before:
+                failures = 0
+                self._note_outage(f"was lost: {self.trouble}. Reconnecting (outage {self.connections}).")
+            elif not self.connections:
+                note(f"{self.title} cannot be opened: {self.trouble}. Trying again.")
+            self.stopping.wait(BACK_OFF_S[min(failures, len(BACK_OFF_S) - 1)])
+            failures += 1
+
+    def _note_outage(self, text: str) -> None:
+        if self.connections <= _OUTAGES_TOLD:
+            note(f"{self.title} {text}")
+
+    def _read(self) -> None:
+        with contextlib.closing(VideoInput(self.port, self._place, self._options, live=True)) as video:
+            self.silence_s, self._has_frames = video.read_limit_s, False
+            if video.segmented:
+                self._read_segments(video)
+            else:
+                self._read_stream(video)
+
+    def _read_stream(self, video: VideoInput) -> None:
+        clock, container = StreamClock(), video.container.format.name
+        # libav hands over such a frame only when the next one begins, so it counts as having come with the
+        # packet before. Otherwise a 9 Hz camera would seem 78 ms behind a 30 Hz one.
+        held = container == "rtsp" and video.stream.codec_context.name in ("h264", "hevc")
+        for packet, before, arrival, fresh in _arrivals(self._packets(video)):
+            if timed := container not in _UNSTAMPED and packet.pts is not None:
+                clock.observe(float(packet.pts * video.stream.time_base), before if held else arrival)
+                if clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
+                    raise ValueError("its frames come ever later; the network or the decoder is too slow")
+            for decoded in self._decode(video, packet):
+                if fresh:
+                    stamp = decoded.frame.time
+                    taken = clock.place(stamp) if timed and stamp is not None else arrival
+                    self._deliver(self.port, min(taken, arrival), decoded)
+
+    def _read_segments(self, video: VideoInput) -> None:
+        from av.stream import Discard
+
+        for other in video.container.streams:
+            if other is not video.stream:  # or every rendition would be downloaded
+                other.discard = Discard.all
+        # A new connection starts a few segments back, which may have been played already.
+        played, playout, released = set(self._played), Playout(), -math.inf
+        for packet in self._packets(video):
+            if packet.size:
+                if (identity := (packet.pts, zlib.crc32(packet))) in played:
+                    continue
+                self._played.append(identity)
+            for decoded in self._decode(video, packet):
+                taken, release = playout.schedule(decoded.frame.time or 0, time.monotonic(), released)
+                if self.stopping.wait(release - time.monotonic()):
+                    return
+                released = time.monotonic()
+                self._deliver(self.port, taken, decoded)
+
+    def _packets(self, video: VideoInput) -> Iterator[Any]:
+        """The video's, within a time limit. libav's own is reset by audio, and does not apply to devices."""
+        deadline = time.monotonic() + video.read_limit_s
+        for packet in _demux(video.container):
+            if self.stopping.is_set():
+                return
+            if packet is not None and packet.stream is video.stream:
+                yield packet
+                deadline = time.monotonic() + video.read_limit_s
+            elif time.monotonic() > deadline:
+                raise TimeoutError(f"it sent no video for {video.read_limit_s:g} s")
+
+    def _decode(self, video: VideoInput, packet: Any) -> list[DecodedFrame]:
+        import av
+
+        try:
+            frames = video.decode(packet)
+        except av.FFmpegError:  # usual until the first key frame
+            if self._has_frames:
+                tally(f"damaged {self.port}")
+            return []
+        if frames:
+            self._last_frame_at = time.monotonic()
+            if not self._has_frames:
+                self._connected(frames[0].frame)
+        return frames
+
+    def _connected(self, frame: Any) -> None:
+        if self.connections:
+            tally("reconnects")
+            self._note_outage(f"is back, at {frame.width}x{frame.height} (outage {self.connections}).")
+        self.connections += 1
+        self._has_frames = True
+
+
+def _demux(container: Any) -> Iterator[Any]:
+    """The packets of all streams, and None each time that a device has nothing yet."""
+    while True:
+        try:
+            yield from container.demux()
+            return
+        except BlockingIOError:
+            time.sleep(_DEVICE_POLL_S)
+            yield None
+
+
+def _arrivals(packets: Iterator[Any]) -> Iterator[tuple[Any, float, float, bool]]:
+    """Each packet, when the one before it came, when it came, and whether it is fresh.
+
+    Packets that piled up while the stream was being opened come in a burst, and their age is unknown. The
+    first packet that has to be waited for ends the burst.
+    """
+    opened = before = asked = time.monotonic()
+    fresh = False
+    for packet in packets:
+        arrival = time.monotonic()
+        fresh = fresh or arrival - asked > _WAITED_S or arrival - opened > _LONGEST_BURST_S
+        yield packet, before, arrival, fresh
+        before, asked = arrival, time.monotonic()
