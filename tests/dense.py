@@ -90,7 +90,12 @@ class Dense:
         options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows without VNNI
         self.session = onnxruntime.InferenceSession(str(model), options)
         self.layout, self.size, self.anchors = layout, size, anchors
-        self.centre = layout in ("v8", "v10") if centre is None else centre
+        two_cameras = (
+            len(self.session.get_inputs()) == 2
+            or "fusion" in self.session.get_modelmeta().custom_metadata_map
+        )
+        corner = layout.startswith("yolox") or (two_cameras and layout not in ("v8", "v10"))
+        self.centre = not corner if centre is None else centre
 
     def heads(self, *images):
         """The model's outputs for BGR or grey pictures, the input's shape, and the way back."""

@@ -1,20 +1,31 @@
 """A detector by name: its facts and its adapted form, each worked out once and then read from the cache."""
 
+import json
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from flowdet.model.backends import explained, is_cpu
+from flowdet.model.backends import Backend, explained, is_cpu
+from flowdet.model.backends.batching import Runner
+from flowdet.model.backends.one_by_one import OneByOne
 from flowdet.model.cache import cached
 from flowdet.model.facts import Facts
+from flowdet.model.families.registry import BUILT_IN, cache_tag
 from flowdet.model.files import ModelFile, find
-from flowdet.vision.heads import Family
+
+if TYPE_CHECKING:
+    from flowdet.model.proto import Model
 
 
 @dataclass(frozen=True)
 class Detector:
     file: ModelFile
     facts: Facts
+
+    def load(self) -> "Model":
+        """The model as it was exported, but with pictures as its only inputs."""
+        return _load(self.file)
 
     def adapted(self, backend: str = "onnxruntime", provider: str = "cpu") -> bytes:
         """The ONNX model that takes packed tensors and gives the heads that `facts` describes."""
@@ -26,21 +37,38 @@ class Detector:
             from flowdet.model.prepare.surgery import adapt
 
             with explained(self.file.name):
-                return adapt(self.file.load(), self.facts, keep_half=keep_half, fold=fold).SerializeToString()
+                return adapt(self.load(), self.facts, keep_half=keep_half, fold=fold).SerializeToString()
 
-        return cached(f"{self.file.key}-{self.facts.family}-{keep_half:d}{fold:d}-adapted", make)
+        return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{keep_half:d}{fold:d}-adapted", make)
+
+    def runner(self, backend: Backend) -> Runner | OneByOne:
+        """Takes any number of packed pictures through a backend that has loaded the adapted model."""
+        if self.facts.one_by_one:
+            return OneByOne(backend, self.facts.batch, unbatched=self.facts.unbatched)
+        return Runner(backend, self.facts.batch)
 
 
-def open_detector(model: str | Path, family: Family | None = None) -> Detector:
+def open_detector(model: str | Path, family: str | None = None) -> Detector:
     return _open(find(model), family)
 
 
 @lru_cache(maxsize=32)
-def _open(file: ModelFile, family: Family | None) -> Detector:
+def _open(file: ModelFile, family: str | None) -> Detector:
     def make() -> bytes:
         from flowdet.model.recognition.recognise import recognise
 
         with explained(file.name):
-            return recognise(file.load(), file.name, family).to_bytes()
+            return recognise(_load(file), file.name, family).to_bytes()
 
-    return Detector(file, Facts.from_bytes(cached(f"{file.key}-{family or 'any'}-facts", make), file.name))
+    stored = cached(f"{file.key}-{cache_tag(family) if family else 'any'}-facts", make)
+    if not family and (found := json.loads(stored)["family"]) not in BUILT_IN:
+        return _open(file, found)  # an installed family may have changed since
+    return Detector(file, Facts.from_bytes(stored, file.name))
+
+
+def _load(file: ModelFile) -> "Model":
+    from flowdet.model.recognition.inputs import fill_side_inputs
+
+    model = file.load()
+    fill_side_inputs(model)
+    return model

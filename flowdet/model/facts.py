@@ -5,59 +5,76 @@ Nodes read these from the cache, so this module needs neither protobuf nor a run
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import NDArray
+
 from flowdet.errors import OptionError
+from flowdet.model.families import Family, Feed
+from flowdet.model.families.registry import family_class
 from flowdet.node import note
-from flowdet.vision.heads import ANCHORS, STRIDES, Axes, Family, HeadFormat
 
 DEFAULT_SIZE = 640
+# COCO numbers its 80 classes from 1 to 90. DETR has an output for each number from 0, used or not.
+_COCO_CLASSES, _COCO_IDS = 80, 91
+_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 
 
-@dataclass(frozen=True)
-class Facts:
-    name: str
-    precision: str  # float32, float16, int8, int16 or mixed
+@dataclass(frozen=True, kw_only=True)
+class PictureInputs:
+    """The form in which a model file takes its pictures."""
 
+    name: str  # the model's, for messages
     inputs: tuple[str, ...]
     channels: tuple[int, ...]
     packed: bool  # already takes imgmake's tensors
+    channels_last: bool
+    uint8: bool  # takes the pixels as they are, and scales them itself
     batch: int | None  # None: any
     fixed: bool  # takes one height and width only
     size: tuple[int, int] | None
+
+    def size_of(self, tensor: NDArray[Any]) -> tuple[int, int]:
+        """The height and width of one of its inputs."""
+        height, width = tensor.shape[1:3] if self.channels_last else tensor.shape[2:4]
+        return height, width
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts(PictureInputs):
+    precision: str  # float32, float16, int8, int16 or mixed
     stride: int
+    names: tuple[str, ...] | None
 
-    exported_as: Family
-    family: Family  # of the tensors that flowdet reads: it cuts a YOLOv5 Detect tail off
-    heads: tuple[str, ...]  # those tensors, finest first
-    depth: int  # numbers for each cell of a map, or for each row of a table
-    axes: Axes = "nchw"
-    strides: tuple[int, ...] = STRIDES
-    anchors_per_cell: int | None = None
-    anchors: tuple[tuple[float, ...], ...] | None = None
-    scales: tuple[float, ...] = ()
-    names: tuple[str, ...] | None = None
+    family: str
+    reading: Family  # of the tensors that flowdet runs it for
+    exported_as: str
+    exported: Family  # of the file's own outputs, which differ where a Detect tail is cut off
 
-    @property
-    def is_yolox(self) -> bool:
-        """YOLOX takes BGR from 0 to 255; the others RGB from 0 to 1."""
-        return self.family.startswith("yolox")
+    unbatched: bool  # its outputs have no axis for the pictures
+    one_by_one: bool  # so it is run a picture at a time; also where their length depends on what it finds
+    nms_inside: Mapping[str, float] | None  # with the thresholds that could be read
 
     @property
-    def is_centred(self) -> bool:
-        """As Ultralytics pads. YOLOX pads bottom and right, and so does the board's runtime for YOLOv5."""
-        return self.family in ("yolov8", "yolov10")
+    def feed(self) -> Feed:
+        feed = self.reading.feed
+        if self.uint8:
+            feed = dataclasses.replace(feed, white=255, mean=(), std=())
+        return dataclasses.replace(feed, pad="stretch") if feed.pad == "none" and self.fixed else feed
 
     @property
-    def is_maps(self) -> bool:
-        return HeadFormat(0, self.family).is_maps
+    def has_tail(self) -> bool:
+        return self.family != self.exported_as
 
     @property
     def graph(self) -> str:
         """The graph that ships for this kind of model."""
         return "dod" if len(self.inputs) == 2 else "early-fusion" if self.channels[0] > 3 else "single"
+
+    def first_picture(self, outputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [output if self.unbatched else output[0] for output in outputs]
 
     def input_size(self, size: int | tuple[int, int] | None = None) -> tuple[int, int]:
         """Height and width: the user's where the model allows it, or else the model's own."""
@@ -70,41 +87,14 @@ class Facts:
                     "model's size dynamic with `flowdet model prepare`.",
                 )
             return self.size
-        if not wanted and not self.size:
-            note(f"{self.name} states no input size, so {DEFAULT_SIZE} is assumed. Set size= to change it.")
-        return wanted or self.size or (DEFAULT_SIZE, DEFAULT_SIZE)
+        if known := wanted or self.size or self.feed.size:
+            return known
+        note(f"{self.name} states no input size, so {DEFAULT_SIZE} is assumed. Set size= to change it.")
+        return DEFAULT_SIZE, DEFAULT_SIZE
 
-    def head_format(self, anchors: Sequence[float] | None = None) -> HeadFormat:
-        if not self.is_maps:
-            if anchors:
-                note(f"{self.name} decodes its own boxes, so the anchors given are not used.")
-            others = {"yolov8": 4, "yolov10": 6}.get(self.family, 5)
-            classes = len(self.names or ()) if self.family == "yolov10" else self.depth - others
-            return HeadFormat(classes, self.family, self.strides, ())
-        settled = self._anchors(anchors)
-        classes = self.depth // (len(settled[0]) // 2) - 5
-        return HeadFormat(classes, self.family, self.strides, settled, self.axes, self.scales)
-
-    def _anchors(self, given: Sequence[float] | None) -> tuple[tuple[float, ...], ...]:
-        heads, count = len(self.strides), self.anchors_per_cell
-        wish = f"width,height in pixels for each anchor of its {heads} heads, finest head first"
-        if given:
-            each, spare = divmod(len(given), 2 * heads)
-            if spare or count not in (None, each) or self.depth % each or self.depth // each < 6:
-                raise OptionError(
-                    "anchors",
-                    f"{self.name} needs {2 * heads * (count or 3)} numbers, not {len(given)}: {wish}.",
-                )
-            return tuple(tuple(given[2 * each * head : 2 * each * (head + 1)]) for head in range(heads))
-        if self.anchors:
-            return self.anchors
-        if self.strides != STRIDES or count not in (None, 3) or self.depth % 3 or self.depth < 18:
-            raise OptionError("anchors", f"{self.name} has raw heads and states no anchors. Give {wish}.")
-        note(
-            f"{self.name} states no anchors, so YOLOv5's default anchors are assumed. "
-            "If it was trained with others, box sizes are wrong: set anchors=."
-        )
-        return ANCHORS
+    def with_anchors(self, anchors: Sequence[float] | None = None) -> Family:
+        """The reading, ready to decode."""
+        return self.reading.with_anchors(anchors, self.name)
 
     def labels(self, classes: int, names: Sequence[str] | None = None) -> list[str]:
         """A name for each class. With 0 classes, the model does not show how many it has."""
@@ -112,6 +102,9 @@ class Facts:
         if not chosen:
             note(f"{self.name} states no class names, so labels are numbers. Set names=a,b,c or names=coco.")
             return [str(number) for number in range(classes)]
+        if (classes, len(chosen)) == (_COCO_IDS, _COCO_CLASSES):
+            rest = iter(chosen)
+            return [str(n) if n in _UNUSED_COCO_IDS else next(rest) for n in range(classes)]
         if classes not in (0, len(chosen)):
             whose = (
                 "were given" if names else "are in its metadata. If it is a plain detector, give the names"
@@ -124,9 +117,13 @@ class Facts:
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Facts":
-        fields = {key: _frozen(value) for key, value in json.loads(data).items()}
-        return dataclasses.replace(cls(**fields), name=name)
+        fields = _frozen(json.loads(data)) | {"name": name}
+        for family, reading in (("family", "reading"), ("exported_as", "exported")):
+            fields[reading] = family_class(fields[family])(**fields[reading])
+        return cls(**fields)
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _frozen(inner) for key, inner in value.items()}
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -18,11 +18,12 @@ def fuse(
 ) -> Boxes:
     """Best first. A `mean` score counts a detector that saw nothing as 0; `max` takes the surest one's."""
     origin = np.repeat(np.arange(len(found)), [len(own.score) for own in found])
-    box, scores, kind = (np.concatenate(column) for column in zip(*found, strict=True))
+    box, scores, kind = (np.concatenate([own[column] for own in found]) for column in range(3))
     scores = scores * np.asarray(weights, float)[origin]
 
     fused, kinds = np.zeros((len(box), 4)), np.zeros(len(box), np.int64)
     votes = np.zeros((len(box), len(found)))  # each cluster's weighted score from each detector
+    best = np.zeros(len(box), np.intp)  # each cluster's first row
     count = 0
     for row in np.argsort(-scores, kind="stable"):
         open_to_it = (kinds[:count] == kind[row]) & (votes[:count, origin[row]] == 0)
@@ -33,9 +34,12 @@ def fuse(
             fused[cluster] += share * (box[row] - fused[cluster])
         else:
             cluster, count = count, count + 1
-            fused[cluster], kinds[cluster] = box[row], kind[row]
+            fused[cluster], kinds[cluster], best[cluster] = box[row], kind[row], row
         votes[cluster, origin[row]] = max(scores[row], 1e-30)
 
     totals = votes.sum(axis=1) / sum(weights) if score == "mean" else votes.max(axis=1) / max(weights)
     order = np.argsort(-totals[:count], kind="stable")
-    return Boxes(fused.astype(np.float32), totals.astype(np.float32), kinds).take(order)
+    points = [np.asarray(own.keypoints) for own in found if own.keypoints is not None]
+    alike = len(points) == len(found) and len({own.shape[1:] for own in points}) == 1
+    keypoints = np.concatenate(points)[best] if alike else None
+    return Boxes(fused.astype(np.float32), totals.astype(np.float32), kinds, keypoints).take(order)

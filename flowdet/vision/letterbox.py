@@ -56,6 +56,15 @@ def fit(
     }
 
 
+def stretch(height: int, width: int, size: tuple[int, int]) -> Geometry:
+    """Plans a resize that fills `size`, whatever that does to the picture's shape."""
+    return fit(*size, size) | {"height": height, "width": width}
+
+
+def padded_size(geometry: Geometry) -> tuple[int, int]:
+    return geometry["padded_height"], geometry["padded_width"]
+
+
 def channels_of(image: NDArray[Any]) -> int:
     return 1 if image.ndim == 2 else int(image.shape[2])
 
@@ -65,7 +74,7 @@ def letterbox(
 ) -> NDArray[Any]:
     """Resizes and pads a grey or BGR picture into `out` [H,W,C], as RGB unless `swap` is false."""
     if out is None:
-        out = np.empty((geometry["padded_height"], geometry["padded_width"], 3), np.uint8)
+        out = np.empty((*padded_size(geometry), 3), np.uint8)
     top, left = geometry["top"], geometry["left"]
     bottom, right = top + geometry["resized_height"], left + geometry["resized_width"]
     out[:top] = out[bottom:] = PAD_VALUE
@@ -91,7 +100,14 @@ def convert_colour(image: NDArray[Any], out: NDArray[Any], *, swap: bool) -> Non
 
 def to_original(boxes: NDArray[Any], geometry: Geometry) -> NDArray[np.float32]:
     """Maps xyxy boxes from the network's input to the picture, and clips them to it."""
+    return points_to_original(boxes.reshape(-1, 2), geometry).reshape(-1, 4)
+
+
+def points_to_original(points: NDArray[Any], geometry: Geometry) -> NDArray[np.float32]:
+    """The same for points. Numbers after x and y are left as they are."""
     width, height = geometry["width"], geometry["height"]
-    scale = (width / geometry["resized_width"], height / geometry["resized_height"]) * 2
-    moved = (boxes - (geometry["left"], geometry["top"]) * 2) * scale
-    return np.asarray(np.minimum(np.maximum(moved, 0), (width, height) * 2), np.float32)
+    scale = (width / geometry["resized_width"], height / geometry["resized_height"])
+    moved = (points[..., :2] - (geometry["left"], geometry["top"])) * scale
+    result = points.astype(np.float32)
+    result[..., :2] = np.minimum(np.maximum(moved, 0), (width, height))
+    return result

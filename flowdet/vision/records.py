@@ -10,13 +10,10 @@ Records are [1,1,n,L], one tensor a head, with rows in the order of anchor, y an
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from flowdet.vision.heads import HeadFormat
 
 # Float thresholds give way by more than a float32 rounding; decoding applies the exact one.
 _SLACK = 1 - 1e-5
@@ -34,25 +31,6 @@ def record_length(fields: int, itemsize: int) -> int:
     return -(-fields // per_word) * per_word + per_word
 
 
-def expected_length(form: HeadFormat, dtype: np.dtype[Any]) -> int | None:
-    """L of this model's records, or None if it gives none of this type."""
-    if dtype.kind == "f":
-        return form.fields + (3 if form.is_maps else 1)
-    return record_length(form.fields, dtype.itemsize) if form.scales else None
-
-
-def select(heads: Sequence[NDArray[Any]], form: HeadFormat, conf: float) -> list[NDArray[Any]]:
-    """The records of one picture, from heads without their batch axis."""
-    if not form.is_maps:
-        return [_table_records(heads[0], form, conf)]
-    return [
-        _integer_records(form.cells(head), conf, form.scales[level])
-        if head.dtype.kind == "i"
-        else _float_records(form.cells(head), conf, activated=form.family == "yolov5-sigmoid")
-        for level, head in enumerate(heads)
-    ]
-
-
 def positions(records: NDArray[Any]) -> NDArray[Any]:
     """Grid x, grid y and anchor of each row [n,L] of a map's records."""
     if records.dtype.kind == "f":
@@ -65,7 +43,8 @@ def _where(passing: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     return np.unravel_index(np.flatnonzero(passing), passing.shape)
 
 
-def _integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[Any]:
+def integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[Any]:
+    """Of a map of quantised logits, [anchor, y, x, field]."""
     threshold = math.floor(min(max(logit(conf) / scale, -(2**16)), 2**16))
     # numpy 2.2 can crash on comparing with a Python integer that the array's type cannot hold.
     fits = np.iinfo(cells.dtype).min <= threshold <= np.iinfo(cells.dtype).max
@@ -78,21 +57,21 @@ def _integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[
     return rows[None, None]
 
 
-def _float_records(cells: NDArray[Any], conf: float, *, activated: bool) -> NDArray[Any]:
-    threshold = conf * _SLACK if activated else logit(conf * _SLACK)
-    anchor, y, x = _where(~(cells[..., 4] <= threshold))  # NaN passes, for decoding to report
+def float_records(cells: NDArray[Any], conf: float, *, activated: bool) -> NDArray[Any]:
+    anchor, y, x = _where(may_pass(cells[..., 4], conf, activated=activated))
     rows = np.empty((len(x), cells.shape[-1] + 3), np.float32)
     rows[:, :-3] = cells[anchor, y, x]
     rows[:, -3], rows[:, -2], rows[:, -1] = x, y, anchor
     return rows[None, None]
 
 
-def _table_records(table: NDArray[Any], form: HeadFormat, conf: float) -> NDArray[Any]:
-    if form.family == "yolov8":
-        bound, table = table[4:].max(axis=0), table.T
-    else:
-        bound = table[:, 4]
-    kept = np.flatnonzero(~(bound <= conf * _SLACK))
+def table_records(table: NDArray[Any], best_scores: NDArray[Any], conf: float) -> NDArray[Any]:
+    kept = np.flatnonzero(may_pass(best_scores, conf))
     rows = np.empty((len(kept), table.shape[1] + 1), np.float32)
     rows[:, :-1], rows[:, -1] = table[kept], kept
     return rows[None, None]
+
+
+def may_pass(scores: NDArray[Any], conf: float, *, activated: bool = True) -> NDArray[np.bool_]:
+    """Of probabilities, or else of logits. NaN passes, for decoding to report."""
+    return ~(scores <= (conf * _SLACK if activated else logit(conf * _SLACK)))

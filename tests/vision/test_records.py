@@ -7,13 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet.errors import BadFrame
-from flowdet.vision.decode import Thresholds, decode, detect
-from flowdet.vision.heads import HeadFormat
-from flowdet.vision.letterbox import fit
-from flowdet.vision.records import select
+from flowdet.model.families.yolov5_raw import YoloV5Raw
+from flowdet.vision.decode import Thresholds, passing
 from tests import dense
 
-GEOMETRY = fit(64, 96, (64, 96))
+SIZE = (64, 96)
 
 
 def random_heads(seed, classes, dtype):
@@ -34,7 +32,7 @@ def test_integer_records_are_the_boards_byte_for_byte(dtype, code, classes, leng
     scales = (0.07, 0.05, 0.11) if dtype == "int8" else (3e-4, 2e-4, 4e-4)
     heads, fields = random_heads(0, classes, dtype), 5 + classes
     heads[0] = np.tile(heads[0][:, :, :2], (1, 1, 1, 25))  # wide enough for x to need its second byte
-    records = select([head[0] for head in heads], HeadFormat(classes, scales=scales), 0.25)
+    records = YoloV5Raw.dod(classes, scales).select([head[0] for head in heads], 0.25)
     for head, scale, tensor in zip(heads, scales, records, strict=True):
         threshold, expected = math.floor(math.log(0.25 / 0.75) / scale), []
         for anchor, y, x in np.ndindex(3, *head.shape[2:]):
@@ -50,7 +48,7 @@ def test_integer_records_are_the_boards_byte_for_byte(dtype, code, classes, leng
 def test_a_row_passes_only_strictly_above_the_integer_threshold():
     head = np.zeros((18, 1, 3), np.int8)
     head[4], head[10], head[16] = [-12, -11, -10], -128, -128  # floor(logit(0.25) / 0.1) is -11
-    (records,) = select([head], HeadFormat(1, scales=(0.1,)), 0.25)
+    (records,) = YoloV5Raw.dod(1, (0.1,)).select([head], 0.25)
     assert records[0, 0, :, 4].tolist() == [-10]
 
 
@@ -67,9 +65,9 @@ def test_a_row_passes_only_strictly_above_the_integer_threshold():
 def test_no_box_that_dense_decoding_keeps_is_ever_dropped(seed, classes, dtype, scale, conf, multi_label):
     heads = random_heads(seed, classes, dtype)
     scale = {"float32": 1, "int8": scale, "int16": scale / 256}[dtype]
-    form = HeadFormat(classes, scales=() if dtype == "float32" else (scale,) * 3)
-    records = select([head[0] for head in heads], form, conf)
-    found = decode(records, form, GEOMETRY, Thresholds(conf=conf, multi_label=multi_label))
+    reading = YoloV5Raw.dod(classes, scales=() if dtype == "float32" else (scale,) * 3)
+    records = reading.select([head[0] for head in heads], conf)
+    found = passing(reading.decode(records, SIZE), Thresholds(conf=conf, multi_label=multi_label))
     rows = dense.decode_maps([head.astype(np.float64) * scale for head in heads])
     expected = dense.candidates(rows, conf, multi_label)
     assert found.kind.tolist() == [kind for _, _, kind in expected]
@@ -80,12 +78,13 @@ def test_no_box_that_dense_decoding_keeps_is_ever_dropped(seed, classes, dtype, 
 def test_most_cells_are_dropped_before_decoding():
     heads = [np.full((1, 24, 64 // stride, 96 // stride), -5, np.float32) for stride in (8, 16, 32)]
     heads[1][0, 8 + 4, 2, 3] = 1
-    records = select([head[0] for head in heads], HeadFormat(3), 0.25)
+    records = YoloV5Raw.dod(3).select([head[0] for head in heads], 0.25)
     assert [tensor.shape for tensor in records] == [(1, 1, 0, 11), (1, 1, 1, 11), (1, 1, 0, 11)]
     assert records[1][0, 0, 0, -3:].tolist() == [3, 2, 1]
 
 
 def test_nan_fails_the_frame_rather_than_reading_as_an_empty_scene():
-    heads = [head * np.nan for head in random_heads(0, 1, "float32")]
+    heads = [head[0] * np.nan for head in random_heads(0, 1, "float32")]
+    reading = YoloV5Raw.dod(1)
     with pytest.raises(BadFrame, match="NaN"):
-        detect(heads, HeadFormat(1), GEOMETRY, Thresholds())
+        passing(reading.decode(reading.select(heads, 0.25), SIZE), Thresholds())

@@ -37,8 +37,8 @@ def stated_detector(model: str, settings: Sequence[str], *, only_facts: bool = F
     facts = nms.detector.facts
     if size:
         facts = dataclasses.replace(facts, size=facts.input_size(size))
-    if nms.anchors and facts.is_maps:
-        facts = dataclasses.replace(facts, anchors=nms.form.anchors)
+    if nms.anchors:
+        facts = dataclasses.replace(facts, reading=nms.reading)
     if nms.names:
         facts = dataclasses.replace(facts, names=tuple(nms.labels))
     return dataclasses.replace(nms.detector, facts=facts)

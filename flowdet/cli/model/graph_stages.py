@@ -44,7 +44,7 @@ def compare_stages(
 ) -> list[Finding]:
     detector = stated_detector(model, settings)
     facts = detector.facts
-    names = facts.labels(facts.head_format().classes)
+    names = facts.labels(facts.with_anchors().classes)
     plan = plan_for(detector, model, graph, places, settings)
     truth = load_labels(labels) if labels else None
     if truth:

@@ -19,7 +19,7 @@ def prepare(
     with telling():
         detector = stated_detector(model, settings or (), only_facts=True)
         check_output(output, detector.file.path)
-        detector.facts.head_format()  # says so if the anchors are assumed
+        detector.facts.with_anchors()  # says so if the anchors are assumed
         prepared = preparing.prepare(detector, dynamic=not keep_size, packed=not keep_input)
     save(output, prepared.model.SerializeToString())
     print("\n".join(prepared.steps))

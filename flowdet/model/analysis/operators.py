@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flowdet.model import proto
 from flowdet.model.backends import OnnxRuntime, explained
 from flowdet.model.detector import Detector
-from flowdet.model.recognition.recognise import feed, trial_pictures
+from flowdet.model.recognition.inputs import as_inputs, trial_pictures
 from flowdet.vision.packing import pack
 
 
@@ -29,8 +29,8 @@ def time_operators(
     size = facts.input_size()
     pictures = trial_pictures(facts, size if facts.fixed else _whole_cells(size, facts.stride))
     if as_exported:
-        model = detector.file.load()
-        ports = zip(feed(facts, pictures), model.graph.input, strict=True)
+        model = detector.load()
+        ports = zip(as_inputs(facts, facts.feed, pictures), model.graph.input, strict=True)
         data, inputs = model.SerializeToString(), [x.astype(proto.dtype_of(port)) for x, port in ports]
     else:
         data = detector.adapted(provider=provider)

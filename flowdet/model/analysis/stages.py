@@ -19,15 +19,14 @@ from flowdet.model import proto
 from flowdet.model.analysis.agreement import Likeness, box_agreement
 from flowdet.model.analysis.samples import Sample
 from flowdet.model.backends import OnnxRuntime, explained
-from flowdet.model.backends.batching import Runner
 from flowdet.model.detector import Detector
+from flowdet.model.facts import Facts
+from flowdet.model.families import Family
 from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
 from flowdet.model.quant.qdq import LOGIT_REACH
-from flowdet.model.recognition.recognise import feed
-from flowdet.vision.decode import ACCURACY, Boxes, decode, finish
-from flowdet.vision.heads import HeadFormat
-from flowdet.vision.letterbox import Geometry
-from flowdet.vision.records import select
+from flowdet.model.recognition.inputs import as_inputs
+from flowdet.vision.decode import ACCURACY, Boxes, finish, passing
+from flowdet.vision.letterbox import Geometry, padded_size
 
 QUANTISED = "quantised"
 # Below these shares of boxes in common a stage has lost something. Rounding alone stays well above both.
@@ -54,9 +53,9 @@ class Stages:
         self, detector: Detector, quantised: Detector | None, checkpoint: Path | None = None, threads: int = 1
     ) -> None:
         self._facts = facts = detector.facts
-        self._form = facts.head_format()
+        self._reading = facts.with_anchors()
         self._torch = self._load_checkpoint(checkpoint) if checkpoint else None
-        model = detector.file.load()
+        model = detector.load()
         self._dtypes = [proto.dtype_of(port) for port in model.graph.input]
         self._outputs = [port.name for port in model.graph.output]
         with explained(facts.name):
@@ -64,17 +63,16 @@ class Stages:
         self._adapted = {}
         for name, one in (("prepared", detector), (QUANTISED, quantised)):
             if one:
-                kind = (one.facts.family, one.facts.depth, one.facts.strides, one.facts.channels)
-                if kind != (facts.family, facts.depth, facts.strides, facts.channels):
+                if _kind(one.facts) != _kind(facts):
                     raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
-                runner = Runner(OnnxRuntime(one.adapted(), threads=threads), one.facts.batch)
-                self._adapted[name] = runner, replace(self._form, scales=one.facts.scales)
+                runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
+                self._adapted[name] = runner, replace(self._reading, scales=one.facts.reading.scales)
         names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost"]
         self.stages = {name: Stage(name) for name in names}
         self.frames: list[dict[str, Any]] = []
 
     def _load_checkpoint(self, path: Path) -> Callable[..., Sequence[NDArray[Any]]]:
-        if len(self._facts.inputs) != 2 or self._facts.exported_as != "yolov5-raw" or self._facts.packed:
+        if len(self._facts.inputs) != 2 or not self._facts.exported.integer_heads or self._facts.packed:
             raise FlowdetError(
                 f"A checkpoint can be compared only with its own export, not {self._facts.name}."
             )
@@ -94,45 +92,48 @@ class Stages:
                 stage.boxes.append(None)
             return
         self.frames.append({"name": sample.name, "width": geometry["width"], "height": geometry["height"]})
-        facts, inputs = self._facts, feed(self._facts, next(sample.pictures()))
+        facts, inputs = self._facts, as_inputs(self._facts, self._facts.feed, next(sample.pictures()))
 
         outputs = self._exported.run([x.astype(dtype) for x, dtype in zip(inputs, self._dtypes, strict=True)])
         before = exported_heads(dict(zip(self._outputs, outputs, strict=True)), facts)
-        self._decode("exported", before, replace(self._form, family=facts.exported_as), geometry)
+        self._decode("exported", before, facts.exported if facts.has_tail else self._reading, geometry)
         if self._torch:
             heads = [head[0] for head in self._torch(*inputs)]
             self._compare("exported", heads, before)
-            self._decode("PyTorch", heads, self._form, geometry)
+            self._decode("PyTorch", heads, self._reading, geometry)
 
-        for name, (runner, form) in self._adapted.items():
+        for name, (runner, reading) in self._adapted.items():
             raw = [head[0] for head in runner(sample.tensors)]
-            heads = [h * form.scales[n] if h.dtype.kind == "i" else h for n, h in enumerate(raw)]
+            heads = [h * reading.scales[n] if reading.scales else h for n, h in enumerate(raw)]
             if name == QUANTISED:
-                self._compare(name, before, heads, LOGIT_REACH[8] if form.family == "yolov5-raw" else None)
+                self._compare(name, before, heads, LOGIT_REACH[8] if reading.integer_heads else None)
             else:
                 self._compare(name, before, as_exported(heads, facts))
-            self._decode(name, heads, form, geometry)
+            self._decode(name, heads, reading, geometry)
             before = heads
-        self._decode("DetPost", raw, form, geometry, ACCURACY.conf)
+        self._decode("DetPost", raw, reading, geometry, ACCURACY.conf)
 
     def _compare(
         self, name: str, first: Sequence[Any], second: Sequence[Any], reach: float | None = None
     ) -> None:
+        first, second = comparable(first, self._facts), comparable(second, self._facts)
         if [head.shape for head in first] != [head.shape for head in second]:
             raise FlowdetError(
                 f'The stage "{name}" gives other shapes than the one before. Are they one model?'
             )
         for one, other in zip(first, second, strict=True):
-            self.stages[name].likeness.add(
-                comparable(one, self._facts), comparable(other, self._facts), reach
-            )
+            self.stages[name].likeness.add(one, other, reach)
 
     def _decode(
-        self, name: str, heads: Sequence[Any], form: HeadFormat, geometry: Geometry, conf: float = 0
+        self, name: str, heads: Sequence[Any], reading: Family, geometry: Geometry, conf: float = 0
     ) -> None:
         """With a `conf` of 0 no cell is dropped, which is dense decoding."""
-        candidates = decode(select(heads, form, conf), form, geometry, ACCURACY)
-        self.stages[name].boxes.append(finish(candidates, form, geometry, ACCURACY))
+        found = passing(reading.decode(reading.select(heads, conf), padded_size(geometry)), ACCURACY)
+        self.stages[name].boxes.append(finish(found, geometry, ACCURACY, needs_nms=reading.needs_nms))
+
+
+def _kind(facts: Facts) -> tuple[Any, ...]:
+    return facts.family, facts.reading.classes, facts.reading.strides, facts.channels
 
 
 def scored(

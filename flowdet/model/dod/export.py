@@ -14,7 +14,8 @@ import torch
 
 from flowdet.files import write_whole, writing
 from flowdet.model.dod.network import Dod
-from flowdet.vision.heads import ANCHORS, STRIDES
+from flowdet.model.families.grids import STRIDES
+from flowdet.model.families.yolov5_raw import ANCHORS
 
 FORMAT = 1
 OPSET = 17

@@ -12,7 +12,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from torch.nn.functional import one_hot
 
 from flowdet.model.dod.samples import IGNORED
-from flowdet.vision.heads import ANCHORS, STRIDES
+from flowdet.model.families.grids import STRIDES
+from flowdet.model.families.yolov5_raw import ANCHORS
 
 BOX_GAIN = 0.05
 CLASS_GAIN = 0.12

@@ -10,10 +10,11 @@ from flowdet.errors import BadFrame
 from flowdet.evaluation.scoring import score
 from flowdet.model.dod.dataset import LabelledSet
 from flowdet.model.dod.samples import Image, Sample
+from flowdet.model.families.grids import STRIDES
+from flowdet.model.families.yolov5_raw import YoloV5Raw
 from flowdet.node import note
-from flowdet.vision.decode import ACCURACY, detect
-from flowdet.vision.heads import STRIDES, HeadFormat
-from flowdet.vision.letterbox import Geometry, fit, letterbox
+from flowdet.vision.decode import ACCURACY, finish, passing
+from flowdet.vision.letterbox import Geometry, fit, letterbox, padded_size
 
 Heads = Callable[[NDArray[np.float32], NDArray[np.float32]], list[NDArray[np.float32]]]
 """From float32 NCHW RGB and IR images to the three heads."""
@@ -29,6 +30,7 @@ def detections(
     heads: Heads, samples: Sequence[Sample], classes: int, image_size: int
 ) -> Iterator[dict[str, Any]]:
     """A frame for each sample, as `score` takes them. One that cannot be read counts as missed."""
+    reading = YoloV5Raw.dod(classes)
     for sample in samples:
         try:
             pair = sample.read()
@@ -40,7 +42,8 @@ def detections(
         geometry = fit(height, width, image_size, stride=STRIDES[-1])
         ir = _tensor(pair.ir, geometry)
         rgb = np.zeros_like(ir) if pair.rgb is None else _tensor(pair.rgb, geometry)
-        found = detect(heads(rgb, ir), HeadFormat(classes), geometry, ACCURACY)
+        records = reading.select([head[0] for head in heads(rgb, ir)], ACCURACY.conf)
+        found = finish(passing(reading.decode(records, padded_size(geometry)), ACCURACY), geometry, ACCURACY)
         columns = {"box": found.box, "score": found.score, "class": found.kind}
         yield {"name": sample.name, "width": width, "height": height, "detections": columns}
 

@@ -1,1 +1,10 @@
-"""Recognising which family a detector belongs to."""
+"""The families of detectors: a file each, which says how to recognise one, feed it and decode it.
+
+A user's family is written against the four names here. `registry` lists the built-in ones; `grids`, `tables`
+and `distances` hold what several of them share.
+"""
+
+from flowdet.model.families.base import Family, Feed, Trial
+from flowdet.vision.decode import Candidates
+
+__all__ = ["Candidates", "Family", "Feed", "Trial"]

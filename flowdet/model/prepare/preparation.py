@@ -1,6 +1,6 @@
 """The board team's surgery on a user's model, as a file that says what it is and is checked to be right."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,13 @@ from flowdet.model import proto
 from flowdet.model.analysis.agreement import Likeness
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
+from flowdet.model.families.yolov5_raw import YoloV5Raw
 from flowdet.model.prepare import surgery
 from flowdet.model.proto import Model
-from flowdet.model.recognition.recognise import recognise, run_once
-from flowdet.vision.decode import map_rows
-from flowdet.vision.records import select
+from flowdet.model.recognition.recognise import recognise
+from flowdet.model.recognition.trial import run_once
+
+_SCORES_COMPARED = 100
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,20 @@ class Prepared:
 
 
 def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) -> Prepared:
-    facts, original, steps = detector.facts, detector.file.load(), []
+    facts, original, steps = detector.facts, detector.load(), []
     size = facts.input_size()
     model = surgery.with_opset(proto.copied(original), 10, facts.name)
     surgery.widen(model)
     surgery.widen(original)
-    surgery.set_outputs(model, facts.heads)
+    surgery.set_outputs(model, facts.reading.heads)
     proto.tidy(model)
     store_facts(model, facts)
     if facts.precision == "float16":
         steps.append("Widened float16 to float32.")
-    if facts.family != facts.exported_as:
-        steps.append(f"Cut the Detect tail, leaving {len(facts.heads)} raw heads.")
-    elif not facts.is_maps:
-        steps.append("Kept the decoding tail: DetPost reads raw heads only of YOLOv5's kind.")
+    if facts.has_tail:
+        steps.append(f"Cut the Detect tail, leaving {len(facts.reading.heads)} raw heads.")
+    elif len(facts.reading.heads) == 1:
+        steps.append("Kept the decoding tail: only YOLOv5's kind is cut off.")
 
     if dynamic and facts.fixed:
         freed = _of_any_size(model, facts, size)
@@ -54,7 +56,7 @@ def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) ->
         surgery.take_packed_input(model, facts)
         proto.tidy(model)
         steps.append("Made the input imgmake's packed int8.")
-    after = recognise(model, facts.name)
+    after = recognise(model, facts.name, facts.family)
     declare_outputs(model, after, size)
     steps.append("Stored the family, size, stride, channels, and the names and anchors that are known.")
     return Prepared(model, steps, _verified(original, facts, model, after, size))
@@ -68,26 +70,31 @@ def store_facts(model: Model, facts: Facts) -> None:
         "channels": list(facts.channels) if len(facts.channels) > 1 else facts.channels[0],
         "imgsz": facts.size and list(facts.size),
         "names": facts.names and list(facts.names),
-        "anchors": facts.anchors and [list(head) for head in facts.anchors],
+        "flowdet_uint8": facts.uint8,
+        **facts.reading.metadata(),
     }
     proto.set_metadata(model, **{key: value for key, value in known.items() if value})
 
 
 def _of_any_size(model: Model, facts: Facts, size: tuple[int, int]) -> Model | None:
     """The model with free height and width, if it then gives the right number of cells at another size."""
+    if facts.one_by_one or facts.feed.pad == "stretch":  # their outputs would not show a size left behind
+        return None
     model = proto.copied(model)
     _resize_by_ratio(model, facts, size)
     for port in model.graph.input:
-        for dimension, name in zip(port.type.tensor_type.shape.dim[2:4], ("height", "width"), strict=True):
+        sides = port.type.tensor_type.shape.dim[1 if facts.channels_last else 2 :]
+        for dimension, name in zip(sides, ("height", "width"), strict=False):
             dimension.dim_param = name
     for port in model.graph.output:
         port.type.tensor_type.ClearField("shape")
     try:
-        own, doubled = (run_once(model, facts, (n * size[0], n * size[1])) for n in (1, 2))
+        own, doubled = (run_once(model, facts, facts.feed, (n * size[0], n * size[1])) for n in (1, 2))
     except FlowdetError:
         return None
-    growth = 1 if facts.family == "yolov10" else 4
-    return model if all(doubled[name].size == growth * own[name].size for name in own) else None
+    growth = 4 if facts.reading.needs_nms else 1
+    grown = all(doubled[name].size == growth * own[name].size for name in own)
+    return model if grown and not all(np.array_equal(doubled[name], own[name]) for name in own) else None
 
 
 def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:
@@ -100,7 +107,7 @@ def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:
         return
     opened = proto.copied(model)
     surgery.set_outputs(opened, list({op.input[0]: None for op in resizes}))
-    before = run_once(opened, facts, size)
+    before = run_once(opened, facts, facts.feed, size)
     for op in resizes:
         target = proto.array(stored[op.input[3]])
         factors = target / before[op.input[0]].shape[-len(target) :]
@@ -112,45 +119,44 @@ def _resize_by_ratio(model: Model, facts: Facts, size: tuple[int, int]) -> None:
 def declare_outputs(model: Model, facts: Facts, size: tuple[int, int]) -> None:
     """Strict readers want a shape on every output; a dimension that differs between two runs is free."""
     sizes = [size] if facts.fixed else [size, (size[0] + facts.stride, size[1] + facts.stride)]
-    runs = [run_once(model, facts, one) for one in sizes]
+    runs = [run_once(model, facts, facts.feed, one) for one in sizes]
     ports = []
     for name, output in runs[0].items():
         sides = enumerate(zip(output.shape, runs[-1][name].shape, strict=True))
         shape = [one if one == other else f"{name}_{axis}" for axis, (one, other) in sides]
-        ports.append(proto.port(name, output.dtype, [facts.batch or "batch", *shape[1:]]))
+        if not facts.unbatched:
+            shape[0] = facts.batch or "batch"
+        if facts.one_by_one:
+            shape[0 if facts.unbatched else 1] = f"{name}_rows"
+        ports.append(proto.port(name, output.dtype, shape))
     proto.replace(model.graph.output, ports)
 
 
-def as_exported(heads: Sequence[NDArray[Any]], facts: Facts) -> list[Any]:
+def as_exported(heads: Sequence[NDArray[Any]], facts: Facts) -> list[NDArray[Any]]:
     """One picture's heads, decoded if the file's own output is."""
-    if facts.family == facts.exported_as:
-        return list(heads)
-    form = facts.head_format()
-    return [map_rows(select(heads, form, 0), form)]
+    if facts.has_tail and isinstance(facts.reading, YoloV5Raw):
+        return [facts.reading.as_table(heads)]
+    return list(heads)
 
 
-def comparable(head: NDArray[Any], facts: Facts) -> NDArray[Any]:
-    """Of a ranked table only the scores: rounding reorders rows of nearly equal score."""
-    return head[:, 4] if facts.family == "yolov10" else head
+def comparable(heads: Sequence[NDArray[Any]], facts: Facts) -> Sequence[NDArray[Any]]:
+    """Of a list of the best boxes only the scores: rounding reorders rows of nearly equal score."""
+    if facts.reading.needs_nms:
+        return heads
+    scores = facts.reading.decode(facts.reading.select(heads, 0), (1, 1)).score.ravel()
+    return [np.sort(np.pad(scores, (_SCORES_COMPARED, 0)))[-_SCORES_COMPARED:]]
 
 
-def exported_heads(outputs: dict[str, NDArray[Any]], facts: Facts) -> list[NDArray[Any]]:
+def exported_heads(outputs: Mapping[str, NDArray[Any]], facts: Facts) -> list[NDArray[Any]]:
     """Of all that the file gives, the first picture's table or maps."""
-    if facts.family == facts.exported_as:
-        return [outputs[name][0] for name in facts.heads]
-    return [output[0] for output in outputs.values() if output.ndim == 3]
+    return facts.first_picture([outputs[name] for name in facts.exported.heads])
 
 
 def _verified(original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]) -> Likeness:
-    expected = exported_heads(run_once(original, before, size), before)
-    heads = exported_heads(run_once(model, after, size), after)
-    likeness = Likeness()
-    for ours, theirs in zip(as_exported(heads, before), expected, strict=True):
-        ours, theirs, step = (
-            comparable(ours, before),
-            comparable(theirs, before),
-            max(before.scales, default=0),
-        )
+    expected = exported_heads(run_once(original, before, before.feed, size), before)
+    heads = as_exported(exported_heads(run_once(model, after, after.feed, size), after), before)
+    likeness, step = Likeness(), max(before.reading.scales, default=0)
+    for ours, theirs in zip(comparable(heads, before), comparable(expected, before), strict=True):
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3, atol=0.01 + 2 * step):
             raise FlowdetError(
                 f"the prepared {before.name} does not give the original's outputs, so nothing was written. "

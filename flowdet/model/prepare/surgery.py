@@ -20,8 +20,8 @@ def adapt(model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = F
     model = with_opset(model, 10, facts.name)
     if not keep_half:
         widen(model)
-    heads = list(facts.heads)
-    if facts.scales:
+    heads = list(facts.reading.heads)
+    if facts.reading.scales:
         set_integer_outputs(model, heads)
     elif keep_half:
         set_outputs(model, [add_op(model, "Cast", [name], f"{name}/float", to=_FLOAT) for name in heads])
@@ -107,13 +107,13 @@ def _quantisation(model: Model, op: Op | None) -> tuple[float, Any] | None:
     return (float(scale[0]), zero[0]) if len(scale) == 1 else None
 
 
-def head_scales(model: Model, facts: Facts) -> tuple[float, ...]:
+def head_scales(model: Model, heads: Sequence[str]) -> tuple[float, ...]:
     """Each head's scale, if all are logits quantised without an offset, as DetPost needs them."""
     made_by, scales = proto.producers(model), []
-    for name in facts.heads:
+    for name in heads:
         op = made_by.get(name)
         found = _quantisation(model, op) if op and op.op_type == "DequantizeLinear" else None
-        if not found or facts.family != "yolov5-raw" or found[1].itemsize > 2:
+        if not found or found[1].itemsize > 2:
             return ()
         scale, zero = found
         if zero != (0 if zero.dtype.kind == "i" else 1 << 8 * zero.itemsize - 1):
@@ -143,8 +143,8 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None
 
     The 128 is not folded into the first bias: that is wrong at the border, where convolutions pad with 0.
     """
-    scale = np.float32(1 if facts.is_yolox else 1 / 255)
-    ports = []
+    feed, ports = facts.feed, []
+    scale = np.float32(feed.white / 255)
     for port, channels in zip(list(model.graph.input), facts.channels, strict=True):
         name, groups = port.name, -(-channels // LANES)
         picture = f"{name}/unpacked"
@@ -156,21 +156,28 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None
                 add_op(model, "Gather", [name, np.int64(g)], f"{name}/{g}", axis=1) for g in range(groups)
             ]
             lanes = add_op(model, "Concat", parts, f"{name}/nhwc", axis=3)
-        batch, _, height, width = proto.shape_of(port)
-        in_pairs = fold and groups == 1 and not (width or 0) % 2 and fold_stem(model, picture)
+        batch, *sides = proto.shape_of(port)
+        height, width = sides[:2] if facts.channels_last else sides[1:]
+        is_plain = not (facts.channels_last or feed.mean or feed.std)
+        in_pairs = fold and is_plain and groups == 1 and not (width or 0) % 2 and fold_stem(model, picture)
         if in_pairs:
             lanes = add_op(
                 model, "Reshape", [lanes, np.array([0, 0, -1, 2 * LANES], np.int64)], f"{name}/pairs"
             )
-        planes = add_op(model, "Transpose", [lanes], f"{name}/nchw", perm=[0, 3, 1, 2])
+        pixels = lanes
+        if not facts.channels_last:
+            pixels = add_op(model, "Transpose", [lanes], f"{name}/nchw", perm=[0, 3, 1, 2])
         if not in_pairs:
-            start_end_axis = np.array([[0], [channels], [1]], np.int64)
-            planes = add_op(model, "Slice", [planes, *start_end_axis], f"{name}/planes")
-        is_float = proto.dtype_of(port) == np.float32
-        real = picture if is_float else f"{name}/real"
-        add_op(model, "DequantizeLinear", [planes, scale, np.int8(-128)], real)
-        if not is_float:
-            add_op(model, "Cast", [real], picture, to=port.type.tensor_type.elem_type)
+            start_end_axis = np.array([[0], [channels], [3 if facts.channels_last else 1]], np.int64)
+            pixels = add_op(model, "Slice", [pixels, *start_end_axis], f"{name}/planes")
+        real = add_op(model, "DequantizeLinear", [pixels, scale, np.int8(-128)], f"{name}/real")
+        for kind, values in (("Sub", feed.mean), ("Div", feed.std)):
+            if values:
+                each = np.array(values, np.float32).reshape(-1 if facts.channels_last else (-1, 1, 1))
+                real = add_op(model, kind, [real, each], f"{name}/{kind}")
+        if proto.dtype_of(port) != np.float32:
+            add_op(model, "Cast", [real], f"{name}/cast", to=port.type.tensor_type.elem_type)
+        model.graph.node[-1].output[0] = picture
         shape = [batch or "batch", groups, height or "height", width or "width", LANES]
         ports.append(proto.port(name, np.int8, shape))
     proto.replace(model.graph.input, ports)

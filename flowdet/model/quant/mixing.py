@@ -11,10 +11,7 @@ from flowdet.model.backends import Arrays, OnnxRuntime
 from flowdet.model.proto import Model
 from flowdet.model.quant.network import Network, Tap
 from flowdet.model.quant.qdq import LOGIT_REACH, Writer
-from flowdet.vision.decode import ACCURACY, Boxes, decode
-from flowdet.vision.heads import HeadFormat
-from flowdet.vision.letterbox import fit
-from flowdet.vision.records import select
+from flowdet.vision.decode import ACCURACY, Boxes, passing
 from flowdet.vision.suppression import overlaps
 
 Rule = Literal["effect", "board"]
@@ -60,8 +57,9 @@ class Trials:
     Candidates are compared before NMS, where a small change cannot flip which of them wins.
     """
 
-    def __init__(self, writer: Writer, form: HeadFormat, frames: Sequence[Arrays], threads: int) -> None:
-        self._writer, self._form, self._frames, self._threads = writer, form, frames, threads
+    def __init__(self, writer: Writer, frames: Sequence[Arrays], threads: int) -> None:
+        self._writer, self._frames, self._threads = writer, frames, threads
+        self._facts, self._reading = writer.network.facts, writer.network.facts.with_anchors()
         self._exact = self._candidates(writer.network.model, _CANDIDATES)
 
     def effect(self, number: int) -> float:
@@ -72,9 +70,8 @@ class Trials:
     def _candidates(self, model: Model, most: int) -> list[Boxes]:
         runtime, found = OnnxRuntime(model.SerializeToString(), threads=self._threads), []
         for inputs in self._frames:
-            height, width = inputs[0].shape[2:4]
-            records = select([head[0] for head in runtime.run(inputs)], self._form, ACCURACY.conf)
-            boxes = decode(records, self._form, fit(height, width, (height, width)), ACCURACY)
+            records = self._reading.select(self._facts.first_picture(runtime.run(inputs)), ACCURACY.conf)
+            boxes = passing(self._reading.decode(records, self._facts.size_of(inputs[0])), ACCURACY)
             found.append(boxes.take(np.argsort(-boxes.score)[:most]))
         return found
 

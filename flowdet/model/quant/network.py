@@ -62,18 +62,18 @@ class Network:
         self.facts = facts = detector.facts
         if facts.precision not in ("float32", "float16"):
             raise FlowdetError(f"{facts.name} is {facts.precision} already. Give the float model.")
-        model = detector.file.load()
+        model = detector.load()
         surgery.widen(model)
-        surgery.set_outputs(model, facts.heads)
+        surgery.set_outputs(model, facts.reading.heads)
         proto.tidy(model)
         self.model = model = surgery.with_opset(model, opset, facts.name)
         store_facts(model, facts)
-        declare_outputs(model, facts, (example[0].shape[2], example[0].shape[3]))
+        declare_outputs(model, facts, facts.size_of(example[0]))
         self._made_by, self._read_by = proto.producers(model), proto.readers(model)
         self._stored = proto.constants(model)
 
-        self.heads = set(facts.heads) if facts.family == "yolov5-raw" else set()  # integer for DetPost
-        body = proto.ancestors(model, self.heads or surgery.last_convolutions(model, facts.heads))
+        self.heads = set(facts.reading.heads) if facts.reading.integer_heads else set()
+        body = proto.ancestors(model, self.heads or surgery.last_convolutions(model, facts.reading.heads))
         values = Tap(model, [name for op in body for name in op.output if name])(example) if body else {}
         values |= {port.name: tensor for port, tensor in zip(model.graph.input, example, strict=True)}
         self._shapes = {
@@ -97,7 +97,10 @@ class Network:
         self.gated, self.gates = {one[0] for one in silus}, {one[1] for one in silus}  # x, and sigmoid(x)
 
     def _is_picture(self, name: str) -> bool:
-        return name not in self._made_by or self._made_by[name].op_type == "DequantizeLinear"
+        """Whether the tensor holds the 256 steps of a pixel, from 0."""
+        if name in self._made_by:
+            return self._made_by[name].op_type == "DequantizeLinear"
+        return not (self.facts.feed.mean or self.facts.feed.std)
 
     def _constant(self, name: str) -> NDArray[Any] | None:
         while name in self._made_by and self._made_by[name].op_type in ("Identity", "Cast"):

@@ -80,7 +80,7 @@ class Writer:
         network, unsigned, top = self.network, np.dtype(f"uint{bits}").type, 2**bits - 1
         group = next(group for group in network.groups if name in group)
         if group & network.pictures:
-            return np.float32(1 if network.facts.is_yolox else 1 / 255), unsigned(0)
+            return np.float32(network.facts.feed.white / 255), unsigned(0)
         if group & network.heads:
             reach = min(max(self.statistics[head].reach for head in group) * _HEADROOM, LOGIT_REACH[bits])
             return np.float32(max(reach, 1) / (top // 2)), unsigned(top // 2 + 1)

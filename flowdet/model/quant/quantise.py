@@ -14,7 +14,7 @@ from flowdet.model.quant import mixing
 from flowdet.model.quant.calibration import Method, calibrate
 from flowdet.model.quant.network import Network
 from flowdet.model.quant.qdq import Writer
-from flowdet.model.recognition.recognise import feed
+from flowdet.model.recognition.inputs import as_inputs
 
 Precision = Literal["int8", "int16", "mixed"]
 Progress = Callable[[Sequence[int], str], Iterable[int]]  # like rich.progress.track
@@ -57,15 +57,16 @@ def quantise(
     progress: Progress = lambda steps, _: steps,
 ) -> tuple[Model, list[Row]]:
     """`samples` may load each frame as it is asked for: few are ever held at once."""
+    facts = detector.facts
 
     def frames(title: str, most: int | None = None) -> Iterator[Arrays]:
         for number in progress(spread(len(samples), most), title):
-            yield from (feed(detector.facts, pictures) for pictures in samples[number].pictures())
+            yield from (as_inputs(facts, facts.feed, pictures) for pictures in samples[number].pictures())
 
     first = next((pictures for sample in samples for pictures in sample.pictures()), None)
     if first is None:
         raise FlowdetError("None of the frames could be read, so there is nothing to calibrate on.")
-    example = feed(detector.facts, first)
+    example = as_inputs(facts, facts.feed, first)
     network = Network(detector, example, opset=13 if recipe.precision == "int8" else 21)
     statistics = calibrate(network, frames, recipe.method, recipe.percentile, threads)
     writer = Writer(network, statistics, recipe.per_channel, recipe.reduce_range)
@@ -83,7 +84,7 @@ def quantise(
         held = [
             held[number] for number in spread(len(held), recipe.trial_frames)
         ]  # a frame may be many tiles
-        trials = mixing.Trials(writer, detector.facts.head_format(), held, threads)
+        trials = mixing.Trials(writer, held, threads)
         effects = [trials.effect(number) for number in progress(numbers, "Trying each layer")]
         wide = mixing.by_effect(effects, work, recipe.budget)
 

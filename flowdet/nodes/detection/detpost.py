@@ -1,4 +1,4 @@
-import math
+import contextlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
+from flowdet.model.families.base import OtherModel
 from flowdet.node import Frame, Tensor, Traits
 from flowdet.nodes.detection.with_model import Share, WithHeads, pinned_model
-from flowdet.vision.records import select
 
 
 class DetPost(WithHeads):
     """Drops the cells that cannot reach `conf`, before any sigmoid, as the board's DetPost does.
 
-    `records` is a list with a tensor [1,1,n,L] for each head: the board's int8 or int16 rows for a
-    quantised model, and float rows otherwise. No box that passes `conf` is ever lost here.
+    `records` is a list of tensors [1,1,n,L]: the board's int8 or int16 rows for each head of a quantised
+    DOD or YOLOv5, and float rows otherwise. No box that passes `conf` is ever lost here.
 
     detpost:
       type: detpost
@@ -36,17 +36,11 @@ class DetPost(WithHeads):
         return Traits(accuracy_options={"conf": 0.001}, pinned_options=pinned_model(self.model))
 
     def process(self, frame: Frame, heads: Sequence[NDArray[Any]]) -> dict[str, Any]:
-        self._check(heads)
-        pictures = zip(*heads, strict=True)
-        return {"records": [part for own in pictures for part in select(own, self.form, self.conf)]}
-
-    def _check(self, heads: Sequence[NDArray[Any]]) -> None:
-        facts, shape = self.detector.facts, heads[0].shape
-        if not facts.is_maps:
-            depth = shape[1:2] if facts.family == "yolov8" else shape[2:]
-        else:
-            depth = {"nchw": shape[1:2], "nhwc": shape[3:], "nahwf": shape[1:2] + shape[4:]}[facts.axes]
-        unscaled = heads[0].dtype.kind != "f" and not facts.scales
-        if len(heads) != len(facts.heads) or math.prod(depth) != facts.depth or unscaled:
-            found = ", ".join(str(Tensor(head.dtype, head.shape)) for head in heads)
-            raise FlowdetError(f"{found} are not the heads of {facts.name}. Give this node the npu's model.")
+        with contextlib.suppress(OtherModel):
+            if len(heads) == len(self.reading.heads):
+                pictures = zip(*heads, strict=True)
+                return {"records": [part for own in pictures for part in self.reading.select(own, self.conf)]}
+        found = ", ".join(str(Tensor(head.dtype, head.shape)) for head in heads)
+        raise FlowdetError(
+            f"{found} are not the heads of {self.detector.facts.name}. Give this node the npu's model."
+        )

@@ -19,6 +19,7 @@ class Fuse(Node):
     """Merges the detections of several detectors by weighted box fusion.
 
     It has an input for each key of `weights`; any may be skipped for a frame. Classes match by label.
+    If all give the same `keypoints`, an object keeps those of its best box.
 
     fuse:
       type: fuse
@@ -84,11 +85,13 @@ class Fuse(Node):
                 np.reshape(found["box"], (-1, 4)),
                 np.asarray(found["score"]),
                 np.array([labels.index(label) for label in found["label"]], np.int64),
+                found.get("keypoints"),
             )
             for found in present.values()
         ]
         fused = fuse(each, [self.weights[port] for port in present], iou=self.iou, score=self.score)
-        box, score, kind = fused.take(np.flatnonzero(fused.score > self.conf)[: self.max_boxes])
+        box, score, kind, keypoints = fused.take(np.flatnonzero(fused.score > self.conf)[: self.max_boxes])
         names = [labels[place] for place in kind]
         classes = np.array([numbers[name] for name in names], np.int64)
-        return {"detections": {"box": box, "score": score, "class": classes, "label": names}}
+        columns = {"box": box, "score": score, "class": classes, "label": names}
+        return {"detections": columns if keypoints is None else columns | {"keypoints": keypoints}}

@@ -6,12 +6,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.model.families.base import OtherModel
 from flowdet.model.names import expand_names
-from flowdet.node import Frame, Traits, tally
+from flowdet.node import Frame, Traits, note, tally
 from flowdet.nodes.detection.with_model import Count, Share, WithHeads, pinned_model
-from flowdet.vision.decode import Thresholds, decode, finish
-from flowdet.vision.letterbox import Geometry
-from flowdet.vision.records import expected_length
+from flowdet.vision.decode import Thresholds, finish, passing
+from flowdet.vision.letterbox import Geometry, padded_size
 from flowdet.vision.suppression import MAX_CANDIDATES
 
 
@@ -19,6 +19,7 @@ class Nms(WithHeads):
     """Decodes records, removes duplicates within each class, and maps boxes back to the picture.
 
     `detections` has the columns `box` (xyxy, original pixels), `score`, `class` and `label`, best first.
+    A pose model adds `keypoints`: x, y and, if the model gives it, visibility.
     For a stack of pictures, such as tiles, it is a list of those.
 
     nms:
@@ -58,17 +59,17 @@ class Nms(WithHeads):
 
     @cached_property
     def traits(self) -> Traits:
-        kept = self._rule.classes
+        kept, inside = self._rule.classes, self.detector.facts.nms_inside or {}
         return Traits(
             role="nms",
-            accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300},
+            accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside},
             classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
             pinned_options={"names": expand_names(self.names), **pinned_model(self.model)},
         )
 
     @cached_property
     def labels(self) -> list[str]:
-        return self.detector.facts.labels(self.form.classes, expand_names(self.names))
+        return self.detector.facts.labels(self.reading.classes, expand_names(self.names))
 
     @cached_property
     def _rule(self) -> Thresholds:
@@ -88,25 +89,34 @@ class Nms(WithHeads):
 
     def preflight(self) -> None:
         _ = self.labels, self._rule
+        facts = self.detector.facts
+        if facts.nms_inside is not None:
+            fixed = "".join(f", {name} {value:g}" for name, value in facts.nms_inside.items())
+            note(
+                f"{facts.name} has NMS inside, and its thresholds were baked in at export{fixed}. A lower "
+                "conf or another iou has no effect, so mAP comes out lower than for an export without NMS."
+            )
 
     def process(
         self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]
     ) -> dict[str, Any]:
         if isinstance(geometry, dict):
             return {"detections": self._detections(records, geometry)}
-        step = len(self.detector.facts.heads)
+        step = len(records) // max(len(geometry), 1)
         found = [self._detections(records[n * step : (n + 1) * step], own) for n, own in enumerate(geometry)]
         return {"detections": found}
 
     def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> dict[str, Any]:
-        facts, form, labels = self.detector.facts, self.form, self.labels
-        if len(records) != len(facts.heads) or records[0].shape[-1] != expected_length(
-            form, records[0].dtype
-        ):
-            raise FlowdetError(f"these are not records of {facts.name}. Give this node the npu's model.")
-        candidates = decode(records, form, geometry, self._rule)
-        if len(candidates.score) > self.max_candidates:
+        reading, rule, labels = self.reading, self._rule, self.labels
+        try:
+            found = passing(reading.decode(records, padded_size(geometry)), rule)
+        except OtherModel:
+            raise FlowdetError(
+                f"these are not records of {self.detector.facts.name}. Give this node the npu's model."
+            ) from None
+        if len(found.score) > self.max_candidates:
             tally("pictures over max_candidates")
-        box, score, kind = finish(candidates, form, geometry, self._rule)
+        box, score, kind, keypoints = finish(found, geometry, rule, needs_nms=reading.needs_nms)
         names = [labels[number] if 0 <= number < len(labels) else str(number) for number in kind.tolist()]
-        return {"box": box, "score": score, "class": kind, "label": names}
+        columns = {"box": box, "score": score, "class": kind, "label": names}
+        return columns if keypoints is None else columns | {"keypoints": keypoints}

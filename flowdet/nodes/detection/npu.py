@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import backend_class, is_cpu
-from flowdet.model.backends.batching import Runner
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, BUNDLED
 from flowdet.node import Frame, Tensor, Traits, note
@@ -88,10 +87,9 @@ class Npu(WithModel, OnRuntime):
             )
 
     @cached_property
-    def _runner(self) -> Runner:
-        facts = self.detector.facts
-        backend = self._load(self.detector.adapted(self.backend, self.provider), facts.name)
-        return Runner(backend, facts.batch)
+    def _runner(self) -> Callable[..., list[NDArray[Any]]]:
+        detector = self.detector
+        return detector.runner(self._load(detector.adapted(self.backend, self.provider), detector.facts.name))
 
     def setup(self) -> None:
         _ = self._runner

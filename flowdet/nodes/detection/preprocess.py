@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -9,17 +10,28 @@ from flowdet.errors import FlowdetError
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
 from flowdet.node import Frame, InputPath, Node, Tensor, Traits
-from flowdet.nodes.detection.with_model import Side, pinned_model
-from flowdet.vision.heads import Family
-from flowdet.vision.letterbox import Geometry, channels_of, fit, letterbox
+from flowdet.nodes.detection.with_model import FamilyName, Side, pinned_model
+from flowdet.vision.letterbox import Geometry, channels_of, fit, letterbox, stretch
+
+_PADDING = "the padding"
+_ALWAYS_CENTRED = ("yolov8", "yolov10")
 
 
 class _Rule(NamedTuple):
     size: tuple[int, int]
     stride: int
-    centre: bool
+    pad: str
     swap: bool
     channels: int | None  # None: as the picture has, but three for grey
+
+    @property
+    def centre(self) -> bool:
+        return self.pad in ("centre", "center")
+
+    def plan(self, height: int, width: int) -> Geometry:
+        if self.pad == "stretch":
+            return stretch(height, width, self.size)
+        return fit(height, width, self.size, stride=self.stride, centre=self.centre)
 
 
 class Preprocess(Node):
@@ -44,37 +56,48 @@ class Preprocess(Node):
     model: InputPath | None = None
     """The detector to prepare for. Without one: RGB, centred in the whole of `size`."""
 
-    family: Family | None = None
-    """How to read the model's outputs. Needed only where flowdet asks for it."""
+    family: FamilyName | None = None
+    """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
 
     size: Side | tuple[Side, Side] | None = None
     """The long side, or height and width. By default the model's, or else 640."""
 
-    pad: Literal["centre", "center", "corner"] | None = None
-    """`corner` pads bottom and right. It is the default for DOD, YOLOv5 and YOLOX; others are centred."""
+    pad: Literal["centre", "center", "corner", "stretch"] | None = None
+    """`corner` pads bottom and right, and `stretch` fills `size`. By default as the model's makers do."""
 
     stride: Annotated[int, Field(ge=0, le=1024)] | None = None
     """Pad to a multiple of this; 0 pads to the whole of `size`. By default a dynamic model's stride."""
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(pinned_options=pinned_model(self.model))
+        return Traits(
+            identity={_PADDING: self._rule.pad} if self.model and not self.pad else {},
+            resume_options=self._earlier_padding,
+            pinned_options=pinned_model(self.model),
+        )
+
+    def _earlier_padding(self, identity: Mapping[str, str]) -> dict[str, str]:
+        if not self.model or self.pad or _PADDING in identity:
+            return {}
+        # The run began before the padding was recorded, when only two families were centred.
+        family = open_detector(self.model, self.family).facts.family
+        return {} if family in _ALWAYS_CENTRED else {"pad": "corner"}
 
     @cached_property
     def _rule(self) -> _Rule:
         if self.model is None:
             size = self.size or DEFAULT_SIZE
             size = (size, size) if isinstance(size, int) else size
-            return _Rule(size, self.stride or 0, self.pad != "corner", True, None)
+            return _Rule(size, self.stride or 0, self.pad or "centre", True, None)
         facts = open_detector(self.model, self.family).facts
         height, width = facts.input_size(self.size)
         stride = facts.stride if self.stride is None else self.stride + -self.stride % facts.stride
-        if facts.fixed:
+        pad = self.pad or facts.feed.pad
+        if facts.fixed or pad == "stretch":
             stride = 0
-        elif not stride:
+        if not facts.fixed and not stride:
             height, width = height + -height % facts.stride, width + -width % facts.stride
-        centre = self.pad != "corner" if self.pad else facts.is_centred
-        return _Rule((height, width), stride, centre, not facts.is_yolox, max(facts.channels))
+        return _Rule((height, width), stride, pad, not facts.feed.bgr, max(facts.channels))
 
     @property
     def accepts(self) -> dict[str, list[Tensor]]:
@@ -100,19 +123,19 @@ class Preprocess(Node):
             return self._stack(frame, image)
         channels, rule = self._channels_for(image), self._rule
         height, width = (original["height"], original["width"]) if original else image.shape[:2]
-        geometry = fit(height, width, rule.size, stride=rule.stride, centre=rule.centre)
+        geometry = rule.plan(height, width)
         out = frame.empty((geometry["padded_height"], geometry["padded_width"], channels), np.uint8)
         return {"image": letterbox(image, geometry, out, swap=rule.swap), "geometry": geometry}
 
     def _stack(self, frame: Frame, images: Any) -> dict[str, Any]:
         rule = self._rule
         channels = max(map(self._channels_for, images), default=rule.channels or 3)
-        alone = [fit(image.shape[0], image.shape[1], rule.size, stride=rule.stride) for image in images]
+        alone = [rule.plan(*image.shape[:2]) for image in images]
         height = max((geometry["padded_height"] for geometry in alone), default=rule.size[0])
         width = max((geometry["padded_width"] for geometry in alone), default=rule.size[1])
         out = frame.empty((len(images), height, width, channels), np.uint8)
         for image, geometry, place in zip(images, alone, out, strict=True):
-            _repad(geometry, height, width, rule.centre)
+            _repad(geometry, height, width, centre=rule.centre)
             letterbox(image, geometry, place, swap=rule.swap)
         return {"image": out, "geometry": alone}
 
@@ -132,7 +155,7 @@ class Preprocess(Node):
         return wanted
 
 
-def _repad(geometry: Geometry, height: int, width: int, centre: bool) -> None:
+def _repad(geometry: Geometry, height: int, width: int, *, centre: bool) -> None:
     geometry["padded_height"], geometry["padded_width"] = height, width
     geometry["top"] = (height - geometry["resized_height"]) // 2 if centre else 0
     geometry["left"] = (width - geometry["resized_width"]) // 2 if centre else 0

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flowdet.errors import BadFrame, OptionError
 from flowdet.model.detector import open_detector
 from flowdet.node import Frame, InputPath, Node, Tensor
-from flowdet.vision.heads import Family
+from flowdet.nodes.detection.with_model import FamilyName
 from flowdet.vision.letterbox import channels_of
 
 
@@ -38,8 +38,8 @@ class Stack(Node):
     model: InputPath | None = None
     """The detector whose number of channels to give."""
 
-    family: Family | None = None
-    """How to read the model's outputs. Needed only where flowdet asks for it."""
+    family: FamilyName | None = None
+    """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
 
     channels: Literal[4, 6] = 4
     """How many to give when there is no model."""

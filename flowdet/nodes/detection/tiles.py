@@ -48,6 +48,8 @@ class Tile(Node):
 class Merge(Node):
     """Joins the detections of a frame's tiles, so that an object on a seam gives one whole box.
 
+    Its other columns, such as `keypoints`, are those of the tile that saw it best.
+
     merge:
       type: merge
       inputs: {detections: nms.detections, places: tile.places}
@@ -73,6 +75,10 @@ class Merge(Node):
         found = Boxes(box + np.tile(places[tile, :2], 2), score, kind)
         rows, boxes = merge_tiles(found, tile, places, iou=self.iou, max_boxes=self.max_boxes)
         merged: dict[str, Any] = {"box": boxes, "score": score[rows], "class": kind[rows]}
+        if "keypoints" in detections[0]:
+            points = np.concatenate([own["keypoints"] for own in detections], dtype=np.float32)[rows]
+            points[..., :2] += places[tile[rows], None, :2]
+            merged["keypoints"] = points
         for column in [name for name in detections[0] if name not in merged]:
             values = [value for own in detections for value in own[column]]
             merged[column] = [values[row] for row in rows]

@@ -3,12 +3,14 @@
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from flowdet.errors import OptionError
 from flowdet.model.detector import Detector, open_detector
+from flowdet.model.families import Family
+from flowdet.model.families.registry import family_class
 from flowdet.model.files import AUTO, find
 from flowdet.node import InputPath, Node
-from flowdet.vision.heads import Family, HeadFormat
 
 
 def _flat(value: Any) -> Any:
@@ -19,6 +21,15 @@ def _flat(value: Any) -> Any:
     ]
 
 
+def _known_family(name: str) -> str:
+    try:
+        family_class(name)
+    except OptionError as error:
+        raise ValueError(error.message) from None
+    return name
+
+
+FamilyName = Annotated[str, AfterValidator(_known_family)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=1, le=16384)]
@@ -39,8 +50,8 @@ class WithModel(Node):
     model: InputPath
     """An ONNX detector, or `dod-n`, `dod-n-int8`, `dod-n-rgb`, `dod-n-ir`, or `auto` for the faster dod-n."""
 
-    family: Family | None = None
-    """How to read the model's outputs. Needed only where flowdet asks for it."""
+    family: FamilyName | None = None
+    """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
 
     @cached_property
     def detector(self) -> Detector:
@@ -52,11 +63,11 @@ class WithHeads(WithModel):
     """For raw heads that state none: width, height in pixels for each anchor, finest head first."""
 
     @cached_property
-    def form(self) -> HeadFormat:
-        return self.detector.facts.head_format(self.anchors)
+    def reading(self) -> Family:
+        return self.detector.facts.with_anchors(self.anchors)
 
     def preflight(self) -> None:
-        _ = self.form
+        _ = self.reading
 
     def setup(self) -> None:
         self.preflight()

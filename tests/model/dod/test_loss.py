@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from flowdet.vision.decode import Thresholds, detect
-from flowdet.vision.heads import STRIDES, HeadFormat
+from flowdet.model.families.grids import STRIDES
+from flowdet.model.families.yolov5_raw import YoloV5Raw
+from flowdet.vision.decode import Thresholds, finish, passing
 from flowdet.vision.letterbox import fit
 from tests.support import need
 
@@ -29,8 +30,9 @@ def test_the_loss_is_least_where_the_graphs_decoding_gives_the_labels():
         optimiser.zero_grad()
         detection_loss(heads, targets).sum().backward()
         optimiser.step()
-    arrays = [head.detach().numpy() for head in heads]
-    found = detect(arrays, HeadFormat(2), fit(96, 128, 128, stride=32), Thresholds(conf=0.5))
+    reading, rule = YoloV5Raw.dod(2), Thresholds(conf=0.5)
+    records = reading.select([head[0].detach().numpy() for head in heads], rule.conf)
+    found = finish(passing(reading.decode(records, (96, 128)), rule), fit(96, 128, 128, stride=32), rule)
     assert sorted(found.kind) == [0, 1]
     np.testing.assert_allclose(found.box[np.argsort(found.kind)], targets[:, 2:], atol=2)
 

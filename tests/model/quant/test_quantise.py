@@ -58,7 +58,7 @@ def heads(file):
 
 
 def cosine(file, other):
-    likeness, scales = Likeness(), open_detector(other).facts.scales or (1, 1, 1)
+    likeness, scales = Likeness(), open_detector(other).facts.reading.scales or (1, 1, 1)
     for exact, rounded, scale in zip(heads(file), heads(other), scales, strict=False):
         likeness.add(exact, rounded * scale, 7 if rounded.dtype.kind == "i" else None)
     return likeness.cosine
@@ -70,10 +70,10 @@ def test_heads_are_true_integers_that_give_the_files_own_boxes(tmp_path, channel
     file = zoo.detector(tmp_path / "m.onnx", "v5", channels=channels, names=zoo.NAMES)
     out, rows = quantised(file, precision=precision)
     facts = open_detector(out).facts
-    assert (facts.precision, facts.names, facts.anchors) == (
+    assert (facts.precision, facts.names, facts.reading.anchors) == (
         precision,
         tuple(zoo.NAMES),
-        open_detector(file).facts.anchors,
+        open_detector(file).facts.reading.anchors,
     )
     assert {f"int{row.bits}" for row in rows} == {head.dtype.name for head in heads(out)} == {precision}
     records = DetPost(model=str(out)).process(Frame(), heads=heads(out))["records"]

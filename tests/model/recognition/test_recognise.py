@@ -75,13 +75,19 @@ def test_one_input_of_four_or_six_channels(file, channels, grey):
     ],
 )
 def test_tables_whose_shape_could_mislead(file, shape, size, metadata, family):
+    random = np.random.default_rng(0)
+    table = random.uniform(0, 0.1, shape[::-1] if family == "yolov8" else shape)
+    table[:, :4] = random.uniform(1, 60, (len(table), 4))
+    if family == "yolov10":
+        table[:, 2:4], table[:, 5] = table[:, :2] + 9, 1
     b = zoo.Builder()
-    table = b.op("Add", np.full((1, *shape), 50.0), b.op("Mul", b.op("ReduceMean", "x", keepdims=0), 0.0))
-    b.save(file, {"x": [1, 3, *np.broadcast_to(size, 2).tolist()]}, [table], metadata)
+    nothing = b.op("Mul", b.op("ReduceMean", "x", keepdims=0), 0.0)
+    output = b.op("Add", (table.T if family == "yolov8" else table)[None], nothing)
+    b.save(file, {"x": [1, 3, *np.broadcast_to(size, 2).tolist()]}, [output], metadata)
     if family:
         assert open_detector(file).facts.family == family
     else:
-        with pytest.raises(OptionError, match="does not show how to read it"):
+        with pytest.raises(OptionError, match="can be read in 2 ways"):
             open_detector(file)
 
 
@@ -96,7 +102,7 @@ def test_heads_may_come_in_any_order(file):
 def test_a_decoded_export_loses_its_tail_and_yields_its_anchors(file, caplog):
     facts = open_detector(zoo.detector(file, "v5", anchors=OWN_ANCHORS)).facts
     assert (facts.exported_as, facts.family) == ("yolov5", "yolov5-raw")
-    assert np.array_equal(facts.anchors, np.reshape(OWN_ANCHORS, (3, 4)))
+    assert np.array_equal(facts.reading.anchors, np.reshape(OWN_ANCHORS, (3, 4)))
     agree(file, "v5", picture())
     assert "anchors" not in caplog.text
 
@@ -151,22 +157,15 @@ def test_a_layout_that_could_be_two_things_asks_for_the_family(file):
     with pytest.raises(OptionError, match="family=yolox-decoded"):
         open_detector(file)
     agree(file, "yolox-decoded", picture(), options={"family": "yolox-decoded"})
-    with pytest.raises(OptionError, match="not what a yolov8 model gives"):
-        open_detector(file, "yolov8")
-
-
-def test_normalised_boxes_are_not_taken_for_pixels(file):
-    with pytest.raises(OptionError, match="RT-DETR"):
-        open_detector(zoo.detector(file, "detr"))
 
 
 def test_models_that_are_no_detectors_are_refused(file):
     with pytest.raises(FlowdetError, match=r"gives \[1,3\], which is no detector"):
         open_detector(zoo.classifier(file))
-    with pytest.raises(FlowdetError, match="takes float32"):
-        open_detector(zoo.classifier(file, channels_last=True))
-    with pytest.raises(FlowdetError, match='"pose" model'):
-        open_detector(zoo.detector(file, "v8", task="pose"))
+    with pytest.raises(FlowdetError, match="takes int32"):
+        open_detector(zoo.classifier(file, dtype="i4"))
+    with pytest.raises(FlowdetError, match='"obb" model'):
+        open_detector(zoo.detector(file, "v8", task="obb"))
 
 
 def test_a_fixed_model_refuses_another_size(file):

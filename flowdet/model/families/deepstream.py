@@ -1,0 +1,25 @@
+"""YOLOs as DeepStream-Yolo exports them: xyxy, the best score and its class for every anchor, before NMS."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from flowdet.model.families.base import Trial
+from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
+from flowdet.model.families.tables import LabelledTable, is_labelled, tables
+from flowdet.model.families.yolov10 import is_shortlist
+
+
+class DeepStream(LabelledTable):
+    description = "a DeepStream export, before NMS: xyxy, score, class"
+
+    @classmethod
+    def recognise(cls, trial: Trial) -> Iterator[Self]:
+        for table in tables(trial, 6):
+            rows = table.rows
+            if rows.shape[1] == 6 and (trial.named or (is_labelled(rows) and not is_shortlist(trial, rows))):
+                strides = anchor_free_strides(trial.size, len(rows)) or anchored_strides(
+                    trial.size, len(rows)
+                )
+                yield cls(
+                    heads=(table.name,), strides=strides or STRIDES, depth=6, transposed=table.transposed
+                )

@@ -1,0 +1,188 @@
+"""What the families share whose one output is a table, with a row or a column for each candidate.
+
+A row is a box, then scores, then perhaps a pose model's keypoints or a segmentation model's mask weights.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.model.families.base import Arrays, Family, OtherModel, Size, Trial
+from flowdet.model.families.grids import is_grid, stride_of
+from flowdet.vision.decode import Candidates, are_probabilities, corners
+from flowdet.vision.records import table_records
+
+_USUAL_MASK_WEIGHTS = 32
+_MOST_QUERIES = 1000
+
+
+@dataclass(frozen=True)
+class FoundTable:
+    name: str
+    rows: NDArray[Any]
+    transposed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFamily(Family):
+    first_class: ClassVar[int] = 4  # the column where the classes begin
+
+    depth: int  # numbers for each candidate
+    transposed: bool = False  # a column for each candidate
+    normalised: bool = False  # boxes are shares of the input, as TensorFlow's are
+    keypoints: tuple[int, int] | None = None  # how many, and the numbers for each
+    masks: int = 0
+
+    @classmethod
+    def of(cls, trial: Trial, table: FoundTable, **more: Any) -> Iterator[Self]:
+        """The reading of a table whose classes have a column each, if it has room for any."""
+        keypoints, masks = extras(trial, table.rows, cls.first_class)
+        depth = table.rows.shape[1]
+        classes = depth - cls.first_class - masks - (keypoints[0] * keypoints[1] if keypoints else 0)
+        on_grid = is_grid(trial.size, len(table.rows)) and not are_queries(trial, table.rows)
+        # A faint objectness would hide from the check on scores that these columns are no classes.
+        if classes > 0 and (cls.first_class == 4 or are_probabilities(table.rows[:, 5 : 5 + classes])):
+            yield cls(
+                heads=(table.name,),
+                classes=classes,
+                depth=depth,
+                transposed=table.transposed,
+                normalised=on_grid and is_normalised(table.rows),
+                keypoints=keypoints,
+                masks=masks,
+                **more,
+            )
+
+    def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
+        rows = heads[0].T if self.transposed else heads[0]
+        if rows.shape[1:] != (self.depth,):
+            raise OtherModel
+        return [table_records(rows, self.best_score(rows), conf)]
+
+    def best_score(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """What each row's score cannot exceed."""
+        return rows[:, 4]
+
+    def decode(self, records: Arrays, size: Size) -> Candidates:
+        if len(records) != 1 or records[0].shape[-1] != self.depth + 1:
+            raise OtherModel
+        rows = records[0][0, 0].astype(np.float64)
+        found = self.decode_rows(rows[:, :-1], rows[:, -1], size)
+        unit = np.array(size[::-1]) if self.normalised else np.ones(2)
+        points = None
+        if self.keypoints:
+            points = rows[:, -1 - self.keypoints[0] * self.keypoints[1] : -1].reshape(-1, *self.keypoints)
+            points[..., :2] *= unit
+        return found._replace(box=found.box * np.tile(unit, 2), keypoints=points)
+
+    def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
+        """`numbers` says where in the table each row stood."""
+        scores = rows[:, self.first_class : self.first_class + self.classes]
+        return Candidates(corners(rows[:, :4]), scores * rows[:, 4:5] if self.first_class > 4 else scores)
+
+    def metadata(self) -> dict[str, Any]:
+        return {"kpt_shape": self.keypoints and list(self.keypoints), "flowdet_mask_weights": self.masks}
+
+    def details(self) -> dict[str, str]:
+        if self.keypoints:
+            return {"pose": f"{self.keypoints[0]} keypoints, in the column keypoints"}
+        return {"masks": "not decoded; only the boxes are given"} if self.masks else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledTable(TableFamily):
+    """Rows of x1, y1, x2, y2, score and class number."""
+
+    def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
+        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5])
+
+
+def tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
+    """The model's one table, each way round that could be right. Maps beside it are passed over."""
+    names = [name for name, output in trial.outputs.items() if output.ndim < 3]
+    if len(names) != 1 or (table := trial.outputs[names[0]]).ndim != 2 or table.dtype.kind != "f":
+        return
+    for rows, transposed in ((table, False), (table.T, True)):
+        count, depth = rows.shape
+        likely = is_grid(trial.size, count) or not is_grid(trial.size, depth) or count > depth
+        if depth >= least_depth and (likely or trial.named):
+            yield FoundTable(names[0], rows, transposed)
+
+
+def centred_tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
+    """Those that can hold a centre and a size for every cell."""
+    for table in tables(trial, least_depth):
+        rows = table.rows
+        on_grid, filled = is_grid(trial.size, len(rows)), 2 * len(_filled(rows)) > len(rows)
+        if not on_grid and len(rows) < rows.shape[1] and not trial.named:
+            continue
+        if not (is_end_to_end(trial) or (is_labelled(rows) and (filled or not on_grid))):
+            yield table
+
+
+def is_end_to_end(trial: Trial) -> bool:
+    return trial.has_nms or trial.metadata.get("end2end") is True
+
+
+def are_queries(trial: Trial, rows: NDArray[Any]) -> bool:
+    """Whether there are as many rows as a DETR has, rather than as a grid has cells."""
+    return len(rows) <= _MOST_QUERIES and (len(rows) % 100 == 0 or not is_grid(trial.size, len(rows)))
+
+
+def _filled(rows: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(rows[rows[:, :4].any(axis=1)])
+
+
+def has_corners(rows: NDArray[Any]) -> bool:
+    """Whether rows start x1, y1, x2, y2. A width is seldom greater than the centre's x, as x2 is than x1."""
+    boxes = _filled(rows)
+    return len(boxes) > 0 and bool((boxes[:, 2:4] > boxes[:, :2]).all(axis=1).mean() >= 0.9)
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    return bool(np.all(values == values.round()))
+
+
+def is_labelled(rows: NDArray[Any]) -> bool:
+    return rows.shape[1] >= 6 and has_corners(rows) and is_whole(rows[:, 5])
+
+
+def is_normalised(rows: NDArray[Any]) -> bool:
+    """Whether centres sweep from 0 to 1. YOLOX's offsets are as small, but go further and can be negative."""
+    centres, sides = rows[:, :2], rows[:, 2:4]
+    return bool(np.abs(centres - 0.5).max() < 0.9 and np.ptp(centres) > 0.5 and 0 < sides.min() < 0.5)
+
+
+def extras(trial: Trial, rows: NDArray[Any], start: int) -> tuple[tuple[int, int] | None, int]:
+    """The keypoints' shape and the number of mask weights that end each row. Scores begin at `start`."""
+    stated, room = trial.metadata, rows.shape[1] - start
+    match stated.get("kpt_shape"):
+        case [int(count), 2 | 3 as each] if count > 0:
+            return (count, each), 0
+    maps = [output.shape for output in trial.outputs.values() if output.ndim == 3]
+    if len(maps) == 1:  # the prototypes that the weights mix
+        weights = maps[0][0] if stride_of(trial.size, maps[0][1:]) else maps[0][2]
+        return None, weights if weights < room else 0
+    if isinstance(weights := stated.get("flowdet_mask_weights"), int):
+        return None, weights
+    if stated.get("task") == "segment":
+        return None, _USUAL_MASK_WEIGHTS
+    return _keypoint_shape(_filled(rows), start), 0
+
+
+def _keypoint_shape(rows: NDArray[Any], start: int) -> tuple[int, int] | None:
+    """Where nothing is stated: the columns after the scores, if they are points near their boxes."""
+    if are_probabilities(rows[:, start:]):
+        return None
+    first = next(n for n in range(start, rows.shape[1]) if not are_probabilities(rows[:, n]))
+    rest = rows[:, first:]
+    each = 3 if rest.shape[1] % 3 == 0 and are_probabilities(rest[:, 2::3]) else 2
+    if rest.shape[1] % each:
+        return None
+    points = rest.reshape(len(rows), -1, each)[..., :2]
+    # Near its own box, a point moves across the picture with it.
+    moves_along = np.median(np.abs(points - rows[:, None, :2])) < np.median(np.abs(points))
+    return (points.shape[1], each) if moves_along else None

@@ -1,0 +1,24 @@
+"""YOLOv8, v9 and 11, also for pose and segmentation: cxcywh and classes for each cell, and no objectness."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from flowdet.model.families.base import Trial
+from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
+from flowdet.model.families.tables import TableFamily, centred_tables
+
+
+class YoloV8(TableFamily):
+    description = "YOLOv8 or 11: cxcywh, classes"
+
+    @classmethod
+    def recognise(cls, trial: Trial) -> Iterator[Self]:
+        for table in centred_tables(trial, 5):
+            if not anchored_strides(trial.size, len(table.rows)):
+                strides = anchor_free_strides(trial.size, len(table.rows)) or STRIDES
+                yield from cls.of(trial, table, strides=strides)
+
+    def best_score(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows[:, 4 : 4 + self.classes].max(axis=1)  # type: ignore[no-any-return]
