@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flowdet.model.backends import Backend, explained, is_cpu
-from flowdet.model.backends.batching import Runner
-from flowdet.model.backends.one_by_one import OneByOne
+from flowdet.model.backends import Backend
+from flowdet.model.backends.batching import BatchRunner, OneByOne
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import explained
 from flowdet.model.cache import cached
 from flowdet.model.facts import Facts
 from flowdet.model.families.registry import BUILT_IN, cache_tag
@@ -41,11 +42,11 @@ class Detector:
 
         return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{keep_half:d}{fold:d}-adapted", make)
 
-    def runner(self, backend: Backend) -> Runner | OneByOne:
+    def runner(self, backend: Backend) -> BatchRunner | OneByOne:
         """Takes any number of packed pictures through a backend that has loaded the adapted model."""
         if self.facts.one_by_one:
             return OneByOne(backend, self.facts.batch, unbatched=self.facts.unbatched)
-        return Runner(backend, self.facts.batch)
+        return BatchRunner(backend, self.facts.batch)
 
 
 def open_detector(model: str | Path, family: str | None = None) -> Detector:

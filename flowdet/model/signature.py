@@ -3,7 +3,8 @@
 import json
 from typing import NamedTuple
 
-from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.backends.loading import explained
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.cache import cached
 from flowdet.model.files import ModelFile
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowdet.model import proto
-from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.backends.loading import explained
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.recognition.inputs import as_inputs, trial_pictures
 from flowdet.vision.packing import pack

@@ -18,7 +18,8 @@ from flowdet.evaluation.scoring import Scores, score
 from flowdet.model import proto
 from flowdet.model.analysis.agreement import Likeness, box_agreement
 from flowdet.model.analysis.samples import Sample
-from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.backends.loading import explained
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family

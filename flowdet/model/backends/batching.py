@@ -36,7 +36,7 @@ def run_items(backend: Backend, inputs: Arrays, fixed_batch: int | None, at_once
     ]
 
 
-class Runner:
+class BatchRunner:
     """For a model whose output shapes follow from its input shapes, which saves `run_items`' copy.
 
     They are learnt from the first run at each input shape. From then on the runtime writes straight into
@@ -76,13 +76,45 @@ class Runner:
         return outputs
 
 
+class OneByOne:
+    """For a detector whose outputs are as long as what it finds, as those with NMS inside are.
+
+    Their loop over a batch is unrolled on export, so in a larger batch the later pictures would get no boxes.
+    """
+
+    def __init__(self, backend: Backend, fixed_batch: int | None, *, unbatched: bool) -> None:
+        self._backend, self._batch, self._unbatched = backend, fixed_batch or 1, unbatched
+
+    def __call__(
+        self, inputs: Arrays, empty: Callable[[Any, Any], NDArray[Any]] = np.empty, at_once: int = 1
+    ) -> list[NDArray[Any]]:
+        """As `BatchRunner`. Rows of zeros, which score nothing, fill up the shorter results."""
+        count = len(inputs[0])
+        results = [self._run([tensor[n : n + 1] for tensor in inputs]) for n in range(max(count, 1))]
+        outputs = []
+        for each in zip(*results, strict=True):
+            output = empty((count, max(1, *map(len, each)), *each[0].shape[1:]), each[0].dtype)
+            for place, rows in zip(output, each, strict=False):
+                place[: len(rows)], place[len(rows) :] = rows, 0
+            outputs.append(output)
+        return outputs
+
+    def _run(self, picture: Arrays) -> Arrays:
+        outputs = self._backend.run(_padded(picture, self._batch))
+        return [np.array(output if self._unbatched else output[0]) for output in outputs]
+
+
+def _padded(rows: Arrays, size: int) -> Arrays:
+    return [
+        np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)]) for part in rows
+    ]
+
+
 def _run_padded(backend: Backend, rows: Arrays, fixed_batch: int | None) -> Arrays:
     """Fills the batch with blank items, and leaves their rows out of the results."""
     count = len(rows[0])
     size = fixed_batch or max(count, 1)
-    results = backend.run(
-        [np.concatenate([part, np.zeros((size - count, *part.shape[1:]), part.dtype)]) for part in rows]
-    )
+    results = backend.run(_padded(rows, size))
     if not all(np.ndim(result) and (len(result) == size or not count) for result in results):
         shapes = ", ".join(str(list(np.shape(result))) for result in results)
         raise FlowdetError(

@@ -18,6 +18,10 @@ def _features() -> frozenset[str]:
         )
 
 
+def is_cpu(provider: str) -> bool:
+    return provider.lower() in ("cpu", "cpuexecutionprovider")
+
+
 def int8_is_faster() -> bool:
     """Whether it has the vector multiply-adds that make int8 convolutions pay."""
     return bool(_features() & {"avx2", "asimddp"})

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.model.analysis.agreement import Likeness
-from flowdet.model.backends import Arrays, OnnxRuntime
+from flowdet.model.backends import Arrays
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.proto import Model
 from flowdet.model.quant.network import Network, Tap
 from flowdet.model.quant.qdq import LOGIT_REACH, Writer

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
-from flowdet.model.backends import Arrays, OnnxRuntime
+from flowdet.model.backends import Arrays
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.prepare import surgery
 from flowdet.model.prepare.preparation import declare_outputs, store_facts

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
-from flowdet.model.backends import OnnxRuntime, explained
+from flowdet.model.backends.loading import explained
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.facts import PictureInputs
 from flowdet.model.families import Feed, Trial
 from flowdet.model.prepare import surgery

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
-from flowdet.model.backends import backend_class, is_cpu
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import backend_class
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, BUNDLED
 from flowdet.node import Frame, Tensor, Traits, note

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from flowdet.model.backends import Backend, backend_class, explained
+from flowdet.model.backends import Backend
+from flowdet.model.backends.loading import backend_class, explained
 from flowdet.node import Node
 
 

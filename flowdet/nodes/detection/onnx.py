@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.model.backends import Backend, backend_class, is_cpu
+from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import backend_class
 from flowdet.model.files import find
 from flowdet.model.signature import Port, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits

@@ -10,7 +10,8 @@ from flowdet.model import proto
 from flowdet.model.analysis.agreement import Likeness
 from flowdet.model.analysis.operators import time_operators
 from flowdet.model.analysis.samples import Sample
-from flowdet.model.backends import OnnxRuntime, cpu
+from flowdet.model.backends import cpu
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
 from flowdet.model.files import WEIGHTS
 from flowdet.model.prepare import surgery

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from flowdet import BadFrame, FlowdetError, Frame, OptionError
-from flowdet.model.backends import OnnxRuntime
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
 from flowdet.model.files import WEIGHTS
 from flowdet.nodes.detection.detpost import DetPost
