@@ -8,7 +8,7 @@ from flowdet.errors import GraphError, did_you_mean
 from flowdet.graph.parse.keys import FORMAT_VERSION, GRAPH_KEYS, MAX_NESTING, MAX_NODES
 from flowdet.graph.parse.shipped import find_graph, find_sub_graph, label_of, shipped_parts
 from flowdet.graph.parse.values import known_keys, mapping_of
-from flowdet.yaml_tree import Item, read_file
+from flowdet.yaml_tree import Item, Place, read_file
 
 Sections = dict[str, Item]
 
@@ -75,9 +75,11 @@ class _Inheritance:
                     f'{where}: "{name}" has a node "{inner}", and so has this graph. Make it the "type" of '
                     "a node, which gives its nodes names of their own."
                 )
-            nodes[inner] = _rewired(node, rewire)
+            nodes[inner] = _rewired(node, rewire, entry.place)
         shared = {key: part[key] for key in ("params", "devices") if key in part}
-        return self.overlay(base, shared | {"nodes": Item(nodes, entry.place)})
+        return self.overlay(
+            shared | {"nodes": Item(nodes, entry.place)}, base
+        )  # its params are only defaults
 
     def overlay(self, base: Sections, own: Sections) -> Sections:
         merged = base | {key: merge(base.get(key), item, deep=key != "params") for key, item in own.items()}
@@ -121,11 +123,11 @@ def input_binder(
     return rewire
 
 
-def _rewired(node: Item, rewire: Callable[[Item], Item]) -> Item:
+def _rewired(node: Item, rewire: Callable[[Item], Item], included_at: Place) -> Item:
     """The node with its references rewritten, less the inputs that are left unconnected."""
     inputs = node.value.get("inputs") if isinstance(node.value, dict) else None
     if inputs is None or not isinstance(inputs.value, dict):
         return node
     rewired = {port: rewire(reference) for port, reference in inputs.value.items()}
     connected = {port: reference for port, reference in rewired.items() if reference.value is not None}
-    return replace(node, value=node.value | {"inputs": replace(inputs, value=connected)})
+    return replace(node, value=node.value | {"inputs": Item(connected, included_at)})

@@ -107,7 +107,9 @@ class Expansion:
         for inner_name, node in inner.items():
             keys = mapping_of(node, f'node "{inner_name}"', problems) | shared
             inputs = mapping_of(keys.get("inputs"), '"inputs"', problems)
-            keys["inputs"] = Item({port: rename(one) for port, one in inputs.items()}, node.place)
+            inputs = {port: rename(one) for port, one in inputs.items()}
+            left_open = any(one.value is None for one in inputs.values())  # a fault of the line that uses it
+            keys["inputs"] = Item(inputs, (entry.value.get("inputs", entry) if left_open else node).place)
             renamed[f"{inner_name}_{name}"] = replace(node, value=keys)
         self.add_all(renamed, (*within, path))
 

@@ -58,6 +58,11 @@ def test_a_file_is_included_from_beside_the_graph_and_its_nodes_can_be_removed(l
     assert (list(plan.nodes), plan.nodes["one"].options) == (["read", "one"], {"ms": 7})
 
 
+def test_an_include_does_not_reset_what_the_graph_inherits(load, tmp_path):
+    (tmp_path / "base.yaml").write_text("params: {conf: 0.7}\n" + READ)
+    assert load("extends: base.yaml\n" + PAIR).nodes["nms"].options["conf"] == 0.7
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -65,6 +70,8 @@ def test_a_file_is_included_from_beside_the_graph_and_its_nodes_can_be_removed(l
         (PAIR.replace("ir:", "irr:"), 'Did you mean "ir"?'),
         (PAIR.replace("read.ir", "read.it"), '"read" has no such output'),
         (PAIR.replace("}}", "}, detector: {image: read.ir}}"), 'has a node "npu", and so has this graph'),
+        (PAIR.replace(", ir: read.ir", ""), 'node "pre_ir" needs the input "image"'),
+        (PAIR.replace("}}", "}, results: {detections: nms}}"), "nothing to draw on"),
         ("include: [detector]\n", "must be a mapping"),
         ("include: {g.yaml: {}}\n", "Is it a circle?"),
     ],
