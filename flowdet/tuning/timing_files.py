@@ -106,8 +106,11 @@ def _read(path: Path) -> Timings:
     root = read_file(path, problems, label_of(path))
     if not isinstance(root.value, dict):
         raise GraphError(f"{root.place.label}: timings are a mapping, such as: nodes: {{read: {{ms: 5}}}}")
+    given = {key: value for key, value in root.plain().items() if value is not None}  # as in a graph file
+    if given.get("version") == str(VERSION):
+        del given["version"]
     try:
-        timings = Timings.model_validate(root.plain())
+        timings = Timings.model_validate(given)
     except ValidationError as error:
         raise GraphError(*problems, *(_explain(root, detail) for detail in error.errors()[:10])) from None
     if problems:

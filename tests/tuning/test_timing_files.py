@@ -32,6 +32,11 @@ def test_a_second_file_overrides_only_what_it_states(tmp_path):
     assert (times(timings), timings.cores) == ([1, 9, 9], 8)
 
 
+def test_an_empty_key_and_a_quoted_number_read_as_in_a_graph_file(tmp_path):
+    timings = read(tmp_path, "version: '1'\ndescription:\ncopies:\ncores: '2'\nnodes: {'*': '1.5'}")
+    assert (times(timings), timings.cores) == ([1.5] * 3, 2)
+
+
 def test_what_is_written_reads_back_and_json_reads_too(tmp_path):
     timings = table(
         read={"ms": 1, "outputs": {"value": {"bytes": 5}}}, pre_a=2, pre_b=3, copies=[{"from": "a"}]
