@@ -10,7 +10,7 @@ from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys
 from flowdet.graph.parse.settings import Setting
-from flowdet.graph.parse.values import mapping_of, read_options
+from flowdet.graph.parse.values import mapping_of, read_keys
 from flowdet.graph.plan import Device
 from flowdet.options import options_of
 from flowdet.yaml_tree import Item, assign
@@ -31,7 +31,7 @@ def check_graph(
     devices = {
         name: _read_device(name, entry, problems, this_machine) for name, entry in flat.devices.items()
     }
-    keys = read_options(GraphKeys, flat.keys, flat.root, "the graph", problems, "key")
+    keys = read_keys(GraphKeys, flat.keys, flat.root, "the graph", problems)
 
     specs = {name: NodeSpec(name, entry, findings) for name, entry in flat.nodes.items()}
     for spec in specs.values():
@@ -51,23 +51,21 @@ def check_graph(
             spec.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
     if not problems:
         check_whole_graph(nodes)
-    if problems or keys is None:
-        return None
-    window, memory = keys[1]["window"], keys[1]["memory"]
-    return CheckedGraph(nodes, devices, window, memory and int(memory))
+    memory = keys["memory"] and int(keys["memory"])
+    return None if problems else CheckedGraph(nodes, devices, keys["window"], memory)
 
 
 def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool) -> Device:
     subject = f'device "{name}"'
     given = mapping_of(entry, subject, problems)
-    read = read_options(DeviceKeys, given, entry, subject, problems, "key")
-    cpus, slots = (read[1]["cpus"], read[1]["slots"]) if read else (None, None)
+    keys = read_keys(DeviceKeys, given, entry, subject, problems)
+    cpus = keys["cpus"]
     if cpus and this_machine and not (allowed := os.sched_getaffinity(0)).issuperset(cpus):
         problems.append(
             f"{given['cpus'].place.label}: {subject} asks for CPUs {cpus}, but this process may use "
             f"only {sorted(allowed)}. Choose among those."
         )
-    return Device(cpus and tuple(sorted(set(cpus))), slots)
+    return Device(cpus and tuple(sorted(set(cpus))), keys["slots"])
 
 
 def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) -> None:

@@ -13,7 +13,7 @@ from flowdet.errors import FlowdetError, OptionError
 from flowdet.graph import classes
 from flowdet.graph.listing import Listing
 from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
-from flowdet.graph.parse.values import mapping_of, members, read_options
+from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
 from flowdet.node_classes import node_class
@@ -111,12 +111,11 @@ class NodeSpec:
     def read_keys(self) -> None:
         keys, problems, subject = self.entry.value, self.findings.problems, f'node "{self.name}"'
         given = {key: item for key, item in keys.items() if key in names_of(NodeKeys)}
-        if read := read_options(NodeKeys, given, self.entry, subject, problems, "key"):
-            self.plan = replace(self.plan, **read[1])
+        self.plan = replace(self.plan, **read_keys(NodeKeys, given, self.entry, subject, problems))
         if batch := keys.get("batch"):
             given = batch.value if isinstance(batch.value, dict) else {"size": batch}
-            if read := read_options(BatchKeys, given, batch, f"{subject}, batch", problems, "key"):
-                self.plan = replace(self.plan, batch=read[1]["size"], batch_wait_ms=read[1]["wait_ms"])
+            read = read_keys(BatchKeys, given, batch, f"{subject}, batch", problems)
+            self.plan = replace(self.plan, batch=read["size"], batch_wait_ms=read["wait_ms"])
 
     def build(self, limit: int | None) -> None:
         if (cls := self.cls) is None:
@@ -125,11 +124,11 @@ class NodeSpec:
         for name in sorted(options_of(cls).keys() & set(NODE_KEYS)):
             self.complain(f': {cls.__name__} has an option "{name}", which is a node key. Rename it.', "type")
         subject = f'node "{self.name}"'
-        read = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
-        if read:
-            self.plan = replace(self.plan, options=read[0])
+        options = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
+        if options is not None:
+            self.plan = replace(self.plan, options=options)
             with self.reporting_errors():
-                self.node = cls(**read[0])
+                self.node = cls(**options)
                 self.node.node_name = self.name
                 self.node.preflight()
                 self.read_ports(self.node)

@@ -109,8 +109,8 @@ def _input_path(text: str, folder: Path) -> str:
 
 def read_options(
     cls: type, given: Mapping[str, Item], owner: Item, subject: str, problems: list[str], noun: str = "option"
-) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The values as given and as checked, or None after adding each mistake to `problems`."""
+) -> dict[str, Any] | None:
+    """The values to construct `cls` with, or None after adding each mistake to `problems`."""
     declared = options_of(cls)
     written: dict[str, Any] = {}
     for name, item in given.items():
@@ -121,7 +121,7 @@ def read_options(
             written[name] = item.text
         elif item.value is not None or type(None) in members(option.annotation):
             written[name] = coerce(item, option.annotation)
-    checked, mistakes = check_options(cls, written)
+    _, mistakes = check_options(cls, written)
     for mistake in mistakes:
         item = given.get(mistake.option, owner)
         message = mistake.message.replace("such option", f"such {noun}")
@@ -129,4 +129,11 @@ def read_options(
         if item.param and item.value is None and mistake.option in declared:
             message = f"it has no default, so add {item.param}=VALUE to the command."
         problems.append(f'{place.label}: {subject}, {noun} "{mistake.option}": {message}')
-    return None if mistakes else (written, checked)
+    return None if mistakes else written
+
+
+def read_keys(
+    cls: type, given: Mapping[str, Item], owner: Item, subject: str, problems: list[str]
+) -> dict[str, Any]:
+    """Every key's checked value. After a mistake they are the defaults, so that checking can go on."""
+    return check_options(cls, read_options(cls, given, owner, subject, problems, "key") or {})[0]

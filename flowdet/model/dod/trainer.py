@@ -34,7 +34,7 @@ VALIDATION_GAP_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     step: int
     seconds: float
     spent: float
@@ -59,7 +59,7 @@ class Trainer:
         device: str = "auto",
     ) -> None:
         self.architecture, self.settings, self.out = architecture, settings, out
-        self.progress = Progress(0, 0.0, 0.0, 0.0)
+        self.progress = TrainingProgress(0, 0.0, 0.0, 0.0)
         self._batches = Batches(samples, len(architecture.names), settings.image_size, settings.seed)
         if not resume and any((out / name).exists() for name in (CHECKPOINT, MODEL)):
             raise FlowdetError(f"{out}: holds an earlier run. Continue it with --resume, or change --out.")
@@ -78,7 +78,7 @@ class Trainer:
     def device(self) -> torch.device:
         return self._learner.device
 
-    def run(self, held_out: LabelledSet | None = None) -> Iterator[Progress]:
+    def run(self, held_out: LabelledSet | None = None) -> Iterator[TrainingProgress]:
         """Yields after every step. The last one comes when the model is exported."""
         began = time.monotonic() - self.progress.seconds
         saved = validated = self.progress
@@ -86,7 +86,7 @@ class Trainer:
             loss = self._step()
             step, seconds = self.progress.step + 1, time.monotonic() - began
             loss = self.progress.loss + (loss - self.progress.loss) / min(step, 20)
-            self.progress = Progress(step, seconds, self.settings.spent(step, seconds), loss)
+            self.progress = TrainingProgress(step, seconds, self.settings.spent(step, seconds), loss)
             if self.progress.spent >= 1:
                 break
             if held_out and _is_due(validated, self.progress):
@@ -100,7 +100,7 @@ class Trainer:
         self.save()
         yield self.progress
 
-    def save(self) -> Progress:
+    def save(self) -> TrainingProgress:
         state = {"architecture": asdict(self.architecture), "settings": asdict(self.settings)}
         learnt = {"learner": self._learner.state()}
         checkpoint.save(state | asdict(self.progress) | learnt, self.out / CHECKPOINT)
@@ -118,7 +118,7 @@ class Trainer:
             raise FlowdetError(f"step {step + 1}: the loss is {loss}. Train again with a lower --rate.")
         return loss
 
-    def _validate(self, held_out: LabelledSet) -> Progress:
+    def _validate(self, held_out: LabelledSet) -> TrainingProgress:
         scores = validate(held_out, self.settings.image_size, checkpoint.heads_of(self._learner.average))
         self.progress = replace(self.progress, scores=scores)
         return self.progress
@@ -145,9 +145,9 @@ class Trainer:
                 )
         self._learner.restore(state["learner"])
         step, seconds = state["step"], state["seconds"]
-        self.progress = Progress(step, seconds, self.settings.spent(step, seconds), state["loss"])
+        self.progress = TrainingProgress(step, seconds, self.settings.spent(step, seconds), state["loss"])
 
 
-def _is_due(last: Progress, now: Progress) -> bool:
+def _is_due(last: TrainingProgress, now: TrainingProgress) -> bool:
     passed_a_mark = int(now.spent * VALIDATIONS) > int(last.spent * VALIDATIONS)
     return passed_a_mark and now.seconds - last.seconds >= VALIDATION_GAP_SECONDS
