@@ -31,10 +31,12 @@ class Place:
 
 @dataclass(frozen=True)
 class Item:
+    """A value, and where it came from."""
+
     value: Any  # a scalar, a list of Items or a dict of them
     place: Place
     text: str | None = None  # an unquoted scalar as it was spelled, for an option that wants a string
-    typed: bool = False  # on the command line, where "null" and "" cannot be quoted to make them text
+    from_shell: bool = False  # a setting or an environment variable, where "null" may be meant as text
     param: str | None = None  # the param that it came through
     used_at: Place | None = None  # where that param was referred to
 
@@ -98,7 +100,7 @@ def from_text(text: str, place: Place) -> Item:
     if text[:1] in ("[", "{"):
         with contextlib.suppress(GraphError):  # a path such as "[old] frames/"
             return replace(_TreeBuilder(text, place, [], line_numbers=False).document(), text=text)
-    return Item(read_scalar(text), place, text, typed=True)
+    return Item(read_scalar(text), place, text, from_shell=True)
 
 
 def read_file(path: Path, problems: list[str], label: str | None = None) -> Item:

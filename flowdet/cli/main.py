@@ -75,7 +75,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def _refuse_near_misses(words: list[str]) -> None:
-    """Two slips for which typer's own message gives no way forward."""
+    """`flowdet quantize` and `--rgb DIR`, for which typer's own message would not say what to write."""
     if words and words[0] in {
         command.callback.__name__ for command in model.registered_commands if command.callback
     }:

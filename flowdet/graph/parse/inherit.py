@@ -124,7 +124,7 @@ def input_binder(
 
 
 def _rewired(node: Item, rewire: Callable[[Item], Item], included_at: Place) -> Item:
-    """The node with its references rewritten, less the inputs that are left unconnected."""
+    """The node with its references rewritten, and without the inputs that are left unconnected."""
     inputs = node.value.get("inputs") if isinstance(node.value, dict) else None
     if inputs is None or not isinstance(inputs.value, dict):
         return node

@@ -24,7 +24,7 @@ def description_of(path: Path) -> str:
 
 
 def find_graph(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
-    """`unless` lets a user's dod.yaml say `extends: dod`."""
+    """The file `unless` is passed over, so that a user's own dod.yaml can say `extends: dod`."""
     shipped = shipped_graphs()
     candidates = [folder / name, shipped.get(name), folder / f"{name}.yaml", folder / f"{name}.yml"]
     for path in filter(None, candidates):

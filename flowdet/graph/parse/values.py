@@ -67,26 +67,25 @@ def coerce(item: Item, annotation: Any) -> Any:
     kinds = list(members(annotation))
     value = item.value
     wants_text = str in kinds or InputPath in kinds or Path in kinds
-    as_list = _container(kinds, (Sequence, Set))
-    if isinstance(value, dict) and (
-        (as_dict := _container(kinds, Mapping)) or item.text is None or not wants_text
-    ):
+    as_list, as_dict = _container(kinds, (Sequence, Set)), _container(kinds, Mapping)
+    bracketed_text = wants_text and item.text is not None  # a setting such as name=[2024]
+    if isinstance(value, dict) and (as_dict or not bracketed_text):
         numbered = as_dict is not None and _element(as_dict, 0) is int
         return {
             int(key) if numbered and str(key).isdecimal() else key: coerce(inner, _element(as_dict, 1))
             for key, inner in value.items()
         }
-    if isinstance(value, list) and (as_list or item.text is None or not wants_text):
+    if isinstance(value, list) and (as_list or not bracketed_text):
         return [coerce(inner, _element(as_list, position)) for position, inner in enumerate(value)]
     if value is None:
         return None
-    if as_list and item.text is not None and not wants_text and type(value) not in kinds:
+    if as_list and item.text is not None and not wants_text and type(value) not in kinds:  # a,b
         parts = [from_text(part.strip(), item.place) for part in item.text.split(",")]
         if len(parts) > 1 or not {int, float} & set(kinds):
             return coerce(Item(parts, item.place), as_list)
     if item.text is not None:
         exact = type(value) in kinds or (type(value) is int and float in kinds)
-        flag_for_number = isinstance(value, bool) and Any not in kinds and not exact
+        flag_for_number = isinstance(value, bool) and Any not in kinds and not exact  # true is not 1
         if flag_for_number or (wants_text and not exact):
             value = item.text
     if InputPath in kinds and isinstance(value, str | PurePath):
@@ -97,6 +96,7 @@ def coerce(item: Item, annotation: Any) -> Any:
 
 
 def _input_path(text: str, folder: Path) -> str:
+    """Absolute, unless it is a URL or a bare name, such as dod-n, that no file here has."""
     text = os.path.expanduser(text)
     if "://" in text or not text or os.path.isabs(text):
         return text
@@ -117,7 +117,7 @@ def read_options(
         option = declared.get(name)
         if option is None:
             written[name] = None
-        elif item.typed and item.value is None and list(members(option.annotation)) == [str]:
+        elif item.from_shell and item.value is None and list(members(option.annotation)) == [str]:
             written[name] = item.text
         elif item.value is not None or type(None) in members(option.annotation):
             written[name] = coerce(item, option.annotation)
