@@ -174,8 +174,8 @@ class VideoStalls(http.server.BaseHTTPRequestHandler):
 
 def test_a_camera_whose_video_stalls_is_reconnected_though_its_audio_goes_on():
     with serving(VideoStalls) as address, watching({"image": address}, silence_s=0.7) as (until, heard):
-        until(lambda _: heard.counts["reconnects"])
-    assert "was lost: it sent no video for 0.7 s" in heard.text
+        until(lambda _: "was lost: it sent no video for 0.7 s" in heard.text)
+        assert until(lambda seen: seen and "is back" in heard.text)[-1][1]["image"].shape == (48, 64, 3)
 
 
 def test_hls_keeps_every_frame_and_plays_none_twice(tmp_path, monkeypatch):
