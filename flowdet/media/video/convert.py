@@ -14,6 +14,7 @@ from flowdet.node import note
 _FULL_RANGE = 2
 # Colour matrices by their numbers in ITU-T H.273. libswscale applies the first group and refuses the others.
 _USUAL_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_BT601_MATRICES = (2, 5, 6)
 _YCGCO = 8
 _WIDE_GAMUT_MATRICES = (10, 14)
 _YCGCO_TO_BGR = np.array([[1, -1, -1, 256], [1, 1, 0, -128], [1, -1, 1, 0]], np.float32)
@@ -71,6 +72,10 @@ class FrameConverter:
 
     def _eight_bits(self, frame: Any) -> NDArray[Any]:
         layout = "gray" if self._wanted.channels == 1 else "bgr24"
+        plain = frame.colorspace in _BT601_MATRICES and frame.color_range != _FULL_RANGE
+        if layout == "gray" and plain and frame.format.name == "yuv420p" and frame.planes[0].line_size > 0:
+            luma = _plane(frame, 0, "u1")  # gives the scaler's values in under half its time
+            return cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
         how = {"dst_color_range": "JPEG"}
         if frame.colorspace not in _USUAL_MATRICES:
             stand_in = "BT2020" if frame.colorspace in _WIDE_GAMUT_MATRICES else "ITU601"
@@ -85,7 +90,7 @@ class FrameConverter:
         return np.asarray(self._reformat(frame, layout, **how).to_ndarray())
 
 
-def _plane(frame: Any, index: int) -> NDArray[Any]:
-    """Of 16-bit words. PyAV's to_ndarray knows only some depths."""
-    plane, word = frame.planes[index], ">u2" if frame.format.is_big_endian else "<u2"
-    return np.ndarray((plane.height, plane.width), word, plane, strides=(plane.line_size, 2))
+def _plane(frame: Any, index: int, kind: str = "u2") -> NDArray[Any]:
+    """A view. PyAV's to_ndarray knows only some depths."""
+    plane, dtype = frame.planes[index], np.dtype((">" if frame.format.is_big_endian else "<") + kind)
+    return np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize))

@@ -105,6 +105,12 @@ def test_the_colour_matrix_and_range_are_applied(tmp_path, matrix, tag, coding, 
     assert ("colours may be off" in heard.text) == (tag == "bt2020c")
 
 
+def test_grey_from_ordinary_video_has_the_values_that_libav_gives(tmp_path):
+    frame = av.VideoFrame.from_ndarray(np.tile(np.arange(258).astype(np.uint8), (6, 1)), "yuv420p")
+    wanted = frame.to_ndarray(format="gray", dst_color_range="JPEG")
+    assert np.array_equal(first("ir", encode(tmp_path / "a.mkv", [frame], "ffv1")), wanted)
+
+
 def test_ycgco_is_converted(tmp_path):
     def prepare(stream):
         stream.codec_context.colorspace, stream.codec_context.color_range = 8, 2
