@@ -9,6 +9,7 @@ namespace that has no way out.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,11 @@ EXPORTS = {
     "yolo11n-half": {"half": True},
     "yolov10n": {"nms": False},
     "yolo26n": {"nms": False},
+    "yolov8n-nms": {"nms": True, "dynamic": True},
+    "yolo11n-pose": {},
+    "yolo11n-pose-nms": {"nms": True},
+    "yolo26n-pose": {"nms": False},
+    "yolo11n-seg": {},
 }
 PICTURES = 4
 
@@ -46,7 +52,7 @@ def export_and_predict(folder: Path, pictures: list[str]) -> None:
 
     for name, options in EXPORTS.items():
         torch.manual_seed(0)
-        model = YOLO(f"{name.split('-')[0]}.yaml")
+        model = YOLO(f"{re.sub('-(dynamic|half|nms)', '', name)}.yaml")
         # As built, every cell gives the same tiny score. Fitted to the pictures, scores vary and do not tie.
         hooks = []
         for path, module in model.model.named_modules():
@@ -60,9 +66,11 @@ def export_and_predict(folder: Path, pictures: list[str]) -> None:
         for hook in hooks:
             hook.remove()
         file = Path(model.export(format="onnx", **options)).rename(folder / f"{name}.export.onnx")
-        exported = YOLO(file, task="detect")
+        exported = YOLO(file, task=model.task)
         results = [exported.predict(picture, conf=0.25, iou=0.45, verbose=False)[0] for picture in pictures]
         file.with_suffix(".json").write_text(json.dumps([result.boxes.data.tolist() for result in results]))
+        if model.task == "pose":
+            np.save(file.with_suffix(".npy"), results[0].keypoints.data[0].numpy())
 
 
 def main(peer: str, source: str) -> int:
@@ -93,13 +101,17 @@ def main(peer: str, source: str) -> int:
             file = folder / f"{name}.export.onnx"
             params = {"source": folder / "pictures.txt", "model": file, "draw": False}
             flowdet.run("single", params=params, out=folder / name)
-            lines = map(json.loads, (folder / name / "detections.jsonl").read_text().splitlines())
+            lines = [*map(json.loads, (folder / name / "detections.jsonl").read_text().splitlines())]
             ours = [
                 boxes([[*d["box"], d["score"], d["class"]] for d in line["detections"]]) for line in lines
             ]
             theirs = [boxes(rows) for rows in json.loads(file.with_suffix(".json").read_text())]
             same, count = box_agreement(ours, theirs), sum(len(one.box) for one in theirs)
             failed |= not count or same.share < 0.97 or same.iou < 0.99
+            if (points := file.with_suffix(".npy")).exists():
+                apart = np.abs(lines[0]["detections"][0]["keypoints"] - np.load(points)).max()
+                failed |= bool(apart > 0.5)
+                print(f"{name:16} the best box's keypoints are at most {apart:.3f} pixels apart")
             family = open_detector(file).facts.family
             print(
                 f"{name:16} read as {family:8} {count:5} boxes, {same.share:.1%} the same, IoU {same.iou:.4f}"
