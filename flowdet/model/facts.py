@@ -98,7 +98,7 @@ class Facts(PictureInputs):
 
     def labels(self, classes: int, names: Sequence[str] | None = None) -> list[str]:
         """A name for each class. With 0 classes, the model does not show how many it has."""
-        chosen = names or self.names
+        chosen, classes = names or self.names, classes or len(self.names or ())
         if not chosen:
             note(f"{self.name} states no class names, so labels are numbers. Set names=a,b,c or names=coco.")
             return [str(number) for number in range(classes)]

@@ -20,6 +20,7 @@ _COLOURS = (
     (140, 250, 230),
     (200, 200, 200),
 )
+_VISIBLE = 0.5
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -68,6 +69,9 @@ def draw_boxes(image: NDArray[np.uint8], detections: Mapping[str, Any], scale: f
     thickness = max(1, round(max(height, width) / 420))
     for row in order[::-1]:
         cv2.rectangle(image, corners[row][:2], corners[row][2:], colours[row], thickness)
+        for x, y in _visible_points(detections, row) * scale:
+            if 0 <= x <= width and 0 <= y <= height:
+                cv2.circle(image, (round(x), round(y)), thickness + 1, colours[row], cv2.FILLED)
 
     size, weight = max(0.4, max(height, width) / 1700), max(1, thickness // 2)
     taken: list[tuple[int, int, int, int]] = []
@@ -81,6 +85,14 @@ def draw_boxes(image: NDArray[np.uint8], detections: Mapping[str, Any], scale: f
             taken.append((left, top, left + across, top + tall))
             cv2.rectangle(image, (left, top), (left + across, top + tall), colours[row], cv2.FILLED)
             cv2.putText(image, text, (left + 2, top + up + 1), _FONT, size, (0, 0, 0), weight, cv2.LINE_AA)
+
+
+def _visible_points(detections: Mapping[str, Any], row: int) -> NDArray[Any]:
+    """A user's column of that name may hold something else, which is not drawn."""
+    points = detections.get("keypoints")
+    if not isinstance(points, np.ndarray) or points.ndim != 3 or points.shape[2] not in (2, 3):
+        return np.empty((0, 2))
+    return np.asarray(points[row, (points[row, :, 2:] >= _VISIBLE).all(axis=1), :2], float)
 
 
 def _caption(detections: Mapping[str, Any], row: int) -> str:

@@ -19,7 +19,7 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
         detector = stated_detector(model, settings or (), only_facts=True)
         facts, ports = detector.facts, signature_of(detector.file)
         try:
-            classes = facts.with_anchors().classes or None
+            classes = facts.with_anchors().classes or len(facts.names or ()) or None
         except OptionError:  # the anchors, which are asked for below, settle it
             classes = None
     if as_json:

@@ -131,6 +131,9 @@ def coco_entries(
                 "score": row.get("score", 1),
             }
             more = {"source": result.frame.source, "name": name, **row}
+            match row.get("keypoints"):
+                case [[_, _, _], *_] as points:  # COCO has them in one flat list
+                    more["keypoints"] = [number for point in points for number in point]
             entries.append(
                 json.dumps(entry | {k: v for k, v in more.items() if k not in (*entry, "box", "class")})
             )

@@ -52,3 +52,9 @@ def test_odd_detections_are_drawn(tmp_path):
     odd = {"box": [[-1e12, np.nan, np.inf, 50]], "label": ["行人\n" * 99]}
     assert drawn(tmp_path, [Frame()], odd)[0][50, 60].any()
     assert not drawn(tmp_path, [Frame()], detections(0))[0][:, :120].any()
+
+
+def test_only_visible_keypoints_are_drawn(tmp_path):
+    points = np.array([[[70, 80, 0.9], [100, 80, 0.1], [np.nan, 1e30, 1]]], np.float32)
+    (picture,) = drawn(tmp_path, [Frame()], detections(1, keypoints=points))
+    assert picture[80, 70].any() and not picture[80, 100].any()

@@ -241,3 +241,13 @@ def test_mistakes_are_named(tmp_path):
         writer.process(Frame(), detections(2))
     writer.close()
     assert (tmp_path / "detections.jsonl").read_text() == ""
+
+
+def test_keypoints_are_written_as_points_and_for_coco_as_one_list(tmp_path):
+    points, writer = [[1.5, 2, 0.9], [3, 4, 0.1]], opened(tmp_path)
+    writer.process(Frame(), detections(1, keypoints=np.array([points], np.float32)), SIZE)
+    writer.close()
+    assert read_lines(tmp_path / "detections.jsonl")[0]["detections"][0]["keypoints"] == points
+    assert json.loads(table(tmp_path / "detections.csv")[0]["keypoints"]) == points
+    (coco,) = tmp_path.glob("*coco*.json")
+    assert json.loads(coco.read_text())[0]["keypoints"] == [1.5, 2, 0.9, 3, 4, 0.1]
