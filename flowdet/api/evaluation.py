@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels import load_labels
+from flowdet.evaluation.labels import ClassNames, load_labels
 from flowdet.evaluation.matching import likely_mapping, match_classes, match_frames
 from flowdet.evaluation.pr_curves import curves_svg
 from flowdet.evaluation.scoring import score
@@ -36,7 +36,7 @@ class Evaluation:
         plan: Plan,
         settings: Iterable[str],
         labels: str | Path,
-        names: Sequence[str] | None = None,
+        names: ClassNames | None = None,
         mapping: Mapping[str, str] | None = None,
     ) -> None:
         """`settings` are those that made the plan: a threshold that they set is left as it is."""

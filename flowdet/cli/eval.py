@@ -40,13 +40,13 @@ def evaluate(
         from flowdet.api.evaluation import Evaluation
         from flowdet.cli.running import outputs_text, run_plan
         from flowdet.graph.load import load_plan
-        from flowdet.model.names import expand_names
+        from flowdet.model.names import numbered_names
 
         evaluation = Evaluation(
             load_plan(graph, settings or (), frames=frames),
             settings or (),
             labels,
-            expand_names([name.strip() for name in names.split(",")]) if names else None,
+            numbered_names([name.strip() for name in names.split(",")]) if names else None,
             class_renames(mapping or []),
         )
         running, report = run_plan(evaluation.plan, server, out, resume=resume, quiet=quiet)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.evaluation.labels import Labels
-from flowdet.evaluation.labels.ground_truth import plain
+from flowdet.evaluation.labels.lookup import plain
 from flowdet.text import some
 
 # What public sets call one thing.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flowdet.errors import OptionError
-from flowdet.text import read_lines
+from flowdet.media.inputs import class_names
 
 COCO = (  # noqa: SIM905
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,stop sign,"
@@ -17,22 +17,23 @@ COCO = (  # noqa: SIM905
 ).split(",")
 
 
-def expand_names(names: Sequence[str] | None) -> list[str] | None:
-    if not names or len(names) > 1:
-        return list(names) if names else None
-    if names[0] == "coco":
-        return COCO
+def numbered_names(names: Sequence[str]) -> dict[int, str]:
+    """Each name by its place, or by the number that its file gives it."""
+    if list(names) == ["coco"]:
+        return dict(enumerate(COCO))
+    if len(names) != 1 or Path(names[0]).suffix.lower() not in class_names.SUFFIXES:
+        return dict(enumerate(names))
     file = Path(names[0]).expanduser()
-    if file.suffix in (".txt", ".names"):
-        found = [line for _, line in read_lines(file)]
-    elif file.suffix in (".yaml", ".yml"):
-        from flowdet.media.inputs.datasets import Dataset
-
-        found = [name for _, name in sorted(Dataset(file).names().items())]
-    else:
-        return list(names)
-    if not found:
+    if not (found := class_names.read_names(file)):
         raise OptionError(
             "names", f"{file} holds no class names. Give one a line, or a data.yaml with names."
         )
     return found
+
+
+def expand_names(names: Sequence[str] | None) -> list[str] | None:
+    """A name for each of a model's classes. One that a numbered file skips is called by its number."""
+    if not (found := numbered_names(names or ())):
+        return None
+    counted_from_one = min(found) == 1 and max(found) == len(found)
+    return [found.get(number, str(number)) for number in range(int(counted_from_one), max(found) + 1)]

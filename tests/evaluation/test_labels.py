@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from flowdet import FlowdetError
 from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels, load_labels
+from tests.evaluation import exports
 
 VOC = """<?xml version="1.0" encoding="utf-8"?>
 <annotation><size><width>100.0</width><height>50</height></size>
@@ -32,7 +33,14 @@ people 1 2 3 4 0 0 0 0 0 0 0
 cyclist 1 2 3 4 0 0 0 0 0 1 0
 """
 VEDAI = "290.3 504.6 3.01 2 1 0 277 303 304 279 502 498 508 511\n"
-SAMPLES = [("a.xml", VOC), ("a.json", COCO), ("a.txt", YOLO), ("a.txt", KAIST), ("a.txt", VEDAI)]
+SAMPLES = [
+    *exports.SAMPLES,
+    ("a.xml", VOC),
+    ("a.json", COCO),
+    ("a.txt", YOLO),
+    ("a.txt", KAIST),
+    ("a.txt", VEDAI),
+]
 
 
 def loaded(folder, files, encoding="utf-8", **options):
@@ -143,6 +151,8 @@ def test_vedai_s_file_of_all_images_gives_the_same_boxes(tmp_path):
         ({"a.xml": ""}, "a.xml is empty"),
         ({"a.json": COCO.replace('"car"', '" "')}, '"name" is empty'),
         ({"a.json": "// mine\n" + COCO}, "near '// mine"),
+        ({"a.json": json.dumps(json.loads(COCO) | {"annotations": []})}, 'has no "annotations"'),
+        ({"a.xml": "<svg/>"}, "not VOC's <annotation> or CVAT's"),
         ({"a.md": ""}, "holds no labels"),
     ],
 )

@@ -1,23 +1,16 @@
 """Labels as lines of text: YOLO, VEDAI and KAIST. A line's form tells which."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.ground_truth import (
-    ImageLabels,
-    LabelledBox,
-    Labels,
-    from_corners,
-    kaist_object,
-    number,
-)
-from flowdet.media.inputs import datasets
+from flowdet.evaluation.labels import yolo
+from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.evaluation.labels.shapes import around, from_corners, number
+from flowdet.evaluation.labels.yolo import Line
 from flowdet.text import read_lines
 
-NAME_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt", "names.txt")
 _VEDAI_CLASSES = {
     1: "car",
     2: "truck",
@@ -31,22 +24,19 @@ _VEDAI_CLASSES = {
     23: "boat",
     31: "plane",
 }
-_MOST_OVERHANG = 1.5  # of a share of the image; more than this is pixels
-_Line = tuple[str, list[str]]  # where it is, and its fields
 
 
-def read(files: Mapping[str, Path], names: Mapping[int, str]) -> Labels:
+def read(files: Mapping[str, Path], names: Mapping[int, str], data_yaml: Path | None) -> Labels:
     lines = {key: _lines(path) for key, path in files.items()}
     first = next((fields for some in lines.values() for _, fields in some), ["0"])
     if len(first) in (11, 12) and first[0][:1].isalpha():
         return Labels("KAIST", {key: ImageLabels([*map(_kaist, some)]) for key, some in lines.items()})
     if len(first) in (14, 15) and _holds_pixels(first):
         return _vedai(lines)
-    images = {key: ImageLabels([_yolo(line, names) for line in some], (1, 1)) for key, some in lines.items()}
-    return Labels("YOLO", images, list(names.values()), numbered=not names)
+    return yolo.read(lines, names, data_yaml)
 
 
-def _lines(path: Path) -> list[_Line]:
+def _lines(path: Path) -> list[Line]:
     return [(f"{path}:{count}", fields) for count, line in read_lines(path) if (fields := _fields(line))]
 
 
@@ -60,40 +50,20 @@ def _fields(line: str) -> list[str]:
 
 
 def _holds_pixels(fields: list[str]) -> bool:
-    return any(
-        abs(number(field, "")) > _MOST_OVERHANG for field in fields[1:] if re.fullmatch(r"[\d]{1,8}", field)
+    """A 2 does not count, as it is a keypoint's visibility in YOLO's lines."""
+    return any(int(field) > 2 for field in fields[1:] if re.fullmatch(r"[0-9]{1,8}", field))
+
+
+def kaist_object(name: str, box: list[float], ignored: bool = False) -> LabelledBox:
+    """As in KAIST's benchmark, groups and doubtful figures are regions where a person does not count."""
+    x, y, width, height = box
+    unsure = name in ("people", "person?", "person?a")
+    return LabelledBox(
+        "person" if unsure else name, from_corners(x, y, x + width, y + height), ignored or unsure
     )
 
 
-def _yolo(line: _Line, names: Mapping[int, str]) -> LabelledBox:
-    where, fields = line
-    if len(fields) < 5 or (len(fields) > 6 and len(fields) % 2 == 0):
-        raise FlowdetError(
-            f"{where}: a YOLO label is class, centre x, centre y, width and height, or a class and a"
-            f" polygon, but this line has {len(fields)} fields."
-        )
-    index, *values = (number(field, where) for field in fields)
-    if not index.is_integer() or index < 0 or (names and int(index) not in names):
-        known = f" The {len(names)} known names are numbered from {min(names)}." if names else ""
-        raise FlowdetError(f"{where}: there is no class {fields[0]:.30}.{known}")
-    values = values[:4] if len(fields) == 6 else values  # a sixth field is a score or a track
-    if max(map(abs, values)) > _MOST_OVERHANG:
-        raise FlowdetError(
-            f"{where}: YOLO labels are shares of the image from 0 to 1, but these look like pixels."
-        )
-    if len(values) == 4:
-        x, y, width, height = values
-        box = from_corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    else:
-        box = _around(values[::2], values[1::2])
-    return LabelledBox(names.get(int(index), str(int(index))), box)
-
-
-def _around(xs: list[float], ys: list[float]) -> tuple[float, float, float, float]:
-    return min(xs), min(ys), max(xs), max(ys)
-
-
-def _kaist(line: _Line) -> LabelledBox:
+def _kaist(line: Line) -> LabelledBox:
     where, fields = line
     if len(fields) not in (11, 12):
         raise FlowdetError(f"{where}: a KAIST label has 12 fields, but this line has {len(fields)}.")
@@ -102,7 +72,7 @@ def _kaist(line: _Line) -> LabelledBox:
     )
 
 
-def _vedai(lines: Mapping[str, list[_Line]]) -> Labels:
+def _vedai(lines: Mapping[str, list[Line]]) -> Labels:
     """An image's own file has 14 fields. The file of all images has 15, in another order."""
     images: dict[str, ImageLabels] = {}
     joined = {key: some for key, some in lines.items() if some and len(some[0][1]) == 15}
@@ -117,33 +87,10 @@ def _vedai(lines: Mapping[str, list[_Line]]) -> Labels:
                 raise FlowdetError(f"{where}: a VEDAI label has 14 fields, but this line has {len(fields)}.")
             values = [number(field, where) for field in fields]
             kind, corners = (int(values[3]), values[6:]) if own else (int(values[12]), values[4:12])
-            truth = images.setdefault(key if own else f"{int(values[0]):08d}", ImageLabels())
-            truth.objects.append(
-                LabelledBox(_VEDAI_CLASSES.get(kind, str(kind)), _around(corners[:4], corners[4:]))
+            image = images.setdefault(key if own else f"{int(values[0]):08d}", ImageLabels())
+            image.objects.append(
+                LabelledBox(
+                    _VEDAI_CLASSES.get(kind, str(kind)), around(zip(corners[:4], corners[4:], strict=True))
+                )
             )
     return Labels("VEDAI", images)
-
-
-def read_names(path: Path) -> dict[int, str]:
-    """A name a line, or a number and a name; or the `names` of a data.yaml."""
-    if path.suffix.lower() in datasets.SUFFIXES:
-        return datasets.Dataset(path).names()
-    lines = [text for _, line in read_lines(path) if (text := line.strip("\"',; \t"))]
-    numbered = [re.fullmatch(r"([0-9]{1,9})[\s:,;|\"']+(.+)", line) for line in lines]
-    names = {int(found[1]): found[2] for found in numbered if found}
-    if len(names) == len(lines):
-        return names
-    if len(names) > len(lines) / 2:
-        raise FlowdetError(
-            f"{path}: each line should have a number of its own before the name, or none should."
-        )
-    return dict(enumerate(lines))
-
-
-def names_near(folder: Path) -> dict[int, str]:
-    """The names in the nearest file that has some, in the labels' folder or up to three above it."""
-    for place in [folder, *folder.absolute().parents][:4]:
-        for name in (*NAME_FILES, "data.yaml", "data.yml", "dataset.yaml"):
-            if os.path.isfile(place / name) and (names := read_names(place / name)):
-                return names
-    return {}

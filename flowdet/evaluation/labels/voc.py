@@ -7,29 +7,24 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels.ground_truth import (
-    ImageLabels,
-    LabelledBox,
-    from_corners,
-    kaist_object,
-    number,
-    size_or_none,
-)
+from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox
+from flowdet.evaluation.labels.shapes import from_corners, is_set, number, size_or_none
+from flowdet.evaluation.labels.tables import kaist_object
 from flowdet.text import read_text
 
 _MAX_BYTES = 2**24
+_MAX_CVAT_BYTES = 2**28  # one file holds all images
 
 
-def read(path: Path) -> ImageLabels:
-    root = _parse(path)
-    if root.tag != "annotation":
-        raise FlowdetError(f"{path} is no VOC file: it starts with <{root.tag:.60}>, not <annotation>.")
+def read(root: Element, path: str) -> ImageLabels:
     objects = [_object(one, f"{path}: object {count}") for count, one in enumerate(root.findall("object"), 1)]
     return ImageLabels(objects, size_or_none(root.findtext("size/width"), root.findtext("size/height")))
 
 
-def _parse(path: Path) -> Element:
-    text = read_text(path, _MAX_BYTES)
+def parse_xml(path: Path) -> Element:
+    text = read_text(path, _MAX_CVAT_BYTES)
+    if len(text) > _MAX_BYTES and "<annotations" not in text[:4096]:
+        raise FlowdetError(f"{path}: a VOC file may be 16 MiB at most. Is this the right file?")
     if not text.strip():
         raise FlowdetError(f"{path} is empty. If its image holds no object, delete the file.")
     try:
@@ -49,7 +44,7 @@ def _object(element: Element, where: str) -> LabelledBox:
     name, box = (element.findtext("name") or "").strip(), element.find("bndbox")
     if not name or box is None:
         raise FlowdetError(f"{where} should have a <name> and a <bndbox>.")
-    difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true")
+    difficult = is_set(element.findtext("difficult"))
     sized = box.find("w") is not None
     tags = ("x", "y", "w", "h") if sized else ("xmin", "ymin", "xmax", "ymax")
     values = [number(box.findtext(tag) or "", f"{where}, <{tag}>") for tag in tags]

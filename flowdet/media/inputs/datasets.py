@@ -72,13 +72,17 @@ class Dataset:
         """The folders or list files that hold one port's images."""
         modality = "ir" if is_thermal(port) else "rgb"
         for key in map(str.lower, (f"{split}_{port}", f"{split}_{modality}", split)):
-            if key in self._keys and (texts := [text for text in self._texts(self._keys[key]) if text]):
+            if texts := self.texts(key):
                 return [self._locate(key, text) for text in texts]
         wanted = f"{split}_{modality}"
         raise FlowdetError(
             f'{self.path} gives no path as "{wanted}" or "{split}"; its keys are {some([*self._keys])}.'
             " Add one, or choose another part with the reader's option split."
         )
+
+    def texts(self, key: str) -> list[str]:
+        """A key's value, or the items of its list."""
+        return list(filter(None, self._texts(self._keys[key]))) if key in self._keys else []
 
     def is_shared(self, port: str, split: str) -> bool:
         """Whether the port gets the place that all ports get, for want of a key of its own."""
