@@ -40,9 +40,13 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that say something, stripped, with their numbers. Comments start with # or %."""
+    """The lines that say something, stripped, with their numbers. A comment starts with #, % or ```."""
     lines = (line.strip() for line in read_text(path).split("\n"))
-    return [(number, line) for number, line in enumerate(lines, 1) if line and line[0] not in "#%"]
+    return [
+        (number, line)
+        for number, line in enumerate(lines, 1)
+        if line and not line.startswith(("#", "%", "```"))
+    ]
 
 
 def read_json(path: Path, limit: int = MAX_BYTES, **options: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -30,7 +31,7 @@ class ClassMatch:
 
 
 def _same(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_\0-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def likely_mapping(in_labels: Iterable[str], in_model: Sequence[str]) -> str:

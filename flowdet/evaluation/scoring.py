@@ -125,7 +125,7 @@ def _scale(truth: ImageLabels, frame: Mapping[str, Any]) -> tuple[float, float]:
         return width / truth.size[0], height / truth.size[1]
     if truth.size == (1, 1) and frame["detections"] is not None:
         raise FlowdetError(
-            f'YOLO labels need the size of the frame "{frame["name"]}":'
+            f'Labels in shares of the image need the size of the frame "{frame["name"]}":'
             ' connect the writer\'s input "geometry" or "image".'
         )
     return 1, 1

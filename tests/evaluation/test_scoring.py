@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from flowdet import FlowdetError
 from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels, load_labels
+from flowdet.evaluation.matching import match_classes
 from flowdet.evaluation.scoring import score
 
 BOX = (10, 10, 30, 50)
@@ -123,3 +124,8 @@ def test_yolo_labels_scale_to_the_frame_and_bare_numbers_follow_the_model():
 def test_what_cannot_be_scored_is_an_error_not_a_zero(frames, mapping, message):
     with pytest.raises(FlowdetError, match=message):
         score(frames, truth(a=["People"]), mapping=mapping)
+
+
+def test_a_class_is_one_however_its_letters_are_stored():
+    labels = Labels("labelme", {}, ["pi\u00e9ton", "pie\u0301ton", "\uff43\uff41\uff52", "CAR\0"])
+    assert list(match_classes(labels, ["car", "pi\u00e9ton"], {}).of_label.values()) == [1, 1, 0, 0]

@@ -39,6 +39,8 @@ def test_the_model_and_the_labels_read_a_file_of_names_alike(tmp_path, text):
         ("a.txt", "0 person\n2 car", ["person", "1", "car"]),
         ("a.names", "30 km/h\n50 km/h\nstop", ["30 km/h", "50 km/h", "stop"]),
         ("a.txt", "0\n1\n1.5 litres", ["0", "1", "1.5 litres"]),
+        ("a.csv", "sep=;\nMy classes\nid;name\n0.0;person\n1.0;car", ["person", "car"]),
+        ("a.txt", "```\nperson\ncar\n```", ["person", "car"]),
         ("a.json", '["person", "car"]', ["person", "car"]),
         ("a.json", '{"id2label": {"1": "car", "0": "person"}}', ["person", "car"]),
         ("a.json", '{"car": 1, "person": 0}', ["person", "car"]),
@@ -54,6 +56,7 @@ def test_other_files_of_names(tmp_path, name, text, expected):
     [
         ("a.txt", "0 person\n1 bus\ncar", "a.txt:3: each name should have a number"),
         ("a.txt", "0 person\n0 bus", "a.txt:2: each name should have a number"),
+        ("a.csv", "0,person,red\n1,car,blue", "a.csv:1: a row should hold"),
         ("a.txt", "\n", "holds no class names"),
         ("a.json", '{"images": []}', "should list class names"),
     ],

@@ -10,6 +10,7 @@ from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import shapes
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.media.inputs.datasets import Dataset
+from flowdet.node import note
 
 _MOST_OVERHANG = 1.5  # of a share of the image; more than this is pixels
 _MOST_KEYPOINTS = 500
@@ -28,7 +29,8 @@ def read(lines: Mapping[str, list[Line]], names: Mapping[int, str], data_yaml: P
     long = [numbers for some in rows.values() for _, numbers in some if len(numbers.values) > 5]
     pose = bool(long) and _is_pose(long, Dataset(data_yaml) if data_yaml else None)
     used = {index for some in rows.values() for index, _ in some}
-    if 0 in used and sorted(names) == list(range(1, len(names) + 1)):  # a list numbered as people count
+    if 0 in used and sorted(names) == list(range(1, len(names) + 1)):
+        note("The class names are numbered from 1 and the labels from 0, so class 0 takes the first name.")
         names = dict(enumerate(name for _, name in sorted(names.items())))
     images = {
         key: ImageLabels(

@@ -10,10 +10,10 @@ from flowdet.text import read_json, read_lines
 SUFFIXES = (".txt", ".names", ".labels", ".csv", ".json", *datasets.SUFFIXES)
 _PADDING = "\"',; \t"
 _NUMBER_FIRST = re.compile(
-    r"(?P<number>[0-9]{1,6})(?:[.)](?!\d)|\s-\s|[\s:,;|=\"'])[\s:,;|=\"']*(?P<name>.+)"
+    r"(?P<number>[0-9]{1,6})(?:\.0(?=[,;\t]))?(?:[.)](?!\d)|\s-\s|[\s:,;|=\"'])[\s:,;|=\"']*(?P<name>.+)"
 )
 _NUMBER_LAST = re.compile(r"(?P<name>.+?)[\s\"']*[:,;|=\t][\s\"']*(?P<number>[0-9]{1,6})")
-_HEADER = re.compile(r"(?i)(?:(?:class|label|category|name|id|index|number|no|#)[\W_]*){2,}")
+_HEADER = re.compile(r"(?i)(?:(?:class|label|category|name|id|index|number)[\W_]*){2,}")
 
 
 def read_names(path: Path) -> dict[int, str]:
@@ -23,8 +23,14 @@ def read_names(path: Path) -> dict[int, str]:
     if path.suffix.lower() == ".json":
         return _from_json(path)
     lines = [(line, text) for line, whole in read_lines(path) if (text := whole.strip(_PADDING))]
-    if lines and _HEADER.fullmatch(lines[0][1]):
-        del lines[0]
+    table = path.suffix.lower() == ".csv"  # which may have a title above its header
+    headers = [index for index, (_, text) in enumerate(lines[: 5 if table else 1]) if _HEADER.fullmatch(text)]
+    lines = lines[headers[0] + 1 :] if headers else lines
+    for line, text in lines if table and len(lines) > 1 else ():
+        if len(re.split("[,;\t]", text)) > 2:
+            raise FlowdetError(
+                f"{path}:{line}: a row should hold a name, or a number and a name. Drop the rest."
+            )
     for form in (_NUMBER_FIRST, _NUMBER_LAST):
         if names := _numbered(lines, form, path):
             return names

@@ -72,7 +72,7 @@ class Dataset:
         """The folders or list files that hold one port's images."""
         modality = "ir" if is_thermal(port) else "rgb"
         for key in map(str.lower, (f"{split}_{port}", f"{split}_{modality}", split)):
-            if texts := self.texts(key):
+            if key in self._keys and (texts := [text for text in self._texts(self._keys[key]) if text]):
                 return [self._locate(key, text) for text in texts]
         wanted = f"{split}_{modality}"
         raise FlowdetError(

@@ -12,7 +12,7 @@ from pathlib import Path
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.left_out import LeftOut, Reason
-from flowdet.media.inputs.listing import ListedFile, identity, is_media, keyed, suffix
+from flowdet.media.inputs.listing import ListedFile, identity, is_media, keyed, natural, suffix
 from flowdet.node import note
 from flowdet.text import as_path, read_json, read_text, some
 
@@ -25,7 +25,8 @@ _Row = tuple[str, list[str]]  # where it stands, and its cells
 class PairMap:
     def __init__(self, path: Path, ports: Sequence[str]) -> None:
         self.path, self._ports = path, list(ports)
-        rows = _json_rows(path) if path.suffix.lower() == ".json" else _csv_rows(path)
+        self._is_json = path.suffix.lower() == ".json"
+        rows = _json_rows(path) if self._is_json else _csv_rows(path)
         rows = [(where, [cell.strip() for cell in cells]) for where, cells in rows if "".join(cells).strip()]
         start, columns = self._header(rows)
         self._has_header = columns is not None
@@ -91,7 +92,10 @@ class PairMap:
         if used:
             unused = (file.path for files in listings.values() for file in files if file.path not in used)
             left_out.add(Reason.NO_PARTNER, unused)
-        return list(frames.values())
+        # The order of a JSON object's keys means nothing.
+        return (
+            sorted(frames.values(), key=lambda row: natural(row[0])) if self._is_json else [*frames.values()]
+        )
 
     def first_row(self) -> str:
         where, cells = self._rows[0]

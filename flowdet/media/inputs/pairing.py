@@ -69,10 +69,9 @@ def find_pairs(
         return _as_stated(pairs, pair_map.PairMap(Path(map_file), pairs.ports), listings)
     single = all(len(listings[port]) == 1 and listings[port][0].path == given[port] for port in given)
     if not single and (found := pair_map.flir_map_beside(listings)):
-        rows = pair_map.PairMap(found, pairs.ports).match(listings, left_out)
-        if rows:  # it covers only FLIR's videos, not the stills beside them
+        pairs.rows = pair_map.PairMap(found, pairs.ports).match(listings, left_out)
+        if pairs:  # it covers only FLIR's videos, not the stills beside them
             note(f"The files are paired as {found} states.")
-            pairs.rows = sorted(rows, key=lambda row: natural(row[0]))
             return pairs
 
     described = suffix(first) in datasets.SUFFIXES

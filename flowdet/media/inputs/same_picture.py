@@ -30,12 +30,12 @@ def separate(listings: Listings, left_out: LeftOut, asked: bool = False) -> List
     if not (shared := in_colour & in_thermal):
         return listings
     keys = {file.path: file.key for files in listings.values() for file in files if ids[file.path] in shared}
-    if in_colour != in_thermal and shared in (in_colour, in_thermal):
-        # As with *.jpg and *_ir.jpg: the narrower choice is the one that was meant.
-        owners: Mapping[str, bool | None] = dict.fromkeys(keys, shared == in_thermal)
-    else:
-        owners = _thermal_by_name(keys)
-    if asked and len(set(owners.values())) == 1:
+    owners = _thermal_by_name(keys)
+    names_tell = len(set(owners.values())) > 1
+    if not names_tell and in_colour != in_thermal and shared in (in_colour, in_thermal):
+        # As with *.jpg and *_b.jpg: the narrower choice is the one that was meant.
+        owners = dict.fromkeys(keys, shared == in_thermal)
+    elif not names_tell and asked:
         note(f"{' and '.join(listings)} are given the same files, and no name tells colour from thermal.")
         return listings
 

@@ -37,7 +37,9 @@ def written(folder, text, name=None):
     ],
 )
 def test_a_map_as_people_save_it(folder, text):
-    assert found(folder, "a", "b", map_file=written(folder, text)) == EXPECTED
+    assert found(folder, "a", "b", map_file=written(folder, text)) == (
+        sorted(EXPECTED) if text[0] in "[{" else EXPECTED
+    )
 
 
 def test_a_map_of_paths_needs_no_folders(folder):

@@ -246,6 +246,11 @@ def test_globs_that_overlap_share_no_picture(tmp_path, mark, rgb, ir):
     assert not told(tmp_path, rgb, ir).notes
 
 
+def test_names_sort_what_a_wider_and_a_narrower_place_share(tmp_path):
+    touch(tmp_path, "1_rgb.jpg", "1_ir.jpg", "2_rgb.jpg", "2_ir.tif")
+    assert found(tmp_path, "*.jpg", ".") == [("1", "1_rgb.jpg", "1_ir.jpg"), ("2", "2_rgb.jpg", "2_ir.tif")]
+
+
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_a_link_to_the_colour_picture_is_no_thermal_one(tmp_path, link):
     touch(tmp_path, "a/1.png", "a/2.png", "b/1.png")
