@@ -2,77 +2,61 @@
 
 import os
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs.modality import is_thermal
 from flowdet.text import as_path, read_text, some
+from flowdet.yaml_tree import MAX_BYTES, Item, Place, parse
 
 SUFFIXES = (".yaml", ".yml")
-_MAX_BYTES = 2**20
+
+
+def _texts(item: Item) -> list[str]:
+    return [_text(one) for one in (item.value if isinstance(item.value, list) else [item])]
+
+
+def _text(item: Item) -> str:
+    if isinstance(item.value, dict | list):
+        raise FlowdetError(f"{item.place.label}: a name or a path should be here.")
+    return item.as_text.strip()
 
 
 class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
-        text = read_text(path, _MAX_BYTES).expandtabs(4).replace(":\xa0", ": ")
-        try:
-            # Every scalar stays text, so that a folder named 010 or a class named "no" survives.
-            root = yaml.compose(text, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            where = f"{path}:{mark.line + 1}" if mark else path
-            raise FlowdetError(
-                f"{where}: this is not valid YAML: {getattr(error, 'problem', error)}."
-            ) from None
-        if not isinstance(root, yaml.MappingNode):
+        text = read_text(path, MAX_BYTES).expandtabs(4).replace(":\xa0", ": ")
+        problems: list[str] = []
+        root = parse(text, Place(str(path), path.parent), problems, ignore_tags=True)
+        if not isinstance(root.value, dict):
             raise FlowdetError(
                 f"{path} should describe a data set, with keys such as val_rgb, val_ir and names."
             )
-        self._keys = self._mapping(root)
-
-    def _mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            name, line = self._text(key).lower(), key.start_mark.line + 1
-            if name in found:
-                raise FlowdetError(
-                    f'{self.path}:{line}: "{name}" was given on line {lines[name]} too. Keep one.'
+        self._keys: dict[str, Item] = {}
+        for key, item in root.value.items():
+            if (first := self._keys.setdefault(key.strip().lower(), item)) is not item:
+                problems.append(
+                    f'{item.place.label}: "{key}" is already set at {first.place.label}. Keep one.'
                 )
-            found[name], lines[name] = value, line
-        return found
-
-    def _text(self, node: Any) -> str:
-        if not isinstance(node, yaml.ScalarNode):
-            raise FlowdetError(f"{self.path}:{node.start_mark.line + 1}: a name or a path should be here.")
-        return str(node.value).strip()
-
-    def _texts(self, node: Any) -> list[str]:
-        return [self._text(one) for one in (node.value if isinstance(node, yaml.SequenceNode) else [node])]
+        if problems:
+            raise FlowdetError(problems[0])
 
     def names(self) -> dict[int, str]:
-        node = self._keys.get("names")
-        if node is None:
+        names = self._keys.get("names")
+        if names is None:
             return {}
-        if isinstance(node, yaml.ScalarNode):
-            return dict(enumerate(filter(None, map(str.strip, node.value.split(",")))))
-        if isinstance(node, yaml.SequenceNode):
-            return dict(enumerate(self._texts(node)))
-        names = self._mapping(node)
-        if not all(key.isdecimal() and len(key) < 10 for key in names):
-            raise FlowdetError(
-                f"{self.path}:{node.start_mark.line + 1}: the keys of names should be numbers."
-            )
-        return {int(key): self._text(name) for key, name in names.items()}
+        if isinstance(names.value, list):
+            return dict(enumerate(_texts(names)))
+        if not isinstance(names.value, dict):
+            return dict(enumerate(filter(None, map(str.strip, names.as_text.split(",")))))
+        if not all(key.strip().isdecimal() and len(key) < 10 for key in names.value):
+            raise FlowdetError(f"{names.place.label}: the keys of names should be numbers.")
+        return {int(key): _text(name) for key, name in names.value.items()}
 
     def places(self, port: str, split: str = "val") -> list[Path]:
         """The folders or list files that hold one port's images."""
         modality = "ir" if is_thermal(port) else "rgb"
         for key in map(str.lower, (f"{split}_{port}", f"{split}_{modality}", split)):
-            if key in self._keys and (texts := [text for text in self._texts(self._keys[key]) if text]):
+            if key in self._keys and (texts := [text for text in _texts(self._keys[key]) if text]):
                 return [self._locate(key, text) for text in texts]
         wanted = f"{split}_{modality}"
         raise FlowdetError(
@@ -92,10 +76,10 @@ class Dataset:
     def _locate(self, key: str, text: str) -> Path:
         text = as_path(text)
         here = self.path.parent
-        base = as_path(self._text(self._keys["path"])) if "path" in self._keys else ""
+        base = as_path(_text(self._keys["path"])) if "path" in self._keys else ""
         # Roboflow writes ../valid/images for what lies beside the file; YOLOv5 means the working folder.
         for place in (here / base / text, here / text, here / text.removeprefix("../"), Path(base, text)):
             if os.path.exists(place):
                 return Path(os.path.abspath(place))
-        line = self._keys[key].start_mark.line + 1
-        raise FlowdetError(f'{self.path}:{line}: "{key}" names {here / base / text}, which does not exist.')
+        where = self._keys[key].place.label
+        raise FlowdetError(f'{where}: "{key}" names {here / base / text}, which does not exist.')

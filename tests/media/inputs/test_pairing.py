@@ -124,7 +124,7 @@ def test_a_data_yaml_gives_each_port_its_part(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("data.yaml", "val: a\nval: b", r'data.yaml:2: "val" was given on line 1'),
+        ("data.yaml", "val: a\nval: b", r'data.yaml:2: "val" is already set at .*data.yaml:1'),
         ("data.yaml", "nc: 1\nval: gone", r"data.yaml:2: .*gone, which does not exist"),
         ("data.yaml", "vall: a", "its keys are vall"),
         ("data.yaml", "val: [a", "not valid YAML"),
