@@ -74,7 +74,7 @@ def boxes(lines: list[dict]) -> list[Boxes]:
     ]
 
 
-def wide_share(model: str) -> str:
+def int16_share(model: str) -> str:
     figures = Path(model).with_suffix(".layers.json")
     layers = json.loads(figures.read_text())["layers"] if figures.exists() else []
     wide = sum(layer["multiply_adds"] for layer in layers if layer["bits"] == 16)
@@ -87,7 +87,7 @@ def speeds(made: dict[str, str], tensors: list) -> dict[str, str]:
     nodes = {
         (name, backend): Npu(model=model, backend=backend)
         for name, model in made.items()
-        for backend in backends[: 1 if wide_share(model) else None]
+        for backend in backends[: 1 if int16_share(model) else None]
     }
     times = {key: [] for key in nodes}
     for _ in range(ROUNDS):
@@ -138,7 +138,7 @@ def main() -> None:
                 same = "{:.1%} | {:.3f}".format(*box_agreement(boxes(exact_lines), boxes(lines)))
             size = find(model).path.stat().st_size / 1e6
             print(
-                f"| {camera} | {name} | {wide_share(model)} | {size:.1f} | {scores.map50:.3f} | {change} | "
+                f"| {camera} | {name} | {int16_share(model)} | {size:.1f} | {scores.map50:.3f} | {change} | "
                 f"{scores.map:.3f} | {same} | {timed.get(name, '')} |",
                 flush=True,
             )

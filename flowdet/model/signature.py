@@ -7,17 +7,21 @@ from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.cache import cached
 from flowdet.model.files import ModelFile
+from flowdet.node import Tensor
 
 
-class Port(NamedTuple):
+class ModelPort(NamedTuple):
     name: str
     dtype: str
     shape: list[int | None]
 
+    def __str__(self) -> str:
+        return f"{self.name} {Tensor(self.dtype, tuple(self.shape))}"
+
 
 class Signature(NamedTuple):
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[ModelPort]
+    outputs: list[ModelPort]
 
 
 def signature_of(file: ModelFile) -> Signature:
@@ -34,4 +38,4 @@ def signature_of(file: ModelFile) -> Signature:
         return json.dumps(ports).encode()
 
     inputs, outputs = json.loads(cached(f"{file.key}-signature", make))
-    return Signature([Port(*port) for port in inputs], [Port(*port) for port in outputs])
+    return Signature([ModelPort(*port) for port in inputs], [ModelPort(*port) for port in outputs])

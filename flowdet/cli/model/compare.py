@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowdet.cli.arguments import AsJson, class_renames
-from flowdet.cli.model.options import GraphSettings, Ir, ModelName, OwnGraph, Rgb, progress, telling
+from flowdet.cli.model.options import (
+    GraphSettings,
+    Ir,
+    ModelName,
+    OwnGraph,
+    Rgb,
+    cell,
+    printing_notes,
+    progress,
+)
 from flowdet.cli.tables import table
 
 if TYPE_CHECKING:
@@ -44,7 +53,7 @@ def compare(
     """Run the same frames through each stage of deployment, and name the first that loses accuracy."""
     from flowdet.cli.model.graph_stages import compare_stages
 
-    with telling():
+    with printing_notes():
         findings = compare_stages(
             model,
             {"rgb": rgb, "ir": ir},
@@ -64,13 +73,7 @@ def compare(
         print(json.dumps({"version": 1, "stages": rows, "first_loss": first and first["stage"]}, indent=1))
         return
     styles = {"cosine": ".6f", "largest": ".2g", "boxes": ".1%", "map50": ".3f", "map": ".3f"}
-    cells = [
-        (
-            row["stage"],
-            *("-" if row[key] is None else format(row[key], style) for key, style in styles.items()),
-        )
-        for row in rows
-    ]
+    cells = [(row["stage"], *(cell(row[key], style) for key, style in styles.items())) for row in rows]
     print(table(("stage", "cosine", "largest difference", "same boxes", "mAP50", "mAP"), cells), end="\n\n")
     print(f"Over {len(findings[0].stage.boxes)} frames, each stage against the one above it.")
     for row in filter(lambda row: row["loss"], rows):
@@ -88,11 +91,11 @@ _ADVICE = {
 
 
 def _row(finding: "Finding") -> dict[str, Any]:
-    likeness, scores = finding.stage.likeness, finding.scores
+    similarity, scores = finding.stage.similarity, finding.scores
     return {
         "stage": finding.stage.name,
-        "cosine": likeness.cosine if likeness.count else None,
-        "largest": likeness.largest if likeness.count else None,
+        "cosine": similarity.cosine if similarity.count else None,
+        "largest": similarity.largest if similarity.count else None,
         "boxes": finding.agreement,
         "map50": scores and scores.map50,
         "map": scores and scores.map,

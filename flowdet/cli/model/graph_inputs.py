@@ -13,7 +13,7 @@ from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.model.analysis.samples import Sample, spread
+from flowdet.model.analysis.samples import PackedSample, evenly_spaced
 from flowdet.model.detector import Detector
 from flowdet.node import Frame, Role, note
 from flowdet.nodes.detection.nms import Nms
@@ -84,7 +84,7 @@ def only_node(plan: Plan, role: Role) -> NodePlan:
     return nodes[0]
 
 
-class GraphFrames(Sequence[Sample]):
+class GraphFrames(Sequence[PackedSample]):
     """At most `most` of a graph's frames, evenly spread. One that cannot be read has no tensors."""
 
     def __init__(self, plan: Plan, most: int | None = None) -> None:
@@ -96,7 +96,7 @@ class GraphFrames(Sequence[Sample]):
             )
         self._listing = plan.listings[self._source]
         self.available = len(self._listing)
-        self.indices = spread(self.available, most)
+        self.indices = evenly_spaced(self.available, most)
         self._wanted = [npu.inputs[port][0] for port in ("rgb", "ir", "image") if port in npu.inputs]
         self._wanted += only_node(plan, "nms").inputs["geometry"]
         needed = {port.node for port in self._wanted}
@@ -114,9 +114,9 @@ class GraphFrames(Sequence[Sample]):
         return len(self.indices)
 
     @overload
-    def __getitem__(self, position: int) -> Sample: ...
+    def __getitem__(self, position: int) -> PackedSample: ...
     @overload
-    def __getitem__(self, position: slice) -> list[Sample]: ...
+    def __getitem__(self, position: slice) -> list[PackedSample]: ...
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
             return [self[one] for one in range(len(self))[position]]
@@ -126,8 +126,10 @@ class GraphFrames(Sequence[Sample]):
             *tensors, geometry = self._prepared(frame, entry.item)
         except BadFrame as error:
             note(f'The frame "{entry.name}" is left out: {error}')
-            return Sample(entry.name, [], None)
-        return Sample(entry.name, [] if any(tensor is None for tensor in tensors) else tensors, geometry)
+            return PackedSample(entry.name, [], None)
+        return PackedSample(
+            entry.name, [] if any(tensor is None for tensor in tensors) else tensors, geometry
+        )
 
     def _prepared(self, frame: Frame, item: Any) -> list[Any]:
         values: dict[str, Any] = {}

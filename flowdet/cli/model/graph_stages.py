@@ -19,7 +19,7 @@ from flowdet.evaluation.matching import match_classes
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
 from flowdet.machine import cores
-from flowdet.model.analysis.stages import Finding, Stage, Stages, judge, scored
+from flowdet.model.analysis.stages import Finding, ModelStage, StageRunner, judge, scored
 from flowdet.model.detector import Detector
 from flowdet.model.quant.quantise import Progress, Recipe, quantise
 from flowdet.node import note
@@ -60,14 +60,14 @@ def compare_stages(
             if quantised
             else None
         )
-        stages = Stages(detector, rounded, checkpoint, cores())
+        stages = StageRunner(detector, rounded, checkpoint, cores())
         for number in progress(range(len(frames)), "Comparing stages"):
             stages.add(frames[number])
         if quantised:
             plan = plan_for(
                 detector, quantised, graph, places, [s for s in settings if not s.startswith("family=")]
             )
-        whole = Stage("whole graph", _run(plan, frames.indices, names, Path(folder, "run")))
+        whole = ModelStage("whole graph", _run(plan, frames.indices, names, Path(folder, "run")))
 
     each = [*stages.stages.values(), whole]
     scores = [scored(stage.boxes, stages.frames, truth, names, mapping) if truth else None for stage in each]

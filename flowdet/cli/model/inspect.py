@@ -2,12 +2,11 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from flowdet.cli.arguments import AsJson
-from flowdet.cli.model.options import FactSettings, ModelName, telling
+from flowdet.cli.model.options import FactSettings, ModelName, printing_notes
 from flowdet.errors import OptionError
 
 if TYPE_CHECKING:
     from flowdet.model.facts import Facts
-    from flowdet.model.signature import Port
 
 
 def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = False) -> None:
@@ -15,7 +14,7 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
     from flowdet.cli.model.graph_inputs import stated_detector
     from flowdet.model.signature import signature_of
 
-    with telling():
+    with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         facts, ports = detector.facts, signature_of(detector.file)
         try:
@@ -28,8 +27,8 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
     lines = {
         "file": f"{detector.file.path} ({detector.file.path.stat().st_size / 1e6:.1f} MB, {facts.precision})",
         "family": f"{facts.exported_as} ({facts.exported.description})",
-        "inputs": "; ".join(map(_port, ports.inputs)),
-        "outputs": "; ".join(map(_port, ports.outputs)),
+        "inputs": "; ".join(map(str, ports.inputs)),
+        "outputs": "; ".join(map(str, ports.outputs)),
         "pictures": str(facts.feed),
         "size": _size(facts),
         "classes": f"{classes or 'an unknown number'}: " + ", ".join(facts.names or ["no names; set names="]),
@@ -39,10 +38,6 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
         "run it": f"flowdet run {facts.graph} model={model}",
     }
     print("\n".join(f"{topic:<10}{text}" for topic, text in lines.items()))
-
-
-def _port(port: "Port") -> str:
-    return f"{port.name} {port.dtype} [{','.join(str(side or '?') for side in port.shape)}]"
 
 
 def _size(facts: "Facts") -> str:

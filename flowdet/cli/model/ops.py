@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from flowdet.cli.arguments import AsJson
-from flowdet.cli.model.options import FactSettings, ModelName, telling
+from flowdet.cli.model.options import FactSettings, ModelName, printing_notes
 from flowdet.cli.tables import table
 
 
@@ -25,7 +25,7 @@ def ops(
     from flowdet.cli.model.graph_inputs import stated_detector
     from flowdet.model.analysis.operators import time_operators
 
-    with telling():
+    with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         found = time_operators(
             detector, as_exported=as_exported, provider=provider, threads=threads, runs=runs

@@ -56,7 +56,7 @@ class _Notes:
 
 
 @contextlib.contextmanager
-def telling() -> Iterator[None]:
+def printing_notes() -> Iterator[None]:
     """Shows each of the nodes' notes once, as a run does."""
     from flowdet.node import listener
 
@@ -81,6 +81,10 @@ def progress(steps: Sequence[int], title: str) -> Iterator[int]:
             print(f"{title}: {done} of {len(steps)}", file=sys.stderr)
             due = time.monotonic() + _LINE_SECONDS
         yield step
+
+
+def cell(value: object, style: str) -> str:
+    return "-" if value is None else format(value, style)
 
 
 def check_output(output: Path, source: Path) -> None:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from flowdet.cli.model.options import FactSettings, ModelName, Output, check_output, save, telling
+from flowdet.cli.model.options import FactSettings, ModelName, Output, check_output, printing_notes, save
 
 
 def prepare(
@@ -16,7 +16,7 @@ def prepare(
     from flowdet.cli.model.graph_inputs import stated_detector
     from flowdet.model.prepare import preparation as preparing
 
-    with telling():
+    with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         check_output(output, detector.file.path)
         detector.facts.with_anchors()  # says so if the anchors are assumed
@@ -24,7 +24,7 @@ def prepare(
     save(output, prepared.model.SerializeToString())
     print("\n".join(prepared.steps))
     print(
-        f"Verified against the original on a test picture: cosine similarity {prepared.likeness.cosine:.6f}, "
-        f"largest difference {prepared.likeness.largest:.2g}."
+        f"Verified against the original on a test picture: cosine similarity "
+        f"{prepared.similarity.cosine:.6f}, largest difference {prepared.similarity.largest:.2g}."
     )
     print(f"Wrote {output}. Run it with: flowdet run {detector.facts.graph} model={output}")

@@ -11,10 +11,11 @@ from flowdet.cli.model.options import (
     Output,
     OwnGraph,
     Rgb,
+    cell,
     check_output,
+    printing_notes,
     progress,
     save,
-    telling,
 )
 from flowdet.cli.tables import table
 
@@ -56,10 +57,10 @@ def quantize(
     from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
     from flowdet.machine import cores
     from flowdet.model.quant.chart import chart
-    from flowdet.model.quant.quantise import Recipe, quantise, wide_share
+    from flowdet.model.quant.quantise import Recipe, int16_share, quantise
 
     recipe = Recipe(precision, calibration, percentile, per_channel, reduce_range, rule, budget)
-    with telling():
+    with printing_notes():
         detector = stated_detector(model, settings or ())
         check_output(output, detector.file.path)
         plan = plan_for(detector, model, graph, {"rgb": rgb, "ir": ir}, settings or ())
@@ -72,22 +73,12 @@ def quantize(
     save(picture, chart(rows, f"{detector.facts.name}, {precision}").encode())
 
     header = ("layer", "multiply-adds", "cosine", "MSE", "local loss", "effect", "bits")
-    cells = [
-        (
-            row.layer,
-            f"{row.multiply_adds:,}",
-            f"{row.cosine:.5f}",
-            f"{row.mse:.2e}",
-            f"{row.loss:.2f}",
-            "-" if row.effect is None else f"{row.effect:.1e}",
-            row.bits,
-        )
-        for row in rows
-    ]
+    styles = ("", ",", ".5f", ".2e", ".2f", ".1e", "")
+    cells = [[*map(cell, row, styles)] for row in rows]
     print(table(header, cells), end="\n\n")
     wide = sum(row.bits == 16 for row in rows)
     print(f"Calibrated by {calibration} on {len(samples)} of {samples.available} frames.")
-    print(f"{wide} of {len(rows)} layers have 16 bits, with {wide_share(rows):.1%} of the multiply-adds.")
+    print(f"{wide} of {len(rows)} layers have 16 bits, with {int16_share(rows):.1%} of the multiply-adds.")
     if wide:
         print(
             "A CPU simulates 16-bit layers in float: they show an NPU's accuracy, and nothing of its speed."

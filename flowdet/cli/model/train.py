@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flowdet.cli.model.options import cell
 from flowdet.cli.tables import table
 from flowdet.errors import FlowdetError, RunError
 
@@ -163,9 +164,6 @@ def _show_result(trainer: "Trainer") -> None:
 
     if scores := trainer.progress.scores:
         typer.echo(f"mAP50 {scores['map50']:.3f}  mAP {scores['map']:.3f}")
-        rows = [
-            (name, row["labels"], "-" if row["ap50"] is None else f"{row['ap50']:.3f}")
-            for name, row in scores["classes"].items()
-        ]
+        rows = [(name, row["labels"], cell(row["ap50"], ".3f")) for name, row in scores["classes"].items()]
         typer.echo(table(("class", "labels", "AP50"), rows))
     typer.echo(f"Model: {trainer.out / MODEL}")

@@ -13,7 +13,7 @@ from flowdet.vision.suppression import overlaps
 
 
 @dataclass
-class Likeness:
+class Similarity:
     """Running sums over pairs of tensors, as if all the frames' values made one vector."""
 
     first: float = 0.0
@@ -22,11 +22,11 @@ class Likeness:
     largest: float = 0.0
     count: int = 0
 
-    def add(self, first: NDArray[Any], second: NDArray[Any], reach: float | None = None) -> None:
-        """Values beyond `reach` count as `reach`."""
+    def add(self, first: NDArray[Any], second: NDArray[Any], limit: float | None = None) -> None:
+        """Values beyond `limit` count as `limit`."""
         a, b = (np.asarray(tensor, np.float32).ravel() for tensor in (first, second))
-        if reach:
-            a, b = a.clip(-reach, reach), b.clip(-reach, reach)
+        if limit:
+            a, b = a.clip(-limit, limit), b.clip(-limit, limit)
         # OpenCV sums in float64 without making a float64 copy.
         self.first += cv2.norm(a, cv2.NORM_L2SQR)
         self.second += cv2.norm(b, cv2.NORM_L2SQR)

@@ -27,8 +27,8 @@ def time_operators(
 ) -> list[Operator]:
     """The operators that really run, after the runtime's fusing, with median times, slowest first."""
     facts = detector.facts
-    size = facts.input_size()
-    pictures = trial_pictures(facts, size if facts.fixed else _whole_cells(size, facts.stride))
+    (height, width), step = facts.input_size(), 1 if facts.fixed else facts.stride
+    pictures = trial_pictures(facts, (height + -height % step, width + -width % step))
     if as_exported:
         model = detector.load()
         ports = zip(as_inputs(facts, facts.feed, pictures), model.graph.input, strict=True)
@@ -51,11 +51,6 @@ def time_operators(
             where = about["provider"].removesuffix("ExecutionProvider")
             key = (event["name"].removesuffix("_kernel_time"), about["op_name"], where, shape)
             times.setdefault(key, []).append(event["dur"] / 1000)
-    found = [
-        Operator(*key, statistics.median(each[1:] or each)) for key, each in times.items()
-    ]  # less warm-up
+    # The first run is a warm-up.
+    found = [Operator(*key, statistics.median(each[1:] or each)) for key, each in times.items()]
     return sorted(found, key=lambda operator: -operator.ms)
-
-
-def _whole_cells(size: tuple[int, int], stride: int) -> tuple[int, int]:
-    return size[0] + -size[0] % stride, size[1] + -size[1] % stride

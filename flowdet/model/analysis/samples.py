@@ -10,7 +10,7 @@ from flowdet.vision.letterbox import Geometry
 from flowdet.vision.packing import unpack
 
 
-class Sample(NamedTuple):
+class PackedSample(NamedTuple):
     name: str
     tensors: list[NDArray[Any]]  # packed, one for each of the model's inputs
     geometry: Geometry | list[Geometry] | None
@@ -21,6 +21,6 @@ class Sample(NamedTuple):
             yield [unpack(tensor) for tensor in packed]
 
 
-def spread(count: int, most: int | None) -> list[int]:
+def evenly_spaced(count: int, most: int | None) -> list[int]:
     """At most that many of `count` positions, evenly apart, since neighbouring frames are alike."""
     return [int(place) for place in np.linspace(0, count, min(count, most or count), endpoint=False)]

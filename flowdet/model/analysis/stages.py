@@ -16,40 +16,40 @@ from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import Labels
 from flowdet.evaluation.scoring import Scores, score
 from flowdet.model import proto
-from flowdet.model.analysis.agreement import Likeness, box_agreement
-from flowdet.model.analysis.samples import Sample
+from flowdet.model.analysis.agreement import Similarity, box_agreement
+from flowdet.model.analysis.samples import PackedSample
 from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
 from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
-from flowdet.model.quant.qdq import LOGIT_REACH
+from flowdet.model.quant.qdq import LOGIT_LIMIT
 from flowdet.model.recognition.inputs import as_inputs
 from flowdet.vision.decode import ACCURACY, Boxes, finish, passing
 from flowdet.vision.letterbox import Geometry, padded_size
 
 QUANTISED = "quantised"
-# Below these shares of boxes in common a stage has lost something. Rounding alone stays well above both.
+# The least share of boxes that an exact stage, and a quantised one, must have in common with the one before.
 SAME_BOXES, CLOSE_BOXES = 0.95, 0.85
 _NO_BOXES = Boxes(np.empty((0, 4)), np.empty(0), np.empty(0, int))
 
 
 @dataclass
-class Stage:
+class ModelStage:
     name: str
     boxes: list[Boxes | None] = field(default_factory=list)  # None where the frame failed
-    likeness: Likeness = field(default_factory=Likeness)  # of its heads to the last stage's
+    similarity: Similarity = field(default_factory=Similarity)  # of its heads to the last stage's
 
 
 class Finding(NamedTuple):
-    stage: Stage
+    stage: ModelStage
     agreement: float | None
     scores: Scores | None
     loss: str | None  # what it loses against the stage before
 
 
-class Stages:
+class StageRunner:
     def __init__(
         self, detector: Detector, quantised: Detector | None, checkpoint: Path | None = None, threads: int = 1
     ) -> None:
@@ -69,7 +69,7 @@ class Stages:
                 runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
                 self._adapted[name] = runner, replace(self._reading, scales=one.facts.reading.scales)
         names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost"]
-        self.stages = {name: Stage(name) for name in names}
+        self.stages = {name: ModelStage(name) for name in names}
         self.frames: list[dict[str, Any]] = []
 
     def _load_checkpoint(self, path: Path) -> Callable[..., Sequence[NDArray[Any]]]:
@@ -78,12 +78,12 @@ class Stages:
                 f"A checkpoint can be compared only with its own export, not {self._facts.name}."
             )
         try:
-            from flowdet.model.dod.checkpoint import load_heads
+            from flowdet.model.dod.checkpoint import heads_of, load_network
         except ImportError:
             raise FlowdetError('A checkpoint needs PyTorch. Install flowdet\'s extra "train".') from None
-        return load_heads(path)
+        return heads_of(load_network(path))
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: PackedSample) -> None:
         geometry = sample.geometry
         if isinstance(geometry, list):
             raise FlowdetError("Stages are compared picture by picture. Give a graph without tiles.")
@@ -107,7 +107,7 @@ class Stages:
             raw = [head[0] for head in runner(sample.tensors)]
             heads = [h * reading.scales[n] if reading.scales else h for n, h in enumerate(raw)]
             if name == QUANTISED:
-                self._compare(name, before, heads, LOGIT_REACH[8] if reading.integer_heads else None)
+                self._compare(name, before, heads, LOGIT_LIMIT[8] if reading.integer_heads else None)
             else:
                 self._compare(name, before, as_exported(heads, facts))
             self._decode(name, heads, reading, geometry)
@@ -115,7 +115,7 @@ class Stages:
         self._decode("DetPost", raw, reading, geometry, ACCURACY.conf)
 
     def _compare(
-        self, name: str, first: Sequence[Any], second: Sequence[Any], reach: float | None = None
+        self, name: str, first: Sequence[Any], second: Sequence[Any], limit: float | None = None
     ) -> None:
         first, second = comparable(first, self._facts), comparable(second, self._facts)
         if [head.shape for head in first] != [head.shape for head in second]:
@@ -123,7 +123,7 @@ class Stages:
                 f'The stage "{name}" gives other shapes than the one before. Are they one model?'
             )
         for one, other in zip(first, second, strict=True):
-            self.stages[name].likeness.add(one, other, reach)
+            self.stages[name].similarity.add(one, other, limit)
 
     def _decode(
         self, name: str, heads: Sequence[Any], reading: Family, geometry: Geometry, conf: float = 0
@@ -150,13 +150,13 @@ def scored(
 
 
 def _above_the_cut(first: Boxes | None, second: Boxes | None) -> tuple[Boxes, Boxes]:
-    """Where a frame has its most boxes, rounding decides which of the faintest made it."""
+    """Without the boxes at the `max_boxes` cut-off, where rounding decides which are kept."""
     first, second = first or _NO_BOXES, second or _NO_BOXES
     cut = max((one.score.min() for one in (first, second) if len(one.score) >= ACCURACY.max_boxes), default=0)
     return first.take(first.score > 1.01 * cut), second.take(second.score > 1.01 * cut)
 
 
-def judge(stages: Sequence[Stage], scores: Sequence[Scores | None], tolerance: float) -> list[Finding]:
+def judge(stages: Sequence[ModelStage], scores: Sequence[Scores | None], tolerance: float) -> list[Finding]:
     """`tolerance` is the mAP50, from 0 to 1, that one stage may lose."""
     findings = [Finding(stages[0], None, scores[0], None)]
     for stage, now in zip(stages[1:], scores[1:], strict=True):
@@ -164,10 +164,11 @@ def judge(stages: Sequence[Stage], scores: Sequence[Scores | None], tolerance: f
         ours, theirs = zip(*map(_above_the_cut, last.stage.boxes, stage.boxes), strict=True)
         share = box_agreement(ours, theirs, 0.25 if rounds else 0).share
         drop = last.scores.map50 - now.map50 if now and last.scores else None
+        least = SAME_BOXES if not rounds else CLOSE_BOXES if drop is None else 0
         loss = None
         if drop is not None and drop > tolerance:
             loss = f"mAP50 falls by {100 * drop:.1f} points"
-        elif share < (SAME_BOXES if not rounds else CLOSE_BOXES if drop is None else 0):
+        elif share < least:
             loss = f"only {share:.1%} of the boxes stay the same"
         findings.append(Finding(stage, share, now, loss))
     return findings

@@ -105,9 +105,7 @@ class OneByOne:
 
 
 def _padded(rows: Arrays, size: int) -> Arrays:
-    return [
-        np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)]) for part in rows
-    ]
+    return [np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1)) for part in rows]
 
 
 def _run_padded(backend: Backend, rows: Arrays, fixed_batch: int | None) -> Arrays:

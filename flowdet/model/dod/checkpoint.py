@@ -52,12 +52,8 @@ def load_network(path: Path) -> Dod:
     return network.eval()
 
 
-def load_heads(path: Path) -> Heads:
-    """A function from float32 NCHW RGB and IR arrays to the three heads, as PyTorch computes them."""
-    return heads_of(load_network(path))
-
-
 def heads_of(network: Dod) -> Heads:
+    """A function from float32 NCHW RGB and IR arrays to the three heads, as PyTorch computes them."""
     device = next(network.parameters()).device
 
     def heads(rgb: NDArray[np.float32], ir: NDArray[np.float32]) -> list[NDArray[np.float32]]:

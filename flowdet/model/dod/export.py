@@ -13,6 +13,7 @@ import onnx
 import torch
 
 from flowdet.files import write_whole, writing
+from flowdet.model import proto
 from flowdet.model.dod.network import Dod
 from flowdet.model.families.grids import STRIDES
 from flowdet.model.families.yolov5_raw import ANCHORS
@@ -44,7 +45,7 @@ def export(network: Dod, path: Path, image_size: int = 640) -> None:
             dynamo=False,
         )
     model = onnx.load_from_string(buffer.getvalue())
-    _tidy(model.graph)
+    _tidy(model)
     _name_after_modules(model.graph)
     facts = {
         "names": list(architecture.names),
@@ -55,26 +56,21 @@ def export(network: Dod, path: Path, image_size: int = 640) -> None:
         "size": architecture.size,
         "fusion": architecture.fusion,
     }
-    onnx.helper.set_model_props(model, {key: repr(value) for key, value in facts.items()})
+    proto.set_metadata(model, **facts)
     onnx.checker.check_model(model)
     with writing(path):
         write_whole(path, model.SerializeToString())
 
 
-def _tidy(graph: onnx.GraphProto) -> None:
-    """Leave only operators that compute: constants and shared weights become initialisers."""
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    for node in list(graph.node):
-        node.doc_string = ""
-        if node.op_type == "Constant":
-            value = node.attribute[0].t
-        elif node.op_type == "Identity" and node.input[0] in stored:
-            value = stored[node.input[0]]
-        else:
-            continue
-        array = np.asarray(onnx.numpy_helper.to_array(value))
-        graph.initializer.append(onnx.numpy_helper.from_array(array, node.output[0]))
-        graph.node.remove(node)
+def _tidy(model: proto.Model) -> None:
+    """Leaves only operators that compute. The exporter stores equal weights once, behind an Identity."""
+    stored = proto.constants(model)
+    for op in list(model.graph.node):
+        op.doc_string = ""
+        if op.op_type == "Identity" and op.input[0] in stored:
+            model.graph.initializer.append(proto.tensor(op.output[0], proto.array(stored[op.input[0]])))
+            model.graph.node.remove(op)
+    proto.tidy(model)
 
 
 def _name_after_modules(graph: onnx.GraphProto) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
-from flowdet.model.analysis.agreement import Likeness
+from flowdet.model.analysis.agreement import Similarity
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
 from flowdet.model.families.yolov5_raw import YoloV5Raw
@@ -25,7 +25,7 @@ _SCORES_COMPARED = 100
 class Prepared:
     model: Model
     steps: list[str]  # what was done and what could not be, as sentences
-    likeness: Likeness  # of its outputs to the original's
+    similarity: Similarity  # of its outputs to the original's
 
 
 def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) -> Prepared:
@@ -152,15 +152,17 @@ def exported_heads(outputs: Mapping[str, NDArray[Any]], facts: Facts) -> list[ND
     return facts.first_picture([outputs[name] for name in facts.exported.heads])
 
 
-def _verified(original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]) -> Likeness:
+def _verified(
+    original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]
+) -> Similarity:
     expected = exported_heads(run_once(original, before, before.feed, size), before)
     heads = as_exported(exported_heads(run_once(model, after, after.feed, size), after), before)
-    likeness, step = Likeness(), max(before.reading.scales, default=0)
+    similarity, step = Similarity(), max(before.reading.scales, default=0)
     for ours, theirs in zip(comparable(heads, before), comparable(expected, before), strict=True):
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3, atol=0.01 + 2 * step):
             raise FlowdetError(
                 f"the prepared {before.name} does not give the original's outputs, so nothing was written. "
                 "The original can still be run as it is."
             )
-        likeness.add(ours, theirs)
-    return likeness
+        similarity.add(ours, theirs)
+    return similarity

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model.backends import Arrays
-from flowdet.model.quant.network import Network, Tap
+from flowdet.model.quant.network import InnerTensors, Network
 
 Method = Literal["minmax", "percentile", "kl"]
 BINS = 2048
@@ -31,7 +31,7 @@ class Statistics:
     means: Any = 0.0  # of each channel
 
     @property
-    def reach(self) -> float:
+    def peak(self) -> float:
         return max(-self.low, self.high)
 
 
@@ -44,13 +44,13 @@ def calibrate(
 ) -> dict[str, Statistics]:
     """`passes` gives the model's inputs for each frame, afresh for each call."""
     names = [port.name for port in network.model.graph.input]
-    gates = {name: Statistics(high=1) for name in network.gates}
+    gates = {name: Statistics(high=1) for name in network.silu_gates}
     found = {name: Statistics() for name in network.tensors if name not in gates}
-    tap = Tap(network.model, [name for name in found if name not in names], threads)
+    inner = InnerTensors(network.model, [name for name in found if name not in names], threads)
     convolved = {layer.input for layer in network.layers}
 
     def tensors(inputs: Arrays) -> Iterable[tuple[str, NDArray[Any]]]:
-        values = tap(inputs) | dict(zip(names, inputs, strict=True))
+        values = inner(inputs) | dict(zip(names, inputs, strict=True))
         return ((name, values[name]) for name in found)
 
     for count, inputs in enumerate(passes("Finding ranges"), 1):
@@ -69,16 +69,16 @@ def calibrate(
     counts = {name: np.zeros(BINS) for name in found}
     for inputs in passes("Counting values"):
         for name, tensor in tensors(inputs):
-            counts[name] += magnitudes(tensor, found[name].reach)
+            counts[name] += magnitudes(tensor, found[name].peak)
     for name, seen in found.items():
         levels = 128 if -seen.low > seen.high / 2 else 256
         bins = kl_bins(counts[name], levels) if method == "kl" else percentile_bins(counts[name], percentile)
-        seen.limit = seen.reach * bins / BINS
+        seen.limit = seen.peak * bins / BINS
     return found | gates
 
 
-def magnitudes(tensor: NDArray[Any], reach: float) -> NDArray[Any]:
-    rows, bound = tensor.reshape(-1, tensor.shape[-1]), reach * (1 + 1e-6) + 1e-30
+def magnitudes(tensor: NDArray[Any], peak: float) -> NDArray[Any]:
+    rows, bound = tensor.reshape(-1, tensor.shape[-1]), peak * (1 + 1e-6) + 1e-30
     signed = np.ravel(cv2.calcHist([rows], [0], None, [2 * BINS], [-bound, bound]))
     return np.asarray(signed[BINS:] + signed[BINS - 1 :: -1])
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-from flowdet.model.quant.quantise import Row, wide_share
+from flowdet.model.quant.quantise import LayerRow, int16_share
 
 _COLOURS = {8: "#8aa4bf", 16: "#d95f02"}
 _LEFT, _WIDTH, _PANEL, _GAP, _TOP = 60, 900, 130, 45, 65
 
 
-def chart(rows: Sequence[Row], title: str) -> str:
+def chart(rows: Sequence[LayerRow], title: str) -> str:
     panels = {
         "1 - cosine similarity, float against int8": [1 - row.cosine for row in rows],
         "Mean squared error, float against int8": [row.mse for row in rows],
@@ -26,7 +26,7 @@ def chart(rows: Sequence[Row], title: str) -> str:
         f'<text x="{_LEFT + _WIDTH}" y="22" text-anchor="end">'
         f'<tspan fill="{_COLOURS[8]}">&#9632;</tspan> {len(rows) - wide} layers of 8 bits '
         f'<tspan fill="{_COLOURS[16]}">&#9632;</tspan> {wide} of 16 bits, '
-        f"with {wide_share(rows):.0%} of the multiply-adds</text>",
+        f"with {int16_share(rows):.0%} of the multiply-adds</text>",
     ]
     for place, (name, values) in enumerate(panels.items()):
         parts += _panel(name, values, rows, _TOP + place * (_PANEL + _GAP))
@@ -34,7 +34,7 @@ def chart(rows: Sequence[Row], title: str) -> str:
     return "\n".join(parts)
 
 
-def _panel(name: str, values: Sequence[float], rows: Sequence[Row], top: int) -> list[str]:
+def _panel(name: str, values: Sequence[float], rows: Sequence[LayerRow], top: int) -> list[str]:
     """Bars on a logarithmic axis."""
     powers = [math.log10(max(value, max(values) * 1e-6, 1e-30)) for value in values]
     low, high = math.ceil(min(powers)) - 1, math.ceil(max(powers))

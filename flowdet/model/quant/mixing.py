@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.analysis.agreement import Likeness
+from flowdet.model.analysis.agreement import Similarity
 from flowdet.model.backends import Arrays
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.proto import Model
-from flowdet.model.quant.network import Network, Tap
-from flowdet.model.quant.qdq import LOGIT_REACH, Writer
+from flowdet.model.quant.network import InnerTensors, Network
+from flowdet.model.quant.qdq import LOGIT_LIMIT, QdqWriter
 from flowdet.vision.decode import ACCURACY, Boxes, passing
 from flowdet.vision.suppression import overlaps
 
@@ -19,16 +19,18 @@ Rule = Literal["effect", "board"]
 _CANDIDATES = 200
 
 
-def layer_likeness(network: Network, int8: Model, frames: Iterable[Arrays], threads: int) -> list[Likeness]:
+def layer_similarities(
+    network: Network, int8: Model, frames: Iterable[Arrays], threads: int
+) -> list[Similarity]:
     """Each layer's output in the float model against the same in the int8 model."""
     names = [layer.output for layer in network.layers]
-    exact, rounded = Tap(network.model, names, threads), Tap(int8, names, threads)
+    exact, rounded = InnerTensors(network.model, names, threads), InnerTensors(int8, names, threads)
     logits = {name for group in network.groups if group & network.heads for name in group}
-    found = [Likeness() for _ in names]
+    found = [Similarity() for _ in names]
     for inputs in frames:
         first, second = exact(inputs), rounded(inputs)
-        for name, likeness in zip(names, found, strict=True):
-            likeness.add(first[name], second[name], LOGIT_REACH[8] if name in logits else None)
+        for name, similarity in zip(names, found, strict=True):
+            similarity.add(first[name], second[name], LOGIT_LIMIT[8] if name in logits else None)
     return found
 
 
@@ -52,13 +54,13 @@ def by_effect(effects: Sequence[float], multiply_adds: Sequence[int], budget: fl
     return chosen
 
 
-class Trials:
+class LayerTrials:
     """Measures how far the boxes move when one layer alone is int8.
 
     Candidates are compared before NMS, where a small change cannot flip which of them wins.
     """
 
-    def __init__(self, writer: Writer, frames: Sequence[Arrays], threads: int) -> None:
+    def __init__(self, writer: QdqWriter, frames: Sequence[Arrays], threads: int) -> None:
         self._writer, self._frames, self._threads = writer, frames, threads
         self._facts, self._reading = writer.network.facts, writer.network.facts.with_anchors()
         self._exact = self._candidates(writer.network.model, _CANDIDATES)

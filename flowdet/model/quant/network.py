@@ -21,10 +21,10 @@ from flowdet.model.prepare import surgery
 from flowdet.model.prepare.preparation import declare_outputs, store_facts
 from flowdet.model.proto import Model, Op
 
-_COMPUTING = {"Conv", "Add", "Mul", "Sigmoid", "Relu", "LeakyRelu", "HardSwish", "Clip", "AveragePool"}
+_ARITHMETIC_OPS = {"Conv", "Add", "Mul", "Sigmoid", "Relu", "LeakyRelu", "HardSwish", "Clip", "AveragePool"}
 # These only move values about, so what goes in and what comes out share one scale.
-_MOVING = {"Concat", "MaxPool", "Resize", "Slice", "Split"}
-_RESHAPING = {"Transpose", "Reshape", "Identity", "Cast"}
+_COPYING_OPS = {"Concat", "MaxPool", "Resize", "Slice", "Split"}
+_RESHAPING_OPS = {"Transpose", "Reshape", "Identity", "Cast"}
 _ACTIVATIONS = {"Relu", "LeakyRelu", "HardSwish", "Clip"}
 
 
@@ -45,7 +45,7 @@ class Layer:
         return self.tensors[-1]
 
 
-class Tap:
+class InnerTensors:
     """Runs a model for some of its inner tensors."""
 
     def __init__(self, model: Model, names: Iterable[str], threads: int = 1) -> None:
@@ -75,7 +75,9 @@ class Network:
 
         self.heads = set(facts.reading.heads) if facts.reading.integer_heads else set()
         body = proto.ancestors(model, self.heads or surgery.last_convolutions(model, facts.reading.heads))
-        values = Tap(model, [name for op in body for name in op.output if name])(example) if body else {}
+        values = (
+            InnerTensors(model, [name for op in body for name in op.output if name])(example) if body else {}
+        )
         values |= {port.name: tensor for port, tensor in zip(model.graph.input, example, strict=True)}
         self._shapes = {
             name: value.shape
@@ -90,12 +92,12 @@ class Network:
             )
 
         folded = {layer.tensors[0] for layer in self.layers if self._only_reader(layer.tensors[0]) == "Relu"}
-        quantised = [op for op in body if op.op_type in _COMPUTING | _MOVING]
+        quantised = [op for op in body if op.op_type in _ARITHMETIC_OPS | _COPYING_OPS]
         ports = [name for op in quantised for name in (*op.input, *op.output)] + sorted(self.heads)
         self.tensors = [name for name in dict.fromkeys(ports) if name in self._shapes and name not in folded]
         self.groups = self._share_scales(body)
         silus = [layer.tensors for layer in self.layers if len(layer.tensors) == 3]
-        self.gated, self.gates = {one[0] for one in silus}, {one[1] for one in silus}  # x, and sigmoid(x)
+        self.silu_inputs, self.silu_gates = {one[0] for one in silus}, {one[1] for one in silus}
 
     def _is_picture(self, name: str) -> bool:
         """Whether the tensor holds the 256 steps of a pixel, from 0."""
@@ -139,7 +141,7 @@ class Network:
             mixes_pictures = (
                 len({bool(group[name] & self.pictures) for name in op.input if name in group}) > 1
             )
-            if op.op_type in _MOVING | _RESHAPING and not mixes_pictures:
+            if op.op_type in _COPYING_OPS | _RESHAPING_OPS and not mixes_pictures:
                 members = frozenset().union(*(group[name] for name in joined))
                 group.update(dict.fromkeys(members, members))
         return list(dict.fromkeys(group[name] & frozenset(self.tensors) for name in self.tensors))

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
-from flowdet.model.analysis.samples import Sample, spread
+from flowdet.model.analysis.samples import PackedSample, evenly_spaced
 from flowdet.model.backends import Arrays
 from flowdet.model.detector import Detector
 from flowdet.model.proto import Model
 from flowdet.model.quant import mixing
 from flowdet.model.quant.calibration import Method, calibrate
 from flowdet.model.quant.network import Network
-from flowdet.model.quant.qdq import Writer
+from flowdet.model.quant.qdq import QdqWriter
 from flowdet.model.recognition.inputs import as_inputs
 
 Precision = Literal["int8", "int16", "mixed"]
@@ -34,7 +34,7 @@ class Recipe:
     trial_frames: int = 8
 
 
-class Row(NamedTuple):
+class LayerRow(NamedTuple):
     layer: str
     multiply_adds: int
     cosine: float
@@ -44,23 +44,23 @@ class Row(NamedTuple):
     bits: int
 
 
-def wide_share(rows: Sequence[Row]) -> float:
+def int16_share(rows: Sequence[LayerRow]) -> float:
     return sum(row.multiply_adds for row in rows if row.bits == 16) / sum(row.multiply_adds for row in rows)
 
 
 def quantise(
     detector: Detector,
-    samples: Sequence[Sample],
+    samples: Sequence[PackedSample],
     recipe: Recipe,
     *,
     threads: int = 1,
     progress: Progress = lambda steps, _: steps,
-) -> tuple[Model, list[Row]]:
+) -> tuple[Model, list[LayerRow]]:
     """`samples` may load each frame as it is asked for: few are ever held at once."""
     facts = detector.facts
 
     def frames(title: str, most: int | None = None) -> Iterator[Arrays]:
-        for number in progress(spread(len(samples), most), title):
+        for number in progress(evenly_spaced(len(samples), most), title):
             yield from (as_inputs(facts, facts.feed, pictures) for pictures in samples[number].pictures())
 
     first = next((pictures for sample in samples for pictures in sample.pictures()), None)
@@ -69,11 +69,13 @@ def quantise(
     example = as_inputs(facts, facts.feed, first)
     network = Network(detector, example, opset=13 if recipe.precision == "int8" else 21)
     statistics = calibrate(network, frames, recipe.method, recipe.percentile, threads)
-    writer = Writer(network, statistics, recipe.per_channel, recipe.reduce_range)
+    writer = QdqWriter(network, statistics, recipe.per_channel, recipe.reduce_range)
 
     numbers, work = range(len(network.layers)), [layer.multiply_adds for layer in network.layers]
-    alike = mixing.layer_likeness(network, writer.model(), frames("Comparing layers", _TABLE_FRAMES), threads)
-    losses = mixing.local_losses([one.cosine for one in alike], [one.mse for one in alike])
+    similar = mixing.layer_similarities(
+        network, writer.model(), frames("Comparing layers", _TABLE_FRAMES), threads
+    )
+    losses = mixing.local_losses([one.cosine for one in similar], [one.mse for one in similar])
     effects: list[float] = []
     if recipe.precision != "mixed":
         wide = set(numbers if recipe.precision == "int16" else ())
@@ -81,27 +83,18 @@ def quantise(
         wide = mixing.by_board_rule(losses)
     else:
         held = list(frames("Loading trial frames", recipe.trial_frames)) or [example]
-        held = [
-            held[number] for number in spread(len(held), recipe.trial_frames)
-        ]  # a frame may be many tiles
-        trials = mixing.Trials(writer, held, threads)
+        # A frame may be many tiles.
+        held = [held[number] for number in evenly_spaced(len(held), recipe.trial_frames)]
+        trials = mixing.LayerTrials(writer, held, threads)
         effects = [trials.effect(number) for number in progress(numbers, "Trying each layer")]
         wide = mixing.by_effect(effects, work, recipe.budget)
 
-    rows = [
-        Row(
-            layer.name,
-            layer.multiply_adds,
-            alike[n].cosine,
-            alike[n].mse,
-            float(losses[n]),
-            effects[n] if effects else None,
-            16 if n in wide else 8,
-        )
-        for n, layer in enumerate(network.layers)
-    ]
+    rows = []
+    for n, layer in enumerate(network.layers):
+        errors = similar[n].cosine, similar[n].mse, float(losses[n]), effects[n] if effects else None
+        rows.append(LayerRow(layer.name, layer.multiply_adds, *errors, 16 if n in wide else 8))
     # Storing the heads in 16 bits costs no multiply-add, so the effect rule does that outside its budget.
-    model = writer.model(wide, wide_heads=bool(effects))
+    model = writer.model(wide, int16_heads=bool(effects))
     proto.set_metadata(
         model,
         flowdet_quantisation=vars(recipe) | {"frames": len(samples)},

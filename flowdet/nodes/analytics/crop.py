@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowdet.errors import OptionError
 from flowdet.model.files import find
-from flowdet.model.signature import Port, signature_of
+from flowdet.model.signature import ModelPort, signature_of
 from flowdet.node import Frame, InputPath, Node, Tensor
 from flowdet.nodes.detection.with_model import Side
 from flowdet.vision.letterbox import convert_colour
@@ -112,7 +112,7 @@ class Crop(Node):
         return slice(start, max(math.ceil(high + extra), start + 1))
 
 
-def _picture_input(ports: list[Port], name: str) -> Port:
+def _picture_input(ports: list[ModelPort], name: str) -> ModelPort:
     if len(ports) != 1 or len(ports[0].shape) != 4 or not {1, 3} & {ports[0].shape[1], ports[0].shape[3]}:
         raise OptionError("model", f"{name} does not take one picture of 1 or 3 channels. Give a classifier.")
     return ports[0]

@@ -11,7 +11,7 @@ from flowdet.model.backends.batching import run_items
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import backend_class
 from flowdet.model.files import find
-from flowdet.model.signature import Port, Signature, signature_of
+from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
 from flowdet.nodes.detection.on_runtime import OnRuntime
 from flowdet.nodes.detection.with_model import Count, pinned_model
@@ -62,7 +62,7 @@ class Onnx(OnRuntime):
             name: self._wanted(port) for name, port in zip(self.inputs, self._signature.inputs, strict=True)
         }
 
-    def _wanted(self, port: Port) -> Tensor:
+    def _wanted(self, port: ModelPort) -> Tensor:
         shape = (None, *port.shape[1:]) if self.stacked else tuple(port.shape)
         return Tensor(None if port.dtype.startswith("float") else port.dtype, shape if port.shape else None)
 
@@ -88,7 +88,7 @@ class Onnx(OnRuntime):
             results = list(self._backend.run(tensors))
         return dict(zip(self.outputs, results, strict=True))
 
-    def _checked(self, name: str, tensor: NDArray[Any], port: Port) -> NDArray[Any]:
+    def _checked(self, name: str, tensor: NDArray[Any], port: ModelPort) -> NDArray[Any]:
         given = Tensor(tensor.dtype, tensor.shape)
         if not self.accepts[name].fits(given):
             raise FlowdetError(
@@ -97,5 +97,5 @@ class Onnx(OnRuntime):
         return np.asarray(tensor, port.dtype, order="C")
 
 
-def _port_names(ports: list[Port], only: str) -> tuple[str, ...]:
+def _port_names(ports: list[ModelPort], only: str) -> tuple[str, ...]:
     return (only,) if len(ports) == 1 else tuple(re.sub(r"\W", "_", port.name) for port in ports)

@@ -83,7 +83,7 @@ def test_a_run_that_diverges_stops_and_exports_nothing(tmp_path):
 
 def test_a_checkpoint_gives_heads_for_numpy_inputs(finished):
     image = np.zeros((1, 3, 64, 96), np.float32)
-    heads = checkpoint.load_heads(finished / "checkpoint.pt")(image, image)
+    heads = checkpoint.heads_of(checkpoint.load_network(finished / "checkpoint.pt"))(image, image)
     assert [head.shape for head in heads] == [(1, 24, 8, 12), (1, 24, 4, 6), (1, 24, 2, 3)]
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from flowdet import FlowdetError, Frame
 from flowdet.model import proto
-from flowdet.model.analysis.agreement import Likeness
+from flowdet.model.analysis.agreement import Similarity
 from flowdet.model.analysis.operators import time_operators
-from flowdet.model.analysis.samples import Sample
+from flowdet.model.analysis.samples import PackedSample
 from flowdet.model.backends import cpu
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
@@ -17,7 +17,7 @@ from flowdet.model.files import WEIGHTS
 from flowdet.model.prepare import surgery
 from flowdet.model.prepare.preparation import prepare
 from flowdet.model.quant import calibration, mixing
-from flowdet.model.quant.quantise import Recipe, quantise, wide_share
+from flowdet.model.quant.quantise import Recipe, int16_share, quantise
 from flowdet.nodes.detection.detpost import DetPost
 from flowdet.nodes.detection.npu import Npu
 from flowdet.vision.packing import pack
@@ -39,7 +39,7 @@ class Frames(Sequence):
         stacked = [
             np.dstack([one, one[::-1]])[..., :c] for one, c in zip(pictures, self.channels, strict=True)
         ]
-        return Sample(str(number), [pack(picture)[None] for picture in stacked], None)
+        return PackedSample(str(number), [pack(picture)[None] for picture in stacked], None)
 
 
 def quantised(file, **recipe):
@@ -59,10 +59,10 @@ def heads(file):
 
 
 def cosine(file, other):
-    likeness, scales = Likeness(), open_detector(other).facts.reading.scales or (1, 1, 1)
+    similarity, scales = Similarity(), open_detector(other).facts.reading.scales or (1, 1, 1)
     for exact, rounded, scale in zip(heads(file), heads(other), scales, strict=False):
-        likeness.add(exact, rounded * scale, 7 if rounded.dtype.kind == "i" else None)
-    return likeness.cosine
+        similarity.add(exact, rounded * scale, 7 if rounded.dtype.kind == "i" else None)
+    return similarity.cosine
 
 
 @pytest.mark.parametrize("channels", [(3,), (3, 3)])
@@ -167,7 +167,7 @@ def test_the_effect_rule_finds_a_layer_that_int8_ruins(tmp_path):
     plain = cosine(file, quantised(file)[0])
     out, rows = quantised(file, precision="mixed", budget=0.15)
     assert max(rows, key=lambda row: row.effect).layer == convs[3].name
-    assert 0 < wide_share(rows) <= 0.15
+    assert 0 < int16_share(rows) <= 0.15
     assert 1 - cosine(file, out) < (1 - plain) / 10
 
 
