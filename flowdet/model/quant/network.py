@@ -73,8 +73,9 @@ class Network:
         self._made_by, self._read_by = proto.producers(model), proto.readers(model)
         self._stored = proto.constants(model)
 
-        self.heads = set(facts.reading.heads) if facts.reading.integer_heads else set()
-        body = proto.ancestors(model, self.heads or surgery.last_convolutions(model, facts.reading.heads))
+        heads = facts.reading.heads
+        self.heads = set(heads) if facts.reading.integer_heads else set()
+        body = proto.ancestors(model, heads if self.heads else surgery.last_convolutions(model, heads))
         values = (
             InnerTensors(model, [name for op in body for name in op.output if name])(example) if body else {}
         )

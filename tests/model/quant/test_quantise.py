@@ -204,6 +204,12 @@ def test_a_prepared_model_quantises_like_its_original(tmp_path):
         assert np.abs(ours.astype(int) - theirs).mean() < 1
 
 
+def test_layers_come_in_the_networks_order(tmp_path):
+    file = zoo.detector(tmp_path / "m.onnx")
+    convolutions = [op.name for op in onnx.load(file).graph.node if op.op_type == "Conv"]
+    assert [row.layer for row in quantised(file)[1]] == convolutions
+
+
 def test_a_quantised_model_is_not_quantised_again(tmp_path):
     with pytest.raises(FlowdetError, match="int8 already"):
         quantised(quantised(zoo.detector(tmp_path / "m.onnx"))[0])
