@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from flowdet.errors import OptionError
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.families import Family
-from flowdet.model.families.registry import family_class
+from flowdet.model.families.registry import BUILT_IN, family_class
 from flowdet.model.files import AUTO, find
 from flowdet.node import InputPath, Node
 
@@ -22,14 +21,11 @@ def _flat(value: Any) -> Any:
 
 
 def _known_family(name: str) -> str:
-    try:
-        family_class(name)
-    except OptionError as error:
-        raise ValueError(error.message) from None
+    family_class(name)
     return name
 
 
-FamilyName = Annotated[str, AfterValidator(_known_family)]
+FamilyName = Annotated[str, AfterValidator(_known_family), Field(examples=list(BUILT_IN))]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=1, le=16384)]
