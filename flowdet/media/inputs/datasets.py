@@ -66,7 +66,7 @@ class Dataset:
 
     def texts(self, key: str) -> list[str]:
         """A key's value, or the items of its list."""
-        return list(filter(None, self._texts(self._keys[key]))) if key in self._keys else []
+        return list(filter(None, _texts(self._keys[key]))) if key in self._keys else []
 
     def is_shared(self, port: str, split: str) -> bool:
         """Whether the port gets the place that all ports get, for want of a key of its own."""
