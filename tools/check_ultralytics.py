@@ -79,7 +79,7 @@ def main(peer: str, source: str) -> int:
     import flowdet
     from flowdet.model.analysis.agreement import box_agreement
     from flowdet.model.detector import open_detector
-    from flowdet.vision.decode import Boxes
+    from flowdet.vision.detections import Boxes
 
     def boxes(rows: list[list[float]]) -> Boxes:
         table = np.reshape(rows, (-1, 6))

@@ -24,7 +24,7 @@ from flowdet.evaluation.scoring import score
 from flowdet.model.analysis.agreement import box_agreement
 from flowdet.model.files import find
 from flowdet.nodes.detection.npu import Npu
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Boxes
 
 RECIPES = {
     "int8": [],

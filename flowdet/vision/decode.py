@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame
+from flowdet.vision.detections import Boxes
 from flowdet.vision.letterbox import Geometry, points_to_original, to_original
 from flowdet.vision.suppression import MAX_CANDIDATES, suppress
 
@@ -21,17 +22,6 @@ class Candidates(NamedTuple):
     score: NDArray[Any]  # [n,classes], or [n] beside `kind`
     kind: NDArray[Any] | None = None  # [n], the class number
     keypoints: NDArray[Any] | None = None  # [n,k,2 or 3]: x, y and perhaps visibility
-
-
-class Boxes(NamedTuple):
-    box: NDArray[Any]  # [n,4], xyxy
-    score: NDArray[Any]
-    kind: NDArray[Any]  # the class number
-    keypoints: NDArray[Any] | None = None
-
-    def take(self, rows: NDArray[Any]) -> "Boxes":
-        keypoints = None if self.keypoints is None else self.keypoints[rows]
-        return Boxes(self.box[rows], self.score[rows], self.kind[rows], keypoints)
 
 
 @dataclass(frozen=True)

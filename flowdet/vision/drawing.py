@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from flowdet.vision.detections import Detections, checked, keypoints_of
+
 # BGR. Bright, so that they show on night and thermal pictures and carry black text.
 _COLOURS = (
     (80, 220, 60),
@@ -26,7 +28,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 def annotate(
     images: Sequence[NDArray[Any]],
-    detections: Mapping[str, Any],
+    detections: Detections,
     *,
     max_height: int | None = None,
     box_width: int | None = None,
@@ -36,6 +38,7 @@ def annotate(
 
     Those are in the first image's pixels, or else in those of its original, which was `box_width` wide.
     """
+    detections = checked(detections)
     full_height, full_width = images[0].shape[:2]
     scale = min(1, (max_height or full_height) / full_height)
     height, width = max(1, round(full_height * scale)), max(1, round(full_width * scale))
@@ -58,19 +61,21 @@ def _paste(image: NDArray[Any], panel: NDArray[np.uint8]) -> None:
     panel[:] = image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
 
 
-def draw_boxes(image: NDArray[np.uint8], detections: Mapping[str, Any], scale: float = 1) -> None:
+def draw_boxes(image: NDArray[np.uint8], detections: Detections, scale: float = 1) -> None:
     """Draws in place. A caption that would cover a surer one is left out; its box is still drawn."""
     height, width = image.shape[:2]
-    boxes = np.nan_to_num(np.asarray(detections["box"], np.float64).reshape(-1, 4)) * scale
+    boxes = np.nan_to_num(detections["box"].astype(np.float64)) * scale
     corners = boxes.clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
     classes = np.asarray(detections.get("class", np.zeros(len(boxes)))).astype(int)
     order = np.argsort(-np.asarray(detections.get("score", np.zeros(len(boxes)))), kind="stable")
     colours = [_COLOURS[number % len(_COLOURS)] for number in classes]
     thickness = max(1, round(max(height, width) / 420))
+    points = keypoints_of(detections)
     for row in order[::-1]:
         cv2.rectangle(image, corners[row][:2], corners[row][2:], colours[row], thickness)
-        for x, y in _visible_points(detections, row) * scale:
-            if 0 <= x <= width and 0 <= y <= height:
+        for x, y, *visibility in [] if points is None else points[row].tolist():
+            x, y = x * scale, y * scale
+            if 0 <= x <= width and 0 <= y <= height and min(visibility, default=1) >= _VISIBLE:
                 cv2.circle(image, (round(x), round(y)), thickness + 1, colours[row], cv2.FILLED)
 
     size, weight = max(0.4, max(height, width) / 1700), max(1, thickness // 2)
@@ -85,14 +90,6 @@ def draw_boxes(image: NDArray[np.uint8], detections: Mapping[str, Any], scale: f
             taken.append((left, top, left + across, top + tall))
             cv2.rectangle(image, (left, top), (left + across, top + tall), colours[row], cv2.FILLED)
             cv2.putText(image, text, (left + 2, top + up + 1), _FONT, size, (0, 0, 0), weight, cv2.LINE_AA)
-
-
-def _visible_points(detections: Mapping[str, Any], row: int) -> NDArray[Any]:
-    """A user's column of that name may hold something else, which is not drawn."""
-    points = detections.get("keypoints")
-    if not isinstance(points, np.ndarray) or points.ndim != 3 or points.shape[2] not in (2, 3):
-        return np.empty((0, 2))
-    return np.asarray(points[row, (points[row, :, 2:] >= _VISIBLE).all(axis=1), :2], float)
 
 
 def _caption(detections: Mapping[str, Any], row: int) -> str:

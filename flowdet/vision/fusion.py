@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Boxes, joined
 from flowdet.vision.suppression import overlaps
 
 
@@ -18,7 +18,7 @@ def fuse(
 ) -> Boxes:
     """Best first. A `mean` score counts a detector that saw nothing as 0; `max` takes the surest one's."""
     origin = np.repeat(np.arange(len(found)), [len(own.score) for own in found])
-    box, scores, kind = (np.concatenate([own[column] for own in found]) for column in range(3))
+    box, scores, kind, keypoints = joined(found)
     scores = scores * np.asarray(weights, float)[origin]
 
     fused, kinds = np.zeros((len(box), 4)), np.zeros(len(box), np.int64)
@@ -39,7 +39,5 @@ def fuse(
 
     totals = votes.sum(axis=1) / sum(weights) if score == "mean" else votes.max(axis=1) / max(weights)
     order = np.argsort(-totals[:count], kind="stable")
-    points = [np.asarray(own.keypoints) for own in found if own.keypoints is not None]
-    alike = len(points) == len(found) and len({own.shape[1:] for own in points}) == 1
-    keypoints = np.concatenate(points)[best] if alike else None
+    keypoints = None if keypoints is None else keypoints[best]
     return Boxes(fused.astype(np.float32), totals.astype(np.float32), kinds, keypoints).take(order)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Boxes
 
 _EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
 

@@ -23,7 +23,7 @@ from flowdet.model.analysis.stages import Finding, ModelStage, StageRunner, judg
 from flowdet.model.detector import Detector
 from flowdet.model.quant.quantise import Progress, Recipe, quantise
 from flowdet.node import note
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Boxes
 
 _CALIBRATION_FRAMES = 32
 

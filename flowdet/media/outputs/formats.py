@@ -11,6 +11,7 @@ import numpy as np
 
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame
+from flowdet.vision.detections import checked
 
 STANDARD = ("box", "score", "class", "label")
 CSV_COLUMNS = ("source", "index", "name", "time", "width", "height", "x1", "y1", "x2", "y2", *STANDARD[1:])
@@ -29,26 +30,13 @@ class Result:
 
 def rows_of(detections: Any) -> list[dict[str, Any]]:
     """A dict of columns as a list of rows, in values that JSON can hold."""
-    if not isinstance(detections, Mapping) or "box" not in detections:
-        found = (
-            f"has {', '.join(map(str, detections))}" if isinstance(detections, Mapping) else "is not a dict"
-        )
-        raise FlowdetError(
-            f"detections should be a dict of columns box, score, class and label, but it {found}."
-        )
-    try:
-        boxes = np.asarray(detections["box"], np.float64).reshape(len(detections["box"]), 4)
-    except (TypeError, ValueError):
-        raise FlowdetError('The column "box" should have four numbers a row: x1, y1, x2, y2.') from None
-    columns = {"box": boxes.round(3).tolist() if np.isfinite(boxes).all() else plain(boxes.round(3))}
-    for name in dict.fromkeys([*(name for name in STANDARD[1:] if name in detections), *detections]):
+    table: Mapping[str, Any] = checked(detections, every_column=True)
+    boxes = table["box"].astype(np.float64).round(3)
+    columns = {"box": boxes.tolist() if np.isfinite(boxes).all() else plain(boxes)}
+    for name in dict.fromkeys([*(name for name in STANDARD if name in table), *table]):
         if name != "box":
-            values = plain(detections[name])
-            if not isinstance(values, list) or len(values) != len(boxes):
-                raise FlowdetError(
-                    f'The column "{name}" should have a value for each of the {len(boxes)} boxes.'
-                )
-            columns[str(name)] = values
+            values = table[name]
+            columns[str(name)] = plain(values if isinstance(values, np.ndarray) else list(values))
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Boxes
 from flowdet.vision.suppression import overlaps
 
 

@@ -26,7 +26,8 @@ from flowdet.model.families import Family
 from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
 from flowdet.model.quant.qdq import LOGIT_LIMIT
 from flowdet.model.recognition.inputs import as_inputs
-from flowdet.vision.decode import ACCURACY, Boxes, finish, passing
+from flowdet.vision.decode import ACCURACY, finish, passing
+from flowdet.vision.detections import Boxes
 from flowdet.vision.letterbox import Geometry, padded_size
 
 QUANTISED = "quantised"
@@ -144,7 +145,7 @@ def scored(
     names: Sequence[str],
     mapping: Any = None,
 ) -> Scores:
-    columns = (one and {"box": one.box, "score": one.score, "class": one.kind} for one in boxes)
+    columns = (one and one.columns() for one in boxes)
     lines = [frame | {"detections": found} for frame, found in zip(frames, columns, strict=True)]
     return score(lines, labels, names, mapping)
 

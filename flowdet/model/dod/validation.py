@@ -44,8 +44,7 @@ def detections(
         rgb = np.zeros_like(ir) if pair.rgb is None else _tensor(pair.rgb, geometry)
         records = reading.select([head[0] for head in heads(rgb, ir)], ACCURACY.conf)
         found = finish(passing(reading.decode(records, padded_size(geometry)), ACCURACY), geometry, ACCURACY)
-        columns = {"box": found.box, "score": found.score, "class": found.kind}
-        yield {"name": sample.name, "width": width, "height": height, "detections": columns}
+        yield {"name": sample.name, "width": width, "height": height, "detections": found.columns()}
 
 
 def _tensor(image: Image, geometry: Geometry) -> NDArray[np.float32]:

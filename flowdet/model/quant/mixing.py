@@ -12,7 +12,8 @@ from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.proto import Model
 from flowdet.model.quant.network import InnerTensors, Network
 from flowdet.model.quant.qdq import LOGIT_LIMIT, QdqWriter
-from flowdet.vision.decode import ACCURACY, Boxes, passing
+from flowdet.vision.decode import ACCURACY, passing
+from flowdet.vision.detections import Boxes
 from flowdet.vision.suppression import overlaps
 
 Rule = Literal["effect", "board"]

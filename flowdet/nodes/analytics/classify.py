@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from flowdet.errors import FlowdetError
 from flowdet.model.names import expand_names
 from flowdet.node import Frame, Node, Tensor, Traits
-from flowdet.vision.decode import sigmoid
+from flowdet.vision.decode import sigmoid, softmax
+from flowdet.vision.detections import Detections, checked
 
 
 class Classify(Node):
@@ -48,10 +49,10 @@ class Classify(Node):
     def preflight(self) -> None:
         _ = self._names
 
-    def process(self, frame: Frame, detections: dict[str, Any], scores: NDArray[Any]) -> dict[str, Any]:
-        if len(scores) != len(detections["box"]):
+    def process(self, frame: Frame, detections: Detections, scores: NDArray[Any]) -> dict[str, Any]:
+        if len(scores) != (count := len(checked(detections)["box"])):
             raise FlowdetError(
-                f"there are {len(scores)} rows of scores for {len(detections['box'])} boxes. "
+                f"there are {len(scores)} rows of scores for {count} boxes. "
                 "Give this node the detections that were cropped."
             )
         rows = scores.reshape(len(scores), int(np.prod(scores.shape[1:])))
@@ -65,7 +66,7 @@ class Classify(Node):
             self.column: [self._names[number] for number in best] if self._names else best,
             f"{self.column}_score": probabilities.max(axis=1).astype(np.float32),
         }
-        return {"detections": detections | added}
+        return {"detections": {**detections, **added}}
 
     def _probabilities(self, rows: NDArray[Any]) -> NDArray[Any]:
         if rows.shape[1] == 1:
@@ -76,5 +77,4 @@ class Classify(Node):
         sum_to_one = np.all(rows >= 0) and np.allclose(rows.sum(axis=1), 1, atol=0.01)
         if self.logits is False or (self.logits is None and sum_to_one):
             return rows
-        powers = np.exp(rows - rows.max(axis=1, keepdims=True))
-        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+        return softmax(rows)

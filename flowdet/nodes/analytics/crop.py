@@ -12,6 +12,7 @@ from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, signature_of
 from flowdet.node import Frame, InputPath, Node, Tensor
 from flowdet.nodes.detection.with_model import Side
+from flowdet.vision.detections import Detections, checked
 from flowdet.vision.letterbox import convert_colour
 
 
@@ -93,12 +94,12 @@ class Crop(Node):
                     option, f"the crops have {self._format.channels} channel(s). Give as many, or one."
                 )
 
-    def process(self, frame: Frame, image: NDArray[Any], detections: dict[str, Any]) -> dict[str, Any]:
-        wanted = self._format
-        crops = frame.empty((len(detections["box"]), *self._shape), wanted.dtype)
+    def process(self, frame: Frame, image: NDArray[Any], detections: Detections) -> dict[str, Any]:
+        wanted, boxes = self._format, checked(detections)["box"]
+        crops = frame.empty((len(boxes), *self._shape), wanted.dtype)
         pixels = np.empty((*wanted.size, wanted.channels), np.uint8)
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
-        for (x1, y1, x2, y2), crop in zip(detections["box"], crops, strict=True):
+        for (x1, y1, x2, y2), crop in zip(boxes, crops, strict=True):
             patch = image[self._span(y1, y2, image.shape[0]), self._span(x1, x2, image.shape[1])]
             convert_colour(cv2.resize(patch, wanted.size[::-1]), pixels, swap=not self.bgr)
             values = pixels if wanted.dtype == "uint8" else (pixels / np.float32(255) - mean) / std

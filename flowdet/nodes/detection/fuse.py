@@ -9,7 +9,7 @@ from flowdet.errors import OptionError
 from flowdet.model.detector import open_detector
 from flowdet.node import Frame, InputPath, Node, Traits
 from flowdet.nodes.detection.with_model import Count, Share
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Detections, as_boxes, checked
 from flowdet.vision.fusion import fuse
 
 _Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -71,8 +71,12 @@ class Fuse(Node):
     def setup(self) -> None:
         _ = self._numbers
 
-    def process(self, frame: Frame, **inputs: dict[str, Any] | None) -> dict[str, Any] | None:
-        present = {port: found for port in self.weights if (found := inputs.get(port)) is not None}
+    def process(self, frame: Frame, **inputs: Detections | None) -> dict[str, Any] | None:
+        present = {
+            port: checked(found, ("score", "class", "label"))
+            for port in self.weights
+            if (found := inputs.get(port)) is not None
+        }
         if not present:
             return None
         numbers: dict[str, int] = {}
@@ -81,17 +85,13 @@ class Fuse(Node):
                 numbers.setdefault(label, self._numbers.get(label, number))
         labels = list(numbers)
         each = [
-            Boxes(
-                np.reshape(found["box"], (-1, 4)),
-                np.asarray(found["score"]),
-                np.array([labels.index(label) for label in found["label"]], np.int64),
-                found.get("keypoints"),
+            as_boxes(found)._replace(
+                kind=np.array([labels.index(label) for label in found["label"]], np.int64)
             )
             for found in present.values()
         ]
         fused = fuse(each, [self.weights[port] for port in present], iou=self.iou, score=self.score)
-        box, score, kind, keypoints = fused.take(np.flatnonzero(fused.score > self.conf)[: self.max_boxes])
-        names = [labels[place] for place in kind]
+        fused = fused.take(np.flatnonzero(fused.score > self.conf)[: self.max_boxes])
+        names = [labels[place] for place in fused.kind]
         classes = np.array([numbers[name] for name in names], np.int64)
-        columns = {"box": box, "score": score, "class": classes, "label": names}
-        return {"detections": columns if keypoints is None else columns | {"keypoints": keypoints}}
+        return {"detections": fused._replace(kind=classes).columns(names)}

@@ -11,6 +11,7 @@ from flowdet.model.names import expand_names
 from flowdet.node import Frame, Traits, note, tally
 from flowdet.nodes.detection.with_model import Count, Share, WithHeads, pinned_model
 from flowdet.vision.decode import Thresholds, finish, passing
+from flowdet.vision.detections import Detections
 from flowdet.vision.letterbox import Geometry, padded_size
 from flowdet.vision.suppression import MAX_CANDIDATES
 
@@ -106,7 +107,7 @@ class Nms(WithHeads):
         found = [self._detections(records[n * step : (n + 1) * step], own) for n, own in enumerate(geometry)]
         return {"detections": found}
 
-    def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> dict[str, Any]:
+    def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> Detections:
         reading, rule, labels = self.reading, self._rule, self.labels
         try:
             found = passing(reading.decode(records, padded_size(geometry)), rule)
@@ -116,7 +117,5 @@ class Nms(WithHeads):
             ) from None
         if len(found.score) > self.max_candidates:
             tally("pictures over max_candidates")
-        box, score, kind, keypoints = finish(found, geometry, rule, needs_nms=reading.needs_nms)
-        names = [labels[number] if 0 <= number < len(labels) else str(number) for number in kind.tolist()]
-        columns = {"box": box, "score": score, "class": kind, "label": names}
-        return columns if keypoints is None else columns | {"keypoints": keypoints}
+        found = finish(found, geometry, rule, needs_nms=reading.needs_nms)
+        return found.columns([labels[n] if 0 <= n < len(labels) else str(n) for n in found.kind.tolist()])

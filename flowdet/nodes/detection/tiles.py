@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from flowdet.node import Frame, Node
 from flowdet.nodes.detection.with_model import Count, Share
-from flowdet.vision.decode import Boxes
+from flowdet.vision.detections import Detections, as_boxes, checked, joined
 from flowdet.vision.tiling import merge_tiles, tile_places
 
 
@@ -66,20 +66,18 @@ class Merge(Node):
     max_boxes: Count = 3000
     """The most boxes in a picture."""
 
-    def process(
-        self, frame: Frame, detections: Sequence[dict[str, Any]], places: NDArray[Any]
-    ) -> dict[str, Any]:
-        tile = np.repeat(np.arange(len(detections)), [len(own["score"]) for own in detections])
-        box = np.concatenate([np.reshape(own["box"], (-1, 4)) for own in detections])
-        score, kind = (np.concatenate([own[column] for own in detections]) for column in ("score", "class"))
-        found = Boxes(box + np.tile(places[tile, :2], 2), score, kind)
+    def process(self, frame: Frame, detections: Sequence[Detections], places: NDArray[Any]) -> dict[str, Any]:
+        parts = [as_boxes(checked(own, ("score", "class"), every_column=True)) for own in detections]
+        tile = np.repeat(np.arange(len(parts)), [len(own.box) for own in parts])
+        found = joined(parts)
+        found = found._replace(box=found.box + np.tile(places[tile, :2], 2))
         rows, boxes = merge_tiles(found, tile, places, iou=self.iou, max_boxes=self.max_boxes)
-        merged: dict[str, Any] = {"box": boxes, "score": score[rows], "class": kind[rows]}
-        if "keypoints" in detections[0]:
-            points = np.concatenate([own["keypoints"] for own in detections], dtype=np.float32)[rows]
-            points[..., :2] += places[tile[rows], None, :2]
-            merged["keypoints"] = points
-        for column in [name for name in detections[0] if name not in merged]:
-            values = [value for own in detections for value in own[column]]
+        found = found.take(rows)._replace(box=boxes)
+        if found.keypoints is not None:
+            found.keypoints[..., :2] += places[tile[rows], None, :2]
+        merged = dict(found.columns())
+        tables: Sequence[Mapping[str, Any]] = detections
+        for column in [name for name in tables[0] if name not in merged]:
+            values = [value for own in tables for value in own[column]]
             merged[column] = [values[row] for row in rows]
         return {"detections": merged}

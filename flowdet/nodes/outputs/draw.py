@@ -1,5 +1,5 @@
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import simplejpeg
@@ -11,6 +11,7 @@ from flowdet.files import write_whole, writing
 from flowdet.media.outputs.storage import safe_name
 from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import Subfolder
+from flowdet.vision.detections import Detections
 from flowdet.vision.drawing import annotate
 
 _PICTURES = ("image", "rgb", "ir")
@@ -54,7 +55,7 @@ class Draw(Node):
             raise FlowdetError(_NO_PICTURE)
 
     def process(
-        self, frame: Frame, detections: Mapping[str, Any], geometry: Any = None, **images: NDArray[Any] | None
+        self, frame: Frame, detections: Detections, geometry: Any = None, **images: NDArray[Any] | None
     ) -> dict[str, Any]:
         shown = [image for port in _PICTURES if (image := images.get(port)) is not None]
         if not shown:
