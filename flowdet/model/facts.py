@@ -12,7 +12,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from flowdet.errors import OptionError
-from flowdet.model.families import Family, Feed
+from flowdet.model.families import Family, InputFormat
 from flowdet.model.families.registry import family_class
 from flowdet.node import note
 
@@ -58,7 +58,7 @@ class Facts(PictureInputs):
     nms_inside: Mapping[str, float] | None  # with the thresholds that could be read
 
     @property
-    def feed(self) -> Feed:
+    def feed(self) -> InputFormat:
         feed = self.reading.feed
         if self.uint8:
             feed = dataclasses.replace(feed, white=255, mean=(), std=())

@@ -4,7 +4,7 @@ A user's family is written against the four names here. `registry` lists the bui
 and `distances` hold what several of them share.
 """
 
-from flowdet.model.families.base import Family, Feed, Trial
+from flowdet.model.families.base import Family, InputFormat, TrialRun
 from flowdet.vision.decode import Candidates
 
-__all__ = ["Candidates", "Family", "Feed", "Trial"]
+__all__ = ["Candidates", "Family", "InputFormat", "TrialRun"]

@@ -16,7 +16,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Feed:
+class InputFormat:
     """How the model's makers prepare a picture. The defaults are YOLO's."""
 
     bgr: bool = False
@@ -36,7 +36,7 @@ class Feed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class TrialRun:
     """What a model gave for a test picture that holds no objects, and what its file states."""
 
     size: Size
@@ -50,7 +50,7 @@ class Trial:
     cameras: int = 1
     producer: str = ""
     has_nms: bool = False
-    before_decoding: Callable[[Sequence[str]], "Trial | None"] = lambda outputs: None
+    before_decoding: Callable[[Sequence[str]], "TrialRun | None"] = lambda outputs: None
     """The same trial, read at the last convolutions before these outputs."""
 
 
@@ -80,11 +80,11 @@ class Family:
     """For each head that comes as integers: logit = integer x scale."""
 
     @property
-    def feed(self) -> Feed:
-        return Feed()
+    def feed(self) -> InputFormat:
+        return InputFormat()
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterable[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterable[Self]:
         """Each reading that the outputs' shapes allow. One that decodes to nonsense is then dropped."""
         raise NotImplementedError(f"{cls.__name__} defines no recognise()")
 
@@ -98,7 +98,7 @@ class Family:
 
     # The rest matters to few families.
 
-    def without_tail(self, trial: Trial) -> "Family":
+    def without_tail(self, trial: TrialRun) -> "Family":
         """A reading of inner tensors that gives the same boxes for less work."""
         return self
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from flowdet.model.families.base import Trial
+from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
 from flowdet.model.families.tables import LabelledTable, is_labelled, tables
 from flowdet.model.families.yolov10 import is_shortlist
@@ -13,7 +13,7 @@ class DeepStream(LabelledTable):
     description = "a DeepStream export, before NMS: xyxy, score, class"
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in tables(trial, 6):
             rows = table.rows
             if rows.shape[1] == 6 and (trial.named or (is_labelled(rows) and not is_shortlist(trial, rows))):

@@ -17,10 +17,10 @@ from flowdet.model.families.base import (
     IMAGENET_STD,
     Arrays,
     Family,
-    Feed,
+    InputFormat,
     OtherModel,
     Size,
-    Trial,
+    TrialRun,
 )
 from flowdet.model.families.tables import are_queries, has_corners, is_whole, tables
 from flowdet.vision.decode import Candidates, are_probabilities, corners, sigmoid, softmax
@@ -40,20 +40,20 @@ class Detr(Family):
     normalised: bool = True
 
     @property
-    def feed(self) -> Feed:
+    def feed(self) -> InputFormat:
         if self.scores == "softmax":  # the first DETR
-            return Feed(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="none", size=(800, 1333))
-        return Feed(pad="stretch")
+            return InputFormat(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="none", size=(800, 1333))
+        return InputFormat(pad="stretch")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         if not trial.has_nms:
             yield from cls._of_labels(trial)
             yield from cls._of_logits(trial)
             yield from cls._of_table(trial)
 
     @classmethod
-    def _of_labels(cls, trial: Trial) -> Iterator[Self]:
+    def _of_labels(cls, trial: TrialRun) -> Iterator[Self]:
         outputs = trial.outputs
         # Boxes, then scores, then labels.
         heads = sorted(
@@ -72,7 +72,7 @@ class Detr(Family):
                 )
 
     @classmethod
-    def _of_logits(cls, trial: Trial) -> Iterator[Self]:
+    def _of_logits(cls, trial: TrialRun) -> Iterator[Self]:
         # Hugging Face's models can give their hidden states too.
         outputs = {
             name: one
@@ -105,7 +105,7 @@ class Detr(Family):
                 yield cls(heads=heads, classes=classes, strides=(32,), scores="sigmoid")
 
     @classmethod
-    def _of_table(cls, trial: Trial) -> Iterator[Self]:
+    def _of_table(cls, trial: TrialRun) -> Iterator[Self]:
         for table in tables(trial, 5):
             rows = table.rows
             if (
@@ -152,10 +152,10 @@ class DetrImageNet(Detr):
     """Nothing in a file shows how its pictures were normalised, so this is offered only on a strong hint."""
 
     description = "RF-DETR, LW-DETR or Deformable DETR: as detr, but normalised by ImageNet's mean"
-    feed = Feed(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="stretch")
+    feed = InputFormat(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="stretch")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for reading in super().recognise(trial):
             hinted = reading.classes == _COCO_IDS or "dets" in reading.heads
             if trial.named or (reading.scores == "sigmoid" and hinted):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Arrays, Family, OtherModel, Size, Trial
+from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
 from flowdet.model.families.grids import locate, stride_of
 from flowdet.vision.decode import Candidates, are_probabilities, sigmoid, softmax
 from flowdet.vision.records import may_pass
@@ -49,7 +49,7 @@ class DistanceFamily(Family):
         return {"heads": f"strides {', '.join(map(str, self.strides))}, {self.bins} distances for each side"}
 
 
-def paired_tables(trial: Trial) -> dict[str, Any] | None:
+def paired_tables(trial: TrialRun) -> dict[str, Any] | None:
     """A reading's fields, if each stride has a table of distances and one of probabilities, and no more."""
     levels: dict[int, list[str]] = {}
     for name, output in trial.outputs.items():

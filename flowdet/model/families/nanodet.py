@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, Arrays, Feed, Trial
+from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, Arrays, InputFormat, TrialRun
 from flowdet.model.families.distances import DistanceFamily, paired_tables
 from flowdet.model.families.grids import anchor_free_strides
 from flowdet.model.families.picodet import is_picodet
@@ -17,10 +17,10 @@ _BINS = 8
 
 class NanoDet(DistanceFamily):
     description = "NanoDet: classes and distances for each stride"
-    feed = Feed(bgr=True, mean=IMAGENET_MEAN[::-1], std=IMAGENET_STD[::-1], pad="stretch")
+    feed = InputFormat(bgr=True, mean=IMAGENET_MEAN[::-1], std=IMAGENET_STD[::-1], pad="stretch")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         if (fields := paired_tables(trial)) and (trial.named or not is_picodet(trial)):
             yield cls(**fields)
         for table in tables(trial, 4 * _BINS + 1):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Self
 
-from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, Feed, Trial
+from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, InputFormat, TrialRun
 from flowdet.model.families.distances import DistanceFamily, paired_tables
 
 
-def is_picodet(trial: Trial) -> bool:
+def is_picodet(trial: TrialRun) -> bool:
     """NanoDet gives the same tables, but from three strides, and is not made with Paddle."""
     if any(name.startswith("cls_pred") for name in trial.outputs):
         return False
@@ -16,9 +16,9 @@ def is_picodet(trial: Trial) -> bool:
 
 class PicoDet(DistanceFamily):
     description = "PicoDet: classes and distances for each stride"
-    feed = Feed(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="stretch")
+    feed = InputFormat(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="stretch")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         if (fields := paired_tables(trial)) and (trial.named or is_picodet(trial)):
             yield cls(**fields)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Arrays, Family, OtherModel, Size, Trial
+from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
 from flowdet.model.families.grids import is_grid, stride_of
 from flowdet.vision.decode import Candidates, are_probabilities, corners
 from flowdet.vision.records import table_records
@@ -37,7 +37,7 @@ class TableFamily(Family):
     masks: int = 0
 
     @classmethod
-    def of(cls, trial: Trial, table: FoundTable, **more: Any) -> Iterator[Self]:
+    def of(cls, trial: TrialRun, table: FoundTable, **more: Any) -> Iterator[Self]:
         """The reading of a table whose classes have a column each, if it has room for any."""
         keypoints, masks = extras(trial, table.rows, cls.first_class)
         depth = table.rows.shape[1]
@@ -100,7 +100,7 @@ class LabelledTable(TableFamily):
         return Candidates(rows[:, :4], rows[:, 4], rows[:, 5])
 
 
-def tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
+def tables(trial: TrialRun, least_depth: int) -> Iterator[FoundTable]:
     """The model's one table, each way round that could be right. Maps beside it are passed over."""
     names = [name for name, output in trial.outputs.items() if output.ndim < 3]
     if len(names) != 1 or (table := trial.outputs[names[0]]).ndim != 2 or table.dtype.kind != "f":
@@ -112,7 +112,7 @@ def tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
             yield FoundTable(names[0], rows, transposed)
 
 
-def centred_tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
+def centred_tables(trial: TrialRun, least_depth: int) -> Iterator[FoundTable]:
     """Those that can hold a centre and a size for every cell."""
     for table in tables(trial, least_depth):
         rows = table.rows
@@ -123,11 +123,11 @@ def centred_tables(trial: Trial, least_depth: int) -> Iterator[FoundTable]:
             yield table
 
 
-def is_end_to_end(trial: Trial) -> bool:
+def is_end_to_end(trial: TrialRun) -> bool:
     return trial.has_nms or trial.metadata.get("end2end") is True
 
 
-def are_queries(trial: Trial, rows: NDArray[Any]) -> bool:
+def are_queries(trial: TrialRun, rows: NDArray[Any]) -> bool:
     """Whether there are as many rows as a DETR has, rather than as a grid has cells."""
     return len(rows) <= _MOST_QUERIES and (len(rows) % 100 == 0 or not is_grid(trial.size, len(rows)))
 
@@ -156,7 +156,7 @@ def is_normalised(rows: NDArray[Any]) -> bool:
     return bool(np.abs(centres - 0.5).max() < 0.9 and np.ptp(centres) > 0.5 and 0 < sides.min() < 0.5)
 
 
-def extras(trial: Trial, rows: NDArray[Any], start: int) -> tuple[tuple[int, int] | None, int]:
+def extras(trial: TrialRun, rows: NDArray[Any], start: int) -> tuple[tuple[int, int] | None, int]:
     """The keypoints' shape and the number of mask weights that end each row. Scores begin at `start`."""
     stated, room = trial.metadata, rows.shape[1] - start
     match stated.get("kpt_shape"):

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Trial
+from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, is_grid
 from flowdet.model.families.tables import LabelledTable, extras, is_end_to_end, is_labelled, tables
 
 _USUAL_ROWS = 300
 
 
-def is_shortlist(trial: Trial, rows: NDArray[Any]) -> bool:
+def is_shortlist(trial: TrialRun, rows: NDArray[Any]) -> bool:
     """Whether these are the model's best boxes, rather than one for every anchor."""
     if is_end_to_end(trial) or len(rows) == _USUAL_ROWS:
         return True
@@ -26,7 +26,7 @@ class YoloV10(LabelledTable):
     needs_nms = False
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in tables(trial, 6):
             rows = table.rows
             keypoints, masks = extras(trial, rows, 6)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Family, Feed, Size, Trial
+from flowdet.model.families.base import Family, InputFormat, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
 from flowdet.model.families.tables import TableFamily, centred_tables
 from flowdet.model.families.yolov5_raw import YoloV5Raw, is_for_the_board, is_untrained
@@ -23,11 +23,11 @@ class YoloV5(TableFamily):
     objectness_only: bool = False
 
     @property
-    def feed(self) -> Feed:
-        return Feed(pad="corner" if self.corner else "centre")
+    def feed(self) -> InputFormat:
+        return InputFormat(pad="corner" if self.corner else "centre")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in centred_tables(trial, 6):
             rows = table.rows
             anchored = anchored_strides(trial.size, len(rows))
@@ -43,7 +43,7 @@ class YoloV5(TableFamily):
             return Candidates(corners(rows[:, :4]), rows[:, 4:5])
         return super().decode_rows(rows, numbers, size)
 
-    def without_tail(self, trial: Trial) -> Family:
+    def without_tail(self, trial: TrialRun) -> Family:
         """The last convolutions, if our decoding of those gives the model's own table.
 
         The anchors are solved from the two, as exporters store them in too many ways to look for.

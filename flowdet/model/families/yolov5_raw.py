@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import OptionError
-from flowdet.model.families.base import Arrays, Family, Feed, OtherModel, Size, Trial
+from flowdet.model.families.base import Arrays, Family, InputFormat, OtherModel, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, stride_of
 from flowdet.model.metadata import positive_numbers
 from flowdet.node import note
@@ -28,7 +28,7 @@ _LAYOUTS: tuple[tuple[Axes, int, int], ...] = (("nchw", 3, 1), ("nhwc", 3, 0), (
 _MOST_LOGITS_APART = 6
 
 
-def is_for_the_board(trial: Trial) -> bool:
+def is_for_the_board(trial: TrialRun) -> bool:
     """The board's runtime pads bottom and right, where YOLOv5's own scripts centre."""
     return trial.cameras == 2 or "fusion" in trial.metadata
 
@@ -63,11 +63,11 @@ class YoloV5Raw(Family):
         return cls(heads=("p3", "p4", "p5"), classes=classes, depth=3 * (5 + classes), scales=scales, **known)
 
     @property
-    def feed(self) -> Feed:
-        return Feed(pad="corner" if self.corner else "centre")
+    def feed(self) -> InputFormat:
+        return InputFormat(pad="corner" if self.corner else "centre")
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         maps = {name: output for name, output in trial.outputs.items() if output.ndim > 2}
         if not maps or (len(maps) < len(trial.outputs) and not trial.named):  # a table beside them is read
             return
@@ -93,7 +93,7 @@ class YoloV5Raw(Family):
                 yield from reading._with_stated_anchors(trial)._checked(trial)
                 return
 
-    def _with_stated_anchors(self, trial: Trial) -> Self:
+    def _with_stated_anchors(self, trial: TrialRun) -> Self:
         numbers, heads = positive_numbers(trial.metadata.get("anchors")), len(self.heads)
         count, anchors = self.anchors_per_cell, None
         if numbers and len(numbers) % (2 * heads) == 0 and self.depth % (len(numbers) // (2 * heads)) == 0:
@@ -104,7 +104,7 @@ class YoloV5Raw(Family):
         likely = count or next(n for n in (3, 2, 4, 1) if self.depth % n == 0 and self.depth >= 6 * n)
         return replace(self, anchors=anchors, anchors_per_cell=count, classes=self.depth // likely - 5)
 
-    def _checked(self, trial: Trial) -> Iterator[Self]:
+    def _checked(self, trial: TrialRun) -> Iterator[Self]:
         """Anchors do one job, so their boxes' logits are alike. Other families' maps, cut up so, are not."""
         if self.classes < 1:
             return

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Size, Trial
+from flowdet.model.families.base import Size, TrialRun
 from flowdet.model.families.grids import STRIDES
 from flowdet.model.families.tables import TableFamily, has_corners, is_whole
 from flowdet.vision.decode import Candidates
@@ -16,7 +16,7 @@ class YoloV7EndToEnd(TableFamily):
     needs_nms = False
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         (name, rows), *others = trial.outputs.items()
         if others or rows.shape[1:] != (7,) or not is_whole(rows[:, 0]):
             return

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Trial
+from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
 from flowdet.model.families.tables import TableFamily, centred_tables
 
@@ -14,7 +14,7 @@ class YoloV8(TableFamily):
     description = "YOLOv8 or 11: cxcywh, classes"
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in centred_tables(trial, 5):
             if not anchored_strides(trial.size, len(table.rows)):
                 strides = anchor_free_strides(trial.size, len(table.rows)) or STRIDES

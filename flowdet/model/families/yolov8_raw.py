@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Arrays, OtherModel, Trial
+from flowdet.model.families.base import Arrays, OtherModel, TrialRun
 from flowdet.model.families.distances import DistanceFamily
 from flowdet.model.families.grids import stride_of
 from flowdet.vision.decode import are_probabilities
@@ -27,7 +27,7 @@ class YoloV8Raw(DistanceFamily):
     channels_last: bool = False
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         if any(output.ndim != 3 for output in trial.outputs.values()):
             return
         for channels_last in (False, True):

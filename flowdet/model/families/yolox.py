@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.model.families.base import Feed, Size, Trial
+from flowdet.model.families.base import InputFormat, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, locate
 from flowdet.model.families.tables import TableFamily, centred_tables, is_normalised
 from flowdet.vision.decode import Candidates
 
-_FEED = Feed(bgr=True, white=255, pad="corner")
+_FEED = InputFormat(bgr=True, white=255, pad="corner")
 _LARGEST_OFFSET = 16  # and logarithm of a size; pixels go further
 
 
@@ -21,7 +21,7 @@ class YoloX(TableFamily):
     feed = _FEED
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in centred_tables(trial, 6):
             boxes, strides = table.rows[:, :4], anchor_free_strides(trial.size, len(table.rows))
             if not strides or np.abs(boxes).max() >= _LARGEST_OFFSET or is_normalised(boxes):
@@ -42,7 +42,7 @@ class YoloXDecoded(TableFamily):
     feed = _FEED
 
     @classmethod
-    def recognise(cls, trial: Trial) -> Iterator[Self]:
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for table in centred_tables(trial, 6):
             strides = anchor_free_strides(trial.size, len(table.rows))
             is_yolov6 = np.all(table.rows[:, 4] == 1)  # which has the same shape, but no objectness

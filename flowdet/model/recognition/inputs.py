@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
 from flowdet.model.facts import PictureInputs
-from flowdet.model.families import Feed
+from flowdet.model.families import InputFormat
 from flowdet.model.metadata import positive_numbers
 from flowdet.model.proto import Model, add_op
 from flowdet.vision.packing import pack
@@ -102,7 +102,7 @@ def trial_pictures(form: PictureInputs, size: tuple[int, int]) -> list[NDArray[A
     return [block.repeat(8, 0).repeat(8, 1)[: size[0], : size[1]].copy() for block in blocks]
 
 
-def as_inputs(form: PictureInputs, feed: Feed, pictures: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+def as_inputs(form: PictureInputs, feed: InputFormat, pictures: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     """Preprocessed pictures as the file itself takes them, once any float16 in it is widened."""
     tensors = []
     for picture, channels in zip(pictures, form.channels, strict=True):

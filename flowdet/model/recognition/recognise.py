@@ -15,7 +15,7 @@ import numpy as np
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model import proto
 from flowdet.model.facts import DEFAULT_SIZE, Facts
-from flowdet.model.families import Family, Trial, registry
+from flowdet.model.families import Family, TrialRun, registry
 from flowdet.model.metadata import class_names, literal, positive_numbers
 from flowdet.model.prepare import surgery
 from flowdet.model.proto import Model
@@ -52,7 +52,7 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
     let_all_through_nms(model)
 
     def observe(size: tuple[int, int]) -> Facts:
-        about = Trial(
+        about = TrialRun(
             size=size,
             outputs={},
             metadata=stated,
@@ -90,7 +90,7 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
     return dataclasses.replace(observe(size), fixed=True, size=size)
 
 
-def _only_reading(model: str, trial: Trial, family: str | None, batch: str) -> tuple[str, Family]:
+def _only_reading(model: str, trial: TrialRun, family: str | None, batch: str) -> tuple[str, Family]:
     judged = _judge(trial, [family] if family else registry.BUILT_IN)
     fitting = _fitting(trial, judged)
     # Installing a package never changes how a model is read that was read before.
@@ -102,7 +102,7 @@ def _only_reading(model: str, trial: Trial, family: str | None, batch: str) -> t
     return fitting[0].family, fitting[0].reading
 
 
-def _judge(trial: Trial, families: Iterable[str]) -> list[_Judged]:
+def _judge(trial: TrialRun, families: Iterable[str]) -> list[_Judged]:
     judged = []
     for family in families:
         cls = registry.family_class(family)
@@ -119,7 +119,7 @@ def _judge(trial: Trial, families: Iterable[str]) -> list[_Judged]:
     return judged
 
 
-def _fitting(trial: Trial, judged: list[_Judged]) -> list[_Judged]:
+def _fitting(trial: TrialRun, judged: list[_Judged]) -> list[_Judged]:
     """Those without a fault, narrowed by the number of class names, or to one that is clearly quietest."""
     fitting = [one for one in judged if not one.fault]
     if trial.classes:

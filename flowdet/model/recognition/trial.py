@@ -12,7 +12,7 @@ from flowdet.model import proto
 from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.facts import PictureInputs
-from flowdet.model.families import Feed, Trial
+from flowdet.model.families import InputFormat, TrialRun
 from flowdet.model.prepare import surgery
 from flowdet.model.proto import Model, Op
 from flowdet.model.recognition.inputs import as_inputs, trial_pictures
@@ -21,7 +21,9 @@ _NMS = "NonMaxSuppression"
 _SELECTING = (_NMS, "NonZero", "Compress")  # their outputs are as long as what they find
 
 
-def run_once(model: Model, form: PictureInputs, feed: Feed, size: tuple[int, int]) -> dict[str, NDArray[Any]]:
+def run_once(
+    model: Model, form: PictureInputs, feed: InputFormat, size: tuple[int, int]
+) -> dict[str, NDArray[Any]]:
     """Every output for the test picture."""
     with explained(form.name):
         runtime = OnnxRuntime(model.SerializeToString(), optimise=False)
@@ -29,15 +31,15 @@ def run_once(model: Model, form: PictureInputs, feed: Feed, size: tuple[int, int
     return {port.name: np.asarray(output) for port, output in zip(model.graph.output, outputs, strict=True)}
 
 
-def run_trial(model: Model, form: PictureInputs, stated: Trial) -> tuple[Trial, bool]:
+def run_trial(model: Model, form: PictureInputs, stated: TrialRun) -> tuple[TrialRun, bool]:
     """`stated` with its outputs, and whether those came without a batch axis."""
-    outputs = run_once(model, form, Feed(), stated.size)
+    outputs = run_once(model, form, InputFormat(), stated.size)
     first = next(iter(outputs.values()))
     unbatched = first.shape[:1] != (form.batch or 1,) or (
         len(outputs) == 1 and first.ndim == 2 and selects(model)
     )
 
-    def before_decoding(names: Sequence[str]) -> Trial | None:
+    def before_decoding(names: Sequence[str]) -> TrialRun | None:
         convolutions = surgery.last_convolutions(model, names)
         if not convolutions or unbatched:
             return None
