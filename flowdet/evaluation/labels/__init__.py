@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, tables, voc
+from flowdet.evaluation.labels import text_lines as tables
+from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, voc
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.media.inputs import class_names, datasets
 from flowdet.media.inputs.left_out import LeftOut

@@ -9,7 +9,7 @@ from defusedxml.ElementTree import fromstring
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox
 from flowdet.evaluation.labels.shapes import from_corners, is_set, number, size_or_none
-from flowdet.evaluation.labels.tables import kaist_object
+from flowdet.evaluation.labels.text_lines import kaist_object
 from flowdet.text import read_text
 
 _MAX_BYTES = 2**24
