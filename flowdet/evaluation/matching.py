@@ -11,7 +11,7 @@ from flowdet.evaluation.labels import Labels
 from flowdet.evaluation.labels.lookup import plain
 from flowdet.text import some
 
-# What public sets call one thing.
+# Names that public data sets give to the same class.
 _SYNONYMS = (
     {"person", "people", "pedestrian", "human"},
     {"bicycle", "bike", "cycle"},
@@ -30,7 +30,7 @@ class ClassMatch:
     only_in_model: list[str]
 
 
-def _same(name: str) -> str:
+def _folded(name: str) -> str:
     return re.sub(r"[\s_\0-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
@@ -38,7 +38,7 @@ def likely_mapping(in_labels: Iterable[str], in_model: Sequence[str]) -> str:
     """A sentence that offers --map for the classes that seem to be the same, or nothing."""
 
     def alike(label: str, name: str) -> bool:
-        both = {_same(label).removesuffix("s"), _same(name).removesuffix("s")}
+        both = {_folded(label).removesuffix("s"), _folded(name).removesuffix("s")}
         return len(both) == 1 or any(both <= words for words in _SYNONYMS)
 
     pairs = [f"{label}={name}" for label in in_labels for name in in_model if alike(label, name)]
@@ -49,21 +49,21 @@ def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, st
     """`mapping` renames classes on both sides, so that it can also merge some."""
     known = [*labels.classes, *names]
     for old in mapping:
-        if _same(old) not in map(_same, known):
+        if _folded(old) not in map(_folded, known):
             raise FlowdetError(
                 f'The class mapping renames "{old}", which is no class. {did_you_mean(old, set(known))}'
             )
-    renamed = {_same(old): new for old, new in mapping.items()}
+    renamed = {_folded(old): new for old, new in mapping.items()}
 
     def called(name: str) -> str:
-        return renamed.get(_same(name), name)
+        return renamed.get(_folded(name), name)
 
     def label_called(name: str) -> str:
-        by_number = labels.numbered and _same(name) not in renamed and int(name) < len(names)
+        by_number = labels.numbered and _folded(name) not in renamed and int(name) < len(names)
         return called(names[int(name)] if by_number else name)
 
-    in_labels = {name: _same(label_called(name)) for name in labels.classes}
-    shown = {_same(called(name)): called(name) for name in names}
+    in_labels = {name: _folded(label_called(name)) for name in labels.classes}
+    shown = {_folded(called(name)): called(name) for name in names}
     scored = [key for key in shown if key in in_labels.values()]
     if not scored:
         raise FlowdetError(
@@ -74,9 +74,9 @@ def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, st
     return ClassMatch(
         [shown[key] for key in scored],
         {name: scored.index(key) for name, key in in_labels.items() if key in scored},
-        {name: scored.index(_same(called(name))) for name in names if _same(called(name)) in scored},
+        {name: scored.index(_folded(called(name))) for name in names if _folded(called(name)) in scored},
         [name for name, key in in_labels.items() if key not in scored],
-        [name for name in names if _same(called(name)) not in scored],
+        [name for name in names if _folded(called(name)) not in scored],
     )
 
 

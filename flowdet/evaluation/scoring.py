@@ -83,25 +83,25 @@ def score(
         "frames_of_another_size": [],
     }
     scored: list[str] = []
-    truths: list[dict[str, Any]] = []
+    labelled: list[dict[str, Any]] = []
     detected: list[dict[str, Any]] = []
     for frame, rows in found:
         key = keys[frame["name"]]
         if key is None and labels.lists_every_image:
             continue
-        truth = ImageLabels() if key is None else labels.images[key]
-        scale = _scale(truth, frame)
-        if scale != (1, 1) and truth.size != (1, 1):
+        image = ImageLabels() if key is None else labels.images[key]
+        scale = _scale(image, frame)
+        if scale != (1, 1) and image.size != (1, 1):
             unmatched["frames_of_another_size"].append(frame["name"])
-        for one in truth.objects:
+        for one in image.objects:
             if one.name in classes.of_label:
                 box = [value * factor for value, factor in zip(one.box, scale * 2, strict=True)]
-                _add(truths, len(scored), classes.of_label[one.name], box, iscrowd=int(one.crowd))
+                _add(labelled, len(scored), classes.of_label[one.name], box, iscrowd=int(one.crowd))
         for row in rows:
             if row["label"] in classes.of_model:
                 _add(detected, len(scored), classes.of_model[row["label"]], row["box"], score=row["score"])
         scored.append(frame["name"])
-    return _evaluate(truths, detected, scored, classes, unmatched)
+    return _evaluate(labelled, detected, scored, classes, unmatched)
 
 
 def _rows(detections: Any, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -118,12 +118,12 @@ def _rows(detections: Any, names: Sequence[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _scale(truth: ImageLabels, frame: Mapping[str, Any]) -> tuple[float, float]:
+def _scale(image: ImageLabels, frame: Mapping[str, Any]) -> tuple[float, float]:
     """From the labels' units to the frame's pixels."""
     width, height = frame.get("width"), frame.get("height")
-    if truth.size and width and height:
-        return width / truth.size[0], height / truth.size[1]
-    if truth.size == (1, 1) and frame["detections"] is not None:
+    if image.size and width and height:
+        return width / image.size[0], height / image.size[1]
+    if image.size == (1, 1) and frame["detections"] is not None:
         raise FlowdetError(
             f'Labels in shares of the image need the size of the frame "{frame["name"]}":'
             ' connect the writer\'s input "geometry" or "image".'
@@ -139,7 +139,7 @@ def _add(entries: list[dict[str, Any]], image: int, category: int, box: Sequence
 
 
 def _evaluate(
-    truths: list[dict[str, Any]],
+    labelled: list[dict[str, Any]],
     detected: list[dict[str, Any]],
     frames: list[str],
     classes: ClassMatch,
@@ -159,7 +159,7 @@ def _evaluate(
         return coco
 
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(indexed(truths), indexed(detected), "bbox")
+        evaluation = COCOeval(indexed(labelled), indexed(detected), "bbox")
         params = evaluation.params
         params.areaRng, params.areaRngLbl, params.maxDets = params.areaRng[:1], ["all"], params.maxDets[-1:]
         evaluation.evaluate()
@@ -174,7 +174,7 @@ def _evaluate(
         name: {
             "ap50": _mean(precision[0, :, index]),
             "ap": _mean(precision[:, :, index]),
-            "labels": sum(one["category_id"] == index and not one["iscrowd"] for one in truths),
+            "labels": sum(one["category_id"] == index and not one["iscrowd"] for one in labelled),
             "detections": sum(one["category_id"] == index for one in detected),
         }
         for index, name in enumerate(classes.scored)

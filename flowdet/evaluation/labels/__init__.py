@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.evaluation.labels import text_lines as tables
-from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, voc
+from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, text_lines, voc
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.media.inputs import class_names, datasets
 from flowdet.media.inputs.left_out import LeftOut
@@ -39,7 +38,7 @@ def load_labels(place: str | Path, names: ClassNames | None = None, split: str =
     if suffix(files[0].path) == ".txt":
         folder = Path(files[0].path).parent
         near = (class_names.read_names(file) for file in _files_near(folder, (*_NAME_FILES, *_DATA_YAMLS)))
-        labels = tables.read(
+        labels = text_lines.read(
             {file.key: Path(file.path) for file in files},
             given or next(filter(None, near), {}),
             data_yaml or next(iter(_files_near(folder, _DATA_YAMLS)), None),

@@ -49,7 +49,7 @@ def identity(path: str) -> Hashable:
 
 
 def natural(key: str) -> str:
-    """Sorts 2 before 10, and a folder's files together. A string, since those compare fastest."""
+    """A sort key that puts 2 before 10, and a folder's files together. Strings compare fastest."""
     numbered = _DIGITS.sub(lambda run: f"0{chr(len(run[1]))}{run[1]}", key.lower().replace("/", "\1"))
     return f"{numbered}\0{key}"
 
@@ -61,7 +61,7 @@ def list_files(
     left_out = left_out or LeftOut()
     if os.path.isfile(place):
         if suffix(place) in datasets.SUFFIXES:
-            return _described(Path(place), port, split, left_out)
+            return _in_data_yaml(Path(place), port, split, left_out)
         return keyed(_listed(Path(place)) if is_list(place) else [place])
     if os.path.isdir(place):
         root = os.path.join(place, "")
@@ -69,7 +69,7 @@ def list_files(
     elif glob.has_magic(place):
         root, paths = _matching(place, left_out)
     else:
-        raise FlowdetError(f"{place} does not exist.{_near(place) or ' Check the path.'}")
+        raise FlowdetError(f"{place} does not exist.{_suggestion(place) or ' Check the path.'}")
 
     images = [path for path in paths if suffix(path) in IMAGES]
     others = [path for path in paths if suffix(path) not in IMAGES]
@@ -84,7 +84,7 @@ def list_files(
     return keyed(images or videos, root)
 
 
-def _described(file: Path, port: str, split: str, left_out: LeftOut) -> list[ListedFile]:
+def _in_data_yaml(file: Path, port: str, split: str, left_out: LeftOut) -> list[ListedFile]:
     """A data.yaml's files. YOLOv11-RGBT's names only the visible ones; the infrared lie beside them."""
     description = datasets.Dataset(file)
     parts = list(map(str, description.places(port, split)))
@@ -93,47 +93,24 @@ def _described(file: Path, port: str, split: str, left_out: LeftOut) -> list[Lis
     thermal = modality.strip_words(port)[1] if description.is_shared(port, split) else None
     listings = []
     for part in parts:
-        twin = None if thermal is None else _twin(part, thermal)
-        files = list_files(twin or part, left_out=left_out)
-        if thermal is not None and not twin and is_list(part):
-            files = _twins_of_listed(files, thermal) or files
+        other = None if thermal is None else modality.counterpart(part, thermal)
+        files = list_files(other or part, left_out=left_out)
+        if thermal is not None and not other and is_list(part):
+            files = _counterparts_of_listed(files, thermal) or files
         listings.append(files)
     return listings[0] if len(parts) == 1 else keyed([file.path for files in listings for file in files])
 
 
-def _twin(path: str, thermal: bool) -> str | None:
-    """The same place for the other camera: images/infrared/val for images/visible/val, or images_ir/val."""
-    place = Path(path)
-    for part in [place, *place.parents][:4]:
-        rest, said = modality.strip_words(part.name)
-        if said == thermal or not os.access(part.parent, os.R_OK):
-            return None
-        if said is None and not thermal:  # images_vis beside images is more likely a visualisation
-            continue
-        siblings = (name for name in os.listdir(part.parent) if modality.strip_words(name) == (rest, thermal))
-        found = sorted(str(part.with_name(name) / place.relative_to(part)) for name in siblings if part.name)
-        found = list(filter(os.path.exists, found))
-        if len(found) > 1:
-            key = "val_ir" if thermal else "val_rgb"
-            raise FlowdetError(
-                f"{' and '.join(found)} could each go with {path}."
-                f" Name one in the data.yaml, by a key like {key}."
-            )
-        if found:
-            return found[0]
-    return None
-
-
-def _twins_of_listed(files: list[ListedFile], thermal: bool) -> list[ListedFile]:
+def _counterparts_of_listed(files: list[ListedFile], thermal: bool) -> list[ListedFile]:
     def stem(path: str) -> str:
         return modality.split(Path(path).stem)[0]
 
-    in_twin: dict[str, dict[str, str]] = {}
+    by_stem: dict[str, dict[str, str]] = {}
     for folder in {os.path.dirname(file.path) for file in files}:
-        twin = _twin(folder, thermal)
-        paths = sorted(filter(is_media, walk(twin, LeftOut(), deep=False))) if twin else ()
-        in_twin[folder] = {stem(path): path for path in paths}
-    found = ((file.key, in_twin[os.path.dirname(file.path)].get(stem(file.path))) for file in files)
+        other = modality.counterpart(folder, thermal)
+        paths = sorted(filter(is_media, walk(other, LeftOut(), deep=False))) if other else ()
+        by_stem[folder] = {stem(path): path for path in paths}
+    found = ((file.key, by_stem[os.path.dirname(file.path)].get(stem(file.path))) for file in files)
     return [ListedFile(key, path) for key, path in found if path]
 
 
@@ -144,13 +121,13 @@ def is_list(place: str) -> bool:
 def keyed(paths: list[str], root: str | None = None) -> list[ListedFile]:
     """Without a `root`, keys start below the folder that all paths share."""
     if root is None:
-        common = os.path.commonprefix(paths)  # noqa: RUF071  cut back to a folder below
+        common = os.path.commonprefix(paths)  # noqa: RUF071  the next line cuts it back to a folder
         root = common[: common.rfind("/") + 1]
     return [ListedFile(_printable(path[len(root) : len(path) - len(suffix(path))]), path) for path in paths]
 
 
 def _printable(key: str) -> str:
-    """A name must travel as UTF-8, which a file's name need not be."""
+    """Escapes the bytes of a file's name that are not UTF-8, as frame names go into JSON."""
     return key if key.isascii() else os.fsencode(key).decode(errors="backslashreplace")
 
 
@@ -229,7 +206,7 @@ def _unquoted(line: str) -> str:
     return as_path(line)
 
 
-def _near(place: str) -> str:
+def _suggestion(place: str) -> str:
     folder, name = os.path.split(place.rstrip("/"))
     try:
         offer = did_you_mean(name, os.listdir(folder or ".")[:2000])

@@ -1,9 +1,12 @@
 """The words by which data sets tell colour from thermal, in folder names and at either end of a stem."""
 
+import os
 import re
 import unicodedata
 from functools import lru_cache
+from pathlib import Path
 
+from flowdet.errors import FlowdetError
 from flowdet.media.inputs import dji
 
 _THERMAL = frozenset({"ir", "infrared", "thermal", "lwir", "mwir", "nir", "tir", "th", "t", "previewdata"})
@@ -53,3 +56,26 @@ def _split_folder(folder: str) -> tuple[str, bool | None]:
         else:
             kept += part + "/"
     return kept, thermal
+
+
+def counterpart(path: str, thermal: bool) -> str | None:
+    """The same place for the other camera: images/infrared/val for images/visible/val, or images_ir/val."""
+    place = Path(path)
+    for part in [place, *place.parents][:4]:
+        rest, said = strip_words(part.name)
+        if said == thermal or not os.access(part.parent, os.R_OK):
+            return None
+        if said is None and not thermal:  # images_vis beside images is more likely a visualisation
+            continue
+        siblings = (name for name in os.listdir(part.parent) if strip_words(name) == (rest, thermal))
+        found = sorted(str(part.with_name(name) / place.relative_to(part)) for name in siblings if part.name)
+        found = list(filter(os.path.exists, found))
+        if len(found) > 1:
+            key = "val_ir" if thermal else "val_rgb"
+            raise FlowdetError(
+                f"{' and '.join(found)} could each go with {path}."
+                f" Name one in the data.yaml, by a key like {key}."
+            )
+        if found:
+            return found[0]
+    return None

@@ -1,26 +1,21 @@
-"""Matching the files of several ports by key, never by position, so that a missing file shifts nothing.
-
-Keys are tried as they are, then without modality words, then without whatever else sets all of one
-port's names apart. The rule that pairs the most wins.
-"""
+"""Matching the files of several ports by key, never by position, so that a missing file shifts nothing."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import datasets, dji, modality, pair_map
+from flowdet.media.inputs.key_rules import best_keys
 from flowdet.media.inputs.left_out import LeftOut, Reason
-from flowdet.media.inputs.listing import ListedFile, is_list, list_files, natural, suffix
+from flowdet.media.inputs.listing import is_list, list_files, natural, suffix
 from flowdet.media.inputs.same_picture import Listings, separate
 from flowdet.node import note
 from flowdet.text import some
 
-_Keys = list[list[str]]  # for each port, for each of its files
 NamedPaths = tuple[str, dict[str, Path]]
 
 
@@ -91,7 +86,7 @@ def find_pairs(
             f"No files pair up, since their names have nothing in common: {_examples(apart)}."
             " State the pairs in a CSV file, and give it as the reader's option pair_map."
         )
-    _remark_if_swapped(pairs)
+    _note_if_swapped(pairs)
     return pairs
 
 
@@ -101,7 +96,7 @@ def _as_stated(pairs: PairedFiles, stated: pair_map.PairMap, listings: Listings)
         raise FlowdetError(
             f"No row of the pair map fits the files: {stated.first_row()}, but {_examples(listings)}."
         )
-    _remark_if_swapped(pairs)
+    _note_if_swapped(pairs)
     return pairs
 
 
@@ -110,7 +105,7 @@ def _examples(listings: Listings) -> str:
     return "; ".join(f"{port} has {some(names, 3) or 'no file'}" for port, names in keys.items())
 
 
-def _remark_if_swapped(pairs: PairedFiles) -> None:
+def _note_if_swapped(pairs: PairedFiles) -> None:
     names = ("/".join(Path(path).with_suffix("").parts[-3:]) for path in pairs.rows[0][1:])
     said = [modality.split(name)[1] for name in names]
     if set(said) == {True, False} and said == [not modality.is_thermal(port) for port in pairs.ports]:
@@ -119,9 +114,9 @@ def _remark_if_swapped(pairs: PairedFiles) -> None:
 
 
 def _pair_by_key(pairs: PairedFiles, listings: Listings, *, named: bool, ordered: bool) -> None:
-    """`named` files were given one by one and belong together; `ordered` keeps the first port's order."""
+    """`named` files, one a port, belong together whatever their keys; `ordered` keeps a list's order."""
     ports = list(listings.values())
-    keys = _best_keys(ports)
+    keys = best_keys([[file.key for file in files] for files in ports])
     if named and len({one for (one,) in keys}) > 1:
         keys = [[ports[0][0].key]] * len(ports)
     groups: list[dict[str, list[str]]] = [{} for _ in ports]
@@ -154,52 +149,3 @@ def _add_duplicates(pairs: PairedFiles, name: str, found: list[list[str]]) -> No
         for path in paths:
             same_lens = dji.lens_rank(path) == dji.lens_rank(kept)
             pairs.left_out.add(Reason.DUPLICATE if same_lens else Reason.OTHER_LENS, [path])
-
-
-def _best_keys(ports: list[list[ListedFile]]) -> _Keys:
-    best: _Keys = []
-    most, complete = -1, min(map(len, ports))
-    for keys in _candidates([[modality.composed(file.key) for file in files] for files in ports]):
-        if len(ports) == 1:
-            return keys
-        if (count := len(set(keys[0]).intersection(*keys[1:]))) > most:
-            best, most = keys, count
-        if most == complete:
-            break
-    return best
-
-
-def _candidates(keys: _Keys) -> Iterator[_Keys]:
-    def each(change: Callable[[str], str], source: _Keys) -> _Keys:
-        return [list(map(change, names)) for names in source]
-
-    yield keys
-    plain = each(lambda key: modality.split(key)[0], keys)
-    yield _with_shot_times(plain)
-    yield _with_shot_times(_without_marks(plain))
-    stems = each(lambda key: key.rpartition("/")[2], plain)
-    if all(len(set(names)) == len(names) for names in stems) and _folders_say_nothing(plain):
-        yield _with_shot_times(stems)
-
-
-def _with_shot_times(keys: _Keys) -> _Keys:
-    """Gives all files of a DJI shot one time, whatever order the folder lists them in."""
-    shot_name = dji.ShotNames()
-    spelled = {key: shot_name(key) for names in keys for key in sorted(names) if "dji_" in key.lower()}
-    return [[spelled.get(key, key) for key in names] for names in keys]
-
-
-def _folders_say_nothing(keys: _Keys) -> bool:
-    """Not so where two ports both have folders: set00/1 is no partner for set01/1."""
-    return sum(any("/" in key for key in names) for names in keys) <= 1
-
-
-def _without_marks(keys: _Keys) -> _Keys:
-    """Drops a last folder, first word or last word that is in all keys of a port, but not of the others."""
-    for pattern in (r"[^/]+/(?=[^/]+$)", r"(?<![^/])[^\W\d_]+[_\-. ]?(?=[^/]+$)", r"[_\-. ]?[^\W\d_]+\d?$"):
-        mark = re.compile(pattern)
-        marks = [{found[0] if (found := mark.search(key)) else "" for key in names} for names in keys]
-        several = all(len(names) > 1 for names in keys)
-        if several and all(len(one) == 1 for one in marks) and len(set.union(*marks)) > 1:
-            keys = [[mark.sub("", key, count=1) or os.path.basename(key) for key in names] for names in keys]
-    return keys

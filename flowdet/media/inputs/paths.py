@@ -44,10 +44,10 @@ class ResolvedInputs:
     def _list(self, paths: Mapping[str, str], split: str, pair_map: str | None) -> None:
         self.pairs = find_pairs(paths, split, pair_map)
         first = self.pairs.rows[0][1:]
-        filmed = set(map(_is_video, first))
-        if len(filmed) > 1:
+        are_videos = set(map(_is_video, first))
+        if len(are_videos) > 1:
             raise FlowdetError(f"{' and '.join(first)} cannot be paired: one is a video and one an image.")
-        self.kind = "clips" if True in filmed else "images"
+        self.kind = "clips" if True in are_videos else "images"
         if self.kind == "clips":
             self.clips = [(name, dict(zip(paths, files, strict=True))) for name, *files in self.pairs.rows]
 
