@@ -87,10 +87,10 @@ def train(
 def _sets(
     data: Path | None, training: tuple[str | None, ...], held_out: tuple[str | None, ...], names: str
 ) -> tuple["LabelledSet", "LabelledSet | None"]:
-    from flowdet.media.inputs.datasets import SUFFIXES
+    from flowdet.media.inputs.data_yaml import YAML_SUFFIXES
     from flowdet.model.dod.dataset import labelled_set
 
-    if data and (data.suffix.lower() not in SUFFIXES or not data.is_file()):
+    if data and (data.suffix.lower() not in YAML_SUFFIXES or not data.is_file()):
         raise FlowdetError(f"{data} is not a data.yaml. Give one, or else --rgb, --ir and --labels.")
     rgb, ir, labels = (place or data for place in training)
     if not (rgb and ir and labels):
@@ -106,10 +106,10 @@ def _sets(
 
 
 def _describes_validation(data: Path) -> bool:
-    from flowdet.media.inputs.datasets import Dataset
+    from flowdet.media.inputs.data_yaml import DataYaml
 
     try:
-        return bool(Dataset(data).places("rgb", "val"))
+        return bool(DataYaml(data).places("rgb", "val"))
     except FlowdetError as error:
         typer.echo(f"Training without validation: {error}", err=True)
         return False

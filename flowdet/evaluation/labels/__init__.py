@@ -8,7 +8,8 @@ from pathlib import Path
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, text_lines, voc
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
-from flowdet.media.inputs import class_names, datasets
+from flowdet.media.inputs import class_names
+from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut
 from flowdet.media.inputs.listing import IMAGES, ListedFile, keyed, list_files, suffix, walk
 from flowdet.node import note
@@ -30,8 +31,8 @@ def load_labels(place: str | Path, names: ClassNames | None = None, split: str =
     given = names if isinstance(names, Mapping) else dict(enumerate(names or ()))
     if not os.path.exists(path):
         raise FlowdetError(f"The labels {path} do not exist.")
-    if path.is_file() and path.suffix.lower() in datasets.SUFFIXES:
-        given = given or datasets.Dataset(path).names()
+    if path.is_file() and path.suffix.lower() in YAML_SUFFIXES:
+        given = given or DataYaml(path).names()
         path, data_yaml = _labels_of(path, split), path
 
     files = _label_files(path)

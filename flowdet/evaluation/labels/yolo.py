@@ -9,7 +9,7 @@ import numpy as np
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import shapes
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
-from flowdet.media.inputs.datasets import Dataset
+from flowdet.media.inputs.data_yaml import DataYaml
 from flowdet.node import note
 
 _MOST_OVERHANG = 1.5  # of a share of the image; more than this is pixels
@@ -27,7 +27,7 @@ class _Numbers(NamedTuple):
 def read(lines: Mapping[str, list[Line]], names: Mapping[int, str], data_yaml: Path | None) -> Labels:
     rows = {key: [_parsed(line) for line in some] for key, some in lines.items()}
     long = [numbers for some in rows.values() for _, numbers in some if len(numbers.values) > 5]
-    pose = bool(long) and _is_pose(long, Dataset(data_yaml) if data_yaml else None)
+    pose = bool(long) and _is_pose(long, DataYaml(data_yaml) if data_yaml else None)
     used = {index for some in rows.values() for index, _ in some}
     if 0 in used and sorted(names) == list(range(1, len(names) + 1)):
         note("The class names are numbered from 1 and the labels from 0, so class 0 takes the first name.")
@@ -79,7 +79,7 @@ def _box(numbers: _Numbers, pose: bool) -> shapes.Box:
     return shapes.from_corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
 
-def _is_pose(long: list[_Numbers], data_yaml: Dataset | None) -> bool:
+def _is_pose(long: list[_Numbers], data_yaml: DataYaml | None) -> bool:
     """Whether the lines of more than a box hold keypoints or polygons. They can have the same length."""
     if data_yaml and (shape := data_yaml.texts("kpt_shape")):
         length = 4 + np.prod([shapes.number(text, f"{data_yaml.path}, kpt_shape") for text in shape])

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.media.inputs import datasets
+from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.text import read_json, read_lines
 
-SUFFIXES = (".txt", ".names", ".labels", ".csv", ".json", *datasets.SUFFIXES)
+SUFFIXES = (".txt", ".names", ".labels", ".csv", ".json", *YAML_SUFFIXES)
 _PADDING = "\"',; \t"
 _NUMBER_FIRST = re.compile(
     r"(?P<number>[0-9]{1,6})(?:\.0(?=[,;\t]))?(?:[.)](?!\d)|\s-\s|[\s:,;|=\"'])[\s:,;|=\"']*(?P<name>.+)"
@@ -18,8 +18,8 @@ _HEADER = re.compile(r"(?i)(?:(?:class|label|category|name|id|index|number)[\W_]
 
 def read_names(path: Path) -> dict[int, str]:
     """Each class's name by its number."""
-    if path.suffix.lower() in datasets.SUFFIXES:
-        return datasets.Dataset(path).names()
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return DataYaml(path).names()
     if path.suffix.lower() == ".json":
         return _from_json(path)
     lines = [(line, text) for line, whole in read_lines(path) if (text := whole.strip(_PADDING))]

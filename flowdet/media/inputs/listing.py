@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.image.suffixes import IMAGES as IMAGES
-from flowdet.media.inputs import datasets, modality
+from flowdet.media.inputs import modality
+from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.video.suffixes import VIDEOS as VIDEOS
 from flowdet.text import as_path, read_lines
@@ -60,7 +61,7 @@ def list_files(
     """The images at a place, or else its videos. Only a list file's order means anything."""
     left_out = left_out or LeftOut()
     if os.path.isfile(place):
-        if suffix(place) in datasets.SUFFIXES:
+        if suffix(place) in YAML_SUFFIXES:
             return _in_data_yaml(Path(place), port, split, left_out)
         return keyed(_listed(Path(place)) if is_list(place) else [place])
     if os.path.isdir(place):
@@ -86,9 +87,9 @@ def list_files(
 
 def _in_data_yaml(file: Path, port: str, split: str, left_out: LeftOut) -> list[ListedFile]:
     """A data.yaml's files. YOLOv11-RGBT's names only the visible ones; the infrared lie beside them."""
-    description = datasets.Dataset(file)
+    description = DataYaml(file)
     parts = list(map(str, description.places(port, split)))
-    if any(suffix(part) in datasets.SUFFIXES for part in parts):
+    if any(suffix(part) in YAML_SUFFIXES for part in parts):
         raise FlowdetError(f"{file} names another YAML file, where a folder or list should be.")
     thermal = modality.strip_words(port)[1] if description.is_shared(port, split) else None
     listings = []

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, overload
 
 from flowdet.errors import FlowdetError
-from flowdet.media.inputs import datasets, dji, modality, pair_map
+from flowdet.media.inputs import dji, modality, pair_map
+from flowdet.media.inputs.data_yaml import YAML_SUFFIXES
 from flowdet.media.inputs.key_rules import best_keys
 from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.inputs.listing import is_list, list_files, natural, suffix
@@ -69,7 +70,7 @@ def find_pairs(
             note(f"The files are paired as {found} states.")
             return pairs
 
-    described = suffix(first) in datasets.SUFFIXES
+    described = suffix(first) in YAML_SUFFIXES
     apart = separate(listings, left_out, asked=same_place and not described)
     if not all(apart.values()):
         example = min(left_out.paths[Reason.SAME_PICTURE])

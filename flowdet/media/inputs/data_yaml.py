@@ -1,4 +1,4 @@
-"""A data set's description in YAML: CFT's (`val_rgb`, `val_ir`) or YOLOv5's (`val`), with `names`."""
+"""A data set's description in YAML: CFT's (`val_rgb`, `val_ir`) or YOLO's (`val`), with `names`."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from flowdet.media.inputs.modality import is_thermal
 from flowdet.text import as_path, read_text, some
 from flowdet.yaml_tree import MAX_BYTES, Item, Place, parse
 
-SUFFIXES = (".yaml", ".yml")
+YAML_SUFFIXES = (".yaml", ".yml")
 
 
 def _texts(item: Item) -> list[str]:
@@ -21,7 +21,7 @@ def _text(item: Item) -> str:
     return item.as_text.strip()
 
 
-class Dataset:
+class DataYaml:
     def __init__(self, path: Path) -> None:
         self.path = path
         text = read_text(path, MAX_BYTES).expandtabs(4).replace(":\xa0", ": ")
