@@ -23,6 +23,7 @@ def private_names_of_nodes():
 
 
 def breaches(code, private):
+    private = private - set(re.findall(r"def (\w+)", code))  # a module's own method may have the same name
     for part in ast.walk(ast.parse(code)):
         match part:
             case ast.Compare(left=ast.Attribute(attr="type"), comparators=[other]) if any(
