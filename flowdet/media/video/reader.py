@@ -87,6 +87,7 @@ class VideoInput:
             # The container's word outranks the codec's, which alone can change along the stream.
             stated = self.stream.sample_aspect_ratio
             self._container_aspect = stated if stated != decoder.sample_aspect_ratio else None
+            self._aspect = 0.0  # until the first frame
             self._limit = PortFormat(max_pixels=options.max_pixels)
             if decoder.width:
                 self._limit.check_size(decoder.width, decoder.height)
@@ -120,12 +121,13 @@ class VideoInput:
 
     def decode(self, packet: Any) -> list[DecodedFrame]:
         frames = packet.decode()
-        aspect = float(self._container_aspect or self._decoder.sample_aspect_ratio or 1)
-        if abs(aspect - 1) < _NEARLY_SQUARE:
-            aspect = 1
-        elif frames:
-            self._limit.check_size(max(1, round(frames[0].width * aspect)), frames[0].height)
-        return [DecodedFrame(frame, aspect) for frame in frames]
+        for frame in frames:
+            if not self._aspect or frame.key_frame:  # it changes only there, and is slow to ask for
+                aspect = float(self._container_aspect or self._decoder.sample_aspect_ratio or 1)
+                self._aspect = 1 if abs(aspect - 1) < _NEARLY_SQUARE else aspect
+            if self._aspect != 1:
+                self._limit.check_size(max(1, round(frame.width * self._aspect)), frame.height)
+        return [DecodedFrame(frame, self._aspect) for frame in frames]
 
     def close(self) -> None:
         self.container.close()
