@@ -81,7 +81,8 @@ def coerce(item: Item, annotation: Any) -> Any:
         return None
     if as_list and item.text is not None and not wants_text and type(value) not in kinds:  # a,b
         parts = [from_text(part.strip(), item.place) for part in item.text.split(",")]
-        if len(parts) > 1 or not {int, float} & set(kinds):
+        needs_several = len([one for one in typing.get_args(as_list) if one is not ...]) > 1
+        if len(parts) > 1 or not (needs_several or {int, float} & set(kinds)):
             return coerce(Item(parts, item.place), as_list)
     if item.text is not None:
         exact = type(value) in kinds or (type(value) is int and float in kinds)

@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from flowdet import OptionError
+from flowdet import GraphError, OptionError
+from flowdet.graph.load import load_plan
 from flowdet.media.synthetic.scenes import scene
 from tests.media.pictures import listening, picture, read_all, reader, save
 from tests.support import cli, read_lines
@@ -85,6 +86,11 @@ def test_a_wrong_homography_is_told_what_a_right_one_looks_like(wrong):
     assert f"should be three rows of three numbers, such as {example}, but it is {wrong!r}." in str(
         caught.value
     )
+
+
+def test_a_wrong_homography_is_quoted_as_it_was_typed():
+    with pytest.raises(GraphError, match=r"three rows .* but it is \[1, 0, 0, 0, 1, 0, 0, 0, 1\]"):
+        load_plan("dod", ["read.homography=1,0,0,0,1,0,0,0,1"])
 
 
 def test_a_reduced_jpeg_comes_with_its_full_size(tmp_path):
