@@ -2,23 +2,25 @@
 
 import numpy as np
 
-from flowdet.model.families import Candidates
+from flowdet.model.families import Candidates, TrialRun
 from flowdet.vision.decode import Thresholds, are_probabilities
 
 _BY_CHANCE = 0.005  # the share of its candidates in which a good detector sees something in noise
 
 
-def fault_of(found: Candidates, size: tuple[int, int]) -> str | None:
+def fault_of(found: Candidates, trial: TrialRun) -> str | None:
     """In words that follow "gives". Rows without a box only fill up a table, with zeros or -1."""
     filled = (found.box[:, :2] != found.box[:, 2:]).any(axis=1)
     box, scores = found.box[filled], found.score[filled]
+    size = trial.size
     if not (are_probabilities(scores) and are_probabilities(found.score.clip(0))):
         return f"scores from {found.score.min():.3g} to {found.score.max():.3g}"
     if not len(box):
         return None
     if found.kind is not None and np.any(found.kind[filled] != np.abs(found.kind[filled].round())):
         return "class numbers that are not whole"
-    if (box[:, 2:] < box[:, :2]).any(axis=1).mean() > 0.25:
+    # YOLO26 gives its sides without a bound, so a briefly trained one turns faint boxes inside out.
+    if (box[:, 2:] < box[:, :2]).any(axis=1).mean() > 0.25 and trial.metadata.get("end2end") is not True:
         return "boxes of negative size"
     if ((box[:, 2:] >= 0) & (box[:, :2] <= size[::-1])).all(axis=1).mean() < 0.5:
         return "boxes outside the picture"

@@ -111,7 +111,7 @@ def _judge(trial: TrialRun, families: Iterable[str]) -> list[_Judged]:
                 records = reading.select([trial.outputs[head] for head in reading.heads], -math.inf)
                 with np.errstate(all="ignore"):  # a wrong reading may overflow
                     found = reading.decode(records, trial.size)
-                judged.append(_Judged(family, reading, fault_of(found, trial.size), odds_of_an_object(found)))
+                judged.append(_Judged(family, reading, fault_of(found, trial), odds_of_an_object(found)))
         except FlowdetError:
             raise
         except Exception as error:  # one family's trouble with a strange model must not hide the right one
