@@ -83,6 +83,10 @@ def half_done_runs():
         for file in ("report.json", "journal.jsonl", "graph.yaml", ".writer-last", ".writer-files"):
             Path("whole", name, file).unlink(missing_ok=True)
         yield name, {"command": command, "status": status, "frames": frames}
+    centred = observe.detections(f"single source=inputs/photos {TINY} pad=centre {INLINE}")
+    corner = observe.rows("whole/single/detections.jsonl")
+    assert all(one != other for one, other in zip(centred, corner, strict=True)), "the padding must matter"
+    shutil.rmtree("out")
     for name, command in LIVE.items():
         cli(f"{command} --out half/{name}")
 

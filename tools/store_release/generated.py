@@ -21,8 +21,8 @@ def inputs_and_models():
     random = np.random.default_rng(0)
     for folder in ("inputs/photos", "inputs/photos-ir", "models"):
         Path(folder).mkdir(parents=True)
-    for number in range(4):  # half as high as wide, so that the place of the padding matters
-        picture = random.integers(0, 256, (4, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    for number in range(4):  # centred, these would move by 12 pixels, which is no whole cell
+        picture = random.integers(0, 256, (5, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
         cv2.imwrite(f"inputs/photos/{number}.png", picture)
         cv2.imwrite(f"inputs/photos-ir/{number}.png", 255 - picture[..., 0])
     _clip("inputs/clip.mkv")
@@ -52,7 +52,7 @@ def labels(path, results):
         for left, top, right, bottom in [found["box"]]
     ]
     coco = {
-        "images": [{"id": n, "file_name": f"{n}.png", "width": 64, "height": 32} for n in range(4)],
+        "images": [{"id": n, "file_name": f"{n}.png", "width": 64, "height": 40} for n in range(4)],
         "categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}],
         "annotations": [
             {"id": number + 1, "image_id": image, "category_id": kind, "bbox": box}

@@ -1,4 +1,4 @@
-# Tuned by flowdet tune for 2 cores: 98.2 frames/s, p99 latency 119.7 ms.
+# Tuned by flowdet tune for 2 cores: 97.0 frames/s, p99 latency 119.7 ms.
 devices:
   npu: {slots: 4}
 nodes:
