@@ -19,7 +19,7 @@ import msgpack
 from flowdet.files import write_whole, writing
 from flowdet.media.outputs import formats
 from flowdet.media.outputs.formats import Result
-from flowdet.media.outputs.rotation import Rotation
+from flowdet.media.outputs.rotation import Rotation, free_parts
 from flowdet.media.outputs.storage import GrowingFile, safe_name
 from flowdet.node import note
 
@@ -47,7 +47,6 @@ class ResultFiles:
     ) -> None:
         self._folder, self._kinds, self._rotation = folder, list(dict.fromkeys(kinds)), rotation
         self._by_source, self._coco = by_source, coco
-        self._part = 0
         self._since: float | None = None
         self._extras: list[str] | None = None  # the CSV's own columns, once its header is written
         self._tables: dict[str, GrowingFile] = {}
@@ -56,6 +55,9 @@ class ResultFiles:
             folder.mkdir(parents=True, exist_ok=True)
             self._ledger = GrowingFile(folder / ".writer-files")
             self._last = GrowingFile(folder / ".writer-last")
+            # Unless a state is restored, what is there already is another writer's, and stays.
+            self._part = max(free_parts(folder, end).get("detections", 0) for end in _TABLES.values())
+            self._ledger.size = self._ledger.stored()
 
     def state(self) -> dict[str, Any]:
         return {
@@ -81,7 +83,8 @@ class ResultFiles:
                     self._mend(kind, file, size)
                     file.rewind(size if file.stored() or not self._rotation.keep else 0)
             self._tables = tables
-            for line in self._ledger.read(state["ledger"]).split(b"\n")[:-1]:
+            # A power cut can leave zeros in place of the last lines.
+            for line in self._ledger.read(state["ledger"]).partition(b"\0")[0].split(b"\n")[:-1]:
                 made = self._folder / json.loads(line)
                 if made.resolve().is_relative_to(self._folder.resolve()):
                     made.unlink(missing_ok=True)
@@ -120,7 +123,7 @@ class ResultFiles:
             if kind in _FOLDERS:
                 folder, render = _FOLDERS[kind]
                 text, path = render(result), self._free_path(folder, result)
-                self._ledger.add(json.dumps(str(path.relative_to(self._folder))).encode() + b"\n")
+                self._ledger.add(self._ledger_line(path))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, text.encode())
 
@@ -150,13 +153,17 @@ class ResultFiles:
         *above, stem = map(safe_name, frame.name.split("/", _MOST_FOLDERS_IN_A_NAME))
         above = [f"{part}_" if part.lower().endswith(".txt") else part for part in above]
         place = self._folder.joinpath(folder, *[safe_name(frame.source)] * self._by_source, *above)
-        while os.path.lexists(path := place / f"{stem}.txt"):
+        # A file that the ledger lacks was left by a power cut, and is this frame's own.
+        while os.path.lexists(path := place / f"{stem}.txt") and self._ledger.has(self._ledger_line(path)):
             note(
                 f"Some frames share a name, so their files in {folder}/ end in ~SOURCE-INDEX."
                 " With several sources, the writer's option by_source gives each a folder."
             )
             stem += f"~{safe_name(frame.source)[:16]}-{frame.index}"
         return path
+
+    def _ledger_line(self, path: Path) -> bytes:
+        return json.dumps(str(path.relative_to(self._folder))).encode() + b"\n"
 
     def _rotate(self, now: float) -> None:
         if self._rotation.seconds and self._since is None:

@@ -35,3 +35,14 @@ def _parts(stem: Path, suffix: str) -> list[tuple[int, Path]]:
     pattern = re.compile(rf"{re.escape(stem.name)}(?:\.(\d{{6,}}))?{re.escape(suffix)}")
     matches = ((pattern.fullmatch(path.name), path) for path in stem.parent.iterdir())
     return [(int(match[1] or 1) - 1, path) for match, path in matches if match]
+
+
+def free_parts(folder: Path, suffix: str) -> dict[str, int]:
+    """For each stem that has files in the folder, the first part after them."""
+    free: dict[str, int] = {}
+    for path in folder.glob(f"*{suffix}"):
+        if path.stat().st_size and (
+            match := re.fullmatch(r"(.*?)(?:\.(\d{6,}))?", path.name.removesuffix(suffix))
+        ):
+            free[match[1]] = max(free.get(match[1], 0), int(match[2] or 1))
+    return free

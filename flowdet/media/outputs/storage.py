@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import mmap
 import os
 import re
 from pathlib import Path
@@ -44,6 +45,13 @@ class GrowingFile:
 
     def read(self, start: int) -> bytes:
         return os.pread(self._file, max(0, self.stored() - start), start)
+
+    def has(self, data: bytes) -> bool:
+        """Looks from the end, where what is asked for mostly lies."""
+        if not self.size:
+            return False
+        with mmap.mmap(self._file, self.size, access=mmap.ACCESS_READ) as content:
+            return content.rfind(data, 0) >= 0
 
     def add(self, data: bytes) -> None:
         self.put(self.size, data + self._tail)

@@ -35,7 +35,7 @@ class Record(Node):
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = GrowingFile(path)
-        self._whole = True
+        self._whole = not self._file.stored()  # what is there already must be restored or left alone
 
     def process(self, frame: Frame, value: Any) -> None:
         self._whole = False
@@ -54,6 +54,8 @@ class Record(Node):
                 raise
 
     def snapshot(self) -> int:
+        if not self._file.size and self._file.stored() and not self._whole:
+            raise FlowdetError(f'{self._file.path} holds an earlier recording. Give this one another "name".')
         return self._file.size
 
     def restore(self, state: int) -> None:

@@ -7,13 +7,14 @@ from pydantic import Field
 
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
-from flowdet.media.outputs.rotation import Rotation
+from flowdet.media.outputs.rotation import Rotation, free_parts
 from flowdet.media.outputs.storage import safe_name
 from flowdet.media.video.mp4 import Mp4Writer
 from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import PartsKept, Positive, Subfolder
 
 LIVE_PART_S = 600
+_OWN = ""  # in a snapshot, the one key that is no source
 _CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, a clip's from its start
 
 
@@ -50,6 +51,8 @@ class Video(Node):
 
     def setup(self) -> None:
         self._writers: dict[str, Mp4Writer] = {}
+        # Unless a state is restored, the files that are there already are another node's, and stay.
+        self._first_parts = free_parts(self.out_dir / self.folder, ".mp4")
 
     def process(self, frame: Frame, picture: NDArray[Any]) -> None:
         time = frame.index / self.fps if frame.time is None and self.fps else frame.time
@@ -67,17 +70,23 @@ class Video(Node):
     def _open(self, source: str, time: float, state: Any = None) -> None:
         seconds = self.rotate_s or (LIVE_PART_S if time > _CLOCK_TIME and not self.rotate_mb else None)
         stem = self.out_dir / self.folder / safe_name(source)
+        state = state or {"part": self._first_parts.get(stem.name, 0)}
         self._writers[source] = Mp4Writer(
             stem, Rotation(self.rotate_mb, seconds, self.keep), self.crf, self.threads, state
         )
 
     def snapshot(self) -> dict[str, Any]:
-        return {source: writer.state() for source, writer in self._writers.items()}
+        states = {source: writer.state() for source, writer in self._writers.items()}
+        return states | {_OWN: [self.folder, self._first_parts]}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        with writing(self.out_dir / self.folder):
-            for source, part in state.items():
-                self._open(source, part["origin"], part)
+        states = dict(state)
+        folder, first_parts = states.pop(_OWN, [self.folder, {}])
+        if folder == self.folder:  # a live run may go on with another
+            self._first_parts = first_parts
+            with writing(self.out_dir / self.folder):
+                for source, own in states.items():
+                    self._open(source, own["origin"], own)
 
     def close(self) -> None:
         for writer in self._writers.values():

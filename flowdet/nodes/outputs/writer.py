@@ -100,11 +100,17 @@ class Writer(Node):
     ) -> None:
         self._files.write(result_of(frame, detections, geometry, image))
 
+    @cached_property
+    def _layout(self) -> list[Any]:
+        return [self.folder, sorted(self.formats), bool(self.rotate_mb or self.rotate_s)]
+
     def snapshot(self) -> dict[str, Any]:
-        return self._files.state()
+        return self._files.state() | {"layout": self._layout}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._files.rewind(state)
+        # A live run may go on with other options. The old files then stay as they are, beside new ones.
+        if state.get("layout", self._layout) == self._layout:
+            self._files.rewind(state)
 
     def close(self) -> None:
         self._files.close()
