@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
@@ -19,7 +19,9 @@ def writing(place: Path) -> Iterator[None]:
         raise FlowdetError(f"Cannot write {error.filename or place}: {error.strerror}. {advice}") from None
 
 
-def write_whole(path: Path, data: bytes | memoryview, tag: str = "") -> None:
+def write_whole(
+    path: Path, data: bytes | memoryview, tag: str = "", before_rename: Callable[[Path], None] | None = None
+) -> None:
     """The file appears complete or not at all. A second try replaces what a killed one left.
 
     Processes that may write one path at once each give their own `tag`.
@@ -27,6 +29,8 @@ def write_whole(path: Path, data: bytes | memoryview, tag: str = "") -> None:
     partial = path.with_name(f".{path.name}{tag}.part")
     try:
         partial.write_bytes(data)
+        if before_rename:
+            before_rename(partial)
         partial.replace(path)
     except OSError as error:
         partial.unlink(missing_ok=True)

@@ -47,6 +47,11 @@ def memory(root: Path = CGROUPS) -> int:
     return available
 
 
+def boot_id() -> str:
+    """Changes each time the machine starts."""
+    return "".join(_read(Path("/proc/sys/kernel/random/boot_id")))
+
+
 def cpu_open_to_us_s() -> float:
     """A clock of CPU seconds that were idle, or used by this process and the children that it has reaped."""
     words, allowed = _read(Path("/proc/stat")), {f"cpu{number}" for number in os.sched_getaffinity(0)}

@@ -96,6 +96,11 @@ class Traits:
     pinned_options: Mapping[str, Any] = field(default_factory=dict)
     """Options as they resolve here, for a cluster's machines, where `auto` or a file name might not."""
 
+    position_moves: Literal["before_yield", "after_yield"] | None = None
+    """When a `frames` source moves the position in its snapshot past a frame. Unstated, it is tested."""
+    failure_input: str | None = None
+    """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
+
     hosted: bool = False
     """Runs on a thread of the calling process, where it can reach the caller's objects."""
     ordered_if_unread: bool = False

@@ -11,13 +11,18 @@ from typing import Any
 
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.choices import with_earlier_choices
-from flowdet.engine.resume.fingerprint import InputDigests, differences, fingerprint
+from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
+from flowdet.engine.resume.recorder import CutRecorder, last_recorded
+from flowdet.engine.resume.restart import plan_restart
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
 from flowdet.graph.plan import Plan
+from flowdet.text import some
 
 RUNS = Path("runs")
+CHANGES = "changes.jsonl"
+CHANGES_VERSION = 1
 _SPARE_BYTES = 16 << 10
 _FOLDERS = ("pictures", "labels", "board", "video", "recordings")
 # Where any of these is there already, a run could write over something.
@@ -31,6 +36,8 @@ class RunFolder:
             raise GraphError("--resume needs --out, the folder of the run to continue.")
         self.inputs = InputDigests(plan)
         self.start = Cut()
+        self.notes: list[str] = []
+        self._recorder: CutRecorder | None = None
         self._lock = -1
         try:
             self.shown = _new_folder(plan.name) if out is None else out
@@ -42,8 +49,8 @@ class RunFolder:
                 self._check_resume(plan, facts)
             else:
                 self._check_unused(resume)
-            self.journal = journal.Journal(self.path, facts)
-            self.record(self.start)
+            self._recorder = CutRecorder(self.path, facts, any(node.live for node in plan.nodes.values()))
+            self.commit(self.start)
             write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
         except OSError as error:
             self.close()
@@ -56,7 +63,18 @@ class RunFolder:
             raise GraphError(str(error)) from None
 
     def record(self, cut: Cut) -> None:
-        self.journal.write(cut, self.inputs.up_to(cut.positions))
+        """Quick: it reaches the disk at a later `tick`."""
+        assert self._recorder
+        self._recorder.record(cut, self.inputs.up_to(cut.positions))
+
+    def tick(self, now: float) -> None:
+        assert self._recorder
+        self._recorder.tick(now)
+
+    def commit(self, cut: Cut) -> None:
+        """Waits for the disk."""
+        assert self._recorder
+        self._recorder.commit(cut, self.inputs.up_to(cut.positions))
 
     def write_report(self, report: dict[str, Any], last: bool) -> None:
         """Earlier reports end in blanks, so that on a full disk the last can take their place."""
@@ -73,6 +91,8 @@ class RunFolder:
                     file.truncate()
 
     def close(self) -> None:
+        if self._recorder:
+            self._recorder.join()
         if self._lock >= 0:
             os.close(self._lock)
             self._lock = -1
@@ -103,31 +123,28 @@ class RunFolder:
             raise FlowdetError(f"{self.shown} already holds {found}. Choose another folder with --out.")
 
     def _check_resume(self, plan: Plan, facts: dict[str, object]) -> None:
-        before, self.start, inputs = journal.read_journal(self.path)
-        reasons = list(differences(before, facts))
-        if not reasons:
-            reasons = [
-                f'the input that "{source}" had read has changed, in its names, sizes or dates'
-                for source, digest in inputs.items()
-                if self.inputs.up_to(self.start.positions).get(source) != digest
-            ]
-        for node in plan.nodes.values() if self.start.positions else ():
-            if not node.survives_death and node.name not in plan.side_nodes:
-                excuse = "" if node.is_source else f", or accept a fresh start with {node.name}.retries=2"
-                reasons.append(
-                    f'node "{node.name}" cannot go back to where it was: give it '
-                    f"snapshot() and restore(){excuse}"
-                )
-        if reasons:
-            listed = "".join(f"\n  - {reason}" for reason in reasons)
+        restart = plan_restart(plan, facts, last_recorded(self.path), self.inputs)
+        if restart.refusals:
+            listed = "".join(f"\n  - {reason}" for reason in restart.refusals)
             raise FlowdetError(
                 f"cannot resume {self.shown}:{listed}\nMend that, or run again in a new folder."
             )
+        self.start, self.notes = restart.cut, restart.warnings
+        if restart.changes:
+            entry = {
+                "version": CHANGES_VERSION,
+                "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+                "from_index": restart.cut.positions,
+                "changes": restart.changes,
+            }
+            with (self.path / CHANGES).open("a") as file:
+                print(json.dumps(entry), file=file)
+            self.notes.append(f"the graph has changed, as {CHANGES} records: {some(restart.changes)}.")
 
 
 def plan_to_resume(plan: Plan, out: Path) -> Plan:
     try:
-        before = journal.read_journal(out)[0]
+        before = last_recorded(out).graph
     except FlowdetError:
         return plan  # RunFolder says what is wrong with the journal
     return with_earlier_choices(plan, before)

@@ -60,7 +60,9 @@ class Run:
             raise
         self.scheduler = self.supervisor.scheduler
         self.scheduler.flow.on_failure = self._on_failure
+        self.scheduler.on_note = self.note
         self._failures = 0
+        self._first_snapshots_kept = False
         self._report_at = 0.0
 
     def execute(self, watchers: Iterable[Watcher] = ()) -> dict[str, Any]:
@@ -74,17 +76,17 @@ class Run:
                 watcher(self, now)
             self.scheduler.meter.upkeep_cpu += time.thread_time() - began
 
-        for text in self.plan.notes:
+        for text in (*self.plan.notes, *self.folder.notes):
             self.note(text)
         if before := self.folder.start.account.read:
             self.note(f"resuming after {before} frames.")
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
             with self.supervisor:
-                self.supervisor.run(tick)
-                self._last_words(lambda: self.folder.record(self.scheduler.ledger.cut))
+                self.supervisor.run(tick, self._record_at_once)
+                self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
             if self.server:
                 self.server.close()
-            self._last_words(lambda: self.folder.record(self.scheduler.ledger.cut))
+            self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
 
@@ -94,11 +96,20 @@ class Run:
         except FlowdetError as error:
             self.scheduler.error = self.scheduler.error or str(error)
 
+    def _record_at_once(self) -> None:
+        ledger = self.scheduler.ledger
+        if self._first_snapshots_kept:
+            self.folder.record(ledger.cut)
+        elif ledger.changed:  # without them, a resume could not undo what the first frames wrote
+            self.folder.commit(ledger.cut)
+        self._first_snapshots_kept, ledger.changed = True, False
+
     def _keep_records(self, now: float) -> None:
         ledger = self.scheduler.ledger
         if ledger.changed:
             ledger.changed = False
             self.folder.record(ledger.cut)
+        self.folder.tick(now)
         if now >= self._report_at:
             self._report_at = now + REPORT_EVERY_S
             self.folder.write_report(self.report() | {"status": "running"}, last=False)
@@ -137,7 +148,9 @@ class Run:
     def exit_status(self) -> int:
         if self.supervisor.signals:
             return 128 + self.supervisor.signals[0]
-        return 1 if self.scheduler.error or self.scheduler.ledger.account.failed else 0
+        scheduler = self.scheduler
+        down = any(feed.down for feed in scheduler.feeds.values())
+        return 1 if scheduler.error or scheduler.ledger.account.failed or down else 0
 
     def raise_if_cut_short(self, report: dict[str, Any]) -> None:
         """For callers in Python, where an exit status would go unseen."""

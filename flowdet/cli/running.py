@@ -56,6 +56,10 @@ def closing_text(report: dict[str, Any]) -> str:
     for name, node in report["nodes"].items():
         if node["counts"]:
             lines.append(f"{name}: " + ", ".join(f"{word} {count}" for word, count in node["counts"].items()))
+    for name, source in report["sources"].items():
+        if len(report["sources"]) > 1:
+            counts = "{read} read: {done} done, {dropped} dropped, {failed} failed.".format(**source)
+            lines.append(f"{name}: {counts}" + (f" It is down: {source['down']}" if "down" in source else ""))
     lines.append("{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**frames))
     if report["fps"]:
         lines.append(

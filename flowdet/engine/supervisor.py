@@ -82,7 +82,10 @@ class Supervisor:
         """The first drains what is in flight; the second stops at once. Safe from any thread."""
         self.signals.append(number)
 
-    def run(self, tick: Callable[[float], None] = lambda now: None) -> None:
+    def run(
+        self, tick: Callable[[float], None] = lambda now: None, record: Callable[[], None] = lambda: None
+    ) -> None:
+        """`record` is called, before any more work is sent, for a cut that must not wait for a tick."""
         scheduler, crew = self.scheduler, self.crew
         tick_at = 0.0
         try:
@@ -90,6 +93,9 @@ class Supervisor:
                 now = time.monotonic()
                 if len(self.signals) > self._obeyed:
                     self._obey(now)
+                if scheduler.ledger.urgent:
+                    scheduler.ledger.urgent = False
+                    record()
                 crew.carry_out(scheduler.step(now))
                 if scheduler.finished:
                     return

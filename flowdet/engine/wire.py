@@ -29,6 +29,7 @@ ERROR = 2  # the run stops
 CANCELLED = 3  # not tried, after an error
 NOT_YET = 4  # a stream has no frame at present
 ENDED = 5  # a stream has no more
+DOWN = 6  # a live stream raised, and starts again when it is next asked
 
 ITEM = "item"  # the port on which a listing's item reaches `load`
 

@@ -12,7 +12,9 @@ from tests.support import cli, read_report
 
 
 def committed(out):
-    return (out / "journal.jsonl").exists() and read_journal(out)[1].positions.get("read", 0)
+    return (out / "journal.jsonl").exists() and read_journal(out / "journal.jsonl").cut.positions.get(
+        "read", 0
+    )
 
 
 @pytest.mark.parametrize("source", ["Listed", "Replayable"])
@@ -87,7 +89,7 @@ def test_a_capped_run_can_be_continued_and_a_finished_one_stays_as_it_is(tmp_pat
         ("in/1.txt", "11", 'the input that "read" had read has changed'),
         ("in/9.txt", "9", "number of input items .* from 8 to 9"),
         ("out/journal.jsonl", "[]\n", "is damaged"),
-        ("out/journal.jsonl", '{"version": 2}\n', "newer flowdet"),
+        ("out/journal.jsonl", '{"version": 3}\n', "newer flowdet"),
     ],
 )
 def test_resume_refuses_what_would_change_the_results_and_touches_nothing(
@@ -127,12 +129,13 @@ def test_an_earlier_run_is_never_overwritten_unasked(tmp_path, monkeypatch):
 def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path, monkeypatch):
     monkeypatch.setattr("flowdet.engine.resume.journal.COMPACT_AT", 600)
     monkeypatch.setattr("flowdet.engine.supervisor.TICK_S", 0)
+    monkeypatch.setattr("flowdet.engine.resume.recorder.SYNC_EVERY_S", 0)
     graph = chain(node("Listed", count=200), node("Add", how="bad", at=[1, 150]), node("Total"), node("Log"))
     report = flowdet.run(graph, out=tmp_path, executor="inline")
     lines = (tmp_path / "journal.jsonl").read_text().splitlines()
     assert len(lines) < 10
-    assert json.loads(lines[0])["version"] == 1
-    cut = read_journal(tmp_path)[1]
+    assert json.loads(lines[0])["version"] == 2
+    cut = read_journal(tmp_path / "journal.jsonl").cut
     assert (cut.account.failures, cut.positions, set(cut.snapshots)) == (
         report["failures"],
         {"read": 200},

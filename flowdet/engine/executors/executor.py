@@ -49,6 +49,7 @@ class Crew(ABC):
             kind=node.kind,
             stateless=node.stateless,
             snapshots=node.snapshots,
+            live=node.live,
             batched=node.batch > 1,
             skip_errors=node.on_error == "skip",
             threads=threads_for(plan, node, scheduler.cores),

@@ -1,33 +1,46 @@
-"""The run folder's record of the last cut, from which --resume continues.
+"""The file that holds a run's last cut, from which --resume continues.
 
-`journal.jsonl` starts with `{"version": 1, "graph": {...}}`, which says what ran. Each further line is a cut,
-and holds only the failures and snapshots that are new since the line before. A torn last line is ignored.
+It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a cut, and holds
+only the failures and snapshots that are new since the line before. A torn last line is ignored.
 """
 
 import base64
 import json
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from flowdet.engine.resume.syncing import sync
+from flowdet.engine.scheduling.account import FrameCounts
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 
 NAME = "journal.jsonl"
-VERSION = 1
+VERSION = 2
 COMPACT_AT = 1 << 20  # bytes added since it was last written whole
 
 
+class Recorded(NamedTuple):
+    graph: dict[str, Any]  # the fingerprint of what ran
+    cut: Cut
+    inputs: dict[str, str]  # for each listing, a digest of the items before the cut
+
+
 class Journal:
-    def __init__(self, folder: Path, graph: dict[str, Any]) -> None:
-        self.path = folder / NAME
+    def __init__(self, path: Path, graph: dict[str, Any], *, synced: bool) -> None:
+        self.path = path
+        self.synced = synced
         self.header = _line({"version": VERSION, "graph": graph})
         self._added = COMPACT_AT
         self._failures = 0
         self._snapshots: dict[str, bytes] = {}
 
+    def restart(self) -> None:
+        """The next cut is written as a whole new file."""
+        self._added = COMPACT_AT
+
     def write(self, cut: Cut, inputs: dict[str, str]) -> None:
-        """`inputs` is a digest, for each source, of the items before the cut."""
         afresh = self._added >= COMPACT_AT
         if afresh:
             self._added, self._failures, self._snapshots = 0, 0, {}
@@ -35,45 +48,75 @@ class Journal:
         changed = {name: state for name, state in cut.snapshots.items() if self._snapshots.get(name) != state}
         line = _line(
             {
-                "frames": [account.done, account.dropped, account.failed],
+                "frames": {
+                    name: [one.done, one.dropped, one.failed] for name, one in account.sources.items()
+                },
                 "positions": cut.positions,
+                "node_positions": cut.node_positions,
                 "inputs": inputs,
                 "failures": account.failures[self._failures :],
+                "failures_ahead": cut.failures_ahead,
                 "snapshots": {name: base64.b64encode(state).decode() for name, state in changed.items()},
             }
         )
         added, self._added = self._added + len(line), COMPACT_AT  # if this fails, nothing may follow it
         with writing(self.path):
             if afresh:
-                write_whole(self.path, self.header + line)
+                write_whole(self.path, self.header + line, before_rename=sync if self.synced else None)
             else:
                 with self.path.open("ab") as file:
                     file.write(line)
+            if self.synced:
+                sync(self.path.parent if afresh else self.path)
         self._added = added
         self._failures, self._snapshots = len(account.failures), dict(cut.snapshots)
 
 
-def read_journal(folder: Path) -> tuple[dict[str, Any], Cut, dict[str, str]]:
-    """What ran, its last cut, and the digests of the input up to that cut."""
-    path = folder / NAME
-    cut = Cut()
-    inputs: dict[str, str] = {}
+def read_journal(path: Path) -> Recorded:
     try:
-        header, *entries = (json.loads(line) for line in path.read_bytes().split(b"\n")[:-1])
-        if header["version"] != VERSION:
+        # A power cut can leave zeros where the last line was being added.
+        lines = path.read_bytes().partition(b"\0")[0].split(b"\n")[:-1]
+        header, *entries = map(json.loads, lines)
+        if header["version"] not in (1, VERSION):
             raise FlowdetError(f"{path} is of version {header['version']}. Resume it with a newer flowdet.")
+        cut, last = Cut(), entries[-1]
         for entry in entries:
-            cut.account.done, cut.account.dropped, cut.account.failed = entry["frames"]
             cut.account.failures += entry["failures"]
-            cut.positions, inputs = dict(entry["positions"]), dict(entry["inputs"])
             cut.snapshots |= {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
-        return dict(header["graph"]), cut, inputs
+        cut.positions = dict(last["positions"])
+        if header["version"] == 1:
+            cut.account.sources = _counts_by_source(last, cut)
+        else:
+            cut.account.sources = {name: FrameCounts(*counts) for name, counts in last["frames"].items()}
+            cut.node_positions, cut.failures_ahead = (
+                dict(last["node_positions"]),
+                list(last["failures_ahead"]),
+            )
+        return Recorded(dict(header["graph"]), cut, dict(last["inputs"]))
     except OSError as error:
         raise FlowdetError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError):
         raise FlowdetError(
             f"{path} is damaged, so this run cannot be resumed. Run it again in a new folder."
         ) from None
+
+
+def _counts_by_source(entry: dict[str, Any], cut: Cut) -> dict[str, FrameCounts]:
+    """Version 1 has totals only. Its drops, and failures past those listed, are shared out in proportion."""
+    _, dropped, failed = entry["frames"]
+    listed = Counter(failure["source"] for failure in cut.account.failures)
+    counts = {name: FrameCounts(read - listed[name], 0, listed[name]) for name, read in cut.positions.items()}
+    cameras = [one for name, one in counts.items() if name not in {**entry["inputs"], **cut.snapshots}]
+    for ending, amount, among in (
+        ("dropped", dropped, cameras),
+        ("failed", failed - listed.total(), [*counts.values()]),
+    ):
+        rest = sum(one.done for one in among)
+        for one in among:
+            share = round(amount * one.done / rest) if rest else 0
+            amount, rest, one.done = amount - share, rest - one.done, one.done - share
+            setattr(one, ending, getattr(one, ending) + share)
+    return counts
 
 
 def _line(value: Any) -> bytes:

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from flowdet.engine import wire
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
+from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Feed, Task, Worker
 from flowdet.engine.wire import Result
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry, Listing
 from flowdet.graph.plan import Plan
+
+# Behind a frame that is stuck, no more than this are finished. Each is kept until the cut can pass it.
+MOST_RETIRED_EARLY = 4096
 
 
 def _from(listing: Listing, first: int) -> Iterator[tuple[int, Entry]]:
@@ -23,8 +27,13 @@ class Feeding:
         self.flow = flow
         self.limit = float("inf") if plan.limit is None else plan.limit
         self.stopped = self.closed = False
+        self.asked_until = 0.0  # the last moment at which frames were wanted
         for name, feed in feeds.items():
             feed.next_index = start.positions.get(name, 0)
+            for step in feed.route:
+                node = step.stage.node.name
+                if node in start.node_positions and is_sink(plan, node):
+                    step.resumes_at = start.node_positions[node].get(name, 0)
             if name in plan.listings:
                 self.extend(name, _from(plan.listings[name], feed.next_index))
 
@@ -46,13 +55,17 @@ class Feeding:
     def _has_more(self, feed: Feed) -> bool:
         if feed.stage.node.kind == "listing":
             return bool(feed.entries)
-        return feed.newest is not None or not (feed.ended or feed.next_index >= self.limit)
+        # A source that is down keeps trying while others go on, but holds the run open only for its retries.
+        node = feed.stage.node
+        given_up = feed.failed_starts > (node.tries_again if node.on_error == "skip" else 0)
+        return feed.newest is not None or not (feed.ended or given_up or feed.next_index >= self.limit)
 
-    def admit(self, now: float, prefetch: int) -> list[tuple[Worker, Task]]:
+    def admit(self, now: float) -> list[tuple[Worker, Task]]:
         """Admits what there is room for, and returns the requests to make of streams."""
         pulls: list[tuple[Worker, Task]] = []
         if self.stopped:
             return pulls
+        self.asked_until = now
         listings = []
         for feed in self.feeds.values():
             if feed.stage.node.kind == "listing":
@@ -61,23 +74,23 @@ class Feeding:
             if feed.newest and feed.in_flight < feed.window:
                 self._let_in(feed, now)
             for worker in feed.stage.workers:
-                wanted = has_credit(worker, prefetch)
-                while wanted and self._wants_pull(feed, prefetch):
+                wanted = has_credit(worker, feed.stage.prefetch)
+                while wanted and self._wants_pull(feed):
                     feed.pulls += 1
                     pulls.append((worker, self.flow.source_task(feed, now)))
         while listings:  # in turns, so that no source has to wait behind another's whole window
             listings = [feed for feed in listings if self._admit_entry(feed, now)]
         return pulls
 
-    def _wants_pull(self, feed: Feed, prefetch: int) -> bool:
+    def _wants_pull(self, feed: Feed) -> bool:
         stage = feed.stage
         # After a death, one at a time: a frame that dies with its "done" unsent would look like no progress.
-        credit = 1 if stage.deaths else prefetch
-        room = stage.node.live or feed.in_flight + feed.pulls < feed.window
+        credit = 1 if stage.deaths else stage.prefetch
+        room = stage.node.live or _has_room(feed, feed.pulls)
         return room and feed.pulls < credit and not feed.ended and feed.next_index + feed.pulls < self.limit
 
     def _admit_entry(self, feed: Feed, now: float) -> bool:
-        while feed.entries and feed.in_flight < feed.window:
+        while feed.entries and _has_room(feed):
             if (following := next(feed.entries[0], None)) is None:
                 feed.entries.popleft()
                 continue
@@ -101,10 +114,11 @@ class Feeding:
         if result.identity:
             flight.index, flight.name, flight.time = result.identity
         if result.status > wire.FAILED:
-            feed.ended |= result.status != wire.NOT_YET
+            feed.ended |= result.status not in (wire.NOT_YET, wire.DOWN)
             return
         feed.next_index = flight.index + 1
-        flight.read_at = result.end
+        feed.frames_read += 1
+        flight.read_at = feed.last_read_at = result.end
         self.flow.meter.task(task, worker, result)
         self._shed(feed)
         feed.newest = (task, result)
@@ -128,6 +142,10 @@ class Feeding:
             (task, result), feed.newest = feed.newest, None
             self.flow.pool.release(_buffers(result))
             self.flow.ledger.shed(task.flight, result.value if result.status == wire.FAILED else None)
+
+
+def _has_room(feed: Feed, promised: int = 0) -> bool:
+    return feed.in_flight + promised < feed.window and feed.lane.retired_early < MOST_RETIRED_EARLY
 
 
 def _buffers(result: Result) -> list[int]:

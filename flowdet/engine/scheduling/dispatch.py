@@ -16,17 +16,26 @@ def _head(stage: Stage) -> Task | None:
     """The task that the stage must take next, if it is ready."""
     if not stage.queued:
         return None
-    if not stage.node.stateless:
-        task = next(iter(stage.line.values()))
-        return task if task.state == READY else None
+    if stage.lines:
+        oldest = None
+        for line in stage.lines.values():
+            for task in line.values():  # only the first
+                if task.state == READY and (oldest is None or task.flight.order < oldest.flight.order):
+                    oldest = task
+                break
+        return oldest
     while stage.ready[0][2].state != READY:  # cancelled while it queued
         heapq.heappop(stage.ready)
     return stage.ready[0][2]
 
 
-def _take(stage: Stage) -> Task:
+def _take(stage: Stage, head: Task) -> Task:
     stage.queued -= 1
-    return heapq.heappop(stage.ready)[2] if stage.node.stateless else stage.line.popitem(last=False)[1]
+    if (line := head.step.line) is None:
+        heapq.heappop(stage.ready)
+    else:
+        line.popitem(last=False)
+    return head
 
 
 def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
@@ -57,7 +66,7 @@ class Dispatcher:
     def wake_at(self) -> float:
         return min(self._filling.values(), default=float("inf"))
 
-    def dispatch(self, now: float, prefetch: int, exhausted: Callable[[], bool], sends: Sends) -> None:
+    def dispatch(self, now: float, exhausted: Callable[[], bool], sends: Sends) -> None:
         """Looks only at stages that something has happened to, so a hop costs the same in any graph."""
         stirred, self.flow.stirred = self.flow.stirred, {}
         if self._filling:
@@ -68,7 +77,7 @@ class Dispatcher:
             if stage.slots:
                 devices[stage.slots] = None
             else:
-                while stage.queued and self._send_next(stage, prefetch, now, exhausted, sends):
+                while stage.queued and self._send_next(stage, stage.prefetch, now, exhausted, sends):
                     pass
         for slots in devices:
             while slots.free:
@@ -92,9 +101,9 @@ class Dispatcher:
             if now < due and (stage.waiting or not exhausted()):
                 self._filling[stage] = due
                 return False
-        call = [_take(stage)]
+        call = [_take(stage, head)]
         while len(call) < size and (following := _head(stage)) and not following.alone:
-            call.append(_take(stage))
+            call.append(_take(stage, following))
         self.send(worker, call, now, sends)
         return True
 
@@ -126,4 +135,7 @@ def _has_full_batch(stage: Stage) -> bool:
     size = stage.node.batch
     if stage.queued < size or stage.node.stateless:
         return stage.queued >= size
-    return all(task.state == READY for task in itertools.islice(stage.line.values(), size))
+    runs = (
+        itertools.takewhile(lambda task: task.state == READY, line.values()) for line in stage.lines.values()
+    )
+    return sum(1 for _ in itertools.islice(itertools.chain.from_iterable(runs), size)) == size

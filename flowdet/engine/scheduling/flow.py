@@ -16,7 +16,7 @@ from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.ledger import Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Feed, Flight, Stage, Task
-from flowdet.engine.wire import Payload
+from flowdet.engine.wire import Payload, pack_value
 from flowdet.errors import hide_passwords
 
 MAX_REASON = 2000
@@ -53,8 +53,8 @@ class Flow:
             tasks.append(task)
             stage = step.stage
             stage.waiting += 1
-            if not stage.node.stateless:
-                stage.line[flight.order] = task
+            if step.line is not None:
+                step.line[flight.order] = task
             if not stage.side:
                 flight.open += 1
             for branch in step.branches:
@@ -74,10 +74,9 @@ class Flow:
     def requeue(self, tasks: list[Task]) -> None:
         """Puts a dead worker's tasks back, ahead of those that were never sent."""
         for task in reversed(tasks):
-            stage = task.step.stage
-            if not stage.node.stateless:
-                stage.line[task.flight.order] = task
-                stage.line.move_to_end(task.flight.order, last=False)
+            if (line := task.step.line) is not None:
+                line[task.flight.order] = task
+                line.move_to_end(task.flight.order, last=False)
             self.enqueue(task)
 
     def finish(self, task: Task, outputs: dict[str, Payload] | None, now: float) -> None:
@@ -101,12 +100,18 @@ class Flow:
                     edge.frames += 1
                 elif edge.required:
                     reader.skipped = True
+                stopped = outputs is None and not _tell_of_failure(reader)
                 # Even a task that is sure to be skipped waits for its other inputs, as one may yet fail.
-                if outputs is not None and reader.missing:
+                if not stopped and reader.missing:
                     continue
-                if outputs is None or reader.skipped:
+                if stopped or reader.skipped:
                     self._leave_queue(reader)
-                    ending.append((reader, None if outputs is None else {}))
+                    ending.append((reader, None if stopped else {}))
+                elif flight.index < reader.step.resumes_at:
+                    if failure := self.ledger.earlier_failure(flight):
+                        flight.failure = flight.failure or (failure["node"], failure["reason"])
+                    self._leave_queue(reader)
+                    ending.append((reader, {}))
                 elif reader.step.stage.node.lossy and not self._enter_branch(reader):
                     self._leave_queue(reader)
                     ending.append((reader, None))
@@ -121,8 +126,9 @@ class Flow:
         reason = hide_passwords(reason.split("\nTraceback")[0])[:MAX_REASON]
         if task.step.stage.side:  # the frame may have retired already
             self.meter.nodes[name].tallies["failed"] += 1
-        else:
-            task.flight.failure = task.flight.failure or (name, reason)
+        elif not task.flight.failure:
+            task.flight.failure = (name, reason)
+            self.ledger.fail(task.flight)
         self.on_failure(name, task.flight.name, reason)
         self.finish(task, None, now)
 
@@ -153,7 +159,8 @@ class Flow:
                 stage.waiting -= 1
             else:
                 stage.queued -= 1
-            stage.line.pop(task.flight.order, None)
+            if task.step.line:
+                task.step.line.pop(task.flight.order, None)
             self.stirred[stage] = None  # the task behind it may be ready
         task.state = OVER
 
@@ -179,3 +186,12 @@ class Flow:
                 flight.feed.measured = True
                 self.ledger.retire(flight)
                 self.meter.frame(flight, now)
+
+
+def _tell_of_failure(task: Task) -> bool:
+    """Gives the reason to a node that asks for failed frames too, and says whether it does."""
+    port, flight = task.step.stage.node.traits.failure_input, task.flight
+    if port is None or flight.failure is None or flight.dropped:
+        return False
+    task.inputs[port] = [pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0]
+    return True

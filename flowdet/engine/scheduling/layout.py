@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from flowdet.engine.scheduling.state import Edge, Feed, Slots, Stage, Step
+from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Slots, Stage, Step
 from flowdet.graph.parse.keys import MAX_REPLICAS
 from flowdet.graph.plan import Device, NodePlan, Plan
 
@@ -52,10 +52,47 @@ def make_stages(plan: Plan, cores: int) -> dict[str, Stage]:
     return stages
 
 
-def make_feed(plan: Plan, stages: Mapping[str, Stage], source: str) -> Feed:
+def is_sink(plan: Plan, name: str) -> bool:
+    """No frame needs its outputs."""
+    return all(reader.node in plan.side_nodes for output, reader in plan.edges() if output.node == name)
+
+
+def make_lanes(plan: Plan) -> dict[str, Lane]:
+    """Each source has a lane of its own, but for files that share a node whose state shapes later results.
+
+    A resume reads some frames again. That node gives the same outputs for them only if it and all that
+    follows it go back to one moment, which exists only if they took the files in one order.
+    """
+    lanes = {name: Lane(node.live) for name, node in plan.nodes.items() if node.is_source}
+    in_one_order: set[str] = set()
+    for name, node in plan.nodes.items():
+        files = {lanes[source] for source in plan.sources_of[name] if not lanes[source].live}
+        follows = any(port.node in in_one_order for ports in node.inputs.values() for port in ports)
+        shared = node.snapshots and len(plan.sources_of[name]) > 1 and not is_sink(plan, name)
+        if (follows or shared) and name not in plan.side_nodes:
+            in_one_order.add(name)
+            joined = Lane(live=False)
+            lanes = {source: joined if lane in files else lane for source, lane in lanes.items()}
+    return lanes
+
+
+def make_feeds(plan: Plan, stages: Mapping[str, Stage]) -> dict[str, Feed]:
+    lanes = make_lanes(plan)
+    for name, stage in stages.items():
+        own = dict.fromkeys(lane for source, lane in lanes.items() if source in plan.sources_of[name])
+        stage.lines = {} if stage.node.stateless else {lane: Line() for lane in own}
+        stage.live = any(lane.live for lane in own)
+        stage.keeps_newest = stage.live or stage.side or len(own) > 1
+    return {
+        source: Feed(source, stages[source], lane, _route(plan, stages, source, lane))
+        for source, lane in lanes.items()
+    }
+
+
+def _route(plan: Plan, stages: Mapping[str, Stage], source: str, lane: Lane) -> list[Step]:
     names = [name for name in plan.nodes if source in plan.sources_of[name]]
     position = {name: number for number, name in enumerate(names)}
-    route = [Step(stages[name]) for name in names]
+    route = [Step(stages[name], stages[name].lines.get(lane)) for name in names]
     for name, step in zip(names, route, strict=True):
         node = step.stage.node
         branches = dict.fromkeys([step.stage] if node.lossy else [])
@@ -70,4 +107,4 @@ def make_feed(plan: Plan, stages: Mapping[str, Stage], source: str) -> Feed:
                     step.inputs += 1
                     branches |= dict.fromkeys(before.branches)
         step.branches = tuple(branches)
-    return Feed(stages[source], route)
+    return route

@@ -88,6 +88,7 @@ class Meter:
         self.latency = Histogram()
         self.first_read: float | None = None
         self.last_done = 0.0
+        self.frames_of: Counter[str] = Counter()  # `frames`, by source
         self.frames = 0  # done in this run; the account also has those from before a resume
         self.spans: list[Span] | None = [] if trace else None
         self.own_cpu = 0.0  # the supervisor's, sampled as `process_cpu` is
@@ -123,12 +124,14 @@ class Meter:
         times.last_end = end
         times.durations.add(end - start)
         if self.spans is not None:
-            source = flight.feed.stage.node.name
             moments = (flight.admitted, task.ready_at, task.sent_at, start, end)
-            self.spans.append(Span(name, worker.replica, source, flight.index, *moments, result.cpu))
+            self.spans.append(
+                Span(name, worker.replica, flight.feed.name, flight.index, *moments, result.cpu)
+            )
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now
         if not flight.failure and not flight.dropped:
             self.frames += 1
+            self.frames_of[flight.feed.name] += 1
             self.latency.add(now - flight.read_at)

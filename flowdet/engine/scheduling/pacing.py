@@ -7,10 +7,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
-from flowdet.engine.scheduling.state import Feed, Stage
+from flowdet.engine.scheduling.state import PREFETCH, Feed, Stage
 from flowdet.graph.plan import Plan
 
-PREFETCH = 2  # the call in hand and the next, so that the bottleneck never waits for a round trip
 MOST_PREFETCH = 64
 ROUND_TRIP_S = 0.004  # how much work to queue at a quick node; its signals then travel several to a message
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
@@ -56,11 +55,10 @@ class Pacing:
         self.fixed_window = plan.window
         self.cores = cores
         self.memory = memory
-        self.prefetch = PREFETCH
         self.update()
 
     def update(self) -> None:
-        depths = []
+        depths: dict[Stage, int] = {}
         for feed in self.feeds:
             stages = _working(feed)
             # Every worker on the longest path has a frame, and the widest stage has its next ones.
@@ -75,8 +73,11 @@ class Pacing:
                 depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
                 window = window * depth // PREFETCH
             feed.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
-            depths.append(depth)
-        self.prefetch = min(depths)
+            # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
+            for step in () if feed.lane.live else feed.route:
+                depths[step.stage] = min(depth, depths.get(step.stage, depth))
+        for stage, depth in depths.items():
+            stage.prefetch = depth
 
     def live_window(self, feed: Feed, pace: float) -> int:
         """Just enough frames to keep the bottleneck fed: any more would only wait, and waiting is latency."""

@@ -3,7 +3,7 @@
 Every executor and the simulator drive this one state machine, which keeps these invariants:
 
 - Each frame read ends as done, dropped or failed, once.
-- A node that is not stateless gets frames in order of admission.
+- A node that is not stateless gets each source's frames in order.
 - A source has at most its window of frames in flight. Room is taken for the whole route at admission, so a
   join cannot deadlock.
 - Work goes only to a ready worker with credit, and on a device only with a free slot.
@@ -12,7 +12,7 @@ Every executor and the simulator drive this one state machine, which keeps these
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from flowdet.engine import wire
@@ -21,14 +21,14 @@ from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.admission import Feeding
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.layout import make_feed, make_stages
+from flowdet.engine.scheduling.layout import make_feeds, make_stages
 from flowdet.engine.scheduling.ledger import Cut, Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.pacing import Growth, Pacing
 from flowdet.engine.scheduling.shortage import explain_shortage
-from flowdet.engine.scheduling.state import READY, Flight, Stage, Task, Worker
+from flowdet.engine.scheduling.state import READY, Feed, Flight, Stage, Task, Worker
 from flowdet.engine.wire import Result
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.graph.plan import Plan
 
 REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
@@ -50,10 +50,8 @@ class Scheduler:
         self.pool = pool
         self.cores = cores
         self.stages = make_stages(plan, cores)
-        self.feeds = {
-            name: make_feed(plan, self.stages, name) for name, n in plan.nodes.items() if n.is_source
-        }
-        self.ledger = Ledger(start)
+        self.feeds = make_feeds(plan, self.stages)
+        self.ledger = Ledger(start, self.feeds)
         self.meter = Meter(list(plan.nodes), trace)
         self.flow = Flow(pool, self.ledger, self.meter)
         self.feeding = Feeding(plan, self.feeds, self.flow, start)
@@ -65,6 +63,7 @@ class Scheduler:
         self.aborted = False
         self.stops_at_errors = True  # a cluster's machine leaves that to the driver, which knows the order
         self.started = False  # nothing is admitted until the first workers are all set up
+        self.on_note: Callable[[str], None] = lambda text: None
         self._ids = itertools.count(1)
         self._starts: list[Worker] = []
         self._review_at = 0.0
@@ -81,10 +80,9 @@ class Scheduler:
         if self.started:
             if now >= self._review_at:
                 self._review(now)
-            prefetch = self.pacing.prefetch
-            for worker, pull in self.feeding.admit(now, prefetch):
+            for worker, pull in self.feeding.admit(now):
                 self.dispatcher.send(worker, [pull], now, sends)
-            self.dispatcher.dispatch(now, prefetch, self.feeding.exhausted, sends)
+            self.dispatcher.dispatch(now, self.feeding.exhausted, sends)
         starts, self._starts = self._starts, []
         return Commands(starts, sends)
 
@@ -99,7 +97,7 @@ class Scheduler:
             return False
         # A stateful node's replacement must be up, so that its close() sees the final state.
         waited_for = (w for w in self.workers.values() if not (self.started and w.stage.node.stateless))
-        return self.feeding.stopped or all(worker.ready for worker in waited_for)
+        return self.feeding.stopped or all(worker.ready or worker.stage.node.live for worker in waited_for)
 
     def _review(self, now: float) -> None:
         self._review_at = now + REVIEW_S
@@ -120,11 +118,12 @@ class Scheduler:
 
     def worker_ready(self, worker: Worker, snapshot: bytes | None) -> None:
         stage = worker.stage
+        if snapshot is not None and not stage.was_ready:
+            self.ledger.first_snapshot(stage, snapshot)
         worker.ready = stage.was_ready = True
-        if snapshot is not None and stage.snapshot is None:
-            stage.snapshot = snapshot
-            self.ledger.first_snapshot(stage.node.name, snapshot)
-        self.started = self.started or all(other.ready for other in self.workers.values())
+        # One camera that is slow to open does not hold up the others.
+        if not self.started and all(other.ready or other.stage.node.live for other in self.workers.values()):
+            self.started = self.ledger.urgent = True
         self.flow.stirred[stage] = None
 
     def borrow(self, worker: Worker, task_id: int, nbytes: int) -> Buffer:
@@ -149,7 +148,7 @@ class Scheduler:
                 pool.hold(last.kept)
                 worker.kept.update(last.kept)
             if last.snapshot is not None:
-                self._keep_snapshot(stage, call, last.snapshot)
+                self.ledger.snapshot(stage, call, last.snapshot)
             if len(call) == 1:
                 held = call[0].loans
                 self._result(worker, call[0], first, now)
@@ -170,26 +169,13 @@ class Scheduler:
                 stage.slots.free += 1
         self.flow.stirred[stage] = None
 
-    def _keep_snapshot(self, stage: Stage, call: list[Task], snapshot: bytes) -> None:
-        stage.snapshot = snapshot
-        if stage.side:  # its frames are in no account, so its latest state is as good as any
-            self.ledger.cut.snapshots[stage.node.name] = snapshot
-            return
-        last = call[-1].flight
-        last.snapshots = last.snapshots or {}
-        last.snapshots[stage.node.name] = snapshot
-        call[0].flight.batched_until = max(call[0].flight.batched_until, last.order)
-
     def _result(self, worker: Worker, task: Task, result: Result, now: float) -> None:
         stage, status, flight = worker.stage, result.status, task.flight
         if status <= wire.FAILED:
             stage.deaths = 0
             _learn_times(stage, result)
         if stage.node.kind == "stream":
-            self.feeding.answered(worker, task, result, now)
-            if status == wire.ERROR:
-                self.error = self.error or f"{_at(stage, flight)}: {result.value}"
-                self.drain()
+            self._stream_result(worker, task, result, now)
             return
         if stage.node.kind == "listing":
             flight.read_at = result.start
@@ -204,6 +190,30 @@ class Scheduler:
             self.error = self.error or f"{_at(stage, flight)}: {result.value}"
             self._halt(flight.order, now)
         self.flow.fail(task, result.value, now)
+
+    def _stream_result(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+        self.feeding.answered(worker, task, result, now)
+        feed, status = task.flight.feed, result.status
+        if status == wire.DOWN and (feed.stage.node.on_error == "skip" or not feed.frames_read):
+            self._source_down(feed, result.value)
+        elif status in (wire.ERROR, wire.DOWN):
+            self.error = self.error or f"{_at(feed.stage, task.flight)}: {result.value}"
+            self.drain()
+        elif feed.down and status <= wire.FAILED:
+            feed.down, feed.failed_starts = None, 0
+            self.on_note(f'the source "{feed.name}" is back.')
+
+    def _source_down(self, feed: Feed, reason: str) -> None:
+        """The other sources go on. The run stops only when all are down."""
+        if not feed.down:
+            self.meter.nodes[feed.name].tallies["outages"] += 1
+        feed.down = hide_passwords(reason.split("\nTraceback")[0])
+        feed.failed_starts += 1
+        if all(other.down for other in self.feeds.values()) and self.feeding.exhausted():
+            self.error = self.error or f'the source "{feed.name}" is down: {reason}'
+            self.drain()
+        else:
+            self.on_note(f'the source "{feed.name}" is down: {feed.down}')
 
     def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float) -> None:
         """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0."""
@@ -233,7 +243,10 @@ class Scheduler:
             if fatal or blamed.deaths > node.tries_again:
                 tries = "its only try" if blamed.deaths == 1 else f"each of {blamed.deaths} tries"
                 self.flow.fail(blamed, f"the worker {cause} on {tries}", now)
-        if fatal or self.aborted:
+        if fatal and node.live and len(self.feeds) > 1:
+            self.feeds[node.name].ended = True
+            self._source_down(self.feeds[node.name], fatal)
+        elif fatal or self.aborted:
             self.abort(fatal, now)
         else:
             self.meter.nodes[node.name].restarts += 1

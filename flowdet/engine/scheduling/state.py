@@ -11,6 +11,7 @@ from flowdet.graph.listing import Entry
 from flowdet.graph.plan import NodePlan
 
 WAITING, READY, RUNNING, OVER = range(4)
+PREFETCH = 2  # the call in hand and the next, so that the bottleneck never waits for a round trip
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +25,20 @@ class Slots:
 
 
 @dataclass(slots=True, eq=False)
+class Lane:
+    """Sources whose frames keep one order. Lanes never wait for each other, and most have one source."""
+
+    live: bool
+    past_cut: deque["Flight"] = field(default_factory=deque)  # in order of admission; of files only
+    retired_early: int = 0  # those of them that wait only for an older frame
+    in_batch: list["Flight"] = field(default_factory=list)  # retired, but their batch has not
+    batched_until: int = 0
+
+
+Line = OrderedDict[int, "Task"]  # a lane's tasks at a stateful stage, by order of admission
+
+
+@dataclass(slots=True, eq=False)
 class Stage:
     """A node of the plan, at run time."""
 
@@ -33,9 +48,9 @@ class Stage:
     most_replicas: int
     slots: Slots | None = None
     workers: list["Worker"] = field(default_factory=list)
-    # A stateless stage takes the oldest ready task. Any other takes its tasks strictly in order of admission.
+    # A stateless stage takes the oldest ready task. Any other takes each lane's tasks strictly in order.
     ready: list[tuple[int, int, "Task"]] = field(default_factory=list)
-    line: OrderedDict[int, "Task"] = field(default_factory=OrderedDict)
+    lines: dict[Lane, Line] = field(default_factory=dict)
     waiting: int = 0  # tasks whose inputs are still to come
     queued: int = 0  # tasks that are ready and not sent
     sizes: Any = ()  # the buffers that its last task needed
@@ -45,6 +60,9 @@ class Stage:
     deaths: int = 0  # since it last finished a task
     mean_s: float = 0.0  # moving averages, a frame
     cpu_s: float = 0.0
+    prefetch: int = PREFETCH  # calls to queue at each worker
+    live: bool = False  # a live source's frames reach it
+    keeps_newest: bool = False  # it resumes from its newest snapshot, not from the one at the cut
 
 
 @dataclass(slots=True, eq=False)
@@ -76,6 +94,8 @@ class Step:
     """A stage as the frames of one source meet it."""
 
     stage: Stage
+    line: Line | None = None
+    resumes_at: int = 0  # a resumed sink has had the frames before this index
     inputs: int = 0
     edges: list[Edge] = field(default_factory=list)
     branches: tuple[Stage, ...] = ()  # the lossy stages that it is, or follows
@@ -85,7 +105,9 @@ class Step:
 class Feed:
     """A source, and the route that its frames take. The source is the first step."""
 
+    name: str
     stage: Stage
+    lane: Lane
     route: list[Step]
     window: int = 1
     in_flight: int = 0
@@ -95,6 +117,10 @@ class Feed:
     pulls: int = 0  # requests that a stream has yet to answer
     ended: bool = False
     newest: Any = None  # a live source's one frame that waits for room
+    frames_read: int = 0  # by a stream, in this run
+    last_read_at: float = 0.0
+    down: str | None = None  # why a live source gives no frames at present
+    failed_starts: int = 0  # since its last frame
 
 
 @dataclass(slots=True, eq=False)

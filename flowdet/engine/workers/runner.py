@@ -14,7 +14,10 @@ import numpy as np
 from flowdet.engine import wire
 from flowdet.engine.memory.arena import Arena, Buffer
 from flowdet.engine.wire import Result
+from flowdet.engine.workers.live_source import LiveSource
 from flowdet.engine.workers.node_caller import NodeCaller
+from flowdet.engine.workers.resumable_source import ResumableSource
+from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.engine.workers.views import Views
 from flowdet.errors import BadFrame, FlowdetError
 from flowdet.graph.classes import find_target, node_class
@@ -37,6 +40,7 @@ class Brief:
     kind: str
     stateless: bool
     snapshots: bool
+    live: bool
     batched: bool
     skip_errors: bool
     threads: int
@@ -75,40 +79,36 @@ class Runner:
         self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
         self.task = 0
         self.next_index = brief.next_index
-        # A generator that moves its position after the `yield` has a snapshot one frame behind, and gives
-        # it again once restored. Its first frame tells: the snapshot has not changed. None until then.
-        self.repeats: bool | None = None
-        self.first_snapshot = b""
-        self.to_discard = 0
         self.broken = False
         self.thread = threading.get_ident()
-        self.node: Any = None
+        self.caller: Any = None  # a NodeCaller, or what wraps one for a stream
 
     def start(self) -> bytes | None:
         """Sets the node up, and gives its first snapshot."""
         brief = self.brief
+        if brief.live:
+            self.caller = LiveSource(self.set_up)
+        elif brief.kind == "stream" and brief.snapshots:
+            self.caller = ResumableSource(self.set_up, brief.snapshot, brief.next_index)
+        else:
+            self.caller = self.set_up()
+            if brief.snapshots and brief.snapshot is not None:
+                restore_state(self.caller.node, brief.snapshot)
+        return self.snapshot() if brief.snapshots else None
+
+    def set_up(self) -> NodeCaller:
+        brief = self.brief
         node = node_class(brief.target or find_target(brief.type))(**brief.options)
         node.out_dir, node.node_name, node.threads = brief.out_dir, brief.name, brief.threads
-        self.caller = NodeCaller(node, brief.outputs, brief.optional)
-        self.node = node
-        if not brief.snapshots:
-            return None
-        if brief.snapshot is not None:
-            self.repeats, state = wire.unpack_value(brief.snapshot)
-            self.to_discard = int(bool(self.repeats))
-            self.node.restore(_writable(state))
-        self.first_snapshot = self.snapshot()
-        return self.first_snapshot
+        return NodeCaller(node, brief.outputs, brief.optional)
 
     def close(self) -> None:
-        if self.node is not None:
+        if self.caller is not None:
             self.caller.close()
 
     def snapshot(self) -> bytes:
-        try:
-            return wire.pack_value([self.repeats, self.node.snapshot()])
-        except FlowdetError as error:
-            raise FlowdetError(f"snapshot(): {error}") from None
+        caller = self.caller
+        return caller.snapshot() if isinstance(caller, ResumableSource) else save_state(caller.node)
 
     def allocate(self, shape: Any, dtype: Any) -> np.ndarray:
         if self.task and threading.get_ident() == self.thread:
@@ -129,7 +129,7 @@ class Runner:
             outcomes = [outcome]
         else:
             outcomes = self.attempt(tasks)
-        if self.node is not None and views.outputs_exposed(self.caller.generator):
+        if self.caller is not None and views.outputs_exposed(self.caller.generator):
             outcomes = list(map(self.copied, outcomes))
         self.task = 0
         if self.brief.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
@@ -202,19 +202,15 @@ class Runner:
             outputs = self.caller.pull(frame)
             if outputs is None or isinstance(outputs, StopIteration):
                 return (wire.NOT_YET if outputs is None else wire.ENDED, None), None
-            if self.to_discard:
-                self.to_discard = 0
-                return (wire.NOT_YET, None), None
-            if self.brief.snapshots and self.repeats is None:
-                self.repeats = self.snapshot() == self.first_snapshot
             outcome: Outcome = (
                 (wire.FAILED, str(outputs))
                 if isinstance(outputs, BadFrame)
                 else (wire.OK, self.encode(outputs))
             )
             stamp = None if frame.time is None else float(frame.time)
-        except (Exception, SystemExit) as error:  # the generator is spent, so on_error cannot skip this
-            outcome, stamp = (wire.ERROR, explain(error)), None
+        except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
+            status = wire.DOWN if self.brief.live else wire.ERROR
+            return (status, explain(error)), [self.next_index, str(frame.name), None]
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
 
@@ -227,14 +223,3 @@ class Runner:
                 except FlowdetError as error:
                     raise FlowdetError(f'output "{port}": {error}') from None
         return payloads
-
-
-def _writable(state: Any) -> Any:
-    """A restored node goes on to update its state in place."""
-    if isinstance(state, np.ndarray):
-        return state.copy()
-    if isinstance(state, dict):
-        return {key: _writable(value) for key, value in state.items()}
-    if isinstance(state, list | tuple):
-        return type(state)(map(_writable, state))
-    return state

@@ -13,7 +13,7 @@ from typing import Any
 
 from flowdet.engine import wire
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.scheduling.pacing import PREFETCH
+from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.workers.class_transfer import unpack_class
 from flowdet.engine.workers.launch import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link

@@ -96,9 +96,9 @@ class Reader(Source):
     silence_s: _Seconds = 3
     """A camera that sends nothing for this long is reported and reconnected."""
     connect_s: _Seconds = 30
-    """The source fails if a camera has given no frame by then. That stops a run with no other source."""
+    """The source is down if a camera has given no frame by then. That stops a run with no other source."""
     give_up_s: _Seconds | None = None
-    """The source fails likewise after an outage this long. Never, by default."""
+    """An outage this long is an error, which stops the run unless `on_error` is skip. Never, by default."""
     libav: dict[str, _Text | dict[str, _Text]] = {}  # noqa: RUF012
     """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
 
@@ -106,7 +106,7 @@ class Reader(Source):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(role="reader", split=self.split)
+        return Traits(role="reader", split=self.split, position_moves="before_yield")
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -13,9 +13,10 @@ from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 
 
-def random_plan(rng, live=False, lossy=False):
+def random_plan(rng, live_share=0.0, lossy=False, sources=(1, 1, 2, 3)):
     nodes, lengths, reach = {}, {}, {}
-    for name in ["a", "b"][: rng.choice([1, 1, 2])]:
+    for name in "abc"[: rng.choice(sources)]:
+        live = rng.random() < live_share
         listing = rng.random() < 0.5 and not live
         nodes[name] = NodePlan(
             name,
@@ -25,13 +26,14 @@ def random_plan(rng, live=False, lossy=False):
             snapshots=not listing and not live,
             live=live,
             replicas=rng.randint(1, 3) if listing else 1,
+            on_error="skip",
             retries=50,
         )
         lengths[name], reach[name] = rng.randint(0, 25), frozenset([name])
     for number in range(rng.randint(1, 7)):
         name, first = f"n{number}", rng.choice(list(nodes))
         apart = [other for other in nodes if not reach[other] & reach[first]]
-        merged = [first, rng.choice(apart)] if apart and rng.random() < 0.5 else [first]
+        merged = [first, rng.choice(apart)] if apart and rng.random() < 0.7 else [first]
         reach[name] = frozenset().union(*(reach[one] for one in merged))
         inputs = {"p0": tuple(Port(one, rng.choice("xy")) for one in merged)}
         joinable = [other for other in nodes if reach[other] == reach[name]]
@@ -104,8 +106,9 @@ class Pretend:
 
 
 class World:
-    def __init__(self, plan, seed, start=None, death_rate=0.0, poison=()):
+    def __init__(self, plan, seed, start=None, death_rate=0.0, poison=(), hung=None):
         self.plan, self.rng, self.death_rate, self.poison = plan, random.Random(seed), death_rate, poison
+        self.hung = hung  # a node that sets up, and then never answers
         self.pool = Pool(1 << 40)
         self.scheduler = Scheduler(plan, self.pool, cores=4, start=start)
         self.memory = {}  # buffer -> what was last written there
@@ -115,7 +118,7 @@ class World:
         self.deaths = 0
 
     def run(self, steps=200_000):
-        """True if the run finished within that many steps."""
+        """True if the run finished within that many steps, or did all that a hung node allows."""
         scheduler = self.scheduler
         for _ in range(steps):
             starts, sends = scheduler.step(self.now)
@@ -127,6 +130,9 @@ class World:
                 return True
             self.now += self.rng.choice([1e-5, 1e-3, 1e-2])
             able = [p for p in self.pretends.values() if p.inbox or p.unsent or not p.worker.ready]
+            able = [p for p in able if p.worker.stage.node.name != self.hung or not p.worker.ready]
+            if not able and self.hung and scheduler.wake_at == float("inf"):
+                return True
             if not able:
                 assert scheduler.wake_at < float("inf"), "deadlock"
                 self.now = max(self.now, scheduler.wake_at)
@@ -186,8 +192,9 @@ class World:
         if node.kind == "stream":
             index = pretend.next_index
             if index >= self.plan.lengths[source] or self.rng.random() < 0.05:
-                status = wire.ENDED if index >= self.plan.lengths[source] else wire.NOT_YET
-                return wire.Result(task.id, status, None, self.now, self.now), None
+                pause = wire.DOWN if node.live and self.rng.random() < 0.5 else wire.NOT_YET
+                status = wire.ENDED if index >= self.plan.lengths[source] else pause
+                return wire.Result(task.id, status, "unplugged", self.now, self.now), None
             pretend.next_index += 1
             identity = [index, str(index), None]
         inputs = {} if node.is_source else task.inputs

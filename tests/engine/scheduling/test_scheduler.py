@@ -1,6 +1,5 @@
 """The scheduler's invariants, over random graphs, orders of events, skips, failures and deaths."""
 
-import copy
 import json
 import random
 
@@ -81,7 +80,7 @@ def test_a_run_resumed_from_any_moment_ends_in_the_same_state(seed, steps):
     plan = random_plan(random.Random(seed))
     killed = World(plan, seed, death_rate=0.02)
     killed.run(steps=steps)
-    resumed = World(plan, seed + 1, start=copy.deepcopy(killed.scheduler.ledger.cut))
+    resumed = World(plan, seed + 1, start=killed.scheduler.ledger.cut)
     assert resumed.run()
     seen, failed = expected(plan)
     for name, stage in resumed.scheduler.stages.items():
@@ -106,7 +105,7 @@ def test_side_branches_skip_frames_and_leave_the_rest_whole(seed):
 @settings(max_examples=100)
 @given(seeds)
 def test_a_live_source_accounts_for_what_it_drops(seed):
-    plan = random_plan(random.Random(seed), live=True)
+    plan = random_plan(random.Random(seed), live_share=1)
     world = World(plan, seed, death_rate=0.02)
     assert world.run()
     assert world.scheduler.ledger.account.read == plan.total

@@ -1,0 +1,89 @@
+"""Keeps a run's journal true through kills and power cuts.
+
+The journal must never point past the data. So a thread takes a cut, syncs the run folder, and only then
+writes that cut. The journal therefore lags, which costs a run over files a little rework.
+
+It would cost a camera the results written meanwhile. So a run with live sources also writes each cut at once
+to a second, unsynced journal. That is as good as the files themselves for as long as the machine stays up,
+and is named after this boot so that it is ignored afterwards.
+"""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from flowdet.engine.resume import journal
+from flowdet.engine.resume.journal import Journal, Recorded, read_journal
+from flowdet.engine.resume.syncing import FolderSync
+from flowdet.engine.scheduling.ledger import Cut
+from flowdet.errors import FlowdetError
+from flowdet.files import writing
+from flowdet.machine import boot_id
+
+SYNC_EVERY_S = 0.5
+_UNSYNCED = ".journal-{}.jsonl"
+
+
+def last_recorded(folder: Path) -> Recorded:
+    unsynced = folder / _UNSYNCED.format(boot_id())
+    return read_journal(unsynced if unsynced.exists() else folder / journal.NAME)
+
+
+class CutRecorder:
+    """Its methods are for one thread, the supervisor's."""
+
+    def __init__(self, folder: Path, graph: dict[str, Any], live: bool) -> None:
+        self._folder = folder
+        self._sync_folder = FolderSync(folder)
+        self._journal = Journal(folder / journal.NAME, graph, synced=True)
+        self._unsynced = Journal(folder / _UNSYNCED.format(boot_id()), graph, synced=False) if live else None
+        self._waiting: tuple[Cut, dict[str, str]] | None = None  # the newest cut that is yet to be synced
+        self._thread: threading.Thread | None = None
+        self._sync_at = 0.0
+        self._error: FlowdetError | None = None
+
+    def record(self, cut: Cut, inputs: dict[str, str]) -> None:
+        """Quick. The cut reaches the journal through `tick`."""
+        self._waiting = (cut, inputs)
+        if self._unsynced:
+            self._unsynced.write(cut, inputs)
+
+    def tick(self, now: float) -> None:
+        """Call it with the recorded cut unchanged. Raises what an earlier sync met."""
+        if self._thread and self._thread.is_alive():
+            return
+        if self._error:
+            raise self._error
+        if self._waiting and now >= self._sync_at:
+            (cut, inputs), self._waiting = self._waiting, None
+            self._sync_at = now + SYNC_EVERY_S
+            self._thread = threading.Thread(
+                target=self._commit_aside, args=(cut.copy(), inputs), name="journal", daemon=True
+            )
+            self._thread.start()
+
+    def commit(self, cut: Cut, inputs: dict[str, str]) -> None:
+        """Returns once the data and the cut are on the disk."""
+        self.join()
+        self._waiting = None
+        self._commit(cut, inputs)
+        with writing(self._folder):
+            for path in self._folder.glob(_UNSYNCED.format("*")):
+                path.unlink()
+        if self._unsynced:
+            self._unsynced.restart()
+
+    def join(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def _commit(self, cut: Cut, inputs: dict[str, str]) -> None:
+        with writing(self._folder):
+            self._sync_folder()
+        self._journal.write(cut, inputs)
+
+    def _commit_aside(self, cut: Cut, inputs: dict[str, str]) -> None:
+        try:
+            self._commit(cut, inputs)
+        except FlowdetError as error:
+            self._error = error

@@ -1,0 +1,30 @@
+"""A node's state as bytes, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from flowdet.engine import wire
+from flowdet.errors import FlowdetError
+
+
+def save_state(node: Any) -> bytes:
+    try:
+        return wire.pack_value([None, node.snapshot()])  # the pair is the layout that journals hold
+    except FlowdetError as error:
+        raise FlowdetError(f"snapshot(): {error}") from None
+
+
+def restore_state(node: Any, state: bytes) -> None:
+    node.restore(_writable(wire.unpack_value(state)[1]))
+
+
+def _writable(state: Any) -> Any:
+    """A restored node goes on to update its state in place."""
+    if isinstance(state, np.ndarray):
+        return state.copy()
+    if isinstance(state, dict):
+        return {key: _writable(value) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return type(state)(map(_writable, state))
+    return state
