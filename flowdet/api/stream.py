@@ -16,12 +16,15 @@ from typing import Any
 
 from flowdet.api.executors import server_for
 from flowdet.api.running import Run
+from flowdet.engine.scheduling.layout import is_sink
 from flowdet.errors import GraphError, RunError, did_you_mean
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Outputs, Source, Traits
 
 TAP = "results"
+DRAIN_S = 2.0  # for the frames in flight when a stream is left early
+_FAILURE = "(failure)"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Result:
     name: str
     time: float | None
     values: dict[str, Any]
+    error: str | None = None  # why the frame failed; its values are then None where they were not made
 
     def keys(self) -> Iterable[str]:
         return self.values.keys()
@@ -48,11 +52,17 @@ class Stream(Iterator[Result]):
     """Results in order. `report` is set when they end; `close`, or leaving a `with`, ends the run early."""
 
     def __init__(
-        self, plan: Plan, ports: list[Port], out: Path | None, executor: str, shared: "_Shared | None" = None
+        self,
+        plan: Plan,
+        ports: list[Port],
+        out: Path | None,
+        executor: str,
+        shared: "_Shared | None" = None,
+        failed: bool = False,
     ) -> None:
         self.report: dict[str, Any] | None = None
         self._shared = shared = shared or _Shared()
-        plan = _with_tap(plan, ports, shared)
+        plan = _with_tap(plan, ports, shared, failed)
         # The thread holds no reference to this object, so a stream that is abandoned gets closed.
         self._thread = threading.Thread(target=shared.run, args=(plan, out, executor), daemon=True)
         self._thread.start()
@@ -66,26 +76,35 @@ class Stream(Iterator[Result]):
                 if not self._thread.is_alive() and shared.results.empty():
                     break
             except KeyboardInterrupt:
-                self.close()
+                self._end()
                 raise
             else:
                 return result
         self.close()
-        failure, shared.failure = shared.failure, None
-        raise failure or StopIteration
+        raise StopIteration
 
     def close(self) -> None:
+        """Raises what stopped the run, such as an error in a node's `close`, unless it has been raised."""
+        if failure := self._end():
+            raise failure
+
+    def _end(self) -> BaseException | None:
         self._shared.closed = True
         if threading.current_thread() is not self._thread:
-            self._thread.join(30)
+            self._thread.join()
         self._shared.results = queue.Queue()  # lets go of those that were never taken
         self.report = self._shared.report
+        failure, self._shared.failure = self._shared.failure, None
+        return failure
 
     def __enter__(self) -> "Stream":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.close()
+        elif failure := self._end():
+            error.add_note(f"The stream had failed too: {failure}")
 
     def __del__(self) -> None:
         self._shared.closed = True
@@ -103,8 +122,12 @@ class _Shared:
         self.failure: BaseException | None = None
 
     def run(self, plan: Plan, out: Path | None, executor: str) -> None:
+        interrupt_at = 0.0
+
         def stop_when_closed(run: Run, now: float) -> None:
-            if self.closed and len(run.supervisor.signals) < 2:
+            nonlocal interrupt_at
+            if self.closed and now >= interrupt_at:
+                interrupt_at = now + DRAIN_S
                 run.supervisor.interrupt()
 
         try:
@@ -126,18 +149,26 @@ class _Shared:
         return None
 
 
-def _with_tap(plan: Plan, ports: list[Port], shared: _Shared) -> Plan:
+def _with_tap(plan: Plan, ports: list[Port], shared: _Shared, failed: bool) -> Plan:
     names = tuple(map(str, ports))
 
     class Tap(Node):
-        def process(self, frame: Frame, **values: Any) -> None:
+        def process(self, frame: Frame, **inputs: Any) -> None:
             # Copies, so that the caller may keep or change any number of results.
-            shared.deliver(Result(frame.source, frame.index, frame.name, frame.time, copy.deepcopy(values)))
+            values = copy.deepcopy({name: inputs[name] for name in names})
+            shared.deliver(
+                Result(frame.source, frame.index, frame.name, frame.time, values, inputs[_FAILURE])
+            )
 
+    if failed:  # any node may fail a frame, so the tap waits for each branch's end
+        ports = ports + [
+            Port(name, "(end)") for name in plan.nodes if name not in plan.side_nodes and is_sink(plan, name)
+        ]
     inputs = {str(port): (port,) for port in ports}
+    traits = Traits(hosted=True, failure_input=_FAILURE if failed else None)
     name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)
     tap = NodePlan(
-        name, "flowdet.stream:results", Tap, inputs=inputs, optional=names, traits=Traits(hosted=True)
+        name, "flowdet.stream:results", Tap, inputs=inputs, optional=(*inputs, _FAILURE), traits=traits
     )
     return replace(plan, nodes={**plan.nodes, name: tap})
 
@@ -184,13 +215,17 @@ def stream(
     out: str | os.PathLike[str] | None = None,
     frames: int | None = None,
     executor: str = "process",
+    failed: bool = False,
 ) -> Stream:
     """Runs a graph and iterates over its results, by default the outputs that sinks or nothing read.
 
     `feed` takes the place of the graph's source, or is the source "feed" of a graph that has none. It gives a
-    dict of ports for each frame, or a bare array for the port "image".
+    dict of ports for each frame, or a bare array for the port "image". With `failed`, a frame that fails
+    gives a result too, whose `error` says why.
     """
     shared = _Shared()
     feeder = None if feed is None else _feeder(feed, shared)
     plan = load_plan(graph, settings, params, frames=frames, source=feeder)
-    return Stream(plan, _chosen_ports(plan, results), None if out is None else Path(out), executor, shared)
+    return Stream(
+        plan, _chosen_ports(plan, results), None if out is None else Path(out), executor, shared, failed
+    )
