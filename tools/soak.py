@@ -1,160 +1,166 @@
-"""Sends frames through a graph with joins and replicas while workers are killed at random, then checks
-that none was lost, doubled, reordered or corrupted, and that memory and file descriptors stayed flat.
+"""Sends frames from three sources through a graph while its workers and its supervisor are killed at random,
+then checks that none was lost, doubled, reordered or corrupted, and that memory and descriptors stayed flat.
 
-    python -m tools.soak [--frames 1000000] [--kills 500] [--seed 0]
+    python -m tools.soak [--frames 2000000] [--kills 1000] [--supervisor-kills 20] [--seed 0]
+
+The supervisor is killed in the first half only, so that one supervisor's memory is watched over the second.
 """
 
 import argparse
 import contextlib
-import os
+import json
 import random
 import sys
 import tempfile
-from collections import Counter
+import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import psutil
 
-import flowdet
-from flowdet.api.running import Run
-from flowdet.engine.workers.launch import ForkServer
-from flowdet.graph.load import load_plan
+from tools.soak_nodes import ROW, SOURCES, checksums, graph
 
-WORDS = 512  # 4 KiB, so that every array goes through shared memory
-PATTERN = np.arange(WORDS, dtype=np.int64)
-SKIP_EVERY = 7
 MOST_GROWTH = 1.15
+MOST_SILENCE_S = 120
+MOST_IN_HAND = 8  # the camera's largest window in this graph
+CAMERA = SOURCES.index("camera")
 
 
-class Numbers(flowdet.Source):
-    outputs = ("value",)
-    count: int = 0
-
-    def items(self) -> range:
-        return range(self.count)
-
-    def load(self, frame: flowdet.Frame, item: int) -> dict[str, Any]:
-        return {"value": np.add(PATTERN, item, out=frame.empty(WORDS, np.int64))}
-
-
-def triple(value: np.ndarray) -> np.ndarray:
-    return value * 3
-
-
-def pass_most(frame: flowdet.Frame, value: np.ndarray) -> np.ndarray | None:
-    return value if frame.index % SKIP_EVERY else None
-
-
-@flowdet.function(optional=("right",))
-def join(left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
-    return left if right is None else left + right
-
-
-class Tally(flowdet.Node):
-    """Writes each frame's index, checksum and the running total, which is state that must survive."""
-
-    inputs = ("value",)
-
-    def setup(self) -> None:
-        self.file = (self.out_dir / "rows.bin").open("ab", buffering=0)
-        self.total = self.length = 0
-
-    def process(self, frame: flowdet.Frame, value: np.ndarray) -> None:
-        checksum = int(value @ PATTERN + value[0])
-        self.total += checksum
-        self.length += self.file.write(np.array([frame.index, checksum, self.total], np.int64).tobytes())
-
-    def snapshot(self) -> list[int]:
-        return [self.total, self.length]
-
-    def restore(self, state: list[int]) -> None:
-        self.total, self.length = state
-        self.file.truncate(self.length)
-
-
-def expected_rows(frames: int) -> np.ndarray:
-    index = np.arange(frames, dtype=np.int64)
-    checksum = np.where(index % SKIP_EVERY, 4, 3) * (PATTERN @ PATTERN + index * (PATTERN.sum() + 1))
-    return np.stack([index, checksum, np.cumsum(checksum)], axis=1)
-
-
-def graph(frames: int) -> flowdet.Graph:
-    here = Path(__file__).resolve()
-    built = flowdet.Graph()
-    built.add("read", f"{here}:Numbers", options={"count": frames}, replicas=2)
-    built.add("left", f"{here}:triple", inputs={"value": "read"}, replicas=2)
-    built.add("right", f"{here}:pass_most", inputs={"value": "read"})
-    built.add("join", f"{here}:join", inputs={"left": "left", "right": "right"}, replicas=2)
-    built.add("tally", f"{here}:Tally", inputs={"value": "join"})
-    return built
-
-
-def footprint(pids: list[int]) -> tuple[int, int]:
-    """Proportional set size in bytes, and open descriptors."""
-    memory = descriptors = 0
-    for pid in pids:
-        words = Path(f"/proc/{pid}/smaps_rollup").read_text().split()
-        memory += int(words[words.index("Pss:") + 1]) << 10
-        descriptors += len(os.listdir(f"/proc/{pid}/fd"))
-    return memory, descriptors
-
-
-class Killer:
-    def __init__(self, frames: int, kills: int, seed: int) -> None:
-        self.rng = random.Random(seed)
-        self.due = sorted((self.rng.randrange(int(frames * 0.95)) for _ in range(kills)), reverse=True)
-        self.killed: dict[int, str] = {}
+class Soak:
+    def __init__(self, folder: Path, frames: int, seed: int) -> None:
+        self.frames, self.rng = frames, random.Random(seed)
+        self.graph, self.out, self.log = folder / "soak.yaml", folder / "out", folder / "log"
+        self.graph.write_text(json.dumps(graph(frames // 2)))
+        self.rows_counted = 0
+        self.reached = [0, 0]  # by each file source
+        self.before_kills: list[np.ndarray] = []  # the camera's last rows, as each kill left them
         self.samples: list[tuple[int, int]] = []
-        self.sample_at = 0.0
+        self.start()
 
-    def __call__(self, run: Run, now: float) -> None:
-        assert run.server is not None
-        workers = list(run.scheduler.workers.values())
-        living = [worker for worker in workers if worker.pid and worker.id not in self.killed]
-        if now >= self.sample_at and len(living) == len(workers) and all(w.ready for w in workers):
-            self.sample_at = now + 1
-            with contextlib.suppress(OSError):
-                self.samples.append(
-                    footprint([os.getpid(), run.server.process.pid, *(w.pid or 0 for w in living)])
-                )
-        while living and self.due and self.due[-1] < run.scheduler.ledger.account.read:
-            self.due.pop()
-            victim = living.pop(self.rng.randrange(len(living)))
-            run.server.tell(
-                ["kill", victim.id]
-            )  # SIGKILL, from the one process that knows the pid is still its
-            self.killed[victim.id] = victim.stage.node.name
+    def start(self) -> None:
+        command = [sys.executable, "-m", "flowdet", "run", self.graph, "--out", self.out, "--resume", "-q"]
+        with self.log.open("a") as log:
+            self.supervisor = psutil.Popen(command, stdout=log, stderr=log)
+
+    def rows(self, first: int = 0) -> np.ndarray:
+        path = self.out / "rows.bin"
+        return np.fromfile(path, ROW, offset=first * ROW.itemsize) if path.exists() else np.empty(0, ROW)
+
+    def progress(self) -> int:
+        """How far the two file sources have come, at the most."""
+        rows = self.rows(max(0, self.rows_counted - 1000))
+        self.rows_counted = max(0, self.rows_counted - 1000) + len(rows)
+        for source in (0, 1):
+            self.reached[source] = (
+                rows["index"][rows["source"] == source].max(initial=self.reached[source] - 1) + 1
+            )
+        return int(sum(self.reached))
+
+    def workers(self) -> list[psutil.Process]:
+        servers = self.supervisor.children()
+        return [worker for server in servers for worker in server.children() if worker.status() != "zombie"]
+
+    def kill_supervisor(self) -> None:
+        others = self.supervisor.children(recursive=True)
+        self.supervisor.kill()
+        self.supervisor.wait()
+        while any(map(is_alive, others)):
+            time.sleep(0.01)
+        rows = self.rows()
+        self.before_kills.append(rows[rows["source"] == CAMERA][-100:])
+        self.start()
+
+    def sample(self) -> None:
+        processes = [self.supervisor, *self.supervisor.children(recursive=True)]
+        self.samples.append(
+            (sum(one.memory_full_info().pss for one in processes), sum(one.num_fds() for one in processes))
+        )
+
+    def run(self, kills: int, supervisor_kills: int) -> None:
+        def moments(count: int, share: float) -> list[int]:
+            return sorted(
+                (self.rng.randrange(1, int(self.frames * share)) for _ in range(count)), reverse=True
+            )
+
+        self.kills_due, self.supervisor_kills_due = moments(kills, 0.95), moments(supervisor_kills, 0.5)
+        before, moved_at, sample_at = 0, time.monotonic(), 0.0
+        while self.supervisor.poll() is None:
+            time.sleep(0.02)
+            done, now = self.progress(), time.monotonic()
+            if done == before:  # so each kill meets a run that is working
+                if now - moved_at > MOST_SILENCE_S:
+                    raise TimeoutError("the run makes no progress")
+                continue
+            before, moved_at = done, now
+            with contextlib.suppress(psutil.Error, IndexError):  # a process ended meanwhile
+                if self.supervisor_kills_due and self.supervisor_kills_due[-1] < done:
+                    self.kill_supervisor()
+                    self.supervisor_kills_due.pop()
+                elif self.kills_due and self.kills_due[-1] < done:
+                    self.rng.choice(self.workers()).kill()
+                    self.kills_due.pop()
+                elif now >= sample_at and done > self.frames / 2:
+                    sample_at = now + 1
+                    self.sample()
+            if done >= self.frames:
+                (self.out / "stop").touch()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != "zombie"
+    except psutil.NoSuchProcess:
+        return False
+
+
+def is_exact(rows: np.ndarray, report: dict, frames: int) -> bool:
+    indices = [rows["index"][rows["source"] == source] for source in range(len(SOURCES))]
+    return (
+        all(np.array_equal(own, np.arange(frames // 2)) for own in indices[:CAMERA])
+        and bool((np.diff(indices[CAMERA]) > 0).all())
+        and np.array_equal(rows["checksum"], checksums(rows["index"]))
+        and np.array_equal(rows["total"], np.cumsum(rows["checksum"]))
+        and [report["sources"][name]["done"] for name in SOURCES] == list(map(len, indices))
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--frames", type=int, default=1_000_000)
-    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--frames", type=int, default=2_000_000, help="of the two file sources together")
+    parser.add_argument("--kills", type=int, default=1000, help="of workers")
+    parser.add_argument("--supervisor-kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results-only", action="store_true", help="do not judge memory and descriptors")
     given = parser.parse_args()
 
-    killer = Killer(given.frames, given.kills, given.seed)
-    with tempfile.TemporaryDirectory() as folder, ForkServer() as server:
-        report = Run(load_plan(graph(given.frames)), server, Path(folder), tell=lambda _: None).execute(
-            [killer]
-        )
-        rows = np.fromfile(Path(folder, "rows.bin"), np.int64).reshape(-1, 3)
+    with tempfile.TemporaryDirectory() as folder:
+        soak = Soak(Path(folder), given.frames // 2 * 2, given.seed)
+        try:
+            soak.run(given.kills, given.supervisor_kills)
+        finally:
+            if soak.supervisor.poll() != 0:
+                print(soak.log.read_text()[-3000:])
+                with contextlib.suppress(psutil.Error):
+                    soak.supervisor.kill()
+        rows, report = soak.rows(), json.loads((soak.out / "report.json").read_text())
 
-    exact = np.array_equal(rows, expected_rows(given.frames)) and report["frames"]["done"] == given.frames
-    restarts = sum(node["restarts"] for node in report["nodes"].values())
-    print(f"frames    {report['frames']}, {report['fps']:.0f}/s, {report['error'] or 'no error'}")
-    print(f"kills     {len(killer.killed)} {dict(Counter(killer.killed.values()))}; restarts {restarts}")
+    exact = soak.supervisor.returncode == 0 and is_exact(rows, report, soak.frames)
+    camera = set(rows[rows["source"] == CAMERA].tolist())
+    unreported = [len(set(last.tolist()) - camera) for last in soak.before_kills]
+    missed = len(soak.kills_due) + len(soak.supervisor_kills_due)
+    for name, counts in report["sources"].items():
+        print(f"{name:9} {counts}")
+    print(f"kills     {given.kills - len(soak.kills_due)} of workers, {len(unreported)} of the supervisor")
     print(f"results   {len(rows)} rows, {'all exact and in order' if exact else 'WRONG'}")
+    print(f"camera rows in the writer's hand at each kill of the supervisor, and so undone: {unreported}")
     flat = True
     if not given.results_only:
-        fifths = [np.median(part, axis=0) for part in np.array_split(np.array(killer.samples), 5)]
-        print("by fifths of the run, medians over all its processes:")
+        fifths = [np.median(part, axis=0) for part in np.array_split(np.array(soak.samples), 5)]
+        print("by fifths of the second half, medians over all its processes:")
         print("  PSS, MiB   ", *(f"{memory / (1 << 20):7.1f}" for memory, _ in fifths))
         print("  descriptors", *(f"{descriptors:7.0f}" for _, descriptors in fifths))
         flat = bool((fifths[-1] <= MOST_GROWTH * fifths[0]).all())
-    return 0 if exact and flat and len(killer.killed) == given.kills else 1
+    return 0 if exact and flat and not missed and max(unreported, default=0) <= MOST_IN_HAND else 1
 
 
 if __name__ == "__main__":
