@@ -17,18 +17,18 @@ from flowdet.node import Frame, Outputs, note, traits_of
 
 
 class Bookmark(NamedTuple):
-    """Once restored, `state` is known to yield the frame `index` first."""
+    """Once restored, `state` is known to yield that frame first."""
 
     state: bytes
-    index: int
+    frame: int
 
 
 class Probe(NamedTuple):
-    """The states at frame `index` and at the one after. They differ, and no earlier frame had the first."""
+    """The states at a frame and at the one after. They differ, and no earlier frame had the first."""
 
     state: bytes
     next_state: bytes
-    index: int
+    frame: int
 
 
 class ResumableSource:
@@ -47,7 +47,7 @@ class ResumableSource:
             self._read(snapshot)
             restore_state(node, (self._probe or self._bookmark).state)
         self._probing = self._probe is not None
-        self._index = (self._probe or self._bookmark).index  # of the frame that the generator yields next
+        self._index = (self._probe or self._bookmark).frame  # of the frame that the generator yields next
 
     def _read(self, snapshot: bytes) -> None:
         saved = wire.unpack_value(snapshot)
@@ -92,7 +92,7 @@ class ResumableSource:
         if state == self._probe.next_state:
             self._index += 1
         elif state != self._probe.state:
-            self._index = self._bookmark.index
+            self._index = self._bookmark.frame
             note(
                 f'the source "{self._caller.node.node_name}" is read again from frame {self._index} to find '
                 "its place, as its snapshot holds more than its position. To skip that, give it "

@@ -194,7 +194,7 @@ class Runner:
             return [self.caller.process(frame, {port: decode(body) for port, body in bodies.items()})]
         frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
         inputs = [{port: decode(body) for port, body in task[5].items()} for task in tasks]
-        return self.caller.process_batch(frames, inputs)
+        return list(self.caller.process_batch(frames, inputs))
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
         frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
