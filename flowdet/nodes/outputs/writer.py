@@ -10,7 +10,7 @@ from flowdet.errors import FlowdetError
 from flowdet.media.outputs.formats import Result, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
 from flowdet.media.outputs.rotation import Rotation
-from flowdet.node import Frame, InputPath, Node, Traits
+from flowdet.node import Frame, InputPath, Node, Tensor, Traits
 
 
 def _inside(folder: str) -> str:
@@ -39,6 +39,7 @@ class Writer(Node):
 
     inputs = ("detections", "geometry", "image")
     optional = ("geometry", "image")
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
 
     formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]  # noqa: RUF012
     """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv."""

@@ -159,7 +159,7 @@ def test_declared_tensors_refuse_a_mismatch(folder):
         ("nms.inputs.records=npu.heads", 'needs records on "records", but "npu.heads" gives heads'),
         ("nms.inputs.geometry=pre.image", "needs geometry"),
         ("detpost.inputs.heads=make", "needs heads"),
-        ("draw.inputs.detections=detpost", "needs detections"),
+        ("write.inputs.detections=detpost", "needs detections"),
         ("draw.inputs.detections=read.image", "needs detections"),
         ("draw.inputs.image=nms", "needs an array"),
         ("video.inputs.picture=pre.geometry", "gives geometry"),
