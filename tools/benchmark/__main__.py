@@ -37,6 +37,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="the peers' interpreter")
     parser.add_argument("--rounds", type=int, metavar="N", help="3 by default")
     parser.add_argument("--only", metavar="NAME", help="only the entrants whose name contains this")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also runs that checkout's flowdet")
     parser.add_argument("--quick", action="store_true", help="one short round: shows only that it all runs")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's figures there")
     given = parser.parse_args()
@@ -44,6 +45,8 @@ def arguments() -> argparse.Namespace:
         parser.error(f"there is no suite {unknown[0]}. Choose from: {', '.join(SUITES)}.")
     if not (peers := shutil.which(given.peers)):
         parser.error(f"--peers: {given.peers} is not a program. Give the python of the peers' environment.")
+    if given.against and not (given.against / "tools/benchmark").is_dir():
+        parser.error(f"--against: {given.against} is no checkout of flowdet. Make one with git worktree add.")
     if given.rounds is not None and given.rounds < 1:
         parser.error("--rounds must be 1 or more.")
     given.peers, given.rounds = os.path.abspath(peers), given.rounds or (1 if given.quick else 3)
@@ -69,6 +72,8 @@ def main() -> int:
                 continue
             for contest in SUITES[name](setup):
                 print(f"{name}: {contest.title}", file=sys.stderr)
+                if given.against:
+                    contest.add_twins(given.against.resolve())
                 for entrant in contest.entrants:
                     if given.only and given.only not in entrant.name:
                         entrant.skipped = "left out by --only"

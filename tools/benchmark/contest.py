@@ -3,7 +3,7 @@
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,14 @@ class Contest:
         if not (values := entrant.values(figure or self.figure)):
             raise Absent(name)
         return statistics.median(values)
+
+    def add_twins(self, checkout: Path) -> None:
+        """Enters each of flowdet's entrants again, as another checkout has it."""
+        for entrant in [one for one in self.entrants if one.name.startswith("flowdet")]:
+            program = replace(entrant.program, checkout=checkout)
+            twin = replace(entrant, name=f"{entrant.name} ({checkout.name})", program=program, rounds=[])
+            self.entrants.insert(self.entrants.index(entrant) + 1, twin)
+            self.targets.append(ratio(entrant.name, twin.name))
 
     def hold(self, launcher: Launcher, rounds: int) -> None:
         for entrant in self.entrants:

@@ -57,6 +57,7 @@ class Program:
     lossy: bool = False  # its losses are printed, and are no failure
     locks_memory: bool = False
     tuned_malloc: bool = True  # with the allocator settings that flowdet gives its own workers
+    checkout: Path = ROOT  # the flowdet that it runs, and whose copy of the program
 
 
 class Launcher:
@@ -91,7 +92,7 @@ class Launcher:
                 process = subprocess.Popen(
                     [*_isolation(), *command] if program.isolated else command,
                     cwd=scratch,
-                    env=self._environment(Path(scratch))
+                    env=self._environment(Path(scratch), program.checkout)
                     | (KEEP_FREED_MEMORY if program.tuned_malloc else {})
                     | {VARIABLE: json.dumps(job | {"answer": str(answer)})},
                     stdin=subprocess.DEVNULL,
@@ -114,7 +115,7 @@ class Launcher:
             raise Failed(f"{figures['arrived']} of {figures['sent']} arrived")
         return figures
 
-    def _environment(self, home: Path) -> dict[str, str]:
+    def _environment(self, home: Path, checkout: Path) -> dict[str, str]:
         # With this file in its home, Ray does not ask a cloud's metadata service where it is.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         own = {name: str(home) for name in ("HOME", "RAY_TMPDIR", "YOLO_CONFIG_DIR", "XDG_CONFIG_HOME")}
@@ -123,7 +124,7 @@ class Launcher:
             inherited
             | ENVIRONMENT
             | own
-            | {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(self.cache_folder)}
+            | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": str(self.cache_folder)}
         )
 
 
