@@ -98,6 +98,8 @@ class Traits:
 
     position_moves: Literal["before_yield", "after_yield"] | None = None
     """When a `frames` source moves the position in its snapshot past a frame. Unstated, it is tested."""
+    down: str | None = None
+    """Why a live source cannot open at present. The run is refused only if no other source can."""
     failure_input: str | None = None
     """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
 

@@ -77,6 +77,15 @@ def test_a_camera_that_is_down_from_the_start_is_named_and_the_rest_go_on(tmp_pa
     assert 'the source "a" is down' in result.stderr
 
 
+def test_an_unplugged_device_refuses_the_run_only_when_it_is_alone(tmp_path):
+    usb = {"usb": {"type": "reader", "options": {"paths": {"image": "/dev/video987"}}}}
+    with pytest.raises(flowdet.GraphError, match="there is no camera /dev/video987"):
+        flowdet.run({"nodes": usb}, out=tmp_path, executor="inline")
+    report = flowdet.run({"nodes": site({"b": {"count": 3}})["nodes"] | usb}, out=tmp_path, executor="inline")
+    assert report["sources"]["b"]["read"] == 3
+    assert "there is no camera /dev/video987" in report["sources"]["usb"]["down"]
+
+
 @pytest.mark.parametrize("executor", ["process", "inline"])
 def test_a_camera_that_raises_under_skip_is_started_again(tmp_path, executor):
     graph = site({"a": {"raises_at": 5, "on_error": "skip"}, "b": {}})

@@ -49,6 +49,10 @@ def check_graph(
         if (device := spec.plan.device) is not None and device not in devices:
             advice = f"{did_you_mean(device, devices)} Or add it there, as {device}: {{}}"
             spec.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
+    sources = [spec for spec in nodes if spec.plan.is_source]
+    if all(spec.plan.traits.down for spec in sources):
+        for spec in sources:
+            spec.complain(f": {spec.plan.traits.down}", "options")
     if not problems:
         check_whole_graph(nodes)
     memory = keys["memory"] and int(keys["memory"])

@@ -1,7 +1,7 @@
 """What a reader's paths turn out to be: generated scenes, images, video clips or cameras."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 from flowdet.errors import FlowdetError, hide_passwords
@@ -29,10 +29,7 @@ class ResolvedInputs:
                 raise FlowdetError(f'"{given}" is given but "{unset[0]}" is not. Add {unset[0]}=PATH.')
             mixed = " and ".join(hide_passwords(place) for place in paths.values())
             raise FlowdetError(f"{mixed} cannot be paired: give cameras for all ports, or files for all.")
-        if self.kind == "cameras":
-            for device in filter(None, map(device_of, paths.values())):
-                _check_device(device)
-        elif self.kind == "files" and any(map(is_url, paths.values())):
+        if self.kind == "files" and any(map(is_url, paths.values())):
             first = next(iter(paths.values()))
             name = url_file_name(first) if is_url(first) else os.path.basename(first)
             self.kind, self.clips = "clips", [(os.path.splitext(name)[0] or "clip", paths)]
@@ -69,8 +66,11 @@ def _is_video(path: str) -> bool:
     return os.path.isfile(path) and not cv2.haveImageReader(os.fsencode(path))  # type: ignore[arg-type]
 
 
-def _check_device(device: str) -> None:
-    if not os.path.exists(device):
-        raise FlowdetError(f"there is no camera {device}. `ls /dev/video*` shows those that are plugged in.")
-    if not os.access(device, os.R_OK | os.W_OK):
-        raise FlowdetError(f'the camera {device} may not be used. Add this user to the group "video".')
+def device_trouble(places: Iterable[str]) -> str | None:
+    """Why one of these local cameras cannot be opened at present."""
+    for device in filter(None, map(device_of, places)):
+        if not os.path.exists(device):
+            return f"there is no camera {device}. `ls /dev/video*` shows those that are plugged in."
+        if not os.access(device, os.R_OK | os.W_OK):
+            return f'the camera {device} may not be used. Add this user to the group "video".'
+    return None

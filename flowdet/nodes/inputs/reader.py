@@ -13,7 +13,7 @@ from flowdet.media.image import pixels, stacks
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.image.reader import read_picture
 from flowdet.media.inputs.modality import is_thermal
-from flowdet.media.inputs.paths import ResolvedInputs
+from flowdet.media.inputs.paths import ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced
@@ -106,7 +106,8 @@ class Reader(Source):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(role="reader", split=self.split, position_moves="before_yield")
+        down = device_trouble(self.paths.values())
+        return Traits(role="reader", split=self.split, position_moves="before_yield", down=down)
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -218,6 +219,8 @@ class Reader(Source):
         return frames and frames * self.repeat
 
     def frames(self) -> Iterator[Any]:
+        if trouble := device_trouble(self.paths.values()):
+            raise FlowdetError(trouble)
         convert = {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
         size = None  # the lead's, which holds while it is silent, so that boxes keep their meaning
         with contextlib.closing(self._framesets()) as framesets:

@@ -216,7 +216,6 @@ def test_kinds_that_cannot_be_read_together_are_refused(tmp_path):
     for paths, message in (
         ({"rgb": clip, "ir": still}, "one is a video and one an image"),
         ({"rgb": clip, "ir": "rtsp://me:secret@127.0.0.1/a"}, r"me:\*\*\*@.* cameras for all ports"),
-        ({"image": "987"}, "there is no camera /dev/video987"),
     ):
         with pytest.raises(OptionError, match=message):
             reader(paths).items()
