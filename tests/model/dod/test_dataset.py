@@ -8,6 +8,7 @@ from flowdet.errors import FlowdetError
 from flowdet.model.dod.batches import Batches
 from flowdet.model.dod.dataset import labelled_set
 from flowdet.model.dod.samples import IGNORED
+from tests.evaluation.exports import CAR, studio_task
 
 
 @pytest.fixture
@@ -77,3 +78,18 @@ def test_the_street_set_reads_from_its_description(data):
     description = data / "street/data.yaml"
     found = labelled_set(description, description, description)
     assert (len(found.samples), found.names) == (334, ("person", "bicycle", "car"))
+
+
+def test_pose_labels_and_a_data_yaml_that_names_only_the_colour_folder(folders, tmp_path):
+    (folders[2] / "a.txt").write_text("0 0.5 0.5 0.5 0.2 0.4 0.5 0.6 0.55\n")
+    (data := tmp_path / "data.yaml").write_text("train: rgb\nnames: [deer]\nkpt_shape: [2, 2]")
+    cv2.imwrite(folders[1] / "a.png", np.full((50, 100), 200, np.uint8))
+    pair = labelled_set(data, data, data).samples[0].read()
+    assert (pair.ir.min(), pair.labels.round(3).tolist()) == (200, [[0, 50, 40, 150, 60]])
+
+
+def test_a_pair_map_and_a_labelling_tool_s_export(folders, tmp_path):
+    (pairs := tmp_path / "pairs.csv").write_text("rgb/a.jpg,ir/b.png")
+    (labels := tmp_path / "export.json").write_text(json.dumps([studio_task(CAR)]))
+    (sample,) = labelled_set(pairs, pairs, labels).samples
+    assert sample.read().labels.round(3).tolist() == [[0, 20, 20, 60, 30]]
