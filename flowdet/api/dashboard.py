@@ -4,13 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 from flowdet.api.running import Watcher, say
+from flowdet.engine.executors.executor import Executor
 from flowdet.graph.plan import Plan
 
 
 @contextlib.contextmanager
-def watched(
-    plan: Plan, address: str | None, executor: str = "process"
-) -> Iterator[tuple[Plan, list[Watcher]]]:
+def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tuple[Plan, list[Watcher]]]:
     """The plan to run and the watchers to run it with. An address that will not do refuses the run."""
     if address is None:
         yield plan, []

@@ -1,22 +1,51 @@
-"""Choosing an executor. Light to import, so that the workers' imports overlap with checking the graph."""
+"""The executors, by name.
 
-import contextlib
-from contextlib import AbstractContextManager
+This module is light to import, and each executor is imported only when it is opened. So the fork server's
+imports overlap with this process's own, and with checking the graph.
+"""
 
-from flowdet.cluster.executor import RayServer
+import importlib.util
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import GraphError, did_you_mean
 
-EXECUTORS = ("process", "inline", "ray")
+if TYPE_CHECKING:
+    from flowdet.engine.executors.executor import Executor
 
 
-def server_for(executor: str) -> AbstractContextManager[ForkServer | None]:
-    if executor not in EXECUTORS:
-        raise GraphError(f'there is no executor "{executor}". {did_you_mean(executor, EXECUTORS)}')
+def _process() -> "Executor":
+    server = ForkServer()
+    from flowdet.engine.executors.process import ProcessExecutor
+
+    return ProcessExecutor(server)
+
+
+def _inline() -> "Executor":
+    from flowdet.engine.executors.inline import InlineExecutor
+
+    return InlineExecutor()
+
+
+def _ray() -> "Executor":
+    if importlib.util.find_spec("ray") is None:
+        raise GraphError('the executor "ray" needs Ray. Install it with: pip install ray')
+    server = ForkServer()
+    from flowdet.cluster.driver import RayExecutor
+
+    return RayExecutor(server)
+
+
+EXECUTORS: dict[str, Callable[[], "Executor"]] = {"process": _process, "inline": _inline, "ray": _ray}
+
+
+def open_executor(name: str = "process") -> "Executor":
+    """For a `with` block."""
+    if name not in EXECUTORS:
+        raise GraphError(f'there is no executor "{name}". {did_you_mean(name, EXECUTORS)}')
     try:
-        if executor == "inline":
-            return contextlib.nullcontext()
-        return RayServer() if executor == "ray" else ForkServer()
+        return EXECUTORS[name]()
     except OSError as error:
         raise GraphError(
             f"cannot start the workers: {error.strerror}. Check this process's limits."

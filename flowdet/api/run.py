@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.graph.load import GraphSource, Settings, load_plan
 
@@ -27,9 +27,9 @@ def run(
     and RunError if it is stopped. Failed frames raise nothing: they are in the report.
     """
     began = time.monotonic()
-    with server_for(executor) as server:
+    with open_executor(executor) as opened:
         plan = load_plan(graph, settings, params, frames=frames)
-        running = Run(plan, server, None if out is None else Path(out), resume=resume, began=began)
+        running = Run(plan, opened, None if out is None else Path(out), resume=resume, began=began)
         report = running.execute()
     running.raise_if_cut_short(report)
     return report

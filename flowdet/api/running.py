@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.run_folder import RunFolder, plan_to_resume
-from flowdet.cluster.executor import RayServer
+from flowdet.engine.executors.executor import Executor
 from flowdet.engine.supervisor import Supervisor
-from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.build import build_report
@@ -33,7 +32,7 @@ class Run:
     def __init__(
         self,
         plan: Plan,
-        server: ForkServer | None,
+        executor: Executor,
         out: Path | None = None,
         *,
         resume: bool = False,
@@ -41,20 +40,16 @@ class Run:
         began: float | None = None,
         tell: Callable[[str], None] = say,
     ) -> None:
-        """Without a server, nodes run inline. Raises GraphError if the folder will not do."""
+        """Raises GraphError if the executor or the folder will not do."""
         self.plan = plan = plan_to_resume(plan, out) if resume and out else plan
-        self.server = server
+        self.executor = executor
         self.tell = tell
         self.began = began or time.monotonic()
         self.notes: dict[str, None] = {}
-        if isinstance(server, RayServer):
-            server.accept(plan)
+        executor.check(plan)
         self.folder = folder = RunFolder(plan, out, resume)
         try:
-            if isinstance(server, RayServer):
-                self.supervisor = server.supervisor(folder.path, self.note, folder.start, trace)
-            else:
-                self.supervisor = Supervisor(plan, folder.path, server, self.note, folder.start, trace)
+            self.supervisor = Supervisor(plan, folder.path, executor, self.note, folder.start, trace)
         except BaseException:
             self.folder.close()
             raise
@@ -84,8 +79,6 @@ class Run:
             with self.supervisor:
                 self.supervisor.run(tick, self._record_at_once)
                 self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
-            if self.server:
-                self.server.close()
             self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
@@ -117,8 +110,7 @@ class Run:
     def report(self) -> dict[str, Any]:
         first_read = self.scheduler.meter.first_read
         report = build_report(self.scheduler, (first_read or time.monotonic()) - self.began)
-        if isinstance(self.server, RayServer):
-            report["machines"] = self.server.machines()
+        report |= self.executor.report()
         error = self.scheduler.error
         return report | {
             "status": "interrupted" if self.supervisor.signals else "stopped" if error else "finished",

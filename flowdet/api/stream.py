@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.engine.scheduling.layout import is_sink
 from flowdet.errors import GraphError, RunError, did_you_mean
@@ -131,8 +131,8 @@ class _Shared:
                 run.supervisor.interrupt()
 
         try:
-            with server_for(executor) as server:
-                self.report = Run(plan, server, out).execute([stop_when_closed])
+            with open_executor(executor) as opened:
+                self.report = Run(plan, opened, out).execute([stop_when_closed])
             if self.report["error"]:
                 raise RunError(self.report["error"], self.report)
         except BaseException as error:

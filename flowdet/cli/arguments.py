@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from flowdet.api.executors import EXECUTORS
 from flowdet.errors import FlowdetError
 
 GraphName = Annotated[
@@ -23,8 +24,9 @@ Out = Annotated[
 Frames = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Read at most N frames from each source.")
 ]
-Executor = Annotated[
-    str, typer.Option(metavar="process|inline|ray", help="inline uses one process; ray, a cluster.")
+ExecutorName = Annotated[
+    str,
+    typer.Option("--executor", metavar="|".join(EXECUTORS), help="inline uses one process; ray, a cluster."),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out from where it stopped.")]
 DashboardAddress = Annotated[

@@ -58,7 +58,7 @@ def _workers() -> Diagnosis:
             kind = "memfd" if "memfd:" in os.readlink(f"/proc/self/fd/{server.arena}") else "/dev/shm"
             if not select.select([server.control], [], [], 60)[0]:
                 raise FlowdetError("the process that starts the workers does not answer.")
-            server.news()
+            server.receive()
     except (FlowdetError, OSError) as error:
         return Diagnosis("workers", str(error), True)
     return Diagnosis("workers", f"can start; tensors go through {kind}")

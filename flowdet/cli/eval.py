@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import Executor, Frames, GraphName, Out, Quiet, Resume, Settings, class_renames
+from flowdet.cli.arguments import ExecutorName, Frames, GraphName, Out, Quiet, Resume, Settings, class_renames
 from flowdet.cli.tables import table
 from flowdet.errors import FlowdetError, RunError
 
@@ -29,14 +29,14 @@ def evaluate(
     ] = None,
     out: Out = None,
     frames: Frames = None,
-    executor: Executor = "process",
+    executor_name: ExecutorName = "process",
     resume: Resume = False,
     quiet: Quiet = False,
 ) -> None:
     """Run a graph with accuracy thresholds, and score it against labels."""
-    from flowdet.api.executors import server_for
+    from flowdet.api.executors import open_executor
 
-    with server_for(executor) as server:
+    with open_executor(executor_name) as executor:
         from flowdet.api.evaluation import Evaluation
         from flowdet.cli.running import outputs_text, run_plan
         from flowdet.graph.load import load_plan
@@ -49,7 +49,7 @@ def evaluate(
             numbered_names([name.strip() for name in names.split(",")]) if names else None,
             class_renames(mapping or []),
         )
-        running, report = run_plan(evaluation.plan, server, out, resume=resume, quiet=quiet)
+        running, report = run_plan(evaluation.plan, executor, out, resume=resume, quiet=quiet)
     if report["status"] == "finished":
         try:
             metrics = evaluation.finish(running.folder.path, report)

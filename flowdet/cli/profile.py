@@ -23,9 +23,9 @@ def profile(
 
     With the folder of a run in place of GRAPH, it shows that run again.
     """
-    from flowdet.api.executors import server_for
+    from flowdet.api.executors import open_executor
 
-    with server_for("process") as server:
+    with open_executor() as executor:
         from flowdet.cli.running import outputs_text, run_plan
         from flowdet.graph.load import load_plan
         from flowdet.graph.parse.shipped import shipped_graphs
@@ -45,7 +45,7 @@ def profile(
             print(json.dumps(shown, indent=2) if as_json else profile_text(shown, before))
             return
         plan, profiling = load_plan(graph, settings or (), frames=frames), Profiling()
-        running, report = run_plan(plan, server, out, trace=True, watchers=[profiling])
+        running, report = run_plan(plan, executor, out, trace=True, watchers=[profiling])
     result = profiling.write(running, report, before)
     if as_json:
         print(json.dumps(result, indent=2))

@@ -2,7 +2,16 @@ from typing import Annotated, Any
 
 import typer
 
-from flowdet.cli.arguments import DashboardAddress, Executor, Frames, GraphName, Out, Quiet, Resume, Settings
+from flowdet.cli.arguments import (
+    DashboardAddress,
+    ExecutorName,
+    Frames,
+    GraphName,
+    Out,
+    Quiet,
+    Resume,
+    Settings,
+)
 
 
 def run(
@@ -10,7 +19,7 @@ def run(
     settings: Settings = None,
     out: Out = None,
     frames: Frames = None,
-    executor: Executor = "process",
+    executor_name: ExecutorName = "process",
     resume: Resume = False,
     record: Annotated[
         list[str] | None, typer.Option(metavar="NODE.PORT", help="Record an output, for the replay node.")
@@ -19,16 +28,16 @@ def run(
     quiet: Quiet = False,
 ) -> None:
     """Run a graph."""
-    from flowdet.api.executors import server_for
+    from flowdet.api.executors import open_executor
 
-    with server_for(executor) as server:
+    with open_executor(executor_name) as executor:
         from flowdet.api.dashboard import watched
         from flowdet.cli.running import closing_text, run_plan
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
         with watched(plan, dashboard, executor) as (plan, watchers):
-            running, report = run_plan(plan, server, out, resume=resume, quiet=quiet, watchers=watchers)
+            running, report = run_plan(plan, executor, out, resume=resume, quiet=quiet, watchers=watchers)
     if not quiet and not report["error"]:
         print(closing_text(report))
     raise typer.Exit(running.exit_status)

@@ -10,14 +10,14 @@ from flowdet.api.running import Run, Watcher, say
 from flowdet.cli import STARTED
 from flowdet.cli.progress import Progress
 from flowdet.cli.tables import table
+from flowdet.engine.executors.executor import Executor
 from flowdet.engine.resume.journal import NAME as JOURNAL
-from flowdet.engine.workers.launch import ForkServer
 from flowdet.graph.plan import Plan
 
 
 def run_plan(
     plan: Plan,
-    server: ForkServer | None,
+    executor: Executor,
     out: Path | None,
     *,
     resume: bool = False,
@@ -25,9 +25,9 @@ def run_plan(
     trace: bool = False,
     watchers: Iterable[Watcher] = (),
 ) -> tuple[Run, dict[str, Any]]:
-    """`server` comes from `server_for`. The caller prints the rest, and exits with `run.exit_status`."""
+    """The caller prints the rest, and exits with `run.exit_status`."""
     with contextlib.closing(Progress()) as progress:
-        run = Run(plan, server, out, resume=resume, trace=trace, began=STARTED, tell=progress.tell)
+        run = Run(plan, executor, out, resume=resume, trace=trace, began=STARTED, tell=progress.tell)
         report = run.execute([*watchers] if quiet else [*watchers, progress])
     if report["error"]:
         if not quiet and report["frames"]["done"]:

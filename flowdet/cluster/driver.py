@@ -1,39 +1,59 @@
-"""The driver's crew: processes for the stateful nodes, and stand-ins that replay the remote ones."""
+"""The Ray executor: processes for the stateful nodes, and stand-ins that replay the remote ones."""
+
+from __future__ import annotations
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
-from flowdet.cluster.actors import ActorPool, Machine
 from flowdet.cluster.file_transfer import deliver
 from flowdet.cluster.records import FrameRecord, ShardReply
 from flowdet.cluster.shards import Shard, Shards
+from flowdet.cluster.split import Split, as_replayed
 from flowdet.engine import wire
-from flowdet.engine.executors.process import ProcessCrew
+from flowdet.engine.executors.process import ProcessExecutor
+from flowdet.engine.scheduling.layout import threads_for
 from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import Result
-from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import FlowdetError
+from flowdet.graph.plan import Plan
+
+if TYPE_CHECKING:
+    from flowdet.cluster.actors import Machine
 
 LARGE_BYTES = 256 << 10
 
 
-class ReplayCrew(ProcessCrew):
-    def __init__(
-        self,
-        actors: ActorPool,
-        scheduler: Scheduler,
-        out_dir: Path,
-        note: Callable[[str], None],
-        server: ForkServer,
-    ) -> None:
-        super().__init__(scheduler, out_dir, note, server)
-        self.actors = actors
+class RayExecutor(ProcessExecutor):
+    local = False
+
+    def check(self, plan: Plan) -> None:
+        """Refuses a graph that cannot be sharded, or whose input a machine cannot reach."""
+        split = Split(plan)
+        split.check()
+
+        from flowdet.cluster.actors import ActorPool  # Ray is slow to import, so a refusal comes first
+        from flowdet.cluster.connection import connected
+
+        self.actors = ActorPool(split, self.resources.enter_context(connected()))
+
+    def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
+        split, nodes = self.actors.split, {}
+        for name, node in split.plan.nodes.items():
+            # Fixed now, since the scheduler's cores will be the whole cluster's.
+            node = replace(node, threads=threads_for(split.plan, node, cores))
+            nodes[name] = as_replayed(node) if name in split.remote else node
+        return replace(split.plan, nodes=nodes)
+
+    def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
+        super().start(scheduler, out_dir, note)
+        actors = self.actors
         self.stand_ins = [scheduler.stages[name].workers[0] for name in actors.split.remote]
         self.remote = set(self.stand_ins)
         for worker in self.stand_ins:
@@ -52,7 +72,7 @@ class ReplayCrew(ProcessCrew):
         super().carry_out(Commands(starts, sends))
 
     def wait(self, seconds: float) -> None:
-        if self.dismissing:
+        if self.stopping:
             return super().wait(seconds)
         self.actors.poll()
         return super().wait(0 if self.replay() else seconds)
@@ -164,8 +184,15 @@ class ReplayCrew(ProcessCrew):
                         "Reduce it in a stateless node first."
                     )
 
-    def dismiss(self, hurry: Callable[[], bool]) -> None:
+    def stop_workers(self, hurry: Callable[[], bool]) -> None:
         try:
-            super().dismiss(hurry)
+            super().stop_workers(hurry)
         finally:
             self.actors.close(hurry)
+
+    def report(self) -> dict[str, Any]:
+        machines = [
+            {"address": one.address, "cores": one.cores, "frames": one.frames, "lost": one.state == "lost"}
+            for one in self.actors.machines.values()
+        ]
+        return {"machines": machines}

@@ -22,10 +22,10 @@ from flowdet.cluster import job
 from flowdet.cluster.file_transfer import Outbox, folder_stamp
 from flowdet.cluster.records import Recorder, ShardReply
 from flowdet.engine import wire
+from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight
 from flowdet.engine.supervisor import Supervisor
-from flowdet.engine.workers.launch import ForkServer
 from flowdet.engine.workers.runner import explain
 from flowdet.graph.listing import Entry
 from flowdet.observe.report.usage import sample_usage
@@ -100,14 +100,14 @@ class RemoteEngine:
 
     def _run_engine(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ForkServer() as server:
+            with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ProcessExecutor() as executor:
                 root = Path(scratch).resolve()
                 part = job.unpack(ray.get(packed[0]), root / "files")
                 self._outbox = None if folder_stamp(folder) == stamp else Outbox(root / "run")
                 out_dir = self._outbox.folder if self._outbox else folder
-                self._supervisor = Supervisor(part, out_dir, server, self._notes.append, cores=cores)
+                self._supervisor = Supervisor(part, out_dir, executor, self._notes.append, cores=cores)
                 self._scheduler = scheduler = self._supervisor.scheduler
-                self._meter = Recorder(part, self._supervisor.arena, self._frame_ended)
+                self._meter = Recorder(part, executor.arena, self._frame_ended)
                 scheduler.meter = scheduler.flow.meter = self._meter
                 scheduler.stops_at_errors = False
                 with self._supervisor:

@@ -1,7 +1,6 @@
-"""The loop that joins the scheduler to a crew, the clock and the user's signals."""
+"""The loop that joins the scheduler to an executor, the clock and the user's signals."""
 
 import contextlib
-import os
 import signal
 import threading
 import time
@@ -10,13 +9,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from flowdet import machine
-from flowdet.engine.executors.executor import Crew
-from flowdet.engine.executors.inline import InlineCrew, inline_plan
-from flowdet.engine.memory.arena import Arena, nameless_file
+from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.engine.workers.launch import ForkServer, stop_signals
+from flowdet.engine.workers.launch import stop_signals
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 
@@ -27,34 +24,25 @@ ERROR_DRAIN_S = 5.0  # for the frames ahead of one that raised to finish
 
 
 class Supervisor:
-    """A warm engine: `run` returns when the sources are spent, and may be called again after
-    `scheduler.feeding.extend`. Leaving the `with` block closes the nodes and the account."""
+    """`run` returns when the sources are spent, and may be called again after `scheduler.feeding.extend`.
+    Leaving the `with` block closes the nodes, the account and the executor."""
 
     def __init__(
         self,
         plan: Plan,
         out_dir: Path,
-        server: ForkServer | None,
+        executor: Executor,
         note: Callable[[str], None],
         start: Cut | None = None,
         trace: bool = False,
-        *,
         cores: int | None = None,
-        crew: Callable[[Scheduler, Path, Callable[[str], None], ForkServer], Crew] | None = None,
     ) -> None:
-        """Without a server, nodes run inline. `crew` makes another crew than the process executor's."""
         cores = cores or machine.cores()
+        self.executor = executor
         self.note = note
-        self.arena = Arena(os.dup(server.arena) if server else nameless_file())
-        pool = Pool(plan.memory or machine.memory() // 2, self.arena)
-        self.scheduler = Scheduler(plan if server else inline_plan(plan, cores), pool, cores, start, trace)
-        self.crew: Crew
-        if server:
-            from flowdet.engine.executors.process import ProcessCrew
-
-            self.crew = (crew or ProcessCrew)(self.scheduler, out_dir, note, server)
-        else:
-            self.crew = InlineCrew(self.scheduler, out_dir, note, self.arena)
+        pool = Pool(plan.memory or machine.memory() // 2, executor.arena)
+        self.scheduler = Scheduler(executor.plan_to_schedule(plan, cores), pool, cores, start, trace)
+        executor.start(self.scheduler, out_dir, note)
         self.signals: list[int] = []
         self._obeyed = 0
         self._stalls: dict[int, float] = {}
@@ -70,13 +58,12 @@ class Supervisor:
                 scheduler.abort(None, time.monotonic())
             # Whatever is read from here on will not be worked on.
             scheduler.feeding.stop(for_good=True)
-            self.crew.dismiss(lambda: scheduler.aborted or len(self.signals) > max(1, self._obeyed))
+            self.executor.stop_workers(lambda: scheduler.aborted or len(self.signals) > max(1, self._obeyed))
         except FlowdetError as error:
             scheduler.abort(str(error), time.monotonic())
         finally:
             scheduler.abandon(time.monotonic())
-            self.arena.unmap()
-            os.close(self.arena.descriptor)
+            self.executor.close()
 
     def interrupt(self, number: int = signal.SIGINT) -> None:
         """The first drains what is in flight; the second stops at once. Safe from any thread."""
@@ -86,7 +73,7 @@ class Supervisor:
         self, tick: Callable[[float], None] = lambda now: None, record: Callable[[], None] = lambda: None
     ) -> None:
         """`record` is called, before any more work is sent, for a cut that must not wait for a tick."""
-        scheduler, crew = self.scheduler, self.crew
+        scheduler, executor = self.scheduler, self.executor
         tick_at = 0.0
         try:
             while not scheduler.aborted:
@@ -96,15 +83,16 @@ class Supervisor:
                 if scheduler.ledger.urgent:
                     scheduler.ledger.urgent = False
                     record()
-                crew.carry_out(scheduler.step(now))
+                executor.carry_out(scheduler.step(now))
                 if scheduler.finished:
                     return
                 if now >= tick_at:
                     tick_at = now + TICK_S
-                    self._look_round(now)
+                    self._give_up_after_an_error(now)
+                    self._name_stalls(now)
                     scheduler.pool.trim(now)
                     tick(now)
-                crew.wait(max(0.0, min(tick_at, scheduler.wake_at) - now))
+                executor.wait(max(0.0, min(tick_at, scheduler.wake_at) - now))
         except FlowdetError as error:
             scheduler.abort(str(error), time.monotonic())
         except _StopInline:
@@ -119,13 +107,15 @@ class Supervisor:
         else:
             self.scheduler.abort(None, now)
 
-    def _look_round(self, now: float) -> None:
+    def _give_up_after_an_error(self, now: float) -> None:
         if self.scheduler.error:
             self._give_up_at = min(self._give_up_at, now + ERROR_DRAIN_S)
             if now >= self._give_up_at:
                 self.scheduler.abort(None, now)
+
+    def _name_stalls(self, now: float) -> None:
         stalls = {}
-        for worker, task, since in self.crew.in_hand():
+        for worker, task, since in self.executor.running_tasks():
             node = worker.stage.node
             stalls[task.id] = self._stalls.get(task.id, STALL_S)
             if now - since >= stalls[task.id] and not node.hosted:
@@ -158,7 +148,7 @@ class Supervisor:
             if last - previous < SAME_SIGNAL_S or (number == signal.SIGHUP and self.signals):
                 return
             self.interrupt(number)
-            if len(self.signals) == 2 and isinstance(self.crew, InlineCrew) and self.crew.in_node():
+            if len(self.signals) == 2 and self.executor.in_node():
                 raise _StopInline
 
         before = {number: signal.signal(number, on_signal) for number in stop_signals()}

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from flowdet import machine
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.api.stream import Stream
-from flowdet.engine.workers.launch import ForkServer
 from flowdet.errors import GraphError, RunError
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
@@ -59,8 +59,8 @@ def timed_run(plan: Plan, seconds: float) -> Summary:
             run.scheduler.drain()
 
     profiling = Profiling()
-    with tempfile.TemporaryDirectory(prefix="flowdet-tune-") as folder, ForkServer() as server:
-        run = Run(plan, server, Path(folder), trace=True, tell=lambda text: None)
+    with tempfile.TemporaryDirectory(prefix="flowdet-tune-") as folder, open_executor() as executor:
+        run = Run(plan, executor, Path(folder), trace=True, tell=lambda text: None)
         report = run.execute([stop_in_time, profiling])
     run.raise_if_cut_short(report)
     return report | profiling.of(run).summary()

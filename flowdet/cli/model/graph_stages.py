@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from flowdet.api.evaluation import for_scoring
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.cli.model.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
 from flowdet.errors import RunError
@@ -89,8 +89,8 @@ def _run(plan: Plan, indices: Sequence[int], names: Sequence[str], out: Path) ->
     (source,) = plan.sources_of[writer.name]
     listings = {**plan.listings, source: Listing([plan.listings[source][index] for index in indices])}
     plan = dataclasses.replace(plan, listings=listings, notes=())
-    with server_for("process") as server:
-        report = Run(plan, server, out, tell=note).execute()
+    with open_executor() as executor:
+        report = Run(plan, executor, out, tell=note).execute()
     if report["status"] != "finished":
         raise RunError(f"the whole graph did not finish: {report['error'] or report['status']}", report)
     found: list[Boxes | None] = [None] * len(indices)

@@ -1,44 +1,89 @@
-"""What the supervisor needs of whatever runs the workers."""
+"""The interface between the supervisor and whatever runs the workers."""
 
+import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.workers.runner import Brief
+from flowdet.engine.workers.runner import WorkerConfig
+from flowdet.graph.plan import Plan
 
 
-class Crew(ABC):
-    """Carries out the scheduler's commands, and tells it what came of them."""
+class Executor(ABC):
+    """Carries out the scheduler's commands, and tells it what came of them. It serves one run.
 
-    def __init__(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
+    The methods stand in the order in which a run calls them, all on the supervisor's thread.
+    """
+
+    inline = False  # whether nodes run on the supervisor's thread, and so must not sleep
+    local = True  # whether every node runs on this machine, where the dashboard can show its pictures
+
+    def __init__(self, shared_memory: int | None = None) -> None:
+        """`shared_memory` is a file that the workers have open already, if they do."""
+        self.arena = Arena(nameless_file() if shared_memory is None else os.dup(shared_memory))
+        self.resources = contextlib.ExitStack()  # what `close` releases
+        self.resources.callback(os.close, self.arena.descriptor)
+        self.resources.callback(self.arena.unmap)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def check(self, plan: Plan) -> None:  # noqa: B027
+        """Raises GraphError if it cannot run the plan. Nothing has been written yet."""
+
+    def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
+        return plan
+
+    def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
         self.scheduler = scheduler
         self.out_dir = out_dir
         self.note = note
 
     @abstractmethod
-    def carry_out(self, commands: Commands) -> None: ...
+    def carry_out(self, commands: Commands) -> None:
+        """Starts each worker in `commands.starts`, and gives each in `commands.sends` its calls."""
 
     @abstractmethod
     def wait(self, seconds: float) -> None:
-        """Delivers events to the scheduler, waiting up to that long for the first."""
+        """Waits up to that long for the workers, and passes on what they have to say to the scheduler's
+        `worker_ready`, `borrow`, `results` and `worker_died`."""
+
+    def running_tasks(self) -> list[tuple[Worker, Task, float]]:
+        """The task that each busy worker has begun, or should have, and since when. Stalls are named."""
+        return []
+
+    def in_node(self) -> bool:
+        """Whether the supervisor's thread is inside a node, from which a second Ctrl-C must break out."""
+        return False
 
     @abstractmethod
-    def in_hand(self) -> list[tuple[Worker, Task, float]]:
-        """The task that each busy worker has begun, or should have, and since when."""
-
-    @abstractmethod
-    def dismiss(self, hurry: Callable[[], bool]) -> None:
+    def stop_workers(self, hurry: Callable[[], bool]) -> None:
         """Closes the nodes and ends the workers. Once `hurry` is true, it waits only briefly."""
 
-    def brief(self, worker: Worker) -> Brief:
+    def close(self) -> None:
+        """Leaves nothing running. It may be called again, and without `start`."""
+        self.resources.close()
+
+    def report(self) -> dict[str, Any]:
+        """What it adds to report.json, during the run and after it."""
+        return {}
+
+    # For subclasses
+
+    def config_for(self, worker: Worker) -> WorkerConfig:
         scheduler, node = self.scheduler, worker.stage.node
         plan = scheduler.plan
         feed = scheduler.feeds.get(node.name)
-        return Brief(
+        return WorkerConfig(
             name=node.name,
             type=node.type,
             target=node.target,
@@ -62,7 +107,7 @@ class Crew(ABC):
     def tally(self, worker: Worker, name: str, amount: int) -> None:
         self.scheduler.meter.nodes[worker.stage.node.name].tallies[name] += amount
 
-    def broken(self, worker: Worker, method: str, reason: str, now: float) -> None:
+    def on_node_error(self, worker: Worker, method: str, reason: str, now: float) -> None:
         self.scheduler.abort(f'node "{worker.stage.node.name}" failed in {method}(): {reason}', now)
 
 

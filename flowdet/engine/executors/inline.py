@@ -8,70 +8,59 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
-from flowdet.engine.executors.executor import Crew, on_the_wire
-from flowdet.engine.memory.arena import Arena
-from flowdet.engine.scheduling.scheduler import Commands, Scheduler
+from flowdet.engine.executors.executor import Executor, on_the_wire
+from flowdet.engine.scheduling.scheduler import Commands
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.workers.runner import Runner, explain
 from flowdet.graph.plan import Plan
 from flowdet.node import listener
 
 
-def inline_plan(plan: Plan, cores: int) -> Plan:
-    """One replica each, and one frame at a time unless a batch needs more."""
-    nodes = {
-        name: replace(node, replicas=1, threads=node.threads or (cores if node.multithreaded else 1))
-        for name, node in plan.nodes.items()
-    }
-    return replace(plan, nodes=nodes, window=plan.window or max(node.batch for node in nodes.values()))
+class InlineExecutor(Executor):
+    inline = True
 
-
-class _Listener:
-    def __init__(self, crew: Crew, worker: Worker) -> None:
-        self.crew = crew
-        self.worker = worker
-
-    def note(self, text: str) -> None:
-        self.crew.note(str(text))
-
-    def tally(self, name: str, amount: int) -> None:
-        self.crew.tally(self.worker, name, amount)
-
-
-class InlineCrew(Crew):
-    def __init__(
-        self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None], arena: Arena
-    ) -> None:
-        super().__init__(scheduler, out_dir, note)
-        self.arena = arena
+    def __init__(self) -> None:
+        super().__init__()
         self.runners: dict[Worker, Runner] = {}
+        self.listeners: dict[Worker, Any] = {}
         self.acted = False
 
+    def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
+        """One replica each, and one frame at a time unless a batch needs more."""
+        nodes = {
+            name: replace(node, replicas=1, threads=node.threads or (cores if node.multithreaded else 1))
+            for name, node in plan.nodes.items()
+        }
+        return replace(plan, nodes=nodes, window=plan.window or max(node.batch for node in nodes.values()))
+
     def as_worker(self, worker: Worker, action: Callable[[], None], method: str | None = None) -> None:
-        token = listener.set(_Listener(self, worker))
+        token = listener.set(self.listeners[worker])
         self.acted = True
         try:
             action()
         except (Exception, SystemExit) as error:
             if method is None:
                 raise
-            self.broken(worker, method, explain(error), time.monotonic())
+            self.on_node_error(worker, method, explain(error), time.monotonic())
         finally:
             listener.reset(token)
 
     def carry_out(self, commands: Commands) -> None:
         for worker in commands.starts:
+            tally = functools.partial(self.tally, worker)
+            self.listeners[worker] = SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally)
             if not self.scheduler.aborted:
-                self.as_worker(worker, functools.partial(self.start, worker), "setup")
+                self.as_worker(worker, functools.partial(self.set_up, worker), "setup")
         for worker, calls in commands.sends.items():
             for call in calls:
                 self.as_worker(worker, functools.partial(self.call, worker, call))
 
-    def start(self, worker: Worker) -> None:
+    def set_up(self, worker: Worker) -> None:
         borrow = functools.partial(self.scheduler.borrow, worker)
-        runner = self.runners[worker] = Runner(self.brief(worker), self.arena, borrow)
+        runner = self.runners[worker] = Runner(self.config_for(worker), self.arena, borrow)
         self.scheduler.worker_ready(worker, runner.start())
 
     def call(self, worker: Worker, call: list[Task]) -> None:
@@ -88,10 +77,7 @@ class InlineCrew(Crew):
             time.sleep(seconds)
         self.acted = False
 
-    def in_hand(self) -> list[tuple[Worker, Task, float]]:
-        return []
-
-    def dismiss(self, hurry: Callable[[], bool]) -> None:
+    def stop_workers(self, hurry: Callable[[], bool]) -> None:
         for worker, runner in self.runners.items():
             self.as_worker(worker, runner.close, "close")
         self.runners.clear()

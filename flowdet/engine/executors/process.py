@@ -11,12 +11,12 @@ from typing import Any
 import zmq
 
 from flowdet.engine import wire
-from flowdet.engine.executors.executor import Crew, on_the_wire
+from flowdet.engine.executors.executor import Executor, on_the_wire
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.workers.class_transfer import pack_class
 from flowdet.engine.workers.launch import ForkServer, describe_exit, search_path
-from flowdet.engine.workers.status_page import ROWS, Board
+from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
 
@@ -28,16 +28,20 @@ _MOST_AT_ONCE = 256  # messages read between two looks at the clock and the sign
 _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums is slow
 
 
-class ProcessCrew(Crew):
-    def __init__(
-        self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None], server: ForkServer
-    ) -> None:
-        super().__init__(scheduler, out_dir, note)
-        self.server = server
-        self.board = Board(server.board)
+class ProcessExecutor(Executor):
+    def __init__(self, server: ForkServer | None = None) -> None:
+        self.server = server or ForkServer()
+        super().__init__(self.server.arena)
+        self.resources.callback(self.server.close)
+
+    def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
+        super().start(scheduler, out_dir, note)
+        server = self.server
+        self.status_page = StatusPage(server.status_page)
+        self.resources.callback(self.status_page.close)
         self.pack = wire.signal_packer()
-        self.context = zmq.Context()
-        self.socket = self.context.socket(zmq.ROUTER)
+        self.socket = self.resources.enter_context(zmq.Context()).socket(zmq.ROUTER)
+        self.resources.enter_context(self.socket)
         self.socket.sndhwm = self.socket.rcvhwm = self.socket.linger = 0
         self.socket.backlog = 1024
         self.poller = zmq.Poller()
@@ -47,17 +51,17 @@ class ProcessCrew(Crew):
         self.rows: dict[Worker, int] = {}
         self.free_rows = list(reversed(range(ROWS)))
         self.unstarted: list[Worker] = []
-        self.greeted: set[Worker] = set()
+        self.connected: set[Worker] = set()
         self.closed: set[Worker] = set()
-        self.causes: dict[Worker, tuple[int, str]] = {}  # of the deaths that we ordered: the task, and why
-        self.left_at: dict[Worker, float] = {}
+        self.killed: dict[Worker, tuple[int, str]] = {}  # of workers killed on purpose: the task, and why
+        self.exited_at: dict[Worker, float] = {}
         self.threads: list[threading.Thread] = []
-        self.dismissing = False
+        self.stopping = False
         self.timeouts_due = 0.0 if any(node.timeout_s for node in scheduler.plan.nodes.values()) else math.inf
         # Only flowdet's own modules: a user's may start threads when it is imported.
         homes = (node.registered.partition(":")[0] for node in scheduler.plan.nodes.values())
         modules = [home for home in homes if home.startswith("flowdet.")]
-        server.tell(["path", search_path()], ["import", modules])
+        server.send(["path", search_path()], ["import", modules])
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
@@ -71,42 +75,37 @@ class ProcessCrew(Crew):
         self.socket.send(self.pack(message))
 
     def start_workers(self) -> None:
-        if (address := self.server.address) is None or self.dismissing:
+        if (address := self.server.address) is None or self.stopping:
             return
         orders = []
         for worker in self.unstarted:
             if not self.free_rows:
                 raise FlowdetError(f"a run may have {ROWS} workers at most. Use fewer replicas.")
             row = self.rows[worker] = self.free_rows.pop()
-            self.board.begin(row, 0, time.monotonic())
+            self.status_page.begin(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
-            if (node := worker.stage.node).hosted:
-                arguments = (
-                    address,
-                    worker.id,
-                    row,
-                    self.server.arena,
-                    Board(self.server.board),
-                    node.target,
-                )
-                self.threads.append(
-                    threading.Thread(target=serve, args=arguments, name=node.name, daemon=True)
-                )
-                self.threads[-1].start()
+            if worker.stage.node.hosted:
+                self.start_thread(worker, address, row)
             else:
                 orders.append(["fork", worker.id, row])
         self.unstarted = []
-        self.server.tell(*orders)
+        self.server.send(*orders)
+
+    def start_thread(self, worker: Worker, address: str, row: int) -> None:
+        node, own_page = worker.stage.node, StatusPage(self.server.status_page)
+        arguments = (address, worker.id, row, self.server.arena, own_page, node.target)
+        self.threads.append(threading.Thread(target=serve, args=arguments, name=node.name, daemon=True))
+        self.threads[-1].start()
 
     def wait(self, seconds: float) -> None:
         readable = dict(self.poller.poll(math.ceil(seconds * 1000)))
         if self.socket in readable:
             self.read_signals()
         if self.server.control.fileno() in readable:
-            self.read_news()
+            self.read_server_events()
         if self.timeouts_due != math.inf and (now := time.monotonic()) >= self.timeouts_due:
             self.timeouts_due = now + TIMEOUT_CHECK_S
-            self.end_the_overdue(now)
+            self.kill_timed_out(now)
 
     def read_signals(self) -> None:
         receive, now = self.socket.recv, time.monotonic()
@@ -114,7 +113,7 @@ class ProcessCrew(Crew):
             for _ in range(_MOST_AT_ONCE):
                 worker, data = self.by_identity.get(receive(_NOBLOCK)), receive()
                 if worker is None:
-                    continue  # from an incarnation whose exit is confirmed, and whose tasks are another's now
+                    continue  # from a worker that has exited, whose tasks are another's now
                 message = wire.read_signal(data)
                 if message[0] == wire.DONE:
                     results = list(map(wire.Result._make, message[1]))
@@ -129,7 +128,7 @@ class ProcessCrew(Crew):
             except FlowdetError as error:
                 self.send(worker, wire.LOAN, str(error))
         elif kind == wire.HELLO:
-            self.greet(worker)
+            self.on_hello(worker)
         elif kind == wire.READY:
             self.scheduler.worker_ready(worker, *body)
         elif kind == wire.NOTE:
@@ -137,68 +136,70 @@ class ProcessCrew(Crew):
         elif kind == wire.TALLY:
             self.tally(worker, *body)
         elif kind == wire.BROKEN:
-            self.broken(worker, body[0], body[1], now)
+            self.on_node_error(worker, body[0], body[1], now)
         elif kind == wire.CLOSED:
             self.closed.add(worker)
 
-    def greet(self, worker: Worker) -> None:
-        self.greeted.add(worker)
-        if not self.dismissing or (worker.stage.node.snapshots and not self.scheduler.aborted):
-            brief = self.brief(worker)
+    def on_hello(self, worker: Worker) -> None:
+        self.connected.add(worker)
+        node = worker.stage.node
+        if not self.stopping or (node.snapshots and not self.scheduler.aborted):
+            config = self.config_for(worker)
             try:
-                brief.target = None if worker.stage.node.hosted else brief.target and pack_class(brief.target)
-                self.send(worker, wire.BRIEF, wire.pack_value(vars(brief)))
+                config.target = pack_class(node.target) if node.target and not node.hosted else None
+                self.send(worker, wire.BRIEF, wire.pack_value(vars(config)))
             except FlowdetError as error:
-                raise FlowdetError(f'node "{brief.name}" cannot be sent to its worker: {error}') from None
-        if self.dismissing:
+                raise FlowdetError(f'node "{config.name}" cannot be sent to its worker: {error}') from None
+        if self.stopping:
             self.send(worker, wire.STOP)
 
-    def read_news(self) -> None:
-        for kind, subject, *rest in self.server.news():
-            if kind == "ready":
-                self.socket.bind(subject)
-                self.start_workers()
-            elif kind == "forked":
-                self.by_identity[b"%d" % subject].pid = rest[0]
-            elif kind == "exited":
-                self.read_signals()  # what it managed to say still counts
-                self.bury(self.by_identity[b"%d" % subject], rest[0])
+    def read_server_events(self) -> None:
+        for event in self.server.receive():
+            match event:
+                case ["ready", address]:
+                    self.socket.bind(address)
+                    self.start_workers()
+                case ["forked", worker_id, pid]:
+                    self.by_identity[b"%d" % worker_id].pid = pid
+                case ["exited", worker_id, status]:
+                    self.read_signals()  # what it managed to say still counts
+                    self.on_worker_exit(self.by_identity[b"%d" % worker_id], status)
 
-    def bury(self, worker: Worker, status: int) -> None:
-        if self.dismissing and status == 0:
-            self.left_at[worker] = time.monotonic()  # its last words may still be on their way
+    def on_worker_exit(self, worker: Worker, status: int) -> None:
+        if self.stopping and status == 0:
+            self.exited_at[worker] = time.monotonic()  # its last messages may still be on their way
             return
         del self.by_identity[b"%d" % worker.id]
-        self.greeted.discard(worker)
+        self.connected.discard(worker)
         row = self.rows.pop(worker)
         self.free_rows.append(row)
-        in_hand = self.board.in_hand(row)[0]
-        in_hand, cause = self.causes.pop(worker, (in_hand, describe_exit(status)))
+        task_id, _ = self.status_page.current_task(row)
+        task_id, cause = self.killed.pop(worker, (task_id, describe_exit(status)))
         node, scheduler = worker.stage.node, self.scheduler
-        if worker in self.closed or (self.dismissing and (node.stateless or node.live or worker.calls)):
+        if worker in self.closed or (self.stopping and (node.stateless or node.live or worker.calls)):
             return
-        scheduler.worker_died(worker, in_hand, cause, time.monotonic())
+        scheduler.worker_died(worker, task_id, cause, time.monotonic())
         if not scheduler.aborted:
             self.note(f'node "{node.name}": a worker {cause}, and is being replaced.')
-            if self.dismissing:  # its close() has yet to run
-                self.dismissing = False
+            if self.stopping:  # its close() has yet to run
+                self.stopping = False
                 self.carry_out(scheduler.step(time.monotonic()))
-                self.dismissing = True
+                self.stopping = True
 
-    def in_hand(self) -> list[tuple[Worker, Task, float]]:
+    def running_tasks(self) -> list[tuple[Worker, Task, float]]:
         begun = []
         for worker, row in self.rows.items():
-            task_id, since = self.board.in_hand(row)
+            task_id, since = self.status_page.current_task(row)
             if task_id:
                 begun += [(worker, call[0], since) for call in worker.calls if call[0].id == task_id]
             elif worker.calls:  # it may be frozen between tasks, by SIGSTOP say
                 begun.append((worker, worker.calls[0][0], max(since, worker.calls[0][0].sent_at)))
         return begun
 
-    def end_the_overdue(self, now: float) -> None:
+    def kill_timed_out(self, now: float) -> None:
         for worker, row in self.rows.items():
-            if (limit := worker.stage.node.timeout_s) and worker not in self.causes:
-                task_id, since = self.board.in_hand(row)
+            if (limit := worker.stage.node.timeout_s) and worker not in self.killed:
+                task_id, since = self.status_page.current_task(row)
                 if not worker.ready and now - since > max(SETUP_S, limit):
                     self.kill(worker, 0, "timed out in setup()")
                 if not worker.calls:
@@ -210,13 +211,13 @@ class ProcessCrew(Crew):
                     self.kill(worker, task_id, f"timed out (timeout_s is {limit:g})")
 
     def kill(self, worker: Worker, task_id: int, cause: str) -> None:
-        self.causes[worker] = (task_id, cause)
-        self.server.tell(["kill", worker.id])
+        self.killed[worker] = (task_id, cause)
+        self.server.send(["kill", worker.id])
 
-    def dismiss(self, hurry: Callable[[], bool]) -> None:
-        self.dismissing = self.board.stopping = True
+    def stop_workers(self, hurry: Callable[[], bool]) -> None:
+        self.stopping = self.status_page.stopping = True
         try:
-            for worker in self.greeted:
+            for worker in self.connected:
                 self.send(worker, wire.STOP)
             began = time.monotonic()
             hurried_at = math.inf
@@ -224,26 +225,23 @@ class ProcessCrew(Crew):
                 now = time.monotonic()
                 if hurry():
                     hurried_at = min(hurried_at, now)
-                if all(now > self.patience(worker, began, hurried_at) for worker in open_workers):
+                if all(now > self.close_deadline(worker, began, hurried_at) for worker in open_workers):
                     break
                 for worker in open_workers if now - began > SLOW_CLOSE_S else ():
                     self.note(f'node "{worker.stage.node.name}" (pid {worker.pid}) is still in close().')
                 self.wait(0.02)
-            for worker in open_workers - self.left_at.keys():
+            for worker in open_workers - self.exited_at.keys():
                 if worker.ready and not worker.calls and not hurry():
-                    self.broken(worker, "close", "it took longer than timeout_s.", time.monotonic())
+                    self.on_node_error(worker, "close", "it took longer than timeout_s.", time.monotonic())
         finally:
             for thread in self.threads:
                 thread.join(0.1)
-            self.board.close()
-            self.socket.close()
-            self.context.term()
 
-    def patience(self, worker: Worker, began: float, hurried_at: float) -> float:
+    def close_deadline(self, worker: Worker, began: float, hurried_at: float) -> float:
         """Until when to wait for a worker. close() may take its time; a stream blocked on its next frame, or
         a spare replica that is still setting up, has nothing to finish."""
-        if worker in self.left_at:
-            return self.left_at[worker] + GRACE_S
+        if worker in self.exited_at:
+            return self.exited_at[worker] + GRACE_S
         if worker.calls or (not worker.ready and worker.stage.node.stateless):
             return began + GRACE_S
         if hurried_at == math.inf and (limit := worker.stage.node.timeout_s):

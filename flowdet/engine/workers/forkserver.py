@@ -59,11 +59,11 @@ def _private_folder() -> str:
 
 
 class _Server:
-    def __init__(self, supervisor: int, control: socket.socket, arena: int, board: int) -> None:
+    def __init__(self, supervisor: int, control: socket.socket, arena: int, status_page: int) -> None:
         self.supervisor = supervisor
         self.control = control
         self.arena = arena
-        self.board = board
+        self.status_page = status_page
         self.address = ""
         self.pids: dict[int, int] = {}
         self.outbox: list[list[Any]] = []
@@ -93,18 +93,19 @@ class _Server:
                     return
                 *lines, unread = (unread + data).split(b"\n")
                 for line in lines:
-                    self.obey(*json.loads(line))
+                    self.obey(json.loads(line))
 
-    def obey(self, order: str, subject: Any, row: int = 0) -> None:
-        if order == "path":
-            sys.path[:] = subject
-        elif order == "import":
-            _preload(subject)
-        elif order == "fork":
-            self.fork(subject, row)
-        elif order == "kill":
-            for pid in (pid for pid, worker in self.pids.items() if worker == subject):
-                os.kill(pid, signal.SIGKILL)  # not reaped yet, so the pid cannot be anyone else's
+    def obey(self, order: list[Any]) -> None:
+        match order:
+            case ["path", folders]:
+                sys.path[:] = folders
+            case ["import", modules]:
+                _preload(modules)
+            case ["fork", worker, row]:
+                self.fork(worker, row)
+            case ["kill", victim]:
+                for pid in (pid for pid, worker in self.pids.items() if worker == victim):
+                    os.kill(pid, signal.SIGKILL)  # not reaped yet, so the pid cannot be anyone else's
 
     def fork(self, worker: int, row: int) -> None:
         gc.freeze()  # or the collector would write to every shared page in every worker
@@ -132,7 +133,7 @@ class _Server:
             os._exit(status)
 
     def become_worker(self, worker: int, row: int) -> None:
-        from flowdet.engine.workers.status_page import Board
+        from flowdet.engine.workers.status_page import StatusPage
         from flowdet.engine.workers.worker import serve
 
         atexit._clear()
@@ -144,7 +145,7 @@ class _Server:
         _prctl(_PR_SET_NAME, b"flowdet-worker")
         if "numpy.random" in sys.modules:
             sys.modules["numpy.random"].seed()  # or every replica would draw the same numbers
-        serve(self.address, worker, row, self.arena, Board(self.board))
+        serve(self.address, worker, row, self.arena, StatusPage(self.status_page))
 
     def reap(self) -> None:
         # The group is killed before its leader is reaped, while its id cannot be anyone else's.
@@ -162,19 +163,19 @@ class _Server:
             os.waitpid(pid, 0)
 
 
-def main(supervisor: int, control: int, arena: int, board: int) -> None:
+def main(supervisor: int, control: int, arena: int, status_page: int) -> None:
     # While it imports there is nothing to clean up, and it cannot watch the pipe.
     _die_with(supervisor)
     for number in stop_signals():
         signal.signal(number, lambda *_: None)  # the supervisor decides; SIG_IGN would pass to programs run
-    for descriptor in (control, arena, board):
+    for descriptor in (control, arena, status_page):
         os.set_inheritable(descriptor, False)
     if sys.stdout:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _preload(PRELOADED)
     _prctl(_PR_SET_PDEATHSIG, 0)
     _prctl(_PR_SET_NAME, b"flowdet-server")
-    server = _Server(supervisor, socket.socket(fileno=control), arena, board)
+    server = _Server(supervisor, socket.socket(fileno=control), arena, status_page)
     try:
         folder = _private_folder()
     except OSError as error:

@@ -28,12 +28,12 @@ main(*arguments)"""
 class ForkServer:
     def __init__(self) -> None:
         self.arena = nameless_file()
-        self.board = nameless_file()
+        self.status_page = nameless_file()
         self.control, theirs = socket.socketpair()
         self.address: str | None = None
         self._unread = b""
         self._pids: dict[int, int] = {}  # of the living workers
-        descriptors = (theirs.fileno(), self.arena, self.board)
+        descriptors = (theirs.fileno(), self.arena, self.status_page)
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, json.dumps([search_path(), os.getpid(), *descriptors])],
@@ -49,11 +49,11 @@ class ForkServer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def tell(self, *orders: list[Any]) -> None:
-        with contextlib.suppress(ConnectionError):  # `news` reports its death
+    def send(self, *orders: list[Any]) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` reports its death
             self.control.sendall(b"".join(json.dumps(order).encode() + b"\n" for order in orders))
 
-    def news(self) -> list[list[Any]]:
+    def receive(self) -> list[list[Any]]:
         """Call when `control` is readable."""
         try:
             data = self.control.recv(1 << 16)
@@ -67,15 +67,16 @@ class ForkServer:
             )
         *lines, self._unread = (self._unread + data).split(b"\n")
         events = [json.loads(line) for line in lines]
-        for kind, subject, *rest in events:
-            if kind == "failed":
-                raise FlowdetError(f"{subject}.")
-            if kind == "ready":
-                self.address = subject
-            elif kind == "forked":
-                self._pids[subject] = rest[0]
-            elif kind == "exited":
-                del self._pids[subject]
+        for event in events:
+            match event:
+                case ["failed", reason]:
+                    raise FlowdetError(f"{reason}.")
+                case ["ready", address]:
+                    self.address = address
+                case ["forked", worker, pid]:
+                    self._pids[worker] = pid
+                case ["exited", worker, _]:
+                    del self._pids[worker]
         return events
 
     def close(self) -> None:
@@ -95,7 +96,7 @@ class ForkServer:
         if self.address:  # the server removes it, unless it was killed
             shutil.rmtree(os.path.dirname(self.address.removeprefix("ipc://")), ignore_errors=True)
         os.close(self.arena)
-        os.close(self.board)
+        os.close(self.status_page)
 
     def _kill_leftovers(self) -> None:
         """The kernel kills the workers of a server that is killed, but not what they have started."""

@@ -29,7 +29,7 @@ class Link:
         self._lock = threading.RLock()
         self._owner = threading.get_ident()
         self._inbox: deque[list[Any]] = deque()  # what arrived while it waited for a loan
-        self._said: deque[list[Any]] = deque()  # notes and tallies, which may come from any thread
+        self._notes: deque[list[Any]] = deque()  # notes and tallies, which may come from any thread
         self._held: list[wire.Result] = []
         self._holding = threading.Event()
         self._flusher: threading.Thread | None = None
@@ -42,8 +42,8 @@ class Link:
 
     def send(self, *message: Any) -> None:
         with self._lock:
-            while self._said:
-                self._socket.send(self._pack(self._said.popleft()))
+            while self._notes:
+                self._socket.send(self._pack(self._notes.popleft()))
             self._socket.send(self._pack(message))
 
     def receive(self) -> list[Any]:
@@ -63,10 +63,10 @@ class Link:
         if threading.get_ident() == self._owner:
             self.send(wire.NOTE, str(text))
         else:
-            self._said.append([wire.NOTE, str(text)])
+            self._notes.append([wire.NOTE, str(text)])
 
     def tally(self, name: str, amount: int) -> None:
-        self._said.append([wire.TALLY, str(name), int(amount)])
+        self._notes.append([wire.TALLY, str(name), int(amount)])
 
     def hold(self, results: list[wire.Result]) -> None:
         with self._lock:

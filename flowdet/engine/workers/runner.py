@@ -27,7 +27,7 @@ Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 
 
 @dataclass
-class Brief:
+class WorkerConfig:
     """All that a worker is told about its node."""
 
     name: str
@@ -73,34 +73,34 @@ def explain(error: BaseException) -> str:
 
 
 class Runner:
-    def __init__(self, brief: Brief, arena: Arena, borrow: Callable[[int, int], Buffer]) -> None:
+    def __init__(self, config: WorkerConfig, arena: Arena, borrow: Callable[[int, int], Buffer]) -> None:
         """`borrow(task, bytes)` asks the supervisor for a buffer."""
-        self.brief = brief
+        self.config = config
         self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
         self.task = 0
-        self.next_index = brief.next_index
+        self.next_index = config.next_index
         self.broken = False
         self.thread = threading.get_ident()
         self.caller: Any = None  # a NodeCaller, or what wraps one for a stream
 
     def start(self) -> bytes | None:
         """Sets the node up, and gives its first snapshot."""
-        brief = self.brief
-        if brief.live:
+        config = self.config
+        if config.live:
             self.caller = LiveSource(self.set_up)
-        elif brief.kind == "stream" and brief.snapshots:
-            self.caller = ResumableSource(self.set_up, brief.snapshot, brief.next_index)
+        elif config.kind == "stream" and config.snapshots:
+            self.caller = ResumableSource(self.set_up, config.snapshot, config.next_index)
         else:
             self.caller = self.set_up()
-            if brief.snapshots and brief.snapshot is not None:
-                restore_state(self.caller.node, brief.snapshot)
-        return self.snapshot() if brief.snapshots else None
+            if config.snapshots and config.snapshot is not None:
+                restore_state(self.caller.node, config.snapshot)
+        return self.snapshot() if config.snapshots else None
 
     def set_up(self) -> NodeCaller:
-        brief = self.brief
-        node = node_class(brief.target or find_target(brief.type))(**brief.options)
-        node.out_dir, node.node_name, node.threads = brief.out_dir, brief.name, brief.threads
-        return NodeCaller(node, brief.outputs, brief.optional)
+        config = self.config
+        node = node_class(config.target or find_target(config.type))(**config.options)
+        node.out_dir, node.node_name, node.threads = config.out_dir, config.name, config.threads
+        return NodeCaller(node, config.outputs, config.optional)
 
     def close(self) -> None:
         if self.caller is not None:
@@ -124,7 +124,7 @@ class Runner:
         cpu, start = time.process_time(), time.monotonic()
         if self.broken:
             outcomes: list[Outcome] = [(wire.CANCELLED, None)] * len(tasks)
-        elif self.brief.kind == "stream":
+        elif self.config.kind == "stream":
             outcome, identity = self.pull()
             outcomes = [outcome]
         else:
@@ -132,14 +132,14 @@ class Runner:
         if self.caller is not None and views.outputs_exposed(self.caller.generator):
             outcomes = list(map(self.copied, outcomes))
         self.task = 0
-        if self.brief.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
+        if self.config.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
             try:
                 snapshot = self.snapshot()
             except Exception as error:
                 outcomes = [(wire.ERROR, explain(error))] * len(tasks)
         end, cpu = time.monotonic(), time.process_time() - cpu
         # Frames queued behind an error must not reach a node that relies on their order.
-        self.broken |= outcomes[0][0] == wire.ERROR and not self.brief.stateless
+        self.broken |= outcomes[0][0] == wire.ERROR and not self.config.stateless
         kept, released = views.settle()
         if len(tasks) == 1:
             return [
@@ -169,9 +169,9 @@ class Runner:
         try:
             return [(wire.OK, self.encode(outputs)) for outputs in self.invoke(tasks)]
         except (Exception, SystemExit) as error:
-            fails_frame = isinstance(error, BadFrame) or self.brief.skip_errors
+            fails_frame = isinstance(error, BadFrame) or self.config.skip_errors
             reason = explain(error)
-        if fails_frame and len(tasks) > 1 and self.brief.stateless:
+        if fails_frame and len(tasks) > 1 and self.config.stateless:
             return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
         return [(wire.FAILED if fails_frame else wire.ERROR, reason)] * len(tasks)
 
@@ -182,14 +182,14 @@ class Runner:
         try:
             return status, {port: self.views.copy_if_exposed(payload) for port, payload in payloads.items()}
         except FlowdetError as error:  # no shared memory is left
-            return wire.FAILED if self.brief.skip_errors else wire.ERROR, str(error)
+            return wire.FAILED if self.config.skip_errors else wire.ERROR, str(error)
 
     def invoke(self, tasks: list[list[Any]]) -> list[Outputs]:
         decode = self.views.decode
-        if not self.brief.batched:
+        if not self.config.batched:
             _, source, index, name, stamp, bodies, _ = tasks[0]
             frame = Frame(source, index, name, stamp, self.allocate)
-            if self.brief.kind == "listing":
+            if self.config.kind == "listing":
                 return [self.caller.load(frame, decode(bodies[wire.ITEM]))]
             return [self.caller.process(frame, {port: decode(body) for port, body in bodies.items()})]
         frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
@@ -197,7 +197,7 @@ class Runner:
         return list(self.caller.process_batch(frames, inputs))
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
-        frame = Frame(self.brief.name, self.next_index, str(self.next_index), None, self.allocate)
+        frame = Frame(self.config.name, self.next_index, str(self.next_index), None, self.allocate)
         try:
             outputs = self.caller.pull(frame)
             if outputs is None or isinstance(outputs, StopIteration):
@@ -209,7 +209,7 @@ class Runner:
             )
             stamp = None if frame.time is None else float(frame.time)
         except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
-            status = wire.DOWN if self.brief.live else wire.ERROR
+            status = wire.DOWN if self.config.live else wire.ERROR
             return (status, explain(error)), [self.next_index, str(frame.name), None]
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
@@ -217,7 +217,7 @@ class Runner:
     def encode(self, outputs: Outputs) -> dict[str, wire.Payload]:
         payloads = {}
         for port, value in outputs.items() if outputs else ():
-            if value is not None and port in self.brief.read:
+            if value is not None and port in self.config.read:
                 try:
                     payloads[port] = self.views.encode(value)
                 except FlowdetError as error:

@@ -14,7 +14,7 @@ _WORDS = 8  # a cache line for each worker
 SIZE = (ROWS + 1) * _WORDS * 8
 
 
-class Board:
+class StatusPage:
     def __init__(self, descriptor: int) -> None:
         if not os.fstat(descriptor).st_size:
             os.ftruncate(descriptor, SIZE)
@@ -30,7 +30,8 @@ class Board:
     def end(self, row: int) -> None:
         self._words[row * _WORDS] = 0
 
-    def in_hand(self, row: int) -> tuple[int, float]:
+    def current_task(self, row: int) -> tuple[int, float]:
+        """Its id, or 0 between tasks; and when the last one began."""
         return int(self._words[row * _WORDS]), self._words[row * _WORDS + 1]
 
     @property

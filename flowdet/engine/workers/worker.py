@@ -17,29 +17,31 @@ from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.workers.class_transfer import unpack_class
 from flowdet.engine.workers.launch import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
-from flowdet.engine.workers.runner import Brief, Runner, explain
-from flowdet.engine.workers.status_page import Board
+from flowdet.engine.workers.runner import Runner, WorkerConfig, explain
+from flowdet.engine.workers.status_page import StatusPage
 from flowdet.node import listener, process_listener
 
 # Results of quick calls that came together go back together, about this often.
 HOLD_S = 0.001
 
 
-def serve(address: str, worker: int, row: int, arena: int, board: Board, hosted: Any = None) -> None:
+def serve(
+    address: str, worker: int, row: int, arena: int, status_page: StatusPage, hosted: Any = None
+) -> None:
     """`hosted` is the node's class, when this is a thread of the supervisor and not a process."""
     memory = Arena(arena)
-    with contextlib.closing(Link(address, worker)) as link, contextlib.closing(board):
+    with contextlib.closing(Link(address, worker)) as link, contextlib.closing(status_page):
         try:
-            _Worker(link, row, board).serve(memory, hosted)
+            _Worker(link, row, status_page).serve(memory, hosted)
         finally:
             memory.unmap()
 
 
 class _Worker:
-    def __init__(self, link: Link, row: int, board: Board) -> None:
+    def __init__(self, link: Link, row: int, status_page: StatusPage) -> None:
         self.link = link
         self.row = row
-        self.board = board
+        self.status_page = status_page
 
     def serve(self, arena: Arena, hosted: Any) -> None:
         self.link.send(wire.HELLO)
@@ -47,15 +49,15 @@ class _Worker:
         if message[0] == wire.STOP:
             self.link.send(wire.CLOSED)
             return
-        brief = Brief(**wire.unpack_value(message[1]))
-        runner = Runner(brief, arena, self.link.borrow)
+        config = WorkerConfig(**wire.unpack_value(message[1]))
+        runner = Runner(config, arena, self.link.borrow)
         listener.set(self.link)
         with self.reporting("setup"):
             if hosted:
-                brief.target = hosted
+                config.target = hosted
             else:
                 process_listener.append(self.link)
-                _take_on(brief)
+                _configure_process(config)
             self.link.send(wire.READY, runner.start())
         while (message := self.link.receive())[0] == wire.CALLS:
             self.answer(runner, message[1])
@@ -75,13 +77,13 @@ class _Worker:
             self.link.send(wire.BROKEN, method, explain(error))
 
     def answer(self, runner: Runner, calls: list[list[list[Any]]]) -> None:
-        board, row = self.board, self.row
+        status_page, row = self.status_page, self.row
         now = held_since = time.monotonic()
         for call in calls:
-            runner.broken |= board.stopping
-            board.begin(row, call[0][0], now)
+            runner.broken |= status_page.stopping
+            status_page.begin(row, call[0][0], now)
             results = runner.call(call)
-            board.end(row)
+            status_page.end(row)
             now = results[-1].end
             self.link.hold(results)
             if len(calls) <= PREFETCH or now - held_since > HOLD_S or results[-1].status:
@@ -105,16 +107,16 @@ def _end_as_a_script_would() -> None:
                 thing.flush()
 
 
-def _take_on(brief: Brief) -> None:
+def _configure_process(config: WorkerConfig) -> None:
     """Makes this process the node's: its CPUs, its thread counts and its class."""
-    if brief.cpus:
-        os.sched_setaffinity(0, brief.cpus)
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(brief.threads)))
+    if config.cpus:
+        os.sched_setaffinity(0, config.cpus)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(config.threads)))
     if "cv2" in sys.modules:
-        sys.modules["cv2"].setNumThreads(brief.threads)
-    if brief.threads > 1:
+        sys.modules["cv2"].setNumThreads(config.threads)
+    if config.threads > 1:
         from threadpoolctl import threadpool_limits
 
-        threadpool_limits(brief.threads)
-    if brief.target is not None:
-        brief.target = unpack_class(brief.target)
+        threadpool_limits(config.threads)
+    if config.target is not None:
+        config.target = unpack_class(config.target)

@@ -7,6 +7,7 @@ from html import escape
 from http import HTTPStatus
 from urllib.parse import quote
 
+from flowdet.engine.executors.executor import Executor
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.graph.plan import Plan
 from flowdet.graph.render.drawing import svg
@@ -35,10 +36,9 @@ _COLUMNS = ("replicas", "frames/s", "capacity/s", "mean ms", "p99 ms", "busy", "
 class Dashboard:
     """Listens once it is made. Run `plan`, which has the view added, and call `look` on each tick."""
 
-    def __init__(self, address: str, plan: Plan, executor: str) -> None:
+    def __init__(self, address: str, plan: Plan, executor: Executor) -> None:
         self._monitor, self._viewer = Monitor(), Viewer()
-        # On a cluster the pixels stay on their machines, so there is no view.
-        self.plan = plan if executor == "ray" else with_view(plan, self._viewer, executor == "inline")
+        self.plan = with_view(plan, self._viewer, executor.inline) if executor.local else plan
         html = _html(replace(plan, nodes=own_nodes(plan)), bool(self._viewer.sources))
         home = Response(html.encode(errors="replace"), "text/html; charset=utf-8")
         routes = {

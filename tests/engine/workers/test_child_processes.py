@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.engine import supervisor
 from flowdet.graph.load import load_plan
@@ -127,8 +127,8 @@ def test_a_worker_that_is_stopped_between_frames_is_named(tmp_path, monkeypatch)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(log.pid, signal.SIGCONT)
 
-    with server_for("process") as server:
+    with open_executor() as executor:
         plan = load_plan(chain(node("Listed"), node("Gate"), node("Log")))
-        report = Run(plan, server, tmp_path).execute([stop_until_named])
+        report = Run(plan, executor, tmp_path).execute([stop_until_named])
     assert any(note.startswith('node "log"') and "has held frame" in note for note in report["notes"])
     assert values(tmp_path) == list(range(20))

@@ -48,7 +48,7 @@ def with_memory(graph: flowdet.Graph) -> None:
     """Adds the most that the run's processes held together, each shared page counted once."""
     import psutil
 
-    from flowdet.api.executors import server_for
+    from flowdet.api.executors import open_executor
     from flowdet.api.running import Run
     from flowdet.graph.load import load_plan
 
@@ -57,8 +57,8 @@ def with_memory(graph: flowdet.Graph) -> None:
     def sample(run: Run, now: float) -> None:
         samples.append(sum(one.memory_full_info().pss for one in (me, *me.children(recursive=True))))
 
-    with server_for("process") as server:
-        Run(load_plan(graph), server).execute([sample])
+    with open_executor() as executor:
+        Run(load_plan(graph), executor).execute([sample])
     answer(**json.loads(Path(job().answer).read_text()), mib=max(samples) / (1 << 20))
 
 

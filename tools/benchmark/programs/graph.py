@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.graph.load import load_plan
 from tools.benchmark.programs.job import answer, job
@@ -28,9 +28,9 @@ def map50(frames: list[dict], labels: str) -> float:
 if __name__ == "__main__":
     orders = job()
     steady_at, labels = getattr(orders, "steady_at", None), getattr(orders, "labels", None)
-    with server_for(getattr(orders, "executor", "process")) as server:
+    with open_executor(getattr(orders, "executor", "process")) as executor:
         plan = load_plan(orders.graph, [*orders.settings, *getattr(orders, "more", [])])
-        run = Run(plan, server, Path("run"), trace=bool(steady_at))
+        run = Run(plan, executor, Path("run"), trace=bool(steady_at))
         report = run.execute()
     run.raise_if_cut_short(report)
     figures = {"sent": plan.total, "arrived": report["frames"]["done"], "rate": report["fps"]}

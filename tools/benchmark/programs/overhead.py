@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import flowdet
+from flowdet.api.executors import open_executor
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.workers import runner
 from flowdet.graph.listing import Entry
@@ -38,7 +39,7 @@ def engine(trace: bool) -> Supervisor:
     before = graph.add("numbers", Numbers)
     for number in range(NODES - 1):
         before = graph.add(f"pass{number}", "delay", inputs={"value": before})
-    return Supervisor(load_plan(graph), Path(), None, print, trace=trace)
+    return Supervisor(load_plan(graph), Path(), open_executor("inline"), print, trace=trace)
 
 
 def microseconds_a_task(supervisor: Supervisor) -> float:

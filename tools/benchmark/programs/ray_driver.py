@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import flowdet
-from flowdet.api.executors import server_for
+from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.cluster.records import ShardReply
 from flowdet.cluster.split import Split
@@ -56,8 +56,8 @@ if __name__ == "__main__":
         if done := run.scheduler.ledger.account.done:
             samples.append((done, time.process_time()))
 
-    with server_for("ray") as server, mock.patch.object(ShardReply, "read", in_small_shards):
-        report = Run(replace(plan, nodes={**plan.nodes, **stubs}), server, Path("run")).execute([sample])
+    with open_executor("ray") as executor, mock.patch.object(ShardReply, "read", in_small_shards):
+        report = Run(replace(plan, nodes={**plan.nodes, **stubs}), executor, Path("run")).execute([sample])
     frames, cpu = np.subtract(samples[-1], samples[0])
     writer = report["nodes"]["write"]
     answer(
