@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.wire import pack_value, unpack_value
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame
 from flowdet.graph.check.node_spec import list_items, port_names

@@ -14,13 +14,13 @@ from flowdet.cluster.file_transfer import deliver
 from flowdet.cluster.records import FrameRecord, ShardReply
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split, as_replayed
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.layout import threads_for
 from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.cluster.split import Split
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.source_files import source_of
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flowdet.cluster.job import RemotePlan
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import Flight, Task, Worker
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.engine.workers.views import Views
 
 

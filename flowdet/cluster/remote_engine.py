@@ -21,7 +21,7 @@ import ray
 from flowdet.cluster import job
 from flowdet.cluster.file_transfer import Outbox, folder_stamp
 from flowdet.cluster.records import Recorder, ShardReply
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.graph.listing import Listing
 
 

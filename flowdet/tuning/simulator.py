@@ -12,14 +12,14 @@ from collections import deque
 from dataclasses import replace
 
 from flowdet import machine
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
 from flowdet.engine.supervisor import TICK_S
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import Plan

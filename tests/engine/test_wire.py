@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from flowdet import FlowdetError, machine
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.workers.views import Views

@@ -10,7 +10,7 @@ from typing import Any
 
 import zmq
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.executors.executor import Executor, on_the_wire
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker

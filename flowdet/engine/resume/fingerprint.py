@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.source_files import source_of
-from flowdet.engine.wire import pack_value
+from flowdet.engine.wire.values import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.node_files import file_of
 from flowdet.version import __version__

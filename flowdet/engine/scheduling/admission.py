@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Feed, Task, Worker
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry, Listing
 from flowdet.graph.plan import Plan

@@ -16,7 +16,7 @@ from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.ledger import Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Feed, Flight, Stage, Task
-from flowdet.engine.wire import Payload, pack_value
+from flowdet.engine.wire.values import Payload, pack_value
 from flowdet.errors import hide_passwords
 
 MAX_REASON = 2000

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flowdet.engine.scheduling.state import Flight, Task, Worker
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 
 _BUCKETS_PER_DOUBLING = 32
 

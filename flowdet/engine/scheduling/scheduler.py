@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.admission import Feeding
@@ -27,7 +27,7 @@ from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.pacing import Growth, Pacing
 from flowdet.engine.scheduling.shortage import explain_shortage
 from flowdet.engine.scheduling.state import READY, Feed, Flight, Stage, Task, Worker
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.graph.plan import Plan
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import zmq
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Buffer
 from flowdet.errors import FlowdetError
 

@@ -9,7 +9,7 @@ the state also counts reads, the source goes back to its state after `setup`, wh
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame, FlowdetError

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena, Buffer
-from flowdet.engine.wire import Result
+from flowdet.engine.wire.values import Result
 from flowdet.engine.workers.live_source import LiveSource
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.resumable_source import ResumableSource

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.errors import FlowdetError
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer, size_of
-from flowdet.engine.wire import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
+from flowdet.engine.wire.values import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
 from flowdet.engine.workers.frozen_locals import freeze
 
 # Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.workers.class_transfer import unpack_class

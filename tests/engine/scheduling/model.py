@@ -6,7 +6,7 @@ import random
 import zlib
 from collections import deque
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.graph.listing import Listing

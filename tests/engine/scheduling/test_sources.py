@@ -7,7 +7,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowdet.engine import wire
+from flowdet.engine.wire import values as wire
 from flowdet.engine.scheduling import admission
 from flowdet.engine.scheduling.layout import is_sink
 from flowdet.graph.listing import Listing
