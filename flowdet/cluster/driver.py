@@ -14,13 +14,13 @@ from flowdet.cluster.file_transfer import deliver
 from flowdet.cluster.records import FrameRecord, ShardReply
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split, as_replayed
-from flowdet.engine.wire import values as wire
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.layout import threads_for
 from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 
@@ -88,12 +88,12 @@ class RayExecutor(ProcessExecutor):
             self.forget_retired()
         return answered
 
-    def result_of(self, task: Task, worker: Worker) -> Result | None:
+    def result_of(self, task: Task, worker: Worker) -> TaskResult | None:
         """Also gives the task and its stand-in the times and the replica of the real one, for the meter."""
         flight, node, scheduler = task.flight, worker.stage.node, self.scheduler
         source = flight.feed.stage.node.name
         if flight.order > scheduler.ledger.halted_at:
-            return Result(task.id, wire.CANCELLED, None, flight.admitted, flight.admitted)
+            return TaskResult(task.id, messages.CANCELLED, None, flight.admitted, flight.admitted)
         machine, record = self.records.get((source, flight.index), (None, None))
         if machine is None or record is None:
             return None
@@ -103,11 +103,11 @@ class RayExecutor(ProcessExecutor):
         if (outcome := record.tasks.get(node.name)) is None:  # its worker died on every try
             moment = record.admitted + machine.offset
             task.ready_at = task.sent_at = moment
-            return Result(task.id, wire.FAILED, record.failure or "its worker died", moment, moment)
+            return TaskResult(task.id, messages.FAILED, record.failure or "its worker died", moment, moment)
         worker.replica = self.number(node.name, machine, outcome.replica)
         task.ready_at, task.sent_at = outcome.ready + machine.offset, outcome.sent + machine.offset
         start, end = outcome.start + machine.offset, outcome.end + machine.offset
-        return Result(task.id, outcome.status, outcome.value, start, end, outcome.cpu)
+        return TaskResult(task.id, outcome.status, outcome.value, start, end, outcome.cpu)
 
     def forget_retired(self) -> None:
         """Forgets the records of the frames that have retired."""
@@ -177,8 +177,8 @@ class RayExecutor(ProcessExecutor):
         for record in list(reply.records.values())[:1]:
             for output, reader in self.actors.split.crossing.items():
                 outcome = record.tasks.get(output.node)
-                sent = outcome.value.get(output.name) if outcome and outcome.status == wire.OK else None
-                if sent and sent[2] > LARGE_BYTES:
+                sent = outcome.value.get(output.name) if outcome and outcome.status == messages.OK else None
+                if sent and sent.nbytes > LARGE_BYTES:
                     self.note(
                         f'{output} is large, and crosses the network because "{reader}" runs on the driver. '
                         "Reduce it in a stateless node first."

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.cluster.split import Split
-from flowdet.engine.wire import values as wire
 from flowdet.engine.source_files import source_of
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
@@ -45,7 +45,7 @@ def pack(split: Split) -> bytes:
         raise GraphError(
             f"cannot read {error.filename} to send it to the cluster: {error.strerror}."
         ) from None
-    return wire.pack_value(
+    return pack_value(
         {
             "nodes": [_packed(node) for node in nodes],
             "devices": {name: vars(device) for name, device in plan.devices.items()},
@@ -63,7 +63,7 @@ def pack(split: Split) -> bytes:
 
 
 def unpack(packed: bytes, root: Path) -> RemotePlan:
-    given = wire.unpack_value(packed)
+    given = unpack_value(packed)
 
     def here(path: str | Path) -> Path:
         return root / os.path.normpath(path).lstrip("/")
@@ -102,7 +102,7 @@ def _packed(node: NodePlan) -> dict[str, Any]:
         target = node.target and pack_class(node.target)
         keys = vars(node) | {"target": target, "options": dict(node.options), "inputs": dict(node.inputs)}
         del keys["traits"]  # only the driver reads them
-        wire.pack_value(keys)
+        pack_value(keys)
     except Exception as error:
         raise GraphError(f'node "{node.name}" cannot be sent to the cluster: {error}') from None
     return keys

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from flowdet.cluster.job import RemotePlan
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import Flight, Task, Worker
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskResult
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views
 
 
@@ -44,9 +45,12 @@ class ShardReply(NamedTuple):
 
     @staticmethod
     def read(data: bytes) -> "ShardReply":
-        reply = ShardReply._make(wire.unpack_value(data))
+        reply = ShardReply._make(unpack_value(data))
         for index, (admitted, failure, tasks) in reply.records.items():
             by_node = {node: TaskRecord._make(outcome) for node, outcome in tasks.items()}
+            for task in by_node.values():
+                if task.status == messages.OK:
+                    messages.name_payloads(task.value)
             reply.records[index] = FrameRecord(admitted, failure, by_node)
         return reply
 
@@ -62,18 +66,20 @@ class Recorder(Meter):
         self.tasks: dict[Flight, dict[str, list[Any]]] = {}
         self.frame_bytes = 0  # the most that one output has needed
 
-    def task(self, task: Task, worker: Worker, result: Result) -> None:
+    def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
         super().task(task, worker, result)
         name, value = worker.stage.node.name, result.value
-        if result.status == wire.OK:
-            value = {port: [self._body(name, port, sent[0]), [], sent[2]] for port, sent in value.items()}
+        if result.status == messages.OK:
+            value = {
+                port: [self._body(name, port, sent.body), [], sent.nbytes] for port, sent in value.items()
+            }
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
         self.tasks.setdefault(task.flight, {})[name] = [result.status, value, worker.replica, *times]
 
     def _body(self, node: str, port: str, body: Any) -> bytes | None:
         if (node, port) not in self.crossing:
             return None
-        packed = wire.pack_value(self.views.decode(body))
+        packed = pack_value(self.views.decode(body))
         self.views.settle()
         self.frame_bytes = max(self.frame_bytes, len(packed))
         return packed

@@ -21,11 +21,11 @@ import ray
 from flowdet.cluster import job
 from flowdet.cluster.file_transfer import Outbox, folder_stamp
 from flowdet.cluster.records import Recorder, ShardReply
-from flowdet.engine.wire import values as wire
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight
 from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.runner import explain
 from flowdet.graph.listing import Entry
 from flowdet.observe.report.usage import sample_usage
@@ -79,7 +79,7 @@ class RemoteEngine:
 
     def run(self, packed: list[Any], source: str, entries: bytes) -> bytes:
         self._ensure_started(packed)
-        shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in wire.unpack_value(entries)])
+        shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in unpack_value(entries)])
         with self._lock:
             if self._ended.done():
                 return self._reason
@@ -116,9 +116,9 @@ class RemoteEngine:
         except Exception as error:
             last = ShardReply({}, explain(error), {}, [], {}, {}, 1)
         with self._lock:
-            self._ended.set_result(wire.pack_value(last))
+            self._ended.set_result(pack_value(last))
             # The files and counts go with the answer to close(), and only there.
-            self._reason = wire.pack_value(
+            self._reason = pack_value(
                 ShardReply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
             )
             for waiting in {self._started, *(shard.reply for shard in self._open.values())}:
@@ -130,7 +130,7 @@ class RemoteEngine:
         if self._outbox:
             self._outbox.hold_present()
         if not self._scheduler.error:
-            self._started.set_result(wire.pack_value(self._reply({})))
+            self._started.set_result(pack_value(self._reply({})))
         while not self._closing and not self._scheduler.error:
             self._accept(self._inbox.get())
             self._supervisor.run(self._tick)
@@ -167,7 +167,7 @@ class RemoteEngine:
             with self._lock:
                 for other in {one for key, one in self._open.items() if one.records or key in flying}:
                     other.files |= reply.files
-        shard.reply.set_result(wire.pack_value(reply._replace(files=shard.files | reply.files)))
+        shard.reply.set_result(pack_value(reply._replace(files=shard.files | reply.files)))
 
     def _reply(self, records: dict[int, Any], last: bool = False) -> ShardReply:
         scheduler = self._scheduler

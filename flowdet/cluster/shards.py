@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from flowdet.engine.wire import values as wire
+from flowdet.engine.wire.values import pack_value
 from flowdet.graph.listing import Listing
 
 
@@ -45,4 +45,4 @@ class Shards:
 
     def entries(self, shard: Shard) -> bytes:
         listing = self.listings[shard.source]
-        return wire.pack_value([[index, *listing[index]] for index in range(shard.first, shard.end)])
+        return pack_value([[index, *listing[index]] for index in range(shard.first, shard.end)])

@@ -12,14 +12,14 @@ from collections import deque
 from dataclasses import replace
 
 from flowdet import machine
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
 from flowdet.engine.supervisor import TICK_S
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import Plan
@@ -86,11 +86,11 @@ class _Costs:
         self.factors = itertools.cycle(_factors(timing.spread, node.name))
         self.made = 0
 
-    def give(self) -> dict[str, wire.Payload]:
+    def give(self) -> dict[str, messages.Payload]:
         """An output that only some frames have is spread evenly over them."""
         self.made += 1
         return {
-            port: [b"", [], nbytes]
+            port: messages.Payload(b"", [], nbytes)
             for port, (nbytes, share) in self.outputs.items()
             if math.ceil(self.made * share) > math.ceil((self.made - 1) * share)
         }
@@ -117,7 +117,7 @@ class _Simulation:
         self.signal_s = timings.signal_ms / 1000
         self.costs = {stage: _Costs(stage, plan, timings, cores) for stage in scheduler.stages.values()}
         self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
-        self.answers: list[tuple[Worker, list[Result]]] = []
+        self.answers: list[tuple[Worker, list[TaskResult]]] = []
         self.supervising = False
         self.alarm_at = math.inf
         self.grown_at = (self.clock.now, 0)
@@ -233,8 +233,13 @@ class _Simulation:
             )
             each = (clock.now - start) / len(call)
             results = [
-                Result(
-                    task.id, wire.OK, costs.give(), start + n * each, start + (n + 1) * each, cpu / len(call)
+                TaskResult(
+                    task.id,
+                    messages.OK,
+                    costs.give(),
+                    start + n * each,
+                    start + (n + 1) * each,
+                    cpu / len(call),
                 )
                 for n, task in enumerate(call)
             ]

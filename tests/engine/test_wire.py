@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from flowdet import FlowdetError, machine
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.memory.pool import Pool
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views
 
 LEAVES = st.one_of(
@@ -71,8 +72,9 @@ def assert_same(a, b):
 @given(VALUES)
 def test_plain_values_arrive_equal_and_read_only(arena, value):
     sender, receiver = views_on(arena)
-    _, (body, _, _) = wire.read_signal(wire.signal_packer()([wire.DONE, sender.encode(value)]))
-    assert_same(value, receiver.decode(body))
+    sent = messages.Done([messages.TaskResult(1, messages.OK, {"port": sender.encode(value)}, 0, 0)])
+    (result,) = messages.read_message(messages.message_packer()(sent)).results
+    assert_same(value, receiver.decode(result.value["port"].body))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_an_output_cannot_be_changed_once_it_is_sent(arena):
 @pytest.mark.parametrize("value", [object(), np.array([{}]), np.ma.masked_array([1], [True]), {"f": len}])
 def test_what_would_need_pickling_is_refused(value):
     with pytest.raises(FlowdetError, match="cannot be sent"):
-        wire.pack_value(value)
+        pack_value(value)
 
 
 @settings(max_examples=500)
@@ -117,13 +119,11 @@ def test_what_would_need_pickling_is_refused(value):
 def test_mangled_bytes_are_a_value_or_a_clear_error(seed):
     rng = random.Random(seed)
     data = bytearray(
-        wire.pack_value(
-            [1, {"a": np.eye(2), "b": (Path("p"), {3}, np.int8(1), 1 << 70, np.zeros(1, "i1,f4"))}]
-        )
+        pack_value([1, {"a": np.eye(2), "b": (Path("p"), {3}, np.int8(1), 1 << 70, np.zeros(1, "i1,f4"))}])
     )
     for _ in range(rng.randint(1, 3)):
         data[rng.randrange(len(data))] = rng.randrange(256)
-    for parse in (wire.unpack_value, wire.read_signal):
+    for parse in (unpack_value, messages.read_message):
         with contextlib.suppress(FlowdetError):
             assert (
                 parse(bytes(data[: rng.choice([len(data), rng.randrange(len(data))])])) is not NotImplemented

@@ -11,6 +11,7 @@ from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
+from flowdet.engine.wire.messages import TaskRequest, make_request
 from flowdet.engine.workers.runner import WorkerConfig
 from flowdet.graph.plan import Plan
 
@@ -85,7 +86,7 @@ class Executor(ABC):
         feed = scheduler.feeds.get(node.name)
         return WorkerConfig(
             name=node.name,
-            type=node.type,
+            import_path=node.import_path,
             target=node.target,
             options=dict(node.options),
             outputs=node.outputs,
@@ -111,8 +112,9 @@ class Executor(ABC):
         self.scheduler.abort(f'node "{worker.stage.node.name}" failed in {method}(): {reason}', now)
 
 
-def on_the_wire(task: Task) -> list[Any]:
+def request_for(task: Task) -> TaskRequest:
     flight, bodies = task.flight, {}
     for port, payload in task.inputs.items():
-        bodies[port] = payload[0]
-    return [task.id, flight.feed.stage.node.name, flight.index, flight.name, flight.time, bodies, task.loans]
+        bodies[port] = payload.body
+    source = flight.feed.stage.node.name
+    return make_request((task.id, source, flight.index, flight.name, flight.time, bodies, task.loans))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from flowdet.engine.executors.executor import Executor, on_the_wire
+from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.scheduling.scheduler import Commands
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.workers.runner import Runner, explain
@@ -66,7 +66,7 @@ class InlineExecutor(Executor):
     def call(self, worker: Worker, call: list[Task]) -> None:
         runner = self.runners[worker]
         runner.broken |= self.scheduler.aborted
-        results = runner.call([on_the_wire(task) for task in call])
+        results = runner.call([*map(request_for, call)])
         self.scheduler.results(worker, results, results[-1].end)
 
     def in_node(self) -> bool:

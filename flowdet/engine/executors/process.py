@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import zmq
 
-from flowdet.engine.wire import values as wire
-from flowdet.engine.executors.executor import Executor, on_the_wire
+from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.values import pack_value
 from flowdet.engine.workers.class_transfer import pack_class
 from flowdet.engine.workers.launch import ForkServer, describe_exit, search_path
 from flowdet.engine.workers.status_page import ROWS, StatusPage
@@ -39,7 +39,7 @@ class ProcessExecutor(Executor):
         server = self.server
         self.status_page = StatusPage(server.status_page)
         self.resources.callback(self.status_page.close)
-        self.pack = wire.signal_packer()
+        self.pack = messages.message_packer()
         self.socket = self.resources.enter_context(zmq.Context()).socket(zmq.ROUTER)
         self.resources.enter_context(self.socket)
         self.socket.sndhwm = self.socket.rcvhwm = self.socket.linger = 0
@@ -65,12 +65,12 @@ class ProcessExecutor(Executor):
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
-            self.send(worker, wire.CALLS, [[on_the_wire(task) for task in call] for call in calls])
+            self.send(worker, messages.Calls([[*map(request_for, call)] for call in calls]))
         if commands.starts:
             self.unstarted += commands.starts
             self.start_workers()
 
-    def send(self, worker: Worker, *message: Any) -> None:
+    def send(self, worker: Worker, message: messages.ToWorker) -> None:
         self.socket.send(b"%d" % worker.id, _SNDMORE)
         self.socket.send(self.pack(message))
 
@@ -100,45 +100,42 @@ class ProcessExecutor(Executor):
     def wait(self, seconds: float) -> None:
         readable = dict(self.poller.poll(math.ceil(seconds * 1000)))
         if self.socket in readable:
-            self.read_signals()
+            self.read_messages()
         if self.server.control.fileno() in readable:
             self.read_server_events()
         if self.timeouts_due != math.inf and (now := time.monotonic()) >= self.timeouts_due:
             self.timeouts_due = now + TIMEOUT_CHECK_S
             self.kill_timed_out(now)
 
-    def read_signals(self) -> None:
+    def read_messages(self) -> None:
         receive, now = self.socket.recv, time.monotonic()
         with contextlib.suppress(zmq.Again):
             for _ in range(_MOST_AT_ONCE):
                 worker, data = self.by_identity.get(receive(_NOBLOCK)), receive()
-                if worker is None:
-                    continue  # from a worker that has exited, whose tasks are another's now
-                message = wire.read_signal(data)
-                if message[0] == wire.DONE:
-                    results = list(map(wire.Result._make, message[1]))
-                    self.scheduler.results(worker, results, max(now, results[-1].end))
-                else:
-                    self.handle(worker, message[0], message[1:], now)
+                if worker is not None:  # or else it has exited, and its tasks are another's now
+                    self.handle(worker, messages.read_message(data), now)
 
-    def handle(self, worker: Worker, kind: int, body: list[Any], now: float) -> None:
-        if kind == wire.BORROW:
-            try:
-                self.send(worker, wire.LOAN, self.scheduler.borrow(worker, *body))
-            except FlowdetError as error:
-                self.send(worker, wire.LOAN, str(error))
-        elif kind == wire.HELLO:
-            self.on_hello(worker)
-        elif kind == wire.READY:
-            self.scheduler.worker_ready(worker, *body)
-        elif kind == wire.NOTE:
-            self.note(*body)
-        elif kind == wire.TALLY:
-            self.tally(worker, *body)
-        elif kind == wire.BROKEN:
-            self.on_node_error(worker, body[0], body[1], now)
-        elif kind == wire.CLOSED:
-            self.closed.add(worker)
+    def handle(self, worker: Worker, message: messages.Message, now: float) -> None:
+        match message:
+            case messages.Done():
+                self.scheduler.results(worker, message.results, max(now, message.results[-1].end))
+            case messages.Borrow(task, nbytes):
+                try:
+                    self.send(worker, messages.Loan(self.scheduler.borrow(worker, task, nbytes)))
+                except FlowdetError as error:
+                    self.send(worker, messages.Loan(None, str(error)))
+            case messages.Hello():
+                self.on_hello(worker)
+            case messages.Ready(snapshot):
+                self.scheduler.worker_ready(worker, snapshot)
+            case messages.Note(text):
+                self.note(text)
+            case messages.Tally(name, amount):
+                self.tally(worker, name, amount)
+            case messages.Broken(method, reason):
+                self.on_node_error(worker, method, reason, now)
+            case messages.Closed():
+                self.closed.add(worker)
 
     def on_hello(self, worker: Worker) -> None:
         self.connected.add(worker)
@@ -147,11 +144,11 @@ class ProcessExecutor(Executor):
             config = self.config_for(worker)
             try:
                 config.target = pack_class(node.target) if node.target and not node.hosted else None
-                self.send(worker, wire.BRIEF, wire.pack_value(vars(config)))
+                self.send(worker, messages.Configure(pack_value(vars(config))))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{config.name}" cannot be sent to its worker: {error}') from None
         if self.stopping:
-            self.send(worker, wire.STOP)
+            self.send(worker, messages.Stop())
 
     def read_server_events(self) -> None:
         for event in self.server.receive():
@@ -162,7 +159,7 @@ class ProcessExecutor(Executor):
                 case ["forked", worker_id, pid]:
                     self.by_identity[b"%d" % worker_id].pid = pid
                 case ["exited", worker_id, status]:
-                    self.read_signals()  # what it managed to say still counts
+                    self.read_messages()  # what it managed to say still counts
                     self.on_worker_exit(self.by_identity[b"%d" % worker_id], status)
 
     def on_worker_exit(self, worker: Worker, status: int) -> None:
@@ -218,7 +215,7 @@ class ProcessExecutor(Executor):
         self.stopping = self.status_page.stopping = True
         try:
             for worker in self.connected:
-                self.send(worker, wire.STOP)
+                self.send(worker, messages.Stop())
             began = time.monotonic()
             hurried_at = math.inf
             while open_workers := self.rows.keys() - self.closed:

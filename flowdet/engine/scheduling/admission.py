@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Feed, Task, Worker
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskResult
+from flowdet.engine.wire.values import pack_value
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry, Listing
 from flowdet.graph.plan import Plan
@@ -98,7 +99,7 @@ class Feeding:
             flight = task.flight
             flight.index, (flight.name, flight.time, item) = following
             try:
-                task.inputs[wire.ITEM] = [wire.pack_value(item), [], 0]
+                task.inputs[messages.ITEM] = messages.make_payload((pack_value(item), [], 0))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{feed.stage.node.name}", item "{flight.name}": {error}') from None
             self.flow.admit(task)
@@ -106,15 +107,15 @@ class Feeding:
             return True
         return False
 
-    def answered(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+    def answered(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         """A stream's answer to a request."""
         flight = task.flight
         feed = flight.feed
         feed.pulls -= 1
         if result.identity:
             flight.index, flight.name, flight.time = result.identity
-        if result.status > wire.FAILED:
-            feed.ended |= result.status not in (wire.NOT_YET, wire.DOWN)
+        if result.status > messages.FAILED:
+            feed.ended |= result.status not in (messages.NOT_YET, messages.DOWN)
             return
         feed.next_index = flight.index + 1
         feed.frames_read += 1
@@ -131,7 +132,7 @@ class Feeding:
     def _let_in(self, feed: Feed, now: float) -> None:
         (task, result), feed.newest = feed.newest, None
         self.flow.admit(task)
-        if result.status == wire.OK:
+        if result.status == messages.OK:
             self.flow.finish(task, result.value, now)
         else:
             self.flow.fail(task, result.value, now)
@@ -141,13 +142,13 @@ class Feeding:
         if feed.newest:
             (task, result), feed.newest = feed.newest, None
             self.flow.pool.release(_buffers(result))
-            self.flow.ledger.shed(task.flight, result.value if result.status == wire.FAILED else None)
+            self.flow.ledger.shed(task.flight, result.value if result.status == messages.FAILED else None)
 
 
 def _has_room(feed: Feed, promised: int = 0) -> bool:
     return feed.in_flight + promised < feed.window and feed.lane.retired_early < MOST_RETIRED_EARLY
 
 
-def _buffers(result: Result) -> list[int]:
-    outputs = result.value.values() if result.status == wire.OK else ()
-    return [buffer for payload in outputs for buffer in payload[1]]
+def _buffers(result: TaskResult) -> list[int]:
+    outputs = result.value.values() if result.status == messages.OK else ()
+    return [buffer for payload in outputs for buffer in payload.buffers]

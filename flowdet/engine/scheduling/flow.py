@@ -16,7 +16,8 @@ from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.ledger import Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Feed, Flight, Stage, Task
-from flowdet.engine.wire.values import Payload, pack_value
+from flowdet.engine.wire.messages import Payload
+from flowdet.engine.wire.values import pack_value
 from flowdet.errors import hide_passwords
 
 MAX_REASON = 2000
@@ -95,8 +96,8 @@ class Flow:
                 reader.missing -= 1
                 if payload is not None:
                     reader.inputs[edge.input] = payload
-                    self.pool.hold(payload[1])
-                    edge.bytes += payload[2]
+                    self.pool.hold(payload.buffers)
+                    edge.bytes += payload.nbytes
                     edge.frames += 1
                 elif edge.required:
                     reader.skipped = True
@@ -166,7 +167,7 @@ class Flow:
 
     def _close(self, task: Task, now: float) -> None:
         for payload in task.inputs.values():
-            self.pool.release(payload[1])
+            self.pool.release(payload.buffers)
         task.inputs = {}
         flight = task.flight
         self._flights[flight] -= 1
@@ -193,5 +194,5 @@ def _tell_of_failure(task: Task) -> bool:
     port, flight = task.step.stage.node.traits.failure_input, task.flight
     if port is None or flight.failure is None or flight.dropped:
         return False
-    task.inputs[port] = [pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0]
+    task.inputs[port] = Payload(pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0)
     return True

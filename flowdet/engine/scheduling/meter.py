@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flowdet.engine.scheduling.state import Flight, Task, Worker
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire.messages import TaskResult
 
 _BUCKETS_PER_DOUBLING = 32
 
@@ -100,7 +100,7 @@ class Meter:
     def seconds(self) -> float:
         return 0.0 if self.first_read is None else max(0.0, self.last_done - self.first_read)
 
-    def task(self, task: Task, worker: Worker, result: Result) -> None:
+    def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
         name, flight, start, end = worker.stage.node.name, task.flight, result.start, result.end
         replicas = self.nodes[name].replicas
         times = replicas.get(worker.replica) or replicas.setdefault(worker.replica, ReplicaTimes())

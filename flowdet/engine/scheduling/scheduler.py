@@ -15,7 +15,6 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.admission import Feeding
@@ -27,7 +26,8 @@ from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.pacing import Growth, Pacing
 from flowdet.engine.scheduling.shortage import explain_shortage
 from flowdet.engine.scheduling.state import READY, Feed, Flight, Stage, Task, Worker
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.graph.plan import Plan
 
@@ -135,7 +135,7 @@ class Scheduler:
         next(call for call in worker.calls if call[0].id == task_id)[-1].loans.append(buffer)
         return buffer
 
-    def results(self, worker: Worker, results: Iterable[Result], now: float) -> None:
+    def results(self, worker: Worker, results: Iterable[TaskResult], now: float) -> None:
         """The results of a worker's oldest calls, in order."""
         stage, pool = worker.stage, self.pool
         pending = iter(results)
@@ -153,7 +153,7 @@ class Scheduler:
                 held = call[0].loans
                 self._result(worker, call[0], first, now)
             else:  # one task's output may lie in a buffer that another was given or lent
-                held = [buffer for task in call for given in task.inputs.values() for buffer in given[1]]
+                held = [buffer for task in call for given in task.inputs.values() for buffer in given.buffers]
                 pool.hold(held)
                 for task, result in zip(call, outcomes, strict=True):
                     held += task.loans
@@ -163,15 +163,15 @@ class Scheduler:
             if last.released:
                 pool.release(last.released)
                 worker.kept.difference_update(last.released)
-            if last.status == wire.OK:
+            if last.status == messages.OK:
                 stage.sizes = last.sizes or (stage.sizes if not last.value else ())
             if stage.slots:
                 stage.slots.free += 1
         self.flow.stirred[stage] = None
 
-    def _result(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+    def _result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         stage, status, flight = worker.stage, result.status, task.flight
-        if status <= wire.FAILED:
+        if status <= messages.FAILED:
             stage.deaths = 0
             _learn_times(stage, result)
         if stage.node.kind == "stream":
@@ -179,27 +179,27 @@ class Scheduler:
             return
         if stage.node.kind == "listing":
             flight.read_at = result.start
-        if status == wire.CANCELLED:
+        if status == messages.CANCELLED:
             self.flow.cancel(task, now)
             return
         self.meter.task(task, worker, result)
-        if status == wire.OK:
+        if status == messages.OK:
             self.flow.finish(task, result.value, now)
             return
-        if status == wire.ERROR and self.stops_at_errors:
+        if status == messages.ERROR and self.stops_at_errors:
             self.error = self.error or f"{_at(stage, flight)}: {result.value}"
             self._halt(flight.order, now)
         self.flow.fail(task, result.value, now)
 
-    def _stream_result(self, worker: Worker, task: Task, result: Result, now: float) -> None:
+    def _stream_result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         self.feeding.answered(worker, task, result, now)
         feed, status = task.flight.feed, result.status
-        if status == wire.DOWN and (feed.stage.node.on_error == "skip" or not feed.frames_read):
+        if status == messages.DOWN and (feed.stage.node.on_error == "skip" or not feed.frames_read):
             self._source_down(feed, result.value)
-        elif status in (wire.ERROR, wire.DOWN):
+        elif status in (messages.ERROR, messages.DOWN):
             self.error = self.error or f"{_at(feed.stage, task.flight)}: {result.value}"
             self.drain()
-        elif feed.down and status <= wire.FAILED:
+        elif feed.down and status <= messages.FAILED:
             feed.down, feed.failed_starts = None, 0
             self.on_note(f'the source "{feed.name}" is back.')
 
@@ -302,7 +302,7 @@ class Scheduler:
                         self.flow.cancel(task, now)
 
 
-def _learn_times(stage: Stage, result: Result) -> None:
+def _learn_times(stage: Stage, result: TaskResult) -> None:
     seconds = result.end - result.start
     if not stage.mean_s:
         stage.mean_s, stage.cpu_s = max(seconds, 1e-6), result.cpu

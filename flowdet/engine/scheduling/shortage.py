@@ -25,7 +25,7 @@ def explain_shortage(nbytes: int, pool: Pool, workers: Iterable[Worker], flights
     for flight in flights:
         for task in flight.tasks:
             held[f'"{task.step.stage.node.name}" has inputs of'].update(
-                buffer for payload in task.inputs.values() for buffer in payload[1]
+                buffer for payload in task.inputs.values() for buffer in payload.buffers
             )
     largest = sorted(
         ((sum(map(size_of, buffers)), who) for who, buffers in held.items() if buffers), reverse=True

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowdet.engine.memory.arena import Buffer
-from flowdet.engine.wire.values import Payload
+from flowdet.engine.wire.messages import Payload
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import NodePlan
 

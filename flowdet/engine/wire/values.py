@@ -1,55 +1,15 @@
-"""What the supervisor and its workers say to each other. Everything is msgpack; nothing is pickled.
-
-    supervisor -> worker    [BRIEF, {...}]  [CALLS, [[task, ...], ...]]  [LOAN, buffer or reason]  [STOP]
-    worker -> supervisor    [HELLO]  [READY, snapshot]  [DONE, [result, ...]]  [BORROW, task id, bytes]
-                            [NOTE, text]  [TALLY, name, amount]  [BROKEN, message]  [CLOSED]
-
-A call is one run of `process`, or of `process_batch`. A task is
-[id, source, index, name, time, {port: payload}, [lent buffer, ...]].
-"""
+"""Plain values and arrays as bytes. It is msgpack with a few extension types; nothing is pickled."""
 
 from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 import numpy as np
 
-from flowdet.engine.memory.arena import Buffer
 from flowdet.errors import FlowdetError
-
-BRIEF, CALLS, LOAN, STOP, HELLO, READY, DONE, BORROW, NOTE, TALLY, BROKEN, CLOSED = range(12)
-
-# How a task ended.
-OK = 0
-FAILED = 1  # this frame fails; the run goes on
-ERROR = 2  # the run stops
-CANCELLED = 3  # not tried, after an error
-NOT_YET = 4  # a stream has no frame at present
-ENDED = 5  # a stream has no more
-DOWN = 6  # a live stream raised, and starts again when it is next asked
-
-ITEM = "item"  # the port on which a listing's item reaches `load`
-
-# [body, buffers, bytes]. The scheduler reads only the last two.
-Payload = list[Any]
-
-
-class Result(NamedTuple):
-    task: int
-    status: int
-    value: Any  # {port: payload}, or the reason for FAILED and ERROR
-    start: float
-    end: float
-    cpu: float = 0.0
-    sizes: list[int] | tuple[()] = ()  # the buffers that it needed, which its node's next task is lent
-    kept: list[Buffer] | tuple[()] = ()  # buffers that the node still has views of
-    released: list[Buffer] | tuple[()] = ()  # buffers kept earlier whose last view has died
-    snapshot: bytes | None = None
-    identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
-
 
 _PLAIN_TYPES: tuple[Any, ...] = (dict, list, int, float, bytes)  # a subclass is sent as its base
 
@@ -62,22 +22,6 @@ class Extension(IntEnum):
     PATH = 5
     BIG_INTEGER = 6
     SET = 7
-
-
-def signal_packer() -> Callable[[Any], bytes]:
-    """For one thread's use."""
-    pack: Callable[[Any], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
-    return pack
-
-
-def read_signal(data: bytes) -> list[Any]:
-    try:
-        message = msgpack.unpackb(data, unicode_errors="surrogatepass")
-    except (ValueError, TypeError, msgpack.UnpackException) as error:
-        raise FlowdetError(f"a signal between the run's processes is malformed: {error!r}") from None
-    if type(message) is not list or not message or type(message[0]) is not int:
-        raise FlowdetError(f"a signal between the run's processes is malformed: {message!r:.80}")
-    return message
 
 
 @lru_cache(256)

@@ -7,12 +7,12 @@ a second thread sends what has been held too long. The lock is between the threa
 import threading
 import time
 from collections import deque
-from typing import Any
 
 import zmq
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Buffer
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import Message
 from flowdet.errors import FlowdetError
 
 OVERDUE_S = 0.005
@@ -25,12 +25,12 @@ class Link:
         self._socket.routing_id = str(worker).encode()
         self._socket.sndhwm = self._socket.rcvhwm = 0  # credit bounds the queues; a limit would block or drop
         self._socket.connect(address)
-        self._pack = wire.signal_packer()
+        self._pack = messages.message_packer()
         self._lock = threading.RLock()
         self._owner = threading.get_ident()
-        self._inbox: deque[list[Any]] = deque()  # what arrived while it waited for a loan
-        self._notes: deque[list[Any]] = deque()  # notes and tallies, which may come from any thread
-        self._held: list[wire.Result] = []
+        self._inbox: deque[Message] = deque()  # what arrived while it waited for a loan
+        self._notes: deque[Message] = deque()  # notes and tallies, which may come from any thread
+        self._held: list[messages.TaskResult] = []
         self._holding = threading.Event()
         self._flusher: threading.Thread | None = None
 
@@ -40,42 +40,42 @@ class Link:
         self._holding.set()
         self._context.term()
 
-    def send(self, *message: Any) -> None:
+    def send(self, message: Message) -> None:
         with self._lock:
             while self._notes:
                 self._socket.send(self._pack(self._notes.popleft()))
             self._socket.send(self._pack(message))
 
-    def receive(self) -> list[Any]:
+    def receive(self) -> Message:
         """Nothing is held by now, so the other thread leaves the socket alone."""
-        return self._inbox.popleft() if self._inbox else wire.read_signal(self._socket.recv())
+        return self._inbox.popleft() if self._inbox else messages.read_message(self._socket.recv())
 
     def borrow(self, task: int, nbytes: int) -> Buffer:
         with self._lock:
-            self.send(wire.BORROW, task, min(nbytes, 1 << 62))
-            while (message := wire.read_signal(self._socket.recv()))[0] != wire.LOAN:
-                self._inbox.append(message)
-        if isinstance(message[1], str):
-            raise FlowdetError(message[1])
-        return int(message[1])
+            self.send(messages.Borrow(task, min(nbytes, 1 << 62)))
+            while not isinstance(answer := messages.read_message(self._socket.recv()), messages.Loan):
+                self._inbox.append(answer)
+        if answer.buffer is None:
+            raise FlowdetError(answer.refusal)
+        return answer.buffer
 
     def note(self, text: str) -> None:
         if threading.get_ident() == self._owner:
-            self.send(wire.NOTE, str(text))
+            self.send(messages.Note(str(text)))
         else:
-            self._notes.append([wire.NOTE, str(text)])
+            self._notes.append(messages.Note(str(text)))
 
     def tally(self, name: str, amount: int) -> None:
-        self._notes.append([wire.TALLY, str(name), int(amount)])
+        self._notes.append(messages.Tally(str(name), int(amount)))
 
-    def hold(self, results: list[wire.Result]) -> None:
+    def hold(self, results: list[messages.TaskResult]) -> None:
         with self._lock:
             self._held += results
 
     def flush(self) -> None:
         with self._lock:
             if self._held:
-                self.send(wire.DONE, self._held)
+                self.send(messages.Done(self._held))
                 self._held = []
 
     def flush_soon(self) -> None:

@@ -9,7 +9,7 @@ the state also counts reads, the source goes back to its state after `setup`, wh
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from flowdet.engine.wire import values as wire
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame, FlowdetError
@@ -50,7 +50,7 @@ class ResumableSource:
         self._index = (self._probe or self._bookmark).frame  # of the frame that the generator yields next
 
     def _read(self, snapshot: bytes) -> None:
-        saved = wire.unpack_value(snapshot)
+        saved = unpack_value(snapshot)
         if isinstance(saved, dict):
             self._bookmark = Bookmark(*saved["bookmark"])
             self._probe = saved["probe"] and Probe(*saved["probe"])
@@ -62,7 +62,7 @@ class ResumableSource:
         return self._caller.generator
 
     def snapshot(self) -> bytes:
-        return wire.pack_value({"bookmark": self._bookmark, "probe": self._probe})
+        return pack_value({"bookmark": self._bookmark, "probe": self._probe})
 
     def pull(self, frame: Frame) -> Outputs | BadFrame | StopIteration:
         """None, too, for each frame that is read again on the way back."""

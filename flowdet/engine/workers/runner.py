@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena, Buffer
-from flowdet.engine.wire.values import Result
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import TaskRequest, TaskResult, make_result
 from flowdet.engine.workers.live_source import LiveSource
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.engine.workers.views import Views
 from flowdet.errors import BadFrame, FlowdetError
-from flowdet.graph.classes import find_target, node_class
 from flowdet.node import Frame, Outputs
+from flowdet.node_classes import load_class
 
 Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 
@@ -31,7 +31,7 @@ class WorkerConfig:
     """All that a worker is told about its node."""
 
     name: str
-    type: str
+    import_path: str
     target: Any
     options: dict[str, Any]
     outputs: tuple[str, ...]
@@ -98,7 +98,7 @@ class Runner:
 
     def set_up(self) -> NodeCaller:
         config = self.config
-        node = node_class(config.target or find_target(config.type))(**config.options)
+        node = load_class(config.import_path, config.target)(**config.options)
         node.out_dir, node.node_name, node.threads = config.out_dir, config.name, config.threads
         return NodeCaller(node, config.outputs, config.optional)
 
@@ -115,15 +115,15 @@ class Runner:
             return self.views.empty(shape, dtype)
         return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
 
-    def call(self, tasks: list[list[Any]]) -> list[Result]:
-        views = self.views
-        views.loans = tasks[0][6][:] if len(tasks) == 1 else [loan for task in tasks for loan in task[6]]
+    def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
+        views, first = self.views, tasks[0]
+        views.loans = first.loans[:] if len(tasks) == 1 else [loan for task in tasks for loan in task.loans]
         views.sizes = []
         identity = snapshot = None
-        self.task = tasks[0][0]
+        self.task = first.id
         cpu, start = time.process_time(), time.monotonic()
         if self.broken:
-            outcomes: list[Outcome] = [(wire.CANCELLED, None)] * len(tasks)
+            outcomes: list[Outcome] = [(messages.CANCELLED, None)] * len(tasks)
         elif self.config.kind == "stream":
             outcome, identity = self.pull()
             outcomes = [outcome]
@@ -132,89 +132,93 @@ class Runner:
         if self.caller is not None and views.outputs_exposed(self.caller.generator):
             outcomes = list(map(self.copied, outcomes))
         self.task = 0
-        if self.config.snapshots and outcomes[0][0] in (wire.OK, wire.FAILED):
+        if self.config.snapshots and outcomes[0][0] in (messages.OK, messages.FAILED):
             try:
                 snapshot = self.snapshot()
             except Exception as error:
-                outcomes = [(wire.ERROR, explain(error))] * len(tasks)
+                outcomes = [(messages.ERROR, explain(error))] * len(tasks)
         end, cpu = time.monotonic(), time.process_time() - cpu
         # Frames queued behind an error must not reach a node that relies on their order.
-        self.broken |= outcomes[0][0] == wire.ERROR and not self.config.stateless
+        self.broken |= outcomes[0][0] == messages.ERROR and not self.config.stateless
         kept, released = views.settle()
         if len(tasks) == 1:
-            return [
-                Result(
-                    tasks[0][0],
-                    *outcomes[0],
-                    start,
-                    end,
-                    cpu,
-                    views.sizes,
-                    kept,
-                    released,
-                    snapshot,
-                    identity,
-                )
-            ]
+            status, value = outcomes[0]
+            fields = (
+                first.id,
+                status,
+                value,
+                start,
+                end,
+                cpu,
+                views.sizes,
+                kept,
+                released,
+                snapshot,
+                identity,
+            )
+            return [make_result(fields)]
         share = (end - start) / len(tasks)
         results = [
-            Result(task[0], *outcome, start + share * n, start + share * (n + 1), cpu / len(tasks))
+            TaskResult(task.id, *outcome, start + share * n, start + share * (n + 1), cpu / len(tasks))
             for n, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True))
         ]
         sizes = views.sizes[: len(views.sizes) // len(tasks)]
         results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshot=snapshot)
         return results
 
-    def attempt(self, tasks: list[list[Any]]) -> list[Outcome]:
+    def attempt(self, tasks: list[TaskRequest]) -> list[Outcome]:
         try:
-            return [(wire.OK, self.encode(outputs)) for outputs in self.invoke(tasks)]
+            return [(messages.OK, self.encode(outputs)) for outputs in self.invoke(tasks)]
         except (Exception, SystemExit) as error:
             fails_frame = isinstance(error, BadFrame) or self.config.skip_errors
             reason = explain(error)
         if fails_frame and len(tasks) > 1 and self.config.stateless:
             return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
-        return [(wire.FAILED if fails_frame else wire.ERROR, reason)] * len(tasks)
+        return [(messages.FAILED if fails_frame else messages.ERROR, reason)] * len(tasks)
 
     def copied(self, outcome: Outcome) -> Outcome:
         status, payloads = outcome
-        if status != wire.OK:
+        if status != messages.OK:
             return outcome
         try:
             return status, {port: self.views.copy_if_exposed(payload) for port, payload in payloads.items()}
         except FlowdetError as error:  # no shared memory is left
-            return wire.FAILED if self.config.skip_errors else wire.ERROR, str(error)
+            return messages.FAILED if self.config.skip_errors else messages.ERROR, str(error)
 
-    def invoke(self, tasks: list[list[Any]]) -> list[Outputs]:
+    def invoke(self, tasks: list[TaskRequest]) -> list[Outputs]:
         decode = self.views.decode
         if not self.config.batched:
-            _, source, index, name, stamp, bodies, _ = tasks[0]
-            frame = Frame(source, index, name, stamp, self.allocate)
+            task = tasks[0]
+            frame = Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
             if self.config.kind == "listing":
-                return [self.caller.load(frame, decode(bodies[wire.ITEM]))]
-            return [self.caller.process(frame, {port: decode(body) for port, body in bodies.items()})]
-        frames = [Frame(task[1], task[2], task[3], task[4], self.allocate) for task in tasks]
-        inputs = [{port: decode(body) for port, body in task[5].items()} for task in tasks]
-        return list(self.caller.process_batch(frames, inputs))
+                return [self.caller.load(frame, decode(task.inputs[messages.ITEM]))]
+            inputs = {}
+            for port, body in task.inputs.items():
+                inputs[port] = decode(body)
+            return [self.caller.process(frame, inputs)]
+        frames = [Frame(t.source, t.frame_index, t.frame_name, t.frame_time, self.allocate) for t in tasks]
+        rows = [{port: decode(body) for port, body in task.inputs.items()} for task in tasks]
+        return list(self.caller.process_batch(frames, rows))
 
     def pull(self) -> tuple[Outcome, list[Any] | None]:
         frame = Frame(self.config.name, self.next_index, str(self.next_index), None, self.allocate)
         try:
             outputs = self.caller.pull(frame)
             if outputs is None or isinstance(outputs, StopIteration):
-                return (wire.NOT_YET if outputs is None else wire.ENDED, None), None
+                return (messages.NOT_YET if outputs is None else messages.ENDED, None), None
             outcome: Outcome = (
-                (wire.FAILED, str(outputs))
+                (messages.FAILED, str(outputs))
                 if isinstance(outputs, BadFrame)
-                else (wire.OK, self.encode(outputs))
+                else (messages.OK, self.encode(outputs))
             )
             stamp = None if frame.time is None else float(frame.time)
         except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
-            status = wire.DOWN if self.config.live else wire.ERROR
+            status = messages.DOWN if self.config.live else messages.ERROR
             return (status, explain(error)), [self.next_index, str(frame.name), None]
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
 
-    def encode(self, outputs: Outputs) -> dict[str, wire.Payload]:
+    def encode(self, outputs: Outputs) -> dict[str, messages.Payload]:
         payloads = {}
         for port, value in outputs.items() if outputs else ():
             if value is not None and port in self.config.read:

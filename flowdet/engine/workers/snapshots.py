@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.engine.wire import values as wire
+from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.errors import FlowdetError
 
 
 def save_state(node: Any) -> bytes:
     try:
-        return wire.pack_value([None, node.snapshot()])  # the pair is the layout that journals hold
+        return pack_value([None, node.snapshot()])  # the pair is the layout that journals hold
     except FlowdetError as error:
         raise FlowdetError(f"snapshot(): {error}") from None
 
 
 def restore_state(node: Any, state: bytes) -> None:
-    node.restore(_writable(wire.unpack_value(state)[1]))
+    node.restore(_writable(unpack_value(state)[1]))
 
 
 def _writable(state: Any) -> Any:

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer, size_of
-from flowdet.engine.wire.values import Payload, describe_dtype, inline_array, pack_value, read_dtype, unpack_value
+from flowdet.engine.wire.messages import Payload, make_payload
+from flowdet.engine.wire.values import describe_dtype, inline_array, pack_value, read_dtype, unpack_value
 from flowdet.engine.workers.frozen_locals import freeze
 
 # Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
@@ -105,8 +106,10 @@ class Views:
         bytes, or {"packed": place} where those are long."""
         if type(value) is np.ndarray:
             if place := self._place(value):
-                return [place, [place[0]], value.nbytes]
-            return [[describe_dtype(value.dtype), value.shape, value.tobytes()], [], value.nbytes]
+                return make_payload((place, [place[0]], value.nbytes))
+            return make_payload(
+                ([describe_dtype(value.dtype), value.shape, value.tobytes()], [], value.nbytes)
+            )
         buffers: list[Buffer] = []
         placed: dict[int, list[Any] | None] = {}
         nbytes = 0
@@ -121,8 +124,8 @@ class Views:
         packed = pack_value(value, share)
         nbytes += len(packed)
         if len(packed) > SIGNAL_BYTES and (place := self._place(np.frombuffer(packed, np.uint8))):
-            return [{"packed": place}, [*buffers, place[0]], nbytes]
-        return [packed, buffers, nbytes]
+            return make_payload(({"packed": place}, [*buffers, place[0]], nbytes))
+        return make_payload((packed, buffers, nbytes))
 
     def decode(self, body: Any) -> Any:
         if type(body) is list:
@@ -138,8 +141,9 @@ class Views:
         return bool(self._exposed)
 
     def copy_if_exposed(self, payload: Payload) -> Payload:
-        body, buffers, _ = payload
-        return payload if self._exposed.isdisjoint(buffers) else self.encode(self.decode(body))
+        return (
+            payload if self._exposed.isdisjoint(payload.buffers) else self.encode(self.decode(payload.body))
+        )
 
     def settle(self) -> tuple[list[Buffer], list[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""

@@ -11,9 +11,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.state import PREFETCH
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.values import unpack_value
 from flowdet.engine.workers.class_transfer import unpack_class
 from flowdet.engine.workers.launch import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
@@ -44,12 +45,12 @@ class _Worker:
         self.status_page = status_page
 
     def serve(self, arena: Arena, hosted: Any) -> None:
-        self.link.send(wire.HELLO)
+        self.link.send(messages.Hello())
         message = self.link.receive()
-        if message[0] == wire.STOP:
-            self.link.send(wire.CLOSED)
+        if not isinstance(message, messages.Configure):  # the run has stopped already
+            self.link.send(messages.Closed())
             return
-        config = WorkerConfig(**wire.unpack_value(message[1]))
+        config = WorkerConfig(**unpack_value(message.config))
         runner = Runner(config, arena, self.link.borrow)
         listener.set(self.link)
         with self.reporting("setup"):
@@ -58,30 +59,30 @@ class _Worker:
             else:
                 process_listener.append(self.link)
                 _configure_process(config)
-            self.link.send(wire.READY, runner.start())
-        while (message := self.link.receive())[0] == wire.CALLS:
-            self.answer(runner, message[1])
+            self.link.send(messages.Ready(runner.start()))
+        while isinstance(message := self.link.receive(), messages.Calls):
+            self.answer(runner, message.calls)
         with self.reporting("close"):
             try:
                 runner.close()
             finally:
                 if not hosted:
                     _end_as_a_script_would()
-        self.link.send(wire.CLOSED)
+        self.link.send(messages.Closed())
 
     @contextlib.contextmanager
     def reporting(self, method: str) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.link.send(wire.BROKEN, method, explain(error))
+            self.link.send(messages.Broken(method, explain(error)))
 
-    def answer(self, runner: Runner, calls: list[list[list[Any]]]) -> None:
+    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
         status_page, row = self.status_page, self.row
         now = held_since = time.monotonic()
         for call in calls:
             runner.broken |= status_page.stopping
-            status_page.begin(row, call[0][0], now)
+            status_page.begin(row, call[0].id, now)
             results = runner.call(call)
             status_page.end(row)
             now = results[-1].end

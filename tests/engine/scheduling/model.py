@@ -6,9 +6,9 @@ import random
 import zlib
 from collections import deque
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.wire import messages
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 
@@ -192,9 +192,9 @@ class World:
         if node.kind == "stream":
             index = pretend.next_index
             if index >= self.plan.lengths[source] or self.rng.random() < 0.05:
-                pause = wire.DOWN if node.live and self.rng.random() < 0.5 else wire.NOT_YET
-                status = wire.ENDED if index >= self.plan.lengths[source] else pause
-                return wire.Result(task.id, status, "unplugged", self.now, self.now), None
+                pause = messages.DOWN if node.live and self.rng.random() < 0.5 else messages.NOT_YET
+                status = messages.ENDED if index >= self.plan.lengths[source] else pause
+                return messages.TaskResult(task.id, status, "unplugged", self.now, self.now), None
             pretend.next_index += 1
             identity = [index, str(index), None]
         inputs = {} if node.is_source else task.inputs
@@ -211,15 +211,17 @@ class World:
                 outputs[port] = copy.copy(self.rng.choice(list(inputs.values())))
                 continue
             buffer = loans.pop() if loans else self.scheduler.borrow(pretend.worker, call[0].id, 5000)
-            while any(buffer == payload[1][0] for payload in outputs.values()) or self.written_in(
+            while any(buffer == payload.buffers[0] for payload in outputs.values()) or self.written_in(
                 call, buffer
             ):
                 buffer = self.scheduler.borrow(pretend.worker, call[0].id, 5000)
             self.memory[buffer] = tag = (node.name, source, index, task.id, self.deaths)
-            outputs[port] = [tag, [buffer], 5000]
+            outputs[port] = messages.Payload(tag, [buffer], 5000)
         failing = fate(node.name, source, index) == "fail"
-        status, value = (wire.FAILED, "bad") if failing else (wire.OK, outputs)
-        return wire.Result(task.id, status, value, self.now - 1e-3, self.now, identity=identity), sight
+        status, value = (messages.FAILED, "bad") if failing else (messages.OK, outputs)
+        return messages.TaskResult(
+            task.id, status, value, self.now - 1e-3, self.now, identity=identity
+        ), sight
 
     def written_in(self, call, buffer):
         """A buffer borrowed for one task of a batch is listed among the last task's loans."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowdet.engine.wire import values as wire
 from flowdet.engine.scheduling import admission
 from flowdet.engine.scheduling.layout import is_sink
+from flowdet.engine.wire import messages
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 from tests.engine.scheduling.model import World, expected, fate, random_plan
@@ -156,7 +156,11 @@ def test_frames_do_not_pile_up_behind_one_that_is_stuck(monkeypatch):
         }
         for worker, task in calls:
             if worker not in stuck:
-                scheduler.results(worker, [wire.Result(task.id, wire.OK, {"x": [b"", [], 0]}, 0, 1)], 1.0)
+                scheduler.results(
+                    worker,
+                    [messages.TaskResult(task.id, messages.OK, {"x": messages.Payload(b"", [], 0)}, 0, 1)],
+                    1.0,
+                )
         calls = [call for call in calls if call[0] in stuck]
     counts = scheduler.ledger.account.sources
     assert counts["b"].done == 40

@@ -1,0 +1,152 @@
+"""What the supervisor and its workers say to each other.
+
+A message travels as a msgpack array: the number of its kind, then its fields.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, get_args
+
+import msgpack
+
+from flowdet.engine.memory.arena import Buffer
+from flowdet.errors import FlowdetError
+
+# How a task ended.
+OK = 0
+FAILED = 1  # this frame fails; the run goes on
+ERROR = 2  # the run stops
+CANCELLED = 3  # not tried, after an error
+NOT_YET = 4  # a stream has no frame at present
+ENDED = 5  # a stream has no more
+DOWN = 6  # a live stream raised, and starts again when it is next asked
+
+ITEM = "item"  # the port on which a listing's item reaches `load`
+
+
+class Payload(NamedTuple):
+    """One value on a port."""
+
+    body: Any  # what `Views.encode` made of it; the scheduler never looks inside
+    buffers: list[Buffer]  # the shared memory in which its arrays lie
+    nbytes: int
+
+
+class TaskRequest(NamedTuple):
+    id: int
+    source: str
+    frame_index: int
+    frame_name: str
+    frame_time: float | None
+    inputs: dict[str, Any]  # the body of each port's payload
+    loans: list[Buffer]  # for its outputs
+
+
+class TaskResult(NamedTuple):
+    task: int
+    status: int
+    value: Any  # {port: payload}, or the reason for FAILED and ERROR
+    start: float
+    end: float
+    cpu: float = 0.0
+    sizes: list[int] | tuple[()] = ()  # the buffers that it needed, which its node's next task is lent
+    kept: list[Buffer] | tuple[()] = ()  # buffers that the node still has views of
+    released: list[Buffer] | tuple[()] = ()  # buffers kept earlier whose last view has died
+    snapshot: bytes | None = None
+    identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
+
+
+# These are made for every task. They take all the fields as one sequence, and skip the constructor, which
+# is written in Python and takes three times as long.
+make_payload: Callable[[Any], Payload] = partial(tuple.__new__, Payload)
+make_request: Callable[[Any], TaskRequest] = partial(tuple.__new__, TaskRequest)
+make_result: Callable[[Any], TaskResult] = partial(tuple.__new__, TaskResult)
+
+
+class Configure(NamedTuple):
+    config: bytes  # a packed WorkerConfig
+
+
+class Calls(NamedTuple):
+    calls: list[list[TaskRequest]]  # each is one run of `process`, or of `process_batch`
+
+
+class Loan(NamedTuple):
+    buffer: Buffer | None
+    refusal: str = ""
+
+
+class Stop(NamedTuple):
+    """Close the node, and exit."""
+
+
+class Hello(NamedTuple):
+    """A worker's first message. Until it has come, the socket cannot reach that worker."""
+
+
+class Ready(NamedTuple):
+    snapshot: bytes | None
+
+
+class Done(NamedTuple):
+    results: list[TaskResult]
+
+
+class Borrow(NamedTuple):
+    task: int
+    nbytes: int
+
+
+class Note(NamedTuple):
+    text: str
+
+
+class Tally(NamedTuple):
+    name: str
+    amount: int
+
+
+class Broken(NamedTuple):
+    method: str  # "setup" or "close"
+    reason: str
+
+
+class Closed(NamedTuple):
+    """A worker's last message."""
+
+
+ToWorker = Configure | Calls | Loan | Stop
+ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Broken | Closed
+Message = ToWorker | ToSupervisor
+
+_KINDS = dict(enumerate(get_args(Message)))
+_NUMBERS = {kind: number for number, kind in _KINDS.items()}
+
+
+def message_packer() -> Callable[[Message], bytes]:
+    """For one thread's use."""
+    pack: Callable[[Any], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
+    return lambda message: pack((_NUMBERS[type(message)], *message))
+
+
+def read_message(data: bytes) -> Message:
+    try:
+        number, *fields = msgpack.unpackb(data, unicode_errors="surrogatepass")
+        message: Message = _KINDS[number]._make(fields)
+        if type(message) is Calls:
+            for call in message.calls:
+                call[:] = map(make_request, call)
+        elif type(message) is Done:
+            message.results[:] = map(make_result, message.results)
+            for result in message.results:
+                if result.status == OK:
+                    name_payloads(result.value)
+    except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
+        raise FlowdetError(f"a signal between the run's processes is malformed: {error!r:.200}") from None
+    return message
+
+
+def name_payloads(outputs: dict[str, Any]) -> None:
+    """In place, for outputs that have just been unpacked."""
+    for port in outputs:
+        outputs[port] = make_payload(outputs[port])
