@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import GraphError
-from flowdet.graph.parse.keys import FORMAT_VERSION
+from flowdet.graph.plan import FORMAT_VERSION
 from flowdet.yaml_tree import Place, from_python
 
 

@@ -8,12 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.graph.listing import Listing
-from flowdet.graph.parse.keys import FORMAT_VERSION
 from flowdet.node import Traits
 from flowdet.node_classes import load_class
 from flowdet.options import options_of
 from flowdet.yaml_tree import to_yaml
 
+FORMAT_VERSION = 1
+MAX_REPLICAS = 512
+MAX_WORKERS = 4096
 DEFAULT_RETRIES = 2
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowdet.engine.scheduling.layout import cores_for, device_of
-from flowdet.graph.parse.keys import MAX_REPLICAS
-from flowdet.graph.plan import Plan
+from flowdet.graph.plan import MAX_REPLICAS, Plan
 from flowdet.observe.report.summary import Summary
 
 Layout = Mapping[str, int]  # as on the command line: {"read.replicas": 2, "window": 8}

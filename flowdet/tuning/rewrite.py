@@ -16,10 +16,10 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.graph.load import load_plan
-from flowdet.graph.parse.keys import FORMAT_VERSION, NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.settings import assign_node_key, read_settings
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
-from flowdet.graph.plan import Plan
+from flowdet.graph.plan import FORMAT_VERSION, Plan
 from flowdet.text import read_text
 from flowdet.tuning.layouts import Layout, with_layout
 from flowdet.tuning.yaml_edit import edit_yaml

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Slots, Stage, Step
-from flowdet.graph.parse.keys import MAX_REPLICAS
-from flowdet.graph.plan import Device, NodePlan, Plan
+from flowdet.graph.plan import MAX_REPLICAS, Device, NodePlan, Plan
 
 # An automatic node that does heavy work starts with this many replicas, if there are the cores.
 HEAD_START = 4

@@ -7,7 +7,7 @@ crash or a hang is blamed on the right frame. Each has one writer, so there is n
 import mmap
 import os
 
-from flowdet.graph.parse.keys import MAX_WORKERS
+from flowdet.graph.plan import MAX_WORKERS
 
 ROWS = MAX_WORKERS
 _WORDS = 8  # a cache line for each worker

@@ -2,8 +2,7 @@
 
 from flowdet.errors import FlowdetError
 from flowdet.graph.check.node_spec import NodeSpec
-from flowdet.graph.parse.keys import MAX_WORKERS
-from flowdet.graph.plan import Plan
+from flowdet.graph.plan import MAX_WORKERS, Plan
 
 
 def check_whole_graph(specs: list[NodeSpec]) -> None:

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field
 
-FORMAT_VERSION = 1
-MAX_REPLICAS = 512
-MAX_WORKERS = 4096
+from flowdet.graph.plan import MAX_REPLICAS
+
 MAX_NODES = 2000
 MAX_NESTING = 16
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
-from flowdet.graph.parse.keys import FORMAT_VERSION, BatchKeys, DeviceKeys, GraphKeys, NodeKeys
+from flowdet.graph.parse.keys import BatchKeys, DeviceKeys, GraphKeys, NodeKeys
 from flowdet.graph.parse.shipped import shipped_parts
+from flowdet.graph.plan import FORMAT_VERSION
 from flowdet.graph.render.reference import built_in_classes, option_docs, summary
 from flowdet.options import options_of
 
