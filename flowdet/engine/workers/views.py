@@ -84,7 +84,7 @@ class Views:
         base: Any = array
         while base is not None:
             root = self._new.get(id(base)) or self._old.get(id(base))
-            if root is not None and root() is base:
+            if root is not None and id(root()) == id(base):
                 if root.buffer in self._exposed:
                     break
                 if root.writable:
