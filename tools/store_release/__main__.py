@@ -115,7 +115,8 @@ def stored_files():
         how = f"--precision {precision} --reduce-range"
         cli(f"model quantize models/yolov5.onnx --rgb inputs/photos {how} -o {made}")
         Path(made).with_suffix(".layers.svg").unlink()
-        yield f"{precision} model", ("detections", f"{corner} model={made} iou=1 --frames 1")
+        # The best two only: fainter boxes score so alike that one rounding could swap them.
+        yield f"{precision} model", ("detections", f"{corner} model={made} nms.max_boxes=2 --frames 1")
     yield "cascade", ("detections", f"cascade {photos} pad=corner {TINY} {NEEDED['cascade']} kinds=r,g,b")
 
     generated.labels("inputs/labels.json", observe.rows("whole/single/detections.jsonl"))

@@ -1,4 +1,4 @@
-# Tuned by flowdet tune for 2 cores: 97.0 frames/s, p99 latency 119.7 ms.
+# Tuned by flowdet tune for 2 cores: 91.9 frames/s, p99 latency 133.4 ms.
 devices:
   npu: {slots: 4}
 nodes:

@@ -1,13 +1,13 @@
 # What each node cost in this run, for flowdet simulate. Edit a copy to ask what a change would give.
 version: 1
 cores: 2
-signal_ms: 0.5683
+signal_ms: 0.495
 nodes:
   read:
-    ms: 0.2817
-    cpu_ms: 0.5666
-    overhead_ms: 0.2074
-    spread: 0.18
+    ms: 0.2434
+    cpu_ms: 0.4911
+    overhead_ms: 0.2088
+    spread: 0.12
     outputs:
       image: {bytes: 7680}
-  hold: {ms: 40.5263, cpu_ms: 0.163, overhead_ms: 0.223, spread: 0.03}
+  hold: {ms: 40.5262, cpu_ms: 0.1299, overhead_ms: 0.1818, spread: 0.05}
