@@ -36,6 +36,11 @@ class ModelFile:
     key: str
     only_input: int | None = None
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """For --resume, which cannot tell by itself what a name or a second file of weights holds."""
+        return {"the model": f"{self.name} ({self.key[:12]})"}
+
     def load(self) -> "Model":
         """The whole model, tidied."""
         from flowdet.model import proto

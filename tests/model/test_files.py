@@ -5,6 +5,7 @@ import os
 import onnx
 import pytest
 
+import flowdet
 from flowdet import FlowdetError
 from flowdet.model.files import find
 from tests import zoo
@@ -55,6 +56,18 @@ def test_the_weights_are_part_of_the_key(split):
     before = find(file).key
     weights.write_bytes(bytes(4) + weights.read_bytes()[4:])
     assert find(file).key != before
+
+
+@pytest.mark.parametrize("node", ["npu", "classifier"])
+def test_a_run_is_not_resumed_with_other_weights(tmp_path, split, node):
+    classifier, weights = tmp_path / "c.onnx", split[1] if node == "npu" else tmp_path / "c.data"
+    whole = onnx.load(zoo.classifier(classifier))
+    onnx.save(whole, classifier, save_as_external_data=True, location="c.data", size_threshold=0)
+    params = {"model": str(split[0]), "classifier": str(classifier), "draw": False}
+    flowdet.run("cascade", params, tmp_path / "out", frames=1, executor="inline")
+    weights.write_bytes(bytes(4) + weights.read_bytes()[4:])
+    with pytest.raises(flowdet.GraphError, match=f'the model of node "{node}" changed'):
+        flowdet.run("cascade", params, tmp_path / "out", frames=2, executor="inline", resume=True)
 
 
 def test_weights_of_a_constant_inside_a_branch_are_read(tmp_path):

@@ -9,7 +9,7 @@ from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import backend_class
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO, BUNDLED
+from flowdet.model.files import AUTO
 from flowdet.node import Frame, Tensor, Traits, note
 from flowdet.nodes.detection.on_runtime import OnRuntime
 from flowdet.nodes.detection.with_model import Count, WithModel, pinned_model
@@ -47,11 +47,9 @@ class Npu(WithModel, OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        file = self.detector.file
-        named = self.model in (AUTO, *BUNDLED)  # a name may stand for other weights on another day or CPU
         return Traits(
             role="npu",
-            identity={"the model": f"{file.name} ({file.key[:12]})"} if named else {},
+            identity=self.detector.file.identity,
             pinned_options=pinned_model(self.model) if is_cpu(self.provider) else {},
         )
 

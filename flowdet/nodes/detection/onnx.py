@@ -42,7 +42,8 @@ class Onnx(OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(pinned_options=pinned_model(self.model) if is_cpu(self.provider) else {})
+        pinned = pinned_model(self.model) if is_cpu(self.provider) else {}
+        return Traits(identity=find(self.model).identity, pinned_options=pinned)
 
     @cached_property
     def _signature(self) -> Signature:
