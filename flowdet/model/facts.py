@@ -113,7 +113,8 @@ class Facts(PictureInputs):
         return list(chosen)
 
     def to_bytes(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self)).encode()
+        """A family's fields may hold numpy's numbers."""
+        return json.dumps(dataclasses.asdict(self), default=lambda value: value.tolist()).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Facts":

@@ -7,6 +7,7 @@ its boxes come as shares of the picture, whether it wanted the width or the heig
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from flowdet.vision.records import table_records
 
 _LARGEST_SHARE = 2  # boxes that reach no further are shares of the picture, not pixels
 _COCO_IDS = 91
+_USUAL_NAMES = ("logits", "pred_logits", "pred_boxes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Detr(Family):
     description = "DETR, RT-DETR, D-FINE or DEIM: a box for each query"
     needs_nms = False
 
+    strides: tuple[int, ...] = (32,)
     scores: Literal["labelled", "probabilities", "sigmoid", "softmax"]
     corners: bool = False
     normalised: bool = True
@@ -54,73 +57,46 @@ class Detr(Family):
 
     @classmethod
     def _of_labels(cls, trial: TrialRun) -> Iterator[Self]:
-        outputs = trial.outputs
-        # Boxes, then scores, then labels.
-        heads = sorted(
-            outputs, key=lambda n: (-outputs[n].ndim, outputs[n].dtype.kind != "f", is_whole(outputs[n]))
-        )
-        boxes = outputs[heads[0]]
-        if [outputs[name].shape for name in heads] == [(len(boxes), 4), (len(boxes),), (len(boxes),)]:
-            ordered, normalised = has_corners(boxes) or not boxes.any(), _are_shares(boxes)
-            if ordered or normalised:
-                yield cls(
-                    heads=tuple(heads),
-                    strides=(32,),
-                    scores="labelled",
-                    corners=ordered,
-                    normalised=normalised,
-                )
+        def boxes_then_scores_then_labels(name: str) -> tuple[int, bool, bool]:
+            output = trial.outputs[name]
+            return -output.ndim, output.dtype.kind != "f", is_whole(output)
+
+        heads = tuple(sorted(trial.outputs, key=boxes_then_scores_then_labels))
+        boxes, *others = (trial.outputs[name] for name in heads)
+        if boxes.shape[1:] != (4,) or [other.shape for other in others] != [(len(boxes),)] * 2:
+            return
+        if _are_shares(boxes):
+            yield cls(heads=heads, scores="labelled", corners=_are_corners(boxes) or not boxes.any())
+        elif has_corners(boxes):
+            yield cls(heads=heads, scores="labelled", corners=True, normalised=False)
 
     @classmethod
     def _of_logits(cls, trial: TrialRun) -> Iterator[Self]:
         # Hugging Face's models can give their hidden states too.
-        outputs = {
-            name: one
-            for name, one in trial.outputs.items()
-            if name in ("logits", "pred_logits", "pred_boxes")
-        }
-        outputs = outputs if len(outputs) == 2 else dict(trial.outputs)
-        if len(outputs) != 2 or any(one.ndim != 2 for one in outputs.values()):
-            return
-        for heads in (tuple(outputs), tuple(outputs)[::-1]):
-            boxes, logits = (outputs[name] for name in heads)
-            if (
-                boxes.shape != (len(logits), 4)
-                or not _are_shares(boxes)
-                or not (trial.named or are_queries(trial, boxes))
-            ):
+        names = [name for name in trial.outputs if name in _USUAL_NAMES]
+        names = names if len(names) == 2 else list(trial.outputs)
+        for heads in permutations(names) if len(names) == 2 else ():
+            boxes, logits = (trial.outputs[name] for name in heads)
+            if logits.ndim != 2 or boxes.shape != (len(logits), 4) or not _are_query_boxes(trial, boxes):
                 continue
             classes = logits.shape[1]
             if are_probabilities(logits):
-                yield cls(
-                    heads=heads,
-                    classes=classes,
-                    strides=(32,),
-                    scores="probabilities",
-                    corners=has_corners(boxes),
-                )
+                yield cls(heads=heads, classes=classes, scores="probabilities", corners=_are_corners(boxes))
             elif np.median(logits[:, -1] - logits[:, :-1].max(axis=1, initial=0)) > 0:  # "no object" wins
-                yield cls(heads=heads, classes=classes - 1, scores="softmax")
+                yield cls(heads=heads, classes=classes - 1, strides=(), scores="softmax")
             else:
-                yield cls(heads=heads, classes=classes, strides=(32,), scores="sigmoid")
+                yield cls(heads=heads, classes=classes, scores="sigmoid")
 
     @classmethod
     def _of_table(cls, trial: TrialRun) -> Iterator[Self]:
         for table in tables(trial, 5):
-            rows = table.rows
-            if (
-                table.transposed
-                or not rows[:, :4].any()
-                or not _are_shares(rows[:, :4])
-                or not (trial.named or are_queries(trial, rows))
-            ):
+            heads, boxes, rest = (table.name,), table.rows[:, :4], table.rows[:, 4:]
+            if table.transposed or not boxes.any() or not _are_query_boxes(trial, boxes):
                 continue
-            if rows.shape[1] == 6 and is_whole(rows[:, 5]):
-                yield cls(heads=(table.name,), strides=(32,), scores="labelled", corners=has_corners(rows))
+            if rest.shape[1] == 2 and is_whole(rest[:, 1]):
+                yield cls(heads=heads, scores="labelled", corners=_are_corners(boxes))
             else:
-                yield cls(
-                    heads=(table.name,), classes=rows.shape[1] - 4, strides=(32,), scores="probabilities"
-                )
+                yield cls(heads=heads, classes=rest.shape[1], scores="probabilities")
 
     def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
         if len({len(head) for head in heads}) > 1 or any(head.ndim > 2 for head in heads):
@@ -141,11 +117,9 @@ class Detr(Family):
         rows = records[0][0, 0, :, :-1].astype(np.float64)
         box = rows[:, :4] if self.corners else corners(rows[:, :4])
         box = box * (size[::-1] * 2) if self.normalised else box
-        return (
-            Candidates(box, rows[:, 4], rows[:, 5])
-            if self.scores == "labelled"
-            else Candidates(box, rows[:, 4:])
-        )
+        if self.scores == "labelled":
+            return Candidates(box, rows[:, 4], rows[:, 5])
+        return Candidates(box, rows[:, 4:])
 
 
 class DetrImageNet(Detr):
@@ -164,3 +138,13 @@ class DetrImageNet(Detr):
 
 def _are_shares(boxes: NDArray[Any]) -> bool:
     return bool(np.abs(boxes).max(initial=0) <= _LARGEST_SHARE)
+
+
+def _are_query_boxes(trial: TrialRun, boxes: NDArray[Any]) -> bool:
+    return _are_shares(boxes) and (trial.named or are_queries(trial, boxes))
+
+
+def _are_corners(shares: NDArray[Any]) -> bool:
+    """A DETR sees large boxes in noise. As cxcywh they are ordered like corners, but fit the picture."""
+    as_centred = corners(shares[shares.any(axis=1)])
+    return has_corners(shares) and (np.abs(as_centred - 0.5) < 0.55).all(axis=1).mean() < 0.9

@@ -26,6 +26,7 @@ ANCHORS = (
 )
 _LAYOUTS: tuple[tuple[Axes, int, int], ...] = (("nchw", 3, 1), ("nhwc", 3, 0), ("nahwf", 4, 1))  # rank, y
 _MOST_LOGITS_APART = 6
+_YOLOV8_DISTANCES = 64
 
 
 def is_for_the_board(trial: TrialRun) -> bool:
@@ -105,16 +106,19 @@ class YoloV5Raw(Family):
         return replace(self, anchors=anchors, anchors_per_cell=count, classes=self.depth // likely - 5)
 
     def _checked(self, trial: TrialRun) -> Iterator[Self]:
-        """Anchors do one job, so their boxes' logits are alike. Other families' maps, cut up so, are not."""
         if self.classes < 1:
             return
         cells = self._cells(trial.outputs[self.heads[0]])
-        apart = np.ptp(np.median(cells[..., :4], axis=(1, 2)), axis=0).max()
-        unlikely = apart > _MOST_LOGITS_APART or (len(cells) == 1 and self.depth > 64)
-        if trial.named or self.anchors_per_cell or not unlikely:
+        if trial.named or self.anchors_per_cell or self._has_anchors(cells):
             scores = cells[..., 4:6] if self.activated else sigmoid(cells[..., 4:6].astype(np.float64))
             untrained = self.classes == 1 and is_untrained(scores[..., 0], scores[..., 1])
             yield replace(self, objectness_only=untrained)
+
+    def _has_anchors(self, cells: NDArray[Any]) -> bool:
+        """Anchors do one job, so their boxes' logits are alike. Other families' maps, cut up so, are not."""
+        if len(cells) == 1:
+            return self.depth <= _YOLOV8_DISTANCES
+        return bool(np.ptp(np.median(cells[..., :4], axis=(1, 2)), axis=0).max() <= _MOST_LOGITS_APART)
 
     def with_anchors(self, anchors: Sequence[float] | None, model: str) -> Self:
         heads, count = len(self.strides), self.anchors_per_cell

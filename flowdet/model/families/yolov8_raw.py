@@ -70,14 +70,13 @@ def _rows(head: NDArray[Any], channels_last: bool) -> NDArray[Any]:
 
 
 def _heads(level: dict[str, NDArray[Any]]) -> list[str]:
-    """Of one stride's maps those to read, distances first. None, if any map is left unexplained."""
+    """Of one stride's maps those to read, distances first. Empty if any map is left unexplained."""
     if len(level) == 1:
         return [name for name, rows in level.items() if rows.shape[1] > _DISTANCES]
     deep = [name for name, rows in level.items() if rows.shape[1] == _DISTANCES]
     if not deep:
         return []
-    distances = max(
-        deep, key=lambda name: float(np.median(level[name].max(axis=1)))
-    )  # 64 classes are fainter
+    # With 64 classes both maps are as deep, and the classes are the fainter one.
+    distances = max(deep, key=lambda name: float(np.median(level[name].max(axis=1))))
     classes, *sums = sorted((name for name in level if name != distances), key=lambda n: -level[n].shape[1])
     return [distances, classes] if [level[name].shape[1] for name in sums] in ([], [1]) else []

@@ -11,14 +11,25 @@ from flowdet.model.families.grids import STRIDES, anchor_free_strides, locate
 from flowdet.model.families.tables import TableFamily, centred_tables, is_normalised
 from flowdet.vision.decode import Candidates
 
-_FEED = InputFormat(bgr=True, white=255, pad="corner")
 _LARGEST_OFFSET = 16  # and logarithm of a size; pixels go further
 
 
-class YoloX(TableFamily):
-    description = "YOLOX: offsets, objectness, classes"
+class YoloXDecoded(TableFamily):
+    description = "YOLOX, decoded: cxcywh, objectness, classes"
     first_class = 5
-    feed = _FEED
+    feed = InputFormat(bgr=True, white=255, pad="corner")
+
+    @classmethod
+    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
+        for table in centred_tables(trial, 6):
+            strides = anchor_free_strides(trial.size, len(table.rows))
+            is_yolov6 = np.all(table.rows[:, 4] == 1)  # which has the same shape, but no objectness
+            if not table.transposed and (trial.named or (strides and not is_yolov6)):
+                yield from cls.of(trial, table, strides=strides or STRIDES)
+
+
+class YoloX(YoloXDecoded):
+    description = "YOLOX: offsets, objectness, classes"
 
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
@@ -34,17 +45,3 @@ class YoloX(TableFamily):
         rows[:, :2] = (rows[:, :2] + cell) * stride
         rows[:, 2:4] = np.exp(np.minimum(rows[:, 2:4], 40)) * stride
         return super().decode_rows(rows, numbers, size)
-
-
-class YoloXDecoded(TableFamily):
-    description = "YOLOX, decoded: cxcywh, objectness, classes"
-    first_class = 5
-    feed = _FEED
-
-    @classmethod
-    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
-        for table in centred_tables(trial, 6):
-            strides = anchor_free_strides(trial.size, len(table.rows))
-            is_yolov6 = np.all(table.rows[:, 4] == 1)  # which has the same shape, but no objectness
-            if not table.transposed and (trial.named or (strides and not is_yolov6)):
-                yield from cls.of(trial, table, strides=strides or STRIDES)

@@ -199,3 +199,13 @@ def test_trained_models_give_their_known_boxes(data, name):
     for kind, (*box, wanted) in zip((0, 2), TRAINED[name], strict=True):
         near = [row for row in found if row["class"] == kind and np.abs(row["box"] - box).max() <= pixels]
         assert [row["score"] for row in near] == pytest.approx([wanted], abs=score)
+
+
+def test_a_detr_that_sees_only_large_boxes_in_noise_is_still_read_by_its_centres(file, monkeypatch):
+    def table(scene):
+        rows = np.hstack([plants.centred(scene.shares()), scene.labelled()[:, 4:]])[scene.shortlist(100)]
+        rows[len(scene.best) :, :4] = 0.5, 0.5, 0.98, 0.97
+        return [rows]
+
+    monkeypatch.setitem(EXPORTS, "large", (None, plants.STRETCHED, {}, table))
+    assert_same_boxes(through_nodes(planted(file, "large"), PICTURE), expected("large"), pixels=0.1)
