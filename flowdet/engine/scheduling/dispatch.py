@@ -68,12 +68,12 @@ class Dispatcher:
 
     def dispatch(self, now: float, exhausted: Callable[[], bool], sends: Sends) -> None:
         """Looks only at stages that something has happened to, so a hop costs the same in any graph."""
-        stirred, self.flow.stirred = self.flow.stirred, {}
+        runnable, self.flow.runnable = self.flow.runnable, {}
         if self._filling:
-            stirred |= dict.fromkeys(self._filling)
+            runnable |= dict.fromkeys(self._filling)
             self._filling = {}
         devices: dict[Slots, None] = {}
-        for stage in stirred:
+        for stage in runnable:
             if stage.slots:
                 devices[stage.slots] = None
             else:

@@ -28,7 +28,7 @@ class Flow:
         self.pool = pool
         self.ledger = ledger
         self.meter = meter
-        self.stirred: dict[Stage, None] = {}  # stages that may have something to send
+        self.runnable: dict[Stage, None] = {}  # stages that may have something to send
         self.on_failure: Callable[[str, str, str], None] = lambda node, frame, reason: None
         self._flights: dict[Flight, int] = {}  # how many tasks each has to go
         self._orders = itertools.count()
@@ -70,7 +70,7 @@ class Flow:
         stage.queued += 1
         if stage.node.stateless:
             heapq.heappush(stage.ready, (task.flight.order, task.id, task))
-        self.stirred[stage] = None
+        self.runnable[stage] = None
 
     def requeue(self, tasks: list[Task]) -> None:
         """Puts a dead worker's tasks back, ahead of those that were never sent."""
@@ -162,7 +162,7 @@ class Flow:
                 stage.queued -= 1
             if task.step.line:
                 task.step.line.pop(task.flight.order, None)
-            self.stirred[stage] = None  # the task behind it may be ready
+            self.runnable[stage] = None  # the task behind it may be ready
         task.state = OVER
 
     def _close(self, task: Task, now: float) -> None:

@@ -70,7 +70,7 @@ class Scheduler:
         for stage in self.stages.values():
             stage.snapshot = start.snapshots.get(stage.node.name)
             for replica in range(stage.replicas):
-                self._hire(stage, replica)
+                self._add_worker(stage, replica)
 
     # Commands
 
@@ -104,11 +104,11 @@ class Scheduler:
         if not self.feeding.exhausted():
             for stage, replicas in self.growth.wanted(now):
                 for replica in range(stage.replicas, replicas):
-                    self._hire(stage, replica)
+                    self._add_worker(stage, replica)
                 stage.replicas = replicas
         self.pacing.update()
 
-    def _hire(self, stage: Stage, replica: int) -> None:
+    def _add_worker(self, stage: Stage, replica: int) -> None:
         worker = Worker(next(self._ids), stage, replica)
         self.workers[worker.id] = worker
         stage.workers.append(worker)
@@ -124,7 +124,7 @@ class Scheduler:
         # One camera that is slow to open does not hold up the others.
         if not self.started and all(other.ready or other.stage.node.live for other in self.workers.values()):
             self.started = self.ledger.urgent = True
-        self.flow.stirred[stage] = None
+        self.flow.runnable[stage] = None
 
     def borrow(self, worker: Worker, task_id: int, nbytes: int) -> Buffer:
         buffer = self.pool.take(nbytes)
@@ -167,7 +167,7 @@ class Scheduler:
                 stage.sizes = last.sizes or (stage.sizes if not last.value else ())
             if stage.slots:
                 stage.slots.free += 1
-        self.flow.stirred[stage] = None
+        self.flow.runnable[stage] = None
 
     def _result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         stage, status, flight = worker.stage, result.status, task.flight
@@ -229,7 +229,7 @@ class Scheduler:
             task.loans, task.alone = [], True
         if stage.slots:
             stage.slots.free += len(worker.calls)
-        self.flow.stirred[stage] = None
+        self.flow.runnable[stage] = None
         if node.kind == "stream":
             self.feeds[node.name].pulls, lost, blamed = 0, [], None
         self.flow.requeue(lost)
@@ -250,7 +250,7 @@ class Scheduler:
             self.abort(fatal, now)
         else:
             self.meter.nodes[node.name].restarts += 1
-            self._hire(stage, worker.replica)
+            self._add_worker(stage, worker.replica)
 
     def _why_fatal(self, stage: Stage, cause: str, blamed: Task | None) -> str | None:
         node = stage.node

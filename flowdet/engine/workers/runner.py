@@ -132,17 +132,18 @@ class Runner:
         if self.caller is not None and views.outputs_exposed(self.caller.generator):
             outcomes = list(map(self.copied, outcomes))
         self.task = 0
-        if self.config.snapshots and outcomes[0][0] in (messages.OK, messages.FAILED):
+        status, value = outcomes[0]
+        if self.config.snapshots and status in (messages.OK, messages.FAILED):
             try:
                 snapshot = self.snapshot()
             except Exception as error:
-                outcomes = [(messages.ERROR, explain(error))] * len(tasks)
+                status, value = messages.ERROR, explain(error)
+                outcomes = [(status, value)] * len(tasks)
         end, cpu = time.monotonic(), time.process_time() - cpu
         # Frames queued behind an error must not reach a node that relies on their order.
-        self.broken |= outcomes[0][0] == messages.ERROR and not self.config.stateless
+        self.broken |= status == messages.ERROR and not self.config.stateless
         kept, released = views.settle()
         if len(tasks) == 1:
-            status, value = outcomes[0]
             fields = (
                 first.id,
                 status,
