@@ -207,17 +207,23 @@ class Runner:
             outputs = self.caller.pull(frame)
             if outputs is None or isinstance(outputs, StopIteration):
                 return (messages.NOT_YET if outputs is None else messages.ENDED, None), None
-            outcome: Outcome = (
-                (messages.FAILED, str(outputs))
-                if isinstance(outputs, BadFrame)
-                else (messages.OK, self.encode(outputs))
-            )
+            outcome = self.yielded(outputs)
             stamp = None if frame.time is None else float(frame.time)
         except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
             status = messages.DOWN if self.config.live else messages.ERROR
             return (status, explain(error)), [self.next_index, str(frame.name), None]
         self.next_index += 1
         return outcome, [self.next_index - 1, str(frame.name), stamp]
+
+    def yielded(self, outputs: Outputs | BadFrame) -> Outcome:
+        if isinstance(outputs, BadFrame):
+            return messages.FAILED, str(outputs)
+        try:
+            return messages.OK, self.encode(outputs)
+        except Exception as error:  # a value that cannot be sent has done the generator no harm
+            if not self.config.skip_errors:
+                raise
+            return messages.FAILED, explain(error)
 
     def encode(self, outputs: Outputs) -> dict[str, messages.Payload]:
         payloads = {}
