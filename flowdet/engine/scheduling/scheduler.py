@@ -62,6 +62,7 @@ class Scheduler:
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
         self.stops_at_errors = True  # a cluster's machine leaves that to the driver, which knows the order
+        self.serving = False  # frames are requests: any number in a row may each kill their worker
         self.started = False  # nothing is admitted until the first workers are all set up
         self.on_note: Callable[[str], None] = lambda text: None
         self._ids = itertools.count(1)
@@ -233,7 +234,7 @@ class Scheduler:
         if node.kind == "stream":
             self.feeds[node.name].pulls, lost, blamed = 0, [], None
         self.flow.requeue(lost)
-        stage.deaths += 1
+        stage.deaths = 0 if blamed and self.serving else stage.deaths + 1
 
         fatal = None if self.aborted else self._why_fatal(stage, cause, blamed)
         if blamed and not self.aborted:

@@ -165,3 +165,10 @@ def test_a_node_that_never_gets_a_frame_done_stops_the_run():
         assert not world.run(steps=1)
     assert "with no frame done in between" in world.scheduler.error
     assert world.deaths < 25
+
+
+def test_requests_that_all_kill_their_worker_fail_one_by_one():
+    world = World(chain(40, stateless=True), 0, poison={("n", index) for index in range(40)})
+    world.scheduler.serving = True
+    assert world.run()
+    assert (world.scheduler.error, world.scheduler.ledger.account.failed) == (None, 40)
