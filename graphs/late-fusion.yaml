@@ -8,7 +8,7 @@ params:
   conf: 0.25
   iou: 0.45
   backend: onnxruntime
-  pad: null                 # centre or corner; by default as the model's family does
+  pad: null                 # centre, corner or stretch; by default as the model's family does
   size: null                # for both models; nms_ir.names=a,b sets one node alone
   names: null
   anchors: null

@@ -135,14 +135,13 @@ def _tail(b, head, stride, sizes, layout):
 
 
 def _table(b, rows, layout):
-    if layout not in ("v8", "v10", "detr"):
+    if layout not in ("v8", "v10"):
         return rows
     scores = b.op("Mul", b.part(rows, 5, 7, 2), b.part(rows, 4, 5, 2))
     if layout == "v8":
         return b.op("Transpose", b.op("Concat", b.part(rows, 0, 4, 2), scores, axis=2), perm=[0, 2, 1])
     centre, half = b.part(rows, 0, 2, 2), b.op("Mul", b.part(rows, 2, 4, 2), 0.5)
     box = b.op("Concat", b.op("Sub", centre, half), b.op("Add", centre, half), axis=2)
-    box = b.op("Sigmoid", box) if layout == "detr" else box
     best = b.op("ReduceMax", scores, axes=[2])
     kind = b.op("Cast", b.op("ArgMax", scores, axis=2), to=helper.np_dtype_to_tensor_dtype(b.dtype))
     _, order = b.op("TopK", best, [50], axis=1, outputs=2)

@@ -1,7 +1,7 @@
 """DetPost: keeps the cells that could become a box, with no sigmoid and without leaving integers.
 
 A score is objectness times a probability, so a cell whose objectness fails `conf` can never pass it.
-Records are [1,1,n,L], one tensor a head, with rows in the order of anchor, y and x:
+Records are [1,1,n,L], a tensor for each head, with rows in the order of anchor, y and x:
 
 - integer maps: the board's layout. The fields, zeros, and in the last six bytes grid x, grid y and anchor
   as 16-bit little-endian numbers;
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Float thresholds give way by more than a float32 rounding; decoding applies the exact one.
+# Float thresholds are lowered a little, so that rounding loses no cell. Decoding applies the exact one.
 _SLACK = 1 - 1e-5
 
 

@@ -5,7 +5,7 @@ params:
   conf: 0.25
   iou: 0.45
   backend: onnxruntime      # or openvino
-  pad: null                 # centre or corner; by default as the model's family does
+  pad: null                 # centre, corner or stretch; by default as the model's family does
   size: null                # these four only for a model that does not state its own
   names: null
   anchors: null

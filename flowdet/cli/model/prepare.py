@@ -14,13 +14,13 @@ def prepare(
 ) -> None:
     """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
     from flowdet.cli.model.graph_inputs import stated_detector
-    from flowdet.model.prepare import preparation as preparing
+    from flowdet.model.prepare import preparation
 
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         check_output(output, detector.file.path)
         detector.facts.with_anchors()  # says so if the anchors are assumed
-        prepared = preparing.prepare(detector, dynamic=not keep_size, packed=not keep_input)
+        prepared = preparation.prepare(detector, dynamic=not keep_size, packed=not keep_input)
     save(output, prepared.model.SerializeToString())
     print("\n".join(prepared.steps))
     print(

@@ -1,4 +1,4 @@
-"""The board team's surgery on a user's model, as a file that says what it is and is checked to be right."""
+"""`flowdet model prepare`: a model adapted for the board, with its facts stored and its outputs verified."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -58,13 +58,13 @@ def widen(model: Model) -> None:
         if port.type.tensor_type.elem_type == _HALF:
             port.type.tensor_type.elem_type = _FLOAT
     floats = {port.name for port in graph.input if proto.dtype_of(port) == np.float32}
-    idle = {}
+    needless = {}
     for op in graph.node:
         if op.op_type == "Cast" and (to := proto.attribute(op, "to")) and to.i in (_HALF, _FLOAT):
             to.i = _FLOAT
             if op.input[0] in floats:
-                idle[op.output[0]] = op.input[0]
-    proto.rename_reads(model, idle)
+                needless[op.output[0]] = op.input[0]
+    proto.rename_reads(model, needless)
 
 
 def set_outputs(model: Model, names: Sequence[str]) -> None:

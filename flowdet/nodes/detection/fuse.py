@@ -33,7 +33,7 @@ class Fuse(Node):
     traits = Traits(accuracy_options={"conf": 0.001})
 
     weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}  # noqa: RUF012
-    """How much each input's word counts."""
+    """The weight of each input's scores."""
 
     iou: Share = 0.55
     """Boxes of one class that overlap by more than this are one object."""

@@ -60,7 +60,7 @@ class Nms(WithHeads):
 
     @cached_property
     def traits(self) -> Traits:
-        kept, inside = self._rule.classes, self.detector.facts.nms_inside or {}
+        kept, inside = self._thresholds.classes, self.detector.facts.nms_inside or {}
         return Traits(
             role="nms",
             accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside},
@@ -73,7 +73,7 @@ class Nms(WithHeads):
         return self.detector.facts.labels(self.reading.classes, expand_names(self.names))
 
     @cached_property
-    def _rule(self) -> Thresholds:
+    def _thresholds(self) -> Thresholds:
         classes = None if self.classes is None else [self._number(wanted) for wanted in self.classes]
         return Thresholds(
             self.conf, self.iou, self.multi_label, self.agnostic, classes, self.max_boxes, self.max_candidates
@@ -89,7 +89,7 @@ class Nms(WithHeads):
         )
 
     def preflight(self) -> None:
-        _ = self.labels, self._rule
+        _ = self.labels, self._thresholds
         facts = self.detector.facts
         if facts.nms_inside is not None:
             fixed = "".join(f", {name} {value:g}" for name, value in facts.nms_inside.items())
@@ -108,7 +108,7 @@ class Nms(WithHeads):
         return {"detections": found}
 
     def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> Detections:
-        reading, rule, labels = self.reading, self._rule, self.labels
+        reading, rule, labels = self.reading, self._thresholds, self.labels
         try:
             found = passing(reading.decode(records, padded_size(geometry)), rule)
         except OtherModel:

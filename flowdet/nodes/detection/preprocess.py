@@ -17,11 +17,11 @@ _PADDING = "the padding"
 _ALWAYS_CENTRED = ("yolov8", "yolov10")
 
 
-class _Rule(NamedTuple):
+class _Resizing(NamedTuple):
     size: tuple[int, int]
     stride: int
     pad: str
-    swap: bool
+    swap: bool  # red and blue
     channels: int | None  # None: as the picture has, but three for grey
 
     @property
@@ -37,10 +37,11 @@ class _Rule(NamedTuple):
 class Preprocess(Node):
     """Resizes and pads a picture for the model, in the model's colour order.
 
-    The long side is scaled to `size`, bilinearly, and the rest is padded with 114. A model of dynamic size
-    is padded only to its stride, which saves a quarter of its work on a 4:3 picture. A list of pictures,
-    such as tiles, gives one stack and a list of geometries. The optional input `original` is the
-    reader's `size`, for a picture that was decoded smaller than it is.
+    The long side is scaled to `size`, bilinearly, and the rest is padded with 114; or the picture is
+    stretched, for a model that was trained so. A model of dynamic size is padded only to its stride, which
+    saves a quarter of its work on a 4:3 picture. A list of pictures, such as tiles, gives one stack and a
+    list of geometries. The optional input `original` is the reader's `size`, for a picture that was decoded
+    smaller than it is.
 
     pre:
       type: preprocess
@@ -71,7 +72,7 @@ class Preprocess(Node):
     @cached_property
     def traits(self) -> Traits:
         return Traits(
-            identity={_PADDING: self._rule.pad} if self.model and not self.pad else {},
+            identity={_PADDING: self._resizing.pad} if self.model and not self.pad else {},
             resume_options=self._earlier_padding,
             pinned_options=pinned_model(self.model),
         )
@@ -84,11 +85,11 @@ class Preprocess(Node):
         return {} if family in _ALWAYS_CENTRED else {"pad": "corner"}
 
     @cached_property
-    def _rule(self) -> _Rule:
+    def _resizing(self) -> _Resizing:
         if self.model is None:
             size = self.size or DEFAULT_SIZE
             size = (size, size) if isinstance(size, int) else size
-            return _Rule(size, self.stride or 0, self.pad or "centre", True, None)
+            return _Resizing(size, self.stride or 0, self.pad or "centre", True, None)
         facts = open_detector(self.model, self.family).facts
         height, width = facts.input_size(self.size)
         stride = facts.stride if self.stride is None else self.stride + -self.stride % facts.stride
@@ -97,11 +98,11 @@ class Preprocess(Node):
             stride = 0
         if not facts.fixed and not stride:
             height, width = height + -height % facts.stride, width + -width % facts.stride
-        return _Rule((height, width), stride, pad, not facts.feed.bgr, max(facts.channels))
+        return _Resizing((height, width), stride, pad, not facts.feed.bgr, max(facts.channels))
 
     @property
     def accepts(self) -> dict[str, list[Tensor]]:
-        wanted = self._rule.channels
+        wanted = self._resizing.channels
         if wanted in (4, 6):
             return {"image": [Tensor("uint8", (None, None, wanted))]}
         counts = (1, 3) if wanted else (1, 3, 4, 6)
@@ -109,11 +110,11 @@ class Preprocess(Node):
 
     @property
     def gives(self) -> dict[str, Any]:
-        shape = (*((None, None) if self._rule.stride else self._rule.size), self._rule.channels)
+        shape = (*((None, None) if self._resizing.stride else self._resizing.size), self._resizing.channels)
         return {"image": [Tensor("uint8", shape), Tensor("uint8", (None, *shape))], "geometry": "geometry"}
 
     def preflight(self) -> None:
-        _ = self._rule
+        _ = self._resizing
 
     def setup(self) -> None:
         self.preflight()
@@ -121,22 +122,22 @@ class Preprocess(Node):
     def process(self, frame: Frame, image: Any, original: dict[str, int] | None = None) -> dict[str, Any]:
         if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
             return self._stack(frame, image)
-        channels, rule = self._channels_for(image), self._rule
+        channels, resizing = self._channels_for(image), self._resizing
         height, width = (original["height"], original["width"]) if original else image.shape[:2]
-        geometry = rule.plan(height, width)
+        geometry = resizing.plan(height, width)
         out = frame.empty((geometry["padded_height"], geometry["padded_width"], channels), np.uint8)
-        return {"image": letterbox(image, geometry, out, swap=rule.swap), "geometry": geometry}
+        return {"image": letterbox(image, geometry, out, swap=resizing.swap), "geometry": geometry}
 
     def _stack(self, frame: Frame, images: Any) -> dict[str, Any]:
-        rule = self._rule
-        channels = max(map(self._channels_for, images), default=rule.channels or 3)
-        alone = [rule.plan(*image.shape[:2]) for image in images]
-        height = max((geometry["padded_height"] for geometry in alone), default=rule.size[0])
-        width = max((geometry["padded_width"] for geometry in alone), default=rule.size[1])
+        resizing = self._resizing
+        channels = max(map(self._channels_for, images), default=resizing.channels or 3)
+        alone = [resizing.plan(*image.shape[:2]) for image in images]
+        height = max((geometry["padded_height"] for geometry in alone), default=resizing.size[0])
+        width = max((geometry["padded_width"] for geometry in alone), default=resizing.size[1])
         out = frame.empty((len(images), height, width, channels), np.uint8)
         for image, geometry, place in zip(images, alone, out, strict=True):
-            _repad(geometry, height, width, centre=rule.centre)
-            letterbox(image, geometry, place, swap=rule.swap)
+            _repad(geometry, height, width, centre=resizing.centre)
+            letterbox(image, geometry, place, swap=resizing.swap)
         return {"image": out, "geometry": alone}
 
     def _channels_for(self, image: NDArray[Any]) -> int:
@@ -145,7 +146,7 @@ class Preprocess(Node):
                 Tensor(image.dtype, image.shape) if isinstance(image, np.ndarray) else type(image).__name__
             )
             raise FlowdetError(f"the image must be uint8 [H,W] or [H,W,C], not {found}. Convert it first.")
-        has, wanted = channels_of(image), self._rule.channels
+        has, wanted = channels_of(image), self._resizing.channels
         wanted = wanted or (3 if has == 1 else has)
         if not image.size or (has != wanted and not {has, wanted} <= {1, 3}):
             raise FlowdetError(

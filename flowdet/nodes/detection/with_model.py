@@ -36,7 +36,7 @@ Anchors = Annotated[
 
 
 def pinned_model(model: str | None) -> dict[str, str]:
-    """What `auto` means here. Left to each machine of a cluster, unlike CPUs would give unlike boxes."""
+    """What `auto` means here. If each machine of a cluster chose for itself, their boxes could differ."""
     return {"model": find(AUTO).name} if model == AUTO else {}
 
 
