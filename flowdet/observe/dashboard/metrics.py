@@ -1,8 +1,9 @@
 """/metrics. Totals are counters, so that Prometheus can take rates over any stretch."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -12,22 +13,31 @@ from flowdet.observe.report.reading import together
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+# The metric's kind and name, the node's figure that it shows, and its meaning.
+_FOR_EACH_NODE = (
+    (CounterMetricFamily, "frames", "frames", "Frames that a node has worked on."),
+    (CounterMetricFamily, "working_seconds", "working", "Its replicas' time at work."),
+    (CounterMetricFamily, "restarts", "restarts", "Workers replaced."),
+    (GaugeMetricFamily, "replicas", "replicas", "A node's processes."),
+    (GaugeMetricFamily, "busy_ratio", "busy", "The share of the time that a replica worked, lately."),
+    (GaugeMetricFamily, "queue_frames", "queue", "Frames that were ready for a node and waiting, lately."),
+)
 
 
 def metrics_text(snapshot: Snapshot) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Collector(snapshot))
-    return generate_latest(registry)
+    return generate_latest(_Collector(snapshot))
 
 
+@dataclass
 class _Collector(Collector):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    snapshot: Snapshot
 
     def collect(self) -> Iterator[Metric]:
         state, whole = self.snapshot.state, self.snapshot.whole
-        nodes = state["nodes"]
-        totals = {name: together(whole.replicas[name].values()) for name in nodes}
+        nodes = {}
+        for node, recent in state["nodes"].items():
+            total = together(whole.replicas[node].values())
+            nodes[node] = recent | {"frames": total.frames, "working": total.working}
 
         frames = CounterMetricFamily("flowdet_frames", "Frames, by how they ended.", labels=["outcome"])
         for outcome in ("done", "dropped", "failed"):
@@ -41,28 +51,11 @@ class _Collector(Collector):
         limit.add_metric([state["bottleneck"], state["verdict"]["cause"]], 1)
         yield limit
 
-        counters: dict[str, tuple[str, dict[str, float]]] = {
-            "frames": ("Frames that a node has worked on.", {name: t.frames for name, t in totals.items()}),
-            "working_seconds": (
-                "Its replicas' time at work.",
-                {name: t.working for name, t in totals.items()},
-            ),
-            "restarts": ("Workers replaced.", {name: node["restarts"] for name, node in nodes.items()}),
-        }
-        for name, (meaning, values) in counters.items():
-            counter = CounterMetricFamily(f"flowdet_node_{name}", meaning, labels=["node"])
-            for node, value in values.items():
-                counter.add_metric([node], value)
-            yield counter
-        for name, key, meaning in (
-            ("replicas", "replicas", "A node's processes."),
-            ("busy_ratio", "busy", "The share of the time that a replica worked, lately."),
-            ("queue_frames", "queue", "Frames that were ready for a node and waiting, lately."),
-        ):
-            gauge = GaugeMetricFamily(f"flowdet_node_{name}", meaning, labels=["node"])
+        for kind, name, key, meaning in _FOR_EACH_NODE:
+            metric = kind(f"flowdet_node_{name}", meaning, labels=["node"])
             for node, figures in nodes.items():
-                gauge.add_metric([node], figures[key])
-            yield gauge
+                metric.add_metric([node], figures[key])
+            yield metric
         events = CounterMetricFamily("flowdet_node_events", "What nodes count.", labels=["node", "event"])
         for node, figures in nodes.items():
             for event, count in figures["counts"].items():
