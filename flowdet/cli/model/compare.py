@@ -9,6 +9,7 @@ from flowdet.cli.model.options import (
     GraphSettings,
     Ir,
     ModelName,
+    MostFrames,
     OwnGraph,
     Rgb,
     cell,
@@ -44,9 +45,7 @@ def compare(
         ),
     ] = None,
     tolerance: Annotated[float, typer.Option(min=0, help="Points of mAP50 that one stage may lose.")] = 1.0,
-    frames: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Use at most N frames, evenly spread.")
-    ] = 512,
+    frames: MostFrames = 512,
     graph: OwnGraph = None,
     as_json: AsJson = False,
 ) -> None:

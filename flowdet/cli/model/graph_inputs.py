@@ -7,7 +7,7 @@ process, so they cannot drift from what a run feeds the model.
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
@@ -113,13 +113,7 @@ class GraphFrames(Sequence[PackedSample]):
     def __len__(self) -> int:
         return len(self.indices)
 
-    @overload
-    def __getitem__(self, position: int) -> PackedSample: ...
-    @overload
-    def __getitem__(self, position: slice) -> list[PackedSample]: ...
-    def __getitem__(self, position: Any) -> Any:
-        if isinstance(position, slice):
-            return [self[one] for one in range(len(self))[position]]
+    def __getitem__(self, position: int) -> PackedSample:  # type: ignore[override]
         entry = self._listing[self.indices[position]]
         frame = Frame(self._source, self.indices[position], entry.name, entry.time)
         try:

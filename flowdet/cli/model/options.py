@@ -1,10 +1,12 @@
 """Arguments and printing that the `model` commands share."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 
 import typer
@@ -39,20 +41,8 @@ OwnGraph = Annotated[
         "--graph", metavar="GRAPH", help="Your graph, with a param `model`. By default dod or single."
     ),
 ]
+MostFrames = Annotated[int, typer.Option(min=1, metavar="N", help="Use at most N frames, evenly spread.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="Where to write the model.")]
-
-
-class _Notes:
-    def __init__(self) -> None:
-        self._said: set[str] = set()
-
-    def note(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            print(f"flowdet: {text}", file=sys.stderr)
-
-    def tally(self, name: str, amount: int) -> None:
-        pass
 
 
 @contextlib.contextmanager
@@ -60,7 +50,8 @@ def printing_notes() -> Iterator[None]:
     """Shows each of the nodes' notes once, as a run does."""
     from flowdet.node import listener
 
-    token = listener.set(_Notes())
+    say_once = functools.cache(lambda text: print(f"flowdet: {text}", file=sys.stderr))
+    token = listener.set(SimpleNamespace(note=say_once, tally=lambda name, amount: None))
     try:
         yield
     finally:

@@ -8,6 +8,7 @@ from flowdet.cli.model.options import (
     GraphSettings,
     Ir,
     ModelName,
+    MostFrames,
     Output,
     OwnGraph,
     Rgb,
@@ -48,9 +49,7 @@ def quantize(
         float,
         typer.Option(min=0, max=1, help="For --rule effect: the share of multiply-adds that get 16 bits."),
     ] = 0.1,
-    frames: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Use at most N frames, evenly spread.")
-    ] = 512,
+    frames: MostFrames = 512,
     graph: OwnGraph = None,
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
