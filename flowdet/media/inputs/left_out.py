@@ -41,6 +41,7 @@ class LeftOut:
         return [_note(reason, self.paths[reason]) for reason in Reason if self.paths[reason]]
 
     def tell(self) -> None:
+        """Names the files in notes, and counts them for the report."""
         for text in self.notes():
             note(text)
         for reason, paths in self.paths.items():

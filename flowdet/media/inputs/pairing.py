@@ -41,10 +41,6 @@ class PairedFiles(Sequence[NamedPaths]):
         name, *paths = self.rows[index]
         return name, {port: Path(path) for port, path in zip(self.ports, paths, strict=True)}
 
-    def tell(self) -> None:
-        """Names and counts the files that are left out."""
-        self.left_out.tell()
-
 
 def find_pairs(
     places: Mapping[str, str | Path], split: str = "val", map_file: str | None = None

@@ -35,7 +35,7 @@ def labelled_set(
 ) -> LabelledSet:
     """Each place may be a data.yaml. `names` choose and order the classes; by default, all of the labels'."""
     pairs = find_pairs({"ir": ir} if rgb is None else {"rgb": rgb, "ir": ir}, split)
-    pairs.tell()
+    pairs.left_out.tell()
     truths = load_labels(labels, split=split)
     keys = match_frames(truths, (name for name, _ in pairs))
     if not any(truths.images[key].objects for key in keys.values() if key is not None):

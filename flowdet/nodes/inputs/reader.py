@@ -186,7 +186,7 @@ class Reader(Source):
 
     def items(self) -> Sequence[Any] | None:
         inputs = self._inputs
-        inputs.pairs.tell()
+        inputs.pairs.left_out.tell()
         if inputs.kind == "synthetic":
             note("These scenes are synthetic: generated drawings, not camera images.")
             scenes = _LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))

@@ -21,7 +21,7 @@ def test_a_missing_file_shifts_nothing_and_is_named_and_counted(tmp_path):
         ("10", "a/10.JPG", "b/10.png"),
     ]
     with listening() as heard:
-        find_pairs({"rgb": tmp_path / "a", "ir": tmp_path / "b"}).tell()
+        find_pairs({"rgb": tmp_path / "a", "ir": tmp_path / "b"}).left_out.tell()
     assert "a/1.png" in heard.text and "b/4.png" in heard.text
     assert heard.counts == {"unpaired": 2}
 
@@ -91,7 +91,7 @@ def test_duplicate_keys_are_named(tmp_path):
     touch(tmp_path, "a/1.jpg", "a/1.png", "b/1.png")
     with listening() as heard:
         pairs = find_pairs({"rgb": tmp_path / "a", "ir": tmp_path / "b"})
-        pairs.tell()
+        pairs.left_out.tell()
         assert found(tmp_path, "a") == [("1.jpg", "a/1.jpg"), ("1.png", "a/1.png")]
     assert pairs[0][1]["rgb"].name == "1.png"
     assert "a/1.jpg" in heard.notes[0] and heard.counts == {"duplicates": 1}
@@ -163,7 +163,7 @@ def test_many_files_pair_in_natural_order(tmp_path):
 def told(folder, rgb, ir=None, **options):
     places = {"rgb": folder / rgb, "ir": folder / ir} if ir else {"image": folder / rgb}
     with listening() as heard:
-        find_pairs(places, **options).tell()
+        find_pairs(places, **options).left_out.tell()
     return heard
 
 
