@@ -132,7 +132,7 @@ def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan
         if name in drawing:
             continue
         nodes[name] = node.with_options(options)
-        drawing -= {port.node for ports in node.inputs.values() for port in ports}
+        drawing -= set(node.upstream)
     return replace(plan, nodes=dict(reversed(nodes.items())))
 
 

@@ -22,7 +22,7 @@ class Split:
         """The listings, and the stateless nodes that follow from nothing else."""
         remote: dict[str, NodePlan] = {}
         for name, node in self.plan.nodes.items():
-            fed = all(port.node in remote for ports in node.inputs.values() for port in ports)
+            fed = all(before in remote for before in node.upstream)
             # What a lossy node skips depends on its load, so it is decided in one place.
             if fed and (node.stateless or self._is_idle(node)) and not node.hosted and not node.lossy:
                 remote[name] = replace(node, stateless=True, snapshots=False)
@@ -77,10 +77,8 @@ class Split:
     def _kept_on_driver_by(self, node: NodePlan) -> str:
         if not node.stateless or node.hosted or node.lossy:
             return node.name
-        before = (port.node for ports in node.inputs.values() for port in ports)
-        return self._kept_on_driver_by(
-            self.plan.nodes[next(name for name in before if name not in self.remote)]
-        )
+        before = next(name for name in node.upstream if name not in self.remote)
+        return self._kept_on_driver_by(self.plan.nodes[before])
 
     def _pixels_crossing(self) -> Iterator[str]:
         for output, reader in self.crossing.items():

@@ -91,6 +91,11 @@ class NodePlan:
         return self.registered or self.type
 
     @property
+    def upstream(self) -> list[str]:
+        """The node at the other end of each of its connections."""
+        return [port.node for ports in self.inputs.values() for port in ports]
+
+    @property
     def is_source(self) -> bool:
         return self.kind != "node"
 
@@ -124,7 +129,7 @@ class Plan:
         """The sources whose frames reach each node."""
         sources: dict[str, frozenset[str]] = {}
         for node in self.nodes.values():
-            upstream = (sources[port.node] for ports in node.inputs.values() for port in ports)
+            upstream = (sources[name] for name in node.upstream)
             sources[node.name] = frozenset([node.name] if node.is_source else []).union(*upstream)
         return sources
 
@@ -133,7 +138,7 @@ class Plan:
         """Lossy nodes and all that follow them. They stay outside the window and the frame account."""
         side: set[str] = set()
         for node in self.nodes.values():
-            if node.lossy or any(port.node in side for ports in node.inputs.values() for port in ports):
+            if node.lossy or side.intersection(node.upstream):
                 side.add(node.name)
         return frozenset(side)
 

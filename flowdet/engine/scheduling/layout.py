@@ -66,7 +66,7 @@ def make_lanes(plan: Plan) -> dict[str, Lane]:
     in_one_order: set[str] = set()
     for name, node in plan.nodes.items():
         files = {lanes[source] for source in plan.sources_of[name] if not lanes[source].live}
-        follows = any(port.node in in_one_order for ports in node.inputs.values() for port in ports)
+        follows = in_one_order.intersection(node.upstream)
         shared = node.snapshots and len(plan.sources_of[name]) > 1 and not is_sink(plan, name)
         if (follows or shared) and name not in plan.side_nodes:
             in_one_order.add(name)

@@ -29,10 +29,7 @@ class Wiring:
         for spec in self.specs.values():
             self.connect_node(spec)
         self.order_function_sinks()
-        upstream = {
-            name: [port.node for ports in spec.plan.inputs.values() for port in ports]
-            for name, spec in self.specs.items()
-        }
+        upstream = {name: spec.plan.upstream for name, spec in self.specs.items()}
         try:
             graphlib.TopologicalSorter(upstream).prepare()
         except graphlib.CycleError as error:
@@ -47,7 +44,7 @@ class Wiring:
 
     def order_function_sinks(self) -> None:
         """A function that nothing reads is there for its side effects, which people expect in order."""
-        read = {port.node for d in self.specs.values() for ports in d.plan.inputs.values() for port in ports}
+        read = {name for spec in self.specs.values() for name in spec.plan.upstream}
         for name, spec in self.specs.items():
             plan = spec.plan
             if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1:

@@ -87,9 +87,7 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
     captions = {name: caption(node) for name, node in plan.nodes.items()} | dict(captions or {})
     column: dict[str, int] = {}
     for name, node in plan.nodes.items():
-        column[name] = max(
-            (column[port.node] + 1 for ports in node.inputs.values() for port in ports), default=0
-        )
+        column[name] = max((column[before] + 1 for before in node.upstream), default=0)
     box_w = max(96, *(max(8 * len(name), round(6.2 * len(captions[name]))) + 16 for name in plan.nodes))
     width = 2 * _MARGIN + (max(column.values()) + 1) * (box_w + _GAP) - _GAP
 

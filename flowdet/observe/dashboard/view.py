@@ -123,9 +123,7 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
 def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
     """As the graph's own draw node has them; or else the last detections, on the sources' pictures."""
     for node in reversed(list(plan.nodes.values())):
-        if node.traits.role == "draw" and not any(
-            p.node in plan.side_nodes for ps in node.inputs.values() for p in ps
-        ):
+        if node.traits.role == "draw" and plan.side_nodes.isdisjoint(node.upstream):
             return {port: outputs for port, outputs in node.inputs.items() if outputs}
     found: list[Port] = []
     sources: set[str] = set()
@@ -144,8 +142,6 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
         ports = [port for port in node.outputs if port in _PICTURES or (is_reader and port != "size")]
         for slot, port in zip(_PICTURES, ports, strict=False):
             pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
-        if (
-            is_reader and "size" in node.outputs
-        ):  # the pictures are smaller than those that the boxes refer to
+        if is_reader and "size" in node.outputs:  # the pictures are smaller than the boxes assume
             pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, "size"))
     return {"detections": tuple(found), **pictures} if found else {}

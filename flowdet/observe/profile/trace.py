@@ -55,10 +55,7 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
             },
         }
     early = {(span.node, span.source, span.frame): span for span in spans[:ARROWS_FOR]}
-    senders = {
-        name: {port.node for ports in node.inputs.values() for port in ports}
-        for name, node in plan.nodes.items()
-    }
+    senders = {name: set(node.upstream) for name, node in plan.nodes.items()}
     arrows = (
         (before, span)
         for span in early.values()
