@@ -1,5 +1,6 @@
 """What `flowdet doctor` looks at."""
 
+import contextlib
 import os
 import platform
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def _workers() -> Diagnosis:
     from flowdet.errors import FlowdetError
 
     try:
-        with ForkServer() as server:
+        with contextlib.closing(ForkServer()) as server:
             kind = "memfd" if "memfd:" in os.readlink(f"/proc/self/fd/{server.arena}") else "/dev/shm"
             if not select.select([server.control], [], [], 60)[0]:
                 raise FlowdetError("the process that starts the workers does not answer.")

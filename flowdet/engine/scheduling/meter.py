@@ -63,9 +63,6 @@ class NodeTimes:
     restarts: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
 
-    def total(self, attribute: str) -> float:
-        return float(sum(getattr(replica, attribute) for replica in self.replicas.values()))
-
 
 class Span(NamedTuple):
     """One task. Times are the monotonic clock's, which all processes of a machine share."""
@@ -74,9 +71,7 @@ class Span(NamedTuple):
     replica: int
     source: str
     frame: int
-    admitted: float
     ready: float
-    sent: float
     start: float
     end: float
     cpu: float
@@ -124,10 +119,8 @@ class Meter:
         times.last_end = end
         times.durations.add(end - start)
         if self.spans is not None:
-            moments = (flight.admitted, task.ready_at, task.sent_at, start, end)
-            self.spans.append(
-                Span(name, worker.replica, flight.feed.name, flight.index, *moments, result.cpu)
-            )
+            measured = (task.ready_at, start, end, result.cpu)
+            self.spans.append(Span(name, worker.replica, flight.feed.name, flight.index, *measured))
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now

@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
-from typing import Any, Self
+from typing import Any
 
 from flowdet.engine.memory.arena import nameless_file
 from flowdet.errors import FlowdetError
@@ -42,12 +42,6 @@ class ForkServer:
                 env=KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
                 start_new_session=True,
             )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def send(self, *orders: list[Any]) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports its death
