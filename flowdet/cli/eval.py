@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from flowdet.cli.arguments import ExecutorName, Frames, GraphName, Out, Quiet, Resume, Settings, class_renames
-from flowdet.cli.tables import table
+from flowdet.cli.tables import cell, table
 from flowdet.errors import FlowdetError, RunError
 
 
@@ -66,14 +66,11 @@ def evaluate(
 
 
 def _metrics_text(metrics: dict[str, Any], report: dict[str, Any]) -> str:
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
     classes = metrics["classes"]
     totals = {count: sum(row[count] for row in classes.values()) for count in ("labels", "detections")}
     rows = [*classes.items(), ("all", totals | {"ap50": metrics["map50"], "ap": metrics["map"]})]
     cells = [
-        (name, row["labels"], row["detections"], share(row["ap50"]), share(row["ap"])) for name, row in rows
+        (name, row["labels"], row["detections"], cell(row["ap50"]), cell(row["ap"])) for name, row in rows
     ]
     rate = f", at {metrics['fps']:.1f} frames/s" if metrics["fps"] else ""
     thresholds = "; ".join(
@@ -84,7 +81,7 @@ def _metrics_text(metrics: dict[str, Any], report: dict[str, Any]) -> str:
         [
             table(("class", "labels", "detections", "AP50", "AP50-95"), cells),
             "",
-            f"mAP50 {share(metrics['map50'])}, mAP {share(metrics['map'])} by pycocotools over"
+            f"mAP50 {cell(metrics['map50'])}, mAP {cell(metrics['map'])} by pycocotools over"
             f" {metrics['frames']} frames ({report['frames']['failed']} failed){rate}.",
             f"Thresholds: {thresholds or 'those of the graph, which has no nms or detpost node'}.",
             *metrics["remarks"],

@@ -12,11 +12,10 @@ from flowdet.cli.model.options import (
     MostFrames,
     OwnGraph,
     Rgb,
-    cell,
     printing_notes,
     progress,
 )
-from flowdet.cli.tables import table
+from flowdet.cli.tables import cell, table
 
 if TYPE_CHECKING:
     from flowdet.model.analysis.stages import Finding

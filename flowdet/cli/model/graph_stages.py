@@ -55,18 +55,14 @@ def compare_stages(
             quantised = None
         elif not quantised:
             quantised = _made_on_the_spot(detector, plan, Path(folder, "int8.onnx"), progress)
-        rounded = (
-            stated_detector(quantised, [s for s in settings if not s.startswith("family=")])
-            if quantised
-            else None
-        )
+        # The quantised model may have lost its tail, and so be of another family.
+        but_family = [setting for setting in settings if not setting.startswith("family=")]
+        rounded = stated_detector(quantised, but_family) if quantised else None
         stages = StageRunner(detector, rounded, checkpoint, cores())
         for number in progress(range(len(frames)), "Comparing stages"):
             stages.add(frames[number])
         if quantised:
-            plan = plan_for(
-                detector, quantised, graph, places, [s for s in settings if not s.startswith("family=")]
-            )
+            plan = plan_for(detector, quantised, graph, places, but_family)
         whole = ModelStage("whole graph", _run(plan, frames.indices, names, Path(folder, "run")))
 
     each = [*stages.stages.values(), whole]

@@ -74,10 +74,6 @@ def progress(steps: Sequence[int], title: str) -> Iterator[int]:
         yield step
 
 
-def cell(value: object, style: str) -> str:
-    return "-" if value is None else format(value, style)
-
-
 def check_output(output: Path, source: Path) -> None:
     """Before the work, which may be long."""
     if output.is_dir() or (output.exists() and output.samefile(source)):

@@ -12,13 +12,12 @@ from flowdet.cli.model.options import (
     Output,
     OwnGraph,
     Rgb,
-    cell,
     check_output,
     printing_notes,
     progress,
     save,
 )
-from flowdet.cli.tables import table
+from flowdet.cli.tables import cell, table
 
 
 def quantize(

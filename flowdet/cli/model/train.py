@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowdet.cli.model.options import cell
-from flowdet.cli.tables import table
+from flowdet.cli.tables import cell, table
 from flowdet.errors import FlowdetError, RunError
 
 if TYPE_CHECKING:
@@ -164,6 +163,6 @@ def _show_result(trainer: "Trainer") -> None:
 
     if scores := trainer.progress.scores:
         typer.echo(f"mAP50 {scores['map50']:.3f}  mAP {scores['map']:.3f}")
-        rows = [(name, row["labels"], cell(row["ap50"], ".3f")) for name, row in scores["classes"].items()]
+        rows = [(name, row["labels"], cell(row["ap50"])) for name, row in scores["classes"].items()]
         typer.echo(table(("class", "labels", "AP50"), rows))
     typer.echo(f"Model: {trainer.out / MODEL}")
