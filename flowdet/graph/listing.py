@@ -13,7 +13,7 @@ class Entry(NamedTuple):
     item: Any
 
 
-class Listing:
+class Listing(Sequence[Entry]):
     """Entries are made on demand, so that a million files cost no more than their own list."""
 
     def __init__(self, items: Iterable[Any], limit: int | None = None) -> None:
@@ -27,7 +27,7 @@ class Listing:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> Entry:
+    def __getitem__(self, index: int) -> Entry:  # type: ignore[override]
         if not 0 <= index < self._length:
             raise IndexError(index)
         item = self._items[index]

@@ -7,10 +7,9 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from flowdet import machine
 from flowdet.api.executors import open_executor
@@ -19,6 +18,7 @@ from flowdet.api.stream import Stream
 from flowdet.errors import GraphError, RunError
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
+from flowdet.lazy_list import repeated
 from flowdet.observe.report.summary import Summary
 from flowdet.tuning import same_results
 from flowdet.tuning.layouts import Layout, as_settings, with_layout
@@ -50,8 +50,8 @@ class Candidate:
 
 def timed_run(plan: Plan, seconds: float) -> Summary:
     """The steady state of a run that reads its files over and over for about that long."""
-    listings = {name: Listing(_Endless(listing)) for name, listing in plan.listings.items() if len(listing)}
-    plan = replace(plan, listings={**plan.listings, **listings}, notes=())
+    listings = {name: Listing(repeated(listing, sys.maxsize)) for name, listing in plan.listings.items()}
+    plan = replace(plan, listings=listings, notes=())
 
     def stop_in_time(run: Run, now: float) -> None:
         meter, window = run.scheduler.meter, sum(feed.window for feed in run.scheduler.feeds.values())
@@ -64,17 +64,6 @@ def timed_run(plan: Plan, seconds: float) -> Summary:
         report = run.execute([stop_in_time, profiling])
     run.raise_if_cut_short(report)
     return report | profiling.of(run).summary()
-
-
-class _Endless(Sequence[Any]):
-    def __init__(self, listing: Listing) -> None:
-        self.listing = listing
-
-    def __len__(self) -> int:
-        return sys.maxsize
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.listing[index % len(self.listing)]
 
 
 class Tuner:
@@ -196,10 +185,7 @@ class Tuner:
     def _results(self, layout: Layout) -> same_results.Results:
         plan = with_layout(self.plan, layout)
         ports = same_results.result_ports(plan)
-        listings = {
-            name: Listing([listing[n] for n in range(min(len(listing), CHECKED_FRAMES))])
-            for name, listing in plan.listings.items()
-        }
+        listings = {name: Listing(listing, CHECKED_FRAMES) for name, listing in plan.listings.items()}
         plan = replace(plan, listings=listings, limit=CHECKED_FRAMES, notes=())
         if not ports:
             return {}

@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
-import sys
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import numpy as np
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
+from flowdet.lazy_list import LazyList, repeated
 from flowdet.media.image import pixels, stacks
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.image.reader import read_picture
@@ -189,9 +189,9 @@ class Reader(Source):
         inputs.pairs.left_out.tell()
         if inputs.kind == "synthetic":
             note("These scenes are synthetic: generated drawings, not camera images.")
-            scenes = _LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
-            return None if self.realtime or self.camera else _repeated(scenes, self.repeat)
-        return _repeated(stacks.with_pages(inputs.pairs), self.repeat) if inputs.kind == "images" else None
+            scenes = LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
+            return None if self.realtime or self.camera else repeated(scenes, self.repeat)
+        return repeated(stacks.with_pages(inputs.pairs), self.repeat) if inputs.kind == "images" else None
 
     def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(item, int):
@@ -253,7 +253,7 @@ class Reader(Source):
             yield from paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
         else:
             framesets = clips.play(
-                _repeated(self._inputs.clips, self.repeat), self._video_options, self._position
+                repeated(self._inputs.clips, self.repeat), self._video_options, self._position
             )
             yield from paced(framesets) if self.realtime or self.camera else framesets
 
@@ -273,21 +273,3 @@ class Reader(Source):
         if self.reduce_to:
             outputs["size"] = {"width": lead.width, "height": lead.height}
         return outputs
-
-
-class _LazyList(Sequence[Any]):
-    """Makes each item when it is asked for, so that a billion cost no memory."""
-
-    def __init__(self, length: int, item_at: Callable[[int], Any]) -> None:
-        self._indices, self._item_at = range(min(length, sys.maxsize)), item_at
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self._indices[index]
-        return list(map(self._item_at, chosen)) if isinstance(chosen, range) else self._item_at(chosen)
-
-
-def _repeated(once: Sequence[Any], times: int) -> Sequence[Any]:
-    return _LazyList(len(once) * times, lambda index: once[index % len(once)])
