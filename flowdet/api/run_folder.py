@@ -1,5 +1,6 @@
 """The run folder: choosing it, holding it against other runs, and deciding whether it can be resumed."""
 
+import contextlib
 import errno
 import fcntl
 import itertools
@@ -37,7 +38,6 @@ class RunFolder:
         self.inputs = InputDigests(plan)
         self.start = Cut()
         self.notes: list[str] = []
-        self._recorder: CutRecorder | None = None
         self._lock = -1
         try:
             self.shown = _new_folder(plan.name) if out is None else out
@@ -49,32 +49,19 @@ class RunFolder:
                 self._check_resume(plan, facts)
             else:
                 self._check_unused(resume)
-            self._recorder = CutRecorder(self.path, facts, any(node.live for node in plan.nodes.values()))
-            self.commit(self.start)
+            live = any(node.live for node in plan.nodes.values())
+            self.recorder = CutRecorder(self.path, facts, self.inputs, live)
+            self.recorder.commit(self.start)
             write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
         except OSError as error:
-            self.close()
+            self._unlock()
             reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise GraphError(
                 f"cannot write to {out or RUNS}: {reason}. Choose another folder with --out."
             ) from None
         except FlowdetError as error:
-            self.close()
+            self._unlock()
             raise GraphError(str(error)) from None
-
-    def record(self, cut: Cut) -> None:
-        """Quick: it reaches the disk at a later `tick`."""
-        assert self._recorder
-        self._recorder.record(cut, self.inputs.up_to(cut.positions))
-
-    def tick(self, now: float) -> None:
-        assert self._recorder
-        self._recorder.tick(now)
-
-    def commit(self, cut: Cut) -> None:
-        """Waits for the disk."""
-        assert self._recorder
-        self._recorder.commit(cut, self.inputs.up_to(cut.positions))
 
     def write_report(self, report: dict[str, Any], last: bool) -> None:
         """Earlier reports end in blanks, so that on a full disk the last can take their place."""
@@ -91,8 +78,10 @@ class RunFolder:
                     file.truncate()
 
     def close(self) -> None:
-        if self._recorder:
-            self._recorder.join()
+        self.recorder.join()
+        self._unlock()
+
+    def _unlock(self) -> None:
         if self._lock >= 0:
             os.close(self._lock)
             self._lock = -1
@@ -155,9 +144,7 @@ def _new_folder(graph: str) -> Path:
     stem = f"{graph}-{time.strftime('%Y%m%d-%H%M%S')}"
     for number in itertools.count(1):
         folder = RUNS / (stem if number == 1 else f"{stem}-{number}")
-        try:
+        with contextlib.suppress(FileExistsError):
             folder.mkdir()
             break
-        except FileExistsError:
-            continue
     return folder

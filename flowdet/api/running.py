@@ -78,8 +78,8 @@ class Run:
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
             with self.supervisor:
                 self.supervisor.run(tick, self._record_at_once)
-                self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
-            self._last_words(lambda: self.folder.commit(self.scheduler.ledger.cut))
+                self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
+            self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
 
@@ -92,17 +92,17 @@ class Run:
     def _record_at_once(self) -> None:
         ledger = self.scheduler.ledger
         if self._first_snapshots_kept:
-            self.folder.record(ledger.cut)
+            self.folder.recorder.record(ledger.cut)
         elif ledger.changed:  # without them, a resume could not undo what the first frames wrote
-            self.folder.commit(ledger.cut)
+            self.folder.recorder.commit(ledger.cut)
         self._first_snapshots_kept, ledger.changed = True, False
 
     def _keep_records(self, now: float) -> None:
         ledger = self.scheduler.ledger
         if ledger.changed:
             ledger.changed = False
-            self.folder.record(ledger.cut)
-        self.folder.tick(now)
+            self.folder.recorder.record(ledger.cut)
+        self.folder.recorder.tick(now)
         if now >= self._report_at:
             self._report_at = now + REPORT_EVERY_S
             self.folder.write_report(self.report() | {"status": "running"}, last=False)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.resume import journal
+from flowdet.engine.resume.fingerprint import InputDigests
 from flowdet.engine.resume.journal import Journal, Recorded, read_journal
 from flowdet.engine.resume.syncing import FolderSync
 from flowdet.engine.scheduling.ledger import Cut
@@ -32,7 +33,8 @@ def last_recorded(folder: Path) -> Recorded:
 class CutRecorder:
     """Its methods are for one thread, the supervisor's."""
 
-    def __init__(self, folder: Path, graph: dict[str, Any], live: bool) -> None:
+    def __init__(self, folder: Path, graph: dict[str, Any], inputs: InputDigests, live: bool) -> None:
+        self._inputs = inputs
         self._folder = folder
         self._sync_folder = FolderSync(folder)
         self._journal = Journal(folder / journal.NAME, graph, synced=True)
@@ -42,11 +44,11 @@ class CutRecorder:
         self._sync_at = 0.0
         self._error: FlowdetError | None = None
 
-    def record(self, cut: Cut, inputs: dict[str, str]) -> None:
+    def record(self, cut: Cut) -> None:
         """Quick. The cut reaches the journal through `tick`."""
-        self._waiting = (cut, inputs)
+        self._waiting = (cut, self._inputs.up_to(cut.positions))
         if self._unsynced:
-            self._unsynced.write(cut, inputs)
+            self._unsynced.write(*self._waiting)
 
     def tick(self, now: float) -> None:
         """Call it with the recorded cut unchanged. Raises what an earlier sync met."""
@@ -62,11 +64,11 @@ class CutRecorder:
             )
             self._thread.start()
 
-    def commit(self, cut: Cut, inputs: dict[str, str]) -> None:
+    def commit(self, cut: Cut) -> None:
         """Returns once the data and the cut are on the disk."""
         self.join()
         self._waiting = None
-        self._commit(cut, inputs)
+        self._commit(cut, self._inputs.up_to(cut.positions))
         with writing(self._folder):
             for path in self._folder.glob(_UNSYNCED.format("*")):
                 path.unlink()

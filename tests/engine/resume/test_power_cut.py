@@ -101,7 +101,7 @@ def run_with_cuts(tmp_path, monkeypatch, source):
         keep_records(run, now)
         done = run.scheduler.ledger.account.done
         if done % 7 == 0:
-            run.folder._recorder.join()  # so that some cuts come just after a sync, however slow the disk
+            run.folder.recorder.join()  # so that some cuts come just after a sync, however slow the disk
         if done > 3 * len(disk.copies):
             disk.cut()
 
