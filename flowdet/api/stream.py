@@ -179,7 +179,7 @@ def _feeder(feed: Iterable[Any], shared: _Shared) -> type[Source]:
     shared.feed = itertools.chain(iter(first), rest)
     ports = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
 
-    class Feed(Source):
+    class CallerFeed(Source):
         traits = Traits(hosted=True)
         outputs = ports
 
@@ -187,7 +187,7 @@ def _feeder(feed: Iterable[Any], shared: _Shared) -> type[Source]:
             for values in shared.feed:
                 yield values if isinstance(values, Mapping) else {"image": values}
 
-    return Feed
+    return CallerFeed
 
 
 def _chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:

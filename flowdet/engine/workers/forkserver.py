@@ -58,7 +58,7 @@ def _private_folder() -> str:
     raise OSError("no folder for the run's socket can be written. Set TMPDIR to a short, writable path")
 
 
-class _Server:
+class _ForkLoop:
     def __init__(self, supervisor: int, control: socket.socket, arena: int, status_page: int) -> None:
         self.supervisor = supervisor
         self.control = control
@@ -175,7 +175,7 @@ def main(supervisor: int, control: int, arena: int, status_page: int) -> None:
     _preload(PRELOADED)
     _prctl(_PR_SET_PDEATHSIG, 0)
     _prctl(_PR_SET_NAME, b"flowdet-server")
-    server = _Server(supervisor, socket.socket(fileno=control), arena, status_page)
+    server = _ForkLoop(supervisor, socket.socket(fileno=control), arena, status_page)
     try:
         folder = _private_folder()
     except OSError as error:

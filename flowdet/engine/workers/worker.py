@@ -33,12 +33,12 @@ def serve(
     memory = Arena(arena)
     with contextlib.closing(Link(address, worker)) as link, contextlib.closing(status_page):
         try:
-            _Worker(link, row, status_page).serve(memory, hosted)
+            _WorkerLoop(link, row, status_page).serve(memory, hosted)
         finally:
             memory.unmap()
 
 
-class _Worker:
+class _WorkerLoop:
     def __init__(self, link: Link, row: int, status_page: StatusPage) -> None:
         self.link = link
         self.row = row

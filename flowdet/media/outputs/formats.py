@@ -21,7 +21,7 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 
 @dataclass(frozen=True)
-class Result:
+class FrameResult:
     frame: Frame
     width: int | None
     height: int | None
@@ -58,18 +58,18 @@ def plain(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
-def record_of(result: Result) -> dict[str, Any]:
+def record_of(result: FrameResult) -> dict[str, Any]:
     frame = result.frame
     identity = {"source": frame.source, "index": frame.index, "name": frame.name, "time": plain(frame.time)}
     return {**identity, "width": result.width, "height": result.height, "detections": result.rows}
 
 
-def _whole(result: Result) -> list[dict[str, Any]]:
+def _whole(result: FrameResult) -> list[dict[str, Any]]:
     """The rows that a format of numbers alone can hold."""
     return [row for row in result.rows if None not in row["box"]]
 
 
-def yolo_text(result: Result) -> str:
+def yolo_text(result: FrameResult) -> str:
     """class, centre x, centre y, width and height as shares of the image, then the score."""
     width, height = result.width, result.height
     if not width or not height:
@@ -84,7 +84,7 @@ def yolo_text(result: Result) -> str:
     return "".join(lines)
 
 
-def board_text(result: Result) -> str:
+def board_text(result: FrameResult) -> str:
     """class, left, top, width and height in pixels, then the score."""
     return "".join(_numbers(row, " ".join(f"{v:.3f}" for v in _xywh(row))) for row in _whole(result))
 
@@ -100,7 +100,7 @@ def _xywh(row: dict[str, Any]) -> list[float]:
 
 
 def coco_entries(
-    result: Result, image_id: int | str | None, categories: Mapping[str, Any] | None
+    result: FrameResult, image_id: int | str | None, categories: Mapping[str, Any] | None
 ) -> list[str]:
     """Without an annotation file's ids, a name of digits is its number, as in COCO's own images."""
     name = result.frame.name
@@ -134,7 +134,7 @@ def csv_header(extras: list[str]) -> str:
     return "\ufeff" + ",".join(cells) + "\r\n"  # without the mark, Excel does not read UTF-8
 
 
-def csv_rows(result: Result, extras: list[str]) -> str:
+def csv_rows(result: FrameResult, extras: list[str]) -> str:
     """Columns that turn up after the header was written go into the last one, as JSON."""
     frame = result.frame
     start = (frame.source, frame.index, frame.name, plain(frame.time), result.width, result.height)

@@ -18,7 +18,7 @@ import msgpack
 
 from flowdet.files import write_whole, writing
 from flowdet.media.outputs import formats
-from flowdet.media.outputs.formats import Result
+from flowdet.media.outputs.formats import FrameResult
 from flowdet.media.outputs.rotation import Rotation, free_parts
 from flowdet.media.outputs.storage import GrowingFile, safe_name
 from flowdet.node import note
@@ -100,7 +100,7 @@ class ResultFiles:
                 if part == self._part and offset <= file.stored():
                     file.put(offset, data)
 
-    def write(self, result: Result) -> None:
+    def write(self, result: FrameResult) -> None:
         """Writes the frame to every file, or to none."""
         if not self._ready:
             self.rewind(self.state())
@@ -113,7 +113,7 @@ class ResultFiles:
             self.rewind(before)
             raise
 
-    def _write(self, result: Result) -> None:
+    def _write(self, result: FrameResult) -> None:
         texts = {kind: self._text(kind, result).encode(errors="replace") for kind in self._tables}
         self._last.put(0, msgpack.packb({k: (self._part, self._tables[k].size, v) for k, v in texts.items()}))
         for kind, data in texts.items():
@@ -127,7 +127,7 @@ class ResultFiles:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, text.encode())
 
-    def _text(self, kind: str, result: Result) -> str:
+    def _text(self, kind: str, result: FrameResult) -> str:
         if kind == "jsonl":
             return json.dumps(formats.record_of(result)) + "\n"
         started = self._tables[kind].size > 0
@@ -148,7 +148,7 @@ class ResultFiles:
             note("Classes that the annotation file does not list are left out of the COCO results.")
         return (",\n" if started else "[\n") + ",\n".join(entries) if entries else ""
 
-    def _free_path(self, folder: str, result: Result) -> Path:
+    def _free_path(self, folder: str, result: FrameResult) -> Path:
         frame = result.frame
         *above, stem = map(safe_name, frame.name.split("/", _MOST_FOLDERS_IN_A_NAME))
         above = [f"{part}_" if part.lower().endswith(".txt") else part for part in above]

@@ -14,7 +14,7 @@ HEADS = 8
 LAYERS = 8
 
 
-class _Layer(nn.Module):
+class _EncoderLayer(nn.Module):
     """Written out, as torch's own encoder layer takes a fused path that does not export."""
 
     def __init__(self, channels: int) -> None:
@@ -43,7 +43,7 @@ class TransformerFusion(nn.Module):
         super().__init__()
         self.channels = channels
         self.position = nn.Parameter(0.02 * torch.randn(1, 2 * GRID * GRID, channels))
-        self.layers = nn.Sequential(*(_Layer(channels) for _ in range(LAYERS)), nn.LayerNorm(channels))
+        self.layers = nn.Sequential(*(_EncoderLayer(channels) for _ in range(LAYERS)), nn.LayerNorm(channels))
 
     def forward(self, rgb: Tensor, ir: Tensor) -> tuple[Tensor, Tensor]:
         grids = [functional.interpolate(x, (GRID, GRID), mode="bilinear") for x in (rgb, ir)]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from flowdet.errors import FlowdetError
-from flowdet.media.outputs.formats import Result, rows_of
+from flowdet.media.outputs.formats import FrameResult, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
 from flowdet.media.outputs.rotation import Rotation
 from flowdet.node import Frame, InputPath, Node, Tensor, Traits
@@ -119,8 +119,8 @@ class Writer(Node):
 
 def result_of(
     frame: Frame, detections: Any, geometry: Mapping[str, Any] | None, image: NDArray[Any] | None
-) -> Result:
+) -> FrameResult:
     if geometry is not None:
-        return Result(frame, int(geometry["width"]), int(geometry["height"]), rows_of(detections))
+        return FrameResult(frame, int(geometry["width"]), int(geometry["height"]), rows_of(detections))
     height, width = (None, None) if image is None else image.shape[:2]
-    return Result(frame, width, height, rows_of(detections))
+    return FrameResult(frame, width, height, rows_of(detections))
