@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
-from tests.engine.scheduling.model import World, expected, fate, random_plan
+from tests.engine.scheduling.model import World, expected, fate, ports_of, random_plan
 
 seeds = st.integers(0, 2**32)
 
@@ -171,4 +171,7 @@ def test_requests_that_all_kill_their_worker_fail_one_by_one():
     world = World(chain(40, stateless=True), 0, poison={("n", index) for index in range(40)})
     world.scheduler.serving = True
     assert world.run()
-    assert (world.scheduler.error, world.scheduler.ledger.account.failed) == (None, 40)
+    assert world.scheduler.error is None
+    reasons = [failure["reason"] for failure in world.scheduler.ledger.account.failures]
+    reaching = sum("x" in ports_of("a", "a", index) for index in range(40))
+    assert reasons.count("the worker was killed on each of 3 tries") == reaching > 25
