@@ -93,7 +93,10 @@ def test_a_provider_that_loads_but_leaves_the_work_to_the_cpu_is_refused():
 
 
 def test_the_runtime_of_the_manual_plugs_in_by_import_path(tmp_path, monkeypatch):
-    example = (ROOT / "docs/models.md").read_text().split("```python")[1].split("```")[0]
+    example = next(
+        part for part in (ROOT / "docs/models.md").read_text().split("```") if "class Vendor" in part
+    )
+    example = example.removeprefix("python")
     (tmp_path / "vendor_runtime.py").write_text(example)
     monkeypatch.syspath_prepend(tmp_path)
     node = Npu(model="dod-n", backend="vendor_runtime:Vendor")
