@@ -6,23 +6,20 @@ params:
   right_rgb: synthetic
   right_ir: synthetic
   model: auto               # an ONNX file, dod-n or dod-n-int8; auto takes the faster of those two here
-include:                    # a list merges the cameras; each result names its source
-  pair-detector: {rgb: [left.rgb, right.rgb], ir: [left.ir, right.ir]}
-  results: {detections: nms, geometry: rgb.geometry, rgb: [left.rgb, right.rgb], ir: [left.ir, right.ir]}
+include:                    # read.rgb merges the cameras; each result names its source
+  pair-detector: {rgb: read.rgb, ir: read.ir}
+  results: {detections: nms, geometry: rgb.geometry, rgb: read.rgb, ir: read.ir}
 devices:
   npu: {slots: 1}           # one frame at a time, from either camera
 nodes:
-  left:
+  read:
     type: reader
+    each:                   # a source for each line. The seed gives the right one other synthetic scenes
+      left: {rgb: "${left_rgb}", ir: "${left_ir}", seed: null}
+      right: {rgb: "${right_rgb}", ir: "${right_ir}", seed: 1}
     options:
-      paths: {rgb: "${left_rgb}", ir: "${left_ir}"}
-    replicas: auto
-    device: ps
-  right:
-    type: reader
-    options:
-      paths: {rgb: "${right_rgb}", ir: "${right_ir}"}
-      seed: 1               # other synthetic scenes than the left one's
+      paths: {rgb: "${each.rgb}", ir: "${each.ir}"}
+      seed: ${each.seed}
     replicas: auto
     device: ps
   npu: {replicas: 1}

@@ -25,7 +25,7 @@ def draw(
     form = (form or {"": "mermaid", ".mmd": "mermaid", ".gv": "dot"}.get(suffix, suffix[1:])).lower()
     if form not in forms:
         raise GraphError(f'cannot draw as "{form}". Give --format mermaid, dot or svg.')
-    picture = forms[form](load_plan(graph, settings or (), this_machine=False))
+    picture = forms[form](drawing.with_groups_folded(load_plan(graph, settings or (), this_machine=False)))
     if output:
         output.write_text(picture, "utf-8")
     else:

@@ -1,3 +1,4 @@
+import re
 from typing import Annotated, Any
 
 import typer
@@ -45,7 +46,7 @@ def run(
 
 def _recorders(ports: list[str]) -> dict[str, Any]:
     return {
-        f"record_{port.replace('.', '_')}": {
+        "record_" + re.sub(r"[^\w-]", "_", port): {
             "type": "record",
             "inputs": {"value": port},
             "options": {"name": port},

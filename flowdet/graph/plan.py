@@ -44,6 +44,7 @@ class NodePlan:
     inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several ports merge sources
     optional: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    group: str | None = None  # the node whose `each` has this source as an entry
 
     # What the class says of itself.
     kind: Literal["node", "listing", "stream"] = "node"
@@ -134,6 +135,15 @@ class Plan:
         return sources
 
     @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The sources that were made of each node with `each`."""
+        groups: dict[str, list[str]] = {}
+        for node in self.nodes.values():
+            if node.group:
+                groups.setdefault(node.group, []).append(node.name)
+        return groups
+
+    @cached_property
     def side_nodes(self) -> frozenset[str]:
         """Lossy nodes and all that follow them. They stay outside the window and the frame account."""
         side: set[str] = set()
@@ -167,13 +177,15 @@ class Plan:
     def to_yaml(self) -> str:
         """A graph file that runs the same from any folder, with passwords hidden."""
         watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
+        groups = {group: {"each": dict.fromkeys(names)} for group, names in self.groups.items()}
+        nodes = {name: _written(node) for name, node in self.nodes.items() if name not in watchers}
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "description": self.description or None,
             "window": self.window,
             "memory": self.memory,
             "devices": {name: _given(vars(device)) for name, device in self.devices.items()} or None,
-            "nodes": {name: _written(node) for name, node in self.nodes.items() if name not in watchers},
+            "nodes": groups | nodes,
         }
         return to_yaml(writable(_given(graph)))
 

@@ -5,7 +5,6 @@ The new file is then loaded, and accepted only if it gives the plan that was tun
 """
 
 import contextlib
-import fnmatch
 import glob
 import os
 import re
@@ -16,8 +15,8 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.graph.load import load_plan
-from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
-from flowdet.graph.parse.settings import assign_node_key, read_settings
+from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.settings import assign_node_key, nodes_named, read_settings, with_whole_name
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
 from flowdet.graph.plan import FORMAT_VERSION, Plan
 from flowdet.text import read_text
@@ -130,8 +129,8 @@ class _Rewriter:
             kind = _within(node).get("type")
             if kind and re.fullmatch(r"[^$].*\.(py:.*|ya?ml)", kind.as_text):
                 self._set(["nodes", name, "type"], self._from_home(kind.as_text, folder))
-            if options := _within(node).get("options"):
-                self._set(["nodes", name, "options"], self._moved(options))
+            for key in _within(node).keys() & {"options", "each"}:
+                self._set(["nodes", name, key], self._moved(node.value[key]))
 
     def _leads_paths(self, param: str) -> bool:
         """As in "${root}/images". A param that this file never uses may be used so by the one it extends."""
@@ -150,6 +149,8 @@ class _Rewriter:
         return _changed(item, move)
 
     def _is_path(self, text: str, folder: Path, may_lead: bool) -> bool:
+        if self.plan.groups and text.endswith((".yaml", ".yml", ".json")) and os.path.isfile(folder / text):
+            return True  # it may hold the entries of `each`
         head, reference, _ = text.partition("${")
         for base in (str(folder), glob.escape(str(folder))) if head else ():
             path = os.path.normpath(os.path.join(base, head))
@@ -170,26 +171,33 @@ class _Rewriter:
 
     def add_settings(self, settings: Sequence[str]) -> None:
         for setting in read_settings(settings, []):
-            name, *rest = setting.path
+            name, *rest = with_whole_name(setting, self.plan.nodes).path
             value = _changed(self._moved(setting.item, not rest and self._leads_paths(name)), _escaped)
             if not rest:
                 self._set([name] if name in names_of(GraphKeys) else ["params", name], value)
             elif name == "devices":
                 self._set(setting.path, value)
+            elif name in self.plan.groups and rest[0] == "each":
+                self._set_on_node(name, rest, value)
             else:
-                rest = rest if rest[0] in NODE_KEYS else ["options", *rest]
-                for node in self.plan.nodes.values():
-                    takes = rest[0] != "options" or not rest[1:] or rest[1] in node.options
-                    if takes and fnmatch.fnmatchcase(node.name, name):
-                        self._set_on_node(node.name, rest, value)
+                self._set_on_nodes(name, rest, value)
+
+    def _set_on_nodes(self, pattern: str, path: list[str], value: Item) -> None:
+        nodes = [self.plan.nodes[name] for name in nodes_named(pattern, self.plan.nodes, self.plan.groups)]
+        shared = path[0] in KEYS_THAT_OPTIONS_MAY_SHARE and any(path[0] in node.options for node in nodes)
+        if shared or path[0] not in NODE_KEYS:
+            path = ["options", *path]
+        for node in nodes:
+            if path[0] != "options" or not path[1:] or path[1] in node.options:
+                self._set_on_node(node.name, path, value)
 
     def add_layout(self, layout: Layout) -> None:
         for setting, value in layout.items():
-            name, *keys = setting.split(".")
-            if keys:
-                self._set_on_node(name, keys, from_python(value, self.root.place))
+            name, _, key = setting.rpartition(".")
+            if name:
+                self._set_on_node(name, [key], from_python(value, self.root.place))
             else:
-                self._set([name], value)
+                self._set([key], value)
 
     def _set_on_node(self, name: str, path: Sequence[str], value: Item) -> None:
         node = _within(self.root.value.get("nodes")).get(name)

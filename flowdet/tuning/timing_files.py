@@ -43,6 +43,9 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
         if node.traits.wait_ms is not None and (timing is None or changed[node.name]):
             rest = {"overhead_ms": timing.overhead_ms, "outputs": timing.outputs} if timing else {}
             stated[node.name] = Timing.model_validate({"ms": node.traits.wait_ms, "cpu_ms": 0} | rest)
+        elif timing is None and (sibling := _timed_sibling(plan, node, timings)):
+            stated[node.name] = sibling
+            notes.append(f'sources of "{node.group}" with no timings are taken to be like its first.')
         elif timing is None:
             missing.append(node.name)
         elif changed[node.name]:
@@ -53,7 +56,12 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
             f"the timings have nothing for {', '.join(missing)}. Profile this graph, or add a file of times "
             f"with a second --timings, such as: nodes: {{{missing[0]}: {{ms: 5}}}}"
         )
-    return timings.under(Timings(nodes=stated)), notes
+    return timings.under(Timings(nodes=stated)), list(dict.fromkeys(notes))
+
+
+def _timed_sibling(plan: Plan, node: NodePlan, timings: Timings) -> Timing | None:
+    siblings = plan.groups[node.group] if node.group else []
+    return next(filter(None, (timings.of(plan.nodes[name]) for name in siblings)), None)
 
 
 def read_summary(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from flowdet.graph.parse.keys import Count
+from flowdet.graph.parse.names import split_reference
 from flowdet.graph.plan import NodePlan
 
 VERSION = 1
@@ -76,7 +77,8 @@ class Timings(_Section):
     def of(self, node: NodePlan) -> Timing | None:
         for key, timing in reversed(self.nodes.items()):
             pattern, _, device = key.partition("@")
-            if fnmatch.fnmatchcase(node.name, pattern) and device in ("", node.device):
+            named = pattern == node.group or fnmatch.fnmatchcase(node.name, pattern)
+            if key == node.name or (named and device in ("", node.device)):
                 return timing
         return None
 
@@ -106,7 +108,7 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
         outputs = {
             port: Output(bytes=edge["bytes_per_frame"], share=_share(edge["frames"], node))
             for edge in sorted(summary["edges"], key=lambda edge: edge["frames"])
-            for owner, _, port in [edge["from"].partition(".")]
+            for owner, port in [split_reference(edge["from"], summary["nodes"])]
             if owner == name
         }
         timing = _split(node) | {"overhead_ms": node["overhead_ms"], "spread": min(node.get("spread", 0), 3)}

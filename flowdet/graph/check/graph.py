@@ -1,6 +1,8 @@
 """Checks a flat graph: its devices and keys, then each node, their connections, and the whole."""
 
 import os
+import re
+from collections import Counter
 from typing import NamedTuple
 
 from flowdet.errors import did_you_mean
@@ -8,7 +10,8 @@ from flowdet.graph.check.node_spec import Findings, NodeSpec
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import FlatGraph
-from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys
+from flowdet.graph.parse.each import Groups
+from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, DeviceKeys, GraphKeys
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.values import mapping_of, read_keys
 from flowdet.graph.plan import Device
@@ -33,7 +36,8 @@ def check_graph(
     }
     keys = read_keys(GraphKeys, flat.keys, flat.root, "the graph", problems)
 
-    specs = {name: NodeSpec(name, entry, findings) for name, entry in flat.nodes.items()}
+    group_of = {name: group for group, names in flat.groups.items() for name in names}
+    specs = {name: NodeSpec(name, entry, findings, group_of.get(name)) for name, entry in flat.nodes.items()}
     for spec in specs.values():
         spec.find_class()
     for setting, names in flat.option_settings:
@@ -55,8 +59,19 @@ def check_graph(
             spec.complain(f": {spec.plan.traits.down}", "options")
     if not problems:
         check_whole_graph(nodes)
+    problems[:] = _once_for_a_group(problems, flat.groups)
     memory = keys["memory"] and int(keys["memory"])
     return None if problems else CheckedGraph(nodes, devices, keys["window"], memory)
+
+
+def _once_for_a_group(problems: list[str], groups: Groups) -> list[str]:
+    """A mistake that all the sources of a group have is one mistake, in the node that has `each`."""
+    for group, names in groups.items():
+        any_name = re.compile(f'(?<= ")({"|".join(map(re.escape, names))})(?=[".])')
+        general = {problem: any_name.sub(group, problem) for problem in problems}
+        times = Counter(general.values())
+        problems = [general[one] if times[general[one]] >= len(names) > 1 else one for one in problems]
+    return problems
 
 
 def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool) -> Device:
@@ -79,7 +94,10 @@ def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) ->
     takers = [spec for spec, options in offered.items() if not path or path[0] in options]
     for spec in takers:
         spec.entry = assign(spec.entry, ("options", *path), setting.item)
-    if offered and not takers:
+    if setting.path[1] in KEYS_THAT_OPTIONS_MAY_SHARE and not takers:
+        for spec in named:
+            spec.entry = assign(spec.entry, path, setting.item)
+    elif offered and not takers:
         known = {*NODE_KEYS, *(name for options in offered.values() for name in options)}
         problems.append(
             f'{setting.item.place.label}: "{setting.path[0]}" has no key or option "{path[0]}". '

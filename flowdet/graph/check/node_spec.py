@@ -12,7 +12,7 @@ from typing import Any
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.graph import classes
 from flowdet.graph.listing import Listing
-from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
+from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
@@ -34,11 +34,11 @@ class Findings:
 class NodeSpec:
     """A node's entry in the graph file, and what the checks have learned of it. `plan` is the result."""
 
-    def __init__(self, name: str, entry: Item, findings: Findings) -> None:
+    def __init__(self, name: str, entry: Item, findings: Findings, group: str | None = None) -> None:
         self.name = name
         self.entry = entry
         self.findings = findings
-        self.plan = NodePlan(name)
+        self.plan = NodePlan(name, group=group)
         self.cls: type[Node] | None = None
         self.node: Node | None = None
         # None until known: a node that is already at fault should not make its neighbours look wrong.
@@ -120,8 +120,12 @@ class NodeSpec:
     def build(self, limit: int | None) -> None:
         if (cls := self.cls) is None:
             return
-
-        for name in sorted(options_of(cls).keys() & set(NODE_KEYS)):
+        if self.plan.group and not issubclass(cls, Source):
+            self.complain(f' has "each", but {cls.__name__} is no source. Put "each" on the source.', "type")
+            return
+        if "each" in self.entry.value:
+            self.complain(' has no "each" to set. Add that key in the graph, on the source.', "each")
+        for name in sorted(options_of(cls).keys() & set(NODE_KEYS) - set(KEYS_THAT_OPTIONS_MAY_SHARE)):
             self.complain(f': {cls.__name__} has an option "{name}", which is a node key. Rename it.', "type")
         subject = f'node "{self.name}"'
         options = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)

@@ -8,6 +8,7 @@ from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
+from flowdet.graph.parse.names import split_reference
 from flowdet.graph.plan import Port
 from flowdet.node import Tensor
 from flowdet.yaml_tree import Item
@@ -18,6 +19,7 @@ class Wiring:
         self.specs = specs
         self.flat = flat
         self.left_out = set(flat.left_out)
+        self.names = {*specs, *flat.left_out, *flat.broken}
         self.problems = problems
 
     def connect(self) -> list[NodeSpec]:
@@ -51,15 +53,15 @@ class Wiring:
                 spec.plan = replace(plan, stateless=False, retries=plan.tries_again)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
-        """The (node, port, where written) that an input names, looking through sub-graphs' outputs."""
+        """The (node, port, where written) that an input names, through sub-graphs' outputs and groups."""
         if isinstance(item.value, list):
             for inner in item.value:
                 yield from self.references(inner, report, depth)
         elif item.value is not None:
-            node, _, port = item.as_text.partition(".")
+            node, port = split_reference(item.as_text, self.names)
             outputs = self.flat.sub_graph_outputs.get(node)
             if outputs is None or depth > MAX_NESTING:
-                yield node, port, item
+                yield from ((name, port, item) for name in self.flat.groups.get(node, [node]))
             elif port in outputs or (not port and len(outputs) == 1):
                 yield from self.references(outputs[port or next(iter(outputs))], report, depth + 1)
             elif report:
@@ -104,7 +106,7 @@ class Wiring:
             return None
         reads = f'{item.place.label}: node "{reader.name}" reads "{node}{"." if port else ""}{port}", but'
         if node not in self.specs:
-            advice = did_you_mean(node, [*self.specs, *self.flat.sub_graph_outputs])
+            advice = did_you_mean(node, [*self.specs, *self.flat.sub_graph_outputs, *self.flat.groups])
             self.problems.append(f'{reads} there is no node "{node}". {advice}')
             return None
         outputs = self.specs[node].outputs

@@ -1,16 +1,16 @@
 """Makes one flat graph of a file, the files that it names, its params and the command's settings."""
 
-import fnmatch
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from flowdet.errors import GraphError, did_you_mean
+from flowdet.graph.parse.each import Groups, expand_each, has_each, set_each
 from flowdet.graph.parse.inherit import read_sections
-from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.params import ParamFiller
-from flowdet.graph.parse.settings import Setting, assign_node_key
+from flowdet.graph.parse.settings import Setting, assign_node_key, nodes_named, with_whole_name
 from flowdet.graph.parse.sub_graphs import Expansion, is_wanted
 from flowdet.graph.parse.values import mapping_of
 from flowdet.yaml_tree import Item, Place, assign, from_python
@@ -28,6 +28,7 @@ class FlatGraph:
     left_out: set[str]  # by their `when`
     broken: set[str]  # already reported, so the nodes that read them are not blamed
     sub_graph_outputs: dict[str, dict[str, Item]]
+    groups: Groups
     option_settings: list[tuple[Setting, list[str]]]  # with the nodes named; their classes say which take it
 
 
@@ -49,11 +50,18 @@ def compose(
     expansion.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))
     expansion.add_all(from_python(extra_nodes, Place("the command", Path.cwd())).value)
     if not expansion.nodes:
+        expansion.refuse_unclaimed()
         empty = f'{root.place.label}: the graph has no "nodes". Add a source and what reads it.'
         raise GraphError(*problems or [empty])
-    nodes = _with_source(expansion.nodes, source, root.place) if source else expansion.nodes
+    settings = set_each(expansion, settings)
+    if source:
+        _replace_source(expansion, source, root.place)
+    groups = expand_each(expansion)
+    expansion.refuse_unclaimed()
+    nodes = expansion.nodes
+    settings = [with_whole_name(setting, nodes) for setting in settings]
     devices = _devices(sections.get("devices"), expansion.devices, nodes, settings, problems)
-    option_settings = _set_node_keys(nodes, [s for s in settings if s.path[0] != "devices"], problems)
+    option_settings = _set_node_keys(expansion, groups, [s for s in settings if s.path[0] != "devices"])
     left_out = {name for name, entry in nodes.items() if not is_wanted(entry, problems)}
     return FlatGraph(
         root=root,
@@ -64,6 +72,7 @@ def compose(
         left_out=left_out,
         broken=expansion.broken,
         sub_graph_outputs=expansion.outputs,
+        groups=groups,
         option_settings=option_settings,
     )
 
@@ -81,17 +90,24 @@ def _fill_params(sections: dict[str, Item], settings: list[Setting], problems: l
                 f'{item.place.label}: the graph has no param "{name}". '
                 f"{did_you_mean(name, declared)} A node's option is set as node.{name}=VALUE."
             )
-    filler = ParamFiller(declared, given, problems)
-    return {key: filler.fill(item) for key, item in sections.items()} | graph_keys
+    return ParamFiller(declared, given, problems).fill_sections(sections) | graph_keys
 
 
-def _with_source(nodes: dict[str, Item], source: type, place: Place) -> dict[str, Item]:
+def _replace_source(graph: Expansion, source: type, place: Place) -> None:
+    nodes = graph.nodes
     sources = [name for name, entry in nodes.items() if "inputs" not in entry.value]
+    if groups := [name for name in sources if has_each(nodes[name])]:
+        # What is said of single entries goes with the entries.
+        has_type = "type" in nodes[groups[0]].value
+        changes = [n for n in sources if n not in groups and not (has_type and "type" in nodes[n].value)]
+        nodes = {name: entry for name, entry in nodes.items() if name not in changes}
+        sources = [name for name in sources if name in nodes]
+        graph.unclaimed.clear()
     if len(sources) > 1:
         raise GraphError(f"{place.label}: a feed replaces one source, but there are {', '.join(sources)}.")
     name = sources[0] if sources else "feed"
     others = {other: entry for other, entry in nodes.items() if other != name}
-    return {name: from_python({"type": source}, place)} | others
+    graph.nodes = {name: from_python({"type": source}, place)} | others
 
 
 def _devices(
@@ -117,18 +133,20 @@ def _devices(
 
 
 def _set_node_keys(
-    nodes: dict[str, Item], settings: list[Setting], problems: list[str]
+    graph: Expansion, groups: Groups, settings: list[Setting]
 ) -> list[tuple[Setting, list[str]]]:
-    """Returns the settings that are for options instead."""
-    option_settings = []
+    """Returns the settings that are, or may be, for options instead."""
+    nodes, option_settings = graph.nodes, []
     for setting in settings:
-        pattern, key = setting.path[:2]
-        names = [name for name in nodes if fnmatch.fnmatchcase(name, pattern)]
-        if not names:
-            advice = did_you_mean(pattern, nodes)
-            problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
-        elif key in NODE_KEYS and key != "options":
-            nodes |= {name: assign_node_key(nodes[name], setting.path[1:], setting.item) for name in names}
+        pattern, *path = setting.path
+        names = nodes_named(pattern, nodes, groups)
+        if not path:
+            graph.problems.append(f"{setting.item.place.label}: write it as {pattern}.KEY=VALUE.")
+        elif not names and pattern not in graph.broken:
+            advice = did_you_mean(pattern, [*nodes, *groups])
+            graph.problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
+        elif path[0] in NODE_KEYS and path[0] not in ("options", *KEYS_THAT_OPTIONS_MAY_SHARE):
+            nodes |= {name: assign_node_key(nodes[name], path, setting.item) for name in names}
         else:
             option_settings.append((setting, names))
     return option_settings

@@ -1,15 +1,40 @@
-"""Fills in `${param}` and `${env:NAME}` references. `$${` is a literal `${`."""
+"""Fills in `${param}`, `${env:NAME}` and `${each}` references. `$${` is a literal `${`."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class _Template:
+    """Text with `${each}` in it. It waits for `fill_entry`, as a setting may yet change the entries."""
+
+    text: str
+    filler: "ParamFiller"
+
+
+def fill_entry(item: Item, name: str, entry: Item) -> Item:
+    """A node that has `each`, as it is for one of the entries."""
+    value = item.value
+    if isinstance(value, dict):
+        return replace(item, value={key: fill_entry(inner, name, entry) for key, inner in value.items()})
+    if isinstance(value, list):
+        return replace(item, value=[fill_entry(inner, name, entry) for inner in value])
+    if not isinstance(value, _Template):
+        return item
+    value.filler.entry = (name, entry)
+    return value.filler.fill(replace(item, value=value.text))
+
+
+def _is_each(reference: str) -> bool:
+    return reference.partition(".")[0] == "each"
 
 
 class ParamFiller:
@@ -20,18 +45,42 @@ class ParamFiller:
         self.ready = {name: (item, 1) for name, item in given.items()}  # with the number of values in each
         self.being_filled: list[str] = []
         self.values = 0
+        self.entry: tuple[str, Item] | None = None  # what ${each} stands for, and its name
 
-    def fill(self, item: Item, depth: int = 0) -> Item:
+    def fill_sections(self, sections: Mapping[str, Item]) -> dict[str, Item]:
+        return {
+            key: self.fill_nodes(item) if key == "nodes" else self.fill(item)
+            for key, item in sections.items()
+            if key != "params"
+        }
+
+    def fill_nodes(self, nodes: Item) -> Item:
+        """Outside a node that has the key `each`, and in that key's own value, `${each}` is a param."""
+        if not isinstance(nodes.value, dict):
+            return self.fill(nodes)
+        filled = {}
+        for name, node in nodes.value.items():
+            if isinstance(node.value, dict) and "each" in node.value:
+                keys = {key: self.fill(item, 2, keep_each=key != "each") for key, item in node.value.items()}
+                filled[name] = replace(node, value=keys)
+            else:
+                filled[name] = self.fill(node, 1)
+        return replace(nodes, value=filled)
+
+    def fill(self, item: Item, depth: int = 0, keep_each: bool = False) -> Item:
         self.values += 1
         if self.values > MAX_VALUES or depth > 2 * MAX_DEPTH:
             raise GraphError(f"{item.place.label}: this expands too far. Use fewer references and aliases.")
         value = item.value
         if isinstance(value, dict):
-            return replace(item, value={key: self.fill(inner, depth + 1) for key, inner in value.items()})
+            filled = {key: self.fill(inner, depth + 1, keep_each) for key, inner in value.items()}
+            return replace(item, value=filled)
         if isinstance(value, list):
-            return replace(item, value=[self.fill(inner, depth + 1) for inner in value])
+            return replace(item, value=[self.fill(inner, depth + 1, keep_each) for inner in value])
         if not isinstance(value, str) or "${" not in value:
             return item
+        if keep_each and any(map(_is_each, _REFERENCE.findall(value))):
+            return replace(item, value=_Template(value, self))
         first = _REFERENCE.match(value)
         place = item.place
         if first and first[1] is not None:
@@ -60,6 +109,8 @@ class ParamFiller:
 
     def look_up(self, name: str, user: Item, depth: int) -> Item:
         where = user.place.label
+        if self.entry and _is_each(name) and not self.being_filled:
+            return self.part_of_entry(name, *self.entry, user)
         if name.startswith("env:"):
             variable = name.removeprefix("env:")
             if variable in os.environ:
@@ -70,7 +121,10 @@ class ParamFiller:
             self.values += size
             return replace(item, param=item.param or name)
         elif name not in self.declared:
-            self.problems.append(f'{where}: there is no param "{name}". {did_you_mean(name, self.declared)}')
+            advice = did_you_mean(name, self.declared)
+            if _is_each(name):
+                advice = 'For an entry\'s value, write it in a source that has the key "each".'
+            self.problems.append(f'{where}: there is no param "{name}". {advice}')
         elif name in self.being_filled:
             circle = " -> ".join([*self.being_filled, name])
             self.problems.append(
@@ -83,3 +137,17 @@ class ParamFiller:
             self.being_filled.pop()
             return self.look_up(name, user, depth)
         return Item(None, user.place)
+
+    def part_of_entry(self, reference: str, name: str, entry: Item, user: Item) -> Item:
+        part = entry
+        for key in reference.split(".")[1:]:
+            parts = part.value if isinstance(part.value, dict) else {}
+            if key not in parts:
+                has = f" It has: {', '.join(map(str, parts))}." if parts else ""
+                self.problems.append(
+                    f'{entry.key_place.label}: "{name}" has no "{key}", which ${{{reference}}} at '
+                    f"{user.place.label} asks for.{has} Add it, as {{{key}: VALUE}}."
+                )
+                return Item(None, user.place)
+            part = parts[key]
+        return part if part.value is None else replace(part, param=part.param or reference)

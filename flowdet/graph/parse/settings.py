@@ -1,10 +1,12 @@
 """Settings from the command line: `param=value`, `node.key=value` and `devices.npu.slots=2`."""
 
+import fnmatch
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowdet.graph.parse.names import split_reference
 from flowdet.yaml_tree import Item, Place, assign, from_python, from_text
 
 
@@ -36,6 +38,19 @@ def read_settings(given: Iterable[str] | Mapping[str, Any], problems: list[str])
                 'the "=". Quote a value that holds spaces or a "*".'
             )
     return settings
+
+
+def with_whole_name(setting: Setting, nodes: Collection[str]) -> Setting:
+    """Joins again the parts of a source's name that holds dots."""
+    name, rest = split_reference(".".join(setting.path), nodes)
+    return Setting((name, *(rest.split(".") if rest else ())), setting.item)
+
+
+def nodes_named(pattern: str, nodes: Collection[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
+    """By a node's name, by that of a source with `each`, or by a glob over the nodes' names."""
+    if pattern in nodes or pattern in groups:
+        return list(groups.get(pattern, [pattern]))
+    return [name for name in nodes if fnmatch.fnmatchcase(name, pattern)]
 
 
 def assign_node_key(node: Item | None, path: Sequence[str], item: Item) -> Item:

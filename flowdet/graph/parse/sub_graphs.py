@@ -1,6 +1,5 @@
 """Expands sub-graphs, so that one flat mapping of nodes remains."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.graph.parse.inherit import input_binder, merge, read_sections
 from flowdet.graph.parse.keys import MAX_NESTING, MAX_NODES, NODE_KEYS, NODE_SECTIONS
+from flowdet.graph.parse.names import is_node_name
 from flowdet.graph.parse.params import ParamFiller
 from flowdet.graph.parse.shipped import find_sub_graph, label_of
 from flowdet.graph.parse.values import known_keys, mapping_of
 from flowdet.yaml_tree import Item, read_file
 
-_NAME = re.compile(r"\w[\w-]{0,99}")
 _FALSE = (False, None, "no", "off", "false")
 _TRUE = (True, "yes", "on", "true")
 
@@ -38,6 +37,16 @@ class Expansion:
     devices: dict[str, Item] = field(default_factory=dict)
     outputs: dict[str, dict[str, Item]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
+    # Entries that are mistakes, unless `each` turns out to give a source of their name.
+    unclaimed: dict[str, tuple[Item, str]] = field(default_factory=dict)
+
+    def claim(self, name: str) -> Item | None:
+        return self.unclaimed.pop(name)[0] if name in self.unclaimed else None
+
+    def refuse_unclaimed(self) -> None:
+        for name, (entry, problem) in self.unclaimed.items():
+            self.problems.append(f'{entry.place.label}: "{name}" {problem}')
+            self.broken.add(name)
 
     def add_all(self, entries: Mapping[str, Item], within: tuple[Path, ...] = ()) -> None:
         """An entry with the name of a sub-graph's inner node changes that node, or with null removes it."""
@@ -47,22 +56,16 @@ class Expansion:
             entry = entries[name]
             if entry.value is None and self.nodes.pop(name, None) is None:
                 advice = did_you_mean(str(name), map(str, self.nodes))
-                self.problems.append(
-                    f'{entry.place.label}: "{name}" is empty, and there is no such node to remove. {advice}'
-                )
-                self.broken.add(name)
+                self.unclaimed[name] = (entry, f"is empty, and there is no such node to remove. {advice}")
             elif entry.value is not None:
                 inner = self.nodes.pop(name, None) if name in late else None
                 self.add(name, merge(inner, entry), within)
 
     def add(self, name: str, entry: Item, within: tuple[Path, ...]) -> None:
         where = entry.place.label
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or name in ("devices", "inputs"):
-            self.problems.append(
-                f'{where}: "{name}" cannot name a node. Use letters, digits, "_" and "-", '
-                'and neither "devices" nor "inputs".'
-            )
-            self.broken.add(name)
+        if not is_node_name(name):
+            advice = 'Use letters, digits, "_" and "-", and neither "devices" nor "inputs".'
+            self.unclaimed[name] = (entry, f"cannot name a node. {advice}")
             return
         if len(self.nodes) + len(self.outputs) >= MAX_NODES:
             raise GraphError(f"{where}: a graph may have {MAX_NODES} nodes at most. Use fewer sub-graphs.")
@@ -72,7 +75,14 @@ class Expansion:
         subject = f'node "{name}"'
         keys = known_keys(mapping_of(entry, subject, self.problems), NODE_KEYS, subject, self.problems)
         entry = replace(entry, value=keys)
-        if path := _sub_graph_file(entry):
+        path = _sub_graph_file(entry)
+        if "each" in keys and (path or ("inputs" in keys and keys["inputs"].value)):
+            self.problems.append(
+                f'{keys["each"].key_place.label}: {subject} is no source, so it cannot have "each". Put that '
+                'on the source, as a node serves every source that it reads. An option goes under "options".'
+            )
+            self.broken.add(name)
+        elif path:
             self.expand(name, entry, path, within)
         else:
             self.nodes[name] = entry
@@ -92,7 +102,7 @@ class Expansion:
         declared = mapping_of(sections.get("params"), '"params"', problems)
         given = mapping_of(entry.value.get("options"), '"options"', problems)
         filler = ParamFiller(declared, known_keys(given, declared, subject, problems), problems)
-        sections = {key: filler.fill(item) for key, item in sections.items() if key != "params"}
+        sections = filler.fill_sections(sections)
         self.devices = mapping_of(sections.get("devices"), '"devices"', problems) | self.devices
 
         rename = input_binder(sections, entry.value.get("inputs"), subject, problems, suffix=f"_{name}")

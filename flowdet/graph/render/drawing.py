@@ -2,9 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from html import escape
 
-from flowdet.graph.plan import NodePlan, Plan
+from flowdet.graph.plan import NodePlan, Plan, Port
+
+MOST_SOURCES_DRAWN = 4
+
+
+def with_groups_folded(plan: Plan) -> Plan:
+    """For drawing only: one box for a source with many entries under `each`."""
+    groups = {group: names for group, names in plan.groups.items() if len(names) > MOST_SOURCES_DRAWN}
+    box_of = {name: group for group, names in groups.items() for name in names}
+    nodes: dict[str, NodePlan] = {}
+    for name, node in plan.nodes.items():
+        if group := box_of.get(name):
+            kind = f"{len(groups[group])} sources, each {node.type.rpartition(':')[2]}"
+            nodes.setdefault(group, replace(node, name=group, type=kind))
+        else:
+            inputs = {
+                port: tuple(dict.fromkeys(Port(box_of.get(one.node, one.node), one.name) for one in outputs))
+                for port, outputs in node.inputs.items()
+            }
+            nodes[name] = replace(node, inputs=inputs)
+    return replace(plan, nodes=nodes)
 
 
 def caption(node: NodePlan) -> str:

@@ -43,6 +43,11 @@ def json_schema() -> Schema:
         inputs=_ref("inputs"),
         options=_mapping(True, "The node's options, or a sub-graph's params."),
         when={"description": "False leaves the node out.", **_or_param({"type": "boolean"})},
+        each={
+            "description": "On a source: name: value for each source to make, or a file of those lines.",
+            "type": ["object", "string"],
+            "minProperties": 1,
+        },
         batch=_or_param({"anyOf": [{"type": "integer", "minimum": 1}, {"type": "object"}]})
         | {"properties": _keys_of(BatchKeys)["properties"], "additionalProperties": False},
     )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from flowdet.engine.scheduling.meter import Span
 from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.graph.parse.names import split_reference
 from flowdet.observe.report.reading import Reading, take_reading
 from flowdet.observe.report.summary import Summary, per, summarise
 from flowdet.observe.report.usage import resident_bytes, sample_usage
@@ -75,7 +76,8 @@ class Profiler:
             )
             node |= _without_first_tasks(node, by_node[name], within[name])
         for edge in summary["edges"]:
-            edge |= _queue(by_node[edge["from"].partition(".")[0]], within[edge["to"].partition(".")[0]])
+            sender, reader = (split_reference(edge[end], within)[0] for end in ("from", "to"))
+            edge |= _queue(by_node[sender], within[reader])
         summary["supervisor"]["memory_bytes"] = self.own_memory
         return summary | {
             "steady_frames": steady.done,

@@ -1,0 +1,145 @@
+"""Expands a source that has `each` into a source for every entry. Together they are its group."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from flowdet.errors import GraphError
+from flowdet.graph.parse.inherit import merge
+from flowdet.graph.parse.keys import MAX_NODES, NODE_KEYS
+from flowdet.graph.parse.names import caseless, source_name_fault, split_reference
+from flowdet.graph.parse.params import ParamFiller, fill_entry
+from flowdet.graph.parse.settings import Setting
+from flowdet.graph.parse.shipped import label_of
+from flowdet.graph.parse.sub_graphs import Expansion
+from flowdet.graph.parse.values import known_keys, mapping_of
+from flowdet.yaml_tree import Item, assign, read_file
+
+Groups = dict[str, tuple[str, ...]]  # a node that had `each`, and the sources that it became
+
+_EXAMPLE = "gate: rtsp://... or gate: {rgb: gate.mp4, ir: gate_ir.mp4}"
+
+
+def expand_each(graph: Expansion) -> Groups:
+    """Replaces those nodes in `graph`, each at its own place in the order."""
+    entries = {
+        name: _entries(name, node, graph.problems) for name, node in graph.nodes.items() if has_each(node)
+    }
+    if entries and len(graph.nodes) + sum(map(len, entries.values())) > MAX_NODES:
+        where = graph.nodes[max(entries, key=lambda name: len(entries[name]))].value["each"].place.label
+        raise GraphError(f"{where}: a graph may have {MAX_NODES} nodes at most. Use fewer entries.")
+    sources = _Sources(graph, entries)
+    made = {group: dict(sources.of(group)) for group in entries}
+    graph.broken.update(group for group in made if not made[group])
+    graph.nodes = {
+        name: node
+        for written, one in graph.nodes.items()
+        for name, node in made.get(written, {written: one}).items()
+    }
+    return {group: tuple(made[group]) for group in made if made[group]}
+
+
+def has_each(node: Item) -> bool:
+    return "each" in node.value
+
+
+def set_each(graph: Expansion, settings: list[Setting]) -> list[Setting]:
+    """Applies `read.each=FILE` and `read.each.gate=VALUE`, and returns the other settings."""
+    others = []
+    for setting in settings:
+        name, key, *within = setting.path
+        if key == "each" and name in graph.nodes and has_each(node := graph.nodes[name]):
+            before = _from_file(name, node.value["each"], graph.problems) if within else None
+            graph.nodes[name] = assign(node, ["each"], assign(before, within, setting.item))
+        else:
+            others.append(setting)
+    return others
+
+
+def _entries(group: str, node: Item, problems: list[str]) -> dict[str, Item]:
+    written = node.value["each"]
+    each = _from_file(group, written, problems)
+    subject = f'{written.place.label}: "each" of node "{group}"'
+    if not each.value:
+        remedy = f"add {written.param}=FILE.yaml to the command, with" if written.param else "give it"
+        remedy = remedy if each is written else f"give {written.value}"
+        problems.append(f"{subject} is empty, so {remedy} a line for each source, such as {_EXAMPLE}")
+    elif not isinstance(each.value, dict):
+        problems.append(f"{subject} must be a mapping. Give each source a name, as in {_EXAMPLE}")
+    else:
+        return {str(name): entry for name, entry in each.value.items()}
+    return {}
+
+
+def _from_file(group: str, each: Item, problems: list[str]) -> Item:
+    """What the file holds, if `each` names one."""
+    if not isinstance(each.value, str | os.PathLike) or not each.value or "://" in str(each.value):
+        return each
+    path = each.place.folder / os.path.expanduser(each.value)
+    try:
+        entries = read_file(path, problems, label_of(path))
+    except GraphError as error:
+        subject = f'{each.place.label}: "each" of node "{group}"'
+        raise GraphError(f"{subject} must be a mapping, or a YAML file that holds one: {error}") from None
+    if isinstance(entries.value, dict) and list(entries.value) == [each.param]:  # copied with its heading
+        (entries,) = entries.value.values()
+    return ParamFiller({}, {}, problems).fill(entries)  # for ${env:NAME}
+
+
+class _Sources:
+    def __init__(self, graph: Expansion, entries: Mapping[str, Mapping[str, Item]]) -> None:
+        self.graph = graph
+        self.entries = entries
+        self.names = {*graph.nodes, *graph.outputs, *(name for group in entries.values() for name in group)}
+        self.taken: dict[str, tuple[str, Item]] = {}  # by caseless name
+
+    def of(self, group: str) -> Iterator[tuple[str, Item]]:
+        node = self.graph.nodes[group]
+        template = replace(node, value={key: item for key, item in node.value.items() if key != "each"})
+        for name, entry in self.entries[group].items():
+            if fault := source_name_fault(name) or self.clash(name, entry, node):
+                self.graph.problems.append(f'{entry.key_place.label}: "{name}" cannot name a source: {fault}')
+                continue
+            self.taken[caseless(name)] = (name, entry)
+            before = len(self.graph.problems)
+            if source := self.changed(name, fill_entry(template, name, entry)):
+                if len(self.graph.problems) == before:
+                    yield name, source
+                else:
+                    self.graph.broken.add(name)
+
+    def clash(self, name: str, entry: Item, group: Item) -> str | None:
+        if twin := self.taken.get(caseless(name)):
+            how = "has that name" if twin[0] == name else "differs only by case, so they would share files"
+            return f'"{twin[0]}", at {twin[1].key_place.label}, {how}. Rename one of them.'
+        node = self.graph.nodes.get(name)
+        if name in self.graph.outputs or (node and not _is_change(node, entry, group)):
+            return f'the graph has a node of that name. Choose another, such as "{name}-camera".'
+        if (start := split_reference(name, self.names)[0]) != name:
+            return f'it reads as a port of "{start}". Choose another, such as "{name.replace(".", "-")}".'
+        return None
+
+    def changed(self, name: str, source: Item) -> Item | None:
+        """The source with what `nodes` says under its own name, where null removes it."""
+        change = self.graph.nodes.pop(name, None) or self.graph.claim(name)
+        if change is None:
+            return source
+        if change.value is None:
+            return None
+        subject, problems = f'node "{name}"', self.graph.problems
+        keys = known_keys(mapping_of(change, subject, problems), NODE_KEYS, subject, problems)
+        return merge(source, replace(change, value=keys))
+
+
+def _is_change(node: Item, entry: Item, group: Item) -> bool:
+    """Whether a node with an entry's name is meant to change that source, and is no node in its own right."""
+    if "inputs" in node.value or "each" in node.value:
+        return False
+    if "type" not in node.value or "type" not in group.value:
+        return True
+    # A graph that extends another may give one of that graph's own sources another type.
+    return _file_of(entry) == _file_of(group.value["type"]) != _file_of(node.value["type"])
+
+
+def _file_of(item: Item) -> str:
+    return item.place.label.rpartition(":")[0]
