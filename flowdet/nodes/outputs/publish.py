@@ -1,23 +1,21 @@
 import json
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import zmq
-from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError
-from flowdet.media.outputs.formats import record_of
-from flowdet.node import Frame, Node, Tensor, note
-from flowdet.nodes.outputs.writer import result_of
+from flowdet.media.outputs.formats import FrameResult, record_of
+from flowdet.node import note
+from flowdet.nodes.outputs.writer import ResultSink
 
 MESSAGE_VERSION = 1
 
 
-class Publish(Node):
+class Publish(ResultSink):
     """Sends each frame's detections to other programs on a ZeroMQ PUB socket.
 
     A message is a line of detections.jsonl with "version": 1. A subscriber that is slow or absent misses
@@ -28,10 +26,6 @@ class Publish(Node):
       inputs: {detections: nms, geometry: pre.geometry}
       options: {address: "tcp://127.0.0.1:5555"}
     """
-
-    inputs = ("detections", "geometry", "image")
-    optional = ("geometry", "image")
-    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
 
     address: str = "tcp://127.0.0.1:5555"
     """tcp://HOST:PORT or ipc://PATH; a port alone means this machine only. There is no authentication."""
@@ -70,19 +64,12 @@ class Publish(Node):
         note(f"Publishing detections on {self._endpoint}.")
         self._wait_ms = int(self.wait_s * 1000)
 
-    def process(
-        self,
-        frame: Frame,
-        detections: Mapping[str, Any],
-        geometry: Mapping[str, Any] | None = None,
-        image: NDArray[Any] | None = None,
-    ) -> None:
+    def _output_result(self, result: FrameResult) -> None:
         while self._socket.poll(self._wait_ms):  # subscriptions would pile up if they were never read
             self._socket.recv()
             self._wait_ms = 0
         self._wait_ms = 0
-        record = record_of(result_of(frame, detections, geometry, image))
-        self._socket.send(json.dumps({"version": MESSAGE_VERSION, **record}).encode())
+        self._socket.send(json.dumps({"version": MESSAGE_VERSION, **record_of(result)}).encode())
 
     # It keeps nothing, but is not `stateless`: one socket must send the frames in order.
     def snapshot(self) -> int:

@@ -25,7 +25,30 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 PartsKept = Annotated[int, Field(ge=2)]
 
 
-class Writer(Node):
+class ResultSink(Node):
+    """Puts out each frame's detections, with the size of its picture where that is connected."""
+
+    inputs = ("detections", "geometry", "image")
+    optional = ("geometry", "image")
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
+
+    def process(
+        self,
+        frame: Frame,
+        detections: Mapping[str, Any],
+        geometry: Mapping[str, Any] | None = None,
+        image: NDArray[Any] | None = None,
+    ) -> None:
+        height, width = (None, None) if image is None else image.shape[:2]
+        if geometry is not None:
+            height, width = int(geometry["height"]), int(geometry["width"])
+        self._output_result(FrameResult(frame, width, height, rows_of(detections)))
+
+    def _output_result(self, result: FrameResult) -> None:
+        raise NotImplementedError
+
+
+class Writer(ResultSink):
     """Writes each frame's detections to the run folder, once and in order.
 
     Connect `geometry` or `image` so that it knows the picture's size. Columns that another node added,
@@ -36,10 +59,6 @@ class Writer(Node):
       inputs: {detections: nms, geometry: pre.geometry}
       options: {formats: [jsonl, csv]}
     """
-
-    inputs = ("detections", "geometry", "image")
-    optional = ("geometry", "image")
-    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
 
     formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]  # noqa: RUF012
     """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv."""
@@ -92,14 +111,8 @@ class Writer(Node):
             coco=self._coco_ids(),
         )
 
-    def process(
-        self,
-        frame: Frame,
-        detections: Mapping[str, Any],
-        geometry: Mapping[str, Any] | None = None,
-        image: NDArray[Any] | None = None,
-    ) -> None:
-        self._files.write(result_of(frame, detections, geometry, image))
+    def _output_result(self, result: FrameResult) -> None:
+        self._files.write(result)
 
     @cached_property
     def _layout(self) -> list[Any]:
@@ -115,12 +128,3 @@ class Writer(Node):
 
     def close(self) -> None:
         self._files.close()
-
-
-def result_of(
-    frame: Frame, detections: Any, geometry: Mapping[str, Any] | None, image: NDArray[Any] | None
-) -> FrameResult:
-    if geometry is not None:
-        return FrameResult(frame, int(geometry["width"]), int(geometry["height"]), rows_of(detections))
-    height, width = (None, None) if image is None else image.shape[:2]
-    return FrameResult(frame, width, height, rows_of(detections))
