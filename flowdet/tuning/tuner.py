@@ -164,9 +164,8 @@ class Tuner:
             changed = same_results.differences(self._reference, self._results(layout))
         except RunError:
             return "the run failed"
-        if (
-            changed and self._nondeterministic is None
-        ):  # clocks, process ids and random numbers differ on every run
+        # Clocks, process ids and random numbers differ on every run.
+        if changed and self._nondeterministic is None:
             self._nondeterministic = {
                 port for *_, port in same_results.differences(self._reference, self._results({}))
             }

@@ -136,9 +136,8 @@ class Flight:
     read_at: float
     tasks: list["Task"] = field(default_factory=list)
     open: int = 0  # tasks to go, side branches apart
-    branches: dict[Stage, list[int]] | None = (
-        None  # lossy stage -> [tasks to go, whether it let the frame in]
-    )
+    # For each lossy stage: [tasks to go, whether it let the frame in].
+    branches: dict[Stage, list[int]] | None = None
     failure: tuple[str, str] | None = None  # node, reason
     dropped: bool = False
     snapshots: dict[str, bytes] | None = None

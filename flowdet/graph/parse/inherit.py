@@ -78,9 +78,8 @@ class _Inheritance:
                 )
             nodes[inner] = _rewired(node, rewire, entry.place)
         shared = {key: part[key] for key in ("params", "devices") if key in part}
-        return self.overlay(
-            shared | {"nodes": Item(nodes, entry.place)}, base
-        )  # its params are only defaults
+        # The including graph goes on top, as the sub-graph's params are only defaults.
+        return self.overlay(shared | {"nodes": Item(nodes, entry.place)}, base)
 
     def overlay(self, base: Sections, own: Sections) -> Sections:
         merged = base | {key: merge(base.get(key), item, deep=key != "params") for key, item in own.items()}
