@@ -14,6 +14,7 @@ from flowdet.api.running import Run
 from flowdet.cli.model.graph_inputs import GraphFrames
 from flowdet.cluster import job
 from flowdet.cluster.split import Split
+from flowdet.engine.executors.inline import InlineExecutor
 from flowdet.graph.load import load_plan
 from flowdet.media.synthetic.scenes import NAMES, scene
 from flowdet.nodes import BUILT_IN
@@ -116,7 +117,7 @@ def test_the_graph_has_every_built_in():
 def test_eval(tmp_path):
     def metrics(kind):
         evaluation = Evaluation(load_plan(f"{kind}.yaml"), [], "data.yaml")
-        report = Run(evaluation.plan, None, tmp_path / kind).execute()
+        report = Run(evaluation.plan, InlineExecutor(), tmp_path / kind).execute()
         return evaluation.finish(tmp_path / kind, report) | {"fps": None, "ran": list(report["nodes"])}
 
     found = alike(metrics)
@@ -139,7 +140,7 @@ def test_the_profile_and_timings(tmp_path):
 
     def profile(kind):
         plan, profiling = load_plan(f"{kind}.yaml"), Profiling()
-        run = Run(plan, None, tmp_path / kind, trace=True)
+        run = Run(plan, InlineExecutor(), tmp_path / kind, trace=True)
         report = run.execute([profiling])
         assert profiling.of(run).summary()["nodes"].keys() == NODES.keys()
         edges = {(edge["from"], edge["to"]): edge["frames"] for edge in report["edges"]}
