@@ -13,6 +13,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from flowdet import testing
     from flowdet.api.graph_builder import Graph
+    from flowdet.api.pipeline import Pipeline
     from flowdet.api.run import run
     from flowdet.api.stream import stream
     from flowdet.functions import function
@@ -27,6 +28,7 @@ __all__ = [
     "InputPath",
     "Node",
     "OptionError",
+    "Pipeline",
     "RunError",
     "Source",
     "Tensor",
@@ -43,6 +45,7 @@ __all__ = [
 # Loaded on first use: the command line imports this package before it knows whether it needs numpy.
 _HOMES = {
     "Graph": "flowdet.api.graph_builder",
+    "Pipeline": "flowdet.api.pipeline",
     "function": "flowdet.functions",
     "run": "flowdet.api.run",
     "stream": "flowdet.api.stream",

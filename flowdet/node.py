@@ -103,6 +103,11 @@ class Traits:
     failure_input: str | None = None
     """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
 
+    writes_files: bool = False
+    """A Pipeline that has no `out` leaves it out, unless its outputs are needed."""
+    no_files_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options with which it then gives its outputs and writes nothing."""
+
     hosted: bool = False
     """Runs on a thread of the calling process, where it can reach the caller's objects."""
     ordered_if_unread: bool = False

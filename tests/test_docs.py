@@ -2,13 +2,16 @@
 
 import itertools
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
+import cv2
 import pytest
 
+from flowdet.media.synthetic.scenes import scene
 from flowdet.model.files import WEIGHTS
 from tests import zoo
 from tests.support import ROOT, cli, need
@@ -49,6 +52,38 @@ SELF_CONTAINED = ["tutorial.md", "graph-file.md", "python.md", "reliability.md"]
 @pytest.mark.parametrize("name", SELF_CONTAINED)
 def test_pages_that_need_no_data_run_as_written(tmp_path, name):
     assert follow(ROOT / "docs" / name, tmp_path) > 0
+
+
+def named_example(name, folder):
+    bodies = (body for page in PAGES for _, body in blocks(page))
+    (folder / name).write_text(next(body for body in bodies if body.startswith(f"# {name}\n")))
+    return folder / name
+
+
+def test_the_web_service_answers_pictures_and_survives_what_is_none(tmp_path, monkeypatch):
+    from fastapi.testclient import TestClient
+
+    monkeypatch.chdir(tmp_path)
+    app = runpy.run_path(named_example("service.py", tmp_path))["app"]
+    picture = scene(0).rgb
+    rgba = cv2.cvtColor(picture, cv2.COLOR_BGR2BGRA)
+    uploads = [b"", b"no picture", *(cv2.imencode(".png", one)[1].tobytes() for one in (picture, rgba))]
+    with TestClient(app) as client:
+        replies = [client.post("/detect", content=upload) for upload in uploads]
+    assert [reply.status_code for reply in replies] == [422, 422, 200, 200]
+    assert replies[2].json()["boxes"] and replies[2].json() == replies[3].json()
+    assert [path.name for path in tmp_path.iterdir()] == ["service.py"]
+
+
+def test_the_training_loop_learns(tmp_path):
+    need("torch")
+    (tmp_path / "photos").mkdir()
+    picture = scene(0).rgb
+    for number in range(40):
+        cv2.imwrite(tmp_path / f"photos/{number}.jpg", picture[number:])
+    printed = subprocess.check_output([sys.executable, named_example("train.py", tmp_path)], cwd=tmp_path)
+    first, _, last = map(float, re.findall(rb"loss (\S+)", printed))
+    assert last < first
 
 
 @pytest.fixture

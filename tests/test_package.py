@@ -12,7 +12,7 @@ from tests.support import ROOT, read_lines
 
 PUBLIC = {
     *("Node", "Source", "Frame", "Tensor", "Traits", "InputPath", "function", "note", "tally"),
-    *("run", "stream", "Graph", "testing", "__version__"),
+    *("run", "stream", "Pipeline", "Graph", "testing", "__version__"),
     *("FlowdetError", "GraphError", "RunError", "OptionError", "BadFrame"),
 }
 

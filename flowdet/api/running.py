@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.run_folder import RunFolder, plan_to_resume
+from flowdet.api.scratch import ScratchFolder
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.supervisor import Supervisor
 from flowdet.errors import FlowdetError, RunError, hide_passwords
@@ -39,21 +40,28 @@ class Run:
         trace: bool = False,
         began: float | None = None,
         tell: Callable[[str], None] = say,
+        serving: bool = False,
     ) -> None:
-        """Raises GraphError if the executor or the folder will not do."""
+        """Raises GraphError if the executor or the folder will not do.
+
+        A run that is `serving` requests has no folder but `out`, and leaves failures to those who sent them.
+        """
         self.plan = plan = plan_to_resume(plan, out) if resume and out else plan
         self.executor = executor
         self.tell = tell
         self.began = began or time.monotonic()
         self.notes: dict[str, None] = {}
         executor.check(plan)
-        self.folder = folder = RunFolder(plan, out, resume)
+        self.folder = folder = (
+            ScratchFolder(self.note) if serving and out is None else RunFolder(plan, out, resume)
+        )
         try:
             self.supervisor = Supervisor(plan, folder.path, executor, self.note, folder.start, trace)
         except BaseException:
             self.folder.close()
             raise
         self.scheduler = self.supervisor.scheduler
+        self.scheduler.serving = serving
         self.scheduler.flow.on_failure = self._on_failure
         self.scheduler.on_note = self.note
         self._failures = 0
@@ -116,7 +124,7 @@ class Run:
             "status": "interrupted" if self.supervisor.signals else "stopped" if error else "finished",
             "error": error and hide_passwords(error),
             "notes": list(self.notes),
-            "folder": str(self.folder.shown),
+            "folder": None if isinstance(self.folder, ScratchFolder) else str(self.folder.shown),
         }
 
     def note(self, text: str) -> None:
@@ -128,6 +136,8 @@ class Run:
             self.tell(text)
 
     def _on_failure(self, node: str, frame: str, reason: str) -> None:
+        if self.scheduler.serving and node not in self.plan.side_nodes:
+            return  # its future says it
         self._failures += 1
         if self.scheduler.error:
             return  # the closing message says it

@@ -37,7 +37,7 @@ class Draw(Node):
     outputs = ("picture",)
     accepts = {"detections": "detections", "geometry": "geometry"} | dict.fromkeys(_PICTURES, Tensor())
     stateless = True
-    traits = Traits(role="draw")
+    traits = Traits(role="draw", writes_files=True, no_files_options={"save": "none"})
 
     save: Literal["stills", "all", "none"] = "stills"
     """Which frames become JPEG files. Under "stills", video only refreshes SOURCE.latest.jpg each second."""

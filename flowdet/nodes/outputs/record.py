@@ -7,7 +7,7 @@ from flowdet.errors import FlowdetError, OptionError
 from flowdet.files import writing
 from flowdet.media.outputs import recording
 from flowdet.media.outputs.storage import GrowingFile, safe_name
-from flowdet.node import Frame, InputPath, Node, Source, note
+from flowdet.node import Frame, InputPath, Node, Source, Traits, note
 
 
 class Record(Node):
@@ -19,6 +19,7 @@ class Record(Node):
     """
 
     inputs = ("value",)
+    traits = Traits(writes_files=True)
 
     name: str | None = None
     """The file's name without .rec. The node's own name by default."""

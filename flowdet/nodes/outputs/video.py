@@ -47,7 +47,7 @@ class Video(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(role="video", skips_stills=not self.fps)
+        return Traits(role="video", writes_files=True, skips_stills=not self.fps)
 
     def setup(self) -> None:
         self._writers: dict[str, Mp4Writer] = {}

@@ -80,6 +80,7 @@ class Writer(ResultSink):
         formats = list(dict.fromkeys(["jsonl", *self.formats]))
         return Traits(
             role="writer",
+            writes_files=True,
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},
             results_file=PurePath(self.folder, "detections.jsonl").as_posix(),
         )

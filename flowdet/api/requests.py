@@ -1,0 +1,189 @@
+"""A Pipeline's requests, from the thread that makes one until its future is done.
+
+A request waits in line, is taken by the feed as a frame, and is answered by the tap. It may be cancelled only
+in line. Whoever removes it from `_waiting` or `_running` completes its future, and does so outside the lock,
+since a future's callbacks are the caller's code.
+"""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from flowdet.api.results import Result
+from flowdet.errors import BadFrame, RunError
+from flowdet.node import Frame, Source
+
+IDLE_S = 0.05  # an idle feed answers "no frame yet" this often, so that the run can be stopped
+LARGE_BYTES = 256 << 10  # from here on, a copy costs more than waiting for another thread
+
+Values = Mapping[str, Any] | BadFrame  # a refused request goes the same way as any other, and so is counted
+
+
+class RequestQueue:
+    def __init__(self, errors_as_results: bool) -> None:
+        self.window = 1  # how many requests may be unanswered before `add_copy` waits
+        self.busy_wait_s = IDLE_S  # how long the feed may block while frames are in flight
+        self.ready = threading.Event()  # the workers are set up, or never will be
+        self.failure_told = False  # a future has carried the reason why the run stopped
+        self._errors_as_results = errors_as_results
+        self._lock = threading.RLock()  # a Pipeline may be collected, and so closed, while it is held
+        self._has_request = threading.Condition(self._lock)
+        self._may_return = threading.Condition(self._lock)
+        self._waiting: OrderedDict[Future[Result], Values] = OrderedDict()
+        self._running: dict[int, Future[Result]] = {}  # by the frame's index
+        self._added = self._done = 0
+        self._feed_is_idle = False
+        self._uncopied: Future[Result] | None = None  # its caller waits for the feed to copy its values
+        self._closed = False
+        self._stopped: RunError | None = None
+        self._tap_thread: threading.Thread | None = None
+
+    # For callers
+
+    def add(self, values: Values) -> Future[Result]:
+        """Neither waits nor copies."""
+        future: Future[Result] = Future()
+        future.add_done_callback(self._on_done)
+        with self._lock:
+            if self._closed:
+                raise RunError("the pipeline is closed. Make another, or close this one later.")
+            if self._stopped:
+                self._fail(future, self._stopped)
+            else:
+                self._waiting[future] = values
+                self._added += 1
+                self._has_request.notify()
+        return future
+
+    def add_copy(self, values: Values) -> Future[Result]:
+        """Returns once the values are copied and the request is within the window."""
+        if _has_large_array(values):
+            with self._lock:
+                if self._feed_is_idle and not self._waiting and not self._stopped:
+                    # The feed can copy them at once, straight to shared memory, which saves a second copy.
+                    self._uncopied = future = self.add(values)
+                    return self._wait_for_room(future)
+        values = _copy_of(values, np.empty)
+        with self._lock:
+            return self._wait_for_room(self.add(values))
+
+    def _wait_for_room(self, newest: Future[Result]) -> Future[Result]:
+        place = self._added  # so callers go on in the order in which they came
+        while self._uncopied is newest or (place - self._done > self.window and not self.in_callback()):
+            if newest.done():
+                break
+            self._may_return.wait()
+        return newest
+
+    def close(self) -> None:
+        """The feed ends once it has taken every request."""
+        with self._lock:
+            self._closed = True
+            self._has_request.notify()
+
+    def in_callback(self) -> bool:
+        """On the thread that answers requests, to wait for an answer is to wait for ever."""
+        return threading.current_thread() is self._tap_thread
+
+    def _on_done(self, future: Future[Result]) -> None:
+        with self._lock:
+            self._done += 1
+            self._may_return.notify_all()
+            cancelled_in_line = self._waiting.pop(future, None) is not None
+        if cancelled_in_line:
+            future.set_running_or_notify_cancel()  # or concurrent.futures.wait would not see it
+
+    # For the run
+
+    def frames(self, feed: Source) -> Iterator[Values | None]:
+        self.ready.set()
+        while True:
+            while self._waiting:
+                yield self._take(feed.next_frame())
+            yield None  # before it blocks, since a worker may be holding frames back to send them together
+            with self._lock:
+                if not self._waiting:
+                    if self._closed:
+                        return
+                    self._feed_is_idle = True
+                    self._has_request.wait(self.busy_wait_s if self._running else IDLE_S)
+                    self._feed_is_idle = False
+
+    def _take(self, frame: Frame) -> Values | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            future, values = self._waiting.popitem(last=False)
+            if not future.set_running_or_notify_cancel():
+                return None
+            self._running[frame.index] = future
+        if self._uncopied is future:
+            values = _copy_of(values, frame.empty)
+            with self._lock:
+                self._uncopied = None
+                self._may_return.notify_all()
+        return values
+
+    def answer(self, result: Result) -> None:
+        self._tap_thread = threading.current_thread()
+        with self._lock:
+            future = self._running.pop(result.index, None)
+        if future is None:  # the run has stopped meanwhile
+            return
+        if result.error is None or self._errors_as_results:
+            future.set_result(result)
+        else:
+            future.set_exception(BadFrame(result.error))
+
+    def stop(self, failure: BaseException | None) -> None:
+        """The run has ended. Fails every request that is left, and all that follow."""
+        cause = str(failure) or repr(failure) if failure else 'it was interrupted, or has had its "frames".'
+        with self._lock:
+            stopped = RunError(f"the pipeline has stopped: {cause}", getattr(failure, "report", None))
+            stopped.__cause__ = failure
+            self._stopped = stopped
+            left = [*self._running.values()]
+            left += [future for future in self._waiting if future.set_running_or_notify_cancel()]
+            self._running.clear()
+            self._waiting.clear()
+        self._tap_thread = threading.current_thread()
+        for future in left:
+            self._fail(future, stopped)
+        self.ready.set()
+
+    def _fail(self, future: Future[Result], stopped: RunError) -> None:
+        self.failure_told = True
+        error = RunError(
+            str(stopped), stopped.report
+        )  # its own, as an exception grows each time it is raised
+        error.__cause__ = stopped.__cause__
+        future.set_exception(error)
+
+
+def _has_large_array(values: Values) -> bool:
+    return not isinstance(values, BadFrame) and any(map(_is_large_array, values.values()))
+
+
+def _is_large_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.nbytes >= LARGE_BYTES
+
+
+def _copy_of(values: Values, empty: Callable[[Any, Any], np.ndarray]) -> Values:
+    if isinstance(values, BadFrame):
+        return values
+    copies = {}
+    for port, value in values.items():
+        try:
+            if _is_large_array(value):
+                copies[port] = empty(value.shape, value.dtype)
+                np.copyto(copies[port], value)
+            else:
+                copies[port] = copy.deepcopy(value)
+        except Exception as error:
+            return BadFrame(f'the input "{port}" cannot be sent: {error}')
+    return copies
