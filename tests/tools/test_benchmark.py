@@ -47,6 +47,12 @@ def test_the_engines_suites_run_and_what_is_missing_is_skipped_by_name(tmp_path)
     assert against_queue["value"] > 0 and against_dora["value"] is None
 
 
+def test_the_pipelines_suites_run(tmp_path):
+    _, suites = quick(tmp_path, "serving", "loading")
+    assert all(contest["entrants"]["flowdet"]["rounds"] for each in suites.values() for contest in each)
+    assert all(contest["targets"][0]["value"] > 0 for contest in suites["serving"])
+
+
 def test_the_plain_detectors_find_what_flowdet_finds(tmp_path, data):
     _, suites = quick(tmp_path, "same", "board", data=data)
     entrants = suites["same"][0]["entrants"]
