@@ -147,12 +147,14 @@ class Node:
     gives = {}  # noqa: RUF012  output -> the same
     stateless = False  # True: may be replicated, restarted and sharded, and sees frames in any order
     multithreaded = False  # True: `threads` defaults to this replica's share of the cores, not to 1
+    per_source = False  # True: each source has an instance of its own, and `replicas` share the sources out
     traits = Traits()
 
     # Set by the engine before `setup`.
     out_dir = Path()
     node_name = "node"
     threads = 1
+    source_name = ""  # only with `per_source`
 
     def __init__(self, **options: Any) -> None:
         values, mistakes = check_options(type(self), options)
@@ -202,6 +204,10 @@ class Node:
     @_optional
     def restore(self, state: Any) -> None:
         """Follows `setup` in a worker that replaces a dead one or resumes a run."""
+
+    @_optional
+    def on_source_end(self, frame: Frame) -> Outputs:
+        """Called once after a source's last frame. What it returns goes on as a closing frame, uncounted."""
 
     def close(self) -> None:
         """Runs once in each worker, after its last frame."""

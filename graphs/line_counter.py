@@ -14,6 +14,7 @@ class LineCounter(flowdet.Node):
 
     inputs = ("detections", "geometry")
     outputs = ("detections",)
+    per_source = True  # each camera has its own tracks and counts
 
     line: tuple[float, float, float, float] = (0.5, 0, 0.5, 1)  # x, y to x, y, as shares of the picture
     reach: float = 0.1  # the farthest that an object moves between two frames
@@ -85,4 +86,4 @@ class LineCounter(flowdet.Node):
         counts = [
             f"{label} {left} left, {right} right" for label, (left, right) in self.state["counts"].items()
         ]
-        flowdet.note(f"Crossed the line: {'; '.join(counts) or 'nothing'}.")
+        flowdet.note(f"Crossed the line of {self.source_name}: {'; '.join(counts) or 'nothing'}.")

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flowdet.engine.scheduling.layout import is_sink
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
@@ -69,7 +68,7 @@ def with_tap(
 
     if failed:  # any node may fail a frame, so the tap waits for each branch's end
         ports = ports + [
-            Port(name, "(end)") for name in plan.nodes if name not in plan.side_nodes and is_sink(plan, name)
+            Port(name, "(end)") for name in plan.nodes if name not in plan.side_nodes and name in plan.sinks
         ]
     inputs = {str(port): (port,) for port in ports}
     name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)

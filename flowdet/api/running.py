@@ -152,7 +152,7 @@ class Run:
             return 128 + self.supervisor.signals[0]
         scheduler = self.scheduler
         down = any(feed.down for feed in scheduler.feeds.values())
-        return 1 if scheduler.error or scheduler.ledger.account.failed or down else 0
+        return 1 if scheduler.error or scheduler.ledger.account.failures or down else 0
 
     def raise_if_cut_short(self, report: dict[str, Any]) -> None:
         """For callers in Python, where an exit status would go unseen."""

@@ -47,12 +47,14 @@ class RayExecutor(ProcessExecutor):
         split, nodes = self.actors.split, {}
         for name, node in split.plan.nodes.items():
             # Fixed now, since the scheduler's cores will be the whole cluster's.
-            node = replace(node, threads=threads_for(split.plan, node, cores))
+            node = replace(node, threads=threads_for(split.plan, node, cores), process=None)
             nodes[name] = as_replayed(node) if name in split.remote else node
         return replace(split.plan, nodes=nodes)
 
     def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
         super().start(scheduler, out_dir, note)
+        if any(node.process for node in self.actors.split.plan.nodes.values()):
+            note('under Ray each node has a process of its own, whatever its key "process" says.')
         actors = self.actors
         self.stand_ins = [scheduler.stages[name].workers[0] for name in actors.split.remote]
         self.remote = set(self.stand_ins)

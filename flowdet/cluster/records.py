@@ -8,7 +8,7 @@ from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import Flight, Task, Worker
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.messages import TaskResult
+from flowdet.engine.wire.messages import Payload, TaskResult
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views
 
@@ -63,18 +63,36 @@ class Recorder(Meter):
         self.crossing = part.crossing
         self.views = Views(arena, int)  # it only reads, so it never borrows
         self.on_frame = on_frame
-        self.tasks: dict[Flight, dict[str, list[Any]]] = {}
+        self.tasks: dict[Flight, dict[str, TaskRecord]] = {}
         self.frame_bytes = 0  # the most that one output has needed
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
         super().task(task, worker, result)
-        name, value = worker.stage.node.name, result.value
+        name, value, records = worker.stage.node.name, result.value, self.tasks.setdefault(task.flight, {})
         if result.status == messages.OK:
-            value = {
-                port: [self._body(name, port, sent.body), [], sent.nbytes] for port, sent in value.items()
-            }
+            value = None if worker.stage.node.map else self._portable(name, value)
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
-        self.tasks.setdefault(task.flight, {})[name] = [result.status, value, worker.replica, *times]
+        record = TaskRecord(result.status, value, worker.replica, *times)
+        if earlier := records.get(name):  # a map's items make one record, which a failure decides
+            decisive = record if record.status > earlier.status else earlier
+            record = decisive._replace(
+                start=min(earlier.start, record.start),
+                end=max(earlier.end, record.end),
+                cpu=earlier.cpu + record.cpu,
+            )
+        records[name] = record
+
+    def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
+        name, records, at = (
+            task.step.stage.node.name,
+            self.tasks.setdefault(task.flight, {}),
+            task.flight.admitted,
+        )
+        no_items = TaskRecord(messages.OK, None, 0, at, at, at, at, 0.0)
+        records[name] = records.get(name, no_items)._replace(value=self._portable(name, outputs))
+
+    def _portable(self, node: str, outputs: dict[str, Payload]) -> dict[str, list[Any]]:
+        return {port: [self._body(node, port, sent.body), [], sent.nbytes] for port, sent in outputs.items()}
 
     def _body(self, node: str, port: str, body: Any) -> bytes | None:
         if (node, port) not in self.crossing:
@@ -86,5 +104,7 @@ class Recorder(Meter):
 
     def frame(self, flight: Flight, now: float) -> None:
         super().frame(flight, now)
-        record = [flight.admitted, flight.failure and flight.failure[1], self.tasks.pop(flight, {})]
+        # A map that was never joined has lost an item with its worker, so it has no outcome.
+        tasks = {name: task for name, task in self.tasks.pop(flight, {}).items() if task.value is not None}
+        record = [flight.admitted, flight.failure and flight.failure[1], tasks]
         self.on_frame(flight, record)

@@ -26,7 +26,7 @@ from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.wire.values import pack_value, unpack_value
-from flowdet.engine.workers.runner import explain
+from flowdet.engine.workers.explain import explain
 from flowdet.graph.listing import Entry
 from flowdet.observe.report.usage import sample_usage
 

@@ -25,7 +25,7 @@ class Split:
             fed = all(before in remote for before in node.upstream)
             # What a lossy node skips depends on its load, so it is decided in one place.
             if fed and (node.stateless or self._is_idle(node)) and not node.hosted and not node.lossy:
-                remote[name] = replace(node, stateless=True, snapshots=False)
+                remote[name] = replace(node, stateless=True, snapshots=False, per_source=False, process=None)
         return remote
 
     def _is_idle(self, node: NodePlan) -> bool:
@@ -81,6 +81,13 @@ class Split:
         return self._kept_on_driver_by(self.plan.nodes[before])
 
     def _pixels_crossing(self) -> Iterator[str]:
+        for output, to in self.plan.edges():
+            if (
+                to.name in self.plan.nodes[to.node].map
+                and output.node in self.remote
+                and to.node not in self.remote
+            ):
+                yield f'"{to.node}" is on the driver, and cannot map the remote {output}. Take "map" off'
         for output, reader in self.crossing.items():
             node = self.plan.nodes[reader]
             if node.traits.role == "video" or _is_picture(self.remote[output.node], output.name):
@@ -105,4 +112,4 @@ def _is_picture(node: NodePlan, output: str) -> bool:
 
 def as_replayed(node: NodePlan) -> NodePlan:
     """A remote node as the driver schedules it: the machines have done its batching and timing out."""
-    return replace(node, replicas=1, batch=1, timeout_s=None)
+    return replace(node, replicas=1, batch=1, map=(), timeout_s=None)

@@ -116,7 +116,7 @@ class Supervisor:
     def _name_stalls(self, now: float) -> None:
         stalls = {}
         for worker, task, since in self.executor.running_tasks():
-            node = worker.stage.node
+            node = self.executor.node_at_work(worker)
             stalls[task.id] = self._stalls.get(task.id, STALL_S)
             if now - since >= stalls[task.id] and not node.hosted:
                 stalls[task.id] *= 2
@@ -130,7 +130,8 @@ class Supervisor:
                 stalls[-worker.id] = self._stalls.get(-worker.id, now + STALL_S)
                 if now >= stalls[-worker.id]:
                     stalls[-worker.id] = float("inf")
-                    self.note(f'node "{worker.stage.node.name}" (pid {worker.pid}) is still in setup().')
+                    node = self.executor.node_at_work(worker)
+                    self.note(f'node "{node.name}" (pid {worker.pid}) is still in setup().')
         self._stalls = stalls
 
     @contextlib.contextmanager

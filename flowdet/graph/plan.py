@@ -1,5 +1,6 @@
 """A graph after every check: flat, in topological order, and frozen."""
 
+import graphlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -53,6 +54,8 @@ class NodePlan:
     live: bool = False
     multithreaded: bool = False
     can_batch: bool = False
+    closes: bool = False  # it has on_source_end()
+    per_source_by_class: bool = False
     reads: tuple[str, ...] = ()  # the input paths among its options
     traits: Traits = field(default_factory=Traits)
 
@@ -66,6 +69,9 @@ class NodePlan:
     timeout_s: float | None = None
     on_error: str = "stop"
     lossy: bool = False
+    map: tuple[str, ...] = ()
+    per_source: bool = False
+    process: str | None = None
 
     def build(self) -> Any:
         """An instance in this process, to ask it things that the plan does not hold."""
@@ -153,6 +159,43 @@ class Plan:
         return frozenset(side)
 
     @cached_property
+    def readers(self) -> dict[str, list[tuple[str, Port]]]:
+        """For each node, its connections: the output's name, and the input that reads it."""
+        readers: dict[str, list[tuple[str, Port]]] = {name: [] for name in self.nodes}
+        for output, reader in self.edges():
+            readers[output.node].append((output.name, reader))
+        return readers
+
+    @cached_property
+    def sinks(self) -> frozenset[str]:
+        """The nodes whose outputs no frame needs."""
+        needed = {
+            name for node in self.nodes.values() if node.name not in self.side_nodes for name in node.upstream
+        }
+        return frozenset(self.nodes.keys() - needed)
+
+    @cached_property
+    def processes(self) -> list[tuple[str, ...]]:
+        """The nodes of each kind of worker, each after those that it reads. Raises graphlib.CycleError."""
+        members: dict[str | tuple[str], list[str]] = {}
+        for name, node in self.nodes.items():
+            members.setdefault(node.process or (name,), []).append(name)
+        if len(members) == len(self.nodes):
+            return [(name,) for name in self.nodes]
+        process_of = {name: tuple(names) for names in members.values() for name in names}
+        order = graphlib.TopologicalSorter(dict.fromkeys(process_of.values(), ()))
+        for output, reader in self.edges():
+            if process_of[output.node] != process_of[reader.node]:
+                order.add(process_of[reader.node], process_of[output.node])
+        return list(order.static_order())
+
+    def states_of(self, name: str) -> dict[str, frozenset[str]]:
+        """A node's instances, by the name under which each one's snapshot is kept, and their sources."""
+        if self.nodes[name].per_source:
+            return {f"{name}/{source}": frozenset([source]) for source in sorted(self.sources_of[name])}
+        return {name: self.sources_of[name]}
+
+    @cached_property
     def outputs_read(self) -> dict[str, tuple[str, ...]]:
         read = {output for output, _ in self.edges()}
         return {
@@ -196,15 +239,27 @@ def _given(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def _written(node: NodePlan) -> dict[str, Any]:
     inputs = {port: [str(one) for one in ports] for port, ports in node.inputs.items()}
-    keys = {
+    keys: dict[str, Any] = {
         "type": node.type,
         "inputs": {port: names[0] if len(names) == 1 else names for port, names in inputs.items()} or None,
         "options": node.options or None,
         "batch": {"size": node.batch, "wait_ms": node.batch_wait_ms} if node.batch > 1 else None,
     }
-    for key in ("replicas", "device", "threads", "retries", "timeout_s", "on_error", "lossy"):
+    for key in (
+        "replicas",
+        "device",
+        "threads",
+        "retries",
+        "timeout_s",
+        "on_error",
+        "lossy",
+        "map",
+        "process",
+    ):
         if getattr(node, key) != getattr(NodePlan, key):
             keys[key] = getattr(node, key)
+    if node.per_source != node.per_source_by_class:
+        keys["per_source"] = node.per_source
     return _given(keys)
 
 

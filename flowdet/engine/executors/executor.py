@@ -12,8 +12,8 @@ from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire.messages import TaskRequest, make_request
-from flowdet.engine.workers.runner import WorkerConfig
-from flowdet.graph.plan import Plan
+from flowdet.engine.workers.config import NodeConfig, WorkerConfig
+from flowdet.graph.plan import NodePlan, Plan
 
 
 class Executor(ABC):
@@ -81,40 +81,67 @@ class Executor(ABC):
     # For subclasses
 
     def config_for(self, worker: Worker) -> WorkerConfig:
-        scheduler, node = self.scheduler, worker.stage.node
-        plan = scheduler.plan
-        feed = scheduler.feeds.get(node.name)
+        scheduler, stage = self.scheduler, worker.stage
+        nodes = [self._config_of(member, worker) for member in stage.members]
+        keys = (key for node in nodes for key in node.state_keys.values())
+        latest, feed = scheduler.ledger.latest, scheduler.feeds.get(stage.node.name)
         return WorkerConfig(
+            nodes=nodes,
+            cpus=device_of(scheduler.plan, stage.node).cpus,
+            out_dir=self.out_dir,
+            snapshots={key: latest[key] for key in keys if key in latest},
+            next_index=feed.next_index if feed else 0,
+        )
+
+    def _config_of(self, node: NodePlan, worker: Worker) -> NodeConfig:
+        scheduler, stage = self.scheduler, worker.stage
+        plan = scheduler.plan
+        served = set(stage.sources[worker.replica if stage.node.per_source else 0])
+        readers = [
+            (port, to) for port, to in plan.readers[node.name] if scheduler.stages[to.node] is not stage
+        ]
+        return NodeConfig(
             name=node.name,
             import_path=node.import_path,
             target=node.target,
             options=dict(node.options),
-            outputs=node.outputs,
-            read=plan.outputs_read[node.name],
+            inputs={port: list(outputs) for port, outputs in node.inputs.items()},
             optional=node.optional,
+            outputs=node.outputs,
+            sent={port for port, _ in readers} if stage.fused else set(plan.outputs_read[node.name]),
+            sent_as_items={
+                port for port, to in readers if to.name in plan.nodes[to.node].map and not node.map
+            },
+            map=node.map,
             kind=node.kind,
             stateless=node.stateless,
             snapshots=node.snapshots,
             live=node.live,
-            batched=node.batch > 1,
+            per_source=node.per_source,
+            state_keys={
+                source: key for key, own in plan.states_of(node.name).items() for source in own & served
+            },
+            batch=node.batch,
             skip_errors=node.on_error == "skip",
             threads=threads_for(plan, node, scheduler.cores),
-            cpus=device_of(plan, node).cpus,
-            out_dir=self.out_dir,
-            snapshot=worker.stage.snapshot,
-            next_index=feed.next_index if feed else 0,
         )
 
-    def tally(self, worker: Worker, name: str, amount: int) -> None:
-        self.scheduler.meter.nodes[worker.stage.node.name].tallies[name] += amount
+    def tally(self, worker: Worker, name: str, amount: int, member: int = 0) -> None:
+        self.scheduler.meter.nodes[worker.stage.members[member].name].tallies[name] += amount
 
-    def on_node_error(self, worker: Worker, method: str, reason: str, now: float) -> None:
-        self.scheduler.abort(f'node "{worker.stage.node.name}" failed in {method}(): {reason}', now)
+    def node_at_work(self, worker: Worker) -> NodePlan:
+        """Which one, where several share the worker."""
+        return worker.stage.node
+
+    def on_node_error(self, worker: Worker, method: str, reason: str, now: float, member: int = 0) -> None:
+        self.scheduler.abort(
+            f'node "{worker.stage.members[member].name}" failed in {method}(): {reason}', now
+        )
 
 
 def request_for(task: Task) -> TaskRequest:
     flight, bodies = task.flight, {}
     for port, payload in task.inputs.items():
         bodies[port] = payload.body
-    source = flight.feed.stage.node.name
+    source = flight.feed.name
     return make_request((task.id, source, flight.index, flight.name, flight.time, bodies, task.loans))

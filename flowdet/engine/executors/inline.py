@@ -14,7 +14,8 @@ from typing import Any
 from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.scheduling.scheduler import Commands
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.workers.runner import Runner, explain
+from flowdet.engine.workers.explain import explain
+from flowdet.engine.workers.runner import Runner
 from flowdet.graph.plan import Plan
 from flowdet.node import listener
 
@@ -31,7 +32,9 @@ class InlineExecutor(Executor):
     def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
         """One replica each, and one frame at a time unless a batch needs more."""
         nodes = {
-            name: replace(node, replicas=1, threads=node.threads or (cores if node.multithreaded else 1))
+            name: replace(
+                node, replicas=1, process=None, threads=node.threads or (cores if node.multithreaded else 1)
+            )
             for name, node in plan.nodes.items()
         }
         return replace(plan, nodes=nodes, window=plan.window or max(node.batch for node in nodes.values()))

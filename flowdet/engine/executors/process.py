@@ -13,12 +13,12 @@ from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.values import pack_value
 from flowdet.engine.workers.class_transfer import pack_class
 from flowdet.engine.workers.launch import ForkServer, describe_exit, search_path
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
+from flowdet.graph.plan import NodePlan
 
 GRACE_S = 1.0  # for a worker to end the task in hand when the run is cut short
 SETUP_S = 120.0  # the least that timeout_s allows for setup, which may have a model to compile
@@ -53,7 +53,7 @@ class ProcessExecutor(Executor):
         self.unstarted: list[Worker] = []
         self.connected: set[Worker] = set()
         self.closed: set[Worker] = set()
-        self.killed: dict[Worker, tuple[int, str]] = {}  # of workers killed on purpose: the task, and why
+        self.killed: dict[Worker, tuple[int, int, str]] = {}  # on purpose: the task, the member, and why
         self.exited_at: dict[Worker, float] = {}
         self.threads: list[threading.Thread] = []
         self.stopping = False
@@ -83,6 +83,7 @@ class ProcessExecutor(Executor):
                 raise FlowdetError(f"a run may have {ROWS} workers at most. Use fewer replicas.")
             row = self.rows[worker] = self.free_rows.pop()
             self.status_page.begin(row, 0, time.monotonic())
+            self.status_page.enter(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
             if worker.stage.node.hosted:
                 self.start_thread(worker, address, row)
@@ -126,14 +127,14 @@ class ProcessExecutor(Executor):
                     self.send(worker, messages.Loan(None, str(error)))
             case messages.Hello():
                 self.on_hello(worker)
-            case messages.Ready(snapshot):
-                self.scheduler.worker_ready(worker, snapshot)
+            case messages.Ready(snapshots):
+                self.scheduler.worker_ready(worker, snapshots)
             case messages.Note(text):
                 self.note(text)
-            case messages.Tally(name, amount):
-                self.tally(worker, name, amount)
-            case messages.Broken(method, reason):
-                self.on_node_error(worker, method, reason, now)
+            case messages.Tally(name, amount, member):
+                self.tally(worker, name, amount, member)
+            case messages.Broken(method, reason, member):
+                self.on_node_error(worker, method, reason, now, member)
             case messages.Closed():
                 self.closed.add(worker)
 
@@ -143,10 +144,11 @@ class ProcessExecutor(Executor):
         if not self.stopping or (node.snapshots and not self.scheduler.aborted):
             config = self.config_for(worker)
             try:
-                config.target = pack_class(node.target) if node.target and not node.hosted else None
-                self.send(worker, messages.Configure(pack_value(vars(config))))
+                for one in config.nodes:
+                    one.target = pack_class(one.target) if one.target and not node.hosted else None
+                self.send(worker, messages.Configure(config.pack()))
             except FlowdetError as error:
-                raise FlowdetError(f'node "{config.name}" cannot be sent to its worker: {error}') from None
+                raise FlowdetError(f'node "{node.name}" cannot be sent to its worker: {error}') from None
         if self.stopping:
             self.send(worker, messages.Stop())
 
@@ -171,13 +173,14 @@ class ProcessExecutor(Executor):
         row = self.rows.pop(worker)
         self.free_rows.append(row)
         task_id, _ = self.status_page.current_task(row)
-        task_id, cause = self.killed.pop(worker, (task_id, describe_exit(status)))
+        died_in = (task_id, self.status_page.current_member(row), describe_exit(status))
+        task_id, member, cause = self.killed.pop(worker, died_in)
         node, scheduler = worker.stage.node, self.scheduler
         if worker in self.closed or (self.stopping and (node.stateless or node.live or worker.calls)):
             return
-        scheduler.worker_died(worker, task_id, cause, time.monotonic())
+        scheduler.worker_died(worker, task_id, cause, time.monotonic(), member)
         if not scheduler.aborted:
-            self.note(f'node "{node.name}": a worker {cause}, and is being replaced.')
+            self.note(f'node "{worker.stage.members[member].name}": a worker {cause}, and is being replaced.')
             if self.stopping:  # its close() has yet to run
                 self.stopping = False
                 self.carry_out(scheduler.step(time.monotonic()))
@@ -193,9 +196,14 @@ class ProcessExecutor(Executor):
                 begun.append((worker, worker.calls[0][0], max(since, worker.calls[0][0].sent_at)))
         return begun
 
+    def node_at_work(self, worker: Worker) -> NodePlan:
+        return worker.stage.members[
+            self.status_page.current_member(self.rows[worker]) if worker in self.rows else 0
+        ]
+
     def kill_timed_out(self, now: float) -> None:
         for worker, row in self.rows.items():
-            if (limit := worker.stage.node.timeout_s) and worker not in self.killed:
+            if (limit := self.node_at_work(worker).timeout_s) and worker not in self.killed:
                 task_id, since = self.status_page.current_task(row)
                 if not worker.ready and now - since > max(SETUP_S, limit):
                     self.kill(worker, 0, "timed out in setup()")
@@ -208,7 +216,7 @@ class ProcessExecutor(Executor):
                     self.kill(worker, task_id, f"timed out (timeout_s is {limit:g})")
 
     def kill(self, worker: Worker, task_id: int, cause: str) -> None:
-        self.killed[worker] = (task_id, cause)
+        self.killed[worker] = (task_id, self.status_page.current_member(self.rows[worker]), cause)
         self.server.send(["kill", worker.id])
 
     def stop_workers(self, hurry: Callable[[], bool]) -> None:

@@ -22,6 +22,7 @@ from flowdet.version import __version__
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends
 
 _CODE = "the code"
+_MAP = 'the key "map"'
 _ITEMS = "the number of input items"
 
 
@@ -40,6 +41,9 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.traits.identity}
     options = node.options if node.first_options is None else node.first_options
     facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
+    if node.per_source and len(plan.sources_of[node.name]) > 1:
+        facts['the key "per_source"'] = True
+    facts[_MAP] = sorted(node.map)
     code = file_of(node.type)
     listing = plan.listings.get(node.name)
     files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]
@@ -88,8 +92,8 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
             continue
         for fact in {**old[name], **facts}:
             was, is_now = old[name].get(fact), facts.get(fact)
-            if fact in (_CODE, _ITEMS) and None in (was, is_now):
-                continue  # not known on one side: flowdet 0.1 did not record the code
+            if fact in (_CODE, _MAP, _ITEMS) and None in (was, is_now):
+                continue  # not known on one side: flowdet 0.1 recorded neither the code nor a map
             if fact == _CODE:
                 changed = (file for file in {**was, **is_now} if was.get(file) != is_now.get(file))
                 yield from (f'the code of node "{name}" changed in {file}' for file in changed)

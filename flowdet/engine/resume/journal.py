@@ -56,6 +56,7 @@ class Journal:
                 "inputs": inputs,
                 "failures": account.failures[self._failures :],
                 "failures_ahead": cut.failures_ahead,
+                "closed": cut.closed,
                 "snapshots": {name: base64.b64encode(state).decode() for name, state in changed.items()},
             }
         )
@@ -92,6 +93,7 @@ def read_journal(path: Path) -> Recorded:
                 dict(last["node_positions"]),
                 list(last["failures_ahead"]),
             )
+            cut.closed = dict(last["closed"])
         return Recorded(dict(header["graph"]), cut, dict(last["inputs"]))
     except OSError as error:
         raise FlowdetError(f"cannot read {path}: {error.strerror}.") from None

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from flowdet.engine.resume.fingerprint import InputDigests, differences
 from flowdet.engine.resume.journal import Recorded
-from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.graph.plan import Plan
 
@@ -27,7 +26,7 @@ def plan_restart(plan: Plan, graph: Fingerprint, recorded: Recorded, inputs: Inp
     """`graph` is the plan's fingerprint."""
     before, cut = recorded.graph, recorded.cut.copy()
     refusals = changes = list(differences(before, graph))
-    old_sources = {name for name, facts in before["nodes"].items() if not facts["the inputs"]}
+    old_sources = _sources(before)
     old_files = {
         name
         for name in old_sources
@@ -40,7 +39,10 @@ def plan_restart(plan: Plan, graph: Fingerprint, recorded: Recorded, inputs: Inp
         refusals = list(differences(_reached_by(old_files, before), _reached_by(files, graph)))
         for name, facts in before["nodes"].items():
             if name not in plan.nodes or _class_name(plan.nodes[name].type) != _class_name(facts["the type"]):
-                cut.snapshots.pop(name, None)
+                cut.snapshots = {
+                    key: own for key, own in cut.snapshots.items() if key.partition("/")[0] != name
+                }
+    _rename_states(plan, before, cut)
     refusals = refusals or [
         f'the input that "{source}" had read has changed, in its names, sizes or dates'
         for source, digest in recorded.inputs.items()
@@ -63,6 +65,21 @@ def _reached_by(sources: Iterable[str], graph: Fingerprint) -> Fingerprint:
     return graph | {"nodes": reached}
 
 
+def _rename_states(plan: Plan, before: Fingerprint, cut: Cut) -> None:
+    """Where `per_source` has been turned on or off, a node that had one source keeps its state."""
+    for key in list(cut.snapshots):
+        name, slash, _ = key.partition("/")
+        if name in plan.nodes and name in before["nodes"] and plan.nodes[name].per_source != bool(slash):
+            state = cut.snapshots.pop(key)
+            sources = [one for one in _sources(before) if name in _reached_by([one], before)["nodes"]]
+            if len(sources) == 1:
+                cut.snapshots[name if slash else f"{name}/{sources[0]}"] = state
+
+
+def _sources(graph: Fingerprint) -> set[str]:
+    return {name for name, facts in graph["nodes"].items() if not facts["the inputs"]}
+
+
 def _class_name(node_type: str) -> str:
     return node_type.rpartition(":")[2]
 
@@ -79,8 +96,8 @@ def _seen_again(plan: Plan, cut: Cut) -> Iterator[str]:
     """A camera's node cannot go back, yet the nodes after it need its outputs for the files' last frames."""
     for name, positions in cut.node_positions.items():
         for source, position in positions.items():
-            again = position - cut.positions.get(source, 0)
-            if again > 0 and name in plan.nodes and not is_sink(plan, name):
+            again = position - cut.positions.get(source, 0) - cut.closed.get(source, 0)
+            if again > 0 and name in plan.nodes and name not in plan.sinks:
                 yield (
                     f'node "{name}" also serves a live source, so it cannot go back. It gets {again} '
                     f'frame(s) of "{source}" a second time, and its state will count them twice.'

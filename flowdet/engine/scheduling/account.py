@@ -50,10 +50,12 @@ class Account:
 
     def enter(self, flight: Flight) -> None:
         counts = self.sources[flight.feed.name]
+        if flight.failure and len(self.failures) < MAX_FAILURES_LISTED:
+            self.failures.append(failure_of(flight))
+        if flight.closer:  # it was not read, so it is in no count
+            return
         if flight.failure:
             counts.failed += 1
-            if len(self.failures) < MAX_FAILURES_LISTED:
-                self.failures.append(failure_of(flight))
         elif flight.dropped:
             counts.dropped += 1
         else:

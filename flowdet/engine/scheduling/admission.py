@@ -1,10 +1,10 @@
 """Admits frames at the sources. Files wait for room in the window; a live source drops its oldest frame."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from flowdet.engine.scheduling.closing import Closing
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Feed, Task, Worker
 from flowdet.engine.wire import messages
@@ -17,26 +17,37 @@ from flowdet.graph.plan import Plan
 # Behind a frame that is stuck, no more than this are finished. Each is kept until the cut can pass it.
 MOST_RETIRED_EARLY = 4096
 
+EndTask = Callable[[Task, TaskResult, float], None]
+
 
 def _from(listing: Listing, first: int) -> Iterator[tuple[int, Entry]]:
     return ((index, listing[index]) for index in range(first, len(listing)))
 
 
 class Feeding:
-    def __init__(self, plan: Plan, feeds: Mapping[str, Feed], flow: Flow, start: Cut) -> None:
+    def __init__(
+        self, plan: Plan, feeds: Mapping[str, Feed], flow: Flow, start: Cut, end_task: EndTask
+    ) -> None:
         self.feeds = feeds
         self.flow = flow
+        self.end_task = end_task
         self.limit = float("inf") if plan.limit is None else plan.limit
         self.stopped = self.closed = False
         self.asked_until = 0.0  # the last moment at which frames were wanted
         for name, feed in feeds.items():
             feed.next_index = start.positions.get(name, 0)
-            for step in feed.route:
-                node = step.stage.node.name
-                if node in start.node_positions and is_sink(plan, node):
-                    step.resumes_at = start.node_positions[node].get(name, 0)
-            if name in plan.listings:
-                self.extend(name, _from(plan.listings[name], feed.next_index))
+            if (listing := plan.listings.get(name)) is not None:
+                self.extend(name, _from(listing, feed.next_index))
+                feed.complete = len(listing) == listing.whole_length
+        self.closing = Closing(plan, feeds.values(), flow, start)
+        for sink in plan.sinks.intersection(start.node_positions):
+            for source, index in start.node_positions[sink].items():
+                feed = feeds[source]
+                if start.closed.get(source, 0) >= len(self.closing.due.get(feed, ())) > 0:
+                    index = feed.next_index  # its closing frames are over, and any more frames are new
+                for step in feed.route:
+                    if any(member.name == sink for member in step.stage.members):
+                        step.had = (step.had or {}) | {sink: index}
 
     def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
         """Gives a warm engine another listing, as (index, entry) pairs."""
@@ -46,12 +57,26 @@ class Feeding:
         """A stream's frame that is already on its way is still let in, unless this is for good."""
         self.stopped = True
         self.closed |= for_good
+        if for_good:
+            self.closing.due.clear()
         for feed in self.feeds.values():
             self._shed(feed)
 
     def exhausted(self) -> bool:
         """No frame will be admitted from now on."""
         return self.stopped or not any(self._has_more(feed) for feed in self.feeds.values())
+
+    def idle(self) -> bool:
+        """No frame is in flight, nor will one be read. A request of a shared process is a frame's work."""
+        if not self.flow.idle or not self.exhausted():
+            return False
+        return not any(feed.pulls and feed.stage.fused for feed in self.feeds.values())
+
+    def close_sources(self, now: float) -> None:
+        self.closing.close_ended(now)
+        while self.closing.due and self.idle():
+            self.stopped = self.closed = True  # nothing may follow a closing frame
+            self.closing.close_the_rest(now)
 
     def _has_more(self, feed: Feed) -> bool:
         if feed.stage.node.kind == "listing":
@@ -78,7 +103,10 @@ class Feeding:
                 wanted = has_credit(worker, feed.stage.prefetch)
                 while wanted and self._wants_pull(feed):
                     feed.pulls += 1
-                    pulls.append((worker, self.flow.source_task(feed, now)))
+                    pull = self.flow.source_task(feed, now)
+                    if feed.crashed:
+                        pull.inputs, pull.deaths = dict(feed.crashed.inputs), feed.crashed.deaths
+                    pulls.append((worker, pull))
         while listings:  # in turns, so that no source has to wait behind another's whole window
             listings = [feed for feed in listings if self._admit_entry(feed, now)]
         return pulls
@@ -102,6 +130,7 @@ class Feeding:
                 task.inputs[messages.ITEM] = messages.make_payload((pack_value(item), [], 0))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{feed.stage.node.name}", item "{flight.name}": {error}') from None
+            feed.next_index = flight.index + 1
             self.flow.admit(task)
             self.flow.enqueue(task)
             return True
@@ -116,8 +145,9 @@ class Feeding:
             flight.index, flight.name, flight.time = result.identity
         if result.status > messages.FAILED:
             feed.ended |= result.status not in (messages.NOT_YET, messages.DOWN)
+            feed.complete |= result.status == messages.ENDED
             return
-        feed.next_index = flight.index + 1
+        feed.next_index, feed.crashed = flight.index + 1, None
         feed.frames_read += 1
         flight.read_at = feed.last_read_at = result.end
         self.flow.meter.task(task, worker, result)
@@ -132,10 +162,7 @@ class Feeding:
     def _let_in(self, feed: Feed, now: float) -> None:
         (task, result), feed.newest = feed.newest, None
         self.flow.admit(task)
-        if result.status == messages.OK:
-            self.flow.finish(task, result.value, now)
-        else:
-            self.flow.fail(task, result.value, now)
+        self.end_task(task, result, now)
         self.flow.pool.release(_buffers(result))
 
     def _shed(self, feed: Feed) -> None:

@@ -6,19 +6,19 @@ import itertools
 from collections.abc import Callable
 
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.state import READY, RUNNING, Slots, Stage, Task, Worker
+from flowdet.engine.scheduling.state import READY, RUNNING, Line, Slots, Stage, Task, Worker
 from flowdet.errors import FlowdetError
 
 Sends = dict[Worker, list[list[Task]]]
 
 
-def _head(stage: Stage) -> Task | None:
-    """The task that the stage must take next, if it is ready."""
+def _head(stage: Stage, lines: list[Line]) -> Task | None:
+    """The task that the stage must take next, if it is ready. A stateful one takes it from these lines."""
     if not stage.queued:
         return None
-    if stage.lines:
+    if lines:
         oldest = None
-        for line in stage.lines.values():
+        for line in lines:
             for task in line.values():  # only the first
                 if task.state == READY and (oldest is None or task.flight.order < oldest.flight.order):
                     oldest = task
@@ -44,11 +44,11 @@ def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
     return worker.ready and (queued < credit if topping_up else queued <= credit // 2 and queued < credit)
 
 
-def _least_busy(stage: Stage, credit: int, sends: Sends) -> Worker | None:
+def _least_busy(stage: Stage, share: int, credit: int, sends: Sends) -> Worker | None:
     best = None
     for worker in stage.workers:
         calls = worker.calls
-        if best and len(calls) >= len(best.calls):
+        if (best and len(calls) >= len(best.calls)) or (stage.node.per_source and worker.replica != share):
             continue
         if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
             best = worker
@@ -77,32 +77,43 @@ class Dispatcher:
             if stage.slots:
                 devices[stage.slots] = None
             else:
-                while stage.queued and self._send_next(stage, stage.prefetch, now, exhausted, sends):
-                    pass
+                for share in range(len(stage.lines)):
+                    while stage.queued and self._send_next(
+                        stage, share, stage.prefetch, now, exhausted, sends
+                    ):
+                        pass
         for slots in devices:
             while slots.free:
-                heads = [(task.flight.order, stage) for stage in slots.stages if (task := _head(stage))]
+                heads = [
+                    (task.flight.order, stage, share)
+                    for stage in slots.stages
+                    for share, lines in enumerate(stage.lines)
+                    if (task := _head(stage, lines))
+                ]
                 heads.sort(key=lambda head: head[0])
-                if not any(self._send_next(stage, 1, now, exhausted, sends) for _, stage in heads):
+                if not any(self._send_next(*head[1:], 1, now, exhausted, sends) for head in heads):
                     break
 
     def _send_next(
-        self, stage: Stage, credit: int, now: float, exhausted: Callable[[], bool], sends: Sends
+        self, stage: Stage, share: int, credit: int, now: float, exhausted: Callable[[], bool], sends: Sends
     ) -> bool:
-        head = _head(stage)
-        worker = head and _least_busy(stage, 1 if head.alone else credit, sends)
+        lines = stage.lines[share]
+        head = _head(stage, lines)
+        worker = head and _least_busy(stage, share, 1 if head.alone else credit, sends)
         if not head or not worker:
             return False
         size = 1 if head.alone else stage.node.batch
-        if size > 1 and not _has_full_batch(stage):
+        if size > 1 and stage.node.per_source:  # a batch is for one instance
+            lines = [line for line in lines if line is head.step.line]
+        if size > 1 and not _has_full_batch(stage, lines):
             if worker.calls:
                 return False  # it may fill while the worker is busy
             due = head.ready_at + stage.node.batch_wait_ms / 1000
             if now < due and (stage.waiting or not exhausted()):
-                self._filling[stage] = due
+                self._filling[stage] = min(due, self._filling.get(stage, due))
                 return False
         call = [_take(stage, head)]
-        while len(call) < size and (following := _head(stage)) and not following.alone:
+        while len(call) < size and (following := _head(stage, lines)) and not following.alone:
             call.append(_take(stage, following))
         self.send(worker, call, now, sends)
         return True
@@ -131,11 +142,9 @@ class Dispatcher:
         return None
 
 
-def _has_full_batch(stage: Stage) -> bool:
+def _has_full_batch(stage: Stage, lines: list[Line]) -> bool:
     size = stage.node.batch
-    if stage.queued < size or stage.node.stateless:
+    if stage.queued < size or not lines:
         return stage.queued >= size
-    runs = (
-        itertools.takewhile(lambda task: task.state == READY, line.values()) for line in stage.lines.values()
-    )
+    runs = (itertools.takewhile(lambda task: task.state == READY, line.values()) for line in lines)
     return sum(1 for _ in itertools.islice(itertools.chain.from_iterable(runs), size)) == size

@@ -13,14 +13,18 @@ import itertools
 from collections.abc import Callable
 
 from flowdet.engine.memory.pool import Pool
+from flowdet.engine.scheduling import items
+from flowdet.engine.scheduling.items import Gather, ItemTask
 from flowdet.engine.scheduling.ledger import Ledger
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Feed, Flight, Stage, Task
-from flowdet.engine.wire.messages import Payload
+from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Edge, Feed, Flight, Stage, Task
+from flowdet.engine.wire.messages import ITEM, ORDERS, STOPPED, Payload
 from flowdet.engine.wire.values import pack_value
 from flowdet.errors import hide_passwords
 
 MAX_REASON = 2000
+
+Ending = tuple[Task, dict[str, Payload] | None]  # a task, and its outputs
 
 
 class Flow:
@@ -49,6 +53,8 @@ class Flow:
         flight.feed.in_flight += 1
         flight.open = 1
         tasks = flight.tasks = [first]
+        if first.step.line is not None and first.inputs.get(ITEM):  # a listing in a stateful node's process
+            first.step.line[flight.order] = first
         for step in itertools.islice(flight.feed.route, 1, None):
             task = Task(next(self._ids), step, flight, step.inputs)
             tasks.append(task)
@@ -82,56 +88,124 @@ class Flow:
 
     def finish(self, task: Task, outputs: dict[str, Payload] | None, now: float) -> None:
         """Ends a task and hands on its outputs. With None, all after it is skipped, optional or not."""
-        flight = task.flight
-        tasks = flight.tasks
         self._leave_queue(task)
-        ending = [(task, outputs)]
+        if type(task) is ItemTask:
+            return self._finish_item(task, outputs, now)
+        tasks = task.flight.tasks
+        ending: list[Ending] = [(task, outputs)]
         while ending:
             task, outputs = ending.pop()
             for edge in task.step.edges:
                 reader = tasks[edge.reader]
                 if reader.state != WAITING:
                     continue
-                payload = outputs.get(edge.output) if outputs else None
+                payload = STOPPED if outputs is None else outputs.get(edge.output)
                 reader.missing -= 1
-                if payload is not None:
+                if payload is None:
+                    reader.skipped |= edge.required
+                elif payload.body is not None:
                     reader.inputs[edge.input] = payload
                     self.pool.hold(payload.buffers)
                     edge.bytes += payload.nbytes
                     edge.frames += 1
-                elif edge.required:
-                    reader.skipped = True
-                stopped = outputs is None and not _tell_of_failure(reader)
-                # Even a task that is sure to be skipped waits for its other inputs, as one may yet fail.
-                if not stopped and reader.missing:
-                    continue
-                if stopped or reader.skipped:
-                    self._leave_queue(reader)
-                    ending.append((reader, None if stopped else {}))
-                elif flight.index < reader.step.resumes_at:
-                    if failure := self.ledger.earlier_failure(flight):
-                        flight.failure = flight.failure or (failure["node"], failure["reason"])
-                    self._leave_queue(reader)
-                    ending.append((reader, {}))
-                elif reader.step.stage.node.lossy and not self._enter_branch(reader):
+                elif not _hears_of_stop(reader, edge):
                     self._leave_queue(reader)
                     ending.append((reader, None))
-                else:
-                    reader.step.stage.waiting -= 1
-                    reader.ready_at = now
-                    self.enqueue(reader)
+                    continue
+                # Even a task that is sure to be skipped waits for its other inputs, as one may yet fail.
+                if not reader.missing and (ended := self._begin(reader, now)):
+                    self._leave_queue(reader)
+                    ending.append(ended)
             self._close(task, now)
+        return None
 
-    def fail(self, task: Task, reason: str, now: float) -> None:
-        name = task.step.stage.node.name
+    def _begin(self, task: Task, now: float) -> Ending | None:
+        """Queues a task whose inputs are all in, unless it ends without running."""
+        stage, flight = task.step.stage, task.flight
+        closes = False
+        if flight.closer:
+            closes = any(member.name == flight.closer for member in stage.members)
+            task.skipped = not closes and (task.skipped or not task.inputs)
+            if closes or stage.fused:
+                task.order("closer", flight.closer)
+                task.alone = True
+        if task.skipped or (task.step.had and self._was_had(task)):
+            return task, {}
+        if stage.node.lossy and not closes and not self._enter_branch(task):
+            return task, None
+        if stage.node.map:
+            return self._begin_items(task, now)
+        stage.waiting -= 1
+        task.ready_at = now
+        self.enqueue(task)
+        return None
+
+    def _was_had(self, task: Task) -> bool:
+        """Whether a resumed sink has had this frame. A shared process runs anyway, without that sink."""
+        flight = task.flight
+        if had := [name for name, index in (task.step.had or {}).items() if flight.index < index]:
+            if failure := self.ledger.earlier_failure(flight):
+                flight.failure = flight.failure or (failure["node"], failure["reason"])
+            task.order("had", had)
+        return bool(had) and not task.step.stage.fused
+
+    def _begin_items(self, task: Task, now: float) -> Ending | None:
+        each_inputs = items.split(task)
+        gather = Gather(task, [{} for _ in each_inputs])
+        for position, inputs in enumerate(each_inputs):
+            if inputs is not None:
+                item = ItemTask(next(self._ids), task.step, task.flight, 0, gather=gather, position=position)
+                item.inputs, item.ready_at, item.alone = inputs, now, ORDERS in inputs
+                for payload in inputs.values():
+                    self.pool.hold(payload.buffers)
+                gather.items.append(item)
+                self.enqueue(item)
+        gather.open = len(gather.items)
+        self.meter.items(task, gather.open)
+        if not gather.open:
+            return task, self._join(gather)
+        task.flight.tasks += gather.items
+        task.step.stage.waiting -= 1
+        task.state = RUNNING
+        return None
+
+    def _finish_item(self, item: ItemTask, outputs: dict[str, Payload] | None, now: float) -> None:
+        gather, pool = item.gather, self.pool
+        gather.outputs[item.position] = outputs or {}
+        for payload in gather.outputs[item.position].values():
+            pool.hold(payload.buffers)
+        ended = [item]
+        if outputs is None:  # the frame is lost, so its other items need not begin
+            gather.failed = True
+            ended += [other for other in gather.items if other.state == READY]
+        for one in ended:
+            self._leave_queue(one)
+            for payload in one.inputs.values():
+                pool.release(payload.buffers)
+            one.inputs = {}
+        gather.open -= len(ended)
+        if not gather.open:
+            self.finish(gather.task, None if gather.failed else self._join(gather), now)
+            for own in gather.outputs:
+                for payload in own.values():
+                    pool.release(payload.buffers)
+            gather.items.clear()
+
+    def _join(self, gather: Gather) -> dict[str, Payload]:
+        outputs = items.join(gather.outputs, gather.task.step.stage.node.outputs)
+        self.meter.joined(gather.task, outputs)
+        return outputs
+
+    def record_failure(self, task: Task, node: str, reason: str) -> None:
         reason = hide_passwords(reason.split("\nTraceback")[0])[:MAX_REASON]
+        if type(task) is ItemTask and ORDERS not in task.inputs:
+            reason = f"item {task.position}: {reason}"
         if task.step.stage.side:  # the frame may have retired already
-            self.meter.nodes[name].tallies["failed"] += 1
+            self.meter.nodes[node].tallies["failed"] += 1
         elif not task.flight.failure:
-            task.flight.failure = (name, reason)
+            task.flight.failure = (node, reason)
             self.ledger.fail(task.flight)
-        self.on_failure(name, task.flight.name, reason)
-        self.finish(task, None, now)
+        self.on_failure(node, task.flight.name, reason)
 
     def cancel(self, task: Task, now: float) -> None:
         if not task.step.stage.side:
@@ -186,13 +260,20 @@ class Flow:
                 flight.feed.in_flight -= 1
                 flight.feed.measured = True
                 self.ledger.retire(flight)
-                self.meter.frame(flight, now)
+                if not flight.closer:
+                    self.meter.frame(flight, now)
 
 
-def _tell_of_failure(task: Task) -> bool:
-    """Gives the reason to a node that asks for failed frames too, and says whether it does."""
-    port, flight = task.step.stage.node.traits.failure_input, task.flight
-    if port is None or flight.failure is None or flight.dropped:
+def _hears_of_stop(task: Task, edge: Edge) -> bool:
+    """Whether a task runs though the frame has stopped before one of its inputs. If so, it is told."""
+    stage, flight = task.step.stage, task.flight
+    if flight.dropped:
         return False
+    if stage.fused:  # some of its nodes may not follow from that input
+        task.inputs[edge.input] = STOPPED
+        return True
+    if (port := stage.node.traits.failure_input) is None or flight.failure is None:
+        return False
+    task.skipped |= edge.required
     task.inputs[port] = Payload(pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0)
     return True

@@ -1,8 +1,10 @@
-"""Lays a plan out on a machine: replicas, threads, device slots, and each source's route."""
+"""Lays a plan out on a machine: processes, replicas, threads and device slots."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
 
-from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Slots, Stage, Step
+from flowdet.engine.scheduling.state import Slots, Stage
 from flowdet.graph.plan import MAX_REPLICAS, Device, NodePlan, Plan
 
 # An automatic node that does heavy work starts with this many replicas, if there are the cores.
@@ -35,75 +37,66 @@ def threads_for(plan: Plan, node: NodePlan, cores: int) -> int:
     return max(1, cores_for(plan, node, cores) // at_once)
 
 
+def with_replicas_settled(plan: Plan, cores: int) -> Plan:
+    """Nodes that share a process share its replicas. A `per_source` node has no more than it has sources."""
+    nodes = dict(plan.nodes)
+    for names in plan.processes:
+        node = as_one([plan.nodes[name] for name in names])
+        replicas = node.replicas
+        if node.per_source:
+            sources = frozenset().union(*(plan.sources_of[name] for name in names))
+            replicas = min(most_replicas(plan, node, cores), len(sources))
+        nodes |= {
+            name: replace(nodes[name], replicas=replicas)
+            for name in names
+            if nodes[name].replicas != replicas
+        }
+    return replace(plan, nodes=nodes)
+
+
+def as_one(members: Sequence[NodePlan]) -> NodePlan:
+    """What the scheduler needs to know of nodes that share a process. It bears the first one's name."""
+    if len(members) == 1:
+        return members[0]
+    stateful = [member for member in members if not member.stateless]
+    per_source = bool(stateful) and all(member.per_source for member in stateful)
+    numbers = [member.replicas for member in members if member.replicas != "auto"]
+    replicas: int | Literal["auto"] = max(numbers, default=1)
+    if replicas == 1 and len(numbers) < len(members):
+        replicas = "auto"
+    batching = max(members, key=lambda member: member.batch)
+    limits = [member.timeout_s for member in members]
+    return replace(
+        members[0],
+        stateless=not stateful,
+        snapshots=any(member.snapshots for member in members),
+        per_source=per_source,
+        multithreaded=any(member.multithreaded for member in members),
+        lossy=any(member.lossy for member in members),
+        replicas=1 if stateful and not per_source else replicas,
+        threads=max(member.threads or 0 for member in members) or None,
+        batch=batching.batch,
+        batch_wait_ms=batching.batch_wait_ms,
+        retries=max(member.tries_again for member in members),
+        timeout_s=None if None in limits else sum(filter(None, limits)),
+    )
+
+
 def make_stages(plan: Plan, cores: int) -> dict[str, Stage]:
-    stages = {}
-    for name, node in plan.nodes.items():
+    """By each node's name, in the order of work. Nodes that share a process have the same stage."""
+    stages: dict[str, Stage] = {}
+    for names in plan.processes:
+        members = tuple(plan.nodes[name] for name in names)
+        node = as_one(members)
         most = most_replicas(plan, node, cores)
         first = most if node.replicas != "auto" else min(most, HEAD_START if node.multithreaded else 1)
-        stages[name] = Stage(node, name in plan.side_nodes, first, most)
+        stage = Stage(node, members, len(members) > 1, node.name in plan.side_nodes, first, most)
+        stages |= dict.fromkeys(names, stage)
     for name, device in plan.devices.items():
-        on_it = [stage for stage in stages.values() if stage.node.device == name]
+        on_it = [stage for stage in dict.fromkeys(stages.values()) if stage.node.device == name]
         if device.slots and sum(stage.most_replicas for stage in on_it) > device.slots:
             slots = Slots(name, device.slots, device.slots, on_it)
             for stage in on_it:
                 # A stream blocks until its next frame, and would hold the slot while it did.
                 stage.slots = None if stage.node.kind == "stream" else slots
     return stages
-
-
-def is_sink(plan: Plan, name: str) -> bool:
-    """No frame needs its outputs."""
-    return all(reader.node in plan.side_nodes for output, reader in plan.edges() if output.node == name)
-
-
-def make_lanes(plan: Plan) -> dict[str, Lane]:
-    """Each source has a lane of its own, but for files that share a node whose state shapes later results.
-
-    A resume reads some frames again. That node gives the same outputs for them only if it and all that
-    follows it go back to one moment, which exists only if they took the files in one order.
-    """
-    lanes = {name: Lane(node.live) for name, node in plan.nodes.items() if node.is_source}
-    in_one_order: set[str] = set()
-    for name, node in plan.nodes.items():
-        files = {lanes[source] for source in plan.sources_of[name] if not lanes[source].live}
-        follows = in_one_order.intersection(node.upstream)
-        shared = node.snapshots and len(plan.sources_of[name]) > 1 and not is_sink(plan, name)
-        if (follows or shared) and name not in plan.side_nodes:
-            in_one_order.add(name)
-            joined = Lane(live=False)
-            lanes = {source: joined if lane in files else lane for source, lane in lanes.items()}
-    return lanes
-
-
-def make_feeds(plan: Plan, stages: Mapping[str, Stage]) -> dict[str, Feed]:
-    lanes = make_lanes(plan)
-    for name, stage in stages.items():
-        own = dict.fromkeys(lane for source, lane in lanes.items() if source in plan.sources_of[name])
-        stage.lines = {} if stage.node.stateless else {lane: Line() for lane in own}
-        stage.live = any(lane.live for lane in own)
-        stage.keeps_newest = stage.live or stage.side or len(own) > 1
-    return {
-        source: Feed(source, stages[source], lane, _route(plan, stages, source, lane))
-        for source, lane in lanes.items()
-    }
-
-
-def _route(plan: Plan, stages: Mapping[str, Stage], source: str, lane: Lane) -> list[Step]:
-    names = [name for name in plan.nodes if source in plan.sources_of[name]]
-    position = {name: number for number, name in enumerate(names)}
-    route = [Step(stages[name], stages[name].lines.get(lane)) for name in names]
-    for name, step in zip(names, route, strict=True):
-        node = step.stage.node
-        branches = dict.fromkeys([step.stage] if node.lossy else [])
-        for port, outputs in node.inputs.items():
-            for output in outputs:
-                if output.node in position:
-                    before = route[position[output.node]]
-                    label = f"{output} -> {name}.{port}"
-                    before.edges.append(
-                        Edge(output.name, position[name], port, port not in node.optional, label)
-                    )
-                    step.inputs += 1
-                    branches |= dict.fromkeys(before.branches)
-        step.branches = tuple(branches)
-    return route

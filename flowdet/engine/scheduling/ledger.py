@@ -8,11 +8,12 @@ Files and cameras need different things.
   node that several lanes share. Beside such a snapshot stands how far the node had come in each file.
 """
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from flowdet.engine.scheduling.account import Account, Failure, FrameCounts, failure_of
-from flowdet.engine.scheduling.state import Flight, Lane, Stage, Task
+from flowdet.engine.scheduling.state import Flight, Lane, Task
+from flowdet.graph.plan import Plan
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Cut:
     node_positions: dict[str, dict[str, int]] = field(default_factory=dict)
     # Frames past `positions` that failed. One that a node has gone past cannot succeed when it is read again.
     failures_ahead: list[Failure] = field(default_factory=list)
+    closed: dict[str, int] = field(default_factory=dict)  # closing frames that followed each file's last
 
     def copy(self) -> "Cut":
         return Cut(
@@ -32,13 +34,25 @@ class Cut:
             dict(self.snapshots),
             {node: dict(positions) for node, positions in self.node_positions.items()},
             self.failures_ahead[:],
+            dict(self.closed),
         )
 
 
 class Ledger:
-    def __init__(self, start: Cut, sources: Iterable[str]) -> None:
+    def __init__(self, plan: Plan, lanes: Mapping[str, Lane], start: Cut) -> None:
         self.cut = cut = start.copy()
-        for source in sources:
+        self.latest = dict(start.snapshots)  # what a worker that replaces a dead one starts from
+        self._keeps_newest: set[str] = set()
+        self._to_take: set[str] = set()  # the states whose first snapshot in this run counts
+        for node in plan.nodes.values():
+            for key, sources in plan.states_of(node.name).items() if node.snapshots else ():
+                own = {lanes[source] for source in sources}
+                live = any(lane.live for lane in own)
+                if live or len(own) > 1 or node.name in plan.side_nodes:
+                    self._keeps_newest.add(key)
+                if live or key not in self.latest:  # a camera's node may have changed since the last run
+                    self._to_take.add(key)
+        for source in lanes:
             cut.account.sources.setdefault(source, FrameCounts())
         for source, counts in cut.account.sources.items():  # a camera's frames that were in flight are gone
             counts.dropped += cut.positions.get(source, 0) - counts.read
@@ -56,10 +70,10 @@ class Ledger:
 
     def admit(self, flight: Flight) -> None:
         lane = flight.feed.lane
-        if lane.live:
-            self._move_past(flight)
-        else:
+        if not lane.live and not flight.provisional:
             lane.past_cut.append(flight)
+        elif not flight.closer:
+            self._move_past(flight)
 
     def shed(self, flight: Flight, failure: str | None) -> None:
         """A frame that was read but never admitted."""
@@ -81,6 +95,8 @@ class Ledger:
     def retire(self, flight: Flight) -> None:
         self.account.enter(flight)
         lane = flight.feed.lane
+        if flight.provisional:
+            return
         if lane.live:
             self.cut.account.enter(flight)
             self.changed = True
@@ -107,33 +123,42 @@ class Ledger:
         lane.in_batch.clear()
 
     def _move_past(self, flight: Flight) -> None:
-        self.cut.positions[flight.feed.name] = flight.index + 1
+        cut, source = self.cut, flight.feed.name
+        if flight.closer:
+            cut.closed[source] = flight.index + 1 - cut.positions.get(source, 0)
+        else:
+            cut.positions[source] = flight.index + 1
+            if cut.closed:  # it had more to give after all
+                cut.closed.pop(source, None)
         self.changed = True
 
     # Snapshots
 
-    def first_snapshot(self, stage: Stage, snapshot: bytes) -> None:
-        """A camera's node may have changed since the last run, so its state is taken anew."""
-        if stage.snapshot is None or stage.live:
-            stage.snapshot = self.cut.snapshots[stage.node.name] = snapshot
+    def first_snapshots(self, snapshots: Mapping[str, bytes]) -> None:
+        for key in self._to_take.intersection(snapshots):
+            self._to_take.remove(key)
+            self.latest[key] = self.cut.snapshots[key] = snapshots[key]
             self.changed = True
 
-    def snapshot(self, stage: Stage, call: list[Task], snapshot: bytes) -> None:
-        """The node's state after a call."""
-        name = stage.node.name
-        stage.snapshot = snapshot
-        if not stage.keeps_newest:
-            last = call[-1].flight
-            last.snapshots = last.snapshots or {}
-            last.snapshots[name] = snapshot
-            call[0].flight.batched_until = max(call[0].flight.batched_until, last.order)
-            return
-        self.cut.snapshots[name] = snapshot
+    def snapshots(self, call: list[Task], snapshots: Mapping[str, bytes]) -> None:
+        """The states of a worker's nodes after a call."""
+        self.latest.update(snapshots)
+        first, last = call[0].flight, call[-1].flight
+        for key, snapshot in snapshots.items():
+            if key not in self._keeps_newest:
+                last.snapshots = last.snapshots or {}
+                last.snapshots[key] = snapshot
+                first.batched_until = max(first.batched_until, last.order)
+            elif not last.provisional:
+                self._keep_newest(call, key, snapshot)
+
+    def _keep_newest(self, call: list[Task], key: str, snapshot: bytes) -> None:
+        self.cut.snapshots[key] = snapshot
         self.changed = True
         for task in call:
             feed = task.flight.feed
             if feed.lane.live:
                 self.urgent = True
-            elif not stage.side:
-                positions = self.cut.node_positions.setdefault(name, {})
+            elif not task.step.stage.side:
+                positions = self.cut.node_positions.setdefault(key, {})
                 positions[feed.name] = max(positions.get(feed.name, 0), task.flight.index + 1)

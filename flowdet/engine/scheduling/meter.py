@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flowdet.engine.scheduling.state import Flight, Task, Worker
-from flowdet.engine.wire.messages import TaskResult
+from flowdet.engine.scheduling.items import ItemTask
+from flowdet.engine.scheduling.state import SMOOTHING, Flight, Task, Worker
+from flowdet.engine.wire.messages import Payload, TaskResult
 
 _BUCKETS_PER_DOUBLING = 32
 
@@ -96,8 +97,31 @@ class Meter:
         return 0.0 if self.first_read is None else max(0.0, self.last_done - self.first_read)
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
-        name, flight, start, end = worker.stage.node.name, task.flight, result.start, result.end
-        replicas = self.nodes[name].replicas
+        if result.members is None:
+            return self._add(
+                worker.stage.node.name, task, worker, task.ready_at, result.start, result.end, result.cpu
+            )
+        ready = task.ready_at
+        for position, _, _, start, end, cpu in result.members:
+            self._add(worker.stage.members[position].name, task, worker, ready, start, end, cpu)
+            ready = end
+        return None
+
+    def items(self, task: Task, count: int) -> None:
+        """A frame has reached a `map`."""
+        stage = task.step.stage
+        stage.items += SMOOTHING * (count - stage.items)
+        self.nodes[stage.node.name].tallies["items"] += count
+        if not count:
+            self.nodes[stage.node.name].replicas.setdefault(0, ReplicaTimes()).frames += 1
+
+    def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
+        """All of a frame's items have succeeded."""
+
+    def _add(
+        self, name: str, task: Task, worker: Worker, ready: float, start: float, end: float, cpu: float
+    ) -> None:
+        flight, replicas = task.flight, self.nodes[name].replicas
         times = replicas.get(worker.replica) or replicas.setdefault(worker.replica, ReplicaTimes())
         if self.first_read is None or flight.read_at < self.first_read:
             self.first_read = flight.read_at
@@ -107,20 +131,21 @@ class Meter:
             if flight.admitted > idle_since and not flight.feed.stage.node.live:
                 times.for_room += flight.admitted - idle_since
                 idle = start - flight.admitted
-            if worker.stage.slots and (slot := task.sent_at - max(task.ready_at, idle_since)) > 0:
+            if worker.stage.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:
                 times.for_device += slot
                 idle -= slot
             if idle > 0:
                 times.for_input += idle
-        times.frames += 1
+        times.frames += type(task) is not ItemTask or task is task.gather.items[0]
         times.working += end - start
-        times.cpu += result.cpu
-        times.queued += start - task.ready_at
+        times.cpu += cpu
+        times.queued += start - ready
         times.last_end = end
         times.durations.add(end - start)
         if self.spans is not None:
-            measured = (task.ready_at, start, end, result.cpu)
-            self.spans.append(Span(name, worker.replica, flight.feed.name, flight.index, *measured))
+            self.spans.append(
+                Span(name, worker.replica, flight.feed.name, flight.index, ready, start, end, cpu)
+            )
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now

@@ -12,7 +12,7 @@ Every executor and the simulator drive this one state machine, which keeps these
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from flowdet.engine.memory.arena import Buffer
@@ -20,19 +20,20 @@ from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.admission import Feeding
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.layout import make_feeds, make_stages
+from flowdet.engine.scheduling.layout import make_stages, with_replicas_settled
 from flowdet.engine.scheduling.ledger import Cut, Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.pacing import Growth, Pacing
+from flowdet.engine.scheduling.recovery import count_try, why_fatal
+from flowdet.engine.scheduling.routes import make_feeds
 from flowdet.engine.scheduling.shortage import explain_shortage
-from flowdet.engine.scheduling.state import READY, Feed, Flight, Stage, Task, Worker
+from flowdet.engine.scheduling.state import READY, SMOOTHING, Feed, Flight, Stage, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.graph.plan import Plan
 
 REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
-SMOOTHING = 0.1
 OUTLIER = 10
 
 
@@ -46,18 +47,18 @@ class Scheduler:
         self, plan: Plan, pool: Pool, cores: int, start: Cut | None = None, trace: bool = False
     ) -> None:
         start = start or Cut()
-        self.plan = plan
+        self.plan = plan = with_replicas_settled(plan, cores)
         self.pool = pool
         self.cores = cores
         self.stages = make_stages(plan, cores)
         self.feeds = make_feeds(plan, self.stages)
-        self.ledger = Ledger(start, self.feeds)
+        self.ledger = Ledger(plan, {name: feed.lane for name, feed in self.feeds.items()}, start)
         self.meter = Meter(list(plan.nodes), trace)
         self.flow = Flow(pool, self.ledger, self.meter)
-        self.feeding = Feeding(plan, self.feeds, self.flow, start)
+        self.feeding = Feeding(plan, self.feeds, self.flow, start, self._end_task)
         self.dispatcher = Dispatcher(self.flow)
         self.pacing = Pacing(plan, list(self.feeds.values()), cores, pool.cap)
-        self.growth = Growth(self.stages.values(), cores)
+        self.growth = Growth(dict.fromkeys(self.stages.values()), cores)
         self.workers: dict[int, Worker] = {}
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
@@ -68,8 +69,7 @@ class Scheduler:
         self._ids = itertools.count(1)
         self._starts: list[Worker] = []
         self._review_at = 0.0
-        for stage in self.stages.values():
-            stage.snapshot = start.snapshots.get(stage.node.name)
+        for stage in dict.fromkeys(self.stages.values()):
             for replica in range(stage.replicas):
                 self._add_worker(stage, replica)
 
@@ -83,6 +83,8 @@ class Scheduler:
                 self._review(now)
             for worker, pull in self.feeding.admit(now):
                 self.dispatcher.send(worker, [pull], now, sends)
+            if self.feeding.closing.due:
+                self.feeding.close_sources(now)
             self.dispatcher.dispatch(now, self.feeding.exhausted, sends)
         starts, self._starts = self._starts, []
         return Commands(starts, sends)
@@ -94,7 +96,7 @@ class Scheduler:
 
     @property
     def finished(self) -> bool:
-        if not self.flow.idle or not self.feeding.exhausted():
+        if not self.feeding.idle() or (self.feeding.closing.due and self.started):
             return False
         # A stateful node's replacement must be up, so that its close() sees the final state.
         waited_for = (w for w in self.workers.values() if not (self.started and w.stage.node.stateless))
@@ -117,10 +119,9 @@ class Scheduler:
 
     # Events from workers
 
-    def worker_ready(self, worker: Worker, snapshot: bytes | None) -> None:
+    def worker_ready(self, worker: Worker, snapshots: Mapping[str, bytes] | None) -> None:
         stage = worker.stage
-        if snapshot is not None and not stage.was_ready:
-            self.ledger.first_snapshot(stage, snapshot)
+        self.ledger.first_snapshots(snapshots or {})
         worker.ready = stage.was_ready = True
         # One camera that is slow to open does not hold up the others.
         if not self.started and all(other.ready or other.stage.node.live for other in self.workers.values()):
@@ -148,8 +149,8 @@ class Scheduler:
             if last.kept:
                 pool.hold(last.kept)
                 worker.kept.update(last.kept)
-            if last.snapshot is not None:
-                self.ledger.snapshot(stage, call, last.snapshot)
+            if last.snapshots:
+                self.ledger.snapshots(call, last.snapshots)
             if len(call) == 1:
                 held = call[0].loans
                 self._result(worker, call[0], first, now)
@@ -184,13 +185,25 @@ class Scheduler:
             self.flow.cancel(task, now)
             return
         self.meter.task(task, worker, result)
-        if status == messages.OK:
+        if status == messages.OK and not result.members:
             self.flow.finish(task, result.value, now)
-            return
+        else:
+            self._end_task(task, result, now)
+
+    def _end_task(self, task: Task, result: TaskResult, now: float) -> None:
+        members = task.step.stage.members
+        for position, status, reason, _, _, _ in result.members or ():
+            if status != messages.OK:
+                self._node_failed(task, members[position].name, status, str(reason), now)
+        if result.status != messages.OK:
+            self._node_failed(task, members[0].name, result.status, result.value, now)
+        self.flow.finish(task, result.value if result.status == messages.OK else None, now)
+
+    def _node_failed(self, task: Task, node: str, status: int, reason: str, now: float) -> None:
         if status == messages.ERROR and self.stops_at_errors:
-            self.error = self.error or f"{_at(stage, flight)}: {result.value}"
-            self._halt(flight.order, now)
-        self.flow.fail(task, result.value, now)
+            self.error = self.error or f"{_at(node, task.flight)}: {reason}"
+            self._halt(task.flight.order, now)
+        self.flow.record_failure(task, node, reason)
 
     def _stream_result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         self.feeding.answered(worker, task, result, now)
@@ -198,7 +211,8 @@ class Scheduler:
         if status == messages.DOWN and (feed.stage.node.on_error == "skip" or not feed.frames_read):
             self._source_down(feed, result.value)
         elif status in (messages.ERROR, messages.DOWN):
-            self.error = self.error or f"{_at(feed.stage, task.flight)}: {result.value}"
+            self.error = self.error or f"{_at(feed.name, task.flight)}: {result.value}"
+            self.feeding.closing.due.clear()
             self.drain()
         elif feed.down and status <= messages.FAILED:
             feed.down, feed.failed_starts = None, 0
@@ -216,9 +230,10 @@ class Scheduler:
         else:
             self.on_note(f'the source "{feed.name}" is down: {feed.down}')
 
-    def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float) -> None:
-        """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0."""
-        stage, node = worker.stage, worker.stage.node
+    def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float, member: int = 0) -> None:
+        """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0. In a shared
+        process, `member` is the node that was at work."""
+        stage, node = worker.stage, worker.stage.members[member]
         del self.workers[worker.id]
         stage.workers.remove(worker)
         lost = [task for call in worker.calls for task in call]
@@ -231,48 +246,32 @@ class Scheduler:
         if stage.slots:
             stage.slots.free += len(worker.calls)
         self.flow.runnable[stage] = None
-        if node.kind == "stream":
-            self.feeds[node.name].pulls, lost, blamed = 0, [], None
+        if stage.node.kind == "stream":
+            feed = self.feeds[stage.node.name]
+            if blamed and member and blamed is lost[0]:  # only the oldest request's frame is known
+                feed.crashed = blamed
+                count_try(blamed, node, cause)
+            feed.pulls, lost, blamed = 0, [], None
         self.flow.requeue(lost)
         stage.deaths = 0 if blamed and self.serving else stage.deaths + 1
 
-        fatal = None if self.aborted else self._why_fatal(stage, cause, blamed)
+        fatal = None if self.aborted else why_fatal(stage, node, cause, blamed)
         if blamed and not self.aborted:
-            blamed.deaths += 1
             if fatal:
                 self._halt(blamed.flight.order, now)
-            if fatal or blamed.deaths > node.tries_again:
-                tries = "its only try" if blamed.deaths == 1 else f"each of {blamed.deaths} tries"
-                self.flow.fail(blamed, f"the worker {cause} on {tries}", now)
+            reason = count_try(blamed, node, cause, last=bool(fatal))
+            if reason and (fatal or not stage.fused) and blamed.state == READY:
+                self.flow.record_failure(blamed, node.name, reason)
+                self.flow.finish(blamed, None, now)
         if fatal and node.live and len(self.feeds) > 1:
             self.feeds[node.name].ended = True
             self._source_down(self.feeds[node.name], fatal)
         elif fatal or self.aborted:
             self.abort(fatal, now)
         else:
-            self.meter.nodes[node.name].restarts += 1
+            for one in stage.members:
+                self.meter.nodes[one.name].restarts += 1
             self._add_worker(stage, worker.replica)
-
-    def _why_fatal(self, stage: Stage, cause: str, blamed: Task | None) -> str | None:
-        node = stage.node
-        # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
-        if stage.deaths > 5 * (node.tries_again + 1) + 2 * stage.replicas:
-            return (
-                f'node "{node.name}" died {stage.deaths} times with no frame done in between. '
-                f"The last time, it {cause}."
-            )
-        if node.survives_death or not stage.was_ready:
-            return None
-        died = f'node "{node.name}" {cause}' + (f' on frame "{blamed.flight.name}"' if blamed else "")
-        if node.is_source:
-            return (
-                f"{died}, and cannot be replayed: a new one would repeat or skip frames. Give it snapshot() "
-                "and restore(), or items() and load()."
-            )
-        return (
-            f"{died}, and what it knew is lost. To carry on after a death, give it snapshot() and restore(), "
-            'mark it stateless, or set "retries" to accept a fresh start.'
-        )
 
     # Events from outside
 
@@ -304,15 +303,15 @@ class Scheduler:
 
 
 def _learn_times(stage: Stage, result: TaskResult) -> None:
-    seconds = result.end - result.start
+    seconds, cpu = (result.end - result.start) * stage.items, result.cpu * stage.items
     if not stage.mean_s:
-        stage.mean_s, stage.cpu_s = max(seconds, 1e-6), result.cpu
+        stage.mean_s, stage.cpu_s = max(seconds, 1e-6), cpu
         return
     # A quick task that lost its core for a whole time slice says little about the node.
     stage.mean_s += SMOOTHING * (min(seconds, OUTLIER * stage.mean_s + 1e-5) - stage.mean_s)
-    stage.cpu_s += SMOOTHING * (result.cpu - stage.cpu_s)
+    stage.cpu_s += SMOOTHING * (cpu - stage.cpu_s)
 
 
-def _at(stage: Stage, flight: Flight) -> str:
+def _at(node: str, flight: Flight) -> str:
     index = "" if flight.name == str(flight.index) else f" (index {flight.index})"
-    return f'node "{stage.node.name}" failed on frame "{flight.name}"{index}'
+    return f'node "{node}" failed on frame "{flight.name}"{index}'

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowdet.engine.memory.arena import Buffer
-from flowdet.engine.wire.messages import Payload
+from flowdet.engine.wire.messages import ORDERS, Payload
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import NodePlan
 
 WAITING, READY, RUNNING, OVER = range(4)
+SMOOTHING = 0.1  # of moving averages
 PREFETCH = 2  # the call in hand and the next, so that the bottleneck never waits for a round trip
 
 
@@ -40,9 +41,11 @@ Line = OrderedDict[int, "Task"]  # a lane's tasks at a stateful stage, by order 
 
 @dataclass(slots=True, eq=False)
 class Stage:
-    """A node of the plan, at run time."""
+    """A node of the plan at run time, or several that share a process."""
 
-    node: NodePlan
+    node: NodePlan  # the members as one
+    members: tuple[NodePlan, ...]
+    fused: bool  # it has several members
     side: bool
     replicas: int
     most_replicas: int
@@ -50,19 +53,19 @@ class Stage:
     workers: list["Worker"] = field(default_factory=list)
     # A stateless stage takes the oldest ready task. Any other takes each lane's tasks strictly in order.
     ready: list[tuple[int, int, "Task"]] = field(default_factory=list)
-    lines: dict[Lane, Line] = field(default_factory=dict)
+    # Both have one entry, or with `per_source` one for each replica: its share of the sources.
+    sources: list[list[str]] = field(default_factory=list)
+    lines: list[list[Line]] = field(default_factory=list)
     waiting: int = 0  # tasks whose inputs are still to come
     queued: int = 0  # tasks that are ready and not sent
     sizes: Any = ()  # the buffers that its last task needed
-    snapshot: bytes | None = None
     in_branch: int = 0  # of a lossy stage: frames that it has let into its branch
     was_ready: bool = False  # until then, it has no state to lose
     deaths: int = 0  # since it last finished a task
     mean_s: float = 0.0  # moving averages, a frame
     cpu_s: float = 0.0
     prefetch: int = PREFETCH  # calls to queue at each worker
-    live: bool = False  # a live source's frames reach it
-    keeps_newest: bool = False  # it resumes from its newest snapshot, not from the one at the cut
+    items: float = 1.0  # with `map`, a frame
 
 
 @dataclass(slots=True, eq=False)
@@ -95,7 +98,7 @@ class Step:
 
     stage: Stage
     line: Line | None = None
-    resumes_at: int = 0  # a resumed sink has had the frames before this index
+    had: dict[str, int] | None = None  # resumed sinks, which have had the frames before these indices
     inputs: int = 0
     edges: list[Edge] = field(default_factory=list)
     branches: tuple[Stage, ...] = ()  # the lossy stages that it is, or follows
@@ -116,6 +119,8 @@ class Feed:
     next_index: int = 0
     pulls: int = 0  # requests that a stream has yet to answer
     ended: bool = False
+    complete: bool = False  # nothing will follow what has been read, not even after a resume
+    crashed: "Task | None" = None  # of a stream that shares its process: the request that it died on
     newest: Any = None  # a live source's one frame that waits for room
     frames_read: int = 0  # by a stream, in this run
     last_read_at: float = 0.0
@@ -142,6 +147,8 @@ class Flight:
     dropped: bool = False
     snapshots: dict[str, bytes] | None = None
     batched_until: int = 0  # a snapshot covers a whole batch, so no cut may fall inside one
+    closer: str | None = None  # of a closing frame, the node whose on_source_end() makes it
+    provisional: bool = False  # a closing frame that a resume undoes
 
 
 @dataclass(slots=True, eq=False)
@@ -158,3 +165,11 @@ class Task:
     skipped: bool = False  # an input that it needs is absent
     deaths: int = 0
     alone: bool = False  # it was with a worker that died, so it now travels with nothing before or behind it
+
+    def order(self, name: str, value: Any) -> None:
+        """Adds to what its worker is told on the port ORDERS."""
+        self.inputs[ORDERS] = Payload(self.orders | {name: value}, [], 0)
+
+    @property
+    def orders(self) -> dict[str, Any]:
+        return dict(self.inputs[ORDERS].body) if ORDERS in self.inputs else {}

@@ -22,6 +22,12 @@ ENDED = 5  # a stream has no more
 DOWN = 6  # a live stream raised, and starts again when it is next asked
 
 ITEM = "item"  # the port on which a listing's item reaches `load`
+# On this port the scheduler tells a worker to treat a task specially. Its body is a dict of:
+#   closer      the node whose on_source_end() makes this closing frame
+#   not_items   True: the inputs of a `map` are no lists of one length, which the worker is to put in words
+#   failed      in a shared process, {node: reason} for those that have crashed on each try of this frame
+#   had         in a shared process, the sinks that had this frame before a resume
+ORDERS = "(orders)"
 
 
 class Payload(NamedTuple):
@@ -30,6 +36,12 @@ class Payload(NamedTuple):
     body: Any  # what `Views.encode` made of it; the scheduler never looks inside
     buffers: list[Buffer]  # the shared memory in which its arrays lie
     nbytes: int
+
+
+STOPPED = Payload(None, [], 0)  # on a shared process's ports: the frame failed at or before that node
+
+# In a shared process, a node's position, status, reason if it failed, start, end and CPU time.
+MemberResult = tuple[int, int, str | None, float, float, float]
 
 
 class TaskRequest(NamedTuple):
@@ -52,8 +64,9 @@ class TaskResult(NamedTuple):
     sizes: list[int] | tuple[()] = ()  # the buffers that it needed, which its node's next task is lent
     kept: list[Buffer] | tuple[()] = ()  # buffers that the node still has views of
     released: list[Buffer] | tuple[()] = ()  # buffers kept earlier whose last view has died
-    snapshot: bytes | None = None
+    snapshots: dict[str, bytes] | None = None
     identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
+    members: list[MemberResult] | None = None
 
 
 # These are made for every task. They take all the fields as one sequence, and skip the constructor, which
@@ -85,7 +98,7 @@ class Hello(NamedTuple):
 
 
 class Ready(NamedTuple):
-    snapshot: bytes | None
+    snapshots: dict[str, bytes]
 
 
 class Done(NamedTuple):
@@ -104,11 +117,13 @@ class Note(NamedTuple):
 class Tally(NamedTuple):
     name: str
     amount: int
+    member: int
 
 
 class Broken(NamedTuple):
     method: str  # "setup" or "close"
     reason: str
+    member: int
 
 
 class Closed(NamedTuple):

@@ -30,6 +30,7 @@ class Link:
         self._owner = threading.get_ident()
         self._inbox: deque[Message] = deque()  # what arrived while it waited for a loan
         self._notes: deque[Message] = deque()  # notes and tallies, which may come from any thread
+        self.member = 0  # which of the worker's nodes is at work
         self._held: list[messages.TaskResult] = []
         self._holding = threading.Event()
         self._flusher: threading.Thread | None = None
@@ -66,7 +67,7 @@ class Link:
             self._notes.append(messages.Note(str(text)))
 
     def tally(self, name: str, amount: int) -> None:
-        self._notes.append(messages.Tally(str(name), int(amount)))
+        self._notes.append(messages.Tally(str(name), int(amount), self.member))
 
     def hold(self, results: list[messages.TaskResult]) -> None:
         with self._lock:

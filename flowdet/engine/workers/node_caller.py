@@ -28,6 +28,9 @@ class NodeCaller:
         results = self.node.process_batch(frames, **{port: [row[port] for row in rows] for port in rows[0]})
         return [self._checked(outputs) for outputs in each_frames_result(results, len(frames))]
 
+    def end_source(self, frame: Frame) -> Outputs:
+        return self._checked(self.node.on_source_end(frame))
+
     def load(self, frame: Frame, item: Any) -> Outputs:
         return self._checked(self.node.load(frame, item))
 

@@ -1,114 +1,67 @@
-"""Runs one node's tasks and turns whatever happens into results. Every executor calls nodes through this."""
+"""Runs a worker's tasks and turns whatever happens into results. Every executor calls nodes through this."""
 
-import errno
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.messages import TaskRequest, TaskResult, make_result
-from flowdet.engine.workers.live_source import LiveSource
-from flowdet.engine.workers.node_caller import NodeCaller
-from flowdet.engine.workers.resumable_source import ResumableSource
-from flowdet.engine.workers.snapshots import restore_state, save_state
-from flowdet.engine.workers.views import Views
-from flowdet.errors import BadFrame, FlowdetError
+from flowdet.engine.wire.messages import Payload, TaskRequest, TaskResult, make_result
+from flowdet.engine.workers.config import WorkerConfig
+from flowdet.engine.workers.explain import explain
+from flowdet.engine.workers.fused import FusedNodes, Passage
+from flowdet.engine.workers.instances import NodeInstances, Outcome
+from flowdet.engine.workers.views import Views, items_of
+from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Outputs
-from flowdet.node_classes import load_class
-
-Outcome = tuple[int, Any]  # a status, and the outputs or the reason
-
-
-@dataclass
-class WorkerConfig:
-    """All that a worker is told about its node."""
-
-    name: str
-    import_path: str
-    target: Any
-    options: dict[str, Any]
-    outputs: tuple[str, ...]
-    read: tuple[str, ...]  # the outputs that something reads
-    optional: tuple[str, ...]
-    kind: str
-    stateless: bool
-    snapshots: bool
-    live: bool
-    batched: bool
-    skip_errors: bool
-    threads: int
-    cpus: tuple[int, ...] | None
-    out_dir: Path
-    snapshot: bytes | None
-    next_index: int
-
-
-def explain(error: BaseException) -> str:
-    """One line for what is not a bug in the node; otherwise the node's own traceback."""
-    if isinstance(error, FlowdetError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return f"out of memory: {str(error) or 'an allocation failed'}. Free some, or use fewer replicas."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"cannot write {error.filename or 'its file'}: {error.strerror}. Make room, then use --resume."
-    summary = traceback.TracebackException.from_exception(error)
-    if isinstance(error, BrokenPipeError) and summary.stack and "print(" in (summary.stack[-1].line or ""):
-        return "the pipe that it prints to was closed. Send the output to a file instead."
-    ours = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "functions.py"))
-    while summary.stack and summary.stack[0].filename.startswith(ours):
-        del summary.stack[0]
-    advice = ""
-    if "read-only" in str(error) or "readonly" in str(error):
-        advice = (
-            "\nInputs, and outputs already sent, are read-only. Write to a .copy() or to frame.empty(...)."
-        )
-    return f"{type(error).__name__}: {error}{advice}\n{''.join(summary.format()).rstrip()}"
 
 
 class Runner:
-    def __init__(self, config: WorkerConfig, arena: Arena, borrow: Callable[[int, int], Buffer]) -> None:
-        """`borrow(task, bytes)` asks the supervisor for a buffer."""
-        self.config = config
+    def __init__(
+        self,
+        config: WorkerConfig,
+        arena: Arena,
+        borrow: Callable[[int, int], Buffer],
+        enter: Callable[[int, float], None] = lambda position, now: None,
+    ) -> None:
+        """`borrow(task, bytes)` asks the supervisor for a buffer. `enter(position, now)` hears which of the
+        nodes is about to work."""
         self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
+        self.nodes = [NodeInstances(node, config) for node in config.nodes]
+        self.node = self.nodes[0]
+        self.fused = FusedNodes(self.nodes, self.views, enter) if len(self.nodes) > 1 else None
+        self.enter = enter
+        self.stateless = all(node.stateless for node in config.nodes)
+        prefix = "{}." if self.fused else ""
+        self.sent_as_items = {prefix.format(n.name) + port for n in config.nodes for port in n.sent_as_items}
         self.task = 0
         self.next_index = config.next_index
         self.broken = False
         self.thread = threading.get_ident()
-        self.caller: Any = None  # a NodeCaller, or what wraps one for a stream
 
-    def start(self) -> bytes | None:
-        """Sets the node up, and gives its first snapshot."""
-        config = self.config
-        if config.live:
-            self.caller = LiveSource(self.set_up)
-        elif config.kind == "stream" and config.snapshots:
-            self.caller = ResumableSource(self.set_up, config.snapshot, config.next_index)
-        else:
-            self.caller = self.set_up()
-            if config.snapshots and config.snapshot is not None:
-                restore_state(self.caller.node, config.snapshot)
-        return self.snapshot() if config.snapshots else None
-
-    def set_up(self) -> NodeCaller:
-        config = self.config
-        node = load_class(config.import_path, config.target)(**config.options)
-        node.out_dir, node.node_name, node.threads = config.out_dir, config.name, config.threads
-        return NodeCaller(node, config.outputs, config.optional)
+    def start(self) -> dict[str, bytes]:
+        """Sets the nodes up, and gives their first snapshots."""
+        snapshots: dict[str, bytes] = {}
+        for position, node in enumerate(self.nodes):
+            self.enter(position, time.monotonic())
+            snapshots |= node.start()
+        return snapshots
 
     def close(self) -> None:
-        if self.caller is not None:
-            self.caller.close()
-
-    def snapshot(self) -> bytes:
-        caller = self.caller
-        return caller.snapshot() if isinstance(caller, ResumableSource) else save_state(caller.node)
+        """Every node, even if one raises. `enter` then names the first that did."""
+        failed: list[tuple[int, BaseException]] = []
+        for position, node in enumerate(self.nodes):
+            self.enter(position, time.monotonic())
+            try:
+                node.close()
+            except (Exception, SystemExit) as error:
+                failed.append((position, error))
+        for position, failure in failed:
+            self.enter(position, time.monotonic())
+            raise failure
 
     def allocate(self, shape: Any, dtype: Any) -> np.ndarray:
         if self.task and threading.get_ident() == self.thread:
@@ -116,121 +69,118 @@ class Runner:
         return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
 
     def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        views, first = self.views, tasks[0]
+        views, node, first = self.views, self.node, tasks[0]
         views.loans = first.loans[:] if len(tasks) == 1 else [loan for task in tasks for loan in task.loans]
         views.sizes = []
-        identity = snapshot = None
         self.task = first.id
         cpu, start = time.process_time(), time.monotonic()
+        identity = snapshots = passages = generator = None
         if self.broken:
             outcomes: list[Outcome] = [(messages.CANCELLED, None)] * len(tasks)
-        elif self.config.kind == "stream":
-            outcome, identity = self.pull()
-            outcomes = [outcome]
+        elif node.config.kind == "stream":
+            frame = Frame(first.source, self.next_index, str(self.next_index), None, self.allocate)
+            passages = self.fused and [Passage(first, frame)]
+            outcomes = [
+                self.fused.pull(passages[0]) if self.fused and passages else node.pull(frame, self._encode)
+            ]
+            identity, generator = (
+                [self.next_index, frame.name, frame.time],
+                node.callers[first.source].generator,
+            )
+            self.next_index += outcomes[0][0] <= messages.FAILED
+        elif self.fused:
+            passages = [Passage(task, self._frame(task)) for task in tasks]
+            self.fused.run(passages)
+            outcomes = [(messages.OK, passage.payloads) for passage in passages]
         else:
-            outcomes = self.attempt(tasks)
-        if self.caller is not None and views.outputs_exposed(self.caller.generator):
-            outcomes = list(map(self.copied, outcomes))
+            outcomes = node.attempt(self._work, tasks)
+        if views.outputs_exposed(generator) or self.sent_as_items:
+            outcomes = list(map(self._as_sent, outcomes))
         self.task = 0
         status, value = outcomes[0]
-        if self.config.snapshots and status in (messages.OK, messages.FAILED):
+        if passages:
+            snapshots = passages[0].snapshots
+            self.broken |= not self.stateless and any(
+                member[1] == messages.ERROR for member in passages[0].members
+            )
+        elif node.config.snapshots and status <= messages.FAILED:
             try:
-                snapshot = self.snapshot()
+                snapshots = {node.config.state_keys[first.source]: node.snapshot(first.source)}
             except Exception as error:
                 status, value = messages.ERROR, explain(error)
                 outcomes = [(status, value)] * len(tasks)
         end, cpu = time.monotonic(), time.process_time() - cpu
         # Frames queued behind an error must not reach a node that relies on their order.
-        self.broken |= status == messages.ERROR and not self.config.stateless
+        self.broken |= status == messages.ERROR and not self.stateless
         kept, released = views.settle()
         if len(tasks) == 1:
-            fields = (
-                first.id,
-                status,
-                value,
-                start,
-                end,
-                cpu,
-                views.sizes,
-                kept,
-                released,
-                snapshot,
-                identity,
-            )
-            return [make_result(fields)]
+            members = passages[0].members if passages else None
+            fields = (first.id, status, value, start, end, cpu, views.sizes, kept, released)
+            return [make_result((*fields, snapshots, identity, members))]
         share = (end - start) / len(tasks)
         results = [
-            TaskResult(task.id, *outcome, start + share * n, start + share * (n + 1), cpu / len(tasks))
-            for n, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True))
+            TaskResult(
+                task.id,
+                *outcomes[n],
+                start + share * n,
+                start + share * (n + 1),
+                cpu / len(tasks),
+                members=passages[n].members if passages else None,
+            )
+            for n, task in enumerate(tasks)
         ]
         sizes = views.sizes[: len(views.sizes) // len(tasks)]
-        results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshot=snapshot)
+        results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshots=snapshots)
         return results
 
-    def attempt(self, tasks: list[TaskRequest]) -> list[Outcome]:
-        try:
-            return [(messages.OK, self.encode(outputs)) for outputs in self.invoke(tasks)]
-        except (Exception, SystemExit) as error:
-            fails_frame = isinstance(error, BadFrame) or self.config.skip_errors
-            reason = explain(error)
-        if fails_frame and len(tasks) > 1 and self.config.stateless:
-            return [self.attempt([task])[0] for task in tasks]  # only the frame at fault should fail
-        return [(messages.FAILED if fails_frame else messages.ERROR, reason)] * len(tasks)
+    def _frame(self, task: TaskRequest) -> Frame:
+        return Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
 
-    def copied(self, outcome: Outcome) -> Outcome:
+    def _work(self, tasks: list[TaskRequest]) -> list[Outcome]:
+        decode = self.views.decode
+        frames, rows, outcomes = [], [], []
+        for task in tasks:
+            if messages.ORDERS in task.inputs:  # such a task is never in a batch
+                return [(messages.OK, self._encode(self._obey(task)))]
+            frames.append(
+                Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
+            )
+            row = {}
+            for port, body in task.inputs.items():
+                row[port] = decode(body)
+            rows.append(row)
+        for outputs in self.node.run(frames, rows):
+            outcomes.append((messages.OK, self._encode(outputs)))
+        return outcomes
+
+    def _obey(self, task: TaskRequest) -> Outputs:
+        if "closer" in task.inputs[messages.ORDERS]:
+            outputs: Outputs = self.node.callers[task.source].end_source(self._frame(task))
+            return outputs
+        lengths = {}
+        for port in self.node.config.map:
+            if port in task.inputs:
+                if (items := items_of(value := self.views.decode(task.inputs[port]))) is None:
+                    raise FlowdetError(
+                        f'its "map" needs a list or a stacked array on "{port}", but that is a '
+                        f'{type(value).__name__}. Send a list, or take "{port}" out of "map".'
+                    )
+                lengths[port] = len(items)
+        listed = " and ".join(f'{length} on "{port}"' for port, length in lengths.items())
+        raise FlowdetError(f'its "map" needs as many items on each input, but there are {listed}.')
+
+    def _encode(self, outputs: Outputs) -> dict[str, Payload]:
+        return self.views.encode_outputs(outputs, self.node.config.sent) if outputs else {}
+
+    def _as_sent(self, outcome: Outcome) -> Outcome:
         status, payloads = outcome
         if status != messages.OK:
             return outcome
         try:
-            return status, {port: self.views.copy_if_exposed(payload) for port, payload in payloads.items()}
+            for port, payload in payloads.items():
+                if payload.body is not None:
+                    payload = self.views.copy_if_exposed(payload)
+                    payloads[port] = self.views.with_items(payload) if port in self.sent_as_items else payload
         except FlowdetError as error:  # no shared memory is left
-            return messages.FAILED if self.config.skip_errors else messages.ERROR, str(error)
-
-    def invoke(self, tasks: list[TaskRequest]) -> list[Outputs]:
-        decode = self.views.decode
-        if not self.config.batched:
-            task = tasks[0]
-            frame = Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
-            if self.config.kind == "listing":
-                return [self.caller.load(frame, decode(task.inputs[messages.ITEM]))]
-            inputs = {}
-            for port, body in task.inputs.items():
-                inputs[port] = decode(body)
-            return [self.caller.process(frame, inputs)]
-        frames = [Frame(t.source, t.frame_index, t.frame_name, t.frame_time, self.allocate) for t in tasks]
-        rows = [{port: decode(body) for port, body in task.inputs.items()} for task in tasks]
-        return list(self.caller.process_batch(frames, rows))
-
-    def pull(self) -> tuple[Outcome, list[Any] | None]:
-        frame = Frame(self.config.name, self.next_index, str(self.next_index), None, self.allocate)
-        try:
-            outputs = self.caller.pull(frame)
-            if outputs is None or isinstance(outputs, StopIteration):
-                return (messages.NOT_YET if outputs is None else messages.ENDED, None), None
-            outcome = self.yielded(outputs)
-            stamp = None if frame.time is None else float(frame.time)
-        except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
-            status = messages.DOWN if self.config.live else messages.ERROR
-            return (status, explain(error)), [self.next_index, str(frame.name), None]
-        self.next_index += 1
-        return outcome, [self.next_index - 1, str(frame.name), stamp]
-
-    def yielded(self, outputs: Outputs | BadFrame) -> Outcome:
-        if isinstance(outputs, BadFrame):
-            return messages.FAILED, str(outputs)
-        try:
-            return messages.OK, self.encode(outputs)
-        except Exception as error:  # a value that cannot be sent has done the generator no harm
-            if not self.config.skip_errors:
-                raise
-            return messages.FAILED, explain(error)
-
-    def encode(self, outputs: Outputs) -> dict[str, messages.Payload]:
-        payloads = {}
-        for port, value in outputs.items() if outputs else ():
-            if value is not None and port in self.config.read:
-                try:
-                    payloads[port] = self.views.encode(value)
-                except FlowdetError as error:
-                    raise FlowdetError(f'output "{port}": {error}') from None
-        return payloads
+            return self.node.error_status, str(error)
+        return outcome

@@ -27,6 +27,14 @@ class StatusPage:
         self._words[row * _WORDS + 1] = now
         self._words[row * _WORDS] = task
 
+    def enter(self, row: int, member: int, now: float) -> None:
+        """Of several nodes in one process, this one begins."""
+        self._words[row * _WORDS + 1] = now
+        self._words[row * _WORDS + 2] = member
+
+    def current_member(self, row: int) -> int:
+        return int(self._words[row * _WORDS + 2])
+
     def end(self, row: int) -> None:
         self._words[row * _WORDS] = 0
 

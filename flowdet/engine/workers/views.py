@@ -11,7 +11,7 @@ import math
 import operator
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,19 @@ from flowdet.engine.memory.arena import Arena, Buffer, size_of
 from flowdet.engine.wire.messages import Payload, make_payload
 from flowdet.engine.wire.values import describe_dtype, inline_array, pack_value, read_dtype, unpack_value
 from flowdet.engine.workers.frozen_locals import freeze
+from flowdet.errors import FlowdetError
 
 # Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
 INLINE_BYTES = 1024
 # Above this, a value without arrays, such as an encoded image, goes through shared memory as well.
 SIGNAL_BYTES = 32 << 10
+
+
+def items_of(value: Any) -> Sequence[Any] | np.ndarray | None:
+    """What `map` can take: a list, a tuple, or an array's first axis."""
+    return (
+        value if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim) else None
+    )
 
 
 class _Root(weakref.ref[np.ndarray]):
@@ -127,10 +135,34 @@ class Views:
             return make_payload(({"packed": place}, [*buffers, place[0]], nbytes))
         return make_payload((packed, buffers, nbytes))
 
+    def encode_outputs(self, outputs: Mapping[str, Any], ports: Container[str]) -> dict[str, Payload]:
+        payloads = {}
+        for port, value in outputs.items():
+            if value is not None and port in ports:
+                try:
+                    payloads[port] = self.encode(value)
+                except FlowdetError as error:
+                    raise FlowdetError(f'output "{port}": {error}') from None
+        return payloads
+
+    def with_items(self, payload: Payload) -> Payload:
+        """Adds a payload for each item, so that the scheduler can hand them out. Nothing is copied again."""
+        if (items := items_of(self.decode(payload.body))) is None:
+            return payload
+        parts = [None if item is None else self.encode(item) for item in items]
+        buffers = {*payload.buffers, *(buffer for part in parts if part for buffer in part.buffers)}
+        return Payload({"whole": payload.body, "items": parts}, list(buffers), payload.nbytes)
+
     def decode(self, body: Any) -> Any:
         if type(body) is list:
             return inline_array(*body) if len(body) == 3 else self._view(body)
-        return unpack_value(self._view(body["packed"]) if type(body) is dict else body, self._view)
+        if type(body) is not dict:
+            return unpack_value(body, self._view)
+        if "packed" in body:
+            return unpack_value(self._view(body["packed"]), self._view)
+        if "whole" in body:
+            return self.decode(body["whole"])
+        return [part and self.decode(make_payload(part).body) for part in body["items"]]
 
     def outputs_exposed(self, generator: Any) -> bool:
         """After a call, with its outputs encoded and dropped: whether the node can still write to any."""

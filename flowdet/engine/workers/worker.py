@@ -14,11 +14,12 @@ from typing import Any
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.values import unpack_value
 from flowdet.engine.workers.class_transfer import unpack_class
+from flowdet.engine.workers.config import WorkerConfig
+from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.launch import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
-from flowdet.engine.workers.runner import Runner, WorkerConfig, explain
+from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.status_page import StatusPage
 from flowdet.node import listener, process_listener
 
@@ -50,12 +51,12 @@ class _WorkerLoop:
         if not isinstance(message, messages.Configure):  # the run has stopped already
             self.link.send(messages.Closed())
             return
-        config = WorkerConfig(**unpack_value(message.config))
-        runner = Runner(config, arena, self.link.borrow)
+        config = WorkerConfig.unpack(message.config)
+        runner = Runner(config, arena, self.link.borrow, self.enter)
         listener.set(self.link)
         with self.reporting("setup"):
             if hosted:
-                config.target = hosted
+                config.nodes[0].target = hosted
             else:
                 process_listener.append(self.link)
                 _configure_process(config)
@@ -75,7 +76,11 @@ class _WorkerLoop:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.link.send(messages.Broken(method, explain(error)))
+            self.link.send(messages.Broken(method, explain(error), self.link.member))
+
+    def enter(self, member: int, now: float) -> None:
+        self.link.member = member
+        self.status_page.enter(self.row, member, now)
 
     def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
         status_page, row = self.status_page, self.row
@@ -112,12 +117,13 @@ def _configure_process(config: WorkerConfig) -> None:
     """Makes this process the node's: its CPUs, its thread counts and its class."""
     if config.cpus:
         os.sched_setaffinity(0, config.cpus)
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(config.threads)))
+    threads = max(node.threads for node in config.nodes)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
     if "cv2" in sys.modules:
-        sys.modules["cv2"].setNumThreads(config.threads)
-    if config.threads > 1:
+        sys.modules["cv2"].setNumThreads(threads)
+    if threads > 1:
         from threadpoolctl import threadpool_limits
 
-        threadpool_limits(config.threads)
-    if config.target is not None:
-        config.target = unpack_class(config.target)
+        threadpool_limits(threads)
+    for node in config.nodes:
+        node.target = node.target and unpack_class(node.target)

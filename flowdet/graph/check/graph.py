@@ -58,7 +58,7 @@ def check_graph(
         for spec in sources:
             spec.complain(f": {spec.plan.traits.down}", "options")
     if not problems:
-        check_whole_graph(nodes)
+        check_whole_graph(nodes, devices)
     problems[:] = _once_for_a_group(problems, flat.groups)
     memory = keys["memory"] and int(keys["memory"])
     return None if problems else CheckedGraph(nodes, devices, keys["window"], memory)

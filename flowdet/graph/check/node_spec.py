@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from flowdet.errors import FlowdetError, OptionError
+from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.graph import classes
 from flowdet.graph.listing import Listing
 from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, BatchKeys, NodeKeys, names_of
@@ -48,6 +48,7 @@ class NodeSpec:
         self.gives: dict[str, list[Tensor | str]] = {}
         self.listing: Listing | None = None
         self.length: int | None = None
+        self.per_source: bool | None = None  # the graph's key, which overrides the class
 
     def note(self, text: str) -> None:
         self.findings.notes[text] = None
@@ -111,7 +112,10 @@ class NodeSpec:
     def read_keys(self) -> None:
         keys, problems, subject = self.entry.value, self.findings.problems, f'node "{self.name}"'
         given = {key: item for key, item in keys.items() if key in names_of(NodeKeys)}
-        self.plan = replace(self.plan, **read_keys(NodeKeys, given, self.entry, subject, problems))
+        read = read_keys(NodeKeys, given, self.entry, subject, problems)
+        self.per_source = read.pop("per_source")
+        read["map"] = (read["map"],) if isinstance(read["map"], str) else tuple(read["map"] or ())
+        self.plan = replace(self.plan, **read)
         if batch := keys.get("batch"):
             given = batch.value if isinstance(batch.value, dict) else {"size": batch}
             read = read_keys(BatchKeys, given, batch, f"{subject}, batch", problems)
@@ -193,14 +197,53 @@ class NodeSpec:
             can_batch=kind == "node" and defines(node, "process_batch"),
             traits=traits_of(node),
             reads=tuple(_input_paths(node, self.plan.options)),
+            closes=kind == "node" and defines(node, "on_source_end"),
         )
+        self.read_per_source(node)
+        self.read_map(cls)
         self.check_keys_fit(cls)
+
+    def read_per_source(self, node: Node) -> None:
+        plan = self.plan
+        by_class = (
+            node.per_source is True and "per_source" not in options_of(type(node)) and not plan.is_source
+        )
+        self.plan = plan = replace(plan, per_source_by_class=by_class)
+        if self.per_source and plan.is_source:
+            self.complain(' is a source, so it cannot be "per_source". For many, use "each".', "per_source")
+        elif by_class if self.per_source is None else self.per_source:
+            # One that keeps nothing can still start afresh after a death.
+            retries = plan.tries_again if plan.stateless else plan.retries
+            self.plan = replace(plan, per_source=True, stateless=False, retries=retries)
+
+    def read_map(self, cls: type[Node]) -> None:
+        plan = self.plan
+        if plan.map and (plan.is_source or not plan.stateless):
+            self.complain(
+                f' has "map", but {cls.__name__} {"is a source" if plan.is_source else "keeps state"}, and '
+                'items run in any order. Take "map" off or, if it keeps nothing, set stateless = True.',
+                "map",
+            )
+        for port in plan.map if not plan.is_source else ():
+            if port not in (self.inputs or ()):
+                self.complain(
+                    f' has no input "{port}" to map. {did_you_mean(port, self.inputs or ())}', "map"
+                )
+            elif port not in self.section("inputs"):
+                self.complain(f' maps "{port}", which reads nothing. Connect it, or take it out.', "map")
 
     def check_keys_fit(self, cls: type[Node]) -> None:
         plan = self.plan
-        if not plan.stateless and plan.replicas == "auto":
+        if plan.closes and plan.stateless:
+            self.complain(
+                f": {cls.__name__} has on_source_end(), but is stateless, so it has nothing left to give. "
+                "Remove one of the two.",
+                "type",
+            )
+        one_only = not plan.stateless and not plan.per_source
+        if one_only and plan.replicas == "auto":
             self.plan = replace(plan, replicas=1)
-        elif not plan.stateless and plan.replicas != 1:
+        elif one_only and plan.replicas != 1:
             remedy = "define items() and load()" if plan.is_source else "set stateless = True on the class"
             self.complain(
                 f" cannot have {plan.replicas} replicas, as {cls.__name__} takes its frames one by one, in "

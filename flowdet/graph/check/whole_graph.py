@@ -1,16 +1,20 @@
 """Checks that need every node: which sources reach each input, and what the nodes compete for."""
 
+from collections.abc import Mapping
+
 from flowdet.errors import FlowdetError
 from flowdet.graph.check.node_spec import NodeSpec
-from flowdet.graph.plan import MAX_WORKERS, Plan
+from flowdet.graph.check.shared_processes import check_shared_processes
+from flowdet.graph.plan import MAX_WORKERS, Device, Plan
 
 
-def check_whole_graph(specs: list[NodeSpec]) -> None:
-    plan = Plan({spec.name: spec.plan for spec in specs})
+def check_whole_graph(specs: list[NodeSpec], devices: Mapping[str, Device]) -> None:
+    plan = Plan({spec.name: spec.plan for spec in specs}, devices=devices)
+    check_shared_processes(plan, {spec.name: spec for spec in specs})
     for spec in specs:
         _check_sources(plan, spec)
         _check_lossy_inputs(plan, spec)
-    _check_exclusive_resources(specs)
+    _check_exclusive_resources(plan, specs)
     _check_worker_count(specs)
 
 
@@ -56,11 +60,15 @@ def _check_lossy_inputs(plan: Plan, spec: NodeSpec) -> None:
             )
 
 
-def _check_exclusive_resources(specs: list[NodeSpec]) -> None:
+def _check_exclusive_resources(plan: Plan, specs: list[NodeSpec]) -> None:
     owners: dict[str, str] = {}
     for spec in specs:
         with spec.reporting_errors("options"):
             for resource in spec.node.exclusive_resources() if spec.node else ():
+                if spec.plan.per_source and len(plan.sources_of[spec.name]) > 1:
+                    spec.complain(
+                        f' is "per_source", but only one instance can use {resource}.', "per_source"
+                    )
                 if (owner := owners.setdefault(resource, spec.name)) != spec.name:
                     spec.complain(
                         f' uses {resource}, as "{owner}" does. Give one of them another.', "options"

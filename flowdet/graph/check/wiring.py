@@ -49,7 +49,7 @@ class Wiring:
         read = {name for spec in self.specs.values() for name in spec.plan.upstream}
         for name, spec in self.specs.items():
             plan = spec.plan
-            if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1:
+            if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1 and not plan.map:
                 spec.plan = replace(plan, stateless=False, retries=plan.tries_again)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
@@ -126,7 +126,17 @@ class Wiring:
     def check_tensors(self, spec: NodeSpec, port: str, outputs: tuple[Port, ...], item: Item) -> None:
         accepted = spec.accepts.get(port)
         for output in outputs:
-            given = self.specs[output.node].gives.get(output.name)
+            giver = self.specs[output.node]
+            given = giver.gives.get(output.name)
+            if port in spec.plan.map and not giver.plan.map:
+                if given and not any(isinstance(one, Tensor) and one.shape != () for one in given):
+                    self.problems.append(
+                        f'{item.place.label}: node "{spec.name}" maps "{port}", but "{output}" gives '
+                        f'{_in_words(given)}, which is no list. Read a list, or take "{port}" out of "map".'
+                    )
+                continue
+            if giver.plan.map and port not in spec.plan.map:  # a list of what it gives, which has no type
+                continue
             if accepted and given and not any(_fits(a, b) for a in accepted for b in given):
                 self.problems.append(
                     f'{item.place.label}: node "{spec.name}" needs {_in_words(accepted)} on '

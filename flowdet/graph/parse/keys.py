@@ -16,7 +16,7 @@ SUB_GRAPH_SECTIONS = ("inputs", "outputs")
 NODE_SECTIONS = ("type", "inputs", "options", "when", "each")
 # Keys that are younger than the first release, so a node's class may have an option of the same name. Such an
 # option is written under `options`, and the setting `node.NAME=VALUE` sets it and not the key.
-KEYS_THAT_OPTIONS_MAY_SHARE = ("each",)
+KEYS_THAT_OPTIONS_MAY_SHARE = ("each", "map", "per_source", "process")
 
 
 class GraphKeys:
@@ -55,6 +55,12 @@ class NodeKeys:
     """What an exception does: stop the run, or fail the frame and go on."""
     lossy: bool = False
     """Starts a side branch that skips frames while it is busy."""
+    map: str | list[str] | None = None
+    """Inputs that hold lists or stacked arrays. The node is called for each item, and gives lists."""
+    per_source: bool | None = None
+    """One instance of the node for each source. By default its class says."""
+    process: Annotated[str, Field(min_length=1)] | None = None
+    """Nodes that give the same name run in one process."""
 
 
 def names_of(keys: type) -> tuple[str, ...]:

@@ -100,9 +100,13 @@ class Pretend:
     def __init__(self, worker, scheduler):
         self.worker = worker
         self.inbox, self.unsent, self.kept = deque(), [], {}
-        self.state = json.loads(worker.stage.snapshot or "[]")
+        self.state = json.loads(scheduler.ledger.latest.get(worker.stage.node.name, "[]"))
         feed = scheduler.feeds.get(worker.stage.node.name)
         self.next_index = len(self.state) if worker.stage.node.snapshots else feed and feed.next_index
+
+    def snapshots(self):
+        node = self.worker.stage.node
+        return {node.name: json.dumps(self.state).encode()} if node.snapshots else None
 
 
 class World:
@@ -159,9 +163,7 @@ class World:
     def advance(self, pretend):
         worker, node = pretend.worker, pretend.worker.stage.node
         if not worker.ready:
-            self.scheduler.worker_ready(
-                worker, json.dumps(pretend.state).encode() if node.snapshots else None
-            )
+            self.scheduler.worker_ready(worker, pretend.snapshots())
         elif pretend.unsent and (not pretend.inbox or self.rng.random() < 0.5):
             self.seen[node.name] += [sight for _, sight in pretend.unsent if sight]
             results, pretend.unsent = [result for result, _ in pretend.unsent], []
@@ -181,7 +183,7 @@ class World:
         last = answers[-1][0]._replace(
             kept=list(pretend.kept.keys() - before),
             released=list(before - pretend.kept.keys()),
-            snapshot=json.dumps(pretend.state).encode() if node.snapshots else None,
+            snapshots=pretend.snapshots(),
             sizes=[5000] * self.rng.randint(0, 2),
         )
         pretend.unsent += [*answers[:-1], (last, answers[-1][1])]

@@ -57,7 +57,7 @@ def test_workers_may_die_at_any_step_and_state_stays_exact(seed):
     assert world.run()
     for name, stage in world.scheduler.stages.items():
         if stage.node.snapshots:
-            assert json.loads(stage.snapshot) == world.seen[name]
+            assert json.loads(world.scheduler.ledger.latest[name]) == world.seen[name]
     assert_as_expected(world)
 
 
@@ -85,7 +85,9 @@ def test_a_run_resumed_from_any_moment_ends_in_the_same_state(seed, steps):
     seen, failed = expected(plan)
     for name, stage in resumed.scheduler.stages.items():
         for source in plan.lengths if stage.node.snapshots else ():
-            assert of_source(json.loads(stage.snapshot), source) == of_source(seen[name], source)
+            assert of_source(json.loads(resumed.scheduler.ledger.latest[name]), source) == of_source(
+                seen[name], source
+            )
     account = resumed.scheduler.ledger.account
     assert (account.read, account.failed) == (plan.total, len(failed))
 

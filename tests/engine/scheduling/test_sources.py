@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet.engine.scheduling import admission
-from flowdet.engine.scheduling.layout import is_sink
 from flowdet.engine.wire import messages
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
@@ -73,7 +72,7 @@ def assert_resumes(killed, seed):
             indices = [sight[1] for sight in of(final, source)]
             assert indices == sorted(set(indices))
         # Files give the state of an unbroken run. A camera's node that has readers may get some twice.
-        exact = is_sink(plan, name) or not plan.sources_of[name] & set(live)
+        exact = name in plan.sinks or not plan.sources_of[name] & set(live)
         for source in files:
             own = of(final, source)
             once = own if exact else [sight for n, sight in enumerate(own) if sight not in own[:n]]

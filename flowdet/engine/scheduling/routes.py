@@ -1,0 +1,68 @@
+"""Each source's route through the stages, and which sources must keep one order."""
+
+from collections.abc import Mapping
+
+from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Stage, Step
+from flowdet.graph.plan import Plan
+
+
+def make_lanes(plan: Plan) -> dict[str, Lane]:
+    """Each source has a lane of its own, but for files that share a node whose state shapes later results.
+
+    A resume reads some frames again. That node gives the same outputs for them only if it and all that
+    follows it go back to one moment, which exists only if they took the files in one order.
+    """
+    lanes = {name: Lane(node.live) for name, node in plan.nodes.items() if node.is_source}
+    in_one_order: set[str] = set()
+    for name, node in plan.nodes.items():
+        files = {lanes[source] for source in plan.sources_of[name] if not lanes[source].live}
+        follows = any(port.node in in_one_order for ports in node.inputs.values() for port in ports)
+        mixes = node.snapshots and not node.per_source and len(plan.sources_of[name]) > 1
+        if (follows or (mixes and name not in plan.sinks)) and name not in plan.side_nodes:
+            in_one_order.add(name)
+            joined = Lane(live=False)
+            lanes = {source: joined if lane in files else lane for source, lane in lanes.items()}
+    return lanes
+
+
+def make_feeds(plan: Plan, stages: Mapping[str, Stage]) -> dict[str, Feed]:
+    lanes = make_lanes(plan)
+    routes: dict[str, dict[Stage, Step]] = {source: {} for source in lanes}
+    for stage in dict.fromkeys(stages.values()):
+        reached = frozenset().union(*(plan.sources_of[member.name] for member in stage.members))
+        sources = [source for source in lanes if source in reached]
+        shares = stage.replicas if stage.node.per_source else 1
+        stage.sources = [sources[share::shares] for share in range(shares)]
+        for share in stage.sources:
+            lines: dict[str | Lane, Line] = {}
+            for source in share:
+                key = source if stage.node.per_source else lanes[source]
+                line = None if stage.node.stateless else lines.setdefault(key, Line())
+                routes[source][stage] = Step(stage, line)
+            stage.lines.append(list(lines.values()))
+    for source, steps in routes.items():
+        _connect(plan, source, steps, stages)
+    return {
+        name: Feed(name, stages[name], lanes[name], list(steps.values())) for name, steps in routes.items()
+    }
+
+
+def _connect(plan: Plan, source: str, steps: Mapping[Stage, Step], stages: Mapping[str, Stage]) -> None:
+    for position, (stage, step) in enumerate(steps.items()):
+        branches = dict.fromkeys([stage] if stage.node.lossy else [])
+        for member in stage.members:
+            for port, outputs in member.inputs.items():
+                for output in outputs:
+                    before = stages[output.node]
+                    if before is not stage and source in plan.sources_of[output.node]:
+                        edge = Edge(
+                            str(output) if before.fused else output.name,
+                            position,
+                            f"{member.name}.{port}" if stage.fused else port,
+                            port not in member.optional and not stage.fused,  # they decide for themselves
+                            f"{output} -> {member.name}.{port}",
+                        )
+                        steps[before].edges.append(edge)
+                        step.inputs += 1
+                        branches |= dict.fromkeys(steps[before].branches)
+        step.branches = tuple(branches)

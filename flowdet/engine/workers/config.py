@@ -1,0 +1,47 @@
+"""All that a worker is told before its first task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowdet.engine.wire.values import pack_value, unpack_value
+
+
+@dataclass
+class NodeConfig:
+    name: str
+    import_path: str
+    target: Any
+    options: dict[str, Any]
+    inputs: dict[str, list[tuple[str, str]]]  # the node and the output that each input reads
+    optional: tuple[str, ...]
+    outputs: tuple[str, ...]
+    sent: set[str]  # the outputs that another process reads
+    sent_as_items: set[str]  # those of them that a `map` takes
+    map: tuple[str, ...]
+    kind: str
+    stateless: bool
+    snapshots: bool
+    live: bool
+    per_source: bool
+    state_keys: dict[str, str]  # for each source that this worker serves, the name of the node's snapshot
+    batch: int
+    skip_errors: bool
+    threads: int
+
+
+@dataclass
+class WorkerConfig:
+    nodes: list[NodeConfig]  # several where they share a `process`, each after those that it reads
+    cpus: tuple[int, ...] | None
+    out_dir: Path
+    snapshots: dict[str, bytes]
+    next_index: int  # of a stream
+
+    def pack(self) -> bytes:
+        return pack_value(vars(self) | {"nodes": [vars(node) for node in self.nodes]})
+
+    @staticmethod
+    def unpack(packed: bytes) -> "WorkerConfig":
+        fields = unpack_value(packed)
+        return WorkerConfig(**fields | {"nodes": [NodeConfig(**node) for node in fields["nodes"]]})
