@@ -25,7 +25,8 @@ import socket
 import sys
 import tempfile
 import traceback
-from typing import Any
+from types import ModuleType
+from typing import Annotated, Any
 
 from flowdet.engine.workers.launch import kill_group, stop_signals
 
@@ -46,7 +47,26 @@ def _die_with(parent: int) -> None:
 def _preload(modules: Any) -> None:
     for module in modules:
         with contextlib.suppress(Exception):  # the worker that needs it will say why
-            importlib.import_module(module)
+            _build_validators(importlib.import_module(module))
+
+
+def _build_validators(module: ModuleType) -> None:
+    """Of the options of the module's nodes. Each worker would otherwise take time and memory for its own."""
+    from flowdet.node import Node
+    from flowdet.options import options_of
+
+    for cls in list(vars(module).values()):
+        if isinstance(cls, type) and issubclass(cls, Node):
+            for option in options_of(cls).values():
+                _ = option.adapter
+
+
+def _warm_pydantic() -> None:
+    """For its first validator, pydantic searches every installed package for plugins."""
+    from pydantic import Field, TypeAdapter
+
+    with contextlib.suppress(Exception):  # a broken plugin is the worker's to report
+        TypeAdapter(Annotated[int, Field(ge=0)])
 
 
 def _private_folder() -> str:
@@ -173,6 +193,7 @@ def main(supervisor: int, control: int, arena: int, status_page: int) -> None:
     if sys.stdout:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _preload(PRELOADED)
+    _warm_pydantic()
     _prctl(_PR_SET_PDEATHSIG, 0)
     _prctl(_PR_SET_NAME, b"flowdet-server")
     server = _ForkLoop(supervisor, socket.socket(fileno=control), arena, status_page)

@@ -120,8 +120,11 @@ class _Canvas:
             glow = cv2.resize(cv2.GaussianBlur(self._glow, (0, 0), 1.6), (self.width, self.height))
             cv2.add(self._rgb, glow, self._rgb)
         tile = rng.integers(0, 7, (61, 67), np.uint8)
-        grain = np.tile(tile, (self.height // 61 + 1, self.width // 67 + 1))[: self.height, : self.width]
-        cv2.add(cv2.GaussianBlur(self._ir, (5, 5), 1.0), grain, self._ir)
+        grain = np.tile(tile, self.width // 67 + 1)[:, : self.width]
+        cv2.GaussianBlur(self._ir, (5, 5), 1.0, self._ir)
+        for top in range(0, self.height, len(grain)):  # in bands, as a worker keeps the memory that it frees
+            band = self._ir[top : top + len(grain)]
+            cv2.add(band, grain[: len(band)], band)
         return self._rgb, self._ir
 
     def _pixels(self, points: Sequence[_Point], margin: float) -> NDArray[np.int32]:
