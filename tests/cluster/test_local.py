@@ -63,9 +63,8 @@ def log(frame, value) -> None:
     print("got", frame.source, value)
 
 graph = flowdet.Graph(devices={"npu": {"slots": 1}})
-graph.add("left", Numbers, options={"count": 300})
-graph.add("right", Numbers, options={"count": 7})
-graph.add("double", Double, inputs={"value": ["left", "right"]}, batch=4, replicas=2, device="npu")
+graph.add("numbers", Numbers, each={"left": 300, "right": 7}, options={"count": "${each}"})
+graph.add("double", Double, inputs={"value": "numbers"}, batch=4, replicas=2, device="npu")
 graph.add("log", log, inputs={"value": "double"})
 for method in ("setup", "close"):
     try:

@@ -37,7 +37,7 @@ def quick(tmp_path, *suites, data=""):
 
 
 def test_the_engines_suites_run_and_what_is_missing_is_skipped_by_name(tmp_path):
-    text, suites = quick(tmp_path, "transport", "latency", "overhead", "scale", "startup", "board")
+    text, suites = quick(tmp_path, "transport", "latency", "overhead", "scale", "startup", "cameras", "board")
     assert "dora-rs was skipped" in text and "iceoryx2 was skipped" in text
     assert "The suite board was skipped" in text
     for contest in (contest for contests in suites.values() for contest in contests):

@@ -19,10 +19,10 @@ from flowdet import __version__, machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher
-from tools.benchmark.suites import cluster, detection, engine, pipeline
+from tools.benchmark.suites import cameras, cluster, detection, engine, pipeline
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
-WITHOUT_DATA += [pipeline.serving, pipeline.loading]
+WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras]
 WITH_DATA = [detection.board, detection.shipped, detection.same, detection.single, cluster.ray]
 SUITES = {suite.__name__: suite for suite in (*WITHOUT_DATA, *WITH_DATA)}
 
