@@ -17,7 +17,7 @@ from tests import zoo
 from tests.support import ROOT, cli, need
 from tools import node_reference
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?ms)^( *)```(\w*)\n(.*?)^ *```")
 
 
@@ -46,7 +46,12 @@ def follow(page, folder, adapt=str):
     return ran
 
 
-SELF_CONTAINED = ["tutorial.md", "graph-file.md", "python.md", "reliability.md"]
+SELF_CONTAINED = [
+    "start/tutorial.md",
+    "reference/graph-file.md",
+    "reference/python.md",
+    "guides/reliability.md",
+]
 
 
 @pytest.mark.parametrize("name", SELF_CONTAINED)
@@ -125,7 +130,7 @@ def shortened(command):
 WITH_DATA = [
     page
     for page in PAGES
-    if page.name not in [*SELF_CONTAINED, "cluster.md"]
+    if not any(map(page.match, [*SELF_CONTAINED, "cluster.md"]))
     and any(list(commands(body)) for language, body in blocks(page) if language == "sh")
 ]
 
@@ -154,4 +159,4 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page == PAGES[0] or str(page.relative_to(ROOT)) in PAGES[0].read_text()

@@ -73,7 +73,7 @@ def test_nothing_outside_the_built_ins_knows_them():
 
 def test_the_whole_contract_is_documented():
     names = {*dir(flowdet.Source), *(field.name for field in dataclasses.fields(flowdet.Traits))}
-    documented = set(re.findall(r"`(?:self\.)?(\w+)", (ROOT / "docs/python.md").read_text()))
+    documented = set(re.findall(r"`(?:self\.)?(\w+)", (ROOT / "docs/reference/python.md").read_text()))
     assert {name for name in names if name[0] != "_"} - documented == set()
 
 

@@ -18,7 +18,7 @@ PUBLIC = {
 
 
 def test_the_public_names_are_those_documented():
-    documented = set(re.findall(r"(?m)^\| `flowdet\.(\w+)", (ROOT / "docs/python.md").read_text()))
+    documented = set(re.findall(r"(?m)^\| `flowdet\.(\w+)", (ROOT / "docs/reference/python.md").read_text()))
     assert set(flowdet.__all__) == PUBLIC == documented
     assert all(getattr(flowdet, name) for name in PUBLIC)
 

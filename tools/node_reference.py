@@ -1,10 +1,10 @@
-"""Writes docs/nodes.md from the built-in nodes' own docstrings: python -m tools.node_reference"""
+"""Writes docs/reference/nodes.md from the built-in nodes' own docstrings: python -m tools.node_reference"""
 
 from pathlib import Path
 
 from flowdet.graph.render.reference import as_markdown, built_in_classes
 
-PAGE = Path(__file__).parent.parent / "docs" / "nodes.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/nodes.md"
 HEAD = """<!-- Written by tools/node_reference.py from the nodes' docstrings. -->
 # Built-in nodes
 

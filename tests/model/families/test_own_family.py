@@ -1,4 +1,4 @@
-"""A user's family, written as docs/models.md shows it."""
+"""A user's family, written as docs/guides/models.md shows it."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tests.dense import assert_same_boxes
 from tests.planted import BGR, EXPORTS, PICTURE, expected, planted
 from tests.zoo import through_nodes
 
-MANUAL = Path(__file__).parents[3] / "docs/models.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/models.md"
 
 
 def forget():

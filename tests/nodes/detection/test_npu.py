@@ -94,7 +94,7 @@ def test_a_provider_that_loads_but_leaves_the_work_to_the_cpu_is_refused():
 
 def test_the_runtime_of_the_manual_plugs_in_by_import_path(tmp_path, monkeypatch):
     example = next(
-        part for part in (ROOT / "docs/models.md").read_text().split("```") if "class Vendor" in part
+        part for part in (ROOT / "docs/guides/models.md").read_text().split("```") if "class Vendor" in part
     )
     example = example.removeprefix("python")
     (tmp_path / "vendor_runtime.py").write_text(example)
