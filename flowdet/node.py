@@ -6,7 +6,7 @@ Work belongs in `setup`.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -165,11 +165,16 @@ class Node:
     def preflight(self) -> None:
         """Runs once, before any worker starts. Raise OptionError or FlowdetError to refuse the run."""
 
-    def preflight_inputs(self, connected: Collection[str]) -> None:
-        """Follows `preflight`, for each source, with the inputs that its frames reach. It may refuse too."""
+    def preflight_inputs(self, connected: Mapping[str, Sequence[Tensor | str]]) -> Outputs:
+        """Follows `preflight`, for each source, with the inputs that its frames reach and what each is known
+        to carry. It may refuse too, or return a more exact `gives` for the nodes after it to see here."""
+        return None
 
     def exclusive_resources(self) -> Iterable[str]:
-        """What no other node of the graph may use as well, in words, such as "the port 5555"."""
+        """What no other node of the graph may use as well, in words, such as "the port 5555".
+
+        A phrase with "{source}" in it stands for one resource for each source.
+        """
         return ()
 
     def setup(self) -> None:

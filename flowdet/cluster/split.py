@@ -31,7 +31,7 @@ class Split:
     def _is_idle(self, node: NodePlan) -> bool:
         """Such as the video node that ends the shipped graphs, which has no state while it gets stills."""
         sources = (self.plan.nodes[name] for name in self.plan.sources_of[node.name])
-        stills = all(source.traits.role == "reader" and source.kind == "listing" for source in sources)
+        stills = all(source.reads_stills for source in sources)
         return stills and node.traits.skips_stills
 
     @cached_property

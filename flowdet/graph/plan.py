@@ -107,6 +107,10 @@ class NodePlan:
         return self.kind != "node"
 
     @property
+    def reads_stills(self) -> bool:
+        return self.traits.role == "reader" and self.kind == "listing"
+
+    @property
     def tries_again(self) -> int:
         return DEFAULT_RETRIES if self.retries is None else self.retries
 

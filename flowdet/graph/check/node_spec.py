@@ -156,7 +156,7 @@ class NodeSpec:
     def read_ports(self, node: Node) -> None:
         inputs, outputs, optional = (port_names(node, side) for side in ("inputs", "outputs", "optional"))
         self.inputs, self.outputs = tuple(dict.fromkeys(inputs + optional)), outputs
-        self.accepts, self.gives = _tensors(node.accepts), _tensors(node.gives)
+        self.accepts, self.gives = as_choices(node.accepts), as_choices(node.gives)
         self.plan = replace(self.plan, outputs=outputs, optional=optional)
 
     def read_contract(self, node: Node, limit: int | None) -> None:
@@ -299,7 +299,7 @@ def _check_signature(node: Node, inputs: tuple[str, ...]) -> None:
         ) from None
 
 
-def _tensors(declared: Mapping[str, Any]) -> dict[str, list[Tensor | str]]:
+def as_choices(declared: Mapping[str, Any]) -> dict[str, list[Tensor | str]]:
     listed = {port: [one] if isinstance(one, Tensor | str) else list(one) for port, one in declared.items()}
     for tensors in listed.values():
         for tensor in tensors:

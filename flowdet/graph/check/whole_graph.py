@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from flowdet.errors import FlowdetError
+from flowdet.graph.check.carried import Carried
 from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.check.shared_processes import check_shared_processes
 from flowdet.graph.plan import MAX_WORKERS, Device, Plan
@@ -11,14 +11,15 @@ from flowdet.graph.plan import MAX_WORKERS, Device, Plan
 def check_whole_graph(specs: list[NodeSpec], devices: Mapping[str, Device]) -> None:
     plan = Plan({spec.name: spec.plan for spec in specs}, devices=devices)
     check_shared_processes(plan, {spec.name: spec for spec in specs})
+    carried = Carried(plan)
     for spec in specs:
-        _check_sources(plan, spec)
+        _check_sources(plan, spec, carried)
         _check_lossy_inputs(plan, spec)
     _check_exclusive_resources(plan, specs)
     _check_worker_count(specs)
 
 
-def _check_sources(plan: Plan, spec: NodeSpec) -> None:
+def _check_sources(plan: Plan, spec: NodeSpec, carried: Carried) -> None:
     """A node's inputs come from one frame, so each source must reach all those that the node needs."""
     node, sources = spec.plan, plan.sources_of[spec.name]
     sources_at = {}
@@ -38,14 +39,8 @@ def _check_sources(plan: Plan, spec: NodeSpec) -> None:
             "into one input with a list.",
             "inputs",
         )
-    elif spec.node and not node.is_source:
-        with spec.reporting_errors("inputs"):
-            for source in sorted(sources):
-                try:
-                    spec.node.preflight_inputs([port for port in sources_at if source in sources_at[port]])
-                except FlowdetError as error:
-                    which = f', for the frames of "{source}"' if len(sources) > 1 else ""
-                    spec.complain(f"{which}: {error}", "inputs")
+    else:
+        carried.preflight(spec)
 
 
 def _check_lossy_inputs(plan: Plan, spec: NodeSpec) -> None:
@@ -63,16 +58,22 @@ def _check_lossy_inputs(plan: Plan, spec: NodeSpec) -> None:
 def _check_exclusive_resources(plan: Plan, specs: list[NodeSpec]) -> None:
     owners: dict[str, str] = {}
     for spec in specs:
+        sources = _sources_worked_on(plan, spec)
         with spec.reporting_errors("options"):
-            for resource in spec.node.exclusive_resources() if spec.node else ():
-                if spec.plan.per_source and len(plan.sources_of[spec.name]) > 1:
-                    spec.complain(
-                        f' is "per_source", but only one instance can use {resource}.', "per_source"
-                    )
-                if (owner := owners.setdefault(resource, spec.name)) != spec.name:
-                    spec.complain(
-                        f' uses {resource}, as "{owner}" does. Give one of them another.', "options"
-                    )
+            for phrase in spec.node.exclusive_resources() if spec.node else ():
+                if spec.plan.per_source and len(sources) > 1 and "{source}" not in phrase:
+                    spec.complain(f' is "per_source", but only one instance can use {phrase}.', "per_source")
+                for resource in (phrase.replace("{source}", source) for source in sources):
+                    if (owner := owners.setdefault(resource, spec.name)) != spec.name:
+                        spec.complain(
+                            f' uses {resource}, as "{owner}" does. Give one of them another.', "options"
+                        )
+                        break
+
+
+def _sources_worked_on(plan: Plan, spec: NodeSpec) -> list[str]:
+    sources = (plan.nodes[name] for name in sorted(plan.sources_of[spec.name]))
+    return [source.name for source in sources if not (spec.plan.traits.skips_stills and source.reads_stills)]
 
 
 def _check_worker_count(specs: list[NodeSpec]) -> None:

@@ -1,10 +1,12 @@
+import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.names import expand_names
 from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.vision.decode import sigmoid, softmax
@@ -49,6 +51,17 @@ class Classify(Node):
     def preflight(self) -> None:
         _ = self._names
 
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        shapes: list[Any] = [one.shape for one in connected.get("scores", ()) if isinstance(one, Tensor)]
+        if len(shapes) == 1 and shapes[0] and None not in shapes[0][1:]:
+            self._check_names(max(2, math.prod(shapes[0][1:])))
+
+    def _check_names(self, classes: int) -> None:
+        if self._names and len(self._names) != classes:
+            raise OptionError(
+                "names", f"the classifier has {classes} classes, but {len(self._names)} names were given."
+            )
+
     def process(self, frame: Frame, detections: Detections, scores: NDArray[Any]) -> dict[str, Any]:
         if len(scores) != (count := len(checked(detections)["box"])):
             raise FlowdetError(
@@ -57,10 +70,7 @@ class Classify(Node):
             )
         rows = scores.reshape(len(scores), int(np.prod(scores.shape[1:])))
         probabilities = self._probabilities(rows.astype(np.float64))
-        if self._names and len(self._names) != (classes := probabilities.shape[1]):
-            raise FlowdetError(
-                f"the classifier has {classes} classes, but {len(self._names)} names were given."
-            )
+        self._check_names(probabilities.shape[1])
         best = probabilities.argmax(axis=1)
         added = {
             self.column: [self._names[number] for number in best] if self._names else best,

@@ -1,5 +1,5 @@
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flowdet.errors import FlowdetError
 from flowdet.model.families.base import OtherModel
 from flowdet.node import Frame, Tensor, Traits
-from flowdet.nodes.detection.with_model import Share, WithHeads, pinned_model
+from flowdet.nodes.detection.with_model import FromModel, Share, WithHeads, pinned_model
 
 
 class DetPost(WithHeads):
@@ -34,6 +34,10 @@ class DetPost(WithHeads):
     @cached_property
     def traits(self) -> Traits:
         return Traits(accuracy_options={"conf": 0.001}, pinned_options=pinned_model(self.model))
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
+        origin = self._origin_of(connected.get("heads", ()))
+        return {"records": FromModel.of("records", origin or self.detector.facts)}
 
     def process(self, frame: Frame, heads: Sequence[NDArray[Any]]) -> dict[str, Any]:
         with contextlib.suppress(OtherModel):

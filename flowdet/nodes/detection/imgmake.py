@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ class ImgMake(Node):
     stateless = True
     accepts = {"image": Tensor("uint8")}  # noqa: RUF012
     gives = {"tensor": Tensor("int8", (None, None, None, None, LANES))}  # noqa: RUF012
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any] | None:
+        shapes = [one.shape or () for one in connected.get("image", ()) if isinstance(one, Tensor)]
+        if not shapes or any(len(shape) < 2 for shape in shapes):
+            return None
+        sizes = [shape[1:3] if len(shape) == 4 else shape[:2] for shape in shapes]
+        return {"tensor": [Tensor("int8", (None, None, *size, LANES)) for size in sizes]}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         stack = image if image.ndim == 4 else np.atleast_3d(image)[None]

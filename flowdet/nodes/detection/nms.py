@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.model.facts import Facts
 from flowdet.model.families.base import OtherModel
 from flowdet.model.names import expand_names
 from flowdet.node import Frame, Traits, note, tally
@@ -97,6 +98,14 @@ class Nms(WithHeads):
                 f"{facts.name} has NMS inside, and its thresholds were baked in at export{fixed}. A lower "
                 "conf or another iou has no effect, so mAP comes out lower than for an export without NMS."
             )
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        self._origin_of(connected.get("records", ()))
+
+    def _differences_from(self, origin: Facts) -> list[str]:
+        own = self.detector.facts.names
+        mislabels = not self.names and origin.names and own and origin.names != own
+        return super()._differences_from(origin) + ["class names"] * bool(mislabels)
 
     def process(
         self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]

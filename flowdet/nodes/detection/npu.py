@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO
 from flowdet.node import Frame, Tensor, Traits, note
 from flowdet.nodes.detection.on_runtime import OnRuntime
-from flowdet.nodes.detection.with_model import Count, WithModel, pinned_model
+from flowdet.nodes.detection.with_model import Count, FromModel, WithModel, pinned_model
 from flowdet.vision.packing import LANES
 
 
@@ -85,6 +85,21 @@ class Npu(WithModel, OnRuntime):
                 f'{facts.name} calls its first input "{facts.inputs[0]}", but is given RGB first. Swap them?'
             )
 
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
+        for carried in connected.values():
+            shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
+            sizes = {shape[2:4] if len(shape) == 5 else (None,) for shape in shapes}
+            if len(sizes) == 1 and None not in (size := sizes.pop()):
+                self._check_size(*size)
+        return {"heads": FromModel.of("heads", self.detector.facts)}
+
+    def _check_size(self, *size: Any) -> None:
+        facts = self.detector.facts
+        if size != facts.size if facts.fixed else any(side % facts.stride for side in size):
+            raise FlowdetError(
+                f"{facts.name} cannot take {size[1]}x{size[0]} pixels. Give preprocess the same model."
+            )
+
     @cached_property
     def _runner(self) -> Callable[..., list[NDArray[Any]]]:
         detector = self.detector
@@ -108,7 +123,7 @@ class Npu(WithModel, OnRuntime):
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
 
     def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        tensors, facts = [inputs[port] for port in self.inputs], self.detector.facts
+        tensors = [inputs[port] for port in self.inputs]
         shape = tensors[0].shape
         if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
             raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")
@@ -116,8 +131,5 @@ class Npu(WithModel, OnRuntime):
             raise BadFrame(
                 f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
             )
-        if shape[2:4] != facts.size if facts.fixed else shape[2] % facts.stride or shape[3] % facts.stride:
-            raise FlowdetError(
-                f"{facts.name} cannot take {shape[3]}x{shape[2]} pixels. Give preprocess the same model."
-            )
+        self._check_size(*shape[2:4])
         return tensors

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +71,11 @@ class Onnx(OnRuntime):
     def preflight(self) -> None:
         _ = self._signature
         backend_class(self.backend, self.provider)
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
+        """Not under `gives`, as a file may state its outputs loosely, and one may come as a list."""
+        ports = zip(self.outputs, self._signature.outputs, strict=True)
+        return {name: Tensor(None, (None, *port.shape[1:])) for name, port in ports if port.shape}
 
     @cached_property
     def _backend(self) -> Backend:

@@ -1,11 +1,15 @@
 """What the nodes around a detector share: its options, and its facts read once and only when needed."""
 
+import dataclasses
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from flowdet.errors import OptionError
 from flowdet.model.detector import Detector, open_detector
+from flowdet.model.facts import Facts
 from flowdet.model.families import Family
 from flowdet.model.families.registry import BUILT_IN, family_class
 from flowdet.model.files import AUTO, find
@@ -40,6 +44,18 @@ def pinned_model(model: str | None) -> dict[str, str]:
     return {"model": find(AUTO).name} if model == AUTO else {}
 
 
+class FromModel(str):
+    """The kind "heads" or "records", with the model whose numbers they are."""
+
+    facts: Facts
+
+    @classmethod
+    def of(cls, kind: str, facts: Facts) -> "FromModel":
+        tagged = cls(kind)
+        tagged.facts = facts
+        return tagged
+
+
 class WithModel(Node):
     stateless = True
 
@@ -67,3 +83,26 @@ class WithHeads(WithModel):
 
     def setup(self) -> None:
         self.preflight()
+
+    def _origin_of(self, carried: Iterable[Any]) -> Facts | None:
+        """The model that its input is known to come from. Refuses one that this node would misread."""
+        origins = (one.facts for one in carried if isinstance(one, FromModel))
+        origin = min(origins, key=lambda facts: len(self._differences_from(facts)), default=None)
+        if origin and (differences := self._differences_from(origin)):
+            raise OptionError(
+                "model",
+                f"it is {self.detector.facts.name}, but the input comes from {origin.name}, which differs in "
+                f"{', '.join(differences)}. Give npu, detpost and nms one model, as model=FILE does.",
+            )
+        return origin
+
+    def _differences_from(self, origin: Facts) -> list[str]:
+        """Another file will do where it is read the same way, such as a quantised copy for float heads."""
+        own, other = self.detector.facts.reading, origin.reading
+        if type(own) is not type(other):
+            return ["family"]
+        ignored = {"heads", "corner"}  # the tensors' names, and the padding
+        ignored |= set() if other.scales else {"scales"}
+        ignored |= {"anchors", "anchors_per_cell"} if self.anchors else set()
+        fields = (field.name for field in dataclasses.fields(own) if field.name not in ignored)
+        return [name for name in fields if getattr(own, name) != getattr(other, name)]

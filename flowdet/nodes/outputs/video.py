@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from numpy.typing import NDArray
@@ -48,6 +49,9 @@ class Video(Node):
     @cached_property
     def traits(self) -> Traits:
         return Traits(role="video", writes_files=True, skips_stills=not self.fps)
+
+    def exclusive_resources(self) -> list[str]:
+        return [f'the folder "{PurePath(self.folder)}" for the video of "{{source}}"']
 
     def setup(self) -> None:
         self._writers: dict[str, Mp4Writer] = {}

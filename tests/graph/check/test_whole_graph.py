@@ -47,6 +47,7 @@ def delays(*replicas):
         (pair("writer", "detections", "", "folder: ./"), 6, 'the folder "." for results, as "one" does'),
         (pair("record", "value", "", "name: one"), 6, "recordings/one.rec"),
         (pair("publish", "detections", "", "address: 5555"), 6, "tcp://127.0.0.1:5555"),
+        (pair("video", "picture", "fps: 5", "fps: 9, folder: video/"), 6, 'the video of "a", as "one" does'),
         (delays(510, *[512] * 7), 6, "4,097 in all"),
     ],
 )
@@ -66,6 +67,9 @@ def test_refused(load, entries, line, words):
         pair("writer", "detections", "", "folder: other"),
         pair("record", "value", "", ""),
         pair("publish", "detections", "", "address: 5556"),
+        pair("video", "picture", "fps: 5", "fps: 5, folder: other"),
+        pair("video", "picture", "", ""),  # stills make no video
+        [f"v{s}: {{type: video, inputs: {{picture: {s}}}, options: {{fps: 5}}}}" for s in "ab"],
         delays(509, *[512] * 7),
     ],
 )

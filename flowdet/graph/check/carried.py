@@ -1,0 +1,44 @@
+"""Follows each source's frames through the graph, and tells every node what its inputs will carry."""
+
+from flowdet.errors import FlowdetError
+from flowdet.graph.check.node_spec import NodeSpec, as_choices
+from flowdet.graph.plan import Plan, Port
+from flowdet.node import Tensor
+
+Choices = list[Tensor | str]  # the value is one of these
+
+
+class Carried:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.known: dict[tuple[str, Port], Choices] = {}  # by source and output
+
+    def preflight(self, spec: NodeSpec) -> None:
+        """Call it for each node in order."""
+        sources, refusals = sorted(self.plan.sources_of[spec.name]), {}
+        with spec.reporting_errors("inputs"):
+            for source in sources:
+                connected, gives = self.at_inputs(spec, source), spec.gives
+                try:
+                    if spec.node and connected:
+                        gives = gives | as_choices(spec.node.preflight_inputs(connected) or {})
+                except FlowdetError as error:
+                    refusals[source] = error
+                # A node that says nothing of an output, such as a delay, may hand on what it was given.
+                kinds = [one for choices in connected.values() for one in choices if isinstance(one, str)]
+                for port in spec.plan.outputs:
+                    self.known[source, Port(spec.name, port)] = gives.get(port) or [Tensor(), *kinds]
+            if len(refusals) == len(sources) and len(set(map(str, refusals.values()))) == 1:
+                raise refusals[sources[0]]
+            for source, refusal in refusals.items():
+                spec.complain(f', for the frames of "{source}": {refusal}', "inputs")
+
+    def at_inputs(self, spec: NodeSpec, source: str) -> dict[str, Choices]:
+        connected = {}
+        for port, outputs in spec.plan.inputs.items():
+            for output in (one for one in outputs if source in self.plan.sources_of[one.node]):
+                choices = self.known.get((source, output), [Tensor()])
+                if (port in spec.plan.map) != bool(self.plan.nodes[output.node].map):  # a list, or an item
+                    choices = [Tensor() if isinstance(one, Tensor) else one for one in choices]
+                connected[port] = choices
+        return connected
