@@ -12,10 +12,10 @@ from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.api.scratch import ScratchFolder
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.usage import sample_usage
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.build import build_report
-from flowdet.observe.report.usage import sample_usage
 
 REPORT_EVERY_S = 5.0
 MAX_NOTES = 200

@@ -25,10 +25,10 @@ from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import Flight
 from flowdet.engine.supervisor import Supervisor
+from flowdet.engine.usage import sample_usage
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.explain import explain
 from flowdet.graph.listing import Entry
-from flowdet.observe.report.usage import sample_usage
 
 SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
 MAX_SHARD_FRAMES = 512

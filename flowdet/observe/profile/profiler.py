@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from flowdet.engine.scheduling.meter import Span
 from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.usage import resident_bytes, sample_usage
 from flowdet.graph.parse.names import split_reference
 from flowdet.observe.report.reading import Reading, take_reading
 from flowdet.observe.report.summary import Summary, per, summarise
-from flowdet.observe.report.usage import resident_bytes, sample_usage
 
 MOST_SPANS = 100_000  # the trace stops there; the figures go on
 ENOUGH_FRAMES = 30
