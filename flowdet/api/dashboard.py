@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from flowdet.api.running import Watcher, say
+from flowdet.api.running import Run, Watcher, say
 from flowdet.engine.executors.executor import Executor
 from flowdet.graph.plan import Plan
 
@@ -19,4 +19,9 @@ def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tup
     with contextlib.closing(Dashboard(address, plan, executor)) as dashboard:
         warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures."
         say(f"the dashboard is at {dashboard.server.url}{warning}")
-        yield dashboard.plan, [lambda run, now: dashboard.look(run.scheduler, run.notes, now)]
+
+        def watch(run: Run, now: float) -> None:
+            if dashboard.is_due(now):
+                dashboard.update(run.scheduler.statistics(now), run.notes, now)
+
+        yield dashboard.plan, [watch]

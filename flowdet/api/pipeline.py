@@ -67,7 +67,9 @@ class Pipeline:
             requests.busy_wait_s = BATCH_NAP_S * any(node.batch > 1 for node in plan.nodes.values())
 
         def follow_window(run: Run, now: float) -> None:
-            requests.window = run.plan.window or max(LEAST_WINDOW, run.scheduler.feeds[feed].window)
+            requests.window = run.plan.window or max(
+                LEAST_WINDOW, run.scheduler.statistics().sources[feed].window
+            )
 
         plan = with_tap(plan, ports, requests.answer, failed=True, in_order=False)
         self._run = BackgroundRun(plan, out, executor, requests.stop, [follow_window], serving=True)

@@ -116,8 +116,8 @@ class Run:
             self.folder.write_report(self.report() | {"status": "running"}, last=False)
 
     def report(self) -> dict[str, Any]:
-        first_read = self.scheduler.meter.first_read
-        report = build_report(self.scheduler, (first_read or time.monotonic()) - self.began)
+        statistics = self.scheduler.statistics()
+        report = build_report(statistics, (statistics.first_read or time.monotonic()) - self.began)
         report |= self.executor.report()
         error = self.scheduler.error
         return report | {

@@ -29,9 +29,9 @@ class Progress:
             say(text)
 
     def __call__(self, run: Run, now: float) -> None:
-        account = run.scheduler.ledger.account
-        if now < self.due or not run.scheduler.meter.last_done:
+        if now < self.due or not (statistics := run.scheduler.statistics()).last_done:
             return
+        account = statistics.frames
         self.samples.append((now, account.done + account.failed))
         self.due = now + self.interval
         while len(self.samples) > 2 and now - self.samples[0][0] > RATE_OVER_S:

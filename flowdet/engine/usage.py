@@ -6,7 +6,6 @@ A task's wall time cannot tell a slow node from one that is kept off its core. T
 import os
 import time
 
-from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import Scheduler
 
 COST = 0.003  # the share of a core that sampling may take, however many workers there are
@@ -26,9 +25,7 @@ def sample_usage(scheduler: Scheduler, now: float, force: bool = False) -> None:
         if worker.ready and worker.pid and (counters := _counters(worker.pid)):
             cpu, waited = before.get(worker.id, counters)
             meter.sampled[worker.id] = counters
-            times = meter.nodes[worker.stage.node.name].replicas.setdefault(worker.replica, ReplicaTimes())
-            times.process_cpu += counters[0] - cpu
-            times.for_core += counters[1] - waited
+            meter.add_usage(worker, counters[0] - cpu, counters[1] - waited)
     meter.sample_due = now + (time.thread_time() - began) / COST
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.running import Run
+from flowdet.engine.usage import sample_usage
 from flowdet.errors import FlowdetError, GraphError, RunError
 from flowdet.files import write_whole, writing
 from flowdet.observe.profile.page import profile_html
-from flowdet.observe.profile.profiler import Profiler
+from flowdet.observe.profile.profiler import MAX_SPANS, Profiler
 from flowdet.observe.profile.trace import trace_json
 from flowdet.observe.report.summary import Summary
 from flowdet.tuning import timing_files
@@ -28,16 +29,24 @@ class Profiling:
         self._profiler: Profiler | None = None
 
     def __call__(self, run: Run, now: float) -> None:
-        self.of(run).look(now)
+        profiler = self._of(run)
+        del profiler.spans[MAX_SPANS:]
+        if now >= profiler.due:
+            sample_usage(run.scheduler, now, force=True)
+            profiler.add(run.scheduler.statistics(), now)
 
-    def of(self, run: Run) -> Profiler:
-        self._profiler = self._profiler or Profiler(run.scheduler)
+    def _of(self, run: Run) -> Profiler:
+        self._profiler = self._profiler or Profiler(run.scheduler.spans)
         return self._profiler
+
+    def summary(self, run: Run) -> Summary:
+        return self._of(run).summary(run.scheduler.statistics())
 
     def write(self, run: Run, report: Mapping[str, Any], before: Summary | None = None) -> Summary:
         """Call it after the run. `before` is an earlier run for the page to compare this one with."""
-        profiler, plan = self.of(run), run.scheduler.plan
-        profile = {**report, **profiler.summary()}
+        whole, spans = run.scheduler.statistics(), run.scheduler.spans
+        plan = whole.plan
+        profile = {**report, **self.summary(run)}
         timings = measured_timings(profile)
         profile["advice"] = {"settings": [], "predicted_fps": 0.0, "text": ""}
         if profile["fps"]:
@@ -48,11 +57,11 @@ class Profiling:
                     f" Predictions are for a long run on an idle machine, where the graph as it is would do "
                     f"{steady['fps']:.1f}."
                 )
-        origin = run.scheduler.meter.first_read or 0.0
+        origin = whole.first_read or 0.0
         files = {
             NAME: json.dumps(profile, indent=2) + "\n",
-            "profile.html": profile_html(plan, profile, profiler.spans, origin, before),
-            "trace.json": trace_json(plan, profiler.spans, origin),
+            "profile.html": profile_html(plan, profile, spans, origin, before),
+            "trace.json": trace_json(plan, spans, origin),
             **({timing_files.NAME: timing_files.timings_text(timings)} if profile["fps"] else {}),
         }
         for name, text in files.items():

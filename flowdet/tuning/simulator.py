@@ -14,7 +14,6 @@ from dataclasses import replace
 from flowdet import machine
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.layout import device_of, threads_for
-from flowdet.engine.scheduling.meter import ReplicaTimes
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
 from flowdet.engine.supervisor import TICK_S
@@ -23,7 +22,6 @@ from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import Plan
-from flowdet.observe.report.reading import take_reading
 from flowdet.observe.report.summary import Summary, per, summarise
 from flowdet.tuning.timings import PARALLEL, Timings
 from flowdet.tuning.virtual_clock import Activity, VirtualClock, Work
@@ -134,7 +132,7 @@ class _Simulation:
     def whole(self) -> Summary:
         while not self.scheduler.finished and self.clock.advance():
             pass
-        return summarise(self.scheduler, take_reading(self.scheduler))
+        return summarise(self.scheduler.statistics())
 
     def steady(self) -> Summary:
         scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
@@ -144,12 +142,12 @@ class _Simulation:
             settled = clock.now - when > (SETTLE_S if self.may_grow() else 2 * REVIEW_S)
             if (filled and settled) or not clock.advance():
                 break
-        warm, self.done_at = take_reading(scheduler, clock.now), []
+        warm_up, self.done_at = scheduler.statistics(clock.now), []
         wanted = max(LEAST_FRAMES, 6 * self.window())
         for _ in range(MOST_EVENTS):
             if len(self.done_at) >= wanted or not clock.advance():
                 break
-        summary = summarise(scheduler, take_reading(scheduler, clock.now).since(warm))
+        summary = summarise(scheduler.statistics(clock.now).since(warm_up))
         # Replicas finish in bursts. Averaging many spans of half the frames takes the bursts out of the rate.
         half = len(self.done_at) // 2
         spans = [later - earlier for earlier, later in zip(self.done_at, self.done_at[half:], strict=False)]
@@ -213,9 +211,6 @@ class _Simulation:
     def work(self, worker: Worker) -> Activity:
         stage, clock, calls = worker.stage, self.clock, self.calls[worker]
         costs = self.costs[stage]
-        times = self.scheduler.meter.nodes[stage.node.name].replicas.setdefault(
-            worker.replica, ReplicaTimes()
-        )
         while calls:
             call = calls.popleft()
             overhead = costs.timing.overhead_ms / 1000 * len(call)
@@ -226,8 +221,7 @@ class _Simulation:
             amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(call))
             cpu, began = costs.cpu_s * amount, clock.now
             yield Work(cpu, costs.width, costs.cpus)
-            times.for_core += clock.now - began - cpu / costs.width
-            times.process_cpu += cpu + overhead
+            self.scheduler.meter.add_usage(worker, cpu + overhead, clock.now - began - cpu / costs.width)
             yield costs.wait_s * amount + sum(
                 costs.copies_s.get(port, 0) for task in call for port in task.inputs
             )

@@ -54,8 +54,8 @@ def timed_run(plan: Plan, seconds: float) -> Summary:
     plan = replace(plan, listings=listings, notes=())
 
     def stop_in_time(run: Run, now: float) -> None:
-        meter, window = run.scheduler.meter, sum(feed.window for feed in run.scheduler.feeds.values())
-        if meter.seconds >= (seconds if meter.frames >= WINDOWS_A_TRIAL * window else 10 * seconds):
+        so_far = run.scheduler.statistics()
+        if so_far.seconds >= (seconds if so_far.done >= WINDOWS_A_TRIAL * so_far.window else 10 * seconds):
             run.scheduler.drain()
 
     profiling = Profiling()
@@ -63,7 +63,7 @@ def timed_run(plan: Plan, seconds: float) -> Summary:
         run = Run(plan, executor, Path(folder), trace=True, tell=lambda text: None)
         report = run.execute([stop_in_time, profiling])
     run.raise_if_cut_short(report)
-    return report | profiling.of(run).summary()
+    return report | profiling.summary(run)
 
 
 class Tuner:

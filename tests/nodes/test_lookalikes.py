@@ -142,7 +142,7 @@ def test_the_profile_and_timings(tmp_path):
         plan, profiling = load_plan(f"{kind}.yaml"), Profiling()
         run = Run(plan, InlineExecutor(), tmp_path / kind, trace=True)
         report = run.execute([profiling])
-        assert profiling.of(run).summary()["nodes"].keys() == NODES.keys()
+        assert profiling.summary(run)["nodes"].keys() == NODES.keys()
         edges = {(edge["from"], edge["to"]): edge["frames"] for edge in report["edges"]}
         batching = [name for name, node in plan.nodes.items() if node.can_batch]
         return edges, batching, timings_for(plan, [str(tmp_path / "times.yaml")])[0].nodes["hold"].ms

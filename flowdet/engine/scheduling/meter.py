@@ -1,61 +1,12 @@
 """Times of every task and frame, in memory that does not grow with the run unless a trace is asked for."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from flowdet.engine.scheduling.items import ItemTask
 from flowdet.engine.scheduling.state import SMOOTHING, Flight, Task, Worker
+from flowdet.engine.scheduling.statistics import Histogram, ReplicaTimes, Span
 from flowdet.engine.wire.messages import Payload, TaskResult
-
-_BUCKETS_PER_DOUBLING = 32
-
-
-class Histogram:
-    """Percentiles to about 1%."""
-
-    def __init__(self) -> None:
-        self.counts: dict[int, int] = {}
-
-    def add(self, seconds: float) -> None:
-        bucket = round(math.log2(seconds) * _BUCKETS_PER_DOUBLING) if seconds > 1e-9 else -1000
-        self.counts[bucket] = self.counts.get(bucket, 0) + 1
-
-    def merge(self, counts: dict[int, int]) -> None:
-        for bucket, count in counts.items():
-            self.counts[bucket] = self.counts.get(bucket, 0) + count
-
-    def entries(self) -> list[tuple[float, int]]:
-        """Each bucket's time in seconds, and its count."""
-        return [(2 ** (bucket / _BUCKETS_PER_DOUBLING), count) for bucket, count in self.counts.items()]
-
-    def percentile(self, share: float) -> float:
-        """In seconds; `share` is between 0 and 1."""
-        to_go = share * sum(self.counts.values())
-        for bucket in sorted(self.counts):
-            to_go -= self.counts[bucket]
-            if to_go <= 0:
-                return float(2 ** (bucket / _BUCKETS_PER_DOUBLING))
-        return 0.0
-
-
-@dataclass(slots=True)
-class ReplicaTimes:
-    """Seconds, summed over a replica's incarnations."""
-
-    frames: int = 0
-    working: float = 0.0  # high: this node is the bottleneck
-    cpu: float = 0.0  # well under `working`: it sleeps, waits for hardware, or waits for a core
-    for_input: float = 0.0  # high: something before it is slow
-    for_room: float = 0.0  # high: the window is full, so something after it is slow
-    for_device: float = 0.0  # high: its device has too few slots
-    queued: float = 0.0  # frames' time ready but not begun; over the run's length, the mean queue
-    # These two are sampled from the kernel, and stay 0 for a worker that has no process of its own.
-    process_cpu: float = 0.0  # over `cpu`: what its signals cost
-    for_core: float = 0.0  # high: the machine is out of cores
-    last_end: float | None = None
-    durations: Histogram = field(default_factory=Histogram)
 
 
 @dataclass(slots=True)
@@ -63,19 +14,6 @@ class NodeTimes:
     replicas: dict[int, ReplicaTimes] = field(default_factory=dict)
     restarts: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
-
-
-class Span(NamedTuple):
-    """One task. Times are the monotonic clock's, which all processes of a machine share."""
-
-    node: str
-    replica: int
-    source: str
-    frame: int
-    ready: float
-    start: float
-    end: float
-    cpu: float
 
 
 class Meter:
@@ -146,6 +84,12 @@ class Meter:
             self.spans.append(
                 Span(name, worker.replica, flight.feed.name, flight.index, ready, start, end, cpu)
             )
+
+    def add_usage(self, worker: Worker, cpu: float, for_core: float) -> None:
+        """What a worker's whole process has used, and how long it has waited for a core."""
+        times = self.nodes[worker.stage.node.name].replicas.setdefault(worker.replica, ReplicaTimes())
+        times.process_cpu += cpu
+        times.for_core += for_core
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now

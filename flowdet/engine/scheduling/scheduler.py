@@ -18,6 +18,7 @@ from typing import NamedTuple
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.admission import Feeding
+from flowdet.engine.scheduling.collect import collect_statistics
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.layout import make_stages, with_replicas_settled
@@ -28,6 +29,7 @@ from flowdet.engine.scheduling.recovery import count_try, why_fatal
 from flowdet.engine.scheduling.routes import make_feeds
 from flowdet.engine.scheduling.shortage import explain_shortage
 from flowdet.engine.scheduling.state import READY, SMOOTHING, Feed, Flight, Stage, Task, Worker
+from flowdet.engine.scheduling.statistics import RunStatistics, Span
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError, hide_passwords
@@ -116,6 +118,17 @@ class Scheduler:
         self.workers[worker.id] = worker
         stage.workers.append(worker)
         self._starts.append(worker)
+
+    # What observers read
+
+    def statistics(self, now: float | None = None) -> RunStatistics:
+        """From the first frame read until `now`, or else until the last frame done."""
+        return collect_statistics(self, now)
+
+    @property
+    def spans(self) -> list[Span]:
+        """The trace so far. It is too long to copy with the statistics, and is the caller's to shorten."""
+        return [] if self.meter.spans is None else self.meter.spans
 
     # Events from workers
 

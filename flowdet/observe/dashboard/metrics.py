@@ -7,9 +7,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flowdet.engine.scheduling.meter import Histogram
+from flowdet.engine.scheduling.statistics import Histogram
 from flowdet.observe.dashboard.monitor import Snapshot
-from flowdet.observe.report.reading import together
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -36,7 +35,7 @@ class _Collector(Collector):
         state, whole = self.snapshot.state, self.snapshot.whole
         nodes = {}
         for node, recent in state["nodes"].items():
-            total = together(whole.replicas[node].values())
+            total = whole.nodes[node].total
             nodes[node] = recent | {"frames": total.frames, "working": total.working}
 
         frames = CounterMetricFamily("flowdet_frames", "Frames, by how they ended.", labels=["outcome"])

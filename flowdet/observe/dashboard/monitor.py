@@ -1,14 +1,13 @@
-"""Turns the scheduler's counters into the state that the page and /metrics show."""
+"""Turns a run's statistics into the state that the page and /metrics show."""
 
 import time
 from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.scheduling.statistics import RunStatistics
 from flowdet.observe.report.build import VERSION, frame_account
-from flowdet.observe.report.reading import Reading, take_reading
-from flowdet.observe.report.summary import Summary, own_nodes, summarise
+from flowdet.observe.report.summary import Summary, summarise
 
 EVERY_S = 1.0
 HISTORY = 600
@@ -23,69 +22,62 @@ class Snapshot(NamedTuple):
 
     state: Summary
     history: tuple[dict[str, float | None], ...]
-    whole: Reading
+    whole: RunStatistics
 
 
 class Monitor:
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
-        self._readings: deque[Reading] = deque()
+        self._earlier: deque[RunStatistics] = deque()
         self._history: deque[dict[str, float | None]] = deque(maxlen=HISTORY)
         self._events: deque[dict[str, Any]] = deque(maxlen=EVENTS)
         self._notes: set[str] = set()
         self._failures = 0
         self._began = time.monotonic()
-        self._due = 0.0
+        self.due = 0.0
 
-    def look(self, scheduler: Scheduler, notes: Iterable[str], now: float) -> Summary | None:
-        """The new state, if one was due."""
-        if now < self._due:
-            return None
-        self._due = now + (EVERY_S if scheduler.meter.frames else EVERY_S / 4)
-        whole = take_reading(scheduler, now)
-        recent = summarise(scheduler, self._recent(whole))
+    def update(self, whole: RunStatistics, notes: Iterable[str], now: float) -> Summary:
+        """Publishes the new state, and gives it."""
+        self.due = now + (EVERY_S if whole.done else EVERY_S / 4)
+        recent = summarise(self._recent(whole))
         elapsed = round(now - self._began, 2)
-        if scheduler.meter.frames:
+        if whole.done:
             latency = {name: value or None for name, value in recent["latency_ms"].items()}
             self._history.append(
                 {"t": elapsed, "fps": recent["fps"], "dropped": recent["dropped_per_s"], **latency}
             )
-        self._collect_events(scheduler, notes)
+        self._collect_events(whole, notes)
         state = {
             "version": VERSION,
-            "graph": scheduler.plan.name,
+            "graph": whole.plan.name,
             "began": round(time.time() - elapsed) if self.snapshot is None else self.snapshot.state["began"],
             "elapsed_s": elapsed,
-            "status": "stopping"
-            if scheduler.feeding.stopped
-            else "running"
-            if scheduler.started
-            else "starting",
-            "total": scheduler.plan.total,
-            "frames": frame_account(scheduler),
-            "shared_memory_bytes": scheduler.pool.resident,
+            "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
+            "total": whole.plan.total,
+            "frames": frame_account(whole.frames),
+            "shared_memory_bytes": whole.memory_bytes,
             "events": list(self._events),
             **recent,
-            **_stall(scheduler, now),
+            **_stall(whole, now),
         }
         self.snapshot = Snapshot(state, tuple(self._history), whole)
         return state
 
-    def _recent(self, whole: Reading) -> Reading:
-        readings = self._readings
-        while len(readings) > 1:
-            seconds, frames = whole.seconds - readings[1].seconds, whole.done - readings[1].done
-            if seconds < RECENT_S[frames < RECENT_FRAMES and whole.done > readings[-1].done]:
+    def _recent(self, whole: RunStatistics) -> RunStatistics:
+        earlier = self._earlier
+        while len(earlier) > 1:
+            seconds, frames = whole.seconds - earlier[1].seconds, whole.done - earlier[1].done
+            if seconds < RECENT_S[frames < RECENT_FRAMES and whole.done > earlier[-1].done]:
                 break
-            readings.popleft()
-        recent = whole.since(readings[0]) if readings else whole
-        readings.append(whole)
+            earlier.popleft()
+        recent = whole.since(earlier[0]) if earlier else whole
+        earlier.append(whole)
         if not whole.seconds:  # nothing has been read yet
-            readings.clear()
+            earlier.clear()
         return recent
 
-    def _collect_events(self, scheduler: Scheduler, notes: Iterable[str]) -> None:
-        failures = scheduler.ledger.account.failures
+    def _collect_events(self, whole: RunStatistics, notes: Iterable[str]) -> None:
+        failures = whole.failures
         new = [("note", text) for text in notes if text not in self._notes]
         new += [
             ("failure", 'Frame "{name}" failed in node "{node}": {reason}'.format(**failure)[:400])
@@ -95,17 +87,16 @@ class Monitor:
         self._events.extend({"at": round(time.time()), "kind": kind, "text": text} for kind, text in new)
 
 
-def _stall(scheduler: Scheduler, now: float) -> dict[str, Any]:
+def _stall(whole: RunStatistics, now: float) -> dict[str, Any]:
     """A task counts only when it ends, so the figures cannot name a node that has stopped answering."""
-    nodes, meter = own_nodes(scheduler.plan), scheduler.meter
-    quiet_s = now - meter.last_done
-    if not meter.last_done or quiet_s < max(STALLED_S, 2 * meter.latency.percentile(0.99)):
+    plan, quiet_s = whole.plan, now - whole.last_done
+    if not whole.last_done or quiet_s < max(STALLED_S, 2 * whole.latency.percentile(0.99)):
         return {}
     held = [
-        (worker.stage.node.kind == "stream", worker.calls[0][0].sent_at, worker.stage.node.name)
-        for worker in scheduler.workers.values()
-        if worker.calls and worker.stage.node.name in nodes and not worker.stage.side
+        (plan.nodes[worker.node].kind == "stream", worker.busy_since, worker.node)
+        for worker in whole.workers
+        if worker.busy_since is not None and worker.node not in plan.side_nodes
     ]
-    name = min(held)[2] if held else next(iter(scheduler.feeds))
+    name = min(held)[2] if held else next(name for name, node in plan.nodes.items() if node.is_source)
     text = f'No frame for {quiet_s:.0f} s: the graph is waiting for "{name}".'
     return {"bottleneck": name, "bottleneck_kind": "node", "verdict": {"cause": "stalled", "text": text}}

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from flowdet.engine.executors.executor import Executor
-from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.scheduling.statistics import RunStatistics
 from flowdet.graph.plan import Plan
 from flowdet.graph.render.drawing import svg
 from flowdet.observe.dashboard import metrics
@@ -34,7 +34,7 @@ _COLUMNS = ("replicas", "frames/s", "capacity/s", "mean ms", "p99 ms", "busy", "
 
 
 class Dashboard:
-    """Listens once it is made. Run `plan`, which has the view added, and call `look` on each tick."""
+    """Listens once it is made. Run `plan`, which has the view added, and call `update` when it is due."""
 
     def __init__(self, address: str, plan: Plan, executor: Executor) -> None:
         self._monitor, self._viewer = Monitor(), Viewer()
@@ -49,8 +49,11 @@ class Dashboard:
         }
         self.server = Server(address, routes)
 
-    def look(self, scheduler: Scheduler, notes: Iterable[str], now: float) -> None:
-        if (state := self._monitor.look(scheduler, notes, now)) and state["fps"]:
+    def is_due(self, now: float) -> bool:
+        return now >= self._monitor.due
+
+    def update(self, statistics: RunStatistics, notes: Iterable[str], now: float) -> None:
+        if (state := self._monitor.update(statistics, notes, now))["fps"]:
             self._viewer.allow(state["cores"], cores_wanted(state))
 
     def close(self) -> None:

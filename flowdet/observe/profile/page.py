@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from flowdet.engine.scheduling.meter import Span
+from flowdet.engine.scheduling.statistics import Span
 from flowdet.graph.plan import Plan
 from flowdet.graph.render.drawing import svg
 from flowdet.observe.pages import card, page

@@ -1,6 +1,6 @@
 """Watches a traced run, and afterwards describes its steady state with the warm-up set apart.
 
-Where the warm-up ended is known only later, as automatic replicas may be added at any time. So readings are
+Where the warm-up ended is known only later, as automatic replicas may be added at any time. So samples are
 taken throughout, ever further apart, and the steady stretch is chosen from them.
 """
 
@@ -8,57 +8,44 @@ import itertools
 import os
 import statistics
 from collections import defaultdict
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from flowdet.engine.scheduling.meter import Span
-from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.engine.usage import resident_bytes, sample_usage
+from flowdet.engine.scheduling.statistics import RunStatistics, Span
+from flowdet.engine.usage import resident_bytes
 from flowdet.graph.parse.names import split_reference
-from flowdet.observe.report.reading import Reading, take_reading
 from flowdet.observe.report.summary import Summary, per, summarise
 
-MOST_SPANS = 100_000  # the trace stops there; the figures go on
+MAX_SPANS = 100_000  # the trace stops there; the figures go on
 ENOUGH_FRAMES = 30
 
 
-class _Mark(NamedTuple):
-    reading: Reading
-    ready: int  # workers
-    full: bool  # the first frames are through, and the sources still have more
-
-
 class Profiler:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
-        self.spans: list[Span] = [] if scheduler.meter.spans is None else scheduler.meter.spans
-        self.marks: list[_Mark] = []
+    def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans
+        self.samples: list[RunStatistics] = []
         self.memory: defaultdict[tuple[str, int], int] = defaultdict(int)
         self.own_memory = 0
-        self._due = 0.0
+        self.due = 0.0
 
-    def look(self, now: float) -> None:
-        scheduler, meter = self.scheduler, self.scheduler.meter
-        if len(self.spans) >= MOST_SPANS:
-            meter.spans = None
-        if now < self._due or not scheduler.started:
+    def add(self, sample: RunStatistics, now: float) -> None:
+        if not sample.started:
             return
-        self._due = now + meter.seconds / 20
-        sample_usage(scheduler, now, force=True)
-        for worker in scheduler.workers.values():
-            key = (worker.stage.node.name, worker.replica)
+        self.due = now + sample.seconds / 20
+        self.samples.append(sample)
+        for worker in sample.workers:
+            key = (worker.node, worker.replica)
             self.memory[key] = max(self.memory[key], resident_bytes(worker.pid) if worker.pid else 0)
         self.own_memory = max(self.own_memory, resident_bytes(os.getpid()))
-        through = meter.frames >= max(2, min(feed.window for feed in scheduler.feeds.values()))
-        ready = sum(worker.ready for worker in scheduler.workers.values())
-        self.marks.append(
-            _Mark(take_reading(scheduler), ready, through and not scheduler.feeding.exhausted())
-        )
 
-    def summary(self) -> Summary:
-        first, last = self._steady_stretch()
+    def summary(self, whole: RunStatistics) -> Summary:
+        first, last = self._steady_stretch(whole)
+        # The figures are the stretch's, but restarts, tallies and the layout are those at the end.
         steady = last.since(first) if first else last
-        summary = summarise(self.scheduler, steady, by_replica=True)
-        origin = self.scheduler.meter.first_read or 0.0
+        nodes = {name: replace(node, times=steady.nodes[name].times) for name, node in whole.nodes.items()}
+        steady = replace(steady, plan=whole.plan, cores=whole.cores, sources=whole.sources, nodes=nodes)
+        summary = summarise(steady, by_replica=True)
+        origin = whole.first_read or 0.0
         begin, end = origin + (first.seconds if first else 0), origin + last.seconds
         by_node: defaultdict[str, list[Span]] = defaultdict(list)
         for span in self.spans:
@@ -84,17 +71,25 @@ class Profiler:
             "warm_up": {"frames": first.done if first else 0, "seconds": round(begin - origin, 6)},
         }
 
-    def _steady_stretch(self) -> tuple[Reading | None, Reading]:
+    def _steady_stretch(self, whole: RunStatistics) -> tuple[RunStatistics | None, RunStatistics]:
         """At best, from the last new replica until the sources ran out. A short run settles for less."""
-        whole = take_reading(self.scheduler)
-        full = [mark for mark in self.marks if mark.full]
-        if full:
+        if full := list(filter(_is_full, self.samples)):
             last = full[-1]
-            for marks in ([mark for mark in full if mark.ready >= last.ready], full):
-                if last.reading.done - marks[0].reading.done >= max(ENOUGH_FRAMES, whole.done // 4):
-                    return marks[0].reading, last.reading
-        begun = (mark.reading for mark in self.marks if 0 < mark.reading.done <= whole.done // 2)
-        return next(begun, None), whole
+            grown = next(sample for sample in full if _ready(sample) >= _ready(last))
+            for first in (grown, full[0]):
+                if last.done - first.done >= max(ENOUGH_FRAMES, whole.done // 4):
+                    return first, last
+        return next((sample for sample in self.samples if 0 < sample.done <= whole.done // 2), None), whole
+
+
+def _is_full(sample: RunStatistics) -> bool:
+    """The first frames are through, and the sources still have more."""
+    window = min(source.window for source in sample.sources.values() if source.window)
+    return sample.done >= max(2, window) and not sample.exhausted
+
+
+def _ready(sample: RunStatistics) -> int:
+    return sum(worker.ready for worker in sample.workers)
 
 
 def _without_first_tasks(node: Summary, spans: list[Span], steady: list[Span]) -> dict[str, float]:

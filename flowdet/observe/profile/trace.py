@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from flowdet.engine.scheduling.meter import Span
+from flowdet.engine.scheduling.statistics import Span
 from flowdet.graph.plan import Plan
 
 VERSION = 1

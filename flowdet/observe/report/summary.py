@@ -2,40 +2,38 @@
 
 from typing import Any
 
-from flowdet.engine.scheduling.layout import device_of, threads_for
-from flowdet.engine.scheduling.meter import Histogram, ReplicaTimes
-from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.engine.scheduling.layout import device_of
+from flowdet.engine.scheduling.statistics import Histogram, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.observe.report.reading import Reading, together
 from flowdet.observe.report.verdict import judge
 
 Summary = dict[str, Any]
 
 
-def summarise(scheduler: Scheduler, reading: Reading, by_replica: bool = False) -> Summary:
-    seconds = reading.seconds
-    nodes = {name: _node(scheduler, name, reading, by_replica) for name in own_nodes(scheduler.plan)}
+def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
+    seconds = statistics.seconds
+    nodes = {name: _node(statistics, name, by_replica) for name in own_nodes(statistics.plan)}
     # The supervisor's CPU time includes that of the nodes that run inside it.
-    inside = sum(t.cpu for name in nodes for t in reading.replicas[name].values() if not t.process_cpu)
-    signalling = max(0.0, reading.own_cpu - inside)
+    inside = sum(t.cpu for name in nodes for t in statistics.nodes[name].times.values() if not t.process_cpu)
+    signalling = max(0.0, statistics.own_cpu - inside)
     tasks = sum(node["frames"] for node in nodes.values())
     summary = {
         "seconds": round(seconds, 6),
-        "fps": per(reading.done, seconds),
-        "dropped_per_s": per(reading.dropped, seconds),
-        "latency_ms": percentiles(reading.latency),
-        "cores": scheduler.cores,
+        "fps": per(statistics.done, seconds),
+        "dropped_per_s": per(statistics.dropped, seconds),
+        "latency_ms": percentiles(statistics.latency),
+        "cores": statistics.cores,
         "cores_used": round(per(signalling, seconds) + sum(node["cores_used"] for node in nodes.values()), 3),
         "supervisor": {
             "cores_used": per(signalling, seconds),
-            "task_ms": _each_ms(max(0.0, signalling - reading.upkeep_cpu), tasks),
+            "task_ms": _each_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
         },
-        "window": sum(feed.window for feed in scheduler.feeds.values()),
+        "window": statistics.window,
         "nodes": nodes,
-        "devices": _devices(scheduler, nodes),
-        "edges": _edges(scheduler, reading),
+        "devices": _devices(statistics.plan, nodes),
+        "edges": _edges(statistics),
     }
-    verdict = judge(scheduler.plan, summary)
+    verdict = judge(statistics.plan, summary)
     return summary | {
         "bottleneck": verdict.node,
         "bottleneck_kind": verdict.kind,
@@ -62,24 +60,23 @@ def _each_ms(seconds: float, frames: int) -> float:
     return round(1000 * seconds / frames, 4) if frames else 0.0
 
 
-def _node(scheduler: Scheduler, name: str, reading: Reading, by_replica: bool) -> dict[str, Any]:
-    stage, counted = scheduler.stages[name], scheduler.meter.nodes[name]
-    replicas = reading.replicas[name]
-    at_once = min(stage.replicas, device_of(scheduler.plan, stage.node).slots or stage.replicas)
+def _node(statistics: RunStatistics, name: str, by_replica: bool) -> dict[str, Any]:
+    planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
+    at_once = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
     node = {
-        "replicas": stage.replicas,
-        "threads": threads_for(scheduler.plan, stage.node, scheduler.cores),
-        "batch": stage.node.batch,
-        "device": stage.node.device,
-        "live": stage.node.live,
-        **_times(together(replicas.values()), reading.seconds, stage.replicas, at_once),
+        "replicas": counted.replicas,
+        "threads": counted.threads,
+        "batch": planned.batch,
+        "device": planned.device,
+        "live": planned.live,
+        **_times(counted.total, statistics.seconds, counted.replicas, at_once),
         "restarts": counted.restarts,
-        "counts": {**scheduler.plan.tallies.get(name, {}), **counted.tallies},
+        "counts": dict(counted.tallies),
     }
     if by_replica:
         node["by_replica"] = [
-            _times(replicas.get(number) or ReplicaTimes(), reading.seconds, 1, 1)
-            for number in range(stage.replicas)
+            _times(counted.times.get(number) or ReplicaTimes(), statistics.seconds, 1, 1)
+            for number in range(counted.replicas)
         ]
     return node
 
@@ -125,13 +122,11 @@ def _core_wait(times: ReplicaTimes) -> float:
     return min(times.for_core, off_cpu)
 
 
-def _devices(scheduler: Scheduler, nodes: dict[str, Any]) -> dict[str, Any]:
+def _devices(plan: Plan, nodes: dict[str, Any]) -> dict[str, Any]:
     devices = {}
-    for name, device in scheduler.plan.devices.items():
+    for name, device in plan.devices.items():
         on_it = [
-            node
-            for key, node in nodes.items()
-            if node["device"] == name and scheduler.stages[key].node.kind != "stream"
+            node for key, node in nodes.items() if node["device"] == name and plan.nodes[key].kind != "stream"
         ]
         slots_used = sum(node["busy"] * node["replicas"] for node in on_it)
         cpus_used = sum(node["cores_used"] for node in nodes.values() if node["device"] == name)
@@ -144,12 +139,12 @@ def _devices(scheduler: Scheduler, nodes: dict[str, Any]) -> dict[str, Any]:
     return devices
 
 
-def _edges(scheduler: Scheduler, reading: Reading) -> list[dict[str, Any]]:
-    nodes, edges = own_nodes(scheduler.plan), []
-    for output, reader in scheduler.plan.edges():
+def _edges(statistics: RunStatistics) -> list[dict[str, Any]]:
+    nodes, edges = own_nodes(statistics.plan), []
+    for output, reader in statistics.plan.edges():
         if reader.node not in nodes:
             continue
-        frames, nbytes = reading.edges.get(f"{output} -> {reader}", (0, 0))
+        frames, nbytes = statistics.edges.get(f"{output} -> {reader}", (0, 0))
         sides = [nodes[output.node].device, nodes[reader.node].device]
         edges.append(
             {
@@ -157,7 +152,7 @@ def _edges(scheduler: Scheduler, reading: Reading) -> list[dict[str, Any]]:
                 "to": str(reader),
                 "frames": frames,
                 "bytes_per_frame": round(per(nbytes, frames)),
-                "bytes_per_s": round(per(nbytes, reading.seconds)),
+                "bytes_per_s": round(per(nbytes, statistics.seconds)),
                 "crosses": sides if sides[0] != sides[1] else None,
             }
         )

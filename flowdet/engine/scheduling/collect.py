@@ -1,0 +1,86 @@
+"""Copies the scheduler's state into a RunStatistics value."""
+
+from typing import TYPE_CHECKING
+
+from flowdet.engine.scheduling.account import FrameCounts
+from flowdet.engine.scheduling.layout import threads_for
+from flowdet.engine.scheduling.state import Feed, Worker
+from flowdet.engine.scheduling.statistics import (
+    NodeStatistics,
+    RunStatistics,
+    SourceStatistics,
+    WorkerStatistics,
+)
+
+if TYPE_CHECKING:
+    from flowdet.engine.scheduling.scheduler import Scheduler
+
+SILENT_S = 10.0  # a live source that is silent for this long, and for ten of its usual gaps, is down
+
+
+def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatistics:
+    meter, account, feeds = scheduler.meter, scheduler.ledger.account.copy(), scheduler.feeds
+    edges: dict[str, tuple[int, int]] = {}
+    for edge in (edge for feed in feeds.values() for step in feed.route for edge in step.edges):
+        frames, nbytes = edges.get(edge.name, (0, 0))
+        edges[edge.name] = (frames + edge.frames, nbytes + edge.bytes)
+    return RunStatistics(
+        plan=scheduler.plan,
+        cores=scheduler.cores,
+        started=scheduler.started,
+        stopping=scheduler.feeding.stopped,
+        exhausted=scheduler.feeding.exhausted(),
+        first_read=meter.first_read,
+        last_done=meter.last_done,
+        frames=FrameCounts(account.done, account.dropped, account.failed),
+        failures=tuple(account.failures),
+        workers=tuple(map(_worker, scheduler.workers.values())),
+        memory_bytes=scheduler.pool.resident,
+        peak_memory_bytes=scheduler.pool.peak,
+        seconds=meter.seconds if now is None or meter.first_read is None else now - meter.first_read,
+        done=meter.frames,
+        dropped=account.dropped,
+        latency=meter.latency.copy(),
+        own_cpu=meter.own_cpu,
+        upkeep_cpu=meter.upkeep_cpu,
+        sources={
+            name: SourceStatistics(
+                frames=counts,
+                done=meter.frames_of[name],
+                window=feeds[name].window if name in feeds else 0,
+                down=_why_down(feeds[name], scheduler) if name in feeds else None,
+            )
+            for name, counts in account.sources.items()
+        },
+        nodes={name: _node(scheduler, name) for name in meter.nodes},
+        edges=edges,
+    )
+
+
+def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
+    plan, stage, counted = scheduler.plan, scheduler.stages[name], scheduler.meter.nodes[name]
+    return NodeStatistics(
+        replicas=stage.replicas,
+        threads=threads_for(plan, stage.node, scheduler.cores),
+        restarts=counted.restarts,
+        tallies={**plan.tallies.get(name, {}), **counted.tallies},
+        times={number: times.copy() for number, times in sorted(counted.replicas.items())},
+    )
+
+
+def _worker(worker: Worker) -> WorkerStatistics:
+    busy_since = worker.calls[0][0].sent_at if worker.calls else None
+    return WorkerStatistics(worker.stage.node.name, worker.replica, worker.pid, worker.ready, busy_since)
+
+
+def _why_down(feed: Feed, scheduler: "Scheduler") -> str | None:
+    first_read = scheduler.meter.first_read
+    if feed.down or not feed.stage.node.live or feed.ended or first_read is None:
+        return feed.down
+    if feed.next_index >= scheduler.feeding.limit:
+        return None
+    if not feed.frames_read:
+        return "it has given no frame."
+    silence = scheduler.feeding.asked_until - feed.last_read_at
+    usual = (feed.last_read_at - first_read) / feed.frames_read
+    return f"it has given no frame for {silence:.0f} s." if silence > max(SILENT_S, 10 * usual) else None
