@@ -48,7 +48,8 @@ def follow(page, folder, adapt=str):
 
 SELF_CONTAINED = [
     "start/tutorial.md",
-    "reference/graph-file.md",
+    "guides/topologies.md",
+    "guides/embedding.md",
     "reference/python.md",
     "guides/reliability.md",
 ]

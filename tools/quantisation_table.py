@@ -1,4 +1,4 @@
-"""The table of docs/guides/quantisation.md: each precision's size, accuracy and speed on street val.
+"""A table of docs/reference/performance.md: each precision's size, accuracy and speed on street val.
 
     python tools/quantisation_table.py DATA dod-n|MODEL.onnx FOLDER [--speed]
 

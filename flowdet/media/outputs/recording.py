@@ -1,4 +1,4 @@
-"""The file that holds what an edge carried. docs/guides/live.md gives the layout.
+"""The file that holds what an edge carried. docs/reference/outputs.md gives the layout.
 
 It has an encoding of its own, with arrays as .npy, so that the engine's signals are free to change and a
 program on a board can write one. Nothing in it is pickled.

@@ -89,7 +89,7 @@ def test_a_restart_gives_the_bytes_of_an_unbroken_recording(tmp_path):
 
 
 def test_recorded_npu_outputs_give_the_same_boxes_through_the_graph_in_the_docs(tmp_path):
-    (graph,) = re.findall(r"(?s)```yaml\n(# post.yaml.*?)```", (ROOT / "docs/guides/live.md").read_text())
+    (graph,) = re.findall(r"(?s)```yaml\n(# post.yaml.*?)```", (ROOT / "docs/guides/cameras.md").read_text())
     (tmp_path / "post.yaml").write_text(graph)
     records = ["--record", "npu.heads", "--record", "pre_rgb.geometry"]
     cli("run", "dod", "model=dod-n", "draw=false", "--frames", 2, *records, "--out", tmp_path / "board")
