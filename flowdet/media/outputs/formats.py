@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +62,10 @@ def record_of(result: FrameResult) -> dict[str, Any]:
     frame = result.frame
     identity = {"source": frame.source, "index": frame.index, "name": frame.name, "time": plain(frame.time)}
     return {**identity, "width": result.width, "height": result.height, "detections": result.rows}
+
+
+def jsonl_text(result: FrameResult) -> str:
+    return json.dumps(record_of(result)) + "\n"
 
 
 def _whole(result: FrameResult) -> list[dict[str, Any]]:
@@ -151,3 +155,19 @@ def _cell(value: Any) -> str:
         return "" if value is None else str(value)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return '"' + ("'" if _FORMULA.match(text) else "") + text.replace('"', '""') + '"'
+
+
+@dataclass(frozen=True)
+class ResultFormat:
+    suffix: str
+    text: Callable[[FrameResult], str] | None  # None if it depends on earlier frames: ResultFiles makes it
+    folder: str | None = None  # holds a file for each frame; without it, all frames go into one file
+
+
+FORMATS = {
+    "jsonl": ResultFormat(".jsonl", jsonl_text),
+    "yolo": ResultFormat(".txt", yolo_text, folder="labels"),
+    "board": ResultFormat(".txt", board_text, folder="board"),
+    "coco": ResultFormat(".coco.json", None),
+    "csv": ResultFormat(".csv", None),
+}

@@ -18,14 +18,13 @@ import msgpack
 
 from flowdet.files import write_whole, writing
 from flowdet.media.outputs import formats
-from flowdet.media.outputs.formats import FrameResult
+from flowdet.media.outputs.formats import FORMATS, FrameResult
 from flowdet.media.outputs.rotation import Rotation, free_parts
 from flowdet.media.outputs.storage import GrowingFile, safe_name
 from flowdet.node import note
 
 STATE_VERSION = 1
-_TABLES = {"jsonl": ".jsonl", "csv": ".csv", "coco": ".coco.json"}
-_FOLDERS = {"yolo": ("labels", formats.yolo_text), "board": ("board", formats.board_text)}
+_TABLES = {kind: form.suffix for kind, form in FORMATS.items() if not form.folder}
 _MOST_FOLDERS_IN_A_NAME = 8
 
 
@@ -120,16 +119,15 @@ class ResultFiles:
             if data:
                 self._tables[kind].add(data)
         for kind in self._kinds:
-            if kind in _FOLDERS:
-                folder, render = _FOLDERS[kind]
-                text, path = render(result), self._free_path(folder, result)
+            if folder := FORMATS[kind].folder:
+                text, path = self._text(kind, result), self._free_path(folder, FORMATS[kind].suffix, result)
                 self._ledger.add(self._ledger_line(path))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, text.encode())
 
     def _text(self, kind: str, result: FrameResult) -> str:
-        if kind == "jsonl":
-            return json.dumps(formats.record_of(result)) + "\n"
+        if text := FORMATS[kind].text:
+            return text(result)
         started = self._tables[kind].size > 0
         if not result.rows:
             return ""
@@ -148,13 +146,13 @@ class ResultFiles:
             note("Classes that the annotation file does not list are left out of the COCO results.")
         return (",\n" if started else "[\n") + ",\n".join(entries) if entries else ""
 
-    def _free_path(self, folder: str, result: FrameResult) -> Path:
+    def _free_path(self, folder: str, suffix: str, result: FrameResult) -> Path:
         frame = result.frame
         *above, stem = map(safe_name, frame.name.split("/", _MOST_FOLDERS_IN_A_NAME))
-        above = [f"{part}_" if part.lower().endswith(".txt") else part for part in above]
+        above = [f"{part}_" if part.lower().endswith(suffix) else part for part in above]
         place = self._folder.joinpath(folder, *[safe_name(frame.source)] * self._by_source, *above)
         # A file that the ledger lacks was left by a power cut, and is this frame's own.
-        while os.path.lexists(path := place / f"{stem}.txt") and self._ledger.has(self._ledger_line(path)):
+        while os.path.lexists(path := place / (stem + suffix)) and self._ledger.has(self._ledger_line(path)):
             note(
                 f"Some frames share a name, so their files in {folder}/ end in ~SOURCE-INDEX."
                 " With several sources, the writer's option by_source gives each a folder."

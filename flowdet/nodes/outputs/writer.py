@@ -1,13 +1,13 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from flowdet.errors import FlowdetError
-from flowdet.media.outputs.formats import FrameResult, rows_of
+from flowdet.media.outputs.formats import FORMATS, FrameResult, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
 from flowdet.media.outputs.rotation import Rotation
 from flowdet.node import Frame, InputPath, Node, Tensor, Traits
@@ -19,7 +19,10 @@ def _inside(folder: str) -> str:
     return folder
 
 
-_Format = Literal["jsonl", "yolo", "board", "coco", "csv"]
+if TYPE_CHECKING:
+    _Format = str
+else:
+    _Format = Literal[*FORMATS]
 Subfolder = Annotated[str, AfterValidator(_inside)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 PartsKept = Annotated[int, Field(ge=2)]

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from flowdet import FlowdetError, Frame, OptionError
+from flowdet.media.outputs.formats import FORMATS
 from flowdet.nodes.outputs.writer import Writer
 from tests.media.pictures import detections
 from tests.support import read_lines
 
-ALL = ["jsonl", "yolo", "board", "coco", "csv"]
+ALL = list(FORMATS)
 SIZE = {"width": 100, "height": 200}
 
 
