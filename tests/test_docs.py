@@ -149,6 +149,18 @@ def test_the_node_reference_is_current():
     assert node_reference.PAGE.read_text() == node_reference.page(), "run: python -m tools.node_reference"
 
 
+def test_what_the_architecture_page_cites_exists():
+    tables = re.findall(
+        r"\| Held by \|\n((?:\|.*\n)+)", (ROOT / "docs/internals/architecture.md").read_text()
+    )
+    cited = " ".join(row.split("|")[2] for table in tables for row in table.splitlines())
+    files = list((ROOT / "tests").rglob("test_*.py"))
+    tests = [name for file in files for name in (file.stem, *re.findall(r"def (test_\w+)", file.read_text()))]
+    contracts = re.findall(r'name = (".*")', (ROOT / "pyproject.toml").read_text())
+    names, known = re.findall(r'`(\w+)`|(".*?")', cited), " ".join(tests + contracts)
+    assert names and [name for name in map("".join, names) if name not in known] == []
+
+
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", BLOCK.sub("", page.read_text()))
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
