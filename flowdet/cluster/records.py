@@ -94,9 +94,9 @@ class Recorder(Meter):
     def _portable(self, node: str, outputs: dict[str, Payload]) -> dict[str, list[Any]]:
         return {port: [self._body(node, port, sent.body), [], sent.nbytes] for port, sent in outputs.items()}
 
-    def _body(self, node: str, port: str, body: Any) -> bytes | None:
+    def _body(self, node: str, port: str, body: Any) -> bytes:
         if (node, port) not in self.crossing:
-            return None
+            return b""  # None would tell the driver that the frame has failed
         packed = pack_value(self.views.decode(body))
         self.views.settle()
         self.frame_bytes = max(self.frame_bytes, len(packed))

@@ -73,6 +73,48 @@ for method in ("setup", "close"):
         print("error", error.report["frames"]["done"], str(error).splitlines()[0])
 """
 
+TOPOLOGIES = """
+import json, flowdet
+
+class Lists(flowdet.Source):
+    outputs = ("values",)
+    lengths: list[int]
+    def items(self):
+        return self.lengths
+    def load(self, frame, item):
+        return {"values": [10 * item + n for n in range(item)]}
+
+def double(value):
+    if value == 41:
+        raise flowdet.BadFrame("smudged")
+    return 2 * value
+
+def negate(value):
+    return -value
+
+class Pairs(flowdet.Node):
+    inputs, outputs, per_source = ("values",), ("pair",), True
+    def setup(self):
+        self.window = []
+    def process(self, frame, values):
+        self.window.append(values)
+        return self.on_source_end(frame) if len(self.window) == 2 else None
+    def on_source_end(self, frame):
+        pair, self.window = self.window, []
+        return {"pair": pair} if pair else None
+
+def log(frame, pair) -> None:
+    print("got", json.dumps([frame.source, pair]), flush=True)
+
+graph = flowdet.Graph()
+graph.add("read", Lists, each={"left": [2, 0, 4, 1], "right": [0, 3, 1]}, options={"lengths": "${each}"})
+graph.add("double", double, inputs={"value": "read"}, map="value", replicas=2)
+graph.add("negate", negate, inputs={"value": "double"}, map="value")
+graph.add("pairs", Pairs, inputs={"values": "negate"})
+graph.add("log", log, inputs={"pair": "pairs"})
+print("report", json.dumps(flowdet.run(graph, executor="ray")))
+"""
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -112,6 +154,18 @@ def test_two_sources_keep_their_order_and_a_node_that_fails_to_open_or_close_is_
         'error 0 on the machine 127.0.0.1, node "double" failed in setup',
         'error 307 on the machine 127.0.0.1, node "double" failed in close',
     ]
+
+
+def test_items_are_mapped_on_the_machines_and_each_source_is_closed_on_the_driver(machine, tmp_path):
+    (tmp_path / "script.py").write_text(TOPOLOGIES)
+    lines = machine.run(sys.executable, "script.py", cwd=tmp_path).stdout.splitlines()
+    got = [json.loads(line[4:]) for line in lines if line.startswith("got ")]
+    assert [pair for source, pair in got if source == "left"] == [[[-40, -42], []], [[-20]]]
+    assert [pair for source, pair in got if source == "right"] == [[[], [-60, -62, -64]], [[-20]]]
+    (report,) = (json.loads(line[7:]) for line in lines if line.startswith("report "))
+    assert report["frames"] == {"read": 7, "done": 6, "dropped": 0, "failed": 1}
+    assert [(one["node"], one["reason"]) for one in report["failures"]] == [("double", "item 1: smudged")]
+    assert [report["nodes"][name]["counts"]["items"] for name in ("double", "negate")] == [11, 7]
 
 
 def test_it_is_told_not_to_report_or_to_look_for_a_cloud(tmp_path):
