@@ -1,7 +1,10 @@
-"""A plan as a picture: Mermaid, DOT, or SVG that needs no other program. Nodes are grouped by device."""
+"""A plan as a picture: Mermaid, DOT, or SVG that needs no other program.
+
+Nodes are grouped by device, and within that by the process that they share.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from html import escape
 
@@ -37,6 +40,8 @@ def caption(node: NodePlan) -> str:
         + copies
         + (f", batch {node.batch}" if node.batch > 1 else "")
         + (", lossy" if node.lossy else "")
+        + (f", map {' '.join(node.map)}" if node.map else "")
+        + (", per source" if node.per_source else "")
     )
 
 
@@ -45,6 +50,25 @@ def by_device(plan: Plan) -> dict[str | None, list[NodePlan]]:
     for node in plan.nodes.values():
         groups[node.device].append(node)
     return groups
+
+
+def _nested(
+    plan: Plan, box: Callable[[NodePlan], str], frame: Callable[[str, str], tuple[str, str]]
+) -> list[str]:
+    """A line for each node, inside its process and device. `frame(id, title)` opens and closes those."""
+
+    def framed(lines: list[str], key: str, title: str) -> list[str]:
+        first, last = frame(key, title)
+        return [first, *(f"  {line}" for line in lines), last]
+
+    drawn = []
+    for number, (device, nodes) in enumerate(by_device(plan).items()):
+        lines = [box(node) for node in nodes if not node.process]
+        for inner, process in enumerate(dict.fromkeys(node.process for node in nodes if node.process)):
+            members = [box(node) for node in nodes if node.process == process]
+            lines += framed(members, f"{number}_{inner}", f"process {process}")
+        drawn += lines if device is None else framed(lines, str(number), device_title(plan, device))
+    return [f"  {line}" for line in drawn]
 
 
 def device_title(plan: Plan, name: str) -> str:
@@ -60,15 +84,11 @@ def mermaid(plan: Plan) -> str:
     # Numbered, as a node may be named "end" or "graph".
     key = {name: f"n{number}" for number, name in enumerate(plan.nodes)}
     lines = ["flowchart LR"]
-    for number, (device, nodes) in enumerate(by_device(plan).items()):
-        boxes = [f"{key[node.name]}[{quoted(node.name + chr(10) + caption(node))}]" for node in nodes]
-        if device is not None:
-            boxes = [
-                f"subgraph d{number}[{quoted(device_title(plan, device))}]",
-                *(f"  {b}" for b in boxes),
-                "end",
-            ]
-        lines += [f"  {box}" for box in boxes]
+    lines += _nested(
+        plan,
+        lambda node: f"{key[node.name]}[{quoted(node.name + chr(10) + caption(node))}]",
+        lambda number, title: (f"subgraph d{number}[{quoted(title)}]", "end"),
+    )
     for output, reader in plan.edges():
         arrow = "-.->" if reader.node in plan.side_nodes else "-->"
         lines.append(f"  {key[output.node]} {arrow}|{quoted(output.name)}| {key[reader.node]}")
@@ -80,14 +100,11 @@ def dot(plan: Plan) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
     lines = [f"digraph {quoted(plan.name)} {{", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
-    for number, (device, nodes) in enumerate(by_device(plan).items()):
-        boxes = [
-            f"{quoted(node.name)} [label={quoted(node.name + chr(10) + caption(node))}];" for node in nodes
-        ]
-        if device is not None:
-            title = f"  label={quoted(device_title(plan, device))};"
-            boxes = [f"subgraph cluster_{number} {{", title, *(f"  {box}" for box in boxes), "}"]
-        lines += [f"  {box}" for box in boxes]
+    lines += _nested(
+        plan,
+        lambda node: f"{quoted(node.name)} [label={quoted(node.name + chr(10) + caption(node))}];",
+        lambda number, title: (f"subgraph cluster_{number} {{ label={quoted(title)};", "}"),
+    )
     for output, reader in plan.edges():
         style = ", style=dashed" if reader.node in plan.side_nodes else ""
         lines.append(
@@ -97,6 +114,7 @@ def dot(plan: Plan) -> str:
 
 
 _BOX_H, _ROW, _GAP, _MARGIN, _TITLE = 44, 58, 46, 14, 22
+_PROCESS = "#2a7f9e"
 _BANDS = ("#e8f0fb", "#e9f6ec", "#fdf1e0", "#f3ebf8")
 
 
@@ -120,6 +138,8 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
             used[column[node.name]] += 1
             place[node.name] = (x, y + _BOX_H // 2)
             boxes.append(_box(node.name, captions[node.name], x, y, box_w))
+            if node.process:
+                boxes.append(_process_label(node.process, x, y))
         height = _TITLE + max(used.values()) * _ROW
         if device is not None:
             bands.append(
@@ -141,6 +161,9 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
                 f"H{x2 - _GAP}C{back},{lane} {back},{y2} {x2},{y2}"
             )
         dashes = ' stroke-dasharray="5 4"' if reader.node in plan.side_nodes else ""
+        process = plan.nodes[reader.node].process
+        if process and process == plan.nodes[output.node].process:
+            dashes += f' stroke="{_PROCESS}" stroke-width="2"'
         arrows.append(f'<path d="{path}"{dashes}><title>{escape(f"{output} to {reader}")}</title></path>')
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {top}" width="{width}" height="{top}" '
@@ -151,6 +174,14 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
             [*bands, '<g class="edges" fill="none" stroke="#778" marker-end="url(#tip)">', *arrows, "</g>"]
         )
         + "\n".join(["", *boxes, "</svg>\n"])
+    )
+
+
+def _process_label(process: str, x: int, y: int) -> str:
+    """A process's nodes need not lie side by side, so each bears its name."""
+    return (
+        f'<text class="process" x="{x + 4}" y="{y + _BOX_H + 9}" font-size="9" fill="{_PROCESS}">'
+        f"process {escape(process)}</text>"
     )
 
 
