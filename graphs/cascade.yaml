@@ -18,6 +18,8 @@ nodes:
     type: onnx
     inputs: {input: crop.crops}
     options: {model: "${classifier}", backend: "${backend}"}
+    map: input              # a frame's crops spread over the replicas,
+    batch: {size: 16, wait_ms: 0}   # and those that queue go together, whatever their frame
     replicas: auto
     device: npu
   classify:

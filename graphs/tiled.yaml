@@ -13,6 +13,7 @@ nodes:
     replicas: auto
     device: ps
   pre: {inputs: {image: tile.tiles}}
+  npu: {map: image}         # a picture's tiles spread over the replicas
   merge:
     type: merge
     inputs: {detections: nms.detections, places: tile.places}

@@ -142,5 +142,5 @@ def stream(
     """
     shared = _Shared()
     feeder = None if feed is None else _feeder(feed, shared)
-    plan = load_plan(graph, settings, params, frames=frames, source=feeder)
+    plan = load_plan(graph, settings, params, frames=frames, source=feeder, results=results)
     return Stream(plan, chosen_ports(plan, results), out, executor, shared, failed)

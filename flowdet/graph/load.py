@@ -5,7 +5,7 @@ graph, and freeze the plan. A step notes a mistake and goes on where it can, so 
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -32,10 +32,12 @@ def load_plan(
     frames: int | None = None,
     extra_nodes: Mapping[str, Any] | None = None,
     source: type | None = None,
+    results: Sequence[str] | None = None,
     this_machine: bool = True,
 ) -> Plan:
     """`frames` caps each source. `source` replaces the graph's own, or is added as "feed" if it has none.
-    Without `this_machine`, devices may name CPUs that are not here."""
+    `results` are what the caller will read. Without `this_machine`, devices may name CPUs that are not here.
+    """
     if node_files.importing:
         raise GraphError(
             f"{label_of(node_files.importing[-1])} starts a run while it is imported for its nodes. "
@@ -46,7 +48,10 @@ def load_plan(
     try:
         given = read_settings(params or {}, problems) + read_settings(settings, problems)
         root, path = _parse(graph, problems)
-        flat = compose(root, path, given, problems, extra_nodes=extra_nodes or {}, source=source)
+        read = [results] if isinstance(results, str) else [*map(str, results or ())]
+        flat = compose(
+            root, path, given, problems, extra_nodes=extra_nodes or {}, source=source, results=read
+        )
         if checked := check_graph(flat, findings, frames, this_machine):
             return _freeze(path.stem if path else "graph", flat, checked, findings, frames)
     except GraphError as error:

@@ -112,6 +112,8 @@ class Dispatcher:
             if now < due and (stage.waiting or not exhausted()):
                 self._filling[stage] = min(due, self._filling.get(stage, due))
                 return False
+            if stage.node.map:  # idle replicas share out a batch that is short anyway
+                size = -(-stage.queued // sum(one.ready and not one.calls for one in stage.workers))
         call = [_take(stage, head)]
         while len(call) < size and (following := _head(stage, lines)) and not following.alone:
             call.append(_take(stage, following))

@@ -28,8 +28,15 @@ def _longest_path(feed: Feed, weight: Callable[[Stage], float]) -> float:
     return longest
 
 
+def _frames_a_call(stage: Stage) -> int:
+    """A `map` fills its batches with items, and needs no more frames for them unless it waits."""
+    if not stage.node.map:
+        return stage.node.batch
+    return math.ceil(stage.node.batch / max(1, stage.items)) if stage.node.batch_wait_ms else 1
+
+
 def _places(stage: Stage) -> int:
-    return stage.replicas * stage.node.batch
+    return stage.replicas * _frames_a_call(stage)
 
 
 def _working(feed: Feed) -> list[Stage]:
@@ -83,7 +90,9 @@ class Pacing:
         """Just enough frames to keep the bottleneck fed: any more would only wait, and waiting is latency."""
         if not pace:
             return PREFETCH
-        alone = _longest_path(feed, lambda stage: 0 if stage.node.live else stage.mean_s * stage.node.batch)
+        alone = _longest_path(
+            feed, lambda stage: 0 if stage.node.live else stage.mean_s * _frames_a_call(stage)
+        )
         bottleneck = max(_working(feed), key=lambda stage: stage.mean_s / stage.replicas)
         sharing = sum(any(step.stage is bottleneck for step in other.route) for other in self.feeds)
         enough = max(math.floor(alone / pace) + 1, math.ceil(LIVE_JITTER_S / pace))

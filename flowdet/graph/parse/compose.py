@@ -1,6 +1,6 @@
 """Makes one flat graph of a file, the files that it names, its params and the command's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.params import ParamFiller
 from flowdet.graph.parse.settings import Setting, assign_node_key, nodes_named, with_whole_name
+from flowdet.graph.parse.shipped_maps import without_unwanted_maps
 from flowdet.graph.parse.sub_graphs import Expansion, is_wanted
 from flowdet.graph.parse.values import mapping_of
 from flowdet.yaml_tree import Item, Place, assign, from_python
@@ -40,6 +41,7 @@ def compose(
     *,
     extra_nodes: Mapping[str, Any],
     source: type | None,
+    results: Collection[str],
 ) -> FlatGraph:
     sections = read_sections(root, path, problems)
     description = sections.pop("description", Item(None, root.place)).plain()
@@ -63,12 +65,13 @@ def compose(
     devices = _devices(sections.get("devices"), expansion.devices, nodes, settings, problems)
     option_settings = _set_node_keys(expansion, groups, [s for s in settings if s.path[0] != "devices"])
     left_out = {name for name, entry in nodes.items() if not is_wanted(entry, problems)}
+    wanted = {name: entry for name, entry in nodes.items() if name not in left_out}
     return FlatGraph(
         root=root,
         description=str(description or "").strip(),
         keys={key: sections[key] for key in names_of(GraphKeys) if key in sections},
         devices=devices,
-        nodes={name: entry for name, entry in nodes.items() if name not in left_out},
+        nodes=without_unwanted_maps(wanted, option_settings, results),
         left_out=left_out,
         broken=expansion.broken,
         sub_graph_outputs=expansion.outputs,

@@ -16,7 +16,8 @@ from flowdet.vision.detections import Detections, checked
 class Classify(Node):
     """Adds a classifier's answer for each crop to the detections, as two more columns.
 
-    `scores` has a row for each box. Rows that are not yet probabilities go through a softmax; a single
+    `scores` has a row for each box, as an array or as the list that `map` gives.
+    Rows that are not yet probabilities go through a softmax; a single
     number a row is the chance of class 1.
 
     classify:
@@ -62,13 +63,17 @@ class Classify(Node):
                 "names", f"the classifier has {classes} classes, but {len(self._names)} names were given."
             )
 
-    def process(self, frame: Frame, detections: Detections, scores: NDArray[Any]) -> dict[str, Any]:
+    def process(
+        self, frame: Frame, detections: Detections, scores: NDArray[Any] | list[Any]
+    ) -> dict[str, Any]:
         if len(scores) != (count := len(checked(detections)["box"])):
             raise FlowdetError(
                 f"there are {len(scores)} rows of scores for {count} boxes. "
                 "Give this node the detections that were cropped."
             )
-        rows = scores.reshape(len(scores), int(np.prod(scores.shape[1:])))
+        if isinstance(scores, list):  # an empty one does not tell how many classes there are
+            scores = np.stack(scores) if scores else np.empty((0, len(self._names or ()) or 2))
+        rows = scores.reshape(len(scores), math.prod(scores.shape[1:]))
         probabilities = self._probabilities(rows.astype(np.float64))
         self._check_names(probabilities.shape[1])
         best = probabilities.argmax(axis=1)

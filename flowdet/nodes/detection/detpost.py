@@ -39,11 +39,15 @@ class DetPost(WithHeads):
         origin = self._origin_of(connected.get("heads", ()))
         return {"records": FromModel.of("records", origin or self.detector.facts)}
 
-    def process(self, frame: Frame, heads: Sequence[NDArray[Any]]) -> dict[str, Any]:
+    def process(self, frame: Frame, heads: Sequence[Any]) -> dict[str, Any]:
+        mapped = isinstance(heads, list) and all(isinstance(one, list) for one in heads)
+        return {"records": [part for own in (heads if mapped else [heads]) for part in self._records(own)]}
+
+    def _records(self, heads: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         with contextlib.suppress(OtherModel):
             if len(heads) == len(self.reading.heads):
                 pictures = zip(*heads, strict=True)
-                return {"records": [part for own in pictures for part in self.reading.select(own, self.conf)]}
+                return [part for own in pictures for part in self.reading.select(own, self.conf)]
         found = ", ".join(str(Tensor(head.dtype, head.shape)) for head in heads)
         raise FlowdetError(
             f"{found} are not the heads of {self.detector.facts.name}. Give this node the npu's model."

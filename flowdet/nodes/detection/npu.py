@@ -21,7 +21,8 @@ class Npu(WithModel, OnRuntime):
 
     Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
     and cached: it takes imgmake's tensors, loses a YOLOv5 Detect tail, and gives integer heads if it is
-    quantised. `heads` is a list of arrays, finest first.
+    quantised. `heads` is a list of arrays, finest first. With `map`, a stack's pictures spread over the
+    replicas, and detpost takes the list of their heads.
 
     npu:
       type: npu
@@ -123,7 +124,8 @@ class Npu(WithModel, OnRuntime):
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
 
     def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        tensors = [inputs[port] for port in self.inputs]
+        given = (inputs[port] for port in self.inputs)
+        tensors = [one[None] if one.ndim == 4 else one for one in given]  # `map` takes the first axis off
         shape = tensors[0].shape
         if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
             raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,10 +26,14 @@ class Onnx(OnRuntime):
     any number, none too, whatever the model's batch size. An output's length may vary from run to run; where
     it differs among the items of one frame, the output is a list with an array for each.
 
+    An array without that first axis is one item, as `map` gives them, and its outputs have none either.
+    `batch` then runs the items of several frames together.
+
     classifier:
       type: onnx
       inputs: {input: crop.crops}
       options: {model: classifier.onnx}
+      map: input
     """
 
     model: InputPath
@@ -59,14 +63,16 @@ class Onnx(OnRuntime):
         return _port_names(self._signature.outputs, "output")
 
     @cached_property
-    def accepts(self) -> dict[str, Tensor]:
+    def accepts(self) -> dict[str, list[Tensor]]:
         return {
             name: self._wanted(port) for name, port in zip(self.inputs, self._signature.inputs, strict=True)
         }
 
-    def _wanted(self, port: ModelPort) -> Tensor:
-        shape = (None, *port.shape[1:]) if self.stacked else tuple(port.shape)
-        return Tensor(None if port.dtype.startswith("float") else port.dtype, shape if port.shape else None)
+    def _wanted(self, port: ModelPort) -> list[Tensor]:
+        dtype = None if port.dtype.startswith("float") else port.dtype
+        if not port.shape or not self.stacked:
+            return [Tensor(dtype, tuple(port.shape) or None)]
+        return [Tensor(dtype, (None, *port.shape[1:])), Tensor(dtype, tuple(port.shape[1:]))]
 
     def preflight(self) -> None:
         _ = self._signature
@@ -86,8 +92,9 @@ class Onnx(OnRuntime):
         _ = self._backend
 
     def process(self, frame: Frame, **inputs: Any) -> dict[str, Any]:
-        ports = zip(self.inputs, self._signature.inputs, strict=True)
-        tensors = [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+        tensors = self._tensors(inputs)
+        if self._is_item(tensors):
+            return self._run_together([tensors])[0]
         if self.stacked:
             fixed_batch = next(iter(self._signature.inputs[0].shape), None)
             results = run_items(self._backend, tensors, fixed_batch, self.at_once)
@@ -95,11 +102,36 @@ class Onnx(OnRuntime):
             results = list(self._backend.run(tensors))
         return dict(zip(self.outputs, results, strict=True))
 
+    def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[dict[str, Any]]:
+        each = [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
+        items = [self._tensors(one) for one in each]
+        if self._is_item(items[0]) and len({tuple(tensor.shape for tensor in item) for item in items}) == 1:
+            return self._run_together(items)
+        return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
+
+    def _is_item(self, tensors: list[NDArray[Any]]) -> bool:
+        ports = zip(tensors, self._signature.inputs, strict=True)
+        lacking = [tensor.ndim < len(port.shape) for tensor, port in ports]
+        if any(lacking) and not all(lacking):
+            raise FlowdetError('some inputs are one item, and some a stack. Put all or none in "map".')
+        return all(lacking)
+
+    def _run_together(self, items: list[list[NDArray[Any]]]) -> list[dict[str, Any]]:
+        stacks = [np.stack(own) if own[1:] else own[0][None] for own in zip(*items, strict=True)]
+        results = run_items(self._backend, stacks, self._signature.inputs[0].shape[0], self.at_once)
+        if any(isinstance(one, np.ndarray) and one.shape[:1] != (len(items),) for one in results):
+            raise FlowdetError('the model does not give a row for each item. Take "map" off this node.')
+        return [dict(zip(self.outputs, rows, strict=True)) for rows in zip(*results, strict=True)]
+
+    def _tensors(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
+        ports = zip(self.inputs, self._signature.inputs, strict=True)
+        return [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+
     def _checked(self, name: str, tensor: NDArray[Any], port: ModelPort) -> NDArray[Any]:
         given = Tensor(tensor.dtype, tensor.shape)
-        if not self.accepts[name].fits(given):
+        if not any(wanted.fits(given) for wanted in self.accepts[name]):
             raise FlowdetError(
-                f'the model takes {self.accepts[name]} on "{name}", not {given}. Convert it first.'
+                f'the model takes {self.accepts[name][0]} on "{name}", not {given}. Convert it first.'
             )
         return np.asarray(tensor, port.dtype, order="C")
 

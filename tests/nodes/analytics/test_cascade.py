@@ -28,6 +28,11 @@ def test_each_box_is_classified_whatever_the_batch_and_with_no_boxes_too(tmp_pat
         result = classify.process(Frame(), detections=detections, scores=scores)["detections"]
         assert result["kind"] == list("brgbr")[:count]
         assert result["kind_score"] == pytest.approx([1 / (1 + 2 * np.exp(-10))] * count)
+        rows = [onnx.process(Frame(), input=one)["output"] for one in crops]
+        together = onnx.process_batch([Frame()] * count, input=list(crops)) if count else []
+        for listed in (rows, [one["output"] for one in together]):  # as under `map`
+            np.testing.assert_equal(listed, list(scores))
+            np.testing.assert_equal(classify.process(Frame(), detections, listed)["detections"], result)
 
 
 def test_crops_are_normalised_and_may_take_in_a_margin():

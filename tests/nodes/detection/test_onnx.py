@@ -46,6 +46,8 @@ def test_runs_without_a_row_for_each_item_are_not_joined(tmp_path):
     assert outputs(tmp_path, COLUMN, [ITEMS[:0]])[0].shape == (0, 1)
     with pytest.raises(FlowdetError, match=r"gave \[3, 1\], not a row for each"):
         outputs(tmp_path, COLUMN, [ITEMS])
+    with pytest.raises(FlowdetError, match="not give a row for each item"):
+        outputs(tmp_path, COLUMN, [ITEMS[1]])
 
 
 @pytest.mark.parametrize(
