@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from flowdet.cluster.job import RemotePlan
 from flowdet.engine.memory.arena import Arena
+from flowdet.engine.scheduling.items import ItemTask
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import Flight, Task, Worker
 from flowdet.engine.wire import messages
@@ -71,6 +72,8 @@ class Recorder(Meter):
         name, value, records = worker.stage.node.name, result.value, self.tasks.setdefault(task.flight, {})
         if result.status == messages.OK:
             value = None if worker.stage.node.map else self._portable(name, value)
+        elif type(task) is ItemTask and messages.ORDERS not in task.inputs:
+            value = f"item {task.position}: {value}"
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
         record = TaskRecord(result.status, value, worker.replica, *times)
         if earlier := records.get(name):  # a map's items make one record, which a failure decides
