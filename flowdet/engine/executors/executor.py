@@ -1,10 +1,13 @@
 """The interface between the supervisor and whatever runs the workers."""
 
 import contextlib
+import functools
 import os
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 from flowdet.engine.memory.arena import Arena, nameless_file
@@ -13,7 +16,9 @@ from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire.messages import TaskRequest, make_request
 from flowdet.engine.workers.config import NodeConfig, WorkerConfig
+from flowdet.engine.workers.explain import explain
 from flowdet.graph.plan import NodePlan, Plan
+from flowdet.node import listener
 
 
 class Executor(ABC):
@@ -125,6 +130,21 @@ class Executor(ABC):
             skip_errors=node.on_error == "skip",
             threads=threads_for(plan, node, scheduler.cores),
         )
+
+    @contextlib.contextmanager
+    def as_worker(self, worker: Worker, method: str | None = None) -> Iterator[None]:
+        """For running a node on this thread. Its notes and tallies reach the report, and what it raises in
+        `method`, "setup" or "close", stops the run with a message."""
+        tally = functools.partial(self.tally, worker)
+        token = listener.set(SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally))
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if method is None:
+                raise
+            self.on_node_error(worker, method, explain(error), time.monotonic())
+        finally:
+            listener.reset(token)
 
     def tally(self, worker: Worker, name: str, amount: int, member: int = 0) -> None:
         self.scheduler.meter.nodes[worker.stage.members[member].name].tallies[name] += amount

@@ -8,16 +8,12 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.scheduling.scheduler import Commands
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.runner import Runner
 from flowdet.graph.plan import Plan
-from flowdet.node import listener
 
 
 class InlineExecutor(Executor):
@@ -26,7 +22,6 @@ class InlineExecutor(Executor):
     def __init__(self) -> None:
         super().__init__()
         self.runners: dict[Worker, Runner] = {}
-        self.listeners: dict[Worker, Any] = {}
         self.acted = False
 
     def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
@@ -39,27 +34,16 @@ class InlineExecutor(Executor):
         }
         return replace(plan, nodes=nodes, window=plan.window or max(node.batch for node in nodes.values()))
 
-    def as_worker(self, worker: Worker, action: Callable[[], None], method: str | None = None) -> None:
-        token = listener.set(self.listeners[worker])
-        self.acted = True
-        try:
-            action()
-        except (Exception, SystemExit) as error:
-            if method is None:
-                raise
-            self.on_node_error(worker, method, explain(error), time.monotonic())
-        finally:
-            listener.reset(token)
-
     def carry_out(self, commands: Commands) -> None:
+        self.acted |= bool(commands.starts or commands.sends)
         for worker in commands.starts:
-            tally = functools.partial(self.tally, worker)
-            self.listeners[worker] = SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally)
             if not self.scheduler.aborted:
-                self.as_worker(worker, functools.partial(self.set_up, worker), "setup")
+                with self.as_worker(worker, "setup"):
+                    self.set_up(worker)
         for worker, calls in commands.sends.items():
-            for call in calls:
-                self.as_worker(worker, functools.partial(self.call, worker, call))
+            with self.as_worker(worker):
+                for call in calls:
+                    self.call(worker, call)
 
     def set_up(self, worker: Worker) -> None:
         borrow = functools.partial(self.scheduler.borrow, worker)
@@ -82,5 +66,6 @@ class InlineExecutor(Executor):
 
     def stop_workers(self, hurry: Callable[[], bool]) -> None:
         for worker, runner in self.runners.items():
-            self.as_worker(worker, runner.close, "close")
+            with self.as_worker(worker, "close"):
+                runner.close()
         self.runners.clear()
