@@ -67,10 +67,13 @@ class Scene:
         faint = faint[np.argsort(-self.scores[faint].max(axis=1))]
         return np.r_[self.best, faint][:count].astype(int)
 
+    def sides(self, centre=0.5):
+        """The distance to each side, in cells."""
+        return (self.box - np.tile((self.cell + centre) * self.stride, 2)) * (-1, -1, 1, 1) / self.stride
+
     def distances(self, bins, centre=0.5):
         """Logits whose softmax has the distance to each side as its mean."""
-        origin = np.tile((self.cell + centre) * self.stride, 2)
-        sides = ((self.box - origin) * (-1, -1, 1, 1) / self.stride).clip(0, bins - 1)
+        sides = self.sides(centre).clip(0, bins - 1)
         weights = np.maximum(1 - np.abs(sides[..., None] - np.arange(bins)), 1e-5)
         return (np.log(weights) + 6).reshape(len(sides), -1)
 
@@ -178,6 +181,23 @@ EXPORTS = {
     "nanodet": ("nanodet", IMAGENET_BGR, {}, lambda s: s.levels(s.scores) + s.levels(s.distances(8))),
     "nanodet-plus": ("nanodet", IMAGENET_BGR, FOUR, lambda s: [np.hstack([s.scores, s.distances(8, 0)])]),
     "v7-end2end": ("yolov7-end2end", YOLO, ANCHORED, lambda s: [s.box, s.scores.T]),
+}
+
+# More ways to cut an anchor-free YOLO. Name: the outputs
+CUTS = {
+    "classes-first": lambda s: s.maps(np.hstack([logit(s.scores), s.distances(16)])),
+    "17-bins": lambda s: s.maps(np.hstack([s.distances(17), s.scores])),
+    "after-dfl": lambda s: s.maps(s.sides()) + s.maps(logit(s.scores)),
+    "after-dfl-joined": lambda s: s.maps(np.hstack([s.sides(), s.scores])),
+    "flat": lambda s: [np.hstack([s.distances(16), logit(s.scores)])],
+    "flat-apart": lambda s: [logit(s.scores).T, s.distances(16).T],
+    "raw-seg": lambda s: [*in_turn(*map(s.maps, (s.distances(16), weights(s), s.scores))), prototypes(s)],
+    "scores-apart": lambda s: [s.scores.T, centred(s.box).T],
+    "corners": lambda s: [np.hstack([s.box, s.scores]).T],
+    "v6-transposed": lambda s: [np.insert(v8(s), 4, 1, axis=1).T],
+    "labels-apart": lambda s: [s.scores.argmax(axis=1), s.box, s.scores.max(axis=1)],
+    "labels-apart-centred": lambda s: [centred(s.box), *np.hsplit(s.labelled()[:, 4:], 2)],
+    "labelled-centred": lambda s: [np.hstack([centred(s.box), s.labelled()[:, 4:]])],
 }
 
 

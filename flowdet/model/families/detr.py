@@ -23,7 +23,7 @@ from flowdet.model.families.base import (
     Size,
     TrialRun,
 )
-from flowdet.model.families.tables import are_queries, has_corners, is_whole, tables
+from flowdet.model.families.tables import are_queries, has_corners, is_whole, split_tables, tables
 from flowdet.vision.decode import Candidates, are_probabilities, corners, sigmoid, softmax
 from flowdet.vision.records import table_records
 
@@ -67,7 +67,7 @@ class Detr(Family):
             return
         if _are_shares(boxes):
             yield cls(heads=heads, scores="labelled", corners=_are_corners(boxes) or not boxes.any())
-        elif has_corners(boxes):
+        elif has_corners(boxes) and (trial.named or not any(split_tables(trial))):
             yield cls(heads=heads, scores="labelled", corners=True, normalised=False)
 
     @classmethod
@@ -90,7 +90,7 @@ class Detr(Family):
     @classmethod
     def _of_table(cls, trial: TrialRun) -> Iterator[Self]:
         for table in tables(trial, 5):
-            heads, boxes, rest = (table.name,), table.rows[:, :4], table.rows[:, 4:]
+            heads, boxes, rest = table.heads, table.rows[:, :4], table.rows[:, 4:]
             if table.transposed or not boxes.any() or not _are_query_boxes(trial, boxes):
                 continue
             if rest.shape[1] == 2 and is_whole(rest[:, 1]):

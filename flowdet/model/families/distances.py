@@ -17,7 +17,7 @@ from flowdet.vision.records import may_pass
 class DistanceFamily(Family):
     """Records are one tensor [1,1,n,L]: a cell's distance logits, its classes and its number."""
 
-    bins: int  # for each side
+    bins: int  # for each side; with 1, it is the distance itself
     activated: bool = True  # the classes are probabilities, not logits
     centre: float = 0.5  # where in its cell a box is measured from
 
@@ -39,7 +39,8 @@ class DistanceFamily(Family):
         if len(records) != 1 or records[0].shape[-1] != 4 * self.bins + self.classes + 1:
             raise OtherModel
         rows = records[0][0, 0].astype(np.float64)
-        reach = softmax(rows[:, : 4 * self.bins].reshape(-1, 4, self.bins)) @ np.arange(self.bins)
+        sides = rows[:, : 4 * self.bins].reshape(-1, 4, self.bins)
+        reach = softmax(sides) @ np.arange(self.bins) if self.bins > 1 else sides[..., 0]
         cell, stride = locate(rows[:, -1], size, self.strides)
         box = (np.tile(cell + self.centre, 2) + reach * (-1, -1, 1, 1)) * stride
         classes = rows[:, 4 * self.bins : -1]

@@ -28,7 +28,7 @@ class NanoDet(DistanceFamily):
             if strides and not table.transposed and are_probabilities(classes) and table.rows.min() < 0:
                 is_plus = len(strides) == 4  # which measures from a cell's corner
                 fields = {"bins": _BINS, "classes": classes.shape[1], "centre": 0 if is_plus else 0.5}
-                yield cls(heads=(table.name,), strides=strides, **fields)
+                yield cls(heads=table.heads, strides=strides, **fields)
 
     def levels(self, heads: Arrays) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if len(heads) > 1:

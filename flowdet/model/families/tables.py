@@ -1,4 +1,4 @@
-"""What the families share whose one output is a table, with a row or a column for each candidate.
+"""What the families share whose output is a table, with a row or a column for each candidate.
 
 A row is a box, then scores, then perhaps a pose model's keypoints or a segmentation model's mask weights.
 """
@@ -11,17 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
-from flowdet.model.families.grids import is_grid, stride_of
+from flowdet.model.families.grids import anchor_free_strides, is_grid, stride_of
 from flowdet.vision.decode import Candidates, are_probabilities, corners
 from flowdet.vision.records import table_records
 
 _USUAL_MASK_WEIGHTS = 32
 _MOST_QUERIES = 1000
+_FAINT = 0.002
 
 
 @dataclass(frozen=True)
 class FoundTable:
-    name: str
+    heads: tuple[str, ...]  # several where the export left its columns apart
     rows: NDArray[Any]
     transposed: bool
 
@@ -33,6 +34,7 @@ class TableFamily(Family):
     depth: int  # numbers for each candidate
     transposed: bool = False  # a column for each candidate
     normalised: bool = False  # boxes are shares of the input, as TensorFlow's are
+    xyxy: bool = False  # and not cxcywh
     keypoints: tuple[int, int] | None = None  # how many, and the numbers for each
     masks: int = 0
 
@@ -46,19 +48,20 @@ class TableFamily(Family):
         # A faint objectness would hide from the check on scores that these columns are no classes.
         if classes > 0 and (cls.first_class == 4 or are_probabilities(table.rows[:, 5 : 5 + classes])):
             yield cls(
-                heads=(table.name,),
+                heads=table.heads,
                 classes=classes,
                 depth=depth,
                 transposed=table.transposed,
                 normalised=on_grid and is_normalised(table.rows),
+                xyxy=on_grid and has_corners(table.rows),
                 keypoints=keypoints,
                 masks=masks,
                 **more,
             )
 
     def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
-        rows = heads[0].T if self.transposed else heads[0]
-        if rows.shape[1:] != (self.depth,):
+        rows = _joined(heads, self.transposed)
+        if rows is None or rows.shape[1:] != (self.depth,):
             raise OtherModel
         return [table_records(rows, self.best_score(rows), conf)]
 
@@ -81,7 +84,20 @@ class TableFamily(Family):
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
         """`numbers` says where in the table each row stood."""
         scores = rows[:, self.first_class : self.first_class + self.classes]
-        return Candidates(corners(rows[:, :4]), scores * rows[:, 4:5] if self.first_class > 4 else scores)
+        return Candidates(self.boxes(rows), scores * rows[:, 4:5] if self.first_class > 4 else scores)
+
+    def boxes(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows[:, :4] if self.xyxy else corners(rows[:, :4])
+
+    def lacks_objectness(self, trial: TrialRun, rows: NDArray[Any]) -> bool:
+        """Whether the supposed objectness is the first class of a transposed YOLOv8.
+
+        Beside an objectness, classes are trained on objects alone, so some class is likely in every cell.
+        """
+        if trial.named or trial.classes == self.classes or not anchor_free_strides(trial.size, len(rows)):
+            return False
+        first, best = rows[:, 4], rows[:, 5 : 5 + self.classes].max(axis=1)
+        return bool(0 < np.median(first) < _FAINT > np.median(best) and (first * best).max() < 0.1)
 
     def metadata(self) -> dict[str, Any]:
         return {"kpt_shape": self.keypoints and list(self.keypoints), "flowdet_mask_weights": self.masks}
@@ -94,10 +110,12 @@ class TableFamily(Family):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledTable(TableFamily):
-    """Rows of x1, y1, x2, y2, score and class number."""
+    """Rows of a box, a score and a class number."""
+
+    xyxy: bool = True
 
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
-        return Candidates(rows[:, :4], rows[:, 4], rows[:, 5])
+        return Candidates(self.boxes(rows), rows[:, 4], rows[:, 5])
 
 
 def tables(trial: TrialRun, least_depth: int) -> Iterator[FoundTable]:
@@ -109,7 +127,31 @@ def tables(trial: TrialRun, least_depth: int) -> Iterator[FoundTable]:
         count, depth = rows.shape
         likely = is_grid(trial.size, count) or not is_grid(trial.size, depth) or count > depth
         if depth >= least_depth and (likely or trial.named):
-            yield FoundTable(names[0], rows, transposed)
+            yield FoundTable((names[0],), rows, transposed)
+
+
+def split_tables(trial: TrialRun) -> Iterator[FoundTable]:
+    """A table of every cell whose boxes, scores and perhaps class numbers are outputs of their own."""
+
+    def boxes_first_and_labels_last(name: str) -> tuple[bool, bool, bool]:
+        output = trial.outputs[name]
+        return 4 not in output.shape or are_probabilities(output), output.dtype.kind != "f", is_whole(output)
+
+    heads = tuple(sorted(trial.outputs, key=boxes_first_and_labels_last))
+    parts = [trial.outputs[name] for name in heads]
+    for transposed in (False, True) if len(heads) in (2, 3) else ():
+        rows = _joined(parts, transposed)
+        if rows is None or parts[0].size != 4 * len(rows) or are_probabilities(parts[0]):
+            continue
+        if is_grid(trial.size, len(rows)) and not are_queries(trial, rows):
+            yield FoundTable(heads, rows, transposed)
+
+
+def _joined(heads: Arrays, transposed: bool) -> NDArray[Any] | None:
+    parts = [head.T if transposed else head for head in heads]
+    if any(part.ndim not in (1, 2) or len(part) != len(parts[0]) for part in parts):
+        return None
+    return np.column_stack(parts) if len(parts) > 1 else parts[0]
 
 
 def centred_tables(trial: TrialRun, least_depth: int) -> Iterator[FoundTable]:
@@ -147,7 +189,10 @@ def is_whole(values: NDArray[Any]) -> bool:
 
 
 def is_labelled(rows: NDArray[Any]) -> bool:
-    return rows.shape[1] >= 6 and has_corners(rows) and is_whole(rows[:, 5])
+    """Whether a class number follows the score. Behind cxcywh, only its changing in empty cells shows it."""
+    if rows.shape[1] < 6 or not is_whole(rows[:, 5]):
+        return False
+    return has_corners(rows) or len(np.unique(rows[rows[:, 4] < _FAINT, 5])) > 1
 
 
 def is_normalised(rows: NDArray[Any]) -> bool:

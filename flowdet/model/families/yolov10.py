@@ -35,7 +35,7 @@ class YoloV10(LabelledTable):
             empty_or_stated = not table.transposed and (trial.named or is_end_to_end(trial))
             if empty_or_stated or (is_labelled(rows) and is_shortlist(trial, rows)):
                 yield cls(
-                    heads=(table.name,),
+                    heads=table.heads,
                     strides=STRIDES,
                     depth=rows.shape[1],
                     transposed=table.transposed,

@@ -11,7 +11,7 @@ from flowdet.model.families.base import Family, InputFormat, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
 from flowdet.model.families.tables import TableFamily, centred_tables
 from flowdet.model.families.yolov5_raw import YoloV5Raw, is_for_the_board, is_untrained
-from flowdet.vision.decode import Candidates, corners, sigmoid
+from flowdet.vision.decode import Candidates, sigmoid
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,16 +31,18 @@ class YoloV5(TableFamily):
         for table in centred_tables(trial, 6):
             rows = table.rows
             anchored = anchored_strides(trial.size, len(rows))
-            if table.transposed and not anchored:  # that is YOLOv8's shape
+            is_yolov6 = np.all(rows[:, 4] == 1)
+            if table.transposed and not (anchored or is_yolov6):  # that is YOLOv8's shape
                 continue
             strides = anchored or anchor_free_strides(trial.size, len(rows)) or STRIDES
             for reading in cls.of(trial, table, strides=strides, corner=is_for_the_board(trial)):
                 untrained = reading.classes == 1 and is_untrained(rows[:, 4], rows[:, 5])
-                yield replace(reading, objectness_only=untrained)
+                if not reading.lacks_objectness(trial, rows):
+                    yield replace(reading, objectness_only=untrained)
 
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
         if self.objectness_only:
-            return Candidates(corners(rows[:, :4]), rows[:, 4:5])
+            return Candidates(self.boxes(rows), rows[:, 4:5])
         return super().decode_rows(rows, numbers, size)
 
     def without_tail(self, trial: TrialRun) -> Family:

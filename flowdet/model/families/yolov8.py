@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
-from flowdet.model.families.tables import TableFamily, centred_tables
+from flowdet.model.families.tables import TableFamily, centred_tables, has_corners, split_tables
 
 
 class YoloV8(TableFamily):
@@ -15,7 +15,11 @@ class YoloV8(TableFamily):
 
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
-        for table in centred_tables(trial, 5):
+        # YOLO-NAS and DAMO-YOLO give corners and scores apart too, but want their pictures otherwise.
+        split = (
+            t for t in split_tables(trial) if len(t.heads) == 2 and (trial.named or not has_corners(t.rows))
+        )
+        for table in (*centred_tables(trial, 5), *split):
             if not anchored_strides(trial.size, len(table.rows)):
                 strides = anchor_free_strides(trial.size, len(table.rows)) or STRIDES
                 yield from cls.of(trial, table, strides=strides)

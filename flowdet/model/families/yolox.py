@@ -1,6 +1,7 @@
 """YOLOX: a row of a box, objectness and classes for each cell. It takes BGR from 0 to 255."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,8 @@ class YoloXDecoded(TableFamily):
             strides = anchor_free_strides(trial.size, len(table.rows))
             is_yolov6 = np.all(table.rows[:, 4] == 1)  # which has the same shape, but no objectness
             if not table.transposed and (trial.named or (strides and not is_yolov6)):
-                yield from cls.of(trial, table, strides=strides or STRIDES)
+                readings = cls.of(trial, table, strides=strides or STRIDES)
+                yield from (one for one in readings if not one.lacks_objectness(trial, table.rows))
 
 
 class YoloX(YoloXDecoded):
@@ -38,7 +40,8 @@ class YoloX(YoloXDecoded):
             if not strides or np.abs(boxes).max() >= _LARGEST_OFFSET or is_normalised(boxes):
                 continue
             if trial.named or not table.transposed or boxes.min() < 0:
-                yield from cls.of(trial, table, strides=strides)
+                # Logarithms of sizes can exceed the offsets, as corners do each other.
+                yield from (replace(one, xyxy=False) for one in cls.of(trial, table, strides=strides))
 
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
         cell, stride = locate(numbers, size, self.strides)

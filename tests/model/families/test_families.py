@@ -16,7 +16,7 @@ from flowdet.nodes.detection.tiles import Merge
 from flowdet.vision.letterbox import fit
 from tests import planted as plants
 from tests.dense import as_rows, assert_same_boxes
-from tests.planted import EXPORTS, PICTURE, expected, planted
+from tests.planted import CUTS, EXPORTS, PICTURE, expected, planted
 from tests.zoo import through_nodes
 
 SIBLINGS = [
@@ -35,8 +35,6 @@ def file(tmp_path):
 def made(file, export, classes=3, size=(160, 160), **options):
     """Plants the model and returns the boxes that it should give."""
     classes = 1 if export == "v7-one-class" else classes
-    if export == "v8-transposed":  # only its names tell it from a table with objectness
-        options["names"] = [f"class {number}" for number in range(classes)]
     planted(file, export, classes=classes, size=size, **options)
     return expected(export, classes, size)
 
@@ -116,8 +114,32 @@ def test_keypoints_follow_their_boxes_through_tiles_and_fusion(file):
         assert np.allclose(result["keypoints"][..., :2].reshape(3, 4), result["box"], atol=0.01)
 
 
-def test_several_readings_are_refused_and_listed(file):
-    planted(file, "v8-transposed")
+@pytest.mark.parametrize("classes", [1, 4, 64])
+@pytest.mark.parametrize("cut", CUTS)
+def test_other_cuts_of_a_yolo_give_the_same_boxes(file, monkeypatch, cut, classes):
+    monkeypatch.setitem(EXPORTS, cut, (None, plants.YOLO, {}, CUTS[cut]))
+    boxes = made(file, cut, classes, size=(96, 128))
+    assert_same_boxes(through_nodes(file, PICTURE), boxes, pixels=0.1)
+
+
+@pytest.mark.parametrize("classes", [17, 20, 24])
+def test_yolov5s_raw_heads_as_deep_as_yolov8s_are_told_apart(file, monkeypatch, classes):
+    def heads(scene):
+        anchor = np.hstack([scene.box * 0, plants.logit(scene.scores[:, :1]), scene.scores * 0 - 3])
+        return scene.maps(np.tile(anchor, 3))
+
+    monkeypatch.setitem(EXPORTS, "voc", (None, plants.YOLO, {}, heads))
+    facts = open_detector(planted(file, "voc", classes=classes)).facts
+    assert (facts.family, facts.reading.classes) == ("yolov5-raw", classes)
+
+
+def test_several_readings_are_refused_and_listed(file, monkeypatch):
+    def table(scene):  # whose empty cells do not show whether the first score is an objectness
+        scene.scores[scene.scores < 0.01] = 0
+        return [plants.v8(scene)]
+
+    monkeypatch.setitem(EXPORTS, "silent", (None, plants.YOLO, {}, table))
+    planted(file, "silent")
     with pytest.raises(OptionError, match=r"(?s)3 ways.*=yolov5:.*=yolov8:.*3 classes.*=yolox-decoded:"):
         open_detector(file)
     assert_same_boxes(through_nodes(file, PICTURE, family="yolov8"), expected("v8"), pixels=0.1)
@@ -129,10 +151,12 @@ def test_several_readings_are_refused_and_listed(file):
         (lambda s: [np.hstack([plants.centred(s.box), plants.logit(s.scores)]).T], "scores from -1"),
         (lambda s: [plants.v8(s, plants.weights(s)).T], "scores from -"),  # mask weights are no keypoints
         (lambda s: [plants.v8(s, s.cell[:, :1] / 8 - 0.7).T], "scores from -0.7"),  # an oriented box's angle
+        (lambda s: s.maps(np.hstack([s.distances(16), plants.logit(s.scores), s.points()])), "no detector"),
+        (lambda s: [s.box, s.scores], "no detector"),  # whose makers differ in how they feed it
         (lambda s: [np.hstack([s.box[:, :2], -s.box[:, 2:], s.scores]).T], "boxes of negative size"),
         (lambda s: [np.hstack([plants.centred(s.box + 999), s.scores]).T], "boxes outside the picture"),
         (
-            lambda s: s.maps(np.hstack([s.box * 0 + 2, np.tile(plants.logit(s.scores), 9)[:, :26]])),
+            lambda s: s.maps(np.hstack([s.box * 0 + 0.5, np.tile(plants.logit(s.scores), 9)[:, :26]])),
             "no detector",
         ),
     ],
