@@ -33,6 +33,10 @@ class Result:
 
     def __getitem__(self, key: str) -> Any:
         matches = [full for full in self.values if key in (full, *full.split("."))]
+        if (own := f"{self.source}.{key}") in matches and all(
+            self.values[m] is None for m in matches if m != own
+        ):
+            return self.values[own]  # the other sources' ports of that name are empty
         if len(matches) != 1:
             raise KeyError(f'"{key}" does not name one result. Choose from: {", ".join(self.values)}.')
         return self.values[matches[0]]
@@ -45,6 +49,8 @@ def chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:
     if results is None:
         to_sinks = {output for output, reader in plan.edges() if not plan.nodes[reader.node].outputs}
         return [port for port in outputs if port in to_sinks or port.name not in plan.outputs_read[port.node]]
+    groups = ((plan.nodes[port.node].group, port.name) for port in outputs)
+    outputs += dict.fromkeys([Port(group, name) for group, name in groups if group])  # read.rgb, of any entry
     chosen = []
     for wanted in [results] if isinstance(results, str) else results:
         matches = [port for port in outputs if wanted in (port.node, str(port))]
@@ -52,6 +58,15 @@ def chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:
             raise GraphError(f'the graph has no output "{wanted}". {did_you_mean(wanted, map(str, outputs))}')
         chosen += matches
     return chosen
+
+
+def _merged(plan: Plan, port: Port) -> tuple[Port, ...]:
+    """The outputs that a port stands for: several, if its node has `each`."""
+    if port.node not in plan.groups:
+        return (port,)
+    return tuple(
+        Port(name, port.name) for name in plan.groups[port.node] if port.name in plan.nodes[name].outputs
+    )
 
 
 def with_tap(
@@ -70,7 +85,7 @@ def with_tap(
         ports = ports + [
             Port(name, "(end)") for name in plan.nodes if name not in plan.side_nodes and name in plan.sinks
         ]
-    inputs = {str(port): (port,) for port in ports}
+    inputs = {str(port): _merged(plan, port) for port in ports}
     name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)
     tap = NodePlan(
         name,

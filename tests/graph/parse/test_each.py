@@ -207,6 +207,13 @@ def test_a_feed_replaces_all_entries(load):
     assert [(result.source, result["hold"].max()) for result in fed] == [("read", 7)]
 
 
+def test_results_name_the_merged_port_or_a_port_of_the_frames_own_source(load):
+    load(SITE)
+    for results, key in ((["read.ir"], "read.ir"), (["read"], "ir"), (None, "ir")):
+        found = flowdet.stream("g.yaml", results=results, frames=1, executor="inline")
+        assert sorted((result.source, result[key].ndim) for result in found) == [("gate", 2), ("yard", 2)]
+
+
 def test_a_live_run_goes_on_with_a_camera_added(load):
     graph = {
         "params": {"cameras": None},
