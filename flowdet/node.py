@@ -108,6 +108,8 @@ class Traits:
     no_files_options: Mapping[str, Any] = field(default_factory=dict)
     """The options with which it then gives its outputs and writes nothing."""
 
+    preload: Sequence[str] = ()
+    """Modules to import once, before the workers are forked, for all to share. None may start a thread."""
     hosted: bool = False
     """Runs on a thread of the calling process, where it can reach the caller's objects."""
     ordered_if_unread: bool = False

@@ -58,10 +58,11 @@ class ProcessExecutor(Executor):
         self.threads: list[threading.Thread] = []
         self.stopping = False
         self.timeouts_due = 0.0 if any(node.timeout_s for node in scheduler.plan.nodes.values()) else math.inf
-        # Only flowdet's own modules: a user's may start threads when it is imported.
+        # A user's module may start threads when it is imported, so it has to be asked for.
         homes = (node.registered.partition(":")[0] for node in scheduler.plan.nodes.values())
         modules = [home for home in homes if home.startswith("flowdet.")]
-        server.send(["path", search_path()], ["import", modules])
+        modules += [module for node in scheduler.plan.nodes.values() for module in node.traits.preload]
+        server.send(["path", search_path()], ["import", list(dict.fromkeys(modules))])
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more

@@ -27,6 +27,8 @@ _Seconds = Annotated[float, Field(gt=0, le=1e9)]
 _Row = tuple[_Finite, _Finite, _Finite]
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
+_MODULES_FOR = {"clips": ("av",), "cameras": ("av",), "synthetic": ("flowdet.media.synthetic.panning",)}
+
 
 def _explain_matrix(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
@@ -107,7 +109,10 @@ class Reader(Source):
     @cached_property
     def traits(self) -> Traits:
         down = device_trouble(self.paths.values())
-        return Traits(role="reader", split=self.split, position_moves="before_yield", down=down)
+        preload = _MODULES_FOR.get(self._inputs.kind, ())
+        return Traits(
+            role="reader", split=self.split, position_moves="before_yield", down=down, preload=preload
+        )
 
     @property
     def outputs(self) -> tuple[str, ...]:

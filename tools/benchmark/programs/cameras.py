@@ -58,7 +58,7 @@ class Watcher:
 
     def settled(self, run, now: float) -> None:
         self.before = list(run.report()["sources"].values())
-        if all(source["done"] for source in self.before):
+        if sum(source["done"] for source in self.before) >= 2:  # so the detector has taken its memory
             self.step, self.due = self.counted, now + self.seconds
         else:
             self.due = now + 0.5
@@ -72,7 +72,7 @@ class Watcher:
             "frames_each": mean,
             "off_mean_%": 100 * max(abs(one / mean - 1) for one in done),
             "dropped_%": 100 * sum(dropped) / (sum(dropped) + sum(done) or 1),
-            "arrived": sum(after["done"] > 0 for _, after in pairs),
+            "arrived": sum(after["read"] > 0 for _, after in pairs),
         }
         self.due = float("inf")
         run.supervisor.interrupt()

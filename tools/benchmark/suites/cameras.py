@@ -39,7 +39,7 @@ def _many(setup: Setup, kind: str, place: str) -> Contest:
     return Contest(
         f"Cameras into one detector, {kind}: from the command until each has given a frame",
         # With automatic replicas, the detector's memory would be counted as the cameras'.
-        {"place": place, "seconds": setup.sized(2, 0.2), "settings": ["*.replicas=1"]},
+        {"place": place, "seconds": setup.sized(2, 0.2), "settings": ["*.replicas=1", "npu.threads=1"]},
         [Entrant(many, CAMERAS, {"cameras": count}), Entrant(one, CAMERAS, {"cameras": 1})],
         [
             Target(f"the start of {many}", lambda median: median(many), at_most=5, unit=" s"),
