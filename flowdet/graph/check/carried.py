@@ -38,7 +38,14 @@ class Carried:
         for port, outputs in spec.plan.inputs.items():
             for output in (one for one in outputs if source in self.plan.sources_of[one.node]):
                 choices = self.known.get((source, output), [Tensor()])
-                if (port in spec.plan.map) != bool(self.plan.nodes[output.node].map):  # a list, or an item
-                    choices = [Tensor() if isinstance(one, Tensor) else one for one in choices]
+                if (mapped := port in spec.plan.map) != bool(self.plan.nodes[output.node].map):
+                    choices = [_across_map(one, to_item=mapped) for one in choices]
                 connected[port] = choices
         return connected
+
+
+def _across_map(choice: Tensor | str, to_item: bool) -> Tensor | str:
+    """An item of a stack, or the list of such items, which is described as a stack is."""
+    if isinstance(choice, str) or choice.shape is None:
+        return choice
+    return Tensor(choice.dtype, choice.shape[1:] if to_item else (None, *choice.shape))

@@ -80,8 +80,11 @@ class Onnx(OnRuntime):
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
         """Not under `gives`, as a file may state its outputs loosely, and one may come as a list."""
+        shapes = [one.shape for one in connected.get(self.inputs[0], ()) if isinstance(one, Tensor)]
+        rank = len(self._signature.inputs[0].shape)
+        items = () if shapes and all(shape and len(shape) < rank for shape in shapes) else (None,)
         ports = zip(self.outputs, self._signature.outputs, strict=True)
-        return {name: Tensor(None, (None, *port.shape[1:])) for name, port in ports if port.shape}
+        return {name: Tensor(None, (*items, *port.shape[1:])) for name, port in ports if port.shape}
 
     @cached_property
     def _backend(self) -> Backend:

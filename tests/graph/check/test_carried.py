@@ -39,6 +39,7 @@ CASCADE = ["model=pets.onnx", "classifier=colours.onnx"]
         (single(), "npu.model=pets-large.onnx", "pets-large.onnx cannot take 128x96"),
         (single(), "pre.model=null pre.size=320", "pets.onnx cannot take 320x320"),
         ("cascade", " ".join([*CASCADE, "kinds=a,b"]), "3 classes, but 2 names"),
+        ("cascade", " ".join([*CASCADE, "kinds=a,b", "classifier.map=null"]), "3 classes, but 2 names"),
     ],
 )
 def test_refused(graph, settings, words):
