@@ -36,11 +36,11 @@ class Receive(flowdet.Node):
 
 
 def chain(processes: int) -> flowdet.Graph:
-    graph = flowdet.Graph()
-    before = graph.add("send", f"{HERE}:Send")
+    graph, keys = flowdet.Graph(), getattr(job(), "keys", {})
+    before = graph.add("send", f"{HERE}:Send", **keys)
     for number in range(processes - 2):
-        before = graph.add(f"pass{number}", "delay", inputs={"value": before})
-    graph.add("receive", f"{HERE}:Receive", inputs={"value": before})
+        before = graph.add(f"pass{number}", "delay", inputs={"value": before}, **keys)
+    graph.add("receive", f"{HERE}:Receive", inputs={"value": before}, **keys)
     return graph
 
 

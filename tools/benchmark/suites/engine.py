@@ -49,8 +49,17 @@ def transport(setup: Setup) -> Iterator[Contest]:
     yield Contest(
         "64 B through three processes",
         _job(setup, 64),
-        [*_entrants(128, [32, 64]), Entrant("Queue", QUEUE, {"depth": 128})],
-        [ratio("flowdet", "dora-rs", at_least=1.5), ratio("flowdet", "Queue"), ratio("flowdet", "iceoryx2")],
+        [
+            *_entrants(128, [32, 64]),
+            Entrant("Queue", QUEUE, {"depth": 128}),
+            Entrant("one shared process", FLOWDET, {"keys": {"process": "all"}}),
+        ],
+        [
+            ratio("flowdet", "dora-rs", at_least=1.5),
+            ratio("flowdet", "Queue"),
+            ratio("flowdet", "iceoryx2"),
+            ratio("one shared process", "Queue", at_least=1),
+        ],
         unit="messages/s",
     )
     yield Contest(
@@ -68,7 +77,7 @@ def latency(setup: Setup) -> Iterator[Contest]:
         "One hop of 1.6 MB at 100 frames/s, from a finished array to the next node's hands",
         _job(setup, FRAME, processes=2, rate=100, seconds=setup.sized(2, 0.4)),
         [Entrant("flowdet", FLOWDET), Entrant("dora-rs", DORA, {"window": 50})],
-        [ratio("flowdet", "dora-rs", at_most=1.3)],
+        [ratio("flowdet", "dora-rs", at_most=1.1)],
         figure="p50_ms",
         unit="p50_ms",
         also=["p99_ms"],
