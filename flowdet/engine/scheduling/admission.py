@@ -151,12 +151,16 @@ class Feeding:
         feed.frames_read += 1
         flight.read_at = feed.last_read_at = result.end
         self.flow.meter.task(task, worker, result)
+        if not feed.lane.live and not self.closed:  # its room was taken when it was asked for
+            self.flow.admit(task)
+            self.end_task(task, result, now)
+            return
         self._shed(feed)
         feed.newest = (task, result)
         self.flow.pool.hold(_buffers(result))
-        if self.closed or (self.stopped and feed.stage.node.live):
+        if self.stopped:
             self._shed(feed)
-        elif not feed.stage.node.live or feed.in_flight < feed.window:
+        elif feed.in_flight < feed.window:
             self._let_in(feed, now)
 
     def _let_in(self, feed: Feed, now: float) -> None:

@@ -34,7 +34,7 @@ class Flow:
         self.meter = meter
         self.runnable: dict[Stage, None] = {}  # stages that may have something to send
         self.on_failure: Callable[[str, str, str], None] = lambda node, frame, reason: None
-        self._flights: dict[Flight, int] = {}  # how many tasks each has to go
+        self._flights: dict[Flight, None] = {}
         self._orders = itertools.count()
         self._ids = itertools.count(1)
 
@@ -67,7 +67,7 @@ class Flow:
             for branch in step.branches:
                 flight.branches = flight.branches or {}
                 flight.branches.setdefault(branch, [0, False])[0] += 1
-        self._flights[flight] = len(tasks)
+        flight.unfinished, self._flights[flight] = len(tasks), None
         self.ledger.admit(flight)
 
     def enqueue(self, task: Task) -> None:
@@ -105,7 +105,8 @@ class Flow:
                     reader.skipped |= edge.required
                 elif payload.body is not None:
                     reader.inputs[edge.input] = payload
-                    self.pool.hold(payload.buffers)
+                    if payload.buffers:
+                        self.pool.hold(payload.buffers)
                     edge.bytes += payload.nbytes
                     edge.frames += 1
                 elif not _hears_of_stop(reader, edge):
@@ -241,11 +242,12 @@ class Flow:
 
     def _close(self, task: Task, now: float) -> None:
         for payload in task.inputs.values():
-            self.pool.release(payload.buffers)
-        task.inputs = {}
+            if payload.buffers:
+                self.pool.release(payload.buffers)
+        task.inputs.clear()
         flight = task.flight
-        self._flights[flight] -= 1
-        if not self._flights[flight]:
+        flight.unfinished -= 1
+        if not flight.unfinished:
             del self._flights[flight]
             flight.tasks = []  # they refer to each other, and need not wait for the collector
         if flight.branches is not None:

@@ -140,7 +140,8 @@ class Flight:
     admitted: float
     read_at: float
     tasks: list["Task"] = field(default_factory=list)
-    open: int = 0  # tasks to go, side branches apart
+    unfinished: int = 0  # tasks to go
+    open: int = 0  # the same, side branches apart
     # For each lossy stage: [tasks to go, whether it let the frame in].
     branches: dict[Stage, list[int]] | None = None
     failure: tuple[str, str] | None = None  # node, reason

@@ -4,6 +4,8 @@ To the scheduler they are one stage, with ports named "node.port". So the rules 
 nodes are applied here: a missing input skips a node, and a failure stops only what follows from it.
 """
 
+import copy
+import functools
 import time
 import weakref
 from collections.abc import Callable
@@ -13,35 +15,23 @@ import numpy as np
 
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import STOPPED, Payload, TaskRequest
+from flowdet.engine.workers.config import NodeConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.instances import NodeInstances, Outcome
 from flowdet.engine.workers.views import INLINE_BYTES, Views
 from flowdet.node import Frame, Outputs
 
+_END_OF_SOURCE: dict[str, Any] = {}  # in place of inputs: call on_source_end()
+
 
 class Passage:
     """One frame on its way through the nodes."""
 
-    __slots__ = (
-        "frame",
-        "inputs",
-        "members",
-        "orders",
-        "outputs",
-        "payloads",
-        "snapshots",
-        "stopped",
-        "task",
-    )
+    __slots__ = ("bodies", "frame", "members", "outputs", "payloads", "snapshots")
 
     def __init__(self, task: TaskRequest, frame: Frame) -> None:
-        self.task, self.frame = task, frame
-        self.orders = task.inputs.get(messages.ORDERS)
-        self.outputs: dict[str, dict[str, Any]] = {}  # of the nodes so far
-        self.stopped: set[str] = set()  # the nodes that failed, or follow one that did
-        self.inputs: dict[
-            str, tuple[Callable[[Any], Any], Any]
-        ] = {}  # of the node in hand, and how to read each
+        self.bodies, self.frame = task.inputs, frame
+        self.outputs: dict[str, Outputs] = {}  # of the nodes so far; None where the frame has stopped
         self.payloads: dict[str, Payload] = {}
         self.members: list[messages.MemberResult] = []
         self.snapshots: dict[str, bytes] = {}
@@ -51,141 +41,160 @@ class FusedNodes:
     def __init__(self, nodes: list[NodeInstances], views: Views, enter: Callable[[int, float], None]) -> None:
         """`enter(position, now)` is called before each node's turn."""
         self.nodes, self.views, self.enter = nodes, views, enter
-        self._node = nodes[0]
+        # For each input: the port, its name outside, the outputs that it reads, and whether it is needed.
+        self._wiring = [
+            [
+                (port, f"{node.config.name}.{port}", reads, port not in node.config.optional)
+                for port, reads in node.config.inputs.items()
+            ]
+            for node in nodes
+        ]
+        self._clock = (0.0, 0.0)  # the time and the CPU time at which the last turn ended
         self._lent: list[tuple[weakref.ref[Any], np.ndarray]] = []
 
-    def pull(self, passage: Passage) -> Outcome:
+    def pull(self, passage: Passage, start: float, cpu: float) -> Outcome:
         """The first node is a stream. If it gives a frame, the others work on that."""
-        self._node = node = self.nodes[0]
-        start, cpu = time.monotonic(), time.process_time()
+        node, self._clock = self.nodes[0], (start, cpu)
         self.enter(0, start)
-        outcome = node.pull(passage.frame, lambda outputs: self._hand_on(passage, outputs))
-        if outcome[0] > messages.FAILED:
-            return outcome
-        self._record(0, [passage], [outcome], start, cpu)
-        self.run([passage], first=1)
+        status, reason = node.pull(passage.frame, functools.partial(self._hand_on, node.config, passage))
+        if status > messages.FAILED:
+            return status, reason
+        self._end_turn(0, passage, status, reason)
+        self.run(passage, *self._clock, first=1)
         return messages.OK, passage.payloads
 
-    def run(self, passages: list[Passage], first: int = 0) -> None:
+    def run(self, passage: Passage, start: float, cpu: float, first: int = 0) -> None:
+        self._clock = (start, cpu)
         for position in range(first, len(self.nodes)):
-            self._node = node = self.nodes[position]
-            due, size = [one for one in passages if self._is_due(position, one)], node.config.batch
-            for at in range(0, len(due), size):
-                start, cpu = time.monotonic(), time.process_time()
-                self.enter(position, start)
-                batch = due[at : at + size]
-                self._record(position, batch, node.attempt(self._work, batch), start, cpu)
-        for passage in passages:
-            passage.outputs.clear()
-            passage.inputs = {}
+            if (inputs := self._inputs(position, passage)) is not None:
+                self._turn(position, passage, inputs)
+        inputs = None
+        passage.outputs.clear()
         if self._lent:
             self._guard_what_is_kept()
 
-    def _is_due(self, position: int, passage: Passage) -> bool:
-        config, bodies, orders = self._node.config, passage.task.inputs, passage.orders
+    def run_batch(self, passages: list[Passage], start: float, cpu: float) -> None:
+        """Node by node. They are all stateless."""
+        self._clock = (start, cpu)
+        for position, node in enumerate(self.nodes):
+            due = [(one, inputs) for one in passages if (inputs := self._inputs(position, one)) is not None]
+            for at in range(0, len(due), node.config.batch):
+                self.enter(position, self._clock[0])
+                batch = due[at : at + node.config.batch]
+                outcomes = node.attempt(functools.partial(self._work, node), batch)
+                start, cpu = self._clock
+                self._clock = (time.monotonic(), time.process_time())
+                each, cpu = (self._clock[0] - start) / len(batch), (self._clock[1] - cpu) / len(batch)
+                for n, ((passage, _), (status, reason)) in enumerate(zip(batch, outcomes, strict=True)):
+                    passage.members.append(
+                        (position, status, reason, start + n * each, start + (n + 1) * each, cpu)
+                    )
+                    if status != messages.OK:
+                        self._stop(node.config, passage)
+        for passage in passages:
+            passage.outputs.clear()
+
+    def _work(self, node: NodeInstances, batch: list[tuple[Passage, dict[str, Any]]]) -> list[Outcome]:
+        results = node.run(
+            [copy.copy(passage.frame) for passage, _ in batch], [inputs for _, inputs in batch]
+        )
+        for (passage, _), outputs in zip(batch, results, strict=True):
+            self._hand_on(node.config, passage, outputs)
+        return [(messages.OK, None)] * len(batch)
+
+    def _turn(self, position: int, passage: Passage, inputs: dict[str, Any]) -> None:
+        node, frame = self.nodes[position], passage.frame
+        self.enter(position, self._clock[0])
+        frame = Frame(frame.source, frame.index, frame.name, frame.time, frame._allocate)
+        try:
+            if inputs is _END_OF_SOURCE:
+                outputs = node.callers[frame.source].end_source(frame)
+            else:
+                outputs = node.run_one(frame, inputs)
+            self._hand_on(node.config, passage, outputs)
+        except (Exception, SystemExit) as error:
+            self._end_turn(position, passage, *node.failure(error))
+        else:
+            self._end_turn(position, passage, messages.OK, None)
+
+    def _inputs(self, position: int, passage: Passage) -> dict[str, Any] | None:
+        """None if the node does not run for this frame."""
+        config, bodies, outputs = self.nodes[position].config, passage.bodies, passage.outputs
         if passage.frame.source not in config.state_keys:
-            return False
-        skipped = False
-        passage.inputs = {}
-        inputs = passage.inputs
-        for port, reads in config.inputs.items():
-            if (key := f"{config.name}.{port}") in bodies:
-                if bodies[key] is None:
-                    return self._stop(passage)
-                inputs[port] = (self.views.decode, bodies[key])
+            return None
+        inputs, skipped = {}, False
+        for port, outside, reads, needed in self._wiring[position]:
+            if outside in bodies:
+                if bodies[outside] is None:
+                    return self._stop(config, passage)
+                inputs[port] = self.views.decode(bodies[outside])
                 continue
             for name, output in reads:
-                if name in passage.stopped:
-                    return self._stop(passage)
-                if name in passage.outputs and (value := passage.outputs[name].get(output)) is not None:
-                    inputs[port] = (self._lend, value)
-            skipped = skipped or (port not in inputs and port not in config.optional)
+                if name in outputs:
+                    if (given := outputs[name]) is None:
+                        return self._stop(config, passage)
+                    if (value := given.get(output)) is not None:
+                        inputs[port] = self._lend(value, config.stateless)
+            if needed and port not in inputs:
+                skipped = True
         if config.kind == "listing":
-            inputs[messages.ITEM] = (self.views.decode, bodies[messages.ITEM])
-        if not orders:
-            return not skipped
-        if reason := orders.get("failed", {}).get(config.name):
-            now = time.monotonic()
-            passage.members.append((position, messages.FAILED, reason, now, now, 0.0))
-            return self._stop(passage)
-        if config.name in orders.get("had", ()):
-            return False
-        if closer := orders.get("closer"):
-            return closer == config.name or (bool(inputs) and not skipped)
-        return not skipped
+            inputs[messages.ITEM] = self.views.decode(bodies[messages.ITEM])
+        if orders := bodies.get(messages.ORDERS):
+            if reason := orders.get("failed", {}).get(config.name):
+                passage.members.append(
+                    (position, messages.FAILED, reason, self._clock[0], self._clock[0], 0.0)
+                )
+                return self._stop(config, passage)
+            if config.name in orders.get("had", ()):
+                return None
+            if config.name == orders.get("closer"):
+                return _END_OF_SOURCE
+            skipped = skipped or ("closer" in orders and not inputs)
+        return None if skipped else inputs
 
-    def _stop(self, passage: Passage) -> bool:
-        config = self._node.config
-        passage.stopped.add(config.name)
+    def _stop(self, config: NodeConfig, passage: Passage) -> Any:
+        passage.outputs[config.name] = None
         for port in config.sent:
             passage.payloads[f"{config.name}.{port}"] = STOPPED
-        return False
 
-    def _work(self, passages: list[Passage]) -> list[Outcome]:
-        node, first = self._node, passages[0]
-        if first.orders and first.orders.get("closer") == node.config.name:
-            results = [node.callers[first.frame.source].end_source(first.frame)]
-        else:
-            frames, rows = [], []
-            for one in passages:
-                frame = one.frame
-                frames.append(Frame(frame.source, frame.index, frame.name, frame.time, frame._allocate))
-                rows.append({port: read(value) for port, (read, value) in one.inputs.items()})
-            results = node.run(frames, rows)
-        for passage, outputs in zip(passages, results, strict=True):
-            self._hand_on(passage, outputs)
-        return [(messages.OK, None)] * len(passages)
-
-    def _hand_on(self, passage: Passage, outputs: Outputs) -> None:
+    def _hand_on(self, config: NodeConfig, passage: Passage, outputs: Outputs) -> None:
         if outputs:
-            config = self._node.config
-            passage.outputs[config.name] = dict(outputs)
+            passage.outputs[config.name] = {**outputs}
             if config.sent:
                 for port, payload in self.views.encode_outputs(outputs, config.sent).items():
                     passage.payloads[f"{config.name}.{port}"] = payload
 
-    def _record(
-        self, position: int, passages: list[Passage], outcomes: list[Outcome], start: float, cpu: float
-    ) -> None:
-        node, source = self._node, passages[0].frame.source
-        if (
-            node.config.snapshots and outcomes[0][0] != messages.ERROR
-        ):  # with such a node there are no batches
+    def _end_turn(self, position: int, passage: Passage, status: int, reason: str | None) -> None:
+        node = self.nodes[position]
+        if node.config.snapshots and status != messages.ERROR:
             try:
-                passages[0].snapshots[node.config.state_keys[source]] = node.snapshot(source)
+                source = passage.frame.source
+                passage.snapshots[node.config.state_keys[source]] = node.snapshot(source)
             except Exception as error:
-                outcomes = [(messages.ERROR, explain(error))]
-        share, cpu = (time.monotonic() - start) / len(passages), (time.process_time() - cpu) / len(passages)
-        for passage, (status, reason) in zip(passages, outcomes, strict=True):
-            passage.members.append((position, status, reason, start, start + share, cpu))
-            start += share
-            if status != messages.OK:
-                self._stop(passage)
+                status, reason = messages.ERROR, explain(error)
+        start, cpu = self._clock
+        end, cpu_now = self._clock = time.monotonic(), time.process_time()
+        passage.members.append((position, status, reason, start, end, cpu_now - cpu))
+        if status != messages.OK:
+            self._stop(node.config, passage)
 
-    def _lend(self, value: Any) -> Any:
+    def _lend(self, value: Any, stateless: bool) -> Any:
         """The value as another process would get it: arrays read-only, in containers of the reader's own."""
         if isinstance(value, np.ndarray):
-            if not self._node.config.stateless:
-                return self._lend_to_keep(value)
-            view = value.view()
-            view.setflags(write=False)
-            return view
+            if stateless or value.nbytes <= INLINE_BYTES:
+                view = value.view() if stateless else value.copy()  # a copy costs less than watching it
+                view.setflags(False)
+                return view
+            loan = _Loan(value)
+            self._lent.append((weakref.ref(loan), value))
+            return np.asarray(loan)
         if isinstance(value, dict):
-            return {key: self._lend(inner) for key, inner in value.items()}
+            return {key: self._lend(inner, stateless) for key, inner in value.items()}
         if isinstance(value, list):
-            return [self._lend(inner) for inner in value]
+            return [self._lend(inner, stateless) for inner in value]
         if isinstance(value, tuple):
-            return tuple([self._lend(inner) for inner in value])
+            return tuple([self._lend(inner, stateless) for inner in value])
         return set(value) if isinstance(value, set) else value
-
-    def _lend_to_keep(self, array: np.ndarray) -> np.ndarray:
-        if array.nbytes <= INLINE_BYTES:  # a copy costs less than watching it
-            copy = array.copy()
-            copy.setflags(write=False)
-            return copy
-        loan = _Loan(array)
-        self._lent.append((weakref.ref(loan), array))
-        return np.asarray(loan)
 
     def _guard_what_is_kept(self) -> None:
         """A maker that filled the same array again would change what the reader keeps. That now raises."""

@@ -62,20 +62,27 @@ class NodeInstances:
 
     def run(self, frames: Sequence[Frame], inputs: Sequence[dict[str, Any]]) -> list[Outputs]:
         """With `per_source`, the frames of a batch are of one source."""
-        caller = self.callers[frames[0].source]
+        if len(frames) == 1:
+            return [self.run_one(frames[0], inputs[0])]
+        return list(self.callers[frames[0].source].process_batch(frames, inputs))
+
+    def run_one(self, frame: Frame, inputs: dict[str, Any]) -> Outputs:
+        caller: NodeCaller = self.callers[frame.source]
         if self.config.batch > 1:
-            return list(caller.process_batch(frames, inputs))
+            return caller.process_batch([frame], [inputs])[0]
         if self.config.kind == "listing":
-            return [caller.load(frames[0], inputs[0][messages.ITEM])]
-        return [caller.process(frames[0], inputs[0])]
+            return caller.load(frame, inputs[messages.ITEM])
+        return caller.process(frame, inputs)
+
+    def failure(self, error: BaseException) -> Outcome:
+        return messages.FAILED if isinstance(error, BadFrame) else self.error_status, explain(error)
 
     def attempt(self, work: Callable[[list[Job]], list[Outcome]], jobs: list[Job]) -> list[Outcome]:
         """Turns an exception in the work into an outcome for each job."""
         try:
             return work(jobs)
         except (Exception, SystemExit) as error:
-            status = messages.FAILED if isinstance(error, BadFrame) else self.error_status
-            reason = explain(error)
+            status, reason = self.failure(error)
         if status == messages.FAILED and len(jobs) > 1 and self.config.stateless:
             return [self.attempt(work, [job])[0] for job in jobs]  # only the frame at fault should fail
         return [(status, reason)] * len(jobs)

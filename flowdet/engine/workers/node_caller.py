@@ -21,7 +21,9 @@ class NodeCaller:
         node.setup()
 
     def process(self, frame: Frame, inputs: Inputs) -> Outputs:
-        return self._checked(self.node.process(frame, **{**self._absent, **inputs}))
+        return self._checked(
+            self.node.process(frame, **({**self._absent, **inputs} if self._absent else inputs))
+        )
 
     def process_batch(self, frames: Sequence[Frame], inputs: Sequence[Inputs]) -> list[Outputs]:
         rows = [{**self._absent, **one} for one in inputs]

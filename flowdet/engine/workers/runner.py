@@ -69,89 +69,122 @@ class Runner:
         return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
 
     def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        views, node, first = self.views, self.node, tasks[0]
-        views.loans = first.loans[:] if len(tasks) == 1 else [loan for task in tasks for loan in task.loans]
-        views.sizes = []
-        self.task = first.id
+        if len(tasks) > 1:
+            return self._call_batch(tasks)
+        views, node, fused, task = self.views, self.node, self.fused, tasks[0]
+        views.loans, views.sizes, self.task = task.loans[:], [], task.id
         cpu, start = time.process_time(), time.monotonic()
-        identity = snapshots = passages = generator = None
+        identity = snapshots = passage = members = generator = None
         if self.broken:
-            outcomes: list[Outcome] = [(messages.CANCELLED, None)] * len(tasks)
+            status, value = messages.CANCELLED, None
         elif node.config.kind == "stream":
-            frame = Frame(first.source, self.next_index, str(self.next_index), None, self.allocate)
-            passages = self.fused and [Passage(first, frame)]
-            outcomes = [
-                self.fused.pull(passages[0]) if self.fused and passages else node.pull(frame, self._encode)
-            ]
+            frame = Frame(task.source, self.next_index, str(self.next_index), None, self.allocate)
+            if fused:
+                status, value = fused.pull(passage := Passage(task, frame), start, cpu)
+            else:
+                status, value = node.pull(frame, self._encode)
             identity, generator = (
                 [self.next_index, frame.name, frame.time],
-                node.callers[first.source].generator,
+                node.callers[task.source].generator,
             )
-            self.next_index += outcomes[0][0] <= messages.FAILED
+            self.next_index += status <= messages.FAILED
+        elif fused:
+            fused.run(passage := Passage(task, self._frame(task)), start, cpu)
+            status, value = messages.OK, passage.payloads
+        else:
+            try:
+                status, value = messages.OK, self._encode(self._run(task))
+            except (Exception, SystemExit) as error:
+                status, value = node.failure(error)
+        if views.outputs_exposed(generator) or self.sent_as_items:
+            status, value = self._as_sent((status, value))
+        self.task = 0
+        if passage:
+            snapshots, members = passage.snapshots, passage.members
+        elif node.config.snapshots:
+            (status, value), snapshots = self._snapshot(task, (status, value))
+        if (
+            not self.stateless
+        ):  # frames queued behind an error must not reach a node that relies on their order
+            self.broken |= status == messages.ERROR
+            for _, status_of_member, _, _, _, _ in members or ():
+                self.broken |= status_of_member == messages.ERROR
+        end, cpu = time.monotonic(), time.process_time() - cpu
+        kept, released = views.settle()
+        return [
+            make_result(
+                (
+                    task.id,
+                    status,
+                    value,
+                    start,
+                    end,
+                    cpu,
+                    views.sizes,
+                    kept,
+                    released,
+                    snapshots,
+                    identity,
+                    members,
+                )
+            )
+        ]
+
+    def _call_batch(self, tasks: list[TaskRequest]) -> list[TaskResult]:
+        views, count = self.views, len(tasks)
+        views.loans, views.sizes, self.task = [loan for task in tasks for loan in task.loans], [], tasks[0].id
+        cpu, start = time.process_time(), time.monotonic()
+        passages, snapshots = [], None
+        if self.broken:
+            outcomes: list[Outcome] = [(messages.CANCELLED, None)] * count
         elif self.fused:
             passages = [Passage(task, self._frame(task)) for task in tasks]
-            self.fused.run(passages)
+            self.fused.run_batch(passages, start, cpu)
             outcomes = [(messages.OK, passage.payloads) for passage in passages]
         else:
-            outcomes = node.attempt(self._work, tasks)
-        if views.outputs_exposed(generator) or self.sent_as_items:
+            outcomes = self.node.attempt(self._run_batch, tasks)
+        if views.outputs_exposed(None) or self.sent_as_items:
             outcomes = list(map(self._as_sent, outcomes))
         self.task = 0
-        status, value = outcomes[0]
-        if passages:
-            snapshots = passages[0].snapshots
-            self.broken |= not self.stateless and any(
-                member[1] == messages.ERROR for member in passages[0].members
-            )
-        elif node.config.snapshots and status <= messages.FAILED:
-            try:
-                snapshots = {node.config.state_keys[first.source]: node.snapshot(first.source)}
-            except Exception as error:
-                status, value = messages.ERROR, explain(error)
-                outcomes = [(status, value)] * len(tasks)
-        end, cpu = time.monotonic(), time.process_time() - cpu
-        # Frames queued behind an error must not reach a node that relies on their order.
-        self.broken |= status == messages.ERROR and not self.stateless
+        if self.node.config.snapshots:
+            outcome, snapshots = self._snapshot(tasks[0], outcomes[0])
+            outcomes = outcomes if snapshots else [outcome] * count
+        self.broken |= outcomes[0][0] == messages.ERROR and not self.stateless
+        each, cpu = (time.monotonic() - start) / count, (time.process_time() - cpu) / count
         kept, released = views.settle()
-        if len(tasks) == 1:
-            members = passages[0].members if passages else None
-            fields = (first.id, status, value, start, end, cpu, views.sizes, kept, released)
-            return [make_result((*fields, snapshots, identity, members))]
-        share = (end - start) / len(tasks)
         results = [
-            TaskResult(
-                task.id,
-                *outcomes[n],
-                start + share * n,
-                start + share * (n + 1),
-                cpu / len(tasks),
-                members=passages[n].members if passages else None,
-            )
-            for n, task in enumerate(tasks)
+            TaskResult(task.id, *outcome, start + each * n, start + each * (n + 1), cpu)
+            for n, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True))
         ]
-        sizes = views.sizes[: len(views.sizes) // len(tasks)]
+        for n, passage in enumerate(passages):
+            results[n] = results[n]._replace(members=passage.members)
+        sizes = views.sizes[: len(views.sizes) // count]
         results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshots=snapshots)
         return results
+
+    def _snapshot(self, task: TaskRequest, outcome: Outcome) -> tuple[Outcome, dict[str, bytes] | None]:
+        if outcome[0] > messages.FAILED:
+            return outcome, None
+        try:
+            return outcome, {self.node.config.state_keys[task.source]: self.node.snapshot(task.source)}
+        except Exception as error:
+            return (messages.ERROR, explain(error)), None
 
     def _frame(self, task: TaskRequest) -> Frame:
         return Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
 
-    def _work(self, tasks: list[TaskRequest]) -> list[Outcome]:
-        decode = self.views.decode
-        frames, rows, outcomes = [], [], []
-        for task in tasks:
-            if messages.ORDERS in task.inputs:  # such a task is never in a batch
-                return [(messages.OK, self._encode(self._obey(task)))]
-            frames.append(
-                Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
-            )
-            row = {}
-            for port, body in task.inputs.items():
-                row[port] = decode(body)
-            rows.append(row)
-        for outputs in self.node.run(frames, rows):
-            outcomes.append((messages.OK, self._encode(outputs)))
-        return outcomes
+    def _run(self, task: TaskRequest) -> Outputs:
+        if messages.ORDERS in task.inputs:  # such a task is never in a batch
+            return self._obey(task)
+        inputs, decode = {}, self.views.decode
+        for port, body in task.inputs.items():
+            inputs[port] = decode(body)
+        return self.node.run_one(self._frame(task), inputs)
+
+    def _run_batch(self, tasks: list[TaskRequest]) -> list[Outcome]:
+        rows = [{port: self.views.decode(body) for port, body in task.inputs.items()} for task in tasks]
+        results = self.node.run([*map(self._frame, tasks)], rows)
+        return [(messages.OK, self._encode(outputs)) for outputs in results]
 
     def _obey(self, task: TaskRequest) -> Outputs:
         if "closer" in task.inputs[messages.ORDERS]:
