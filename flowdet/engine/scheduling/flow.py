@@ -55,7 +55,7 @@ class Flow:
         tasks = flight.tasks = [first]
         if first.step.line is not None and first.inputs.get(ITEM):  # a listing in a stateful node's process
             first.step.line[flight.order] = first
-        for step in itertools.islice(flight.feed.route, 1, None):
+        for step in flight.feed.route[1:]:
             task = Task(next(self._ids), step, flight, step.inputs)
             tasks.append(task)
             stage = step.stage
@@ -88,7 +88,10 @@ class Flow:
 
     def finish(self, task: Task, outputs: dict[str, Payload] | None, now: float) -> None:
         """Ends a task and hands on its outputs. With None, all after it is skipped, optional or not."""
-        self._leave_queue(task)
+        if task.state == RUNNING:
+            task.state = OVER
+        else:
+            self._leave_queue(task)
         if type(task) is ItemTask:
             return self._finish_item(task, outputs, now)
         tasks = task.flight.tasks

@@ -66,7 +66,7 @@ class Meter:
         idle_since = times.last_end or start
         if start > idle_since:
             idle = start - idle_since
-            if flight.admitted > idle_since and not flight.feed.stage.node.live:
+            if flight.admitted > idle_since and not flight.feed.lane.live:
                 times.for_room += flight.admitted - idle_since
                 idle = start - flight.admitted
             if worker.stage.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:

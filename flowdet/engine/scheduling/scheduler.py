@@ -186,13 +186,14 @@ class Scheduler:
 
     def _result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         stage, status, flight = worker.stage, result.status, task.flight
+        kind = stage.node.kind
         if status <= messages.FAILED:
             stage.deaths = 0
             _learn_times(stage, result)
-        if stage.node.kind == "stream":
+        if kind == "stream":
             self._stream_result(worker, task, result, now)
             return
-        if stage.node.kind == "listing":
+        if kind == "listing":
             flight.read_at = result.start
         if status == messages.CANCELLED:
             self.flow.cancel(task, now)
@@ -221,6 +222,8 @@ class Scheduler:
     def _stream_result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         self.feeding.answered(worker, task, result, now)
         feed, status = task.flight.feed, result.status
+        if status == messages.OK and not feed.down:
+            return
         if status == messages.DOWN and (feed.stage.node.on_error == "skip" or not feed.frames_read):
             self._source_down(feed, result.value)
         elif status in (messages.ERROR, messages.DOWN):
@@ -321,7 +324,8 @@ def _learn_times(stage: Stage, result: TaskResult) -> None:
         stage.mean_s, stage.cpu_s = max(seconds, 1e-6), cpu
         return
     # A quick task that lost its core for a whole time slice says little about the node.
-    stage.mean_s += SMOOTHING * (min(seconds, OUTLIER * stage.mean_s + 1e-5) - stage.mean_s)
+    most = OUTLIER * stage.mean_s + 1e-5
+    stage.mean_s += SMOOTHING * ((seconds if seconds < most else most) - stage.mean_s)
     stage.cpu_s += SMOOTHING * (cpu - stage.cpu_s)
 
 

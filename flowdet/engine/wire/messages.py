@@ -3,7 +3,7 @@
 A message travels as a msgpack array: the number of its kind, then its fields.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -62,8 +62,8 @@ class TaskResult(NamedTuple):
     end: float
     cpu: float = 0.0
     sizes: list[int] | tuple[()] = ()  # the buffers that it needed, which its node's next task is lent
-    kept: list[Buffer] | tuple[()] = ()  # buffers that the node still has views of
-    released: list[Buffer] | tuple[()] = ()  # buffers kept earlier whose last view has died
+    kept: Sequence[Buffer] = ()  # buffers that the node still has views of
+    released: Sequence[Buffer] = ()  # buffers kept earlier whose last view has died
     snapshots: dict[str, bytes] | None = None
     identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
     members: list[MemberResult] | None = None
@@ -154,7 +154,7 @@ def read_message(data: bytes) -> Message:
         elif type(message) is Done:
             message.results[:] = map(make_result, message.results)
             for result in message.results:
-                if result.status == OK:
+                if result.value and result.status == OK:
                     name_payloads(result.value)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
         raise FlowdetError(f"a signal between the run's processes is malformed: {error!r:.200}") from None

@@ -126,13 +126,15 @@ class FusedNodes:
         for port, outside, reads, needed in self._wiring[position]:
             if outside in bodies:
                 if bodies[outside] is None:
-                    return self._stop(config, passage)
+                    self._stop(config, passage)
+                    return None
                 inputs[port] = self.views.decode(bodies[outside])
                 continue
             for name, output in reads:
                 if name in outputs:
                     if (given := outputs[name]) is None:
-                        return self._stop(config, passage)
+                        self._stop(config, passage)
+                        return None
                     if (value := given.get(output)) is not None:
                         inputs[port] = self._lend(value, config.stateless)
             if needed and port not in inputs:
@@ -144,7 +146,8 @@ class FusedNodes:
                 passage.members.append(
                     (position, messages.FAILED, reason, self._clock[0], self._clock[0], 0.0)
                 )
-                return self._stop(config, passage)
+                self._stop(config, passage)
+                return None
             if config.name in orders.get("had", ()):
                 return None
             if config.name == orders.get("closer"):
@@ -152,7 +155,7 @@ class FusedNodes:
             skipped = skipped or ("closer" in orders and not inputs)
         return None if skipped else inputs
 
-    def _stop(self, config: NodeConfig, passage: Passage) -> Any:
+    def _stop(self, config: NodeConfig, passage: Passage) -> None:
         passage.outputs[config.name] = None
         for port in config.sent:
             passage.payloads[f"{config.name}.{port}"] = STOPPED
@@ -183,7 +186,7 @@ class FusedNodes:
         if isinstance(value, np.ndarray):
             if stateless or value.nbytes <= INLINE_BYTES:
                 view = value.view() if stateless else value.copy()  # a copy costs less than watching it
-                view.setflags(False)
+                view.setflags(write=False)
                 return view
             loan = _Loan(value)
             self._lent.append((weakref.ref(loan), value))

@@ -31,7 +31,7 @@ class Link:
         self._inbox: deque[Message] = deque()  # what arrived while it waited for a loan
         self._notes: deque[Message] = deque()  # notes and tallies, which may come from any thread
         self.member = 0  # which of the worker's nodes is at work
-        self._held: list[messages.TaskResult] = []
+        self._held: deque[list[messages.TaskResult]] = deque()  # a deque, so that holding needs no lock
         self._holding = threading.Event()
         self._flusher: threading.Thread | None = None
 
@@ -70,14 +70,15 @@ class Link:
         self._notes.append(messages.Tally(str(name), int(amount), self.member))
 
     def hold(self, results: list[messages.TaskResult]) -> None:
-        with self._lock:
-            self._held += results
+        self._held.append(results)
 
     def flush(self) -> None:
         with self._lock:
-            if self._held:
-                self.send(messages.Done(self._held))
-                self._held = []
+            results: list[messages.TaskResult] = []
+            while self._held:
+                results += self._held.popleft()
+            if results:
+                self.send(messages.Done(results))
 
     def flush_soon(self) -> None:
         if not self._holding.is_set():

@@ -179,7 +179,8 @@ class Runner:
         inputs, decode = {}, self.views.decode
         for port, body in task.inputs.items():
             inputs[port] = decode(body)
-        return self.node.run_one(self._frame(task), inputs)
+        frame = Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
+        return self.node.run_one(frame, inputs)
 
     def _run_batch(self, tasks: list[TaskRequest]) -> list[Outcome]:
         rows = [{port: self.views.decode(body) for port, body in task.inputs.items()} for task in tasks]

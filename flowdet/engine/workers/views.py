@@ -87,7 +87,7 @@ class Views:
 
     def _place(self, array: np.ndarray) -> list[Any] | None:
         """Where an array lies in shared memory, after one copy if need be; None if it should go inline."""
-        if not array.size:
+        if not array.size or (array.nbytes <= INLINE_BYTES and not self._new and not self._old):
             return None
         base: Any = array
         while base is not None:
@@ -166,6 +166,8 @@ class Views:
 
     def outputs_exposed(self, generator: Any) -> bool:
         """After a call, with its outputs encoded and dropped: whether the node can still write to any."""
+        if not self._sent:
+            return False
         for root in self._sent:
             if root() is not None and not (generator and freeze(root, generator)):
                 self._exposed.add(root.buffer)
@@ -177,9 +179,11 @@ class Views:
             payload if self._exposed.isdisjoint(payload.buffers) else self.encode(self.decode(payload.body))
         )
 
-    def settle(self) -> tuple[list[Buffer], list[Buffer]]:
+    def settle(self) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""
         self._exposed.clear()
+        if not self._new and not self._dead:
+            return (), ()
         full = len(self._kept) >= self._collect_at
         if full:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs

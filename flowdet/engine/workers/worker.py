@@ -86,7 +86,8 @@ class _WorkerLoop:
         status_page, row = self.status_page, self.row
         now = held_since = time.monotonic()
         for call in calls:
-            runner.broken |= status_page.stopping
+            if status_page.stopping:
+                runner.broken = True
             status_page.begin(row, call[0].id, now)
             results = runner.call(call)
             status_page.end(row)
