@@ -54,8 +54,8 @@ class Pipeline:
                 'Use "process", with a Pipeline on each machine.'
             )
         self._inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
-        feed = _feed_class(self._inputs, requests)
-        plan = load_plan(graph, settings, params, frames=frames, source=feed, results=results)
+        source = _feed_class(self._inputs, requests)
+        plan = load_plan(graph, settings, params, frames=frames, source=source, results=results)
         ports = chosen_ports(plan, results)
         if out is None:
             plan = without_files(plan, ports)
