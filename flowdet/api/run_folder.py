@@ -15,6 +15,7 @@ from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
 from flowdet.engine.resume.recorder import CutRecorder, last_recorded
 from flowdet.engine.resume.restart import plan_restart
+from flowdet.engine.resume.syncing import sync
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
@@ -69,7 +70,10 @@ class RunFolder:
         content = json.dumps(report, indent=2).encode() + b"\n"
         with writing(path):
             try:
-                write_whole(path, content if last else content + b" " * _SPARE_BYTES)
+                if last:
+                    write_whole(path, content, before_rename=sync)
+                else:
+                    write_whole(path, content + b" " * _SPARE_BYTES)
             except OSError:
                 if not last or len(content) > path.stat().st_size:
                     raise

@@ -468,3 +468,23 @@ def test_without_out_a_users_sink_runs_unless_it_says_that_it_writes_files(empty
         pipeline.submit(image=1)
     assert "a node writes log in its out_dir" in pipeline.report["notes"][0]
     assert not any(empty.iterdir())
+
+
+def test_a_pipeline_serves_maps_shared_processes_and_windows():
+    class Last(flowdet.Node):
+        inputs = outputs = ("value",)
+
+        def process(self, frame, value):
+            return {"value": value}
+
+        def on_source_end(self, frame):
+            return {"value": -1}
+
+    graph = flowdet.Graph()
+    graph.add("square", lambda item: item * item, inputs={"item": "feed"}, map="item", replicas=2)
+    graph.add("total", lambda squares: sum(squares), inputs={"squares": "square"}, process="end")
+    graph.add("last", Last, inputs={"value": "total"}, process="end")
+    with flowdet.Pipeline(graph) as pipeline:
+        assert [result["last"] for result in pipeline.map([[1, 2, 3], [], [4]])] == [14, 0, 16]
+        assert "item 1: TypeError" in str(pipeline.submit(image=[1, "a"]).exception())
+    assert (pipeline.report["error"], len(pipeline.report["failures"])) == (None, 1)

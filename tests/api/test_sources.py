@@ -125,6 +125,8 @@ def test_a_live_run_goes_on_after_a_change_which_is_recorded(tmp_path):
     assert {'node "b" is new', 'the option "score" of node "det_a" changed from None to 0.75'} < {
         *added["changes"]
     }
+    rewired = "from {detections: [det_a.value]} to {detections: [det_a.value, det_b.value]}"
+    assert f'the inputs of node "write" changed {rewired}' in added["changes"]
     assert 'node "a" is gone' in removed["changes"]
 
 

@@ -98,7 +98,14 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
                 changed = (file for file in {**was, **is_now} if was.get(file) != is_now.get(file))
                 yield from (f'the code of node "{name}" changed in {file}' for file in changed)
             elif json.dumps(was) != json.dumps(is_now):
+                if fact == "the inputs":
+                    was, is_now = _as_written(was), _as_written(is_now)
                 yield f'{fact} of node "{name}" changed from {was!s:.200} to {is_now!s:.200}'
+
+
+def _as_written(inputs: dict[str, list[list[str]]]) -> str:
+    ports = (f"{port}: [{', '.join(map('.'.join, outputs))}]" for port, outputs in inputs.items())
+    return f"{{{', '.join(ports)}}}"
 
 
 class InputDigests:
