@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import sys
 import typing
 from collections.abc import Mapping
@@ -10,13 +11,15 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from flowdet.errors import OptionError, did_you_mean
 
 INPUT_MARK = "flowdet input"
-InputPath = Annotated[str, INPUT_MARK]
+InputPath = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v), INPUT_MARK
+]
 """A file, folder or glob that the node reads, or else a URL or a bare name such as `dod-n`.
 
 A relative path arrives resolved, and --resume notices when the file has changed.

@@ -11,6 +11,7 @@ import pytest
 import flowdet
 from flowdet.testing import run_node
 from tests import cast
+from tests.media.pictures import save
 from tests.runs import chain, node, until
 from tests.support import read_report
 
@@ -134,6 +135,11 @@ def test_a_node_is_an_ordinary_object():
     assert cast.Add(amount="2").process(flowdet.Frame(), image=np.ones(2))["image"].tolist() == [3, 3]
     with pytest.raises(flowdet.OptionError, match='Did you mean "amount"'):
         cast.Add(amuont=2)
+
+
+def test_an_input_path_may_be_given_as_a_path(tmp_path):
+    (read,) = run_node("reader", options={"paths": {"rgb": save(tmp_path / "1.png")}})
+    assert read["rgb"].shape == (48, 64, 3)
 
 
 def test_run_node_runs_one_node_as_a_graph_would():
