@@ -38,9 +38,10 @@ def pack(split: Split) -> bytes:
     sources = filter(None, {source_of(node.type) for node in nodes})
     to_send = (source for source in sources if not source.installed)
     code = {path: source.root for source in to_send for path in source.files()}
-    paths = {*code, *(path for node in nodes if not node.is_source for path in _files_read(node))}
+    paths = {path: path for path in code}
+    paths.update(file for node in nodes if not node.is_source for file in _files_read(node))
     try:
-        contents = {str(path): path.read_bytes() for path in paths}
+        contents = {str(sent): path.read_bytes() for sent, path in paths.items()}
     except OSError as error:
         raise GraphError(
             f"cannot read {error.filename} to send it to the cluster: {error.strerror}."
@@ -108,18 +109,22 @@ def _packed(node: NodePlan) -> dict[str, Any]:
     return keys
 
 
-def _files_read(node: NodePlan) -> Iterator[Path]:
+def _files_read(node: NodePlan) -> Iterator[tuple[Path, Path]]:
+    """Each as it is sent, and as it lies here."""
     for path in filter(Path.is_absolute, map(Path, node.reads)):
         if path.is_file():
-            yield path
+            yield path, path
             if path.suffix.lower() == ".onnx":
-                yield from _weights_of(path)
+                yield from _weights_of(path).items()
 
 
-def _weights_of(model: Path) -> list[Path]:
+def _weights_of(model: Path) -> dict[Path, Path]:
+    """Each file of weights, by the path beside the model at which the other machine will look for it."""
     from flowdet.model import proto
+    from flowdet.model.files import weights_path
 
     try:
-        return [model.parent / name for name in proto.weight_files(proto.parse(model.read_bytes(), model))]
+        names = proto.weight_files(proto.parse(model.read_bytes(), model))
+        return {model.parent / name: weights_path(model, name) for name in names}
     except FlowdetError:
-        return []  # the node that reads it is the one to complain
+        return {}  # the node that reads it is the one to complain

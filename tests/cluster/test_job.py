@@ -18,9 +18,14 @@ from flowdet.model.files import find
 from flowdet.version import __version__
 
 
-def test_a_model_travels_with_its_outside_weights_and_its_names(tmp_path):
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_model_travels_with_its_outside_weights_and_its_names(tmp_path, linked):
     (own := tmp_path / "own").mkdir()
     onnx.save(onnx.load(find("dod-n").path), own / "m.onnx", save_as_external_data=True, location="m.bin")
+    if linked:
+        own.rename(tmp_path / "store")
+        own.mkdir()
+        (own / "m.onnx").symlink_to("../store/m.onnx")
     (own / "names.txt").write_text("a\nb\nc\n")
     key = find(own / "m.onnx").key
     packed = job.pack(Split(load_plan("dod", [f"model={own}/m.onnx", f"names={own}/names.txt"])))
