@@ -44,6 +44,11 @@ class ClipReader:
         self.nominal_rate = self.rate if self._bare else float(stream.guessed_rate or self.rate)
         self._tick_s = float(stream.time_base)
         self.start: float = 0 if self._bare else (stream.start_time or 0) * self._tick_s
+        self.end = math.nan
+        if "matroska" in self._format and container.duration:  # which it measures from 0
+            self.end = container.duration / av.time_base
+        elif stream.duration:
+            self.end = self.start + stream.duration * self._tick_s
         self.other_videos = sum(
             other is not stream and av.stream.Disposition.attached_pic not in other.disposition
             for other in container.streams.video

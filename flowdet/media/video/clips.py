@@ -71,15 +71,24 @@ def _note_oddities(name: str, readers: Mapping[str, ClipReader], options: VideoO
         note(f'The clips "{name}" have different rates, {rates} frames/s, and are paired by {how}.')
     lead = readers[options.lead]
     for port, reader in readers.items():
-        late = reader.start - lead.start
-        if (
-            _LATE_START_FRAMES / min(reader.rate, lead.rate) < abs(late) < _UNRELATED_CLOCKS_S
-            and not options.offset_s
-        ):
+        if (late := _late_start(reader, lead, options)) and not _opens_with_gap(reader, lead, options):
             note(
                 f'The clips "{name}" are paired from their first frames, though their timestamps start apart.'
                 f" If {port} shares its clock with {options.lead}, set read.offset_ms={late * 1000:.0f}."
             )
+
+
+def _late_start(reader: ClipReader, lead: ClipReader, options: VideoOptions) -> float:
+    """Seconds by which its stamps start after the lead's, where that may matter. Else 0."""
+    late = reader.start - lead.start
+    matters = _LATE_START_FRAMES / min(reader.rate, lead.rate) < abs(late) < _UNRELATED_CLOCKS_S
+    return late if matters and not options.offset_s else 0
+
+
+def _opens_with_gap(reader: ClipReader, lead: ClipReader, options: VideoOptions) -> bool:
+    """Clips that start apart but end together share a clock, and one of them lacks its first frames."""
+    together = abs(reader.end - lead.end) < _GAP_FRAMES / min(reader.rate, lead.rate)
+    return together and options.pair == "auto" and bool(_late_start(reader, lead, options))
 
 
 def play(
@@ -109,13 +118,20 @@ class _Timeline:
         self.tolerance = 0.5 if options.pair == "frame" else options.tolerance_s
         if self._rate:  # a frame whose partner fell into a gap must not take that one's neighbour
             self.tolerance = min(self.tolerance, 0.55 / max(one.rate for one in readers.values()))
+        lead = readers[options.lead]
+        late = {port: one for port, one in readers.items() if _opens_with_gap(one, lead, options)}
+        self._starts = {port: one.start - lead.start for port, one in late.items()}
+        if late:
+            self._rate = None
 
     def place(self, port: str, image: TimedImage) -> float:
         if self._options.pair == "frame":
             return image.number
         if self._rate and abs(image.time * self._rate - image.number) > _GAP_FRAMES:
             self._rate = None
-        return image.number / self._rate if self._rate else image.time + self._options.offset(port)
+        if self._rate:
+            return image.number / self._rate
+        return image.time + self._starts.get(port, self._options.offset(port))
 
 
 def _matches(

@@ -107,15 +107,24 @@ def test_a_damaged_frame_does_not_shift_the_pairs_after_it(tmp_path):
 
 
 def test_clips_that_start_apart_and_streams_that_are_not_read_are_named(tmp_path):
-    images = [numbered((48, 64, 3), number) for number in range(9)]
+    images = [numbered((48, 64, 3), number) for number in range(12)]
     paths = {"rgb": encode(tmp_path / "a.mkv", images), "ir": tmp_path / "b.mkv"}
-    encode(paths["ir"], images[5:], stamps=range(5, 9))
+    encode(paths["ir"], images[5:9], stamps=range(5, 9))
     ffmpeg(tmp_path, "-i a.mkv -i b.mkv -map 0 -map 1 -c copy both.mkv")
     with listening() as heard:
         reader(paths).length()
         reader({"image": tmp_path / "both.mkv"}).length()
     assert "read.offset_ms=200" in heard.text and "both.mkv holds 2 video streams" in heard.text
     assert numbers(reader(paths, offset_ms=200)) == [(n, n) for n in range(5, 9)]
+
+
+@pytest.mark.parametrize("container", ["mkv", "mp4"])
+@pytest.mark.parametrize("late", ["rgb", "ir"])
+def test_clips_that_end_together_pair_by_time_across_a_gap_at_the_start(tmp_path, container, late):
+    images = [numbered((48, 64, 3), number) for number in range(9)]
+    paths = {port: encode(tmp_path / f"{port}.{container}", images) for port in ("rgb", "ir")}
+    encode(paths[late], images[4:], stamps=range(4, 9))
+    assert numbers(reader(paths)) == [(n, n) for n in range(4, 9)]
 
 
 def test_real_clips_give_the_pixels_that_opencv_gives(data):
