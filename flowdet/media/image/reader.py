@@ -24,12 +24,14 @@ from flowdet.media.image.pixels import (
     conform,
     damage_reported,
 )
+from flowdet.media.video.suffixes import VIDEOS
 from flowdet.node import note
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("JPEG", "BMP", "WEBP", "GIF", "JPEG2000", "AVIF", "SUN", "PPM")
 # Pillow lacks these. They are barely compressed, so a small file cannot hold a huge picture.
 _PAM_PFM_HDR_SIGNATURES = (b"P7", b"PF", b"#?")
+_CROP_BOX = b"\0\0\0\x28clap"
 _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 
 
@@ -47,7 +49,8 @@ def read_picture(
     except OSError as error:
         raise BadFrame(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
-        raise BadFrame(f"{path} cannot be read: {error}.") from None
+        reason = "it is a video, listed among images" if Path(path).suffix.lower() in VIDEOS else error
+        raise BadFrame(f"{path} cannot be read: {reason}.") from None
     if pages > 1:
         note(f"{path} holds {pages:,} pages or frames, of which only one is read.")
     return image
@@ -83,8 +86,11 @@ def _read(
                 note(f"{path} is read, but may be damaged ({doubt}).")
             image = _other_format(data, wanted)[0]
         return image, jpeg.count_pages(data)
-    if data[4:8] == b"ftyp" and b"avif" not in data[8:64] and b"avis" not in data[8:64]:
-        return _heic(data, wanted)
+    if data[4:8] == b"ftyp":
+        if b"avif" not in data[8:64] and b"avis" not in data[8:64]:
+            return _heic(data, wanted)
+        if _CROP_BOX in data.partition(b"mdat")[0]:  # libavif leaves cropping to its callers, who skip it
+            note(f"{path} states a crop (clap), which is not applied: boxes refer to the whole picture.")
     return _other_format(data, wanted)
 
 

@@ -14,6 +14,7 @@ from flowdet import BadFrame
 from flowdet.media.image import png
 from flowdet.media.image.pixels import PortFormat
 from flowdet.media.image.reader import read_image, read_picture
+from tests.media.films import film
 from tests.media.pictures import listening, picture, save
 
 pillow_heif.register_heif_opener()  # to write the files
@@ -260,3 +261,31 @@ def test_flat_and_missing_values_do_not_upset_the_mapping(tmp_path):
 def test_deep_colour_keeps_its_exposure(tmp_path, bits):
     deep = (picture() * ((2**bits - 1) / 255)).round().astype(np.uint16)
     assert close(read_image(save(tmp_path / "a.png", deep)), picture())
+
+
+def test_a_video_among_images_is_called_a_video(tmp_path):
+    with pytest.raises(BadFrame, match="it is a video"):
+        read_image(film(tmp_path / "clip.mp4", 1))
+
+
+def test_an_avifs_crop_is_named(tmp_path):
+    Image.fromarray(picture()).save(path := tmp_path / "cropped.avif")
+    with listening() as heard:
+        read_image(path)
+        assert not heard.notes
+        data = path.read_bytes()
+        path.write_bytes(with_crop(data))
+        assert read_image(path).shape == (48, 64, 3)
+    assert "states a crop" in heard.text
+
+
+def with_crop(avif):
+    """Adds a clap box as the fifth property of the one picture in a file from Pillow."""
+    clap = struct.pack(">I4s8i", 40, b"clap", 32, 1, 24, 1, 0, 1, 0, 1)
+    data = bytearray(avif)
+    at = {name: data.index(name) for name in (b"meta", b"iloc", b"iprp", b"ipco", b"ipma")}
+    sizes = [(at[b"meta"] - 4, 41), (at[b"iprp"] - 4, 41), (at[b"ipco"] - 4, 40), (at[b"ipma"] - 4, 1)]
+    for place, more in [*sizes, (at[b"iloc"] + 18, 41), (at[b"ipma"] + 11, 1)]:  # and the offset, the count
+        struct.pack_into(">I", data, place, struct.unpack_from(">I", data, place)[0] + more)
+    start, end = at[b"ipma"] - 4, data.index(b"mdat") - 4
+    return data[:start] + clap + data[start:end] + b"\x85" + data[end:]
