@@ -8,10 +8,11 @@ from pathlib import Path
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import coco, cvat, label_studio, labelme, text_lines, voc
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import class_names
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut
-from flowdet.media.inputs.listing import IMAGES, ListedFile, keyed, list_files, suffix, walk
+from flowdet.media.inputs.listing import ListedFile, keyed, list_files, suffix, walk
 from flowdet.node import note
 from flowdet.text import read_json, read_text, some
 

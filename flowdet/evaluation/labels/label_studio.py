@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from flowdet.errors import FlowdetError
 from flowdet.evaluation.labels import shapes
 from flowdet.evaluation.labels.ground_truth import ImageLabels, LabelledBox, Labels
-from flowdet.media.inputs.listing import IMAGES, suffix
+from flowdet.media.image.suffixes import IMAGES
+from flowdet.media.inputs.listing import suffix
 
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
 _Fields = dict[str, Any]

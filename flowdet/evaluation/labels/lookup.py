@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from urllib.parse import unquote
 
 from flowdet.errors import FlowdetError
+from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import dji, modality
-from flowdet.media.inputs.listing import IMAGES, suffix
+from flowdet.media.inputs.listing import suffix
 from flowdet.text import some
 
 _KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")

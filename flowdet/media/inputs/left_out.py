@@ -15,6 +15,7 @@ class Reason(Enum):
     """The count in the report, and the words in the note."""
 
     UNKNOWN_TYPE = "skipped", "with an extension that is no image's or video's (name one by itself to try it)"
+    BROKEN_LINK = "skipped", "as a link that leads nowhere (is a disk not mounted?)"
     VIDEO = "skipped", "since only the images of a folder are read (a glob such as *.mp4 reads its videos)"
     HIDDEN = "skipped", "since a name that starts with a dot is hidden"
     EARLIER_RUN = "skipped", "since an earlier run's folder is no input"

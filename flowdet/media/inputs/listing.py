@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, did_you_mean
-from flowdet.media.image.suffixes import IMAGES as IMAGES
+from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut, Reason
-from flowdet.media.video.suffixes import VIDEOS as VIDEOS
+from flowdet.media.video.suffixes import VIDEOS
 from flowdet.text import as_path, read_lines
 
 LISTS = (".txt", ".lst", ".list")
@@ -72,12 +72,14 @@ def list_files(
     else:
         raise FlowdetError(f"{place} does not exist.{_suggestion(place) or ' Check the path.'}")
 
-    images = [path for path in paths if suffix(path) in IMAGES]
-    others = [path for path in paths if suffix(path) not in IMAGES]
-    videos = [path for path in others if suffix(path) in VIDEOS]
-    left_out.add(
-        Reason.UNKNOWN_TYPE, (p for p in others if not is_media(p) and suffix(p) not in _LABEL_TYPES)
-    )
+    images, videos = [], []
+    for path in paths:
+        if (extension := suffix(path)) in IMAGES:
+            images.append(path)
+        elif extension in VIDEOS:
+            videos.append(path)
+        elif extension not in _LABEL_TYPES:
+            left_out.add(Reason.UNKNOWN_TYPE if os.path.exists(path) else Reason.BROKEN_LINK, [path])
     left_out.add(Reason.VIDEO, videos if images else ())
     if not images and not videos:
         verb = "holds" if os.path.isdir(place) else "matches"
@@ -144,10 +146,12 @@ def walk(root: str, left_out: LeftOut, deep: bool = True) -> Iterator[str]:
                 for entry in entries:
                     if _is_litter(entry.name):
                         continue
+                    # is_dir() raises for a link that leads to itself.
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                     if entry.name[0] == ".":
-                        if entry.is_dir() or is_media(entry.name):
-                            left_out.add(Reason.HIDDEN, [entry.path + "/" * entry.is_dir()])
-                    elif not entry.is_dir():
+                        if is_folder or is_media(entry.name):
+                            left_out.add(Reason.HIDDEN, [entry.path + "/" * is_folder])
+                    elif not is_folder:
                         yield entry.path
                     elif _is_run_folder(entry.path):
                         left_out.add(Reason.EARLIER_RUN, [f"{entry.path}/"])

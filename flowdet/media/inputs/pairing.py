@@ -56,7 +56,8 @@ def find_pairs(
         return _as_stated(pairs, stated, stated.listings())
 
     listings = {port: list_files(place, port, split, left_out) for port, place in given.items()}
-    left_out.discard({file.path for files in listings.values() for file in files} | {map_file or ""})
+    if any(left_out.paths.values()):
+        left_out.discard({file.path for files in listings.values() for file in files} | {map_file or ""})
     if map_file:
         return _as_stated(pairs, pair_map.PairMap(Path(map_file), pairs.ports), listings)
     single = all(len(listings[port]) == 1 and listings[port][0].path == given[port] for port in given)

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 from flowdet.errors import FlowdetError, hide_passwords
-from flowdet.media.inputs.listing import IMAGES, VIDEOS, suffix
+from flowdet.media.image.suffixes import IMAGES
+from flowdet.media.inputs.listing import suffix
 from flowdet.media.inputs.pairing import PairedFiles, find_pairs
 from flowdet.media.video.clips import Clip
 from flowdet.media.video.reader import device_of, is_url, url_file_name
+from flowdet.media.video.suffixes import VIDEOS
 
 SYNTHETIC = "synthetic"
 

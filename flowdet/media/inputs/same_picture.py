@@ -3,9 +3,11 @@
 import os
 from collections.abc import Hashable, Mapping
 
+from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.inputs.listing import ListedFile, identity
+from flowdet.media.inputs.mixed_folder import two_kinds
 from flowdet.node import note
 
 Listings = Mapping[str, list[ListedFile]]
@@ -14,10 +16,10 @@ Listings = Mapping[str, list[ListedFile]]
 def separate(listings: Listings, left_out: LeftOut, asked: bool = False) -> Listings:
     """Gives each file that colour and thermal ports share to one side, or else leaves it out.
 
-    If the user `asked` for the very same place twice and no name tells its files apart, both sides get all.
+    If the user `asked` for the very same place twice and its files are of one kind, both sides get all.
     """
     thermal = {port: modality.is_thermal(port) for port in listings}
-    if len(set(thermal.values())) < 2:
+    if len(set(thermal.values())) < 2 or not _may_share_files(listings):
         return listings
     ids = {path: identity(path) for path in {file.path for files in listings.values() for file in files}}
 
@@ -36,6 +38,12 @@ def separate(listings: Listings, left_out: LeftOut, asked: bool = False) -> List
         # As with *.jpg and *_b.jpg: the narrower choice is the one that was meant.
         owners = dict.fromkeys(keys, shared == in_thermal)
     elif not names_tell and asked:
+        if examples := two_kinds(sorted(keys)):
+            raise FlowdetError(
+                f"{' and '.join(listings)} are given the same files, which seem to be of two cameras, as"
+                f" {' and '.join(examples)} are. No name tells which is thermal: give each port a glob of"
+                " its own, or state the pairs in a CSV file, as the reader's option pair_map."
+            )
         note(f"{' and '.join(listings)} are given the same files, and no name tells colour from thermal.")
         return listings
 
@@ -50,6 +58,23 @@ def separate(listings: Listings, left_out: LeftOut, asked: bool = False) -> List
     lost = keys if not all(kept.values()) else [path for path in keys if os.path.abspath(path) not in read]
     left_out.add(Reason.SAME_PICTURE, lost)
     return kept
+
+
+def _may_share_files(listings: Listings) -> bool:
+    """Folders list their files' inode numbers, which spares a large data set a system call for each file."""
+    seen: set[int] = set()
+    for files in listings.values():
+        own = set()
+        for folder in {file.path[: file.path.rfind("/") + 1] for file in files}:
+            try:
+                with os.scandir(folder or ".") as entries:
+                    own.update([0 if entry.is_symlink() else entry.inode() for entry in entries])
+            except (OSError, ValueError):
+                return True
+        if 0 in own or not seen.isdisjoint(own):
+            return True
+        seen |= own
+    return False
 
 
 def _thermal_by_name(keys: Mapping[str, str]) -> dict[str, bool | None]:

@@ -4,7 +4,8 @@ import pytest
 
 from flowdet import FlowdetError
 from flowdet.media.inputs.pairing import find_pairs
-from tests.media.pictures import listening, touch
+from tests.media.films import encode, film
+from tests.media.pictures import listening, picture, save, touch
 
 
 def found(folder, rgb, ir=None, **options):
@@ -269,9 +270,45 @@ def test_the_same_pictures_by_two_ways_are_refused(tmp_path, rgb, ir):
 
 
 def test_one_folder_given_twice_is_read_twice_as_asked(tmp_path):
-    touch(tmp_path, "a/1.png")
-    assert found(tmp_path, "a", "a") == [("1", "a/1.png", "a/1.png")]
+    save(tmp_path / "a/1.png")
+    save(tmp_path / "a/2.png", picture(30, 30))
+    assert found(tmp_path, "a", "a") == [(n, f"a/{n}.png", f"a/{n}.png") for n in "12"]
     assert "the same files" in told(tmp_path, "a", "a").text
+
+
+@pytest.mark.parametrize(
+    ("colour", "thermal", "heat"),
+    [
+        ("{}.png", "{}_b.png", picture()),
+        ("{}.jpg", "{}.tif", picture()),
+        ("IMG{}.jpg", "FLIR{}.jpg", picture()[..., 0]),
+        ("cam0/{}.png", "cam1/{}.png", picture(24, 32)),
+    ],
+)
+def test_one_folder_of_two_cameras_under_unknown_names_is_refused(tmp_path, colour, thermal, heat):
+    for number in range(3):
+        save(tmp_path / colour.format(number))
+        save(tmp_path / thermal.format(number), heat)
+    with pytest.raises(FlowdetError, match="seem to be of two cameras"):
+        found(tmp_path, ".", ".")
+    one = colour.format(0)
+    (tmp_path / "twice.csv").write_text(f"{one},{one}")
+    assert found(tmp_path, ".", ".", map_file=str(tmp_path / "twice.csv"))[0][1:] == (one, one)
+
+
+def test_one_folder_of_a_colour_and_a_grey_clip_is_refused(tmp_path):
+    encode(tmp_path / "ch1.mp4", [picture()])
+    film(tmp_path / "ch2.mp4", 1)
+    with pytest.raises(FlowdetError, match=r"two cameras, as .*ch1\.mp4 and .*ch2\.mp4"):
+        found(tmp_path, ".", ".")
+
+
+def test_links_that_lead_nowhere_are_named_as_such(tmp_path):
+    touch(tmp_path, "1.png")
+    (tmp_path / "night").symlink_to("unmounted/night")
+    (tmp_path / "loop").symlink_to("loop")
+    heard = told(tmp_path, ".")
+    assert "leads nowhere" in heard.text and heard.counts == {"skipped": 2}
 
 
 @pytest.mark.parametrize(
