@@ -8,6 +8,7 @@ from typing import Any
 
 from flowdet.api.executors import open_executor
 from flowdet.api.running import Run, Watcher
+from flowdet.engine.executors.executor import Executor
 from flowdet.errors import RunError
 from flowdet.graph.plan import Plan
 
@@ -25,6 +26,7 @@ class BackgroundRun(threading.Thread):
         on_end: Callable[[BaseException | None], None],
         watchers: Iterable[Watcher] = (),
         serving: bool = False,
+        on_open: Callable[[Executor], None] = lambda executor: None,
     ) -> None:
         super().__init__(name="flowdet", daemon=True)
         self.report: dict[str, Any] | None = None
@@ -32,7 +34,7 @@ class BackgroundRun(threading.Thread):
         self._plan = plan
         self._out = None if out is None else Path(out)
         self._executor = executor
-        self._on_end = on_end
+        self._on_open, self._on_end = on_open, on_end
         self._watchers = watchers
         self._serving = serving
         self._interrupt_at = float("inf")
@@ -41,6 +43,7 @@ class BackgroundRun(threading.Thread):
     def run(self) -> None:
         try:
             with open_executor(self._executor) as executor:
+                self._on_open(executor)
                 run = Run(self._plan, executor, self._out, serving=self._serving)
                 self.report = run.execute([self._interrupt_if_due, *self._watchers])
             if self.report["error"]:

@@ -16,6 +16,7 @@ from flowdet.api.requests import RequestQueue, Values
 from flowdet.api.results import Result, chosen_ports, with_tap
 from flowdet.api.running import Run
 from flowdet.api.scratch import without_files
+from flowdet.engine.executors.executor import Executor
 from flowdet.errors import BadFrame, GraphError, RunError, did_you_mean
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import Plan
@@ -48,11 +49,6 @@ class Pipeline:
     ) -> None:
         self._pid = os.getpid()
         self._requests = requests = RequestQueue(errors_as_results=failed)
-        if executor == "ray":
-            raise GraphError(
-                'a Pipeline cannot use the executor "ray", which divides a listing of files among machines. '
-                'Use "process", with a Pipeline on each machine.'
-            )
         self._inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
         source = _feed_class(self._inputs, requests)
         plan = load_plan(graph, settings, params, frames=frames, source=source, results=results)
@@ -64,8 +60,15 @@ class Pipeline:
         )
         feed = next(name for name, node in plan.nodes.items() if node.is_source)
         self._required = _required_outputs(plan, feed)
-        if executor == "inline":  # the feed shares its thread with the nodes, and may nap only for a batch
-            requests.busy_wait_s = BATCH_NAP_S * any(node.batch > 1 for node in plan.nodes.values())
+
+        def suit(opened: Executor) -> None:
+            if not opened.local:
+                raise GraphError(
+                    f'a Pipeline cannot use the executor "{executor}", which divides a listing of files '
+                    'among machines. Use "process", with a Pipeline on each machine.'
+                )
+            if opened.inline:  # the feed shares its thread with the nodes, and may nap only for a batch
+                requests.busy_wait_s = BATCH_NAP_S * any(node.batch > 1 for node in plan.nodes.values())
 
         def follow_window(run: Run, now: float) -> None:
             requests.window = run.plan.window or max(
@@ -73,7 +76,9 @@ class Pipeline:
             )
 
         plan = with_tap(plan, ports, requests.answer, failed=True, in_order=False)
-        self._run = BackgroundRun(plan, out, executor, requests.stop, [follow_window], serving=True)
+        self._run = BackgroundRun(
+            plan, out, executor, requests.stop, [follow_window], serving=True, on_open=suit
+        )
         self._run.start()
         try:
             requests.ready.wait()

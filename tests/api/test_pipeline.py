@@ -380,7 +380,7 @@ def test_an_error_in_setup_or_close_is_raised(executor):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ({"executor": "ray"}, 'cannot use the executor "ray"'),
+        ({"executor": "ray"}, 'cannot use the executor "ray"|"ray" needs Ray'),
         ({"executor": "inlin"}, 'Did you mean "inline"'),
         ({"results": ["wrk"]}, 'no output "wrk"'),
         ({"inputs": []}, "has no outputs"),
