@@ -61,7 +61,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
     plan, stage, counted = scheduler.plan, scheduler.stages[name], scheduler.meter.nodes[name]
     return NodeStatistics(
         replicas=stage.replicas,
-        threads=threads_for(plan, stage.node, scheduler.cores),
+        threads=threads_for(plan, plan.nodes[name], scheduler.cores),
         restarts=counted.restarts,
         tallies={**plan.tallies.get(name, {}), **counted.tallies},
         times={number: times.copy() for number, times in sorted(counted.replicas.items())},

@@ -66,6 +66,11 @@ class ReplicaTimes:
     last_end: float | None = None
     durations: Histogram = field(default_factory=Histogram)
 
+    @property
+    def tasks(self) -> int:
+        """Frames, or with `map` items."""
+        return sum(self.durations.counts.values())
+
     def plus(self, other: "ReplicaTimes", sign: int = 1) -> "ReplicaTimes":
         sums = {name: getattr(self, name) + sign * getattr(other, name) for name in _SUMS}
         return ReplicaTimes(**sums, durations=self.durations.plus(other.durations, sign))

@@ -98,5 +98,7 @@ def _stall(whole: RunStatistics, now: float) -> dict[str, Any]:
         if worker.busy_since is not None and worker.node not in plan.side_nodes
     ]
     name = min(held)[2] if held else next(name for name, node in plan.nodes.items() if node.is_source)
-    text = f'No frame for {quiet_s:.0f} s: the graph is waiting for "{name}".'
+    process = plan.nodes[name].process  # which of its nodes is at work is not known here
+    text = f"No frame for {quiet_s:.0f} s: the graph is waiting for "
+    text += f'the process "{process}".' if process else f'"{name}".'
     return {"bottleneck": name, "bottleneck_kind": "node", "verdict": {"cause": "stalled", "text": text}}

@@ -54,6 +54,7 @@ function nodeRow(state, name, node) {
   const own = (text) => (node.live ? "-" : text); // a camera's time is spent waiting for its next frame
   const bar = element("div", "", "split");
   bar.appendChild(element("i", "", "working")).style.width = percent(node.live ? 0 : node.busy);
+  bar.appendChild(element("i", "", "process")).style.width = percent(node.waiting.process ?? 0);
   const cells = [node.replicas, figure(node.fps), ...[node.capacity_fps, node.mean_ms, node.p99_ms].map(figure).map(own)];
   row.append(element("td", name, "text"), ...[...cells, own(percent(node.busy))].map((text) => element("td", text)));
   row.appendChild(element("td")).append(bar);

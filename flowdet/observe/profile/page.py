@@ -16,7 +16,13 @@ from flowdet.observe.report.tables import Table
 from flowdet.observe.report.units import figure, size
 
 MOST_DRAWN = 30_000
-_PARTS = {"working": "working", "input": "waiting for input", "room": "for room", "device": "for a device"}
+_PARTS = {
+    "working": "working",
+    "input": "waiting for input",
+    "room": "for room",
+    "device": "for a device",
+    "process": "for its process",
+}
 
 
 def profile_html(
@@ -39,7 +45,7 @@ def profile_html(
         card(
             "Timeline",
             '<canvas id="timeline"></canvas><canvas id="overview"></canvas><div id="tooltip" hidden></div>',
-            "A lane for each process, a colour for each frame. Drag to move; Ctrl and scroll to zoom."
+            "A lane for each replica, a colour for each frame. Drag to move; Ctrl and scroll to zoom."
             ' <button id="closer" aria-label="Zoom in">+</button>'
             '<button id="further" aria-label="Zoom out">&minus;</button>'
             '<button id="all">All</button>',

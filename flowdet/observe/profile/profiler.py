@@ -98,8 +98,9 @@ def _without_first_tasks(node: Summary, spans: list[Span], steady: list[Span]) -
     rest = [span for span in steady if span is not firsts[span.replica]]
     if len(rest) in (0, len(steady)):
         return {}
-    mean_ms = 1000 * statistics.fmean(span.end - span.start for span in rest)
-    cpu_ms = 1000 * statistics.fmean(span.cpu for span in rest)
+    scale = 1000 * node.get("items", 1)  # a `map` has a span for each item
+    mean_ms = scale * statistics.fmean(span.end - span.start for span in rest)
+    cpu_ms = scale * statistics.fmean(span.cpu for span in rest)
     off_cpu = node["mean_ms"] - node["cpu_ms"]
     share = (mean_ms - cpu_ms) / off_cpu if off_cpu > 0 else 1.0
     figures = {"mean_ms": mean_ms, "cpu_ms": cpu_ms, "core_wait_ms": node["core_wait_ms"] * max(0.0, share)}
@@ -114,7 +115,8 @@ def _spread(spans: list[Span], computes: bool) -> float:
 def _queue(sent: list[Span], taken: list[Span]) -> dict[str, Any]:
     """A value queues from the end of the task that made it to the start of the one that reads it."""
     made_at = {(span.source, span.frame): span.end for span in sent}
-    waits = [(made_at[key], span.start) for span in taken if (key := (span.source, span.frame)) in made_at]
+    taken_at = {(span.source, span.frame): span.start for span in reversed(taken)}  # a `map`'s first item
+    waits = [(made_at[key], start) for key, start in taken_at.items() if key in made_at]
     if not waits:
         return {"queue": 0.0, "queue_peak": 0}
     changes = sorted([(made, 1) for made, _ in waits] + [(read, -1) for _, read in waits])

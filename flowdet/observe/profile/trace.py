@@ -12,7 +12,7 @@ ARROWS_FOR = 10_000  # tasks. Arrows treble the file, and viewers draw them for 
 
 
 def lanes_of(plan: Plan, spans: Sequence[Span]) -> dict[tuple[str, int], str]:
-    """A label for each process that did any work, in the graph's order."""
+    """A label for each node's replica that did any work, in the graph's order."""
     order = {name: number for number, name in enumerate(plan.nodes)}
     used = sorted({(span.node, span.replica) for span in spans}, key=lambda lane: (order[lane[0]], lane[1]))
     several = {name for name, replica in used if replica}

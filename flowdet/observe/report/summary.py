@@ -5,18 +5,22 @@ from typing import Any
 from flowdet.engine.scheduling.layout import device_of
 from flowdet.engine.scheduling.statistics import Histogram, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
+from flowdet.observe.report.processes import by_process, with_usage_shared_out
 from flowdet.observe.report.verdict import judge
 
 Summary = dict[str, Any]
 
 
 def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
-    seconds = statistics.seconds
-    nodes = {name: _node(statistics, name, by_replica) for name in own_nodes(statistics.plan)}
+    statistics, seconds = with_usage_shared_out(statistics), statistics.seconds
+    process_of = {name: names for names in statistics.plan.processes for name in names}
+    nodes = {
+        name: _node(statistics, name, process_of[name], by_replica) for name in own_nodes(statistics.plan)
+    }
     # The supervisor's CPU time includes that of the nodes that run inside it.
     inside = sum(t.cpu for name in nodes for t in statistics.nodes[name].times.values() if not t.process_cpu)
     signalling = max(0.0, statistics.own_cpu - inside)
-    tasks = sum(node["frames"] for node in nodes.values())
+    tasks = round(sum(one["frames"] * one.get("items", 1) for one in by_process(nodes).values()))
     summary = {
         "seconds": round(seconds, 6),
         "fps": per(statistics.done, seconds),
@@ -31,7 +35,7 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "window": statistics.window,
         "nodes": nodes,
         "devices": _devices(statistics.plan, nodes),
-        "edges": _edges(statistics),
+        "edges": _edges(statistics, nodes),
     }
     verdict = judge(statistics.plan, summary)
     return summary | {
@@ -56,42 +60,56 @@ def percentiles(histogram: Histogram) -> dict[str, float]:
     }
 
 
-def _each_ms(seconds: float, frames: int) -> float:
+def _each_ms(seconds: float, frames: float) -> float:
     return round(1000 * seconds / frames, 4) if frames else 0.0
 
 
-def _node(statistics: RunStatistics, name: str, by_replica: bool) -> dict[str, Any]:
+def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_replica: bool) -> dict[str, Any]:
     planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
     at_once = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
+    total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
+    items = total.tasks / total.frames if planned.map and total.frames else None
+
+    def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, at_once: int) -> dict[str, Any]:
+        turns = sum(other.working for other in beside) if others else None
+        return _times(own, statistics.seconds, replicas, at_once, items, turns)
+
     node = {
         "replicas": counted.replicas,
         "threads": counted.threads,
         "batch": planned.batch,
         "device": planned.device,
         "live": planned.live,
-        **_times(counted.total, statistics.seconds, counted.replicas, at_once),
+        "process": planned.process if others else None,
+        **({} if items is None else {"items": round(items, 3)}),
+        **times(total, [other.total for other in others], counted.replicas, at_once),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
     }
     if by_replica:
         node["by_replica"] = [
-            _times(counted.times.get(number) or ReplicaTimes(), statistics.seconds, 1, 1)
+            times(own, beside, 1, 1)
             for number in range(counted.replicas)
+            for own, *beside in [[one.times.get(number) or ReplicaTimes() for one in (counted, *others)]]
         ]
     return node
 
 
-def _times(times: ReplicaTimes, seconds: float, replicas: int, at_once: int) -> dict[str, Any]:
+def _times(
+    times: ReplicaTimes, seconds: float, replicas: int, at_once: int, items: float | None, turns: float | None
+) -> dict[str, Any]:
+    """`items` are a `map`'s, a frame. `turns` is the time at work of the other nodes in its process."""
     # A wait is counted when it ends, so the first ones of a stretch may have begun before it.
     waited = times.for_input + times.for_room + times.for_device
     busy = min(1.0, per(times.working, seconds * replicas))
+    taken = min(1 - busy, per(turns or 0, seconds * replicas))
 
     def share(spent: float) -> float:
-        return min(per(spent, seconds * replicas), per(spent * (1 - busy), waited))
+        return min(per(spent, seconds * replicas), per(spent * (1 - busy - taken), waited))
 
-    frames = times.frames
+    frames = times.tasks / items if items else times.frames
     return {
-        "frames": frames,
+        "frames": round(frames),
         "fps": per(frames, seconds),
         "capacity_fps": per(frames * at_once, times.working),
         "mean_ms": _each_ms(times.working, frames),
@@ -105,8 +123,9 @@ def _times(times: ReplicaTimes, seconds: float, replicas: int, at_once: int) -> 
             "input": share(times.for_input),
             "room": share(times.for_room),
             "device": share(times.for_device),
+            **({} if turns is None else {"process": round(taken, 3)}),
         },
-        "queue": per(times.queued, seconds),
+        "queue": per(times.queued / (items or 1), seconds),
     }
 
 
@@ -116,7 +135,7 @@ def _core_wait(times: ReplicaTimes) -> float:
         return min(times.for_core, times.working / 2)
     off_cpu = times.working - times.cpu
     # A node that mostly sleeps, or waits for hardware, does so even in its quickest tasks.
-    asleep = times.frames * times.durations.percentile(0.1) - times.cpu
+    asleep = times.tasks * times.durations.percentile(0.1) - times.cpu
     if off_cpu - times.for_core > asleep / 2 > 0:
         return max(0.0, min(times.for_core, off_cpu - asleep))
     return min(times.for_core, off_cpu)
@@ -139,13 +158,16 @@ def _devices(plan: Plan, nodes: dict[str, Any]) -> dict[str, Any]:
     return devices
 
 
-def _edges(statistics: RunStatistics) -> list[dict[str, Any]]:
-    nodes, edges = own_nodes(statistics.plan), []
+def _edges(statistics: RunStatistics, nodes: dict[str, Any]) -> list[dict[str, Any]]:
+    edges = []
     for output, reader in statistics.plan.edges():
         if reader.node not in nodes:
             continue
         frames, nbytes = statistics.edges.get(f"{output} -> {reader}", (0, 0))
-        sides = [nodes[output.node].device, nodes[reader.node].device]
+        ends = [nodes[output.node], nodes[reader.node]]
+        if inside := ends[0]["process"] == ends[1]["process"] is not None:  # nothing is sent, or counted
+            frames = min(end["frames"] for end in ends)
+        sides = [end["device"] for end in ends]
         edges.append(
             {
                 "from": str(output),
@@ -154,6 +176,7 @@ def _edges(statistics: RunStatistics) -> list[dict[str, Any]]:
                 "bytes_per_frame": round(per(nbytes, frames)),
                 "bytes_per_s": round(per(nbytes, statistics.seconds)),
                 "crosses": sides if sides[0] != sides[1] else None,
+                "in_process": inside,
             }
         )
     return edges

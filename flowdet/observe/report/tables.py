@@ -24,14 +24,26 @@ def node_rows(summary: Summary) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 def node_table(summary: Summary) -> Table:
     slots = any(node["waiting"]["device"] for node in summary["nodes"].values())
-    waits = ["input", "room", *["device"] * slots]
+    shared = any(node.get("process") for node in summary["nodes"].values())
+    waits = ["input", "room", *["device"] * slots, *["process"] * shared]
     memory = "memory_bytes" in summary["supervisor"]
-    header = ["node", "device", "replicas", "frames/s", "capacity/s", "p50 ms", "p99 ms", "working"]
+    header = [
+        "node",
+        "device",
+        *["process"] * shared,
+        "replicas",
+        "frames/s",
+        "capacity/s",
+        "p50 ms",
+        "p99 ms",
+        "working",
+    ]
     header += [*(f"for {what}" for what in waits), "cores", *["memory"] * memory]
     rows = [
         [
             label,
             times.get("device") or "",
+            *[times.get("process") or ""] * shared,
             str(times.get("replicas", ""))
             + (f" x{times['threads']}t" if times.get("threads", 1) > 1 else ""),
             figure(times["fps"]),
@@ -39,13 +51,13 @@ def node_table(summary: Summary) -> Table:
             figure(times["p50_ms"]),
             figure(times["p99_ms"]),
             f"{times['busy']:.0%}",
-            *(f"{times['waiting'][what]:.0%}" for what in waits),
+            *(f"{times['waiting'].get(what, 0):.0%}" for what in waits),
             f"{times['cores_used']:.2f}",
             *([size(times["memory_bytes"]) if times["memory_bytes"] else "-"] if memory else []),
         ]
         for label, times in node_rows(summary)
     ]
-    return Table(header, rows, 2)
+    return Table(header, rows, 2 + shared)
 
 
 def edge_table(summary: Summary) -> Table:
@@ -53,8 +65,8 @@ def edge_table(summary: Summary) -> Table:
         [
             f"{edge['from']} -> {edge['to']}",
             " > ".join(side or "none" for side in edge["crosses"] or ()),
-            size(edge["bytes_per_frame"]),
-            f"{size(edge['bytes_per_s'])}/s",
+            "in process" if edge.get("in_process") else size(edge["bytes_per_frame"]),
+            "-" if edge.get("in_process") else f"{size(edge['bytes_per_s'])}/s",
             f"{edge['queue']:.1f}",
             str(edge["queue_peak"]),
         ]
@@ -114,8 +126,8 @@ def comparison_tables(before: Summary, after: Summary) -> list[Table]:
     for name in {**before["nodes"], **after["nodes"]}:
         old, new = before["nodes"].get(name, {}), after["nodes"].get(name, {})
         rows.append(row(f"{name}: mean ms", old.get("mean_ms"), new.get("mean_ms")))
-        for key in ("replicas", "threads", "batch") if old and new else ():
-            if old[key] != new[key]:
-                rows.append([f"{name}: {key}", str(old[key]), str(new[key]), ""])
+        for key in ("replicas", "threads", "batch", "process") if old and new else ():
+            if old.get(key) != new.get(key):
+                rows.append([f"{name}: {key}", str(old.get(key) or "-"), str(new.get(key) or "-"), ""])
     columns = ["before", "after", "change"]
     return [Table(["graph", *columns], whole, 1), Table(["node", *columns], rows, 1)]

@@ -1,13 +1,15 @@
 """What limits a graph. report.json, the closing table, profile, simulate and the dashboard all ask here.
 
 Each node, device and the machine's cores has a load between 0 and 1, and the fullest is the limit. A node's
-load leaves out its waits for a core: they make every node on a full machine look slow.
+load leaves out its waits for a core: they make every node on a full machine look slow. Nodes that share
+a process take turns, so their loads add up.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flowdet.graph.plan import Plan
+from flowdet.observe.report.processes import by_process
 from flowdet.observe.report.units import figure
 
 SATURATED = 0.8
@@ -30,20 +32,22 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
         for name, node in summary["nodes"].items()
         if name not in plan.side_nodes and not plan.nodes[name].live
     } or summary["nodes"]
-    slowest = max(nodes, key=lambda name: _load(nodes[name]))
+    processes = by_process(nodes)
+    slowest = max(processes, key=lambda name: _load(processes[name]))
     if not any(node["frames"] for node in nodes.values()):
         return Verdict("source", next(iter(plan.nodes)), "No frame has come through.")
 
-    limit, load = _node_verdict(plan, slowest, nodes[slowest]), _load(nodes[slowest])
+    limit, load = _node_verdict(plan, slowest, processes[slowest], nodes), _load(processes[slowest])
     for verdict, full in _device_verdicts(summary["devices"], nodes):
         if full >= load - 0.02:  # a full device comes first: more replicas would not help
             limit, load = verdict, max(load, full)
     cores = summary["cores_used"] / summary["cores"]
     signalling = summary["supervisor"]["cores_used"]
-    fullest = max(load, cores, signalling, *(node["busy"] for node in nodes.values()))
+    fullest = max(load, cores, signalling, *(process["busy"] for process in processes.values()))
     if fullest < SATURATED and (starved := _starved(plan, summary, nodes, fullest)):
         return starved
-    computes = nodes[limit.node]["cpu_ms"] > 0.25 * _own_ms(nodes[limit.node])
+    limiting = processes.get(limit.node, nodes[limit.node])
+    computes = limiting["cpu_ms"] > 0.25 * _own_ms(limiting)
     # Where other programs take the cores, this run is out of them only if it could fill them all itself.
     crowded = cores >= SATURATED or cores_wanted(summary) >= summary["cores"]
     if crowded and cores >= max(load, signalling) * (CORES_NEARLY_AS_FULL if computes else 1.0):
@@ -54,7 +58,7 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
             "supervisor",
             slowest,
             f"The supervisor is the limit: passing signals takes {signalling:.0%} of a core. "
-            "Join the quickest nodes into one, or put more work in each frame.",
+            'Give the quickest nodes one "process", or put more work in each task.',
         )
     return limit
 
@@ -63,6 +67,14 @@ def cores_wanted(summary: Mapping[str, Any]) -> float:
     """The mean number of the run's threads that are on a core or waiting for one."""
     waiting = sum(node["fps"] * node["core_wait_ms"] / 1000 for node in summary["nodes"].values())
     return float(summary["cores_used"] + waiting)
+
+
+def replica_limit(plan: Plan, members: Sequence[str]) -> int | None:
+    """The most replicas that the state of a process's nodes allows, or None if they have none."""
+    stateful = [plan.nodes[name] for name in members if not plan.nodes[name].stateless]
+    if not all(node.per_source for node in stateful):
+        return 1
+    return len({source for name in members for source in plan.sources_of[name]}) if stateful else None
 
 
 def _own_ms(node: Mapping[str, Any]) -> float:
@@ -74,14 +86,21 @@ def _load(node: Mapping[str, Any]) -> float:
     return min(1.0, float(node["busy"] * own_ms / node["mean_ms"])) if node["mean_ms"] else 0.0
 
 
-def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any]) -> Verdict:
-    text = f'The slowest node is "{name}": {figure(node["mean_ms"])} ms a frame, '
-    text += f"busy {node['busy']:.0%} of the time."
+def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any], nodes: Mapping[str, Any]) -> Verdict:
+    """`node` stands for its whole process."""
+    shared = len(node["members"]) > 1
+    text = f'The slowest process is "{node["process"]}"' if shared else f'The slowest node is "{name}"'
+    items = f" of {figure(node['items'])} items" if "items" in node else ""
+    text += f": {figure(node['mean_ms'])} ms a frame{items}, busy {node['busy']:.0%} of the time."
+    if shared:
+        text += f' Its heaviest node is "{name}", with {figure(nodes[name]["mean_ms"])} ms.'
+    stateful = [plan.nodes[one] for one in node["members"] if not plan.nodes[one].stateless]
     if node["core_wait_ms"] > 0.3 * node["mean_ms"]:
         share = node["core_wait_ms"] / node["mean_ms"]
         text += f" For {share:.0%} of that it waits for a core: are other programs running?"
-    elif not plan.nodes[name].stateless:
-        text += " It takes its frames in order, so it cannot have more replicas."
+    elif stateful and node["replicas"] >= (replica_limit(plan, node["members"]) or 1):
+        who = f'"{stateful[0].name}"' if shared else "It"
+        text += f" {who} takes its frames in order, so it cannot have more replicas."
     return Verdict("node", name, text)
 
 
