@@ -6,28 +6,25 @@ and the supervisor's loop are modelled, as activities that compete for the cores
 
 import itertools
 import math
-import random
 import statistics
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from flowdet import machine
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
 from flowdet.engine.supervisor import TICK_S
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.messages import TaskResult
-from flowdet.errors import FlowdetError
+from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskResult
 from flowdet.graph.listing import Entry
-from flowdet.graph.plan import Plan
+from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.observe.report.summary import Summary, per, summarise
-from flowdet.tuning.timings import PARALLEL, Timings
+from flowdet.tuning.costs import LEAST_S, NodeCosts
+from flowdet.tuning.timings import Timings
 from flowdet.tuning.virtual_clock import Activity, VirtualClock, Work
 
 MEMORY = 1 << 40
-LEAST_S = 1e-5  # of a task, so that the clock moves even if nothing is said to take time
 # Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
 QUEUED_SIGNAL_S = 0.00005
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
@@ -48,64 +45,13 @@ def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int
     return simulation.steady() if frames is None else simulation.whole()
 
 
-class _Costs:
-    """One node's timing, as it works out with its threads, its device and its neighbours'."""
+@dataclass(slots=True)
+class _Passage:
+    """One task on its way through a worker's nodes."""
 
-    def __init__(self, stage: Stage, plan: Plan, timings: Timings, cores: int) -> None:
-        node = stage.node
-        timing = timings.of(node)
-        if timing is None:
-            raise FlowdetError(f'the timings have nothing for node "{node.name}".')
-        self.timing = timing
-        self.cpus = device_of(plan, node).cpus
-        self.cpu_s = timing.computing_ms / 1000
-        self.wait_s = max(0.0, max(LEAST_S, timing.ms / 1000) - self.cpu_s)
-        self.once = min(1.0, timing.call_ms / timing.ms) if timing.ms else 0.0
-        parallel = PARALLEL * node.multithreaded if timing.parallel is None else timing.parallel
-        own_threads = max(1.0, timing.computing_ms / timing.ms) if timing.ms else 1.0
-        self.width = own_threads / (1 - parallel + parallel / threads_for(plan, node, cores))
-        self.copies_s = {
-            port: max(
-                timings.copy_ms(sender.device, node.device, _bytes(timings, plan, one.node, one.name)) / 1000
-                for one in ports
-                for sender in [plan.nodes[one.node]]
-            )
-            for port, ports in node.inputs.items()
-            if ports
-        }
-        self.outputs = {
-            port: (
-                _bytes(timings, plan, node.name, port),
-                timing.outputs[port].share if port in timing.outputs else 1,
-            )
-            for port in plan.outputs_read[node.name]
-        }
-        self.sizes = [nbytes for nbytes, _ in self.outputs.values() if nbytes >= 4096]
-        self.factors = itertools.cycle(_factors(timing.spread, node.name))
-        self.made = 0
-
-    def give(self) -> dict[str, messages.Payload]:
-        """An output that only some frames have is spread evenly over them."""
-        self.made += 1
-        return {
-            port: messages.Payload(b"", [], nbytes)
-            for port, (nbytes, share) in self.outputs.items()
-            if math.ceil(self.made * share) > math.ceil((self.made - 1) * share)
-        }
-
-
-def _bytes(timings: Timings, plan: Plan, node: str, port: str) -> int:
-    timing = timings.of(plan.nodes[node])
-    return timing.outputs[port].bytes if timing and port in timing.outputs else 0
-
-
-def _factors(spread: float, seed: str, count: int = 31) -> list[float]:
-    """Evenly spaced quantiles of a log-normal, whose mean is exactly 1: variety without sampling error."""
-    sigma = math.sqrt(math.log1p(spread**2))
-    factors = [math.exp(sigma * statistics.NormalDist().inv_cdf((n + 0.5) / count)) for n in range(count)]
-    random.Random(seed).shuffle(factors)
-    mean = statistics.fmean(factors)
-    return [factor / mean for factor in factors]
+    task: Task
+    outputs: dict[Port, Payload] = field(default_factory=dict)
+    members: list[MemberResult] = field(default_factory=list)
 
 
 class _Simulation:
@@ -113,7 +59,10 @@ class _Simulation:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
         self.clock = VirtualClock(cores)
         self.signal_s = timings.signal_ms / 1000
-        self.costs = {stage: _Costs(stage, plan, timings, cores) for stage in scheduler.stages.values()}
+        self.costs = {
+            stage: [NodeCosts(node, scheduler.plan, timings, cores) for node in stage.members]
+            for stage in dict.fromkeys(scheduler.stages.values())
+        }
         self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
         self.answers: list[tuple[Worker, list[TaskResult]]] = []
         self.supervising = False
@@ -209,40 +158,77 @@ class _Simulation:
     # A worker
 
     def work(self, worker: Worker) -> Activity:
-        stage, clock, calls = worker.stage, self.clock, self.calls[worker]
-        costs = self.costs[stage]
+        stage, calls, members = worker.stage, self.calls[worker], self.costs[worker.stage]
         while calls:
-            call = calls.popleft()
-            overhead = costs.timing.overhead_ms / 1000 * len(call)
-            yield Work(overhead, 1.0, costs.cpus)
-            start = clock.now
-            if costs.timing.fps and stage.node.is_source:
-                yield self.until_next_frame(stage, costs.timing.fps)
-            amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(call))
-            cpu, began = costs.cpu_s * amount, clock.now
-            yield Work(cpu, costs.width, costs.cpus)
-            self.scheduler.meter.add_usage(worker, cpu + overhead, clock.now - began - cpu / costs.width)
-            yield costs.wait_s * amount + sum(
-                costs.copies_s.get(port, 0) for task in call for port in task.inputs
-            )
-            each = (clock.now - start) / len(call)
+            passages = [_Passage(task) for task in calls.popleft()]
+            overhead = max(costs.overhead_s for costs in members) * len(passages)
+            yield Work(overhead, 1.0, members[0].cpus)
+            self.scheduler.meter.add_usage(worker, overhead, 0.0)
+            start = self.clock.now
+            for position, node in enumerate(stage.members):
+                due = [one for one in passages if not stage.fused or self.is_due(node, one)]
+                for at in range(0, len(due), node.batch):
+                    yield from self.run(worker, position, due[at : at + node.batch])
+            each = (self.clock.now - start) / len(passages)
             results = [
                 TaskResult(
-                    task.id,
+                    one.task.id,
                     messages.OK,
-                    costs.give(),
+                    {str(port) if stage.fused else port.name: sent for port, sent in one.outputs.items()},
                     start + n * each,
                     start + (n + 1) * each,
-                    cpu / len(call),
+                    sum(member[-1] for member in one.members),
+                    members=one.members if stage.fused else None,
                 )
-                for n, task in enumerate(call)
+                for n, one in enumerate(passages)
             ]
-            results[-1] = results[-1]._replace(sizes=costs.sizes)
+            results[-1] = results[-1]._replace(sizes=[size for costs in members for size in costs.sizes])
             if stage.node.kind == "stream":
-                results[-1] = results[-1]._replace(identity=[costs.made - 1, "", None])
+                results[-1] = results[-1]._replace(identity=[members[0].made - 1, "", None])
             self.answers.append((worker, results))
             self.wake()
         del self.calls[worker]
+
+    def is_due(self, node: NodePlan, passage: _Passage) -> bool:
+        """Whether a node of a shared process has what it needs of this frame."""
+        flight, sent = passage.task.flight, passage.task.inputs
+        if flight.feed.name not in self.scheduler.plan.sources_of[node.name]:
+            return False
+        missing = {
+            port
+            for port, outputs in node.inputs.items()
+            if sent.get(f"{node.name}.{port}", STOPPED).body is None
+            and passage.outputs.keys().isdisjoint(outputs)
+        }
+        if flight.closer and missing == node.inputs.keys():
+            return flight.closer == node.name
+        return flight.closer == node.name or missing.issubset(node.optional)
+
+    def run(self, worker: Worker, position: int, batch: list[_Passage]) -> Activity:
+        """One call of one node."""
+        stage, clock = worker.stage, self.clock
+        costs, start = self.costs[stage][position], clock.now
+        node = costs.node
+        if costs.timing.fps and node.is_source:
+            yield self.until_next_frame(stage, costs.timing.fps)
+        amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(batch))
+        cpu, began = costs.cpu_s * amount, clock.now
+        yield Work(cpu, costs.width, costs.cpus)
+        self.scheduler.meter.add_usage(worker, cpu, clock.now - began - cpu / costs.width)
+        prefix = f"{node.name}." * stage.fused
+        copies = (
+            s for port, s in costs.copies_s.items() for one in batch if prefix + port in one.task.inputs
+        )
+        yield costs.wait_s * amount + sum(copies)
+        each = (clock.now - start) / len(batch)
+        for n, one in enumerate(batch):
+            flight = one.task.flight
+            # A stream's frame gets its index only when the scheduler hears of it.
+            index = costs.made if stage.node.kind == "stream" else flight.index
+            one.outputs |= costs.give(index, closing=flight.closer == node.name)
+            one.members.append(
+                (position, messages.OK, None, start + n * each, start + (n + 1) * each, cpu / len(batch))
+            )
 
     def until_next_frame(self, stage: Stage, fps: float) -> float:
         """A camera does not keep the frames that nobody came for; a paced file does."""

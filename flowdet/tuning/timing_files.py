@@ -41,8 +41,9 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
     for node in plan.nodes.values():
         timing = timings.of(node)
         if node.traits.wait_ms is not None and (timing is None or changed[node.name]):
-            rest = {"overhead_ms": timing.overhead_ms, "outputs": timing.outputs} if timing else {}
-            stated[node.name] = Timing.model_validate({"ms": node.traits.wait_ms, "cpu_ms": 0} | rest)
+            rest = timing.model_dump(include={"overhead_ms", "outputs", "items"}) if timing else {}
+            ms = node.traits.wait_ms * timings.tasks_a_frame(plan, node)
+            stated[node.name] = Timing.model_validate({"ms": ms, "cpu_ms": 0} | rest)
         elif timing is None and (sibling := _timed_sibling(plan, node, timings)):
             stated[node.name] = sibling
             notes.append(f'sources of "{node.group}" with no timings are taken to be like its first.')
@@ -51,6 +52,10 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
         elif changed[node.name]:
             options = ", ".join(changed[node.name])
             notes.append(f'"{node.name}" was timed with another {options}; its time is taken as unchanged.')
+        if node.map and (timing is None or timing.items is None) and timings.tasks_a_frame(plan, node) == 1:
+            notes.append(
+                f'"{node.name}" has a "map", but its timings have no "items"; a frame is taken as one.'
+            )
     if missing:
         raise GraphError(
             f"the timings have nothing for {', '.join(missing)}. Profile this graph, or add a file of times "

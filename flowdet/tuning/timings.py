@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from flowdet.graph.parse.keys import Count
 from flowdet.graph.parse.names import split_reference
-from flowdet.graph.plan import NodePlan
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.observe.report.processes import by_process
 
 VERSION = 1
 MAX_CORES = 4096
@@ -40,6 +41,7 @@ class Timing(_Section):
     overhead_ms: _Ms = 0  # the worker's CPU time round each frame
     spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
     fps: _Rate | None = None  # of a source with a pace of its own
+    items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # of a `map`, a frame; `ms` is for all
     outputs: dict[str, Output] = {}
 
     @model_validator(mode="before")
@@ -82,6 +84,23 @@ class Timings(_Section):
                 return timing
         return None
 
+    def tasks_a_frame(self, plan: Plan, node: NodePlan) -> float:
+        """One, or with `map` its items."""
+        mapped = (output for port in node.map for output in node.inputs[port])
+        return max((self.items_on(plan, output) or 0 for output in mapped), default=1)
+
+    def items_on(self, plan: Plan, output: Port) -> float | None:
+        """How many items an output holds. None if no `map` makes or takes it."""
+        if plan.nodes[output.node].map:
+            return self.tasks_a_frame(plan, plan.nodes[output.node])
+        readers = [
+            self.of(plan.nodes[reader.node])
+            for port, reader in plan.readers[output.node]
+            if port == output.name and reader.name in plan.nodes[reader.node].map
+        ]
+        stated = (timing.items for timing in readers if timing and timing.items is not None)
+        return max(stated, default=1) if readers else None
+
     def copy_ms(self, source: str | None, to: str | None, nbytes: int) -> float:
         for copy in reversed(self.copies) if source != to else ():
             if copy.source in ("*", source) and copy.to in ("*", to):
@@ -104,14 +123,24 @@ class Timings(_Section):
 def measured_timings(summary: Mapping[str, Any]) -> Timings:
     """From a report or a profile."""
     nodes = {}
+    # Each node of a shared process would pay all of its signalling, were it alone.
+    overheads = {
+        n: one["overhead_ms"] for one in by_process(summary["nodes"]).values() for n in one["members"]
+    }
     for name, node in summary["nodes"].items():
         outputs = {
             port: Output(bytes=edge["bytes_per_frame"], share=_share(edge["frames"], node))
-            for edge in sorted(summary["edges"], key=lambda edge: edge["frames"])
+            for edge in sorted(
+                summary["edges"], key=lambda edge: (not edge.get("in_process"), edge["frames"])
+            )
             for owner, port in [split_reference(edge["from"], summary["nodes"])]
             if owner == name
         }
-        timing = _split(node) | {"overhead_ms": node["overhead_ms"], "spread": min(node.get("spread", 0), 3)}
+        timing = _split(node) | {
+            "overhead_ms": round(overheads[name], 4),
+            "spread": min(node.get("spread", 0), 3),
+        }
+        timing["items"] = node.get("items")
         paced = summary["verdict"]["cause"] == "source" and summary["bottleneck"] == name
         if node["fps"] and (paced or node["live"]):
             timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
