@@ -19,8 +19,12 @@ def tune(
     seconds: Annotated[
         float, typer.Option(min=0.1, max=3600, metavar="S", help="The length of each trial.")
     ] = 3,
+    goal: Annotated[
+        str,
+        typer.Option(metavar="rate|latency", help="The most frames a second, or the quickest lone frame."),
+    ] = "rate",
 ) -> None:
-    """Find the replicas, threads, batch sizes and window that run a graph fastest here."""
+    """Find the replicas, threads, batch sizes, shared processes and window that run a graph fastest here."""
     from flowdet import machine
     from flowdet.api.running import say
     from flowdet.graph.load import load_plan
@@ -28,8 +32,12 @@ def tune(
     from flowdet.tuning.rewrite import write_tuned
     from flowdet.tuning.tuner import UNDISTURBED, Tuner
 
-    plan = load_plan(graph, settings or ())
-    tuner = Tuner(plan, latency_ms, seconds, say)
+    if goal not in ("rate", "latency"):
+        raise GraphError(f'there is no goal "{goal}". Give --goal rate or --goal latency.')
+    lone = goal == "latency"
+    settings = [*(settings or ()), *["window=1"] * lone]
+    plan = load_plan(graph, settings)
+    tuner = Tuner(plan, latency_ms, seconds, say, lone)
     _check_writable(output)
     for note in plan.notes:
         say(note)
@@ -39,11 +47,12 @@ def tune(
             " ".join(as_settings(row.layout)) or "as given",
             row.rejection or ("chosen" if row is best else ""),
             f"{row.predicted_fps:.1f}",
-            *((f"{row.fps:.1f}", f"{row.p99_ms:.1f}") if row.runs else ("-", "-")),
+            *(f"{value:.1f}" if row.runs else "-" for value in (row.fps, *[row.p50_ms] * lone, row.p99_ms)),
         )
         for row in tuner.rows
     ]
-    print(table(("layout", "", "predicted/s", "measured/s", "p99 ms"), rows, text_columns=2), end="\n\n")
+    header = ("layout", "", "predicted/s", "measured/s", *["p50 ms"] * lone, "p99 ms")
+    print(table(header, rows, text_columns=2), end="\n\n")
     print(f"{tuner.simulated} layouts were simulated, and {len(rows)} run.")
     if tuner.least_open < UNDISTURBED:
         say(
@@ -58,11 +67,12 @@ def tune(
         )
     remark = f"for {machine.cores()} cores: {best.fps:.1f} frames/s, p99 latency {best.p99_ms:.1f} ms."
     output.parent.mkdir(parents=True, exist_ok=True)
-    if not write_tuned(graph, settings or (), plan, best.layout, output, remark):
+    if not write_tuned(graph, settings, plan, best.layout, output, remark):
         say(f"{output} is the graph written out in full: its comments and params could not be carried over.")
-    if best.layout:
-        gain = best.fps / tuner.rows[0].fps
-        print(f"{best.fps:.1f} frames/s, {gain:.2f}x the graph as given. {tuner.checked}")
+    if best.layout and lone:
+        print(f"{best.p50_ms:.2f} ms a frame, {tuner.gain(best):.2f}x as quick as given. {tuner.checked}")
+    elif best.layout:
+        print(f"{best.fps:.1f} frames/s, {tuner.gain(best):.2f}x the graph as given. {tuner.checked}")
     else:
         print("Nothing was clearly faster than the graph as given, so its layout is kept.")
     print(f"Wrote {output}")

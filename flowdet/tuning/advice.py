@@ -6,7 +6,7 @@ from typing import Any
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.build import VERSION
 from flowdet.observe.report.summary import Summary
-from flowdet.tuning.layouts import Layout, as_settings, next_layouts, with_layout
+from flowdet.tuning.layouts import Layout, allowed, as_settings, next_layouts, with_layout
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import MAX_CORES, Timings
 
@@ -32,15 +32,14 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
     tried: list[tuple[Layout, float]] = []
     if steady["verdict"]["cause"] != "source":
         for layout in next_layouts(plan, steady):
-            if all(layout != other for other, _ in tried):
-                tried.append((layout, simulate(with_layout(plan, layout), timings, steady["cores"])["fps"]))
+            tried.append((layout, simulate(with_layout(plan, layout), timings, steady["cores"])["fps"]))
     best = max((fps for _, fps in tried), default=0.0)
     if best > MIN_ADVISED_GAIN * steady["fps"]:
         layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
         settings = as_settings(layout)
         text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
         return {"settings": settings, "predicted_fps": fps, "text": text}
-    text = "No change of replicas, threads or window is predicted to give more."
+    text = "No change of replicas, threads, processes or window is predicted to give more."
     return {
         "settings": [],
         "predicted_fps": steady["fps"],
@@ -51,7 +50,8 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
 def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
     cause, name, cores = steady["verdict"]["cause"], steady["bottleneck"], steady["cores"]
     node, ran = plan.nodes[name], steady["nodes"][name]
-    more = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
+    doubled = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
+    more = next(allowed(plan, [doubled]), {})
     if cause == "cores" and 2 * cores <= MAX_CORES:
         cores *= 2
         what = f"{cores} cores" + "".join(f" and {setting}" for setting in as_settings(more))

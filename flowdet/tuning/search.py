@@ -8,8 +8,17 @@ from typing import NamedTuple
 
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.summary import Summary
+from flowdet.tuning import grouping
 from flowdet.tuning.advice import AS_GOOD
-from flowdet.tuning.layouts import Layout, next_layouts, thread_splits, with_layout, without_excess
+from flowdet.tuning.layouts import (
+    Layout,
+    allowed,
+    extent,
+    next_layouts,
+    thread_splits,
+    with_layout,
+    without_excess,
+)
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import Timings, measured_timings
 
@@ -38,8 +47,11 @@ class Trial(NamedTuple):
 
 def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
     """Real runs that teach the simulator about the nodes that matter."""
-    if layout := without_excess(plan, first):
-        yield layout
+    return allowed(plan, _probes(plan, first))
+
+
+def _probes(plan: Plan, first: Summary) -> Iterator[Layout]:
+    yield without_excess(plan, first)
     most = max(node["frames"] * node["mean_ms"] for node in first["nodes"].values())
     for name, node in plan.nodes.items():
         ran = first["nodes"][name]
@@ -76,7 +88,7 @@ class Search:
         self.plan = plan
         self.timings = timings
         self.latency_ms = latency_ms
-        self.simulated: dict[frozenset[tuple[str, int]], Trial] = {}
+        self.simulated: dict[frozenset[tuple[str, object]], Trial] = {}
 
     def shortlist(self, count: int) -> list[Trial]:
         """The most promising first. If none would meet the latency limit, those that come nearest."""
@@ -84,15 +96,17 @@ class Search:
         if self.latency_ms is None:
             trials = [trial for trial in self.simulated.values() if trial.fps > MIN_GAIN * path[0].fps]
         else:
-            # Threads lower the latency and batches raise it, so both are tried whatever their rate.
+            # Threads and joins lower the latency and batches raise it, so all are tried whatever their rate.
             unbatched = {f"{name}.batch": 1 for name, node in self.plan.nodes.items() if node.batch > 1}
             starts = [trial.layout for trial in (path[-1], path[0], *path[1:-1])]
             starts += [{**start, **unbatched} for start in starts[:2] if unbatched]
+            last = with_layout(self.plan, path[-1].layout)
             for name, node in self.plan.nodes.items():
                 if node.multithreaded:
-                    starts += [
-                        {**path[-1].layout, **one} for one in thread_splits(self.plan, path[-1].summary, name)
-                    ]
+                    splits = allowed(last, thread_splits(last, path[-1].summary, name))
+                    starts += [{**path[-1].layout, **one} for one in splits]
+            joins = allowed(last, grouping.joins(last, path[-1].summary))
+            starts += [{**path[-1].layout, **one} for one in joins]
             trials = [trial for start in starts for trial in self._windows(start)]
         trials = list({frozenset(trial.layout.items()): trial for trial in trials}.values())
         meeting = [trial for trial in trials if trial.meets(self.latency_ms)]
@@ -100,9 +114,7 @@ class Search:
             return sorted(trials, key=lambda trial: (trial.p99_ms, len(trial.layout)))[:count]
         # Of those that are about as fast as the best, the one that changes least comes first.
         good = AS_GOOD * max(trial.fps for trial in meeting)
-        return sorted(meeting, key=lambda t: (-min(t.fps, good), len(t.layout), sum(t.layout.values())))[
-            :count
-        ]
+        return sorted(meeting, key=lambda t: (-min(t.fps, good), extent(t.layout)))[:count]
 
     def predict(self, layout: Layout) -> Trial:
         if (key := frozenset(layout.items())) not in self.simulated:
@@ -114,7 +126,7 @@ class Search:
         for _ in range(ROUNDS):
             here = path[-1]
             plan = with_layout(self.plan, here.layout)
-            steps = [*next_layouts(plan, here.summary), *self._batches(plan)]
+            steps = [*next_layouts(plan, here.summary), *allowed(plan, self._batches(plan))]
             nearby = [self.predict({**here.layout, **step}) for step in steps]
             best = max((trial.fps for trial in nearby), default=0.0)
             if best <= MIN_GAIN * here.fps:

@@ -20,12 +20,13 @@ from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
 from flowdet.lazy_list import repeated
 from flowdet.observe.report.summary import Summary
-from flowdet.tuning import same_results
-from flowdet.tuning.layouts import Layout, as_settings, with_layout
+from flowdet.tuning import grouping, same_results
+from flowdet.tuning.layouts import Layout, allowed, as_settings, extent, lone_frame_layouts, with_layout
 from flowdet.tuning.profiling import Profiling
 from flowdet.tuning.search import MIN_GAIN, Search, Trial, probes, timings_from_probes
 
 SHORTLIST = 3
+MIN_LATENCY_GAIN = 1.01  # a lone frame's median varies less than a full machine's rate
 CLEAR_GAIN = 1.5  # a gain that no noise explains
 UNDISTURBED = 0.85  # of the cores, left to a trial by other programs
 CHECKED_FRAMES = 48
@@ -42,6 +43,10 @@ class Candidate:
     @property
     def fps(self) -> float:
         return statistics.fmean(run.fps for run in self.runs) if self.runs else 0.0
+
+    @property
+    def p50_ms(self) -> float:
+        return statistics.fmean(run.summary["latency_ms"]["p50"] for run in self.runs) if self.runs else 0.0
 
     @property
     def p99_ms(self) -> float:
@@ -68,8 +73,14 @@ def timed_run(plan: Plan, seconds: float) -> Summary:
 
 class Tuner:
     def __init__(
-        self, plan: Plan, latency_ms: float | None, seconds: float, tell: Callable[[str], None]
+        self,
+        plan: Plan,
+        latency_ms: float | None,
+        seconds: float,
+        tell: Callable[[str], None],
+        lone: bool = False,
     ) -> None:
+        """With `lone`, the plan has a window of 1, and the goal is the least latency."""
         if live := [name for name, node in plan.nodes.items() if node.live]:
             raise GraphError(
                 f'"{live[0]}" is a live source, which gives each trial other frames at its own pace. '
@@ -79,6 +90,7 @@ class Tuner:
         self.latency_ms = latency_ms
         self.seconds = seconds
         self.tell = tell
+        self.lone = lone
         self.rows: list[Candidate] = []
         self.simulated = 0
         self.least_open = 1.0  # the share of the cores that other programs left to a trial, at worst
@@ -93,11 +105,7 @@ class Tuner:
         if not first["fps"]:
             why = "".join(f": {failure['reason']}" for failure in first["failures"][:1])
             raise RunError(f"no frame came through, so there is nothing to tune{why}")
-        probed = [run for layout in probes(self.plan, first) for run in self._measure(layout).runs]
-        search = Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
-        for trial in search.shortlist(SHORTLIST):
-            self._measure(trial.layout, again=False)
-        self._narrow_until_met()
+        search = self._try_for_latency(first) if self.lone else self._try_for_rate(first)
         for row in self.rows:
             row.predicted_fps = search.predict(row.layout).fps
         self.simulated = len(search.simulated)
@@ -112,9 +120,33 @@ class Tuner:
                         row.rejection = row.rejection or (rejection if row is best else "rejected with it")
             else:  # the best of several noisy runs may have been lucky, so it runs again
                 self._measure(best.layout)
-                if len(given.runs) == 1 and self._meets(given) and best.fps < CLEAR_GAIN * given.fps:
+                if len(given.runs) == 1 and self._meets(given) and self.gain(best) < CLEAR_GAIN:
                     self._measure({})
         return best
+
+    def gain(self, row: Candidate) -> float:
+        """How many times better it is than the graph as given."""
+        given = self.rows[0]
+        return given.p50_ms / row.p50_ms if self.lone and row.p50_ms else row.fps / given.fps
+
+    def _try_for_rate(self, first: Summary) -> Search:
+        probed = [run for layout in probes(self.plan, first) for run in self._measure(layout).runs]
+        search = Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
+        for trial in search.shortlist(SHORTLIST):
+            self._measure(trial.layout, again=False)
+        self._narrow_until_met()
+        return search
+
+    def _try_for_latency(self, first: Summary) -> Search:
+        """All by real runs, as what a hop costs a lone frame is mostly waking up and cold caches."""
+        probed = [
+            run for layout in lone_frame_layouts(self.plan, first) for run in self._measure(layout).runs
+        ]
+        best = max(self.rows, key=self.gain)
+        plan = with_layout(self.plan, best.layout)
+        for layout in allowed(plan, grouping.joins(plan, best.runs[0].summary)):
+            self._measure({**best.layout, **layout})
+        return Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
 
     def _meets(self, row: Candidate) -> bool:
         return not row.rejection and all(run.meets(self.latency_ms) for run in row.runs)
@@ -122,9 +154,11 @@ class Tuner:
     def _best(self) -> Candidate | None:
         """Of those within the noise of the fastest, the one that changes least."""
         rows = [row for row in self.rows if self._meets(row)]
-        fastest = max((row.fps for row in rows), default=0.0)
-        close = (row for row in rows if row.fps * MIN_GAIN >= fastest)
-        return min(close, key=lambda row: (len(row.layout), sum(row.layout.values())), default=None)
+        fastest = max(map(self.gain, rows), default=0.0)
+        close = (
+            row for row in rows if self.gain(row) * (MIN_LATENCY_GAIN if self.lone else MIN_GAIN) >= fastest
+        )
+        return min(close, key=lambda row: extent(row.layout), default=None)
 
     def _narrow_until_met(self) -> None:
         """Where the simulator was too hopeful about latency, real runs go on with smaller windows."""
