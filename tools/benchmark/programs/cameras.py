@@ -67,8 +67,10 @@ class Watcher:
         pairs = list(zip(self.before, run.report()["sources"].values(), strict=True))
         done, dropped = ([after[key] - before[key] for before, after in pairs] for key in ("done", "dropped"))
         mean = statistics.mean(done) or 1
+        # The runtime's arena differs by tens of MiB from run to run, whatever the number of cameras.
+        npu = {worker.pid for worker in run.scheduler.workers.values() if worker.stage.node.name == "npu"}
         self.figures |= {
-            "mib": sum(map(own_mib, processes())),
+            "mib": sum(own_mib(one) for one in processes() if one.pid not in npu),
             "frames_each": mean,
             "off_mean_%": 100 * max(abs(one / mean - 1) for one in done),
             "dropped_%": 100 * sum(dropped) / (sum(dropped) + sum(done) or 1),
