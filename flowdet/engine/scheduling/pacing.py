@@ -94,7 +94,7 @@ class Pacing:
             feed, lambda stage: 0 if stage.node.live else stage.mean_s * _frames_a_call(stage)
         )
         bottleneck = max(_working(feed), key=lambda stage: stage.mean_s / stage.replicas)
-        sharing = sum(any(step.stage is bottleneck for step in other.route) for other in self.feeds)
+        sharing = sum(map(len, bottleneck.sources))
         enough = max(math.floor(alone / pace) + 1, math.ceil(LIVE_JITTER_S / pace))
         return math.ceil(enough / sharing)
 

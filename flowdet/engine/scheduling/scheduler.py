@@ -105,7 +105,7 @@ class Scheduler:
         return self.feeding.stopped or all(worker.ready or worker.stage.node.live for worker in waited_for)
 
     def _review(self, now: float) -> None:
-        self._review_at = now + REVIEW_S
+        self._review_at = now + REVIEW_S * max(1, len(self.feeds) // 8)  # its cost grows with the sources
         if not self.feeding.exhausted():
             for stage, replicas in self.growth.wanted(now):
                 for replica in range(stage.replicas, replicas):
