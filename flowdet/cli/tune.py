@@ -28,7 +28,7 @@ def tune(
     from flowdet import machine
     from flowdet.api.running import say
     from flowdet.graph.load import load_plan
-    from flowdet.tuning.layouts import as_settings
+    from flowdet.tuning.layouts import describe
     from flowdet.tuning.rewrite import write_tuned
     from flowdet.tuning.tuner import UNDISTURBED, Tuner
 
@@ -44,7 +44,7 @@ def tune(
     best = tuner.tune()
     rows = [
         (
-            " ".join(as_settings(row.layout)) or "as given",
+            describe(row.layout),
             row.rejection or ("chosen" if row is best else ""),
             f"{row.predicted_fps:.1f}",
             *(f"{value:.1f}" if row.runs else "-" for value in (row.fps, *[row.p50_ms] * lone, row.p99_ms)),

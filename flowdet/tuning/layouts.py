@@ -25,6 +25,18 @@ def as_settings(layout: Layout) -> list[str]:
     return [f"{key}={'null' if value is None else value}" for key, value in layout.items()]
 
 
+def describe(layout: Layout) -> str:
+    """Its settings, with the nodes of one process in braces, which a shell expands."""
+    parts: dict[str, list[str]] = {}
+    for key, setting in zip(layout, as_settings(layout), strict=True):
+        name = key.removesuffix(".process") if key.endswith(".process") else ""
+        parts.setdefault(setting.removeprefix(name), []).append(name)
+    listed = (
+        ("{" + ",".join(names) + "}" if names[1:] else names[0]) + rest for rest, names in parts.items()
+    )
+    return " ".join(listed) or "as given"
+
+
 def extent(layout: Layout) -> tuple[int, int]:
     """Sorts the smaller change first."""
     return len(layout), sum(value for value in layout.values() if isinstance(value, int))

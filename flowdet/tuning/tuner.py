@@ -21,7 +21,7 @@ from flowdet.graph.plan import Plan
 from flowdet.lazy_list import repeated
 from flowdet.observe.report.summary import Summary
 from flowdet.tuning import grouping, same_results
-from flowdet.tuning.layouts import Layout, allowed, as_settings, extent, lone_frame_layouts, with_layout
+from flowdet.tuning.layouts import Layout, allowed, describe, extent, lone_frame_layouts, with_layout
 from flowdet.tuning.profiling import Profiling
 from flowdet.tuning.search import MIN_GAIN, Search, Trial, probes, timings_from_probes
 
@@ -114,7 +114,7 @@ class Tuner:
             if len(best.runs) > 1:
                 break
             if rejection := self._changed_results(best.layout):
-                self.tell(f"{' '.join(as_settings(best.layout))} is rejected: {rejection}.")
+                self.tell(f"{describe(best.layout)} is rejected: {rejection}.")
                 for row in self.rows:  # also reject those that change the same settings
                     if row.layout.keys() >= best.layout.keys():
                         row.rejection = row.rejection or (rejection if row is best else "rejected with it")
@@ -175,7 +175,7 @@ class Tuner:
             self.rows.append(row := Candidate(layout, []))
         elif not again:
             return row
-        name = " ".join(as_settings(layout)) or "as given"
+        name = describe(layout)
         began, open_s = time.monotonic(), machine.cpu_open_to_us_s()
         try:
             trial = Trial(layout, timed_run(with_layout(self.plan, layout), self.seconds))

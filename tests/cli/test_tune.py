@@ -89,3 +89,14 @@ def test_a_live_source_and_an_unwritable_file_are_refused_before_any_trial(tmp_p
     assert "live source" in tune(tmp_path, "delay", "read.type=cast.py:Camera", status=2).stderr
     (tmp_path / "out").touch()
     assert "cannot write out/tuned.yaml" in tune(tmp_path, "delay", status=2).stderr
+
+
+def test_the_goal_of_latency_spreads_a_lone_frames_items(tmp_path):
+    (tmp_path / "g.yaml").write_text(
+        "nodes:\n"
+        "  read: {type: 'tests.engine.executors.topology_nodes:Crops', options: {counts: [3]}}\n"
+        "  hold: {type: delay, inputs: {value: read.names}, options: {ms: 60}, map: value}\n"
+    )
+    cli("tune", tmp_path / "g.yaml", "--goal", "latency", "--seconds", "0.3", "-o", tmp_path / "t.yaml")
+    plan = load_plan(tmp_path / "t.yaml")
+    assert (plan.window, plan.nodes["hold"].replicas) == (1, 3)

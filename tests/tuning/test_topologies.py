@@ -11,7 +11,7 @@ from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Port
 from flowdet.tuning import grouping
 from flowdet.tuning.advice import predict
-from flowdet.tuning.layouts import allowed, lone_frame_layouts, next_layouts, with_layout
+from flowdet.tuning.layouts import allowed, describe, lone_frame_layouts, next_layouts, with_layout
 from flowdet.tuning.rewrite import write_tuned
 from flowdet.tuning.search import Search, probes
 from flowdet.tuning.simulator import simulate
@@ -136,6 +136,7 @@ def test_nothing_is_proposed_that_check_would_refuse(keys, window):
 def test_dod_is_joined_within_its_devices_and_the_groups_are_written_and_taken_off(tmp_path):
     plan, file = load_plan("dod", ["draw=false"]), tmp_path / "tuned.yaml"
     *_, layout = allowed(plan, grouping.joins(plan, simulate(plan, table(**{"*": 1}), frames=3)))
+    assert describe(layout).startswith("{read,pre_rgb,pre_ir}.process=read {make_rgb,make_ir}.process=")
     assert write_tuned("dod", ["draw=false"], plan, layout, file, "for a test.")
     assert [" ".join(names) for names in load_plan(file).processes] == [
         "read pre_rgb pre_ir",
