@@ -118,7 +118,11 @@ class YoloV5Raw(Family):
         """Anchors do one job, so their boxes' logits are alike. Other families' maps, cut up so, are not."""
         if len(cells) == 1:
             return self.depth <= _YOLOV8_DISTANCES
-        return bool(np.ptp(np.median(cells[..., :4], axis=(1, 2)), axis=0).max() <= _MOST_LOGITS_APART)
+        usual = np.median(cells, axis=(1, 2))
+        # In YOLOv8's maps, what would be an objectness is a distance's bin, and only the last are faint.
+        if self.depth > _YOLOV8_DISTANCES and usual[:, 4].max() > -2 and usual[-1, -1] < -4:
+            return False
+        return bool(np.ptp(usual[:, :4], axis=0).max() <= _MOST_LOGITS_APART)
 
     def with_anchors(self, anchors: Sequence[float] | None, model: str) -> Self:
         heads, count = len(self.strides), self.anchors_per_cell

@@ -133,6 +133,16 @@ def test_yolov5s_raw_heads_as_deep_as_yolov8s_are_told_apart(file, monkeypatch, 
     assert (facts.family, facts.reading.classes) == ("yolov5-raw", classes)
 
 
+@pytest.mark.parametrize("classes", [2, 8, 80])
+def test_even_distances_are_not_taken_for_yolov5s_anchors(file, monkeypatch, classes):
+    def heads(scene):
+        return scene.maps(np.hstack([scene.distances(16) * 0, scene.scores * 0 - 5]))
+
+    monkeypatch.setitem(EXPORTS, "even", (None, plants.YOLO, {}, heads))
+    facts = open_detector(planted(file, "even", classes=classes)).facts
+    assert (facts.family, facts.reading.classes) == ("yolov8-raw", classes)
+
+
 def test_several_readings_are_refused_and_listed(file, monkeypatch):
     def table(scene):  # whose empty cells do not show whether the first score is an objectness
         scene.scores[scene.scores < 0.01] = 0
