@@ -68,6 +68,15 @@ def test_failed_frames_are_named_and_the_status_is_1(tmp_path):
     assert "19 done, 0 dropped, 1 failed" in result.stdout
 
 
+def test_draw_shows_processes_maps_and_state_for_each_source():
+    graph = ("tiled", "nms.process=post", "merge.process=post", "video.per_source=true")
+    mermaid = cli("draw", *graph).stdout
+    inside = mermaid.partition('["process post"]')[2].partition("end\n")[0]
+    assert [line.split('"')[1].partition("<")[0] for line in inside.strip().splitlines()] == ["nms", "merge"]
+    assert "npu x auto, map image" in mermaid and "video, per source" in mermaid
+    assert cli("draw", *graph, "--format", "svg").stdout.count(">process post<") == 2
+
+
 def test_draw_groups_by_device_and_shows_replicas(tmp_path):
     mermaid = cli("draw", "dod", "read.replicas=4", "devices.npu.slots=1").stdout
     assert re.search(r'subgraph d\d\["npu, 1 slot"\]\n +n\d+\["npu<br/>npu x auto"\]\n +end', mermaid)
