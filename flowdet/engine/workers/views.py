@@ -179,11 +179,11 @@ class Views:
             payload if self._exposed.isdisjoint(payload.buffers) else self.encode(self.decode(payload.body))
         )
 
-    def settle(self) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
+    def settle(self) -> tuple[list[Buffer], list[Buffer]]:
         """After a call: the buffers that the node has begun to keep, and those that it has let go."""
         self._exposed.clear()
         if not self._new and not self._dead:
-            return (), ()
+            return [], []
         full = len(self._kept) >= self._collect_at
         if full:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
