@@ -145,8 +145,8 @@ class Node:
     inputs = ()
     outputs = ()
     optional = ()  # inputs that may be left unconnected, and arrive as None when skipped
-    accepts = {}  # noqa: RUF012  input -> a Tensor, or a list of those that will do
-    gives = {}  # noqa: RUF012  output -> the same
+    accepts = {}  # input -> a Tensor, or a list of those that will do
+    gives = {}  # output -> the same
     stateless = False  # True: may be replicated, restarted and sharded, and sees frames in any order
     multithreaded = False  # True: `threads` defaults to this replica's share of the cores, not to 1
     per_source = False  # True: each source has an instance of its own, and `replicas` share the sources out

@@ -143,7 +143,7 @@ class RemoteEngine:
 
     def _accept(self, shard: _OpenShard | None) -> None:
         if shard is not None:
-            self._scheduler.feeding.extend(shard.source, shard.entries)
+            self._scheduler.admission.extend(shard.source, shard.entries)
         else:
             self._closing = True
             if not self._scheduler.finished:

@@ -24,7 +24,7 @@ ERROR_DRAIN_S = 5.0  # for the frames ahead of one that raised to finish
 
 
 class Supervisor:
-    """`run` returns when the sources are spent, and may be called again after `scheduler.feeding.extend`.
+    """`run` returns when the sources are spent, and may be called again after `scheduler.admission.extend`.
     Leaving the `with` block closes the nodes, the account and the executor."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Supervisor:
             if kind is not None or not scheduler.finished:
                 scheduler.abort(None, time.monotonic())
             # Whatever is read from here on will not be worked on.
-            scheduler.feeding.stop(for_good=True)
+            scheduler.admission.stop(for_good=True)
             self.executor.stop_workers(lambda: scheduler.aborted or len(self.signals) > max(1, self._obeyed))
         except FlowdetError as error:
             scheduler.abort(str(error), time.monotonic())

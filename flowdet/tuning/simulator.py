@@ -74,7 +74,7 @@ class _Simulation:
         for name, feed in scheduler.feeds.items():
             if feed.stage.node.kind == "listing":
                 entries = zip(itertools.count(), itertools.repeat(Entry("", None, None)))
-                scheduler.feeding.extend(name, itertools.islice(entries, plan.limit))
+                scheduler.admission.extend(name, itertools.islice(entries, plan.limit))
         self.step()
         self.step()
 

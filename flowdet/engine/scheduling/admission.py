@@ -24,7 +24,7 @@ def _from(listing: Listing, first: int) -> Iterator[tuple[int, Entry]]:
     return ((index, listing[index]) for index in range(first, len(listing)))
 
 
-class Feeding:
+class Admission:
     def __init__(
         self, plan: Plan, feeds: Mapping[str, Feed], flow: Flow, start: Cut, end_task: EndTask
     ) -> None:

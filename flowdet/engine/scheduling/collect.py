@@ -28,8 +28,8 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
         plan=scheduler.plan,
         cores=scheduler.cores,
         started=scheduler.started,
-        stopping=scheduler.feeding.stopped,
-        exhausted=scheduler.feeding.exhausted(),
+        stopping=scheduler.admission.stopped,
+        exhausted=scheduler.admission.exhausted(),
         first_read=meter.first_read,
         last_done=meter.last_done,
         frames=FrameCounts(account.done, account.dropped, account.failed),
@@ -77,10 +77,10 @@ def _why_down(feed: Feed, scheduler: "Scheduler") -> str | None:
     first_read = scheduler.meter.first_read
     if feed.down or not feed.stage.node.live or feed.ended or first_read is None:
         return feed.down
-    if feed.next_index >= scheduler.feeding.limit:
+    if feed.next_index >= scheduler.admission.limit:
         return None
     if not feed.frames_read:
         return "it has given no frame."
-    silence = scheduler.feeding.asked_until - feed.last_read_at
+    silence = scheduler.admission.asked_until - feed.last_read_at
     usual = (feed.last_read_at - first_read) / feed.frames_read
     return f"it has given no frame for {silence:.0f} s." if silence > max(SILENT_S, 10 * usual) else None

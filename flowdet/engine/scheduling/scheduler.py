@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling.admission import Feeding
+from flowdet.engine.scheduling.admission import Admission
 from flowdet.engine.scheduling.collect import collect_statistics
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
@@ -57,7 +57,7 @@ class Scheduler:
         self.ledger = Ledger(plan, {name: feed.lane for name, feed in self.feeds.items()}, start)
         self.meter = Meter(list(plan.nodes), trace)
         self.flow = Flow(pool, self.ledger, self.meter)
-        self.feeding = Feeding(plan, self.feeds, self.flow, start, self._end_task)
+        self.admission = Admission(plan, self.feeds, self.flow, start, self._end_task)
         self.dispatcher = Dispatcher(self.flow)
         self.pacing = Pacing(plan, list(self.feeds.values()), cores, pool.cap)
         self.growth = Growth(dict.fromkeys(self.stages.values()), cores)
@@ -83,11 +83,11 @@ class Scheduler:
         if self.started:
             if now >= self._review_at:
                 self._review(now)
-            for worker, pull in self.feeding.admit(now):
+            for worker, pull in self.admission.admit(now):
                 self.dispatcher.send(worker, [pull], now, sends)
-            if self.feeding.closing.due:
-                self.feeding.close_sources(now)
-            self.dispatcher.dispatch(now, self.feeding.exhausted, sends)
+            if self.admission.closing.due:
+                self.admission.close_sources(now)
+            self.dispatcher.dispatch(now, self.admission.exhausted, sends)
         starts, self._starts = self._starts, []
         return Commands(starts, sends)
 
@@ -98,15 +98,15 @@ class Scheduler:
 
     @property
     def finished(self) -> bool:
-        if not self.feeding.idle() or (self.feeding.closing.due and self.started):
+        if not self.admission.idle() or (self.admission.closing.due and self.started):
             return False
         # A stateful node's replacement must be up, so that its close() sees the final state.
         waited_for = (w for w in self.workers.values() if not (self.started and w.stage.node.stateless))
-        return self.feeding.stopped or all(worker.ready or worker.stage.node.live for worker in waited_for)
+        return self.admission.stopped or all(worker.ready or worker.stage.node.live for worker in waited_for)
 
     def _review(self, now: float) -> None:
         self._review_at = now + REVIEW_S * max(1, len(self.feeds) // 8)  # its cost grows with the sources
-        if not self.feeding.exhausted():
+        if not self.admission.exhausted():
             for stage, replicas in self.growth.wanted(now):
                 for replica in range(stage.replicas, replicas):
                     self._add_worker(stage, replica)
@@ -220,7 +220,7 @@ class Scheduler:
         self.flow.record_failure(task, node, reason)
 
     def _stream_result(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
-        self.feeding.answered(worker, task, result, now)
+        self.admission.answered(worker, task, result, now)
         feed, status = task.flight.feed, result.status
         if status == messages.OK and not feed.down:
             return
@@ -228,7 +228,7 @@ class Scheduler:
             self._source_down(feed, result.value)
         elif status in (messages.ERROR, messages.DOWN):
             self.error = self.error or f"{_at(feed.name, task.flight)}: {result.value}"
-            self.feeding.closing.due.clear()
+            self.admission.closing.due.clear()
             self.drain()
         elif feed.down and status <= messages.FAILED:
             feed.down, feed.failed_starts = None, 0
@@ -240,7 +240,7 @@ class Scheduler:
             self.meter.nodes[feed.name].tallies["outages"] += 1
         feed.down = hide_passwords(reason.split("\nTraceback")[0])
         feed.failed_starts += 1
-        if all(other.down for other in self.feeds.values()) and self.feeding.exhausted():
+        if all(other.down for other in self.feeds.values()) and self.admission.exhausted():
             self.error = self.error or f'the source "{feed.name}" is down: {reason}'
             self.drain()
         else:
@@ -293,7 +293,7 @@ class Scheduler:
 
     def drain(self) -> None:
         """Reads no more, and lets the frames in flight finish."""
-        self.feeding.stop()
+        self.admission.stop()
 
     def abort(self, error: str | None, now: float) -> None:
         """Begins no more work. Frames in flight are dropped, unless their last task is already running."""
@@ -309,7 +309,7 @@ class Scheduler:
 
     def _halt(self, after: int, now: float) -> None:
         """Cancels what has not begun of the frames after one. A resume starts again from that one."""
-        self.feeding.stop(for_good=True)
+        self.admission.stop(for_good=True)
         self.ledger.halted_at = min(self.ledger.halted_at, after)
         for flight in self.flow.flights():
             if flight.order > after:

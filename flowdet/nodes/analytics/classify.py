@@ -28,8 +28,8 @@ class Classify(Node):
 
     inputs = ("detections", "scores")
     outputs = ("detections",)
-    accepts = {"detections": "detections", "scores": Tensor()}  # noqa: RUF012
-    gives = {"detections": "detections"}  # noqa: RUF012
+    accepts = {"detections": "detections", "scores": Tensor()}
+    gives = {"detections": "detections"}
     stateless = True
 
     column: str = "kind"

@@ -39,7 +39,7 @@ class Crop(Node):
     inputs = ("image", "detections")
     outputs = ("crops",)
     stateless = True
-    accepts = {  # noqa: RUF012
+    accepts = {
         "image": [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))],
         "detections": "detections",
     }
@@ -53,10 +53,10 @@ class Crop(Node):
     margin: Annotated[float, Field(ge=0, le=10)] = 0
     """Context to add on each side, as a share of the box."""
 
-    mean: Annotated[list[float], Field(min_length=1, max_length=3)] = [0.0]  # noqa: RUF012
+    mean: Annotated[list[float], Field(min_length=1, max_length=3)] = [0.0]
     """One number, or one for each channel."""
 
-    std: Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=1, max_length=3)] = [1.0]  # noqa: RUF012
+    std: Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=1, max_length=3)] = [1.0]
     """One number, or one for each channel."""
 
     bgr: bool = False

@@ -22,7 +22,7 @@ class Clahe(Node):
     inputs = ("image",)
     outputs = ("image",)
     stateless = True
-    accepts = gives = {"image": _PICTURES}  # noqa: RUF012
+    accepts = gives = {"image": _PICTURES}
 
     clip: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2
     """The limit on contrast. Higher is stronger, and noisier."""

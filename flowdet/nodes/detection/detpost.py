@@ -25,8 +25,8 @@ class DetPost(WithHeads):
 
     inputs = ("heads",)
     outputs = ("records",)
-    accepts = {"heads": "heads"}  # noqa: RUF012
-    gives = {"records": "records"}  # noqa: RUF012
+    accepts = {"heads": "heads"}
+    gives = {"records": "records"}
 
     conf: Share = 0.25
     """The score to beat. Keep it no higher than the nms node's."""

@@ -28,11 +28,11 @@ class Fuse(Node):
     """
 
     outputs = ("detections",)
-    gives = {"detections": "detections"}  # noqa: RUF012
+    gives = {"detections": "detections"}
     stateless = True
     traits = Traits(accuracy_options={"conf": 0.001})
 
-    weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}  # noqa: RUF012
+    weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}
     """The weight of each input's scores."""
 
     iou: Share = 0.55
@@ -47,7 +47,7 @@ class Fuse(Node):
     max_boxes: Count = 300
     """The most boxes in a picture."""
 
-    models: list[InputPath] = []  # noqa: RUF012
+    models: list[InputPath] = []
     """The detectors, in case they number their classes differently: the first one's numbers then hold."""
 
     @property

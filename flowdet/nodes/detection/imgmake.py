@@ -22,8 +22,8 @@ class ImgMake(Node):
     inputs = ("image",)
     outputs = ("tensor",)
     stateless = True
-    accepts = {"image": Tensor("uint8")}  # noqa: RUF012
-    gives = {"tensor": Tensor("int8", (None, None, None, None, LANES))}  # noqa: RUF012
+    accepts = {"image": Tensor("uint8")}
+    gives = {"tensor": Tensor("int8", (None, None, None, None, LANES))}
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any] | None:
         shapes = [one.shape or () for one in connected.get("image", ()) if isinstance(one, Tensor)]

@@ -32,8 +32,8 @@ class Nms(WithHeads):
 
     inputs = ("records", "geometry")
     outputs = ("detections",)
-    accepts = {"records": "records", "geometry": "geometry"}  # noqa: RUF012
-    gives = {"detections": "detections"}  # noqa: RUF012
+    accepts = {"records": "records", "geometry": "geometry"}
+    gives = {"detections": "detections"}
 
     conf: Share = 0.25
     """A box is kept if its score is strictly above this."""

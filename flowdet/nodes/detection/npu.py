@@ -32,7 +32,7 @@ class Npu(WithModel, OnRuntime):
     """
 
     outputs = ("heads",)
-    gives = {"heads": "heads"}  # noqa: RUF012
+    gives = {"heads": "heads"}
 
     pictures: Literal[1, 2] | None = None
     """How many pictures the graph feeds in, so that a model of another kind is refused with advice."""

@@ -17,7 +17,7 @@ class OnRuntime(Node):
     provider: str = "cpu"
     """An onnxruntime execution provider, such as `cuda`, or an OpenVINO device, such as `gpu` or `auto`."""
 
-    settings: dict[str, Any] = {}  # noqa: RUF012
+    settings: dict[str, Any] = {}
     """Passed to that provider, such as `{device_id: 1}`."""
 
     def _load(self, model: bytes, name: str) -> Backend:

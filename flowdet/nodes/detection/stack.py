@@ -26,7 +26,7 @@ class Stack(Node):
     inputs = ("rgb", "ir")
     outputs = ("image",)
     stateless = True
-    accepts = {  # noqa: RUF012
+    accepts = {
         "rgb": Tensor("uint8", (None, None, 3)),
         "ir": [
             Tensor("uint8", (None, None)),

@@ -57,7 +57,7 @@ class Merge(Node):
 
     inputs = ("detections", "places")
     outputs = ("detections",)
-    accepts = gives = {"detections": "detections"}  # noqa: RUF012
+    accepts = gives = {"detections": "detections"}
     stateless = True
 
     iou: Share = 0.5

@@ -67,7 +67,7 @@ class Reader(Source):
     """How many frames "synthetic" generates: stills, or with `realtime` or `camera` a panning video."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Chooses the generated scenes."""
-    channels: dict[str, Annotated[int, Field(ge=1, le=3)]] = {}  # noqa: RUF012
+    channels: dict[str, Annotated[int, Field(ge=1, le=3)]] = {}
     """1 or 3 for a port, where its name suggests the other."""
     percentiles: tuple[_Percent, _Percent] = pixels.PERCENTILES
     """The percentiles of each 16-bit or float picture that become 0 and 255."""
@@ -101,7 +101,7 @@ class Reader(Source):
     """The source is down if a camera has given no frame by then. That stops a run with no other source."""
     give_up_s: _Seconds | None = None
     """An outage this long is an error, which stops the run unless `on_error` is skip. Never, by default."""
-    libav: dict[str, _Text | dict[str, _Text]] = {}  # noqa: RUF012
+    libav: dict[str, _Text | dict[str, _Text]] = {}
     """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
 
     _position = (0, 0)

@@ -31,7 +31,7 @@ class Video(Node):
     """
 
     inputs = ("picture",)
-    accepts = {"picture": [Tensor("uint8", (None, None, 3)), Tensor("uint8", (None, None))]}  # noqa: RUF012
+    accepts = {"picture": [Tensor("uint8", (None, None, 3)), Tensor("uint8", (None, None))]}
 
     fps: Positive | None = None
     """The rate at which to show frames that have no time."""

@@ -33,7 +33,7 @@ class ResultSink(Node):
 
     inputs = ("detections", "geometry", "image")
     optional = ("geometry", "image")
-    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}  # noqa: RUF012
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}
 
     def process(
         self,
@@ -63,7 +63,7 @@ class Writer(ResultSink):
       options: {formats: [jsonl, csv]}
     """
 
-    formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]  # noqa: RUF012
+    formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]
     """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv."""
     folder: Subfolder = ""
     """A folder inside the run folder, which a second writer needs."""

@@ -45,7 +45,7 @@ def engine(trace: bool) -> Supervisor:
 def microseconds_a_task(supervisor: Supervisor) -> float:
     first = supervisor.scheduler.ledger.account.read
     entries = [(index, Entry("", None, index)) for index in range(first, first + FRAMES_A_TURN)]
-    supervisor.scheduler.feeding.extend("numbers", entries)
+    supervisor.scheduler.admission.extend("numbers", entries)
     began = time.thread_time()
     supervisor.run()
     return 1e6 * (time.thread_time() - began) / (FRAMES_A_TURN * NODES)
