@@ -48,6 +48,8 @@ def _page_offsets(path: str | Path, file: Any) -> list[int]:
             continue
         if not (page.is_reduced or page.is_mask):
             offsets.append(page.offset)
+    if len(offsets) > 1 and (file.imagej_metadata or {}).get("mode") == "composite":
+        note(f"{path} keeps its channels as pages, and each is read as a frame. Save it as RGB.")
     file.filehandle.seek(file.pages.next_page_offset)
     if any(file.filehandle.read(file.tiff.offsetsize)):
         note(f"{path} is damaged or cut short after page {count}. Any later pages are lost.")
@@ -112,7 +114,7 @@ def _pixels(path: str | Path, page: Any) -> tuple[NDArray[Any], NDArray[np.bool_
         note(f"{path} has {count} bands, of which only the first{' three are' if used > 1 else ' is'} read.")
     image = bands[..., 2::-1] if used == 3 else bands[..., 0]
 
-    missing = _no_data(image, page.tags.valueof(_NO_DATA_TAG))
+    missing = no_data = _no_data(image, page.tags.valueof(_NO_DATA_TAG))
     if alphas and (alpha := bands[..., alphas[0]]).any():
         missing = (alpha == 0) if missing is None else missing | (alpha == 0)
     if page.photometric == PHOTOMETRIC.PALETTE:
@@ -122,6 +124,9 @@ def _pixels(path: str | Path, page: Any) -> tuple[NDArray[Any], NDArray[np.bool_
         image = (image.astype(np.uint16) * 255 // (2**page.bitspersample - 1)).astype(np.uint8)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         image = 2 ** max(8, page.bitspersample) - 1 - image if image.dtype.kind == "u" else -image
+    if no_data is not None and image.dtype == np.uint8:  # deeper ones lose it when their levels are mapped
+        image = image.copy()
+        image[no_data] = 0
     return np.ascontiguousarray(image), missing
 
 

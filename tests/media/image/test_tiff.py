@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 from flowdet import BadFrame
 from flowdet.media.image.pixels import PortFormat
 from flowdet.media.image.reader import read_image, read_picture
+from flowdet.testing import run_node
 from tests.media.pictures import listening, picture, read_all
 
 BANDS = np.repeat([0, 85, 170, 255], 12)[:, None].repeat(64, axis=1)
@@ -183,3 +184,19 @@ def test_pixels_cut_off_after_a_whole_header_fail_by_name(tmp_path, compression)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(BadFrame, match=r"a\.tif .* cut short"):
         read_image(path)
+
+
+def test_an_8_bit_no_data_value_is_black_too(tmp_path):
+    image = np.full((8, 8), 90, np.uint8)
+    image[:2] = 255
+    tifffile.imwrite(tmp_path / "a.tif", image, extratags=[(42113, "s", 0, "255", True)])
+    (frame,) = run_node("reader", options={"paths": {"ir": str(tmp_path / "a.tif")}})
+    assert frame["ir"][:, 0].tolist() == [0, 0, 90, 90, 90, 90, 90, 90]
+
+
+def test_channels_stored_as_pages_are_named(tmp_path, caplog):
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.zeros((2, 8, 8), np.uint8), imagej=True, metadata={"mode": "composite"}
+    )
+    assert len(run_node("reader", options={"paths": {"ir": str(tmp_path / "a.tif")}})) == 2
+    assert "keeps its channels as pages" in caplog.text
