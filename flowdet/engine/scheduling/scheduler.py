@@ -262,14 +262,17 @@ class Scheduler:
         if stage.slots:
             stage.slots.free += len(worker.calls)
         self.flow.runnable[stage] = None
+        # It had set up and had nothing to do, as when its source has ended, so no frame could show progress.
+        was_idle = worker.ready and not lost and not stage.queued and not self.admission.idle()
         if stage.node.kind == "stream":
             feed = self.feeds[stage.node.name]
+            was_idle &= feed.ended
             if blamed and member and blamed is lost[0]:  # only the oldest request's frame is known
                 feed.crashed = blamed
                 count_try(blamed, node, cause)
             feed.pulls, lost, blamed = 0, [], None
         self.flow.requeue(lost)
-        stage.deaths = 0 if blamed and self.serving else stage.deaths + 1
+        stage.deaths = 0 if was_idle or (blamed and self.serving) else stage.deaths + 1
 
         fatal = None if self.aborted else why_fatal(stage, node, cause, blamed)
         if blamed and not self.aborted:

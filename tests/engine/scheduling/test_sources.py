@@ -164,3 +164,14 @@ def test_frames_do_not_pile_up_behind_one_that_is_stuck(monkeypatch):
     counts = scheduler.ledger.account.sources
     assert counts["b"].done == 40
     assert 5 <= counts["a"].done < 5 + scheduler.feeds["a"].window
+
+
+def test_the_workers_of_a_source_that_has_ended_may_die_any_number_of_times():
+    plan = two_files(work=("b", STATELESS))
+    world = World(plan, 0, hung="work")
+    for _ in range(30):
+        assert world.run()
+        world.kill(next(one for one in world.pretends.values() if one.worker.stage.node.name == "a"))
+    world.hung = None
+    assert world.run()
+    assert (world.scheduler.error, world.scheduler.ledger.account.read) == (None, 80)
