@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tests.runs import until
 from tests.support import need, need_program
 
 FLAGS = [
@@ -26,6 +27,20 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
         with contextlib.closing(browser):
             yield browser
+
+
+def sees(page, selector, text=""):
+    page.locator(selector, has_text=text).first.wait_for(timeout=60_000)
+
+
+def comes_true(page, expression, argument=None):
+    """Waits for it, and gives its value. The pages' policy forbids the eval that `wait_for_function` uses."""
+    return until(lambda: page.evaluate(expression, argument))
+
+
+def fits_width(page, width, height=800):
+    page.set_viewport_size({"width": width, "height": height})
+    comes_true(page, "width => innerWidth == width && document.documentElement.scrollWidth <= width", width)
 
 
 def watched_page(browser, **options):

@@ -14,7 +14,7 @@ from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
 from flowdet.observe.dashboard.server import MAX_CONNECTIONS, host_is_ours, read_address
 from flowdet.observe.dashboard.view import Viewer, with_view
-from tests.browser import chromium, watched_page
+from tests.browser import chromium, comes_true, fits_width, sees, watched_page
 from tests.runs import Running, chain, node, saved, until
 from tests.support import cli, read_lines, read_report
 
@@ -107,6 +107,7 @@ def test_the_view_has_colour_beside_thermal_with_the_box_on_both(run):
 
 
 def test_metrics_parse_as_prometheus_and_add_up(run):
+    until(lambda: all(state(run)["frames"][outcome] for outcome in ("dropped", "failed")))
     families = text_string_to_metric_families(get(run, "/metrics")[1].decode())
     found = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
     assert found["flowdet_frames_total", "done"] == found[("flowdet_latency_seconds_count",)] > 0
@@ -148,34 +149,29 @@ def test_the_page_follows_a_run_to_its_end(graph, tmp_path):
     with watched(graph, tmp_path) as run, chromium() as browser:
         page, errors, requests = watched_page(browser)
         page.goto(home := f"http://127.0.0.1:{run.port}/")
-
-        def sees(selector, text):
-            page.locator(selector, has_text=text).wait_for(timeout=60_000)
-
-        sees("#verdict", 'The slowest node is "find"')
-        sees("#graph .limit", "find")
-        sees("#pictures figcaption", f"{HOSTILE} é")
-        assert page.evaluate("document.querySelector('#pictures img').naturalWidth") == 320
-        sees("#events", "it is smudged")
-        sees("#events", f"rtsp://admin:***@127.0.0.1/ir {HOSTILE}")
-        sees("#nodes", HOSTILE)
+        sees(page, "#verdict", 'The slowest node is "find"')
+        sees(page, "#graph .limit", "find")
+        sees(page, "#pictures figcaption", f"{HOSTILE} é")
+        comes_true(page, "document.querySelector('#pictures img').naturalWidth == 320")
+        sees(page, "#events", "it is smudged")
+        sees(page, "#events", f"rtsp://admin:***@127.0.0.1/ir {HOSTILE}")
+        sees(page, "#nodes", HOSTILE)
         assert page.locator("img").count() == 1
-        assert (page.inner_text("#failed b"), page.inner_text("#dropped b") != "0") == ("1", True)
+        until(lambda: page.inner_text("#failed b") == "1" and page.inner_text("#dropped b") != "0")
 
         charts = "[...document.querySelectorAll('canvas')].map((canvas) => canvas.toDataURL())"
         before = page.evaluate(charts)
         (tmp_path / "die").touch()
-        sees("#restarts b", "1")
-        assert all(old != new for old, new in zip(before, page.evaluate(charts), strict=True))
+        sees(page, "#restarts b", "1")
+        until(lambda: all(old != new for old, new in zip(before, page.evaluate(charts), strict=True)))
         (tmp_path / "hang").touch()
-        sees("#verdict", 'the graph is waiting for "find"')
+        sees(page, "#verdict", 'the graph is waiting for "find"')
         (tmp_path / "hang").unlink()
 
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        fits_width(page, 400)
         run.send_signal(signal.SIGINT)
         assert "Traceback" not in run.finish(130)
-        sees("#status", "ended")
+        sees(page, "#status", "ended")
     assert errors == []
     assert [url for url in requests if not url.removeprefix("blob:").startswith(home)] == []
     assert (

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.browser import chromium, watched_page
-from tests.runs import chain, node, saved
+from tests.browser import chromium, fits_width, sees, watched_page
+from tests.runs import chain, node, saved, until
 from tests.support import cli, read_report
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -129,16 +129,19 @@ def test_the_page_works_alone_in_a_browser(second, tmp_path):
 
         timeline = page.locator("#timeline")
         page.click("#all")
+        sees(page, "#timeline[data-from='0']")
         whole = float(timeline.get_attribute("data-length"))
         page.click("#closer")
-        assert float(timeline.get_attribute("data-length")) == pytest.approx(whole / 2)
-        for x in range(600, 900, 20):  # along the lane of n2's first replica
-            timeline.hover(position={"x": x, "y": 20 + 22 * 3 + 11})
-            if page.is_visible("#tooltip"):
-                break
-        assert page.inner_text("#tooltip").startswith("n2 #0, frame ")
+        until(lambda: float(timeline.get_attribute("data-length")) == pytest.approx(whole / 2))
+        page.click("#all")
+        middle_of_a_task = """() => {
+            const task = spans.findLast((span) => data.lanes[span.lane] == "n2 #0");
+            const x = LABELS + (task.start + task.length / 2 - view.from) / perPixel();
+            return { x: Math.min(x, timeline.clientWidth - 1), y: AXIS + (task.lane + 0.5) * LANE };
+        }"""
+        timeline.hover(position=page.evaluate(middle_of_a_task))
+        sees(page, "#tooltip", "n2 #0, frame ")
 
-        page.set_viewport_size({"width": 400, "height": 800})
         page.mouse.move(0, 0)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        fits_width(page, 400)
     assert (errors, requests) == ([], [f"file://{alone}"])
