@@ -86,6 +86,7 @@ class Run:
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
             with self.supervisor:
                 self.supervisor.run(tick, self._record_at_once)
+                sample_usage(self.scheduler, time.monotonic(), force=True)
                 self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.write_report(self.report(), last=True))

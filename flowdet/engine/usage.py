@@ -6,6 +6,7 @@ A task's wall time cannot tell a slow node from one that is kept off its core. T
 import os
 import time
 
+from flowdet import machine
 from flowdet.engine.scheduling.scheduler import Scheduler
 
 COST = 0.003  # the share of a core that sampling may take, however many workers there are
@@ -15,6 +16,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 def sample_usage(scheduler: Scheduler, now: float, force: bool = False) -> None:
     """Adds to the meter what each process has used since the last sample. Set-up is left out."""
     meter = scheduler.meter
+    meter.available_memory = meter.available_memory or machine.memory()
     if not scheduler.started or (now < meter.sample_due and not force):
         return
     began = time.thread_time()
@@ -26,6 +28,9 @@ def sample_usage(scheduler: Scheduler, now: float, force: bool = False) -> None:
             cpu, waited = before.get(worker.id, counters)
             meter.sampled[worker.id] = counters
             meter.add_usage(worker, counters[0] - cpu, counters[1] - waited)
+            if nbytes := _own_bytes(worker.pid):
+                meter.add_memory(worker, nbytes, now)
+    meter.own_memory = _own_bytes(os.getpid())
     meter.sample_due = now + (time.thread_time() - began) / COST
 
 
@@ -37,9 +42,9 @@ def _counters(pid: int) -> tuple[float, float] | None:
     return cpu, _field(f"/proc/{pid}/schedstat", 1) / 1e9
 
 
-def resident_bytes(pid: int) -> int:
-    """This counts pages that it shares with the other workers."""
-    return _field(f"/proc/{pid}/statm", 1) * _PAGE
+def _own_bytes(pid: int) -> int:
+    """Resident memory without the shared buffers and mapped files, which come and go with the frames."""
+    return max(0, _field(f"/proc/{pid}/statm", 1) - _field(f"/proc/{pid}/statm", 2)) * _PAGE
 
 
 def _field(path: str, position: int) -> int:

@@ -5,8 +5,9 @@ from typing import Any
 
 from flowdet.graph.plan import Plan
 from flowdet.observe.report.build import VERSION
+from flowdet.observe.report.memory import replicas_fit
 from flowdet.observe.report.summary import Summary
-from flowdet.tuning.layouts import Layout, allowed, as_settings, next_layouts, with_layout
+from flowdet.tuning.layouts import Layout, allowed, as_settings, next_layouts, with_layout, within_memory
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import MAX_CORES, Timings
 
@@ -39,7 +40,9 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
         settings = as_settings(layout)
         text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
         return {"settings": settings, "predicted_fps": fps, "text": text}
-    text = "No change of replicas, threads, processes or window is predicted to give more."
+    text = _why_no_replicas(steady) or (
+        "No change of replicas, threads, processes or window is predicted to give more."
+    )
     return {
         "settings": [],
         "predicted_fps": steady["fps"],
@@ -47,11 +50,21 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
     }
 
 
+def _why_no_replicas(steady: Summary) -> str:
+    name = steady["bottleneck"]
+    node = steady["nodes"][name]
+    if steady["verdict"]["cause"] != "node" or replicas_fit(steady, {name: node["replicas"] + 1}):
+        return ""
+    if node["leaking"]:
+        return f'Mend the leak first: each replica of "{name}" would leak too.'
+    return f'Another replica of "{name}" would not fit in memory.'
+
+
 def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
     cause, name, cores = steady["verdict"]["cause"], steady["bottleneck"], steady["cores"]
     node, ran = plan.nodes[name], steady["nodes"][name]
     doubled = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
-    more = next(allowed(plan, [doubled]), {})
+    more = next(within_memory(steady, allowed(plan, [doubled])), {})
     if cause == "cores" and 2 * cores <= MAX_CORES:
         cores *= 2
         what = f"{cores} cores" + "".join(f" and {setting}" for setting in as_settings(more))

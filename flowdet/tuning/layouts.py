@@ -8,6 +8,7 @@ from typing import Any
 from flowdet.engine.scheduling.layout import cores_for, device_of
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import MAX_REPLICAS, Plan
+from flowdet.observe.report.memory import replicas_fit
 from flowdet.observe.report.processes import by_process
 from flowdet.observe.report.summary import Summary
 from flowdet.observe.report.verdict import replica_limit
@@ -72,7 +73,14 @@ def next_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     layouts = [*_resizings(plan, summary), *grouping.splits(plan, summary)]
     if summary["verdict"]["cause"] in ("supervisor", "cores", "window"):  # there, signals cost frames
         layouts += grouping.joins(plan, summary)
-    return allowed(plan, layouts)
+    return within_memory(summary, allowed(plan, layouts))
+
+
+def within_memory(summary: Summary, layouts: Iterable[Layout]) -> Iterator[Layout]:
+    """Those whose further replicas fit in memory, and are not of a node that leaks."""
+    for layout in layouts:
+        if replicas_fit(summary, {name: layout.get(f"{name}.replicas", 0) for name in summary["nodes"]}):
+            yield layout
 
 
 def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
@@ -89,7 +97,7 @@ def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
         threads = {n.name: max(1, cores_for(plan, n, cores) // part) for n in plain if n.multithreaded}
         changed = [name for name, count in threads.items() if count != summary["nodes"][name]["threads"]]
         layouts.append(base | {f"{name}.threads": threads[name] for name in changed})
-    return allowed(plan, layouts)
+    return within_memory(summary, allowed(plan, layouts))
 
 
 def _resizings(plan: Plan, summary: Summary) -> Iterator[Layout]:
@@ -139,6 +147,8 @@ def _max_replicas(plan: Plan, summary: Summary, node: Mapping[str, Any], name: s
     if node["cpu_ms"] < 0.7 * (node["mean_ms"] - node["core_wait_ms"]):
         most = max(most, WAITING_REPLICAS, min(2 * node["replicas"], MOST_WAITING_REPLICAS))
     most = min(most, replica_limit(plan, node["members"]) or most)
+    while most > node["replicas"] and not replicas_fit(summary, {name: most}):
+        most -= 1
     return min(most, summary["devices"].get(node["device"], {}).get("slots") or MAX_REPLICAS)
 
 

@@ -17,6 +17,7 @@ from flowdet.tuning.layouts import (
     next_layouts,
     thread_splits,
     with_layout,
+    within_memory,
     without_excess,
 )
 from flowdet.tuning.simulator import simulate
@@ -47,7 +48,7 @@ class Trial(NamedTuple):
 
 def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
     """Real runs that teach the simulator about the nodes that matter."""
-    return allowed(plan, _probes(plan, first))
+    return within_memory(first, allowed(plan, _probes(plan, first)))
 
 
 def _probes(plan: Plan, first: Summary) -> Iterator[Layout]:
@@ -104,7 +105,7 @@ class Search:
             for name, node in self.plan.nodes.items():
                 if node.multithreaded:
                     splits = allowed(last, thread_splits(last, path[-1].summary, name))
-                    starts += [{**path[-1].layout, **one} for one in splits]
+                    starts += [{**path[-1].layout, **one} for one in within_memory(path[-1].summary, splits)]
             joins = allowed(last, grouping.joins(last, path[-1].summary))
             starts += [{**path[-1].layout, **one} for one in joins]
             trials = [trial for start in starts for trial in self._windows(start)]

@@ -14,11 +14,13 @@ from flowdet import machine
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
+from flowdet.engine.scheduling.statistics import MemoryUse
 from flowdet.engine.supervisor import TICK_S
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskResult
 from flowdet.graph.listing import Entry
 from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.observe.report.memory import MB
 from flowdet.observe.report.summary import Summary, per, summarise
 from flowdet.tuning.costs import LEAST_S, NodeCosts
 from flowdet.tuning.timings import Timings
@@ -59,6 +61,8 @@ class _Simulation:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
         self.clock = VirtualClock(cores)
         self.signal_s = timings.signal_ms / 1000
+        if timings.memory_mb is not None:
+            scheduler.meter.available_memory = round(timings.memory_mb * MB)
         self.costs = {
             stage: [NodeCosts(node, scheduler.plan, timings, cores) for node in stage.members]
             for stage in dict.fromkeys(scheduler.stages.values())
@@ -137,6 +141,7 @@ class _Simulation:
         starts, sends = scheduler.step(now)
         for worker in starts:
             scheduler.worker_ready(worker, None)
+            self.take_memory(worker)
             self.grown_at = (now, scheduler.meter.frames)
         for worker, calls in sends.items():
             if worker not in self.calls:
@@ -156,6 +161,12 @@ class _Simulation:
         yield from ()
 
     # A worker
+
+    def take_memory(self, worker: Worker) -> None:
+        timings = [costs.timing for costs in self.costs[worker.stage]]
+        nbytes = round(MB * sum(timing.memory_mb for timing in timings))
+        use = MemoryUse(nbytes, nbytes, leaking=any(timing.leaking for timing in timings))
+        self.scheduler.meter.nodes[worker.stage.node.name].memory[worker.replica] = use
 
     def work(self, worker: Worker) -> Activity:
         stage, calls, members = worker.stage, self.calls[worker], self.costs[worker.stage]

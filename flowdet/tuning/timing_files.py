@@ -41,7 +41,9 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
     for node in plan.nodes.values():
         timing = timings.of(node)
         if node.traits.wait_ms is not None and (timing is None or changed[node.name]):
-            rest = timing.model_dump(include={"overhead_ms", "outputs", "items"}) if timing else {}
+            rest = (
+                timing.model_dump(include={"overhead_ms", "outputs", "items", "memory_mb"}) if timing else {}
+            )
             ms = node.traits.wait_ms * timings.tasks_a_frame(plan, node)
             stated[node.name] = Timing.model_validate({"ms": ms, "cpu_ms": 0} | rest)
         elif timing is None and (sibling := _timed_sibling(plan, node, timings)):

@@ -21,6 +21,7 @@ PARALLEL = 0.85  # assumed of a multithreaded node that was timed with one threa
 
 _Ms = Annotated[float, Field(ge=0, le=3_600_000)]
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Mb = Annotated[float, Field(ge=0, le=1e9)]
 _Rate = Annotated[float, Field(ge=0.001, le=1e7)]
 
 
@@ -42,6 +43,8 @@ class Timing(_Section):
     spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
     fps: _Rate | None = None  # of a source with a pace of its own
     items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # of a `map`, a frame; `ms` is for all
+    memory_mb: _Mb = 0  # of one replica
+    leaking: bool = False
     outputs: dict[str, Output] = {}
 
     @model_validator(mode="before")
@@ -72,6 +75,7 @@ class Timings(_Section):
     description: str = ""
     cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
     signal_ms: _Ms = 0  # the supervisor's CPU time for each task
+    memory_mb: _Mb | None = None  # for all the workers together
     devices: dict[str, DeviceSlots] = {}
     copies: list[Copy] = []
     nodes: dict[str, Timing] = {}  # by name or glob, perhaps with @DEVICE; the last that matches counts
@@ -139,13 +143,18 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
         timing = _split(node) | {
             "overhead_ms": round(overheads[name], 4),
             "spread": min(node.get("spread", 0), 3),
+            "items": node.get("items"),
+            "memory_mb": round(node.get("peak_memory_mb", 0) / node["replicas"], 1),
+            "leaking": node.get("leaking", False),
         }
-        timing["items"] = node.get("items")
         paced = summary["verdict"]["cause"] == "source" and summary["bottleneck"] == name
         if node["fps"] and (paced or node["live"]):
             timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
         nodes[name] = Timing(**timing, outputs=outputs)
-    return Timings(cores=summary["cores"], signal_ms=summary["supervisor"]["task_ms"], nodes=nodes)
+    if (memory_mb := summary.get("spare_memory_mb")) is not None:
+        memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))
+    signal_ms = summary["supervisor"]["task_ms"]
+    return Timings(cores=summary["cores"], signal_ms=signal_ms, memory_mb=memory_mb, nodes=nodes)
 
 
 def _share(given: int, node: Mapping[str, Any]) -> float:

@@ -37,6 +37,8 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
         workers=tuple(map(_worker, scheduler.workers.values())),
         memory_bytes=scheduler.pool.resident,
         peak_memory_bytes=scheduler.pool.peak,
+        own_memory_bytes=meter.own_memory,
+        available_memory_bytes=meter.available_memory,
         seconds=meter.seconds if now is None or meter.first_read is None else now - meter.first_read,
         done=meter.frames,
         dropped=account.dropped,
@@ -65,6 +67,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
         restarts=counted.restarts,
         tallies={**plan.tallies.get(name, {}), **counted.tallies},
         times={number: times.copy() for number, times in sorted(counted.replicas.items())},
+        memory=dict(counted.memory),
     )
 
 

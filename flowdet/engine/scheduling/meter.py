@@ -4,14 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from flowdet.engine.scheduling.items import ItemTask
+from flowdet.engine.scheduling.memory_trend import MemoryTrend
 from flowdet.engine.scheduling.state import SMOOTHING, Flight, Task, Worker
-from flowdet.engine.scheduling.statistics import Histogram, ReplicaTimes, Span
+from flowdet.engine.scheduling.statistics import Histogram, MemoryUse, ReplicaTimes, Span
 from flowdet.engine.wire.messages import Payload, TaskResult
 
 
 @dataclass(slots=True)
 class NodeTimes:
     replicas: dict[int, ReplicaTimes] = field(default_factory=dict)
+    memory: dict[int, MemoryUse] = field(default_factory=dict)
     restarts: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
 
@@ -29,6 +31,9 @@ class Meter:
         self.upkeep_cpu = 0.0  # the part of it that goes on records and watchers, whatever the rate
         self.sampled: dict[int, tuple[float, float]] = {}  # each process's counters, when last sampled
         self.sample_due = 0.0
+        self.own_memory = 0
+        self.available_memory: int | None = None
+        self._trends: dict[tuple[str, int], tuple[int, MemoryTrend]] = {}  # of each replica's present worker
 
     @property
     def seconds(self) -> float:
@@ -90,6 +95,15 @@ class Meter:
         times = self.nodes[worker.stage.node.name].replicas.setdefault(worker.replica, ReplicaTimes())
         times.process_cpu += cpu
         times.for_core += for_core
+
+    def add_memory(self, worker: Worker, nbytes: int, now: float) -> None:
+        name, replica = key = worker.stage.node.name, worker.replica
+        if key not in self._trends or self._trends[key][0] != worker.id:
+            self._trends[key] = (worker.id, MemoryTrend())
+        trend = self._trends[key][1]
+        times = (self.nodes[member.name].replicas.get(replica) for member in worker.stage.members)
+        trend.add(now, max((own.frames for own in times if own), default=0), nbytes)
+        self.nodes[name].memory[replica] = trend.use
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now

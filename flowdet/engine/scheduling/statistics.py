@@ -82,6 +82,15 @@ class ReplicaTimes:
 _SUMS = [field.name for field in fields(ReplicaTimes) if field.name not in ("last_end", "durations")]
 
 
+class MemoryUse(NamedTuple):
+    """A process's resident memory, without the shared buffers and the files that it maps."""
+
+    bytes: int = 0
+    peak_bytes: int = 0
+    bytes_per_s: float = 0.0  # its growth since the warm-up
+    leaking: bool = False
+
+
 class Span(NamedTuple):
     """One task. Times are the monotonic clock's, which all processes of a machine share."""
 
@@ -102,6 +111,7 @@ class NodeStatistics:
     restarts: int
     tallies: Mapping[str, int]
     times: Mapping[int, ReplicaTimes]  # by replica
+    memory: Mapping[int, MemoryUse]  # by replica. A shared process's is at its first node
 
     @property
     def total(self) -> ReplicaTimes:
@@ -145,6 +155,8 @@ class RunStatistics:
     workers: tuple[WorkerStatistics, ...]
     memory_bytes: int  # shared memory
     peak_memory_bytes: int
+    own_memory_bytes: int  # the supervisor's, with the nodes that run inside it
+    available_memory_bytes: int | None  # when the run began
 
     # These add up over the run, and `since` subtracts them.
     seconds: float

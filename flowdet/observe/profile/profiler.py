@@ -5,15 +5,14 @@ taken throughout, ever further apart, and the steady stretch is chosen from them
 """
 
 import itertools
-import os
 import statistics
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from flowdet.engine.scheduling.statistics import RunStatistics, Span
-from flowdet.engine.usage import resident_bytes
 from flowdet.graph.parse.names import split_reference
+from flowdet.observe.report.memory import MB
 from flowdet.observe.report.summary import Summary, per, summarise
 
 MAX_SPANS = 100_000  # the trace stops there; the figures go on
@@ -24,8 +23,6 @@ class Profiler:
     def __init__(self, spans: list[Span]) -> None:
         self.spans = spans
         self.samples: list[RunStatistics] = []
-        self.memory: defaultdict[tuple[str, int], int] = defaultdict(int)
-        self.own_memory = 0
         self.due = 0.0
 
     def add(self, sample: RunStatistics, now: float) -> None:
@@ -33,14 +30,10 @@ class Profiler:
             return
         self.due = now + sample.seconds / 20
         self.samples.append(sample)
-        for worker in sample.workers:
-            key = (worker.node, worker.replica)
-            self.memory[key] = max(self.memory[key], resident_bytes(worker.pid) if worker.pid else 0)
-        self.own_memory = max(self.own_memory, resident_bytes(os.getpid()))
 
     def summary(self, whole: RunStatistics) -> Summary:
         first, last = self._steady_stretch(whole)
-        # The figures are the stretch's, but restarts, tallies and the layout are those at the end.
+        # The figures are the stretch's, but restarts, tallies, memory and the layout are those at the end.
         steady = last.since(first) if first else last
         nodes = {name: replace(node, times=steady.nodes[name].times) for name, node in whole.nodes.items()}
         steady = replace(steady, plan=whole.plan, cores=whole.cores, sources=whole.sources, nodes=nodes)
@@ -52,9 +45,8 @@ class Profiler:
             by_node[span.node].append(span)
         within = {name: [s for s in by_node[name] if begin <= s.end <= end] for name in summary["nodes"]}
         for name, node in summary["nodes"].items():
-            for number, replica in enumerate(node["by_replica"]):
-                replica["memory_bytes"] = self.memory[name, number]
-            node["memory_bytes"] = sum(replica["memory_bytes"] for replica in node["by_replica"])
+            for one in (node, *node["by_replica"]):
+                one["memory_bytes"] = round(one["peak_memory_mb"] * MB)
             node["first_ms"] = (
                 round(1000 * (by_node[name][0].end - by_node[name][0].start), 3) if by_node[name] else 0
             )
@@ -65,7 +57,7 @@ class Profiler:
         for edge in summary["edges"]:
             sender, reader = (split_reference(edge[end], within)[0] for end in ("from", "to"))
             edge |= _queue(by_node[sender], within[reader])
-        summary["supervisor"]["memory_bytes"] = self.own_memory
+        summary["supervisor"]["memory_bytes"] = whole.own_memory_bytes
         return summary | {
             "steady_frames": steady.done,
             "warm_up": {"frames": first.done if first else 0, "seconds": round(begin - origin, 6)},

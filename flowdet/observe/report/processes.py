@@ -47,7 +47,10 @@ def _added_up(members: list[Mapping[str, Any]]) -> dict[str, float]:
         "frames": frames,
         "fps": max(node["fps"] for node in members),
         "busy": min(1.0, sum(node["busy"] for node in members)),
-        "cores_used": sum(node["cores_used"] for node in members),
+        **{
+            key: sum(node.get(key, 0) for node in members)
+            for key in ("cores_used", "memory_mb", "peak_memory_mb", "memory_growth_mb_per_s")
+        },
         **{
             key: sum(node["frames"] * node[key] for node in members) / (frames or 1)
             for key in ("mean_ms", "cpu_ms", "core_wait_ms", "overhead_ms")

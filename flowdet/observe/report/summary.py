@@ -3,8 +3,9 @@
 from typing import Any
 
 from flowdet.engine.scheduling.layout import device_of
-from flowdet.engine.scheduling.statistics import Histogram, ReplicaTimes, RunStatistics
+from flowdet.engine.scheduling.statistics import Histogram, MemoryUse, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
+from flowdet.observe.report.memory import MB, leak_sentences, memory_figures
 from flowdet.observe.report.processes import by_process, with_usage_shared_out
 from flowdet.observe.report.verdict import judge
 
@@ -31,7 +32,10 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "supervisor": {
             "cores_used": per(signalling, seconds),
             "task_ms": _each_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
+            "memory_mb": round(statistics.own_memory_bytes / MB, 1),
         },
+        "spare_memory_mb": _spare_memory_mb(statistics),
+        "leaks": leak_sentences(nodes),
         "window": statistics.window,
         "nodes": nodes,
         "devices": _devices(statistics.plan, nodes),
@@ -60,6 +64,14 @@ def percentiles(histogram: Histogram) -> dict[str, float]:
     }
 
 
+def _spare_memory_mb(statistics: RunStatistics) -> float | None:
+    """What was available when the run began, less the most that it has taken."""
+    if statistics.available_memory_bytes is None:
+        return None
+    workers = sum(use.peak_bytes for node in statistics.nodes.values() for use in node.memory.values())
+    return round(max(0, statistics.available_memory_bytes - workers - statistics.peak_memory_bytes) / MB, 1)
+
+
 def _each_ms(seconds: float, frames: float) -> float:
     return round(1000 * seconds / frames, 4) if frames else 0.0
 
@@ -69,6 +81,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
     at_once = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
     total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
     items = total.tasks / total.frames if planned.map and total.frames else None
+    memory = statistics.nodes[members[0]].memory
 
     def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, at_once: int) -> dict[str, Any]:
         turns = sum(other.working for other in beside) if others else None
@@ -83,12 +96,13 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
         **times(total, [other.total for other in others], counted.replicas, at_once),
+        **memory_figures(list(memory.values()), len(members)),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
     }
     if by_replica:
         node["by_replica"] = [
-            times(own, beside, 1, 1)
+            times(own, beside, 1, 1) | memory_figures([memory.get(number, MemoryUse())], len(members))
             for number in range(counted.replicas)
             for own, *beside in [[one.times.get(number) or ReplicaTimes() for one in (counted, *others)]]
         ]
