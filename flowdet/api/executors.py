@@ -8,7 +8,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from flowdet.engine.workers.launch import ForkServer
+from flowdet.engine.workers.launcher import ForkServer
 from flowdet.errors import GraphError, did_you_mean
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import NamedTuple
 
-from flowdet import machine
+from flowdet.engine.platform import machine
 from flowdet.version import __version__
 
 OPENCV_WHEELS = [f"opencv{extra}-python{head}" for extra in ("", "-contrib") for head in ("", "-headless")]
@@ -51,7 +51,7 @@ def _imports() -> Iterator[Diagnosis]:
 def _workers() -> Diagnosis:
     import select
 
-    from flowdet.engine.workers.launch import ForkServer
+    from flowdet.engine.workers.launcher import ForkServer
     from flowdet.errors import FlowdetError
 
     try:

@@ -11,7 +11,7 @@ import typer
 from flowdet.cli import check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
-from flowdet.engine.workers.launch import stop_signals
+from flowdet.engine.workers.launcher import stop_signals
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.version import __version__
 

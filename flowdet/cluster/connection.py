@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from flowdet import machine
+from flowdet.engine.platform import machine
 from flowdet.errors import GraphError
 
 CONNECT_S = 5.0

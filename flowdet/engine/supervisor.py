@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from flowdet import machine
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
+from flowdet.engine.platform import machine
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.engine.workers.launch import stop_signals
+from flowdet.engine.workers.launcher import stop_signals
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 

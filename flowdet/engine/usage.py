@@ -6,7 +6,7 @@ A task's wall time cannot tell a slow node from one that is kept off its core. T
 import os
 import time
 
-from flowdet import machine
+from flowdet.engine.platform import machine
 from flowdet.engine.scheduling.scheduler import Scheduler
 
 COST = 0.003  # the share of a core that sampling may take, however many workers there are

@@ -10,8 +10,8 @@ import statistics
 from collections import deque
 from dataclasses import dataclass, field, replace
 
-from flowdet import machine
 from flowdet.engine.memory.pool import Pool
+from flowdet.engine.platform import machine
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
 from flowdet.engine.scheduling.state import Stage, Task, Worker
 from flowdet.engine.scheduling.statistics import MemoryUse

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flowdet import machine
 from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.api.stream import Stream
+from flowdet.engine.platform import machine
 from flowdet.errors import GraphError, RunError
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from flowdet import FlowdetError, machine
+from flowdet import FlowdetError
 from flowdet.engine.memory.arena import Arena, nameless_file
 from flowdet.engine.memory.pool import Pool
+from flowdet.engine.platform import machine
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views

@@ -15,7 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from flowdet import __version__, machine
+from flowdet import __version__
+from flowdet.engine.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.workers.launch import KEEP_FREED_MEMORY
+from flowdet.engine.workers.launcher import KEEP_FREED_MEMORY
 from tools.benchmark.programs.job import VARIABLE
 
 ROOT = Path(__file__).parents[2]

@@ -13,12 +13,12 @@ from flowdet.api.evaluation import for_scoring
 from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.cli.model.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
+from flowdet.engine.platform.machine import cores
 from flowdet.errors import RunError
 from flowdet.evaluation.labels import load_labels
 from flowdet.evaluation.matching import match_classes
 from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Plan
-from flowdet.machine import cores
 from flowdet.model.analysis.stages import Finding, ModelStage, StageRunner, judge, scored
 from flowdet.model.detector import Detector
 from flowdet.model.quant.quantise import Progress, Recipe, quantise

@@ -53,7 +53,7 @@ def quantize(
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
     from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
-    from flowdet.machine import cores
+    from flowdet.engine.platform.machine import cores
     from flowdet.model.quant.chart import chart
     from flowdet.model.quant.quantise import Recipe, int16_share, quantise
 

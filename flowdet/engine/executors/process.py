@@ -14,7 +14,7 @@ from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import pack_class
-from flowdet.engine.workers.launch import ForkServer, describe_exit, search_path
+from flowdet.engine.workers.launcher import ForkServer, describe_exit, search_path
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError

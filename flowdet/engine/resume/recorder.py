@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from flowdet.engine.platform.machine import boot_id
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.fingerprint import InputDigests
 from flowdet.engine.resume.journal import Journal, Recorded, read_journal
@@ -19,7 +20,6 @@ from flowdet.engine.resume.syncing import FolderSync
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
-from flowdet.machine import boot_id
 
 SYNC_EVERY_S = 0.5
 _UNSYNCED = ".journal-{}.jsonl"

@@ -17,7 +17,7 @@ from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import unpack_class
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain
-from flowdet.engine.workers.launch import THREAD_VARIABLES
+from flowdet.engine.workers.launcher import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
 from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.status_page import StatusPage

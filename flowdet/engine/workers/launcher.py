@@ -21,7 +21,7 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRES
 
 _BOOT = """import json, sys
 sys.path[:], *arguments = json.loads(sys.argv.pop())
-from flowdet.engine.workers.forkserver import main
+from flowdet.engine.workers.launcher_loop import main
 main(*arguments)"""
 
 

@@ -28,7 +28,7 @@ import traceback
 from types import ModuleType
 from typing import Annotated, Any
 
-from flowdet.engine.workers.launch import kill_group, stop_signals
+from flowdet.engine.workers.launcher import kill_group, stop_signals
 
 PRELOADED = ("numpy", "cv2", "onnxruntime", "flowdet.engine.workers.worker")
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
