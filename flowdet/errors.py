@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -12,12 +12,16 @@ class FlowdetError(Exception):
 
 
 class OptionError(FlowdetError):
-    """One option of a node is wrong, so the message can point at the line that set it."""
+    """One option of a node is wrong, so the message can point at the line that set it.
 
-    def __init__(self, option: str, message: str) -> None:
+    In an option of many lines, `within` leads to the one at fault, by keys and list positions.
+    """
+
+    def __init__(self, option: str, message: str, within: Sequence[str | int] = ()) -> None:
         super().__init__(option, message)
         self.option = option
         self.message = message
+        self.within = within
 
     def __str__(self) -> str:
         return f'option "{self.option}": {self.message}'

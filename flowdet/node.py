@@ -172,6 +172,10 @@ class Node:
         to carry. It may refuse too, or return a more exact `gives` for the nodes after it to see here."""
         return None
 
+    def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
+        """Follows that, once, for a node whose options name sources or labels. It gets each source that
+        reaches the node, with the labels that its detections can have there, or None if not known."""
+
     def exclusive_resources(self) -> Iterable[str]:
         """What no other node of the graph may use as well, in words, such as "the port 5555".
 

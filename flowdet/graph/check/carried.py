@@ -6,12 +6,14 @@ from flowdet.graph.plan import Plan, Port
 from flowdet.node import Tensor
 
 Choices = list[Tensor | str]  # the value is one of these
+Labels = list[str] | None  # those that detections can have, or None if they could have any
 
 
 class Carried:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.known: dict[tuple[str, Port], Choices] = {}  # by source and output
+        self.labels: dict[tuple[str, Port], Labels] = {}
 
     def preflight(self, spec: NodeSpec) -> None:
         """Call it for each node in order."""
@@ -32,6 +34,22 @@ class Carried:
                 raise refusals[sources[0]]
             for source, refusal in refusals.items():
                 spec.complain(f', for the frames of "{source}": {refusal}', "inputs")
+            labels = {source: self.follow_labels(spec, source) for source in sources}
+            if spec.node and spec.plan.inputs:
+                spec.node.preflight_sources(labels)
+
+    def follow_labels(self, spec: NodeSpec, source: str) -> Labels:
+        """Those at its inputs. They pass on only through outputs that it declares as detections."""
+        ports = (output for outputs in spec.plan.inputs.values() for output in outputs)
+        arriving = [self.labels[source, port] for port in ports if (source, port) in self.labels]
+        known = [label for labels in arriving for label in labels or ()]
+        labels = list(dict.fromkeys(known)) if arriving and None not in arriving else None
+        for port in spec.plan.outputs:
+            if "detections" in spec.gives.get(port, ()):
+                self.labels[source, Port(spec.name, port)] = list(spec.plan.traits.classes) or labels
+            elif arriving and port not in spec.gives:
+                self.labels[source, Port(spec.name, port)] = None
+        return labels
 
     def at_inputs(self, spec: NodeSpec, source: str) -> dict[str, Choices]:
         connected = {}

@@ -76,6 +76,7 @@ class NodeSpec:
             self.findings.refusals.add(str(error))
             if isinstance(error, OptionError):
                 option = self.section("options").get(error.option, self.entry)
+                option = _part_of(option, error.within)
                 place = (_param_named_in(error, option) or option).place
                 self.findings.problems.append(f'{place.label}: node "{self.name}", {error}')
             elif isinstance(error, FlowdetError) and (
@@ -254,6 +255,16 @@ class NodeSpec:
             self.complain(' is a source, so it cannot be "lossy". Set live = True on its class.', "lossy")
         if plan.batch > 1 and not plan.can_batch:
             self.complain(f' has a "batch", but {cls.__name__} has no process_batch(). Remove it.', "batch")
+
+
+def _part_of(item: Item, path: Iterable[str | int]) -> Item:
+    """As far as the path leads."""
+    for step in path:
+        parts = dict(enumerate(item.value)) if isinstance(item.value, list) else item.value
+        if not isinstance(parts, dict) or step not in parts:
+            break
+        item = parts[step]
+    return item
 
 
 def _param_named_in(error: Exception, options: Item | None) -> Item | None:
