@@ -25,6 +25,8 @@ BUILT_IN = {
     "crop": "flowdet.nodes.analytics.crop:Crop",
     "onnx": "flowdet.nodes.detection.onnx:Onnx",
     "classify": "flowdet.nodes.analytics.classify:Classify",
+    "track": "flowdet.nodes.analytics.track:Track",
+    "zones": "flowdet.nodes.analytics.zones:Zones",
     "delay": "flowdet.nodes.delay:Delay",
 }
 

@@ -53,6 +53,12 @@ NODES = {
         {"detections": "kinds", "geometry": "cut.size"},
         {"folder": "found", "formats": ["csv"]},
     ),
+    "follow": ("track", {"detections": "kinds"}, {}),
+    "watch": (
+        "zones",
+        {"detections": "follow", "image": "read.day"},
+        {"zones": {"a": {"line": [0, 0, 1, 1]}}},
+    ),
     "send": ("publish", {"detections": "kinds"}, {"address": "ipc://published"}),
     "paint": ("draw", {"detections": "fused", "rgb": "read.day"}, {}),
     "film": ("video", {"picture": "paint"}, {}),
@@ -167,7 +173,9 @@ def test_what_a_cluster_is_sent(tmp_path, monkeypatch):
         return {name: node.options for name, node in plan.nodes.items()}
 
     options = alike(sent)
-    assert set(NODES) - set(options) == {"save", "send", "tape"} and options["boxes"]["names"] == list(NAMES)
+    assert set(NODES) - set(options) == {"save", "follow", "watch", "send", "tape"} and options["boxes"][
+        "names"
+    ] == list(NAMES)
 
 
 ON_RAY = """
