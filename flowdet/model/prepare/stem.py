@@ -1,8 +1,9 @@
-"""Lets an int8 model's first convolution read packed pixels as they lie, two at a time.
+"""Lets an int8 model's first convolution read packed pixels as they lie, several at a time.
 
-onnxruntime has no quick integer kernel for three channels: as exported, DOD's two first layers take a third
+onnxruntime has no quick integer kernel for three channels: as exported, dod-n's two first layers take a third
 of its time. Two neighbouring pixels of four lanes are one pixel of eight channels, with no copy, and a
-stride-2 convolution over pixels is a stride-1 convolution over such pairs. The sums are the same integers.
+stride-2 convolution over pixels is a stride-1 convolution over such pairs; likewise for a stride of 4. The
+sums are the same integers.
 """
 
 import numpy as np
@@ -12,44 +13,45 @@ from flowdet.model.proto import Model, Op
 from flowdet.vision.packing import LANES
 
 
-def fold_stem(model: Model, picture: str) -> bool:
-    """Rewrites the layer that reads `picture` for [N,8,H,W/2], if it is of the usual kind."""
+def fold_stem(model: Model, picture: str, picture_width: int | None) -> int:
+    """Rewrites the layer that reads `picture` for [N,4k,H,W/k], and gives k; or 0 if it is of another kind."""
     conv = _first_convolution(model, picture)
     if conv is None:
-        return False
+        return 0
     stored, settings = proto.constants(model), {one.name: one for one in conv.attribute}
     source = proto.producers(model).get(conv.input[1])
     if not source or source.op_type != "DequantizeLinear" or not set(source.input) <= stored.keys():
-        return False
+        return 0
     weights, _, *zero = (proto.array(stored[name]) for name in source.input)
     strides, pads = (list(settings[name].ints) if name in settings else [] for name in ("strides", "pads"))
     dilated = "dilations" in settings and max(settings["dilations"].ints) > 1
     grouped = "group" in settings and settings["group"].i > 1
-    if weights.dtype != np.int8 or np.any(zero) or dilated or grouped or strides[1:] != [2] or len(pads) != 4:
-        return False
-    count, channels, height, width = weights.shape
-    if width - pads[1] - pads[3] not in (1, 2):  # it does not halve the width
-        return False
+    if weights.dtype != np.int8 or np.any(zero) or dilated or grouped or len(strides) != 2 or len(pads) != 4:
+        return 0
+    step, (count, channels, height, width) = strides[1], weights.shape
+    divides_the_width = 0 < width - pads[1] - pads[3] <= step and not (picture_width or 0) % step
+    if step not in (2, 4) or not divides_the_width:
+        return 0
 
-    left = pads[1] % 2  # so that the kernel starts and ends on a pair
-    padded = np.pad(weights, [(0, 0), (0, LANES - channels), (0, 0), (left, (left + width) % 2)])
-    pairs = padded.shape[3] // 2
-    folded = padded.reshape(count, LANES, height, pairs, 2).transpose(0, 4, 1, 2, 3)
-    pads[1] = (pads[1] + left) // 2
-    pads[3] = pairs - 1 - pads[1]
+    left = -pads[1] % step  # so that the kernel starts and ends on a group of pixels
+    padded = np.pad(weights, [(0, 0), (0, LANES - channels), (0, 0), (left, -(left + width) % step)])
+    groups = padded.shape[3] // step
+    folded = padded.reshape(count, LANES, height, groups, step).transpose(0, 4, 1, 2, 3)
+    pads[1] = (pads[1] + left) // step
+    pads[3] = groups - 1 - pads[1]
     if pads[3] < 0:
-        return False
+        return 0
     conv.input[1] = proto.add_op(
         model,
         "DequantizeLinear",
-        [folded.reshape(count, 2 * LANES, height, pairs), *source.input[1:]],
+        [folded.reshape(count, step * LANES, height, groups), *source.input[1:]],
         f"{picture}/folded weights",
     )
     model.graph.node[-1].attribute.extend(source.attribute)
-    for name, value in (("strides", [strides[0], 1]), ("pads", pads), ("kernel_shape", [height, pairs])):
+    for name, value in (("strides", [strides[0], 1]), ("pads", pads), ("kernel_shape", [height, groups])):
         if name in settings:
             proto.replace(settings[name].ints, value)
-    return True
+    return step
 
 
 def _first_convolution(model: Model, picture: str) -> Op | None:

@@ -159,15 +159,14 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None
         batch, *sides = proto.shape_of(port)
         height, width = sides[:2] if facts.channels_last else sides[1:]
         is_plain = not (facts.channels_last or feed.mean or feed.std)
-        in_pairs = fold and is_plain and groups == 1 and not (width or 0) % 2 and fold_stem(model, picture)
-        if in_pairs:
-            lanes = add_op(
-                model, "Reshape", [lanes, np.array([0, 0, -1, 2 * LANES], np.int64)], f"{name}/pairs"
-            )
+        together = fold_stem(model, picture, width) if fold and is_plain and groups == 1 else 0
+        if together:
+            grouped = np.array([0, 0, -1, together * LANES], np.int64)
+            lanes = add_op(model, "Reshape", [lanes, grouped], f"{name}/grouped")
         pixels = lanes
         if not facts.channels_last:
             pixels = add_op(model, "Transpose", [lanes], f"{name}/nchw", perm=[0, 3, 1, 2])
-        if not in_pairs:
+        if not together:
             start_end_axis = np.array([[0], [channels], [3 if facts.channels_last else 1]], np.int64)
             pixels = add_op(model, "Slice", [pixels, *start_end_axis], f"{name}/planes")
         real = add_op(model, "DequantizeLinear", [pixels, scale, np.int8(-128)], f"{name}/real")
