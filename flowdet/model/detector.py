@@ -28,19 +28,28 @@ class Detector:
         """The model as it was exported, but with pictures as its only inputs."""
         return _load(self.file)
 
-    def adapted(self, backend: str = "onnxruntime", provider: str = "cpu") -> bytes:
+    def adapted(
+        self, backend: str = "onnxruntime", provider: str = "cpu", *, unsigned: bool = False
+    ) -> bytes:
         """The ONNX model that takes packed tensors and gives the heads that `facts` describes."""
-        on_cpu = is_cpu(provider)
-        keep_half = self.facts.precision == "float16" and not on_cpu  # a CPU has no quick float16
-        fold = self.facts.precision in ("int8", "mixed") and on_cpu and backend == "onnxruntime"
+        keep_half = self.facts.precision == "float16" and not is_cpu(provider)  # a CPU has no quick float16
+        how = {"keep_half": keep_half, "fold": self._folds(backend, provider), "unsigned": unsigned}
 
         def make() -> bytes:
             from flowdet.model.prepare.surgery import adapt
 
             with explained(self.file.name):
-                return adapt(self.load(), self.facts, keep_half=keep_half, fold=fold).SerializeToString()
+                return adapt(self.load(), self.facts, **how).SerializeToString()
 
-        return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{keep_half:d}{fold:d}-adapted", make)
+        flags = "".join(f"{flag:d}" for flag in how.values())
+        return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{flags}-adapted", make)
+
+    def prefers_unsigned(self, backend: str, provider: str) -> bool:
+        """Whether to flip the packed tensors' sign bits first, which is slow inside onnxruntime."""
+        return self._folds(backend, provider) and not self.facts.packed
+
+    def _folds(self, backend: str, provider: str) -> bool:
+        return self.facts.precision in ("int8", "mixed") and is_cpu(provider) and backend == "onnxruntime"
 
     def runner(self, backend: Backend) -> BatchRunner | OneByOne:
         """Takes any number of packed pictures through a backend that has loaded the adapted model."""

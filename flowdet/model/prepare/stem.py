@@ -14,7 +14,7 @@ from flowdet.vision.packing import LANES
 
 
 def fold_stem(model: Model, picture: str, picture_width: int | None) -> int:
-    """Rewrites the layer that reads `picture` for [N,4k,H,W/k], and gives k; or 0 if it is of another kind."""
+    """Rewrites the layer that reads `picture` for [N,4k,H,W/k], and gives k, or 0 for an unusual layer."""
     conv = _first_convolution(model, picture)
     if conv is None:
         return 0
@@ -52,6 +52,14 @@ def fold_stem(model: Model, picture: str, picture_width: int | None) -> int:
         if name in settings:
             proto.replace(settings[name].ints, value)
     return step
+
+
+def skip_requantising(model: Model, picture: str, pixels: str, scale: np.float32) -> None:
+    """Gives the first layer the uint8 `pixels`, if rounding `picture` would only arrive at them again."""
+    (rounding,), stored = proto.readers(model)[picture], proto.constants(model)
+    steps = [proto.array(stored[name]) for name in rounding.input[1:] if name in stored]
+    if [(one.dtype, one.item()) for one in steps] == [(np.float32, scale), (np.uint8, 0)]:
+        proto.rename_reads(model, {rounding.output[0]: pixels})
 
 
 def _first_convolution(model: Model, picture: str) -> Op | None:

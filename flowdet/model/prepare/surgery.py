@@ -8,15 +8,18 @@ import numpy as np
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
 from flowdet.model.facts import Facts
-from flowdet.model.prepare.stem import fold_stem
+from flowdet.model.prepare.stem import fold_stem, skip_requantising
+from flowdet.model.prepare.upsampling import double_by_copying
 from flowdet.model.proto import Model, Op, add_op
 from flowdet.vision.packing import LANES
 
 _HALF, _FLOAT = proto.type_code(np.float16), proto.type_code(np.float32)
 
 
-def adapt(model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False) -> Model:
-    """The model as the npu node runs it."""
+def adapt(
+    model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False, unsigned: bool = False
+) -> Model:
+    """The model as the npu node runs it. `fold` suits it to onnxruntime's integer kernels for the CPU."""
     model = with_opset(model, 10, facts.name)
     if not keep_half:
         widen(model)
@@ -28,7 +31,9 @@ def adapt(model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = F
     else:
         set_outputs(model, heads)
     if not facts.packed:
-        take_packed_input(model, facts, fold=fold)
+        take_packed_input(model, facts, fold=fold, unsigned=unsigned)
+    if fold:
+        double_by_copying(model)
     proto.tidy(model)
     return model
 
@@ -138,13 +143,14 @@ def set_integer_outputs(model: Model, heads: Sequence[str]) -> None:
     proto.replace(model.graph.output, ports)
 
 
-def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None:
+def take_packed_input(model: Model, facts: Facts, *, fold: bool = False, unsigned: bool = False) -> None:
     """Each input becomes imgmake's tensor, which is exactly a quantised picture with zero point -128.
 
     The 128 is not folded into the first bias: that is wrong at the border, where convolutions pad with 0.
+    With `unsigned` the caller flips the sign bits back, and the tensor is uint8.
     """
     feed, ports = facts.feed, []
-    scale = np.float32(feed.white / 255)
+    scale, zero = np.float32(feed.white / 255), np.uint8(0) if unsigned else np.int8(-128)
     for port, channels in zip(list(model.graph.input), facts.channels, strict=True):
         name, groups = port.name, -(-channels // LANES)
         picture = f"{name}/unpacked"
@@ -169,7 +175,9 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None
         if not together:
             start_end_axis = np.array([[0], [channels], [3 if facts.channels_last else 1]], np.int64)
             pixels = add_op(model, "Slice", [pixels, *start_end_axis], f"{name}/planes")
-        real = add_op(model, "DequantizeLinear", [pixels, scale, np.int8(-128)], f"{name}/real")
+        if together and unsigned:
+            skip_requantising(model, picture, pixels, scale)
+        real = add_op(model, "DequantizeLinear", [pixels, scale, zero], f"{name}/real")
         for kind, values in (("Sub", feed.mean), ("Div", feed.std)):
             if values:
                 each = np.array(values, np.float32).reshape(-1 if facts.channels_last else (-1, 1, 1))
@@ -178,7 +186,7 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False) -> None
             add_op(model, "Cast", [real], f"{name}/cast", to=port.type.tensor_type.elem_type)
         model.graph.node[-1].output[0] = picture
         shape = [batch or "batch", groups, height or "height", width or "width", LANES]
-        ports.append(proto.port(name, np.int8, shape))
+        ports.append(proto.port(name, zero.dtype, shape))
     proto.replace(model.graph.input, ports)
 
 

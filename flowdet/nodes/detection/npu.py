@@ -74,7 +74,7 @@ class Npu(WithModel, OnRuntime):
                 f"Run it with the graph {facts.graph}.",
             )
         backend_class(self.backend, self.provider)
-        self.detector.adapted(self.backend, self.provider)  # so that the replicas find it in the cache
+        self._adapted()  # so that the replicas find it in the cache
         if self.model == AUTO and facts.precision == "float32":
             note("The model is dod-n, in float, as int8 is not known to be faster here.")
         elif self.model == AUTO:
@@ -102,9 +102,15 @@ class Npu(WithModel, OnRuntime):
             )
 
     @cached_property
+    def _unsigned(self) -> bool:
+        return self.detector.prefers_unsigned(self.backend, self.provider)
+
+    def _adapted(self) -> bytes:
+        return self.detector.adapted(self.backend, self.provider, unsigned=self._unsigned)
+
+    @cached_property
     def _runner(self) -> Callable[..., list[NDArray[Any]]]:
-        detector = self.detector
-        return detector.runner(self._load(detector.adapted(self.backend, self.provider), detector.facts.name))
+        return self.detector.runner(self._load(self._adapted(), self.detector.facts.name))
 
     def setup(self) -> None:
         _ = self._runner
@@ -114,11 +120,10 @@ class Npu(WithModel, OnRuntime):
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
         each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
-        checked = [self._checked(one) for one in each]
-        shapes = {tensors[0].shape for tensors in checked}
+        shapes = {tuple(tensor.shape for tensor in one.values()) for one in each}
         if len(frames) == 1 or len(shapes) > 1 or self.detector.facts.batch == 1:
             return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
-        joined = [np.concatenate(tensors) for tensors in zip(*checked, strict=True)]
+        joined = [np.concatenate(tensors) for tensors in zip(*map(self._checked, each), strict=True)]
         heads = self._runner(joined, at_once=max(len(frames), self.at_once))
         parts = [np.split(head, len(frames)) for head in heads]
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
@@ -134,4 +139,4 @@ class Npu(WithModel, OnRuntime):
                 f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
             )
         self._check_size(*shape[2:4])
-        return tensors
+        return [tensor.view(np.uint8) ^ 0x80 for tensor in tensors] if self._unsigned else tensors
