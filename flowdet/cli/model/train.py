@@ -38,7 +38,7 @@ def train(
     out: Annotated[Path | None, _option("Default: a new folder under runs/.", "--out", "-o")] = None,
     start: Annotated[str | None, _option("Fine-tune dod-n, a model.onnx or a checkpoint.", "--from")] = None,
     resume: Annotated[bool, _option("Continue the run in --out.", "--resume")] = False,
-    size: Annotated[str, _option("n, or s for twice the width.")] = "n",
+    size: Annotated[str, _option("t for speed, n, or s for twice the width.")] = "n",
     fusion: Annotated[str, _option("add (add + conv), or transformer (CFT's block).")] = "add",
     steps: Annotated[int | None, _option("Budget in steps. Default: 10,000 without --minutes.")] = None,
     minutes: Annotated[float | None, _option("Budget in minutes.")] = None,

@@ -4,7 +4,7 @@ The export has no Detect head and no BatchNorm. Its weights keep their module's 
 file serves for running and for fine-tuning, and the wheel needs no checkpoint beside it.
 """
 
-import io
+import logging
 import warnings
 from pathlib import Path
 
@@ -19,32 +19,14 @@ from flowdet.model.families.grids import STRIDES
 from flowdet.model.families.yolov5_raw import ANCHORS
 
 FORMAT = 1
-OPSET = 17
+OPSET = 18
 OUTPUTS = tuple(f"head{stride}" for stride in STRIDES)
 
 
 def export(network: Dod, path: Path, image_size: int = 640) -> None:
     """Write the network, replacing `path` in one step."""
     architecture = network.architecture
-    axes = {name: {0: "batch", 2: "height", 3: "width"} for name in ("rgb", "ir")}
-    axes |= {name: {0: "batch", 2: f"{name}_height", 3: f"{name}_width"} for name in OUTPUTS}
-    example = torch.zeros(1, 3, 64, 96), torch.zeros(1, 3, 64, 96)
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        # The tracing exporter is deprecated, but needs no further package and keeps weights' names.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            network.folded().float().to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
-            example,
-            buffer,  # type: ignore[arg-type]
-            input_names=["rgb", "ir"],
-            output_names=list(OUTPUTS),
-            dynamic_axes=axes,
-            opset_version=OPSET,
-            do_constant_folding=False,  # it would transpose and rename the transformer's weights
-            dynamo=False,
-        )
-    model = onnx.load_from_string(buffer.getvalue())
+    model = _exported(network.folded().float().to(memory_format=torch.contiguous_format))  # type: ignore[call-overload]
     _tidy(model)
     _name_after_modules(model.graph)
     facts = {
@@ -62,14 +44,41 @@ def export(network: Dod, path: Path, image_size: int = 640) -> None:
         write_whole(path, model.SerializeToString())
 
 
+def _exported(network: Dod) -> proto.Model:
+    # Symbolic sizes make the export three times as slow, and only the transformer's operators hold a size.
+    free = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC) if network.uses_transformer else None
+    example = torch.zeros(2, 3, 128, 192), torch.zeros(2, 3, 128, 192)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns that torchvision is absent
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # from one part of torch about another
+        program = torch.onnx.export(
+            network,
+            example,
+            input_names=["rgb", "ir"],
+            output_names=list(OUTPUTS),
+            dynamic_shapes=(free, free),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,  # it would merge equal weights, and transpose and rename the transformer's
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
 def _tidy(model: proto.Model) -> None:
-    """Leaves only operators that compute. The exporter stores equal weights once, behind an Identity."""
-    stored = proto.constants(model)
-    for op in list(model.graph.node):
-        op.doc_string = ""
-        if op.op_type == "Identity" and op.input[0] in stored:
-            model.graph.initializer.append(proto.tensor(op.output[0], proto.array(stored[op.input[0]])))
-            model.graph.node.remove(op)
+    """Leaves only operators that compute, without the exporter's notes of source files."""
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    for op in [op for op in graph.node if op.op_type == "Constant" and op.attribute[0].floats]:
+        graph.initializer.append(proto.tensor(op.output[0], np.array(op.attribute[0].floats, np.float32)))
+        graph.node.remove(op)
+    for port in (*graph.input, *graph.output):
+        prefix = f"{port.name}_" * (port.name in OUTPUTS)
+        for axis, name in ((0, "batch"), (2, f"{prefix}height"), (3, f"{prefix}width")):
+            port.type.tensor_type.shape.dim[axis].dim_param = name
     proto.tidy(model)
 
 

@@ -43,7 +43,8 @@ class Learner:
         rest: list[Tensor] = []
         for name, weight in self.network.named_parameters():
             is_hidden = weight.ndim in (2, 4) and weight.shape[1] > 3 and not name.startswith("heads")
-            (hidden if is_hidden else rest).append(weight)
+            if weight.requires_grad:
+                (hidden if is_hidden else rest).append(weight)
         self._optimisers = [
             Muon(hidden, torch.bfloat16 if self._bfloat16 else torch.float32),
             torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
@@ -61,9 +62,7 @@ class Learner:
         """Take one step, and give its loss."""
         rgb_rows, ir_rows = (torch.from_numpy(rows).to(self.device) for rows in batch.rows)
         rgb, ir = as_input(batch.rgb, self.device), as_input(batch.ir, self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16):
-            heads = self.network(rgb, ir, (rgb_rows, ir_rows))
-        loss = detection_loss(heads, torch.from_numpy(batch.targets).to(self.device)).sum()
+        loss = self.loss(rgb, ir, (rgb_rows, ir_rows), torch.from_numpy(batch.targets).to(self.device))
         self.network.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         for optimiser in self._optimisers:
@@ -72,6 +71,11 @@ class Learner:
         for mean, value in self._averaged:
             mean.lerp_(value, max(10 / (step + 10), 1 / AVERAGE_STEPS))
         return loss.item()
+
+    def loss(self, rgb: Tensor, ir: Tensor, rows: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16):
+            heads = self.network(rgb, ir, rows)
+        return detection_loss(heads, targets).sum()
 
     def state(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,7 @@
 """The DOD network: a YOLOv5 backbone per camera, fused at three strides, then a neck and heads.
 
+Size t is the fast one. Its first layer takes 4x4 patches, and its cameras share a trunk after stride 8.
+
 ReLU throughout, because it trains faster on a CPU than SiLU and fuses into int8 convolutions.
 The heads give raw logits, as an NPU does; decoding belongs to the nodes after it.
 """
@@ -15,13 +17,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from flowdet.model.dod.settings import Architecture
 from flowdet.model.dod.transformer import TransformerFusion
 
-STEM_WIDTHS = {"n": 16, "s": 32}
+STEM_WIDTHS = {"t": 16, "n": 16, "s": 32}
 
 
 class ConvBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+        padding = (kernel - stride + 1) // 2
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -66,21 +69,29 @@ class PoolPyramid(nn.Module):
         return merged
 
 
+def _halving(inputs: int, depth: int) -> list[nn.Module]:
+    outputs = 2 * inputs
+    return [ConvBlock(inputs, outputs, 3, 2), CrossStage(outputs, outputs, depth, True)]
+
+
+def _deep_stages(width: int) -> list[nn.Module]:
+    """From stride 8 to 16, and on to 32."""
+    return [
+        nn.Sequential(*_halving(4 * width, 3)),
+        nn.Sequential(*_halving(8 * width, 1), PoolPyramid(16 * width)),
+    ]
+
+
 class Backbone(nn.Module):
-    def __init__(self, width: int) -> None:
+    """The stages that one camera has to itself. The first ends at stride 8."""
+
+    def __init__(self, width: int, shallow: bool) -> None:
         super().__init__()
-
-        def halve(inputs: int, depth: int) -> list[nn.Module]:
-            outputs = 2 * inputs
-            return [ConvBlock(inputs, outputs, 3, 2), CrossStage(outputs, outputs, depth, True)]
-
-        self.stages = nn.ModuleList(
-            [
-                nn.Sequential(ConvBlock(3, width, 6, 2), *halve(width, 1), *halve(2 * width, 2)),
-                nn.Sequential(*halve(4 * width, 3)),
-                nn.Sequential(*halve(8 * width, 1), PoolPyramid(16 * width)),
-            ]
+        stem = (
+            [ConvBlock(3, 2 * width, 4, 4)] if shallow else [ConvBlock(3, width, 6, 2), *_halving(width, 1)]
         )
+        first = nn.Sequential(*stem, *_halving(2 * width, 2))
+        self.stages = nn.ModuleList([first] if shallow else [first, *_deep_stages(width)])
 
 
 class Neck(nn.Module):
@@ -111,8 +122,10 @@ class Dod(nn.Module):
         self.architecture = architecture
         width = STEM_WIDTHS[architecture.size]
         channels = [4 * width, 8 * width, 16 * width]
-        self.rgb = Backbone(width)
-        self.ir = Backbone(width)
+        shares_a_trunk = architecture.size == "t"
+        self.rgb = Backbone(width, shares_a_trunk)
+        self.ir = Backbone(width, shares_a_trunk)
+        self.trunk = nn.ModuleList(_deep_stages(width) if shares_a_trunk else [])
         self.uses_transformer = architecture.fusion == "transformer"
         self.fuse = nn.ModuleList(
             TransformerFusion(count) if self.uses_transformer else ConvBlock(count, count)
@@ -127,19 +140,26 @@ class Dod(nn.Module):
         `rows` says which RGB and which IR image make each of the N pairs. Training uses it to run
         a backbone once over the blank image that many pairs of a batch share.
         """
-        if rows is not None and self.uses_transformer:  # its backbones depend on each other
-            rgb, ir, rows = rgb[rows[0]], ir[rows[1]], None
+        return [head(x) for head, x in zip(self.heads, self.neck(*self.fused(rgb, ir, rows)), strict=True)]
+
+    def fused(self, rgb: Tensor, ir: Tensor, rows: tuple[Tensor, Tensor] | None = None) -> list[Tensor]:
+        """Both cameras' features at each stride, as the neck takes them."""
+        if self.uses_transformer:
+            return self._attended(rgb, ir) if rows is None else self._attended(rgb[rows[0]], ir[rows[1]])
+        sums = []
+        for rgb_stage, ir_stage in zip(self.rgb.stages, self.ir.stages, strict=True):
+            rgb, ir = rgb_stage(rgb), ir_stage(ir)
+            sums.append(rgb + ir if rows is None else _pick(rgb, rows[0]) + _pick(ir, rows[1]))
+        for stage in self.trunk:
+            sums.append(stage(sums[-1]))
+        return [fuse(x) for fuse, x in zip(self.fuse, sums, strict=True)]
+
+    def _attended(self, rgb: Tensor, ir: Tensor) -> list[Tensor]:
         fused = []
         for rgb_stage, ir_stage, fuse in zip(self.rgb.stages, self.ir.stages, self.fuse, strict=True):
-            rgb, ir = rgb_stage(rgb), ir_stage(ir)
-            if self.uses_transformer:
-                rgb, ir = fuse(rgb, ir)
-                fused.append(rgb + ir)
-            elif rows is None:
-                fused.append(fuse(rgb + ir))
-            else:
-                fused.append(fuse(_pick(rgb, rows[0]) + _pick(ir, rows[1])))
-        return [head(x) for head, x in zip(self.heads, self.neck(*fused), strict=True)]
+            rgb, ir = fuse(rgb_stage(rgb), ir_stage(ir))
+            fused.append(rgb + ir)
+        return fused
 
     def folded(self) -> "Dod":
         """A copy for inference on the CPU, with every BatchNorm folded into its convolution."""

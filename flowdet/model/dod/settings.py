@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from flowdet.errors import FlowdetError, did_you_mean
 
-SIZES = ("n", "s")
+SIZES = ("t", "n", "s")
 FUSIONS = ("add", "transformer")
 DEFAULT_STEPS = 10_000
 FINE_TUNING_RATE = 0.001
@@ -26,6 +26,10 @@ class Architecture:
         for option, value, choices in (("size", self.size, SIZES), ("fusion", self.fusion, FUSIONS)):
             if value not in choices:
                 raise FlowdetError(f'--{option}: there is no "{value}". {did_you_mean(value, choices)}')
+        if (self.size, self.fusion) == ("t", "transformer"):
+            raise FlowdetError(
+                "--size t adds its cameras once, early. Give --size n for --fusion transformer."
+            )
 
 
 @dataclass(frozen=True)
