@@ -58,8 +58,8 @@ def train(
     settings = Settings(steps, minutes, batch, crop, image_size, rate, seed)
     if resume and not out:
         raise FlowdetError("--resume needs --out, the folder of the run to continue.")
-    if importlib.util.find_spec("torch") is None:
-        raise FlowdetError("Training needs PyTorch. Install it with: pip install torch")
+    if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
+        raise FlowdetError("Training needs PyTorch and its exporter. Run: pip install torch onnxscript")
     training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
     architecture = Architecture(training.names, size, fusion)
 

@@ -44,8 +44,9 @@ def lively(architecture):
     return network.eval()
 
 
-@pytest.mark.parametrize(("size", "fusion"), [("n", "add"), ("s", "add"), ("n", "transformer")])
-def test_an_export_gives_pytorchs_heads_at_another_size_and_loads_back(tmp_path, size, fusion):
+@pytest.mark.parametrize(("size", "fusion"), [("t", "add"), ("s", "add"), ("n", "transformer")])
+def test_an_export_gives_pytorchs_heads_at_another_size_and_loads_back(tmp_path, monkeypatch, size, fusion):
+    monkeypatch.setattr("flowdet.model.dod.transformer.LAYERS", 1)  # each takes seconds to export
     network = lively(Architecture(("a", "b"), size, fusion))
     export(network, tmp_path / "model.onnx")
     rgb, ir = pictures(2, 3, 96, 160)
@@ -58,8 +59,9 @@ def test_an_export_gives_pytorchs_heads_at_another_size_and_loads_back(tmp_path,
             np.testing.assert_allclose(head, want, atol=5e-3)
 
 
-def test_sharing_one_blank_image_changes_no_head():
-    network = lively(Architecture(("a",)))
+@pytest.mark.parametrize("size", ["t", "n"])
+def test_sharing_one_blank_image_changes_no_head(size):
+    network = lively(Architecture(("a",), size))
     rgb, ir = map(torch.tensor, pictures(2, 3, 64, 64))
     rows = torch.tensor([0, 1, 1]), torch.tensor([1, 1, 0])
     torch.testing.assert_close(network(rgb, ir, rows), network(rgb[rows[0]], ir[rows[1]]), atol=1e-3, rtol=0)

@@ -41,16 +41,22 @@ def test_a_resumed_run_exports_the_same_bytes_as_an_unbroken_one(tmp_path, finis
     assert (tmp_path / "model.onnx").read_bytes() == (finished / "model.onnx").read_bytes()
 
 
-def test_another_seed_gives_other_weights(tmp_path, finished):
-    list(trainer(tmp_path, replace(SMALL, seed=1)).run())
-    assert (tmp_path / "model.onnx").read_bytes() != (finished / "model.onnx").read_bytes()
+def test_another_seed_gives_another_run(tmp_path):
+    losses = [next(trainer(tmp_path / str(n), replace(SMALL, seed=n // 2)).run()).loss for n in range(3)]
+    assert losses[0] == losses[1] != losses[2]
 
 
 def test_a_budget_in_minutes_ends_the_run_with_an_export(tmp_path):
-    architecture = Architecture(NAMES, fusion="transformer")
+    architecture = Architecture(NAMES, "t")
     *_, last = trainer(tmp_path, replace(SMALL, steps=None, minutes=1e-6), architecture).run()
     assert (last.step, last.spent) == (1, 1)
     assert (tmp_path / "model.onnx").exists()
+
+
+def test_the_transformer_learns_in_the_sizes_that_keep_the_cameras_apart(tmp_path):
+    assert next(trainer(tmp_path, architecture=Architecture(NAMES, fusion="transformer")).run()).loss > 0
+    with pytest.raises(FlowdetError, match="Give --size n"):
+        Architecture(NAMES, "t", "transformer")
 
 
 def test_an_earlier_run_is_never_overwritten(finished):

@@ -185,15 +185,31 @@ def test_an_8_bit_layer_never_reads_16_bits(tmp_path):
     assert (2, 1) not in widths
 
 
+def assert_folding_changes_no_integer(detector, tensors):
+    plain, folded, unsigned = (
+        surgery.adapt(detector.file.load(), detector.facts, fold=form > 0, unsigned=form == 2)
+        for form in range(3)
+    )
+    assert sum(name.endswith("/grouped") for name in proto.producers(folded)) == len(tensors)
+    assert not [name for name in proto.producers(unsigned) if name.endswith("/unpacked")]
+    wanted = OnnxRuntime(plain.SerializeToString()).run(tensors)
+    for model, inputs in ((folded, tensors), (unsigned, [one.view(np.uint8) ^ 0x80 for one in tensors])):
+        heads = OnnxRuntime(model.SerializeToString()).run(inputs)
+        assert all(np.array_equal(*pair) for pair in zip(heads, wanted, strict=True))
+    return folded
+
+
 @pytest.mark.parametrize("channels", [(3, 3), (4,), (1,)])
-def test_reading_pixels_in_pairs_changes_no_integer(tmp_path, channels):
+def test_reading_several_pixels_at_once_changes_no_integer(tmp_path, channels):
     detector = open_detector(quantised(zoo.detector(tmp_path / "m.onnx", channels=channels, size=None))[0])
-    plain, folded = (surgery.adapt(detector.file.load(), detector.facts, fold=fold) for fold in (False, True))
-    assert sum(name.endswith("/pairs") for name in proto.producers(folded)) == len(channels)
-    results = [
-        OnnxRuntime(one.SerializeToString()).run(Frames(detector)[0].tensors) for one in (plain, folded)
-    ]
-    assert all(np.array_equal(*pair) for pair in zip(*results, strict=True))
+    assert_folding_changes_no_integer(detector, Frames(detector)[0].tensors)
+
+
+@pytest.mark.parametrize("model", ["dod-n-int8"])
+def test_the_bundled_models_are_folded_and_upsample_by_copying(model):
+    tensors = list(np.random.default_rng(0).integers(-128, 128, (2, 2, 1, 64, 96, 4), np.int8))
+    folded = assert_folding_changes_no_integer(open_detector(model), tensors)
+    assert model == "dod-n-int8" or "Resize" not in {op.op_type for op in folded.graph.node}
 
 
 def test_a_prepared_model_quantises_like_its_original(tmp_path):
