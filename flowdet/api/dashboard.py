@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from flowdet.api.running import Run, Watcher, say
+from flowdet.api.log import say
+from flowdet.api.running import Run, Watcher
 from flowdet.engine.executors.executor import Executor
 from flowdet.graph.plan import Plan
 

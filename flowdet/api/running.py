@@ -2,12 +2,12 @@
 
 import contextlib
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.log import warn
 from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.api.scratch import ScratchFolder
 from flowdet.engine.executors.executor import Executor
@@ -24,11 +24,6 @@ FAILURES_SHOWN = 20
 Watcher = Callable[["Run", float], None]  # called on the supervisor's thread some 20 times a second
 
 
-def say(text: str) -> None:
-    with contextlib.suppress(OSError, ValueError):  # a closed stderr is no reason to lose a run
-        print(f"flowdet: {text}", file=sys.stderr, flush=True)
-
-
 class Run:
     def __init__(
         self,
@@ -39,7 +34,7 @@ class Run:
         resume: bool = False,
         trace: bool = False,
         began: float | None = None,
-        tell: Callable[[str], None] = say,
+        tell: Callable[[str], None] = warn,
         serving: bool = False,
     ) -> None:
         """Raises GraphError if the executor or the folder will not do.

@@ -1,6 +1,5 @@
 """The `flowdet` command: its sub-commands, and the exit status for each kind of end."""
 
-import contextlib
 import os
 import signal
 import sys
@@ -8,11 +7,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from flowdet.api.log import write_line
 from flowdet.cli import check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
 from flowdet.engine.workers.launcher import stop_signals
-from flowdet.errors import FlowdetError, RunError, hide_passwords
+from flowdet.errors import FlowdetError, RunError
 from flowdet.version import __version__
 
 REFUSED = 2
@@ -69,8 +69,7 @@ def _options(
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    with contextlib.suppress(OSError):
-        print(hide_passwords(message), file=sys.stderr)
+    write_line(message, "error")
     sys.exit(status)
 
 

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from flowdet.api import log
 from flowdet.cli.arguments import (
     DashboardAddress,
     ExecutorName,
@@ -27,19 +28,26 @@ def run(
     ] = None,
     dashboard: DashboardAddress = None,
     quiet: Quiet = False,
+    log_format: Annotated[
+        log.LogFormat, typer.Option(help="times puts the time before each message; json makes it an object.")
+    ] = "plain",
 ) -> None:
     """Run a graph."""
     from flowdet.api.executors import open_executor
 
+    log.log_format = log_format
     with open_executor(executor_name) as executor:
         from flowdet.api.dashboard import watched
-        from flowdet.cli.running import closing_text, run_plan
+        from flowdet.cli.running import account_text, closing_text, run_plan
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
         with watched(plan, dashboard, executor) as (plan, watchers):
             running, report = run_plan(plan, executor, out, resume=resume, quiet=quiet, watchers=watchers)
-    if not quiet and not report["error"]:
+    if log_format != "plain":
+        ending = {key: report[key] for key in ("status", "frames", "fps", "folder")}
+        log.say(f"{report['status']}; {account_text(report['frames'])}", **ending)
+    elif not quiet and not report["error"]:
         print(closing_text(report))
     raise typer.Exit(running.exit_status)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.running import Run, Watcher, say
+from flowdet.api.log import say
+from flowdet.api.running import Run, Watcher
 from flowdet.cli import STARTED
 from flowdet.cli.progress import Progress
 from flowdet.cli.tables import table
@@ -32,7 +33,7 @@ def run_plan(
     if report["error"]:
         if not quiet and report["frames"]["done"]:
             say(f"stopping after {report['frames']['done']} frames, whose results are in {report['folder']}")
-        say(f"error: {report['error']}")
+        say(report["error"], "error")
     return run, report
 
 
@@ -60,7 +61,7 @@ def closing_text(report: dict[str, Any]) -> str:
         if len(report["sources"]) > 1:
             counts = "{read} read: {done} done, {dropped} dropped, {failed} failed.".format(**source)
             lines.append(f"{name}: {counts}" + (f" It is down: {source['down']}" if "down" in source else ""))
-    lines.append("{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**frames))
+    lines.append(account_text(frames))
     if report["fps"]:
         lines.append(
             f"{report['fps']:.1f} frames/s over {report['seconds']:.1f} s; latency {latency['p50']:.1f} ms "
@@ -68,6 +69,10 @@ def closing_text(report: dict[str, Any]) -> str:
         )
         lines.append(report["verdict"]["text"])
     return "\n".join([*lines, outputs_text(Path(report["folder"]))])
+
+
+def account_text(frames: dict[str, int]) -> str:
+    return "{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**frames)
 
 
 def outputs_text(folder: Path) -> str:

@@ -27,7 +27,7 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Predict a graph's rate and latency from timings, without running it."""
-    from flowdet.api.running import say
+    from flowdet.api.log import say
     from flowdet.graph.load import load_plan
     from flowdet.observe.report import tables
     from flowdet.tuning.advice import predict

@@ -25,7 +25,7 @@ def tune(
     ] = "rate",
 ) -> None:
     """Find the replicas, threads, batch sizes, shared processes and window that run a graph fastest here."""
-    from flowdet.api.running import say
+    from flowdet.api.log import say
     from flowdet.engine.platform import machine
     from flowdet.graph.load import load_plan
     from flowdet.tuning.layouts import describe

@@ -41,6 +41,7 @@ def detections(count=2, **extra):
 
 def reader(paths, **options):
     node = Reader(paths={port: str(path) for port, path in paths.items()}, **options)
+    node.node_name = "gate"
     node.preflight()
     return node
 

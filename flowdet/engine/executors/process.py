@@ -179,9 +179,11 @@ class ProcessExecutor(Executor):
         node, scheduler = worker.stage.node, self.scheduler
         if worker in self.closed or (self.stopping and (node.stateless or node.live or worker.calls)):
             return
+        name = worker.stage.members[member].name
+        restart = scheduler.meter.nodes[name].restarts + 1
         scheduler.worker_died(worker, task_id, cause, time.monotonic(), member)
-        if not scheduler.aborted:
-            self.note(f'node "{worker.stage.members[member].name}": a worker {cause}, and is being replaced.')
+        if scheduler.meter.nodes[name].restarts == restart:  # or else the run, or this camera, is given up
+            self.note(f'node "{name}": a worker {cause}, and is being replaced (restart {restart}).')
             if self.stopping:  # its close() has yet to run
                 self.stopping = False
                 self.carry_out(scheduler.step(time.monotonic()))

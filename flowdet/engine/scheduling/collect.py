@@ -51,6 +51,8 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
                 done=meter.frames_of[name],
                 window=feeds[name].window if name in feeds else 0,
                 down=_why_down(feeds[name], scheduler) if name in feeds else None,
+                ended=name not in feeds or _has_ended(feeds[name], scheduler),
+                missed_s=_missed_s(feeds[name], scheduler) if name in feeds else 0.0,
             )
             for name, counts in account.sources.items()
         },
@@ -76,14 +78,26 @@ def _worker(worker: Worker) -> WorkerStatistics:
     return WorkerStatistics(worker.stage.node.name, worker.replica, worker.pid, worker.ready, busy_since)
 
 
-def _why_down(feed: Feed, scheduler: "Scheduler") -> str | None:
+def _has_ended(feed: Feed, scheduler: "Scheduler") -> bool:
+    if feed.stage.node.kind == "listing":
+        return not feed.entries
+    return feed.ended or feed.next_index >= scheduler.admission.limit
+
+
+def _missed_s(feed: Feed, scheduler: "Scheduler") -> float:
     first_read = scheduler.meter.first_read
-    if feed.down or not feed.stage.node.live or feed.ended or first_read is None:
-        return feed.down
-    if feed.next_index >= scheduler.admission.limit:
-        return None
-    if not feed.frames_read:
-        return "it has given no frame."
+    if not feed.stage.node.live or not feed.frames_read or first_read is None or _has_ended(feed, scheduler):
+        return 0.0
     silence = scheduler.admission.asked_until - feed.last_read_at
     usual = (feed.last_read_at - first_read) / feed.frames_read
-    return f"it has given no frame for {silence:.0f} s." if silence > max(SILENT_S, 10 * usual) else None
+    return silence if silence > 10 * usual else 0.0
+
+
+def _why_down(feed: Feed, scheduler: "Scheduler") -> str | None:
+    awaited = feed.stage.node.live and scheduler.meter.first_read is not None
+    if feed.down or not awaited or _has_ended(feed, scheduler):
+        return feed.down
+    if not feed.frames_read:
+        return "it has given no frame."
+    missed_s = _missed_s(feed, scheduler)
+    return f"it has given no frame for {missed_s:.0f} s." if missed_s > SILENT_S else None

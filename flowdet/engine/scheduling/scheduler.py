@@ -232,7 +232,7 @@ class Scheduler:
             self.drain()
         elif feed.down and status <= messages.FAILED:
             feed.down, feed.failed_starts = None, 0
-            self.on_note(f'the source "{feed.name}" is back.')
+            self.on_note(f'the source "{feed.name}" is back{self._which_outage(feed)}.')
 
     def _source_down(self, feed: Feed, reason: str) -> None:
         """The other sources go on. The run stops only when all are down."""
@@ -244,7 +244,12 @@ class Scheduler:
             self.error = self.error or f'the source "{feed.name}" is down: {reason}'
             self.drain()
         else:
-            self.on_note(f'the source "{feed.name}" is down: {feed.down}')
+            self.on_note(f'the source "{feed.name}" is down{self._which_outage(feed)}: {feed.down}')
+
+    def _which_outage(self, feed: Feed) -> str:
+        """The same note is told only once, so later outages are numbered."""
+        outages = self.meter.nodes[feed.name].tallies["outages"]
+        return f" (outage {outages})" if outages > 1 else ""
 
     def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float, member: int = 0) -> None:
         """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0. In a shared

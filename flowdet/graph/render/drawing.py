@@ -122,12 +122,14 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
     """A band for each device, and a column for each step from the sources.
 
     Each node is a `<g data-node="NAME">`, so that a page can colour it and rewrite its `.caption`.
+    A page gives `captions` and must fit a screen, so there long names are cut short.
     """
+    labels = {name: _shortened(name) if captions else name for name in plan.nodes}
     captions = {name: caption(node) for name, node in plan.nodes.items()} | dict(captions or {})
     column: dict[str, int] = {}
     for name, node in plan.nodes.items():
         column[name] = max((column[before] + 1 for before in node.upstream), default=0)
-    box_w = max(96, *(max(8 * len(name), round(6.2 * len(captions[name]))) + 16 for name in plan.nodes))
+    box_w = max(96, *(max(8 * len(labels[name]), round(6.2 * len(captions[name]))) + 16 for name in labels))
     width = 2 * _MARGIN + (max(column.values()) + 1) * (box_w + _GAP) - _GAP
 
     bands, boxes, place, top = [], [], {}, 0
@@ -137,7 +139,7 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
             x, y = _MARGIN + column[node.name] * (box_w + _GAP), top + _TITLE + used[column[node.name]] * _ROW
             used[column[node.name]] += 1
             place[node.name] = (x, y + _BOX_H // 2)
-            boxes.append(_box(node.name, captions[node.name], x, y, box_w))
+            boxes.append(_box(node.name, labels[node.name], captions[node.name], x, y, box_w))
             if node.process:
                 boxes.append(_process_label(node.process, x, y))
         height = _TITLE + max(used.values()) * _ROW
@@ -177,6 +179,11 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
     )
 
 
+def _shortened(name: str) -> str:
+    """Both ends are kept, as the names of a sub-graph's nodes differ at either."""
+    return name if len(name) <= 14 else f"{name[:7]}…{name[-6:]}"
+
+
 def _process_label(process: str, x: int, y: int) -> str:
     """A process's nodes need not lie side by side, so each bears its name."""
     return (
@@ -185,12 +192,13 @@ def _process_label(process: str, x: int, y: int) -> str:
     )
 
 
-def _box(name: str, text: str, x: int, y: int, width: int) -> str:
+def _box(name: str, label: str, text: str, x: int, y: int, width: int) -> str:
     middle = x + width / 2
+    title = f"<title>{escape(name)}</title>" if label != name else ""
     return (
-        f'<g data-node="{escape(name)}" text-anchor="middle">'
+        f'<g data-node="{escape(name)}" text-anchor="middle">{title}'
         f'<rect x="{x}" y="{y}" width="{width}" height="{_BOX_H}" rx="7" fill="#fff" stroke="#445"/>'
-        f'<text x="{middle}" y="{y + 19}" font-size="13" font-weight="600" fill="#112">{escape(name)}</text>'
+        f'<text x="{middle}" y="{y + 19}" font-size="13" font-weight="600" fill="#112">{escape(label)}</text>'
         f'<text class="caption" x="{middle}" y="{y + 35}" font-size="11" '
         f'fill="#445">{escape(text)}</text></g>'
     )

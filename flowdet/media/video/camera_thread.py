@@ -32,7 +32,7 @@ class CameraThread(threading.Thread):
     ):
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._options, self._deliver = port, place, options, deliver
-        self.title = f'The camera "{port}" ({hide_passwords(place)})'
+        self.title = f'The camera "{port}" of "{options.source}" ({hide_passwords(place)})'
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s
         self.connections = 0  # that gave a frame

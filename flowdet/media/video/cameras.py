@@ -85,7 +85,7 @@ class Cameras:
             if (limit := getattr(self._options, option)) is not None and camera.quiet_s() > limit:
                 raise FlowdetError(
                     f"{camera.title} gave no frame for {limit:g} s: {camera.trouble}. Check its address, or"
-                    f" raise the reader's option {option}."
+                    f" raise {self._options.source}.{option}."
                 )
 
     def _silent_ports(self) -> list[str]:
@@ -100,6 +100,6 @@ class Cameras:
             else:
                 note(
                     f"{camera.title} is silent, so no pairs are made. To carry on with the other camera"
-                    " at such times, set the reader's option carry_on (read.carry_on=true)."
+                    f" at such times, set {self._options.source}.carry_on=true."
                 )
         return [camera.port for camera in silent]

@@ -74,7 +74,8 @@ def _note_oddities(name: str, readers: Mapping[str, ClipReader], options: VideoO
         if (late := _late_start(reader, lead, options)) and not _opens_with_gap(reader, lead, options):
             note(
                 f'The clips "{name}" are paired from their first frames, though their timestamps start apart.'
-                f" If {port} shares its clock with {options.lead}, set read.offset_ms={late * 1000:.0f}."
+                f" If {port} shares its clock with {options.lead},"
+                f" set {options.source}.offset_ms={late * 1000:.0f}."
             )
 
 

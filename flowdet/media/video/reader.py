@@ -36,6 +36,7 @@ class VideoOptions:
     libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
     max_pixels: int = MAX_PIXELS
     threads: int = 1
+    source: str = "read"  # the reader's name in its graph, for messages
 
     def offset(self, port: str) -> float:
         return 0 if port == self.lead else self.offset_s

@@ -165,6 +165,7 @@ class Reader(Source):
         same = ("pair", "carry_on", "silence_s", "connect_s", "give_up_s", "libav", "max_pixels", "threads")
         return VideoOptions(
             self._lead,
+            source=self.node_name,
             tolerance_s=self.tolerance_ms / 1000,
             offset_s=self.offset_ms / 1000,
             **{name: getattr(self, name) for name in same},

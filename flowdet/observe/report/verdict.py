@@ -152,10 +152,11 @@ def _starved(plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any], l
             f'Only {flying} in flight at a time, so the nodes take turns; "{longest}" takes the longest.',
         )
     if not dropping and (live or (streams and summary["seconds"] > 20 * summary["latency_ms"]["p50"] / 1000)):
-        source = (live or streams)[0]
-        return Verdict(
-            "source",
-            source,
-            f'The source "{source}" sets the pace, and uses {load:.0%} of what the graph can do.',
-        )
+        # A dead camera sets no pace.
+        giving = [name for name in live or streams if summary["nodes"][name]["frames"]]
+        share = f"{load:.0%} of what the graph can do"
+        if len(giving) == 1:
+            return Verdict("source", giving[0], f'The source "{giving[0]}" sets the pace, and uses {share}.')
+        if giving:
+            return Verdict("source", giving[0], f"The {len(giving)} sources set the pace, and use {share}.")
     return None

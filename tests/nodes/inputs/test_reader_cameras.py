@@ -64,7 +64,7 @@ def test_a_30_hz_and_a_9_hz_camera_pair_and_one_may_fall_silent(server):
         thermal.send_signal(signal.SIGSTOP)
         until(lambda _: "is silent" in heard.text)
     silence = next(note for note in heard.notes if "is silent" in note)
-    assert 'camera "ir"' in silence and "read.carry_on=true" in silence
+    assert 'camera "ir" of "gate"' in silence and "gate.carry_on=true" in silence
 
     with watching(paths, silence_s=1, carry_on=True) as (until, heard):
         _, outputs = until(len)[0]

@@ -114,7 +114,7 @@ def test_clips_that_start_apart_and_streams_that_are_not_read_are_named(tmp_path
     with listening() as heard:
         reader(paths).length()
         reader({"image": tmp_path / "both.mkv"}).length()
-    assert "read.offset_ms=200" in heard.text and "both.mkv holds 2 video streams" in heard.text
+    assert "gate.offset_ms=200" in heard.text and "both.mkv holds 2 video streams" in heard.text
     assert numbers(reader(paths, offset_ms=200)) == [(n, n) for n in range(5, 9)]
 
 
