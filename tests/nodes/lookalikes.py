@@ -6,7 +6,7 @@ import flowdet
 import flowdet.nodes
 from flowdet.options import REQUIRED, options_of
 
-_SET_BY_THE_ENGINE = ("out_dir", "node_name", "threads")
+_SET_BY_THE_ENGINE = ("out_dir", "node_name", "threads", "source_name")
 
 
 def wrapper_of(built_in):
