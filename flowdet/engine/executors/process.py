@@ -25,6 +25,8 @@ SETUP_S = 120.0  # the least that timeout_s allows for setup, which may have a m
 SLOW_CLOSE_S = 10.0
 TIMEOUT_CHECK_S = 0.05
 _MOST_AT_ONCE = 256  # messages read between two looks at the clock and the signals
+_SLEPT_S = 0.0002  # a wait this long was a sleep, so the message that ended it is probably the only one
+_IN_PROCESS = "inproc://signals"  # for hosted nodes, whose signals then wake no thread of ZeroMQ's
 _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums is slow
 
 
@@ -40,10 +42,12 @@ class ProcessExecutor(Executor):
         self.status_page = StatusPage(server.status_page)
         self.resources.callback(self.status_page.close)
         self.pack = messages.message_packer()
-        self.socket = self.resources.enter_context(zmq.Context()).socket(zmq.ROUTER)
-        self.resources.enter_context(self.socket)
+        self.threads: list[threading.Thread] = []
+        self.socket = zmq.Context().socket(zmq.ROUTER)
+        self.resources.callback(self.close_socket)
         self.socket.sndhwm = self.socket.rcvhwm = self.socket.linger = 0
         self.socket.backlog = 1024
+        self.socket.bind(_IN_PROCESS)
         self.poller = zmq.Poller()
         self.poller.register(self.socket, zmq.POLLIN)
         self.poller.register(server.control.fileno(), zmq.POLLIN)
@@ -55,7 +59,6 @@ class ProcessExecutor(Executor):
         self.closed: set[Worker] = set()
         self.killed: dict[Worker, tuple[int, int, str]] = {}  # on purpose: the task, the member, and why
         self.exited_at: dict[Worker, float] = {}
-        self.threads: list[threading.Thread] = []
         self.stopping = False
         self.timeouts_due = 0.0 if any(node.timeout_s for node in scheduler.plan.nodes.values()) else math.inf
         # A user's module may start threads when it is imported, so it has to be asked for.
@@ -76,7 +79,7 @@ class ProcessExecutor(Executor):
         self.socket.send(self.pack(message))
 
     def start_workers(self) -> None:
-        if (address := self.server.address) is None or self.stopping:
+        if self.server.address is None or self.stopping:
             return
         orders = []
         for worker in self.unstarted:
@@ -87,32 +90,42 @@ class ProcessExecutor(Executor):
             self.status_page.enter(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
             if worker.stage.node.hosted:
-                self.start_thread(worker, address, row)
+                self.start_thread(worker, row)
             else:
                 orders.append(["fork", worker.id, row])
         self.unstarted = []
         self.server.send(*orders)
 
-    def start_thread(self, worker: Worker, address: str, row: int) -> None:
+    def start_thread(self, worker: Worker, row: int) -> None:
         node, own_page = worker.stage.node, StatusPage(self.server.status_page)
-        arguments = (address, worker.id, row, self.server.arena, own_page, node.target)
+        arguments = (
+            _IN_PROCESS,
+            worker.id,
+            row,
+            self.server.arena,
+            own_page,
+            node.target,
+            self.socket.context,
+        )
         self.threads.append(threading.Thread(target=serve, args=arguments, name=node.name, daemon=True))
         self.threads[-1].start()
 
     def wait(self, seconds: float) -> None:
+        began = time.monotonic()
         readable = dict(self.poller.poll(math.ceil(seconds * 1000)))
         if self.socket in readable:
-            self.read_messages()
+            # To find that there is no second message takes as long as to read the first.
+            self.read_messages(1 if time.monotonic() - began > _SLEPT_S else _MOST_AT_ONCE)
         if self.server.control.fileno() in readable:
             self.read_server_events()
         if self.timeouts_due != math.inf and (now := time.monotonic()) >= self.timeouts_due:
             self.timeouts_due = now + TIMEOUT_CHECK_S
             self.kill_timed_out(now)
 
-    def read_messages(self) -> None:
+    def read_messages(self, most: int = _MOST_AT_ONCE) -> None:
         receive, now = self.socket.recv, time.monotonic()
         with contextlib.suppress(zmq.Again):
-            for _ in range(_MOST_AT_ONCE):
+            for _ in range(most):
                 worker, data = self.by_identity.get(receive(_NOBLOCK)), receive()
                 if worker is not None:  # or else it has exited, and its tasks are another's now
                     self.handle(worker, messages.read_message(data), now)
@@ -244,6 +257,20 @@ class ProcessExecutor(Executor):
         finally:
             for thread in self.threads:
                 thread.join(0.1)
+
+    def close_socket(self) -> None:
+        """Once the hosted nodes have ended. One that waits for the caller may outlive the run."""
+
+        def close() -> None:
+            for thread in self.threads:
+                thread.join()
+            self.socket.close()
+            self.socket.context.term()
+
+        if any(thread.is_alive() for thread in self.threads):
+            threading.Thread(target=close, name="flowdet-closing", daemon=True).start()
+        else:
+            close()
 
     def close_deadline(self, worker: Worker, began: float, hurried_at: float) -> float:
         """Until when to wait for a worker. close() may take its time; a stream blocked on its next frame, or

@@ -7,6 +7,7 @@ a second thread sends what has been held too long. The lock is between the threa
 import threading
 import time
 from collections import deque
+from typing import Any
 
 import zmq
 
@@ -19,9 +20,10 @@ OVERDUE_S = 0.005
 
 
 class Link:
-    def __init__(self, address: str, worker: int) -> None:
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.DEALER)
+    def __init__(self, address: str, worker: int, context: "zmq.Context[Any] | None" = None) -> None:
+        """A hosted node shares the supervisor's `context`."""
+        self._owns_context = context is None
+        self._socket = (context or zmq.Context()).socket(zmq.DEALER)
         self._socket.routing_id = str(worker).encode()
         self._socket.sndhwm = self._socket.rcvhwm = 0  # credit bounds the queues; a limit would block or drop
         self._socket.connect(address)
@@ -39,7 +41,8 @@ class Link:
         with self._lock:
             self._socket.close(linger=1000)
         self._holding.set()
-        self._context.term()
+        if self._owns_context:
+            self._socket.context.term()
 
     def send(self, message: Message) -> None:
         with self._lock:

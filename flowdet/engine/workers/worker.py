@@ -28,11 +28,17 @@ HOLD_S = 0.001
 
 
 def serve(
-    address: str, worker: int, row: int, arena: int, status_page: StatusPage, hosted: Any = None
+    address: str,
+    worker: int,
+    row: int,
+    arena: int,
+    status_page: StatusPage,
+    hosted: Any = None,
+    context: Any = None,
 ) -> None:
-    """`hosted` is the node's class, when this is a thread of the supervisor and not a process."""
+    """On a thread of the supervisor, `hosted` is the node's class and `context` the supervisor's ZeroMQ."""
     memory = Arena(arena)
-    with contextlib.closing(Link(address, worker)) as link, contextlib.closing(status_page):
+    with contextlib.closing(Link(address, worker, context)) as link, contextlib.closing(status_page):
         try:
             _WorkerLoop(link, row, status_page).serve(memory, hosted)
         finally:
@@ -61,8 +67,10 @@ class _WorkerLoop:
                 process_listener.append(self.link)
                 _configure_process(config)
             self.link.send(messages.Ready(runner.start()))
+        # A hosted source waits for the caller, who may be waiting for the result of its last frame.
+        hold_s = 0.0 if hosted and config.nodes[0].kind == "stream" else HOLD_S
         while isinstance(message := self.link.receive(), messages.Calls):
-            self.answer(runner, message.calls)
+            self.answer(runner, message.calls, hold_s if len(message.calls) > PREFETCH else 0.0)
         with self.reporting("close"):
             try:
                 runner.close()
@@ -82,7 +90,7 @@ class _WorkerLoop:
         self.link.member = member
         self.status_page.enter(self.row, member, now)
 
-    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
+    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]], hold_s: float) -> None:
         status_page, row = self.status_page, self.row
         now = held_since = time.monotonic()
         for call in calls:
@@ -93,7 +101,7 @@ class _WorkerLoop:
             status_page.end(row)
             now = results[-1].end
             self.link.hold(results)
-            if len(calls) <= PREFETCH or now - held_since > HOLD_S or results[-1].status:
+            if now - held_since >= hold_s or results[-1].status:
                 self.link.flush()
                 held_since = now
             else:
