@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flowdet.errors import BadFrame
 from flowdet.vision.detections import Boxes
 from flowdet.vision.letterbox import Geometry, points_to_original, to_original
-from flowdet.vision.suppression import MAX_CANDIDATES, suppress
+from flowdet.vision.suppression import FPGA_CANDIDATES, MAX_CANDIDATES, as_the_fpga_sees, suppress
 
 _ROUNDING = 0.01  # how far a quantised probability may stray from 0 to 1
 
@@ -33,6 +33,11 @@ class Thresholds:
     classes: Collection[int] | None = None
     max_boxes: int = 300
     max_candidates: int = MAX_CANDIDATES
+    fpga: bool = False
+
+    @property
+    def most_compared(self) -> int:
+        return min(self.max_candidates, FPGA_CANDIDATES) if self.fpga else self.max_candidates
 
 
 ACCURACY = Thresholds(conf=0.001, iou=0.6, multi_label=True)
@@ -61,13 +66,14 @@ def passing(candidates: Candidates, rule: Thresholds) -> Boxes:
 
 def finish(found: Boxes, geometry: Geometry, rule: Thresholds, *, needs_nms: bool = True) -> Boxes:
     """NMS, then back to the picture. Best first."""
+    compared, iou = as_the_fpga_sees(found.box, rule.iou) if rule.fpga else (found.box, rule.iou)
     kept = suppress(
-        found.box,
+        compared,
         found.score,
         None if rule.agnostic else found.kind,
-        iou=rule.iou if needs_nms or rule.agnostic else 1,
+        iou=iou if needs_nms or rule.agnostic else 1,
         max_boxes=rule.max_boxes,
-        max_candidates=rule.max_candidates,
+        max_candidates=rule.most_compared,
     )
     box, score, kind, keypoints = found.take(kept)
     keypoints = None if keypoints is None else points_to_original(keypoints, geometry)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_CANDIDATES = 30_000
+FPGA_CANDIDATES = 3000  # as many as the vendor's driver passes to the board's NMS block
 _BLOCK = 96
 
 
@@ -20,6 +21,15 @@ def overlaps(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     shared = shared * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
     whole = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
     return np.asarray(shared / np.maximum(whole, 1e-30))
+
+
+def as_the_fpga_sees(boxes: NDArray[Any], iou: float) -> tuple[NDArray[Any], float]:
+    """The board's NMS block takes int16 corners, truncated, and its threshold in 32768ths.
+
+    They stay in float64, whose quotients of such integers compare with that threshold exactly.
+    """
+    corners = np.trunc(boxes.astype(np.float64)).clip([0, 0, -(2**15), -(2**15)], 2**15 - 1)
+    return corners, int(iou * 2**15) / 2**15
 
 
 def suppress(

@@ -16,6 +16,7 @@ nodes:
   npu: {ms: 22.95, cpu_ms: 0} # their 30.45 less the copy; DetPost's 0.61 is taken to be within it
   detpost: 0
   nms: 0.172                  # decoding 0.143, NMS 0.029
+  nms@pl: {ms: 0.44, cpu_ms: 0.143}   # the same decoding, and the vendor's 0.297 for 100 boxes in the NMS block
 
   # The model as compiled, from their table of operators.
   prepare: 40                 # colour, resize and pad, one picture after the other

@@ -30,6 +30,12 @@ def test_the_boards_times_give_the_rate_that_the_docs_state(graph, ms, cause):
     assert any(f"`{graph}`" in row and f"{result['fps']:.1f}" in row for row in rows)
 
 
+def test_nms_in_the_pl_adds_the_blocks_time_to_a_pairs_latency():
+    plans = [load_plan("board-2-cut", more) for more in ([], ["nms.fpga=true", "nms.device=pl"])]
+    arm, block = (1000 / simulate(plan, timings_for(plan, ["100tai"])[0])["fps"] for plan in plans)
+    assert block - arm == pytest.approx(0.297 - 0.029, abs=0.03)
+
+
 def test_simulate_prints_json_and_takes_settings():
     arguments = ("dod-board", "npu.replicas=2", "devices.npu.slots=2", "pre_*.replicas=2", "--cores", 8)
     result = json.loads(cli("simulate", *arguments, "--timings", "100tai", "--json").stdout)

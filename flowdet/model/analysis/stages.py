@@ -1,7 +1,7 @@
 """The same frames through each form of a model on its way to the board, to find where accuracy goes.
 
-Each stage is compared with the one before it. Only quantisation may change the boxes; after any other
-step they should be the same, so a change there is a fault even where mAP barely shows it.
+Each stage is compared with the one before it. Only the stages that round may change the boxes; after any
+other they should be the same, so a change there is a fault even where mAP barely shows it.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -26,12 +26,12 @@ from flowdet.model.families import Family
 from flowdet.model.prepare.preparation import as_exported, comparable, exported_heads
 from flowdet.model.quant.qdq import LOGIT_LIMIT
 from flowdet.model.recognition.inputs import as_inputs
-from flowdet.vision.decode import ACCURACY, finish, passing
+from flowdet.vision.decode import ACCURACY, Thresholds, finish, passing
 from flowdet.vision.detections import Boxes
 from flowdet.vision.letterbox import Geometry, padded_size
 
-QUANTISED = "quantised"
-# The least share of boxes that an exact stage, and a quantised one, must have in common with the one before.
+QUANTISED, PL_NMS = "quantised", "PL NMS"  # the stages that round
+# The least share of boxes that an exact stage, and one that rounds, must have in common with the one before.
 SAME_BOXES, CLOSE_BOXES = 0.95, 0.85
 _NO_BOXES = Boxes(np.empty((0, 4)), np.empty(0), np.empty(0, int))
 
@@ -52,7 +52,13 @@ class Finding(NamedTuple):
 
 class StageRunner:
     def __init__(
-        self, detector: Detector, quantised: Detector | None, checkpoint: Path | None = None, threads: int = 1
+        self,
+        detector: Detector,
+        quantised: Detector | None,
+        checkpoint: Path | None = None,
+        threads: int = 1,
+        *,
+        fpga_nms: bool = False,
     ) -> None:
         self._facts = facts = detector.facts
         self._reading = facts.with_anchors()
@@ -69,7 +75,7 @@ class StageRunner:
                     raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
                 runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
                 self._adapted[name] = runner, replace(self._reading, scales=one.facts.reading.scales)
-        names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost"]
+        names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost", *[PL_NMS] * fpga_nms]
         self.stages = {name: ModelStage(name) for name in names}
         self.frames: list[dict[str, Any]] = []
 
@@ -114,6 +120,8 @@ class StageRunner:
             self._decode(name, heads, reading, geometry)
             before = heads
         self._decode("DetPost", raw, reading, geometry, ACCURACY.conf)
+        if PL_NMS in self.stages:
+            self._decode(PL_NMS, raw, reading, geometry, ACCURACY.conf, replace(ACCURACY, fpga=True))
 
     def _compare(
         self, name: str, first: Sequence[Any], second: Sequence[Any], limit: float | None = None
@@ -127,11 +135,17 @@ class StageRunner:
             self.stages[name].similarity.add(one, other, limit)
 
     def _decode(
-        self, name: str, heads: Sequence[Any], reading: Family, geometry: Geometry, conf: float = 0
+        self,
+        name: str,
+        heads: Sequence[Any],
+        reading: Family,
+        geometry: Geometry,
+        conf: float = 0,
+        rule: Thresholds = ACCURACY,
     ) -> None:
         """With a `conf` of 0 no cell is dropped, which is dense decoding."""
-        found = passing(reading.decode(reading.select(heads, conf), padded_size(geometry)), ACCURACY)
-        self.stages[name].boxes.append(finish(found, geometry, ACCURACY, needs_nms=reading.needs_nms))
+        found = passing(reading.decode(reading.select(heads, conf), padded_size(geometry)), rule)
+        self.stages[name].boxes.append(finish(found, geometry, rule, needs_nms=reading.needs_nms))
 
 
 def _kind(facts: Facts) -> tuple[Any, ...]:
@@ -161,7 +175,7 @@ def judge(stages: Sequence[ModelStage], scores: Sequence[Scores | None], toleran
     """`tolerance` is the mAP50, from 0 to 1, that one stage may lose."""
     findings = [Finding(stages[0], None, scores[0], None)]
     for stage, now in zip(stages[1:], scores[1:], strict=True):
-        last, rounds = findings[-1], stage.name == QUANTISED
+        last, rounds = findings[-1], stage.name in (QUANTISED, PL_NMS)
         ours, theirs = zip(*map(_above_the_cut, last.stage.boxes, stage.boxes), strict=True)
         share = box_agreement(ours, theirs, 0.25 if rounds else 0).share
         drop = last.scores.map50 - now.map50 if now and last.scores else None

@@ -56,6 +56,9 @@ class Nms(WithHeads):
     max_candidates: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_CANDIDATES
     """Only this many of the best candidates are compared. The report counts the pictures that had more."""
 
+    fpga: bool = False
+    """Emulate the board's NMS block: int16 corners, `iou` in 32768ths, and 3,000 candidates at most."""
+
     names: list[str] | None = None
     """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
 
@@ -76,9 +79,8 @@ class Nms(WithHeads):
     @cached_property
     def _thresholds(self) -> Thresholds:
         classes = None if self.classes is None else [self._number(wanted) for wanted in self.classes]
-        return Thresholds(
-            self.conf, self.iou, self.multi_label, self.agnostic, classes, self.max_boxes, self.max_candidates
-        )
+        limits = self.max_boxes, self.max_candidates
+        return Thresholds(self.conf, self.iou, self.multi_label, self.agnostic, classes, *limits, self.fpga)
 
     def _number(self, wanted: str | int) -> int:
         if wanted in self.labels:
@@ -124,7 +126,7 @@ class Nms(WithHeads):
             raise FlowdetError(
                 f"these are not records of {self.detector.facts.name}. Give this node the npu's model."
             ) from None
-        if len(found.score) > self.max_candidates:
+        if len(found.score) > rule.most_compared:
             tally("pictures over max_candidates")
         found = finish(found, geometry, rule, needs_nms=reading.needs_nms)
         return found.columns([labels[n] if 0 <= n < len(labels) else str(n) for n in found.kind.tolist()])

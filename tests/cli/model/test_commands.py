@@ -129,6 +129,13 @@ def test_compare_names_the_stage_with_the_cross_class_nms_fault(place, labels):
         assert stages["whole graph"]["map50"] < stages["DetPost"]["map50"] - 0.05
 
 
+def test_compare_gives_the_boards_nms_a_stage_that_the_whole_graph_then_agrees_with(place):
+    stages, _ = compared(place, "nms.fpga=true", "--labels", "labels", "--quantized", "none")
+    assert list(stages)[-3:] == ["DetPost", "PL NMS", "whole graph"]
+    assert 0.85 < stages["PL NMS"]["boxes"] < stages["whole graph"]["boxes"] == 1
+    assert stages["whole graph"]["map"] == pytest.approx(stages["PL NMS"]["map"], abs=1e-3)
+
+
 def test_compare_names_a_bad_quantisation(place, tmp_path):
     pairs, bad = ("--rgb", "rgb", "--ir", "ir"), tmp_path / "bad.onnx"
     model_command(
