@@ -9,6 +9,8 @@ from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.state import READY, RUNNING, Line, Slots, Stage, Task, Worker
 from flowdet.errors import FlowdetError
 
+ENOUGH_TOGETHER = 32  # calls in a message, at which its own cost no longer counts
+
 Sends = dict[Worker, list[list[Task]]]
 
 
@@ -39,9 +41,9 @@ def _take(stage: Stage, head: Task) -> Task:
 
 
 def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
-    """A deep queue is topped up only once it is half empty, so that its calls travel together."""
-    queued = len(worker.calls)
-    return worker.ready and (queued < credit if topping_up else queued <= credit // 2 and queued < credit)
+    """A deep queue is topped up only once it has room for many calls, so that they travel together."""
+    room = credit - len(worker.calls)
+    return worker.ready and room > 0 and (topping_up or 2 * room >= credit or room >= ENOUGH_TOGETHER)
 
 
 def _least_busy(stage: Stage, share: int, credit: int, sends: Sends) -> Worker | None:

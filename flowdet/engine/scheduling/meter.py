@@ -40,15 +40,37 @@ class Meter:
         return 0.0 if self.first_read is None else max(0.0, self.last_done - self.first_read)
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
-        if result.members is None:
-            return self._add(
-                worker.stage.node.name, task, worker, task.ready_at, result.start, result.end, result.cpu
-            )
-        ready = task.ready_at
-        for position, _, _, start, end, cpu in result.members:
-            self._add(worker.stage.members[position].name, task, worker, ready, start, end, cpu)
-            ready = end
-        return None
+        """Adds the turn of each node that has worked on it: one, or several in a shared process."""
+        flight, stage, replica, ready = task.flight, worker.stage, worker.replica, task.ready_at
+        if self.first_read is None or flight.read_at < self.first_read:
+            self.first_read = flight.read_at
+        admitted = 0.0 if flight.feed.lane.live else flight.admitted  # a camera does not wait for room
+        is_a_frame = type(task) is not ItemTask or task is task.gather.items[0]
+        if (turns := result.members) is None:
+            turns = [(0, result.status, None, result.start, result.end, result.cpu)]
+        for position, _, _, start, end, cpu in turns:
+            name = stage.members[position].name
+            replicas = self.nodes[name].replicas
+            times = replicas.get(replica) or replicas.setdefault(replica, ReplicaTimes())
+            idle_since = times.last_end or start
+            if start > idle_since:
+                idle = start - idle_since
+                if admitted > idle_since:
+                    times.for_room += admitted - idle_since
+                    idle = start - admitted
+                if stage.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:
+                    times.for_device += slot
+                    idle -= slot
+                if idle > 0:
+                    times.for_input += idle
+            times.frames += is_a_frame
+            times.working += end - start
+            times.cpu += cpu
+            times.queued += start - ready
+            times.durations.add(end - start)
+            if self.spans is not None:
+                self.spans.append(Span(name, replica, flight.feed.name, flight.index, ready, start, end, cpu))
+            times.last_end = ready = end
 
     def items(self, task: Task, count: int) -> None:
         """A frame has reached a `map`."""
@@ -60,35 +82,6 @@ class Meter:
 
     def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
         """All of a frame's items have succeeded."""
-
-    def _add(
-        self, name: str, task: Task, worker: Worker, ready: float, start: float, end: float, cpu: float
-    ) -> None:
-        flight, replicas = task.flight, self.nodes[name].replicas
-        times = replicas.get(worker.replica) or replicas.setdefault(worker.replica, ReplicaTimes())
-        if self.first_read is None or flight.read_at < self.first_read:
-            self.first_read = flight.read_at
-        idle_since = times.last_end or start
-        if start > idle_since:
-            idle = start - idle_since
-            if flight.admitted > idle_since and not flight.feed.lane.live:
-                times.for_room += flight.admitted - idle_since
-                idle = start - flight.admitted
-            if worker.stage.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:
-                times.for_device += slot
-                idle -= slot
-            if idle > 0:
-                times.for_input += idle
-        times.frames += type(task) is not ItemTask or task is task.gather.items[0]
-        times.working += end - start
-        times.cpu += cpu
-        times.queued += start - ready
-        times.last_end = end
-        times.durations.add(end - start)
-        if self.spans is not None:
-            self.spans.append(
-                Span(name, worker.replica, flight.feed.name, flight.index, ready, start, end, cpu)
-            )
 
     def add_usage(self, worker: Worker, cpu: float, for_core: float) -> None:
         """What a worker's whole process has used, and how long it has waited for a core."""

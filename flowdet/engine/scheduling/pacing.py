@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from flowdet.engine.scheduling.state import PREFETCH, Feed, Stage
 from flowdet.graph.plan import Plan
 
-MOST_PREFETCH = 64
+MOST_PREFETCH = 128
 ROUND_TRIP_S = 0.004  # how much work to queue at a quick node; its signals then travel several to a message
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing

@@ -65,7 +65,7 @@ class TaskResult(NamedTuple):
     kept: Sequence[Buffer] = ()  # buffers that the node still has views of
     released: Sequence[Buffer] = ()  # buffers kept earlier whose last view has died
     snapshots: dict[str, bytes] | None = None
-    identity: list[Any] | None = None  # [index, name, time] of the frame that a stream made
+    identity: Sequence[Any] | None = None  # the index, name and time of the frame that a stream made
     members: list[MemberResult] | None = None
 
 

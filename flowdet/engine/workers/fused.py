@@ -14,139 +14,136 @@ from typing import Any
 import numpy as np
 
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.messages import STOPPED, Payload, TaskRequest
-from flowdet.engine.workers.config import NodeConfig
+from flowdet.engine.wire.messages import STOPPED, TaskRequest
 from flowdet.engine.workers.explain import explain
-from flowdet.engine.workers.instances import NodeInstances, Outcome
+from flowdet.engine.workers.instances import QUICK_S, Answer, NodeInstances, Outcome
 from flowdet.engine.workers.views import INLINE_BYTES, Views
 from flowdet.node import Frame, Outputs
 
 _END_OF_SOURCE: dict[str, Any] = {}  # in place of inputs: call on_source_end()
 
 
-class Passage:
-    """One frame on its way through the nodes."""
+class Passage(Answer):
+    """One frame on its way through the nodes. Its value is the payloads that leave the process."""
 
-    __slots__ = ("bodies", "frame", "members", "outputs", "payloads", "snapshots")
+    members: list[messages.MemberResult]
+    snapshots: dict[str, bytes]
 
     def __init__(self, task: TaskRequest, frame: Frame) -> None:
+        self.status, self.value, self.members, self.snapshots = messages.OK, {}, [], {}
         self.bodies, self.frame = task.inputs, frame
         self.outputs: dict[str, Outputs] = {}  # of the nodes so far; None where the frame has stopped
-        self.payloads: dict[str, Payload] = {}
-        self.members: list[messages.MemberResult] = []
-        self.snapshots: dict[str, bytes] = {}
+
+
+class _Member:
+    """One of the nodes, with all that its turn needs at hand."""
+
+    def __init__(self, position: int, node: NodeInstances) -> None:
+        self.position, self.node, self.config = position, node, node.config
+        # For each input: the port, its name outside, the outputs that it reads, and whether it is needed.
+        self.wiring = [
+            (port, f"{node.config.name}.{port}", reads, port not in node.config.optional)
+            for port, reads in node.config.inputs.items()
+        ]
+        if node.config.kind == "listing":
+            self.wiring.append((messages.ITEM, messages.ITEM, [], True))
 
 
 class FusedNodes:
+    """`start` and `cpu` are the clocks at the start of a call. A turn begins where the last one ended."""
+
     def __init__(self, nodes: list[NodeInstances], views: Views, enter: Callable[[int, float], None]) -> None:
         """`enter(position, now)` is called before each node's turn."""
-        self.nodes, self.views, self.enter = nodes, views, enter
-        # For each input: the port, its name outside, the outputs that it reads, and whether it is needed.
-        self._wiring = [
-            [
-                (port, f"{node.config.name}.{port}", reads, port not in node.config.optional)
-                for port, reads in node.config.inputs.items()
-            ]
-            for node in nodes
-        ]
-        self._clock = (0.0, 0.0)  # the time and the CPU time at which the last turn ended
+        self.views, self.enter = views, enter
+        self._members = [_Member(position, node) for position, node in enumerate(nodes)]
+        self._now = self._cpu = 0.0
         self._lent: list[tuple[weakref.ref[Any], np.ndarray]] = []
 
-    def pull(self, passage: Passage, start: float, cpu: float) -> Outcome:
+    def pull(self, passage: Passage, start: float, cpu: float) -> Answer:
         """The first node is a stream. If it gives a frame, the others work on that."""
-        node, self._clock = self.nodes[0], (start, cpu)
+        source, self._now, self._cpu = self._members[0], start, cpu
         self.enter(0, start)
-        status, reason = node.pull(passage.frame, functools.partial(self._hand_on, node.config, passage))
+        status, reason = source.node.pull(passage.frame, functools.partial(self._hand_on, source, passage))
         if status > messages.FAILED:
-            return status, reason
-        self._end_turn(0, passage, status, reason)
-        self.run(passage, *self._clock, first=1)
-        return messages.OK, passage.payloads
+            return Answer(status, reason)
+        self._end_turn(source, passage, status, reason)
+        return self.run(passage, self._now, self._cpu, 1)
 
-    def run(self, passage: Passage, start: float, cpu: float, first: int = 0) -> None:
-        self._clock = (start, cpu)
-        for position in range(first, len(self.nodes)):
-            if (inputs := self._inputs(position, passage)) is not None:
-                self._turn(position, passage, inputs)
+    def run(self, passage: Passage, start: float, cpu: float, first: int = 0) -> Answer:
+        self._now, self._cpu, frame = start, cpu, passage.frame
+        for member in self._members[first:]:
+            if (inputs := self._inputs(member, passage)) is None:
+                continue
+            self.enter(member.position, self._now)
+            node, own = member.node, Frame(frame.source, frame.index, frame.name, frame.time, frame._allocate)
+            try:
+                if inputs is _END_OF_SOURCE:
+                    self._hand_on(member, passage, node.callers[frame.source].end_source(own))
+                else:
+                    self._hand_on(member, passage, node.run_one(own, inputs))
+            except (Exception, SystemExit) as error:
+                self._end_turn(member, passage, *node.failure(error))
+            else:
+                self._end_turn(member, passage, messages.OK, None)
         inputs = None
         passage.outputs.clear()
         if self._lent:
             self._guard_what_is_kept()
+        return passage
 
-    def run_batch(self, passages: list[Passage], start: float, cpu: float) -> None:
+    def run_batch(self, passages: list[Passage], start: float, cpu: float) -> list[Answer]:
         """Node by node. They are all stateless."""
-        self._clock = (start, cpu)
-        for position, node in enumerate(self.nodes):
-            due = [(one, inputs) for one in passages if (inputs := self._inputs(position, one)) is not None]
-            for at in range(0, len(due), node.config.batch):
-                self.enter(position, self._clock[0])
-                batch = due[at : at + node.config.batch]
-                outcomes = node.attempt(functools.partial(self._work, node), batch)
-                start, cpu = self._clock
-                self._clock = (time.monotonic(), time.process_time())
-                each, cpu = (self._clock[0] - start) / len(batch), (self._clock[1] - cpu) / len(batch)
-                for n, ((passage, _), (status, reason)) in enumerate(zip(batch, outcomes, strict=True)):
-                    passage.members.append(
-                        (position, status, reason, start + n * each, start + (n + 1) * each, cpu)
-                    )
+        self._now, self._cpu = start, cpu
+        for member in self._members:
+            due = [(one, inputs) for one in passages if (inputs := self._inputs(member, one)) is not None]
+            for at in range(0, len(due), member.config.batch):
+                start, cpu, batch = self._now, self._cpu, due[at : at + member.config.batch]
+                self.enter(member.position, start)
+                outcomes = member.node.attempt(functools.partial(self._work, member), batch)
+                self._now, self._cpu = time.monotonic(), time.process_time()
+                each, cpu = (self._now - start) / len(batch), (self._cpu - cpu) / len(batch)
+                for (passage, _), (status, reason) in zip(batch, outcomes, strict=True):
+                    passage.members.append((member.position, status, reason, start, start + each, cpu))
+                    start += each
                     if status != messages.OK:
-                        self._stop(node.config, passage)
+                        _stop(member, passage)
         for passage in passages:
             passage.outputs.clear()
+        return [*passages]
 
-    def _work(self, node: NodeInstances, batch: list[tuple[Passage, dict[str, Any]]]) -> list[Outcome]:
-        results = node.run(
-            [copy.copy(passage.frame) for passage, _ in batch], [inputs for _, inputs in batch]
-        )
+    def _work(self, member: _Member, batch: list[tuple[Passage, dict[str, Any]]]) -> list[Outcome]:
+        frames = [copy.copy(passage.frame) for passage, _ in batch]
+        results = member.node.run(frames, [inputs for _, inputs in batch])
         for (passage, _), outputs in zip(batch, results, strict=True):
-            self._hand_on(node.config, passage, outputs)
+            self._hand_on(member, passage, outputs)
         return [(messages.OK, None)] * len(batch)
 
-    def _turn(self, position: int, passage: Passage, inputs: dict[str, Any]) -> None:
-        node, frame = self.nodes[position], passage.frame
-        self.enter(position, self._clock[0])
-        frame = Frame(frame.source, frame.index, frame.name, frame.time, frame._allocate)
-        try:
-            if inputs is _END_OF_SOURCE:
-                outputs = node.callers[frame.source].end_source(frame)
-            else:
-                outputs = node.run_one(frame, inputs)
-            self._hand_on(node.config, passage, outputs)
-        except (Exception, SystemExit) as error:
-            self._end_turn(position, passage, *node.failure(error))
-        else:
-            self._end_turn(position, passage, messages.OK, None)
-
-    def _inputs(self, position: int, passage: Passage) -> dict[str, Any] | None:
+    def _inputs(self, member: _Member, passage: Passage) -> dict[str, Any] | None:
         """None if the node does not run for this frame."""
-        config, bodies, outputs = self.nodes[position].config, passage.bodies, passage.outputs
+        config, bodies, outputs = member.config, passage.bodies, passage.outputs
         if passage.frame.source not in config.state_keys:
             return None
         inputs, skipped = {}, False
-        for port, outside, reads, needed in self._wiring[position]:
+        for port, outside, reads, needed in member.wiring:
             if outside in bodies:
                 if bodies[outside] is None:
-                    self._stop(config, passage)
+                    _stop(member, passage)
                     return None
                 inputs[port] = self.views.decode(bodies[outside])
                 continue
             for name, output in reads:
                 if name in outputs:
                     if (given := outputs[name]) is None:
-                        self._stop(config, passage)
+                        _stop(member, passage)
                         return None
                     if (value := given.get(output)) is not None:
                         inputs[port] = self._lend(value, config.stateless)
             if needed and port not in inputs:
                 skipped = True
-        if config.kind == "listing":
-            inputs[messages.ITEM] = self.views.decode(bodies[messages.ITEM])
         if orders := bodies.get(messages.ORDERS):
             if reason := orders.get("failed", {}).get(config.name):
-                passage.members.append(
-                    (position, messages.FAILED, reason, self._clock[0], self._clock[0], 0.0)
-                )
-                self._stop(config, passage)
+                passage.members.append((member.position, messages.FAILED, reason, self._now, self._now, 0.0))
+                _stop(member, passage)
                 return None
             if config.name in orders.get("had", ()):
                 return None
@@ -155,38 +152,36 @@ class FusedNodes:
             skipped = skipped or ("closer" in orders and not inputs)
         return None if skipped else inputs
 
-    def _stop(self, config: NodeConfig, passage: Passage) -> None:
-        passage.outputs[config.name] = None
-        for port in config.sent:
-            passage.payloads[f"{config.name}.{port}"] = STOPPED
-
-    def _hand_on(self, config: NodeConfig, passage: Passage, outputs: Outputs) -> None:
+    def _hand_on(self, member: _Member, passage: Passage, outputs: Outputs) -> None:
         if outputs:
+            config = member.config
             passage.outputs[config.name] = {**outputs}
             if config.sent:
                 for port, payload in self.views.encode_outputs(outputs, config.sent).items():
-                    passage.payloads[f"{config.name}.{port}"] = payload
+                    passage.value[f"{config.name}.{port}"] = payload
 
-    def _end_turn(self, position: int, passage: Passage, status: int, reason: str | None) -> None:
-        node = self.nodes[position]
-        if node.config.snapshots and status != messages.ERROR:
+    def _end_turn(self, member: _Member, passage: Passage, status: int, reason: str | None) -> None:
+        if member.config.snapshots and status != messages.ERROR:
             try:
                 source = passage.frame.source
-                passage.snapshots[node.config.state_keys[source]] = node.snapshot(source)
+                passage.snapshots[member.config.state_keys[source]] = member.node.snapshot(source)
             except Exception as error:
                 status, reason = messages.ERROR, explain(error)
-        start, cpu = self._clock
-        end, cpu_now = self._clock = time.monotonic(), time.process_time()
-        passage.members.append((position, status, reason, start, end, cpu_now - cpu))
+        start, self._now = self._now, time.monotonic()
+        if (cpu := self._now - start) > QUICK_S:
+            cpu = max(0.0, time.process_time() - self._cpu)
+        self._cpu += cpu
+        passage.members.append((member.position, status, reason, start, self._now, cpu))
         if status != messages.OK:
-            self._stop(node.config, passage)
+            passage.member_raised |= status == messages.ERROR
+            _stop(member, passage)
 
     def _lend(self, value: Any, stateless: bool) -> Any:
         """The value as another process would get it: arrays read-only, in containers of the reader's own."""
         if isinstance(value, np.ndarray):
             if stateless or value.nbytes <= INLINE_BYTES:
                 view = value.view() if stateless else value.copy()  # a copy costs less than watching it
-                view.setflags(write=False)
+                view.setflags(False)  # as a keyword, write= doubles the cost
                 return view
             loan = _Loan(value)
             self._lent.append((weakref.ref(loan), value))
@@ -208,6 +203,13 @@ class FusedNodes:
                     owner.setflags(write=False)
                 owner = getattr(owner, "base", None)
         self._lent.clear()
+
+
+def _stop(member: _Member, passage: Passage) -> None:
+    """Nothing that follows from this node gets the frame."""
+    passage.outputs[member.config.name] = None
+    for port in member.config.sent:
+        passage.value[f"{member.config.name}.{port}"] = STOPPED
 
 
 class _Loan:

@@ -16,8 +16,23 @@ from flowdet.errors import BadFrame
 from flowdet.node import Frame, Outputs
 from flowdet.node_classes import load_class
 
+# Work this quick has not slept, so its time is taken for its CPU time, whose clock is a system call.
+QUICK_S = 20e-6
+
 Outcome = tuple[int, Any]  # a status, and the outputs or the reason
 Job = TypeVar("Job")
+
+
+class Answer:
+    """What came of a task, before it is timed and sent as a TaskResult."""
+
+    snapshots: dict[str, bytes] | None = None
+    identity: tuple[int, str, float | None] | None = None
+    members: list[messages.MemberResult] | None = None
+    member_raised = False  # one of the nodes of a shared process has met an error that stops the run
+
+    def __init__(self, status: int, value: Any) -> None:
+        self.status, self.value = status, value
 
 
 class NodeInstances:

@@ -13,7 +13,7 @@ from flowdet.engine.wire.messages import Payload, TaskRequest, TaskResult, make_
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.fused import FusedNodes, Passage
-from flowdet.engine.workers.instances import NodeInstances, Outcome
+from flowdet.engine.workers.instances import QUICK_S, Answer, NodeInstances, Outcome
 from flowdet.engine.workers.views import Views, items_of
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Outputs
@@ -35,6 +35,8 @@ class Runner:
         self.fused = FusedNodes(self.nodes, self.views, enter) if len(self.nodes) > 1 else None
         self.enter = enter
         self.stateless = all(node.stateless for node in config.nodes)
+        self.is_stream = self.node.config.kind == "stream"
+        self.takes_snapshots = self.node.config.snapshots and not self.fused  # fused nodes take their own
         prefix = "{}." if self.fused else ""
         self.sent_as_items = {prefix.format(n.name) + port for n in config.nodes for port in n.sent_as_items}
         self.task = 0
@@ -52,16 +54,16 @@ class Runner:
 
     def close(self) -> None:
         """Every node, even if one raises. `enter` then names the first that did."""
-        failed: list[tuple[int, BaseException]] = []
+        first_failure: tuple[int, BaseException] | None = None
         for position, node in enumerate(self.nodes):
             self.enter(position, time.monotonic())
             try:
                 node.close()
             except (Exception, SystemExit) as error:
-                failed.append((position, error))
-        for position, failure in failed:
-            self.enter(position, time.monotonic())
-            raise failure
+                first_failure = first_failure or (position, error)
+        if first_failure:
+            self.enter(first_failure[0], time.monotonic())
+            raise first_failure[1]
 
     def allocate(self, shape: Any, dtype: Any) -> np.ndarray:
         if self.task and threading.get_ident() == self.thread:
@@ -69,123 +71,91 @@ class Runner:
         return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
 
     def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        if len(tasks) > 1:
-            return self._call_batch(tasks)
-        views, node, fused, task = self.views, self.node, self.fused, tasks[0]
-        views.loans, views.sizes, self.task = task.loans[:], [], task.id
+        """One task, or a batch. A batch's time is shared out, and its last result speaks for its buffers."""
+        views, first, count = self.views, tasks[0], len(tasks)
+        views.loans = first.loans[:] if count == 1 else [loan for task in tasks for loan in task.loans]
+        views.sizes, self.task = [], first.id
         cpu, start = time.process_time(), time.monotonic()
-        identity = snapshots = passage = members = generator = None
+        generator = None
         if self.broken:
-            status, value = messages.CANCELLED, None
-        elif node.config.kind == "stream":
-            frame = Frame(task.source, self.next_index, str(self.next_index), None, self.allocate)
-            if fused:
-                status, value = fused.pull(passage := Passage(task, frame), start, cpu)
-            else:
-                status, value = node.pull(frame, self._encode)
-            identity, generator = (
-                [self.next_index, frame.name, frame.time],
-                node.callers[task.source].generator,
-            )
-            self.next_index += status <= messages.FAILED
-        elif fused:
-            fused.run(passage := Passage(task, self._frame(task)), start, cpu)
-            status, value = messages.OK, passage.payloads
+            answers = [Answer(messages.CANCELLED, None) for _ in tasks]
+        elif self.is_stream:
+            answers = [self._pull(first, start, cpu)]
+            generator = self.node.callers[first.source].generator
+        elif count == 1:
+            answers = [self._run_one(first, start, cpu)]
         else:
-            try:
-                status, value = messages.OK, self._encode(self._run(task))
-            except (Exception, SystemExit) as error:
-                status, value = node.failure(error)
+            answers = self._run_batch(tasks, start, cpu)
         if views.outputs_exposed(generator) or self.sent_as_items:
-            status, value = self._as_sent((status, value))
-        self.task = 0
-        if passage:
-            snapshots, members = passage.snapshots, passage.members
-        elif node.config.snapshots:
-            (status, value), snapshots = self._snapshot(task, (status, value))
-        if (
-            not self.stateless
-        ):  # frames queued behind an error must not reach a node that relies on their order
-            self.broken |= status == messages.ERROR
-            for _, status_of_member, _, _, _, _ in members or ():
-                self.broken |= status_of_member == messages.ERROR
-        end, cpu = time.monotonic(), time.process_time() - cpu
-        kept, released = views.settle()
-        return [
-            make_result(
-                (
-                    task.id,
-                    status,
-                    value,
-                    start,
-                    end,
-                    cpu,
-                    views.sizes,
-                    kept,
-                    released,
-                    snapshots,
-                    identity,
-                    members,
+            for answer in answers:
+                self._make_sendable(answer)
+        self.task, last = 0, answers[-1]
+        if self.takes_snapshots:
+            self._snapshot(first.source, answers)
+        # Frames queued behind an error must not reach a node that relies on their order.
+        if not self.stateless:
+            for answer in answers:
+                self.broken |= answer.status == messages.ERROR or answer.member_raised
+        each = (time.monotonic() - start) / count
+        cpu = (time.process_time() - cpu) / count if each > QUICK_S else each
+        results = []
+        if count > 1:
+            views.sizes = views.sizes[: len(views.sizes) // count]
+            for task, one in zip(tasks[:-1], answers, strict=False):
+                results.append(
+                    TaskResult(task.id, one.status, one.value, start, start + each, cpu, members=one.members)
                 )
-            )
-        ]
-
-    def _call_batch(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        views, count = self.views, len(tasks)
-        views.loans, views.sizes, self.task = [loan for task in tasks for loan in task.loans], [], tasks[0].id
-        cpu, start = time.process_time(), time.monotonic()
-        passages, snapshots = [], None
-        if self.broken:
-            outcomes: list[Outcome] = [(messages.CANCELLED, None)] * count
-        elif self.fused:
-            passages = [Passage(task, self._frame(task)) for task in tasks]
-            self.fused.run_batch(passages, start, cpu)
-            outcomes = [(messages.OK, passage.payloads) for passage in passages]
-        else:
-            outcomes = self.node.attempt(self._run_batch, tasks)
-        if views.outputs_exposed(None) or self.sent_as_items:
-            outcomes = list(map(self._as_sent, outcomes))
-        self.task = 0
-        if self.node.config.snapshots:
-            outcome, snapshots = self._snapshot(tasks[0], outcomes[0])
-            outcomes = outcomes if snapshots else [outcome] * count
-        self.broken |= outcomes[0][0] == messages.ERROR and not self.stateless
-        each, cpu = (time.monotonic() - start) / count, (time.process_time() - cpu) / count
-        kept, released = views.settle()
-        results = [
-            TaskResult(task.id, *outcome, start + each * n, start + each * (n + 1), cpu)
-            for n, (task, outcome) in enumerate(zip(tasks, outcomes, strict=True))
-        ]
-        for n, passage in enumerate(passages):
-            results[n] = results[n]._replace(members=passage.members)
-        sizes = views.sizes[: len(views.sizes) // count]
-        results[-1] = results[-1]._replace(sizes=sizes, kept=kept, released=released, snapshots=snapshots)
+                start += each
+        timed = (tasks[-1].id, last.status, last.value, start, start + each, cpu, views.sizes)
+        results.append(make_result(timed + views.settle() + (last.snapshots, last.identity, last.members)))
         return results
 
-    def _snapshot(self, task: TaskRequest, outcome: Outcome) -> tuple[Outcome, dict[str, bytes] | None]:
-        if outcome[0] > messages.FAILED:
-            return outcome, None
+    def _pull(self, task: TaskRequest, start: float, cpu: float) -> Answer:
+        index = self.next_index
+        frame = Frame(task.source, index, str(index), None, self.allocate)
+        if self.fused:
+            answer: Answer = self.fused.pull(Passage(task, frame), start, cpu)
+        else:
+            answer = Answer(*self.node.pull(frame, self._encode))
+        answer.identity = (index, frame.name, frame.time)
+        self.next_index += answer.status <= messages.FAILED
+        return answer
+
+    def _run_one(self, task: TaskRequest, start: float, cpu: float) -> Answer:
+        if self.fused:
+            return self.fused.run(Passage(task, self._frame(task)), start, cpu)
         try:
-            return outcome, {self.node.config.state_keys[task.source]: self.node.snapshot(task.source)}
-        except Exception as error:
-            return (messages.ERROR, explain(error)), None
+            if messages.ORDERS in task.inputs:  # such a task is never in a batch
+                outputs = self._obey(task)
+            else:
+                outputs = self.node.run_one(self._frame(task), self._inputs(task))
+            return Answer(messages.OK, self._encode(outputs))
+        except (Exception, SystemExit) as error:
+            return Answer(*self.node.failure(error))
+
+    def _run_batch(self, tasks: list[TaskRequest], start: float, cpu: float) -> list[Answer]:
+        if self.fused:
+            return self.fused.run_batch([Passage(task, self._frame(task)) for task in tasks], start, cpu)
+
+        def work(batch: list[TaskRequest]) -> list[Outcome]:
+            results = self.node.run([*map(self._frame, batch)], [*map(self._inputs, batch)])
+            return [(messages.OK, self._encode(outputs)) for outputs in results]
+
+        return [Answer(*outcome) for outcome in self.node.attempt(work, tasks)]
 
     def _frame(self, task: TaskRequest) -> Frame:
         return Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
 
-    def _run(self, task: TaskRequest) -> Outputs:
-        if messages.ORDERS in task.inputs:  # such a task is never in a batch
-            return self._obey(task)
-        inputs, decode = {}, self.views.decode
-        for port, body in task.inputs.items():
-            inputs[port] = decode(body)
-        frame = Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
-        return self.node.run_one(frame, inputs)
+    def _inputs(self, task: TaskRequest) -> dict[str, Any]:
+        return {port: self.views.decode(body) for port, body in task.inputs.items()}
 
-    def _run_batch(self, tasks: list[TaskRequest]) -> list[Outcome]:
-        rows = [{port: self.views.decode(body) for port, body in task.inputs.items()} for task in tasks]
-        results = self.node.run([*map(self._frame, tasks)], rows)
-        return [(messages.OK, self._encode(outputs)) for outputs in results]
+    def _snapshot(self, source: str, answers: list[Answer]) -> None:
+        if answers[0].status <= messages.FAILED:
+            try:
+                answers[-1].snapshots = {self.node.config.state_keys[source]: self.node.snapshot(source)}
+            except Exception as error:
+                for answer in answers:
+                    answer.status, answer.value = messages.ERROR, explain(error)
 
     def _obey(self, task: TaskRequest) -> Outputs:
         if "closer" in task.inputs[messages.ORDERS]:
@@ -206,15 +176,14 @@ class Runner:
     def _encode(self, outputs: Outputs) -> dict[str, Payload]:
         return self.views.encode_outputs(outputs, self.node.config.sent) if outputs else {}
 
-    def _as_sent(self, outcome: Outcome) -> Outcome:
-        status, payloads = outcome
-        if status != messages.OK:
-            return outcome
+    def _make_sendable(self, answer: Answer) -> None:
+        """Copies what the node could still write to, and splits what a `map` takes into items."""
+        if answer.status != messages.OK:
+            return
         try:
-            for port, payload in payloads.items():
+            for port, payload in answer.value.items():
                 if payload.body is not None:
-                    payload = self.views.copy_if_exposed(payload)
-                    payloads[port] = self.views.with_items(payload) if port in self.sent_as_items else payload
+                    safe = self.views.copy_if_exposed(payload)
+                    answer.value[port] = self.views.with_items(safe) if port in self.sent_as_items else safe
         except FlowdetError as error:  # no shared memory is left
-            return self.node.error_status, str(error)
-        return outcome
+            answer.status, answer.value = self.node.error_status, str(error)
