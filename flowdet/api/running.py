@@ -60,7 +60,6 @@ class Run:
         self.scheduler.flow.on_failure = self._on_failure
         self.scheduler.on_note = self.note
         self._failures = 0
-        self._first_snapshots_kept = False
         self._report_at = 0.0
 
     def execute(self, watchers: Iterable[Watcher] = ()) -> dict[str, Any]:
@@ -80,9 +79,9 @@ class Run:
             self.note(f"resuming after {before} frames.")
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
             with self.supervisor:
-                self.supervisor.run(tick, self._record_at_once)
+                self.supervisor.run(tick, self._commit_first_snapshots, self._record)
                 sample_usage(self.scheduler, time.monotonic(), force=True)
-                self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
+                self._last_words(self._record)  # for a camera, in case of a kill while the nodes close
             self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
             self._last_words(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
@@ -93,19 +92,21 @@ class Run:
         except FlowdetError as error:
             self.scheduler.error = self.scheduler.error or str(error)
 
-    def _record_at_once(self) -> None:
+    def _commit_first_snapshots(self) -> None:
+        """Without them on the disk, a resume could not undo what the first frames wrote."""
         ledger = self.scheduler.ledger
-        if self._first_snapshots_kept:
-            self.folder.recorder.record(ledger.cut)
-        elif ledger.changed:  # without them, a resume could not undo what the first frames wrote
+        if ledger.changed:
+            ledger.changed = False
             self.folder.recorder.commit(ledger.cut)
-        self._first_snapshots_kept, ledger.changed = True, False
 
-    def _keep_records(self, now: float) -> None:
+    def _record(self) -> None:
         ledger = self.scheduler.ledger
         if ledger.changed:
             ledger.changed = False
             self.folder.recorder.record(ledger.cut)
+
+    def _keep_records(self, now: float) -> None:
+        self._record()
         self.folder.recorder.tick(now)
         if now >= self._report_at:
             self._report_at = now + REPORT_EVERY_S

@@ -70,16 +70,23 @@ class Supervisor:
         self.signals.append(number)
 
     def run(
-        self, tick: Callable[[float], None] = lambda now: None, record: Callable[[], None] = lambda: None
+        self,
+        tick: Callable[[float], None] = lambda now: None,
+        on_set_up: Callable[[], None] = lambda: None,
+        record: Callable[[], None] = lambda: None,
     ) -> None:
-        """`record` is called, before any more work is sent, for a cut that must not wait for a tick."""
+        """`on_set_up` is called once the nodes are set up, and `record` for a cut that must not wait for a
+        tick. Both come before any more work is sent."""
         scheduler, executor = self.scheduler, self.executor
-        tick_at = 0.0
+        tick_at, set_up = 0.0, scheduler.started
         try:
             while not scheduler.aborted:
                 now = time.monotonic()
                 if len(self.signals) > self._obeyed:
                     self._obey(now)
+                if scheduler.started and not set_up:
+                    set_up = True
+                    on_set_up()
                 if scheduler.ledger.urgent:
                     scheduler.ledger.urgent = False
                     record()

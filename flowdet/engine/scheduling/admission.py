@@ -35,19 +35,10 @@ class Admission:
         self.stopped = self.closed = False
         self.asked_until = 0.0  # the last moment at which frames were wanted
         for name, feed in feeds.items():
-            feed.next_index = start.positions.get(name, 0)
             if (listing := plan.listings.get(name)) is not None:
                 self.extend(name, _from(listing, feed.next_index))
                 feed.complete = len(listing) == listing.whole_length
-        self.closing = Closing(plan, feeds.values(), flow, start)
-        for sink in plan.sinks.intersection(start.node_positions):
-            for source, index in start.node_positions[sink].items():
-                feed = feeds[source]
-                if start.closed.get(source, 0) >= len(self.closing.due.get(feed, ())) > 0:
-                    index = feed.next_index  # its closing frames are over, and any more frames are new
-                for step in feed.route:
-                    if any(member.name == sink for member in step.stage.members):
-                        step.had = (step.had or {}) | {sink: index}
+        self.closing = Closing(feeds.values(), flow, start)
 
     def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
         """Gives a warm engine another listing, as (index, entry) pairs."""
@@ -129,7 +120,7 @@ class Admission:
             try:
                 task.inputs[messages.ITEM] = messages.make_payload((pack_value(item), [], 0))
             except FlowdetError as error:
-                raise FlowdetError(f'node "{feed.stage.node.name}", item "{flight.name}": {error}') from None
+                raise FlowdetError(f'node "{feed.name}", item "{flight.name}": {error}') from None
             feed.next_index = flight.index + 1
             self.flow.admit(task)
             self.flow.enqueue(task)

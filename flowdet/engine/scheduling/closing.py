@@ -9,21 +9,13 @@ from collections.abc import Iterable
 from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Feed
-from flowdet.graph.plan import Plan
 
 
 class Closing:
-    def __init__(self, plan: Plan, feeds: Iterable[Feed], flow: Flow, start: Cut) -> None:
+    def __init__(self, feeds: Iterable[Feed], flow: Flow, start: Cut) -> None:
         self.flow = flow
-        self.due: dict[Feed, list[str]] = {}  # the nodes to close for each source, in order
-        self._closed_before = {}  # how many of them an earlier run closed, and at which position
-        for feed in feeds:
-            closers = [
-                n.name for n in plan.nodes.values() if n.closes and feed.name in plan.sources_of[n.name]
-            ]
-            if closers:
-                self.due[feed] = closers
-                self._closed_before[feed] = (start.closed.get(feed.name, 0), feed.next_index)
+        self.start = start
+        self.due = [feed for feed in feeds if feed.closers]  # the sources that are yet to be closed
 
     def close_ended(self, now: float) -> None:
         for feed in [feed for feed in self.due if feed.complete and not feed.entries and not feed.newest]:
@@ -36,9 +28,11 @@ class Closing:
             self._close(feed, now, provisional=not live)
 
     def _close(self, feed: Feed, now: float, provisional: bool) -> None:
-        closed, position = self._closed_before[feed]
-        for number, closer in enumerate(self.due.pop(feed)):
-            if number >= closed or feed.next_index != position:
+        self.due.remove(feed)
+        read_more = feed.next_index != self.start.positions.get(feed.name, 0)
+        closed_before = 0 if read_more else self.start.closed.get(feed.name, 0)  # by an earlier run
+        for number, closer in enumerate(feed.closers):
+            if number >= closed_before:
                 task = self.flow.source_task(feed, now)
                 flight = task.flight
                 flight.index, flight.name = feed.next_index + number, f"end of {feed.name}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Stage, Step
 from flowdet.graph.plan import Plan
 
@@ -25,7 +26,7 @@ def make_lanes(plan: Plan) -> dict[str, Lane]:
     return lanes
 
 
-def make_feeds(plan: Plan, stages: Mapping[str, Stage]) -> dict[str, Feed]:
+def make_feeds(plan: Plan, stages: Mapping[str, Stage], start: Cut) -> dict[str, Feed]:
     lanes = make_lanes(plan)
     routes: dict[str, dict[Stage, Step]] = {source: {} for source in lanes}
     for stage in dict.fromkeys(stages.values()):
@@ -40,11 +41,25 @@ def make_feeds(plan: Plan, stages: Mapping[str, Stage]) -> dict[str, Feed]:
                 line = None if stage.node.stateless else lines.setdefault(key, Line())
                 routes[source][stage] = Step(stage, line)
             stage.lines.append(list(lines.values()))
+    feeds = {}
     for source, steps in routes.items():
         _connect(plan, source, steps, stages)
-    return {
-        name: Feed(name, stages[name], lanes[name], list(steps.values())) for name, steps in routes.items()
-    }
+        closers = [
+            name for name, node in plan.nodes.items() if node.closes and source in plan.sources_of[name]
+        ]
+        feeds[source] = Feed(source, stages[source], lanes[source], list(steps.values()), closers)
+        _resume(plan, feeds[source], start)
+    return feeds
+
+
+def _resume(plan: Plan, feed: Feed, start: Cut) -> None:
+    """Sets where the source goes on, and which of the frames from there its sinks have had already."""
+    feed.next_index = start.positions.get(feed.name, 0)
+    closed = start.closed.get(feed.name, 0) >= len(feed.closers) > 0  # then any more frames are new
+    for step in feed.route:
+        for sink in plan.sinks.intersection(member.name for member in step.stage.members):
+            if (index := start.node_positions.get(sink, {}).get(feed.name)) is not None:
+                step.had = (step.had or {}) | {sink: feed.next_index if closed else index}
 
 
 def _connect(plan: Plan, source: str, steps: Mapping[Stage, Step], stages: Mapping[str, Stage]) -> None:

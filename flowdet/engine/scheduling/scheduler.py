@@ -53,7 +53,7 @@ class Scheduler:
         self.pool = pool
         self.cores = cores
         self.stages = make_stages(plan, cores)
-        self.feeds = make_feeds(plan, self.stages)
+        self.feeds = make_feeds(plan, self.stages, start)
         self.ledger = Ledger(plan, {name: feed.lane for name, feed in self.feeds.items()}, start)
         self.meter = Meter(list(plan.nodes), trace)
         self.flow = Flow(pool, self.ledger, self.meter)
@@ -81,7 +81,7 @@ class Scheduler:
         """What to do now. Call it after any events, and again by `wake_at`."""
         sends: Sends = {}
         if self.started:
-            if now >= self._review_at:
+            if now >= self._review_at and (now >= self._review_at + REVIEW_S or not self._has_work_to_send()):
                 self._review(now)
             for worker, pull in self.admission.admit(now):
                 self.dispatcher.send(worker, [pull], now, sends)
@@ -103,6 +103,10 @@ class Scheduler:
         # A stateful node's replacement must be up, so that its close() sees the final state.
         waited_for = (w for w in self.workers.values() if not (self.started and w.stage.node.stateless))
         return self.admission.stopped or all(worker.ready or worker.stage.node.live for worker in waited_for)
+
+    def _has_work_to_send(self) -> bool:
+        """A review takes as long as the rest of a hop, so a frame goes first."""
+        return any(stage.queued for stage in self.flow.runnable)
 
     def _review(self, now: float) -> None:
         self._review_at = now + REVIEW_S * max(1, len(self.feeds) // 8)  # its cost grows with the sources
@@ -138,7 +142,7 @@ class Scheduler:
         worker.ready = stage.was_ready = True
         # One camera that is slow to open does not hold up the others.
         if not self.started and all(other.ready or other.stage.node.live for other in self.workers.values()):
-            self.started = self.ledger.urgent = True
+            self.started = True
         self.flow.runnable[stage] = None
 
     def borrow(self, worker: Worker, task_id: int, nbytes: int) -> Buffer:

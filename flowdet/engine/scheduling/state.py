@@ -112,6 +112,7 @@ class Feed:
     stage: Stage
     lane: Lane
     route: list[Step]
+    closers: list[str]  # the nodes on it that have an on_source_end(), in order
     window: int = 1
     in_flight: int = 0
     measured: bool = False  # a frame has been all the way, so the stages' times mean something
