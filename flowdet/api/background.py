@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.executors import open_executor
-from flowdet.api.running import Run, Watcher
+from flowdet.api.running import OnFailure, Run, Watcher
 from flowdet.engine.executors.executor import Executor
 from flowdet.errors import RunError
 from flowdet.graph.plan import Plan
@@ -25,7 +25,7 @@ class BackgroundRun(threading.Thread):
         executor: str,
         on_end: Callable[[BaseException | None], None],
         watchers: Iterable[Watcher] = (),
-        serving: bool = False,
+        serving: OnFailure | None = None,
         on_open: Callable[[Executor], None] = lambda executor: None,
     ) -> None:
         super().__init__(name="flowdet", daemon=True)

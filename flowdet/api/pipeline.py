@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from flowdet.api.background import BackgroundRun
-from flowdet.api.requests import RequestQueue, Values
+from flowdet.api.handover import Values
+from flowdet.api.requests import RequestQueue
 from flowdet.api.results import Result, chosen_ports, with_tap
 from flowdet.api.running import Run
 from flowdet.api.scratch import without_files
@@ -55,9 +56,6 @@ class Pipeline:
         ports = chosen_ports(plan, results)
         if out is None:
             plan = without_files(plan, ports)
-        plan = replace(
-            plan, nodes={name: replace(node, on_error="skip") for name, node in plan.nodes.items()}
-        )
         feed = next(name for name, node in plan.nodes.items() if node.is_source)
         self._required = _required_outputs(plan, feed)
 
@@ -76,8 +74,19 @@ class Pipeline:
             )
 
         plan = with_tap(plan, ports, requests.answer, failed=True, in_order=False)
+        *_, tap = plan.nodes
+        plan = replace(
+            plan, nodes={name: replace(node, on_error="skip") for name, node in plan.nodes.items()}
+        )
+
+        def on_failure(node: str, frame: str, reason: str) -> None:
+            if node == tap and frame.isdigit():  # the tap tells of all other failures
+                values = dict.fromkeys(map(str, ports))
+                error = f"its result cannot be read: {reason}"
+                requests.answer(Result(feed, int(frame), frame, None, values, error))
+
         self._run = BackgroundRun(
-            plan, out, executor, requests.stop, [follow_window], serving=True, on_open=suit
+            plan, out, executor, requests.stop, [follow_window], serving=on_failure, on_open=suit
         )
         self._run.start()
         try:

@@ -5,23 +5,17 @@ in line. Whoever removes it from `_waiting` or `_running` completes its future, 
 since a future's callbacks are the caller's code.
 """
 
-import copy
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import Any
 
-import numpy as np
-
+from flowdet.api.handover import Handover, Values, copy_of, has_large_array
 from flowdet.api.results import Result
 from flowdet.errors import BadFrame, RunError
 from flowdet.node import Frame, Source
 
 IDLE_S = 0.05  # an idle feed answers "no frame yet" this often, so that the run can be stopped
-LARGE_BYTES = 256 << 10  # from here on, a copy costs more than waiting for another thread
-
-Values = Mapping[str, Any] | BadFrame  # a refused request goes the same way as any other, and so is counted
 
 
 class RequestQueue:
@@ -34,18 +28,17 @@ class RequestQueue:
         self._lock = threading.RLock()  # a Pipeline may be collected, and so closed, while it is held
         self._has_request = threading.Condition(self._lock)
         self._may_return = threading.Condition(self._lock)
-        self._waiting: OrderedDict[Future[Result], Values] = OrderedDict()
+        self._waiting: OrderedDict[Future[Result], Values | Handover] = OrderedDict()
         self._running: dict[int, Future[Result]] = {}  # by the frame's index
         self._added = self._done = 0
         self._feed_is_idle = False
-        self._uncopied: Future[Result] | None = None  # its caller waits for the feed to copy its values
         self._closed = False
         self._stopped: RunError | None = None
         self._tap_thread: threading.Thread | None = None
 
     # For callers
 
-    def add(self, values: Values) -> Future[Result]:
+    def add(self, values: Values | Handover) -> Future[Result]:
         """Neither waits nor copies."""
         future: Future[Result] = Future()
         future.add_done_callback(self._on_done)
@@ -62,23 +55,26 @@ class RequestQueue:
 
     def add_copy(self, values: Values) -> Future[Result]:
         """Returns once the values are copied and the request is within the window."""
-        if _has_large_array(values):
+        if has_large_array(values):
             with self._lock:
-                if self._feed_is_idle and not self._waiting and not self._stopped:
-                    # The feed can copy them at once, straight to shared memory, which saves a second copy.
-                    self._uncopied = future = self.add(values)
-                    return self._wait_for_room(future)
-        values = _copy_of(values, np.empty)
+                handover = Handover(values) if self._feed_is_idle and not self._waiting else None
+                if handover:
+                    future, place = self.add(handover), self._added
+            if handover:
+                future.add_done_callback(lambda _: handover.release_caller())  # the run may stop first
+                handover.wait()
+                return self._wait_for_room(future, place)
+        values = copy_of(values)
         with self._lock:
-            return self._wait_for_room(self.add(values))
+            future, place = self.add(values), self._added
+        return self._wait_for_room(future, place)
 
-    def _wait_for_room(self, newest: Future[Result]) -> Future[Result]:
-        place = self._added  # so callers go on in the order in which they came
-        while self._uncopied is newest or (place - self._done > self.window and not self.in_callback()):
-            if newest.done():
-                break
-            self._may_return.wait()
-        return newest
+    def _wait_for_room(self, future: Future[Result], place: int) -> Future[Result]:
+        """Callers go on in the order in which they came."""
+        with self._lock:
+            while place - self._done > self.window and not self.in_callback() and not future.done():
+                self._may_return.wait()
+        return future
 
     def close(self) -> None:
         """The feed ends once it has taken every request."""
@@ -122,12 +118,7 @@ class RequestQueue:
             if not future.set_running_or_notify_cancel():
                 return None
             self._running[frame.index] = future
-        if self._uncopied is future:
-            values = _copy_of(values, frame.empty)
-            with self._lock:
-                self._uncopied = None
-                self._may_return.notify_all()
-        return values
+        return values.copy(frame.empty) if isinstance(values, Handover) else values
 
     def answer(self, result: Result) -> None:
         self._tap_thread = threading.current_thread()
@@ -163,27 +154,3 @@ class RequestQueue:
         )  # its own, as an exception grows each time it is raised
         error.__cause__ = stopped.__cause__
         future.set_exception(error)
-
-
-def _has_large_array(values: Values) -> bool:
-    return not isinstance(values, BadFrame) and any(map(_is_large_array, values.values()))
-
-
-def _is_large_array(value: Any) -> bool:
-    return type(value) is np.ndarray and value.nbytes >= LARGE_BYTES
-
-
-def _copy_of(values: Values, empty: Callable[[Any, Any], np.ndarray]) -> Values:
-    if isinstance(values, BadFrame):
-        return values
-    copies = {}
-    for port, value in values.items():
-        try:
-            if _is_large_array(value):
-                copies[port] = empty(value.shape, value.dtype)
-                np.copyto(copies[port], value)
-            else:
-                copies[port] = copy.deepcopy(value)
-        except Exception as error:
-            return BadFrame(f'the input "{port}" cannot be sent: {error}')
-    return copies

@@ -22,6 +22,7 @@ MAX_NOTES = 200
 FAILURES_SHOWN = 20
 
 Watcher = Callable[["Run", float], None]  # called on the supervisor's thread some 20 times a second
+OnFailure = Callable[[str, str, str], None]  # gets the node, the frame's name and the reason
 
 
 class Run:
@@ -35,11 +36,11 @@ class Run:
         trace: bool = False,
         began: float | None = None,
         tell: Callable[[str], None] = warn,
-        serving: bool = False,
+        serving: OnFailure | None = None,
     ) -> None:
         """Raises GraphError if the executor or the folder will not do.
 
-        A run that is `serving` requests has no folder but `out`, and leaves failures to those who sent them.
+        A run that serves requests has no folder but `out`, and tells only `serving` of its failures.
         """
         self.plan = plan = plan_to_resume(plan, out) if resume and out else plan
         self.executor = executor
@@ -56,7 +57,8 @@ class Run:
             self.folder.close()
             raise
         self.scheduler = self.supervisor.scheduler
-        self.scheduler.serving = serving
+        self.scheduler.serving = bool(serving)
+        self._serving = serving
         self.scheduler.flow.on_failure = self._on_failure
         self.scheduler.on_note = self.note
         self._failures = 0
@@ -133,8 +135,9 @@ class Run:
             self.tell(text)
 
     def _on_failure(self, node: str, frame: str, reason: str) -> None:
-        if self.scheduler.serving and node not in self.plan.side_nodes:
-            return  # its future says it
+        if self._serving and node not in self.plan.side_nodes:
+            self._serving(node, frame, reason)
+            return
         self._failures += 1
         if self.scheduler.error:
             return  # the closing message says it

@@ -26,6 +26,7 @@ LEAVES = st.one_of(
     st.floats(allow_nan=False),
     st.text(st.characters()),
     st.binary(),
+    st.just({frozenset({1, 2}): {frozenset()}}),
     st.sampled_from(
         [Path("a/\udcff b"), np.float32(0.5), np.int64(-3), np.bool_(True), b"x" * 50_000, 1 << 90]
     ),

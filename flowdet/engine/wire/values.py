@@ -22,6 +22,7 @@ class Extension(IntEnum):
     PATH = 5
     BIG_INTEGER = 6
     SET = 7
+    FROZEN_SET = 8  # only it can be a key, or in another set
 
 
 @lru_cache(256)
@@ -63,7 +64,8 @@ def pack_value(value: Any, share: Callable[[np.ndarray], list[Any] | None] | Non
         if isinstance(odd, tuple):
             return msgpack.ExtType(Extension.TUPLE, pack_value(list(odd), share))
         if isinstance(odd, set | frozenset):
-            return msgpack.ExtType(Extension.SET, pack_value(list(odd), share))
+            kind = Extension.SET if isinstance(odd, set) else Extension.FROZEN_SET
+            return msgpack.ExtType(kind, pack_value(list(odd), share))
         if isinstance(odd, PurePath):
             return msgpack.ExtType(Extension.PATH, pack_value(str(odd)))
         if type(odd) is int:
@@ -100,6 +102,8 @@ def unpack_value(data: Any, view: Callable[[list[Any]], np.ndarray] | None = Non
             return tuple(unpack_value(body, view))
         if code == Extension.SET:
             return set(unpack_value(body, view))
+        if code == Extension.FROZEN_SET:
+            return frozenset(unpack_value(body, view))
         if code == Extension.PATH:
             return Path(unpack_value(body))
         if code == Extension.BIG_INTEGER:
