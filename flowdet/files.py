@@ -5,6 +5,7 @@ import errno
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from flowdet.engine.platform.disk import replace
 from flowdet.errors import FlowdetError
 
 
@@ -31,7 +32,7 @@ def write_whole(
         partial.write_bytes(data)
         if before_rename:
             before_rename(partial)
-        partial.replace(path)
+        replace(partial, path)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -24,10 +25,13 @@ def first_time(folder, key, times=1):
 
 
 def misbehave(how):
-    if how == "segfault":
+    if how == "segfault" and sys.platform == "win32":  # where ctypes would catch it, on its own thread
+        ctypes.windll.kernel32.CreateThread(None, 0, 8, None, 0, None)
+        time.sleep(600)
+    elif how == "segfault":
         ctypes.string_at(0)
     elif how == "kill":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     elif how == "exit":
         os._exit(3)
     elif how == "freeze":

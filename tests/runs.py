@@ -1,12 +1,13 @@
 """Builds small graphs from the cast, and follows the processes of a real run."""
 
-import contextlib
 import json
 import os
 import subprocess
 import time
 import uuid
 from pathlib import Path
+
+import psutil
 
 from tests.support import FLOWDET, read_lines
 
@@ -57,12 +58,8 @@ class Running(subprocess.Popen):
         super().__init__(command, env=env, text=True, start_new_session=True, **keys)
 
     def processes(self):
-        found = []
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            with contextlib.suppress(OSError):
-                if self.mark.encode() in path.read_bytes():
-                    found.append(int(path.parent.name))
-        return found
+        marked = (one for one in psutil.process_iter(["environ"]) if one.info["environ"])
+        return [one.pid for one in marked if one.info["environ"].get("FLOWDET_TEST_MARK") == self.mark]
 
     def named(self, name):
         return [pid for pid in self.processes() if Path(f"/proc/{pid}/comm").read_text().strip() == name]

@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FLOWDET = [sys.executable, "-m", "flowdet"]
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="of Linux only")
 
 
 def lacking(reason):

@@ -1,6 +1,6 @@
 """The executors, by name.
 
-This module is light to import, and each executor is imported only when it is opened. So the fork server's
+This module is light to import, and each executor is imported only when it is opened. So the launcher's
 imports overlap with this process's own, and with checking the graph.
 """
 
@@ -8,7 +8,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from flowdet.engine.workers.launcher import ForkServer
+from flowdet.engine.workers.launcher import Launcher
 from flowdet.errors import GraphError, did_you_mean
 
 if TYPE_CHECKING:
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 
 def _process() -> "Executor":
-    server = ForkServer()
+    launcher = Launcher()
     from flowdet.engine.executors.process import ProcessExecutor
 
-    return ProcessExecutor(server)
+    return ProcessExecutor(launcher)
 
 
 def _inline() -> "Executor":
@@ -31,10 +31,10 @@ def _inline() -> "Executor":
 def _ray() -> "Executor":
     if importlib.util.find_spec("ray") is None:
         raise GraphError('the executor "ray" needs Ray. Install it with: pip install ray')
-    server = ForkServer()
+    launcher = Launcher()
     from flowdet.cluster.driver import RayExecutor
 
-    return RayExecutor(server)
+    return RayExecutor(launcher)
 
 
 EXECUTORS: dict[str, Callable[[], "Executor"]] = {"process": _process, "inline": _inline, "ray": _ray}

@@ -1,8 +1,6 @@
 """The run folder: choosing it, holding it against other runs, and deciding whether it can be resumed."""
 
 import contextlib
-import errno
-import fcntl
 import itertools
 import json
 import os
@@ -10,12 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from flowdet.engine.platform.disk import lock_folder, sync
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
 from flowdet.engine.resume.recorder import CutRecorder, last_recorded
 from flowdet.engine.resume.restart import plan_restart
-from flowdet.engine.resume.syncing import sync
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
@@ -73,7 +71,8 @@ class RunFolder:
                 if last:
                     write_whole(path, content, before_rename=sync)
                 else:
-                    write_whole(path, content + b" " * _SPARE_BYTES)
+                    with contextlib.suppress(PermissionError):  # on Windows, a program has it open
+                        write_whole(path, content + b" " * _SPARE_BYTES)
             except OSError:
                 if not last or len(content) > path.stat().st_size:
                     raise
@@ -91,15 +90,12 @@ class RunFolder:
             self._lock = -1
 
     def _take_lock(self) -> None:
-        """The kernel drops this lock when the supervisor dies, so none is ever stale."""
-        self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno == errno.EWOULDBLOCK:  # anything else is a file system without locks
-                raise FlowdetError(
-                    f"another run is using {self.shown}. Wait for it, or choose another folder with --out."
-                ) from None
+            self._lock = lock_folder(self.path)
+        except BlockingIOError:
+            raise FlowdetError(
+                f"another run is using {self.shown}. Wait for it, or choose another folder with --out."
+            ) from None
 
     def _check_unused(self, resume: bool) -> None:
         found = next((path.name for pattern in _OUTPUTS for path in self.path.glob(pattern)), None)

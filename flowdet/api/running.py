@@ -156,7 +156,7 @@ class Run:
 
     def raise_if_cut_short(self, report: dict[str, Any]) -> None:
         """For callers in Python, where an exit status would go unseen."""
-        if self.supervisor.signals[:1] in ([signal.SIGTERM], [signal.SIGHUP]):
+        if self.supervisor.signals and self.supervisor.signals[0] != signal.SIGINT:
             raise SystemExit(self.exit_status)
         if self.supervisor.signals:
             raise KeyboardInterrupt

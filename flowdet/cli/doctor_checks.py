@@ -51,23 +51,22 @@ def _imports() -> Iterator[Diagnosis]:
 def _workers() -> Diagnosis:
     import select
 
-    from flowdet.engine.workers.launcher import ForkServer
+    from flowdet.engine.workers.launcher import Launcher
     from flowdet.errors import FlowdetError
 
     try:
-        with contextlib.closing(ForkServer()) as server:
-            kind = "memfd" if "memfd:" in os.readlink(f"/proc/self/fd/{server.arena}") else "/dev/shm"
-            if not select.select([server.control], [], [], 60)[0]:
+        with contextlib.closing(Launcher()) as launcher:
+            if not select.select([launcher.control], [], [], 60)[0]:
                 raise FlowdetError("the process that starts the workers does not answer.")
-            server.receive()
+            launcher.receive()
     except (FlowdetError, OSError) as error:
         return Diagnosis("workers", str(error), True)
-    return Diagnosis("workers", f"can start; tensors go through {kind}")
+    return Diagnosis("workers", f"can start; tensors go through {launcher.arena.kind}")
 
 
 def diagnose() -> Iterator[Diagnosis]:
     yield Diagnosis("flowdet", f"{__version__} on Python {platform.python_version()}, {platform.platform()}")
-    allowed = len(os.sched_getaffinity(0))
+    allowed = len(machine.allowed_cpus())
     yield Diagnosis(
         "CPUs", f"{machine.cores()} usable ({os.cpu_count()} in the machine, {allowed} in the affinity mask)"
     )

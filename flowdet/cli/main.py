@@ -11,7 +11,7 @@ from flowdet.api.log import write_line
 from flowdet.cli import check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
-from flowdet.engine.workers.launcher import stop_signals
+from flowdet.engine.platform.signals import stop_signals
 from flowdet.errors import FlowdetError, RunError
 from flowdet.version import __version__
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from flowdet.engine.platform.counters import open_files
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 
@@ -38,23 +39,13 @@ class Outbox:
         ready = self._files()
         if writers is not None:
             ready = {path for path in ready - self.held if not path.name.startswith(".")}
-            ready -= _open_in(writers) if ready else set()
+            ready -= {path for pid in writers if ready for path in open_files(pid)}
         taken = {}
         for path in ready:
             with contextlib.suppress(FileNotFoundError):  # its node has renamed it
                 taken[str(path.relative_to(self.folder))] = path.read_bytes()
                 path.unlink()
         return taken
-
-
-def _open_in(processes: Iterable[int]) -> set[Path]:
-    found = set()
-    for pid in processes:
-        with contextlib.suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    found.add(Path(os.readlink(f"/proc/{pid}/fd/{descriptor}")))
-    return found
 
 
 def deliver(files: dict[str, bytes], folder: Path) -> list[str]:

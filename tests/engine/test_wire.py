@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from flowdet import FlowdetError
-from flowdet.engine.memory.arena import Arena, nameless_file
+from flowdet.engine.memory.arena import Arena
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.platform import machine
+from flowdet.engine.platform.shared_memory import create_shared_memory
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views
@@ -46,9 +47,9 @@ VALUES = st.recursive(
 
 @pytest.fixture(scope="module")
 def arena():
-    descriptor = nameless_file()
-    yield Arena(descriptor)
-    os.close(descriptor)
+    memory = create_shared_memory()
+    yield Arena(memory)
+    memory.close()
 
 
 def views_on(arena):
@@ -134,11 +135,11 @@ def test_mangled_bytes_are_a_value_or_a_clear_error(seed):
 
 def test_posix_shared_memory_serves_where_memfd_is_missing(monkeypatch):
     monkeypatch.delattr(os, "memfd_create")
-    descriptor = nameless_file()
-    assert os.readlink(f"/proc/self/fd/{descriptor}").endswith("(deleted)")
-    sender, receiver = views_on(Arena(descriptor))
+    memory = create_shared_memory()
+    assert os.readlink(f"/proc/self/fd/{memory.handle}").endswith("(deleted)")
+    sender, receiver = views_on(Arena(memory))
     assert receiver.decode(sender.encode(np.ones(9000))[0]).sum() == 9000
-    os.close(descriptor)
+    memory.close()
 
 
 def test_a_cgroups_limits_bind(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,7 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
 
-from flowdet.engine.memory.arena import Arena, nameless_file
+from flowdet.engine.memory.arena import Arena
+from flowdet.engine.platform.shared_memory import SharedMemory, create_shared_memory
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
@@ -30,11 +30,13 @@ class Executor(ABC):
     inline = False  # whether nodes run on the supervisor's thread, and so must not sleep
     local = True  # whether every node runs on this machine, where the dashboard can show its pictures
 
-    def __init__(self, shared_memory: int | None = None) -> None:
-        """`shared_memory` is a file that the workers have open already, if they do."""
-        self.arena = Arena(nameless_file() if shared_memory is None else os.dup(shared_memory))
+    def __init__(self, shared_memory: SharedMemory | None = None) -> None:
+        """`shared_memory` is what workers in other processes share, if there are any."""
         self.resources = contextlib.ExitStack()  # what `close` releases
-        self.resources.callback(os.close, self.arena.descriptor)
+        if shared_memory is None:
+            shared_memory = create_shared_memory(private=True)
+            self.resources.callback(shared_memory.close)
+        self.arena = Arena(shared_memory)
         self.resources.callback(self.arena.unmap)
 
     def __enter__(self) -> Self:

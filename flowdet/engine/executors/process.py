@@ -10,11 +10,15 @@ from pathlib import Path
 import zmq
 
 from flowdet.engine.executors.executor import Executor, request_for
+from flowdet.engine.memory.arena import Arena
+from flowdet.engine.platform.children import search_path
+from flowdet.engine.platform.endpoint import Endpoint
+from flowdet.engine.platform.signals import describe_exit
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import pack_class
-from flowdet.engine.workers.launcher import ForkServer, describe_exit, search_path
+from flowdet.engine.workers.launcher import Launcher
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
@@ -26,20 +30,20 @@ SLOW_CLOSE_S = 10.0
 TIMEOUT_CHECK_S = 0.05
 _MOST_AT_ONCE = 256  # messages read between two looks at the clock and the signals
 _SLEPT_S = 0.0002  # a wait this long was a sleep, so the message that ended it is probably the only one
-_IN_PROCESS = "inproc://signals"  # for hosted nodes, whose signals then wake no thread of ZeroMQ's
+_IN_PROCESS = Endpoint("inproc://signals", ())  # hosted nodes' signals then wake no thread of ZeroMQ's
 _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums is slow
 
 
 class ProcessExecutor(Executor):
-    def __init__(self, server: ForkServer | None = None) -> None:
-        self.server = server or ForkServer()
-        super().__init__(self.server.arena)
-        self.resources.callback(self.server.close)
+    def __init__(self, launcher: Launcher | None = None) -> None:
+        self.launcher = launcher or Launcher()
+        super().__init__(self.launcher.arena)
+        self.resources.callback(self.launcher.close)
 
     def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
         super().start(scheduler, out_dir, note)
-        server = self.server
-        self.status_page = StatusPage(server.status_page)
+        launcher = self.launcher
+        self.status_page = StatusPage(launcher.status_page, create=True)
         self.resources.callback(self.status_page.close)
         self.pack = messages.message_packer()
         self.threads: list[threading.Thread] = []
@@ -47,10 +51,10 @@ class ProcessExecutor(Executor):
         self.resources.callback(self.close_socket)
         self.socket.sndhwm = self.socket.rcvhwm = self.socket.linger = 0
         self.socket.backlog = 1024
-        self.socket.bind(_IN_PROCESS)
+        _IN_PROCESS.bind(self.socket)
         self.poller = zmq.Poller()
         self.poller.register(self.socket, zmq.POLLIN)
-        self.poller.register(server.control.fileno(), zmq.POLLIN)
+        self.poller.register(launcher.control.fileno(), zmq.POLLIN)
         self.by_identity: dict[bytes, Worker] = {}
         self.rows: dict[Worker, int] = {}
         self.free_rows = list(reversed(range(ROWS)))
@@ -65,7 +69,7 @@ class ProcessExecutor(Executor):
         homes = (node.registered.partition(":")[0] for node in scheduler.plan.nodes.values())
         modules = [home for home in homes if home.startswith("flowdet.")]
         modules += [module for node in scheduler.plan.nodes.values() for module in node.traits.preload]
-        server.send(["path", search_path()], ["import", list(dict.fromkeys(modules))])
+        launcher.send(["path", search_path()], ["import", list(dict.fromkeys(modules))])
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
@@ -79,7 +83,7 @@ class ProcessExecutor(Executor):
         self.socket.send(self.pack(message))
 
     def start_workers(self) -> None:
-        if self.server.address is None or self.stopping:
+        if not self.launcher.listening or self.stopping:
             return
         orders = []
         for worker in self.unstarted:
@@ -92,17 +96,17 @@ class ProcessExecutor(Executor):
             if worker.stage.node.hosted:
                 self.start_thread(worker, row)
             else:
-                orders.append(["fork", worker.id, row])
+                orders.append(["start", worker.id, row])
         self.unstarted = []
-        self.server.send(*orders)
+        self.launcher.send(*orders)
 
     def start_thread(self, worker: Worker, row: int) -> None:
-        node, own_page = worker.stage.node, StatusPage(self.server.status_page)
+        node, own_page = worker.stage.node, StatusPage(self.launcher.status_page)
         arguments = (
             _IN_PROCESS,
             worker.id,
             row,
-            self.server.arena,
+            Arena(self.launcher.arena),
             own_page,
             node.target,
             self.socket.context,
@@ -116,8 +120,8 @@ class ProcessExecutor(Executor):
         if self.socket in readable:
             # To find that there is no second message takes as long as to read the first.
             self.read_messages(1 if time.monotonic() - began > _SLEPT_S else _MOST_AT_ONCE)
-        if self.server.control.fileno() in readable:
-            self.read_server_events()
+        if self.launcher.control.fileno() in readable:
+            self.read_launcher_events()
         if self.timeouts_due != math.inf and (now := time.monotonic()) >= self.timeouts_due:
             self.timeouts_due = now + TIMEOUT_CHECK_S
             self.kill_timed_out(now)
@@ -166,13 +170,13 @@ class ProcessExecutor(Executor):
         if self.stopping:
             self.send(worker, messages.Stop())
 
-    def read_server_events(self) -> None:
-        for event in self.server.receive():
+    def read_launcher_events(self) -> None:
+        for event in self.launcher.receive():
             match event:
-                case ["ready", address]:
-                    self.socket.bind(address)
+                case ["ready", _]:
+                    self.launcher.listen(self.socket)
                     self.start_workers()
-                case ["forked", worker_id, pid]:
+                case ["started", worker_id, pid]:
                     self.by_identity[b"%d" % worker_id].pid = pid
                 case ["exited", worker_id, status]:
                     self.read_messages()  # what it managed to say still counts
@@ -233,7 +237,7 @@ class ProcessExecutor(Executor):
 
     def kill(self, worker: Worker, task_id: int, cause: str) -> None:
         self.killed[worker] = (task_id, self.status_page.current_member(self.rows[worker]), cause)
-        self.server.send(["kill", worker.id])
+        self.launcher.send(["kill", worker.id])
 
     def stop_workers(self, hurry: Callable[[], bool]) -> None:
         self.stopping = self.status_page.stopping = True

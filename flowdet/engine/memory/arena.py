@@ -1,18 +1,15 @@
-"""One nameless file of shared memory, from which every buffer is cut.
+"""A run's shared memory, from which every buffer is cut.
 
-Having no name, it cannot outlive the processes that hold it open, and the size of /dev/shm does not limit it.
 It is mapped in chunks, so a thousand buffers cost a worker one or two file descriptors.
 """
 
 import bisect
-import contextlib
 import mmap
-import os
-import tempfile
 
+from flowdet.engine.platform.shared_memory import SharedMemory
 from flowdet.errors import FlowdetError
 
-PAGE = mmap.ALLOCATIONGRANULARITY
+PAGE = mmap.PAGESIZE
 CHUNK = 32 << 20
 
 # Four sizes to a doubling: frames of changing shape still reuse buffers, and waste a quarter at most.
@@ -34,21 +31,15 @@ def offset_of(buffer: Buffer) -> int:
     return buffer - buffer % PAGE
 
 
-def nameless_file() -> int:
-    try:
-        descriptor = os.memfd_create("flowdet")
-    except (AttributeError, OSError):  # no memfd: POSIX shared memory, unlinked from the start
-        with tempfile.TemporaryFile(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as file:
-            descriptor = os.dup(file.fileno())
-    os.fchmod(descriptor, 0o600)
-    return descriptor
+def whole_chunks(nbytes: int) -> int:
+    return -(-nbytes // CHUNK) * CHUNK
 
 
 class Arena:
-    """One process's window on the file."""
+    """One process's window on the memory."""
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+    def __init__(self, memory: SharedMemory) -> None:
+        self.memory = memory
         self._maps: dict[tuple[int, bool], mmap.mmap] = {}
 
     def locate(self, buffer: Buffer, writable: bool) -> tuple[mmap.mmap, int]:
@@ -59,9 +50,8 @@ class Arena:
         mapping = self._maps.get(key)
         if mapping is None:
             length = max(CHUNK, size_of(buffer))
-            access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
             try:
-                mapping = self._maps[key] = mmap.mmap(self.descriptor, length, access=access, offset=key[0])
+                mapping = self._maps[key] = self.memory.map(key[0], length, writable)
             except OSError as error:
                 raise FlowdetError(
                     f"cannot map {length:,} bytes of shared memory: {error.strerror}. Raise this process's "
@@ -69,12 +59,12 @@ class Arena:
                 ) from None
         return mapping, within - within % PAGE
 
-    def reserve(self, end: int, offset: int, size: int) -> None:
-        """Takes the pages now: found missing at the first write, they would be a SIGBUS."""
+    def reserve(self, buffer: Buffer) -> None:
+        """Puts pages behind a buffer before it is lent."""
+        size, offset = size_of(buffer), offset_of(buffer)
         try:
-            if os.fstat(self.descriptor).st_size < end:
-                os.ftruncate(self.descriptor, end)
-            os.posix_fallocate(self.descriptor, offset, size)
+            self.memory.add_segment(offset - offset % CHUNK, whole_chunks(size))
+            self.memory.take_pages(offset, size)
         except OSError as error:
             raise FlowdetError(
                 f"cannot get {size:,} bytes of shared memory: {error.strerror}. Free some memory, check "
@@ -82,11 +72,8 @@ class Arena:
             ) from None
 
     def discard(self, buffer: Buffer) -> None:
-        """Gives a free buffer's pages back to the system. Where the kernel cannot take them, they stay."""
-        size, offset = size_of(buffer), offset_of(buffer)
-        with contextlib.suppress(OSError), mmap.mmap(self.descriptor, size, offset=offset) as mapping:
-            mapping.madvise(mmap.MADV_REMOVE)
+        self.memory.release_pages(offset_of(buffer), size_of(buffer))
 
     def unmap(self) -> None:
-        """A mapping keeps the whole file alive. Each goes now, or with the last array that lies in it."""
+        """A mapping keeps its memory alive. Each goes now, or with the last array that lies in it."""
         self._maps.clear()

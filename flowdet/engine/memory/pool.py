@@ -9,7 +9,7 @@ when they have been idle for a while, or at once when frames move on to other si
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from flowdet.engine.memory.arena import CHUNK, PAGE, SIZES, Arena, Buffer, offset_of, size_class, size_of
+from flowdet.engine.memory.arena import CHUNK, PAGE, SIZES, Arena, Buffer, size_class, size_of, whole_chunks
 
 IDLE_S = 1.0
 SMALL_POOL = 32 << 20  # up to this size, a pool grows without giving anything back first
@@ -78,7 +78,7 @@ class Pool:
             self._regrown[kind] += 1
         buffer = discarded.pop() if discarded else self._place(size) + kind
         if self.arena:
-            self.arena.reserve(_whole_chunks(self._next), offset_of(buffer), size)
+            self.arena.reserve(buffer)
         self.resident += size
         self.peak = max(self.peak, self.resident)
         return buffer
@@ -101,10 +101,6 @@ class Pool:
 
     def _place(self, size: int) -> int:
         """A buffer lies within one chunk, or else has its chunks to itself."""
-        offset = self._next if self._next % CHUNK + size <= CHUNK else _whole_chunks(self._next)
-        self._next = offset + size if size <= CHUNK else _whole_chunks(offset + size)
+        offset = self._next if self._next % CHUNK + size <= CHUNK else whole_chunks(self._next)
+        self._next = offset + size if size <= CHUNK else whole_chunks(offset + size)
         return offset
-
-
-def _whole_chunks(nbytes: int) -> int:
-    return -(-nbytes // CHUNK) * CHUNK

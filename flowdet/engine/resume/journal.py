@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.engine.resume.syncing import sync
+from flowdet.engine.platform.disk import sync
 from flowdet.engine.scheduling.account import FrameCounts
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError

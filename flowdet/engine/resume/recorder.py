@@ -22,6 +22,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files import writing
 
 SYNC_EVERY_S = 0.5
+SYNC_COST = 0.1  # the share of a core that syncing may take, however many files there are
 _UNSYNCED = ".journal-{}.jsonl"
 
 
@@ -58,7 +59,7 @@ class CutRecorder:
             raise self._error
         if self._waiting and now >= self._sync_at:
             (cut, inputs), self._waiting = self._waiting, None
-            self._sync_at = now + SYNC_EVERY_S
+            self._sync_at = now + max(SYNC_EVERY_S, self._sync_folder.cost_s / SYNC_COST)
             self._thread = threading.Thread(
                 target=self._commit_aside, args=(cut.copy(), inputs), name="journal", daemon=True
             )

@@ -1,46 +1,48 @@
-"""The supervisor's handle on the fork server. Light to import, so that the server's imports can start
-before the graph is even read."""
+"""The supervisor's handle on the launcher, the process that starts and ends the workers.
+
+Light to import, so that the launcher's imports can start before the graph is even read.
+"""
 
 import contextlib
 import json
 import os
-import shutil
-import signal
 import socket
 import subprocess
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flowdet.engine.memory.arena import nameless_file
+from flowdet.engine.platform.children import Child, kill_group
+from flowdet.engine.platform.endpoint import Endpoint, new_keys, remove_address
+from flowdet.engine.platform.shared_memory import create_shared_memory
+from flowdet.engine.platform.signals import describe_exit
+from flowdet.engine.platform.signals import stop_signals as stop_signals
 from flowdet.errors import FlowdetError
+
+if TYPE_CHECKING:
+    import zmq
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 # glibc would give each large array back to the kernel, and faulting it in again can cost more than the work.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
-_BOOT = """import json, sys
-sys.path[:], *arguments = json.loads(sys.argv.pop())
-from flowdet.engine.workers.launcher_loop import main
-main(*arguments)"""
 
-
-class ForkServer:
+class Launcher:
     def __init__(self) -> None:
-        self.arena = nameless_file()
-        self.status_page = nameless_file()
+        self.arena = create_shared_memory()
+        self.status_page = create_shared_memory()
         self.control, theirs = socket.socketpair()
-        self.address: str | None = None
+        self.listening = False
+        self._keys = new_keys()
+        self._address = ""
         self._unread = b""
         self._pids: dict[int, int] = {}  # of the living workers
-        descriptors = (theirs.fileno(), self.arena, self.status_page)
         with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, json.dumps([search_path(), os.getpid(), *descriptors])],
-                pass_fds=descriptors,
+            self._child = Child(
+                "flowdet.engine.workers.launcher_loop:main",
+                [os.getpid(), theirs.fileno(), self._keys, self.arena.handle, self.status_page.handle],
+                [theirs.fileno(), *self.arena.inherited, *self.status_page.inherited],
                 # No thread pool may exist before a fork. Each worker sets its own counts afterwards.
-                env=KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
-                start_new_session=True,
+                KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
             )
 
     def send(self, *orders: list[Any]) -> None:
@@ -56,7 +58,7 @@ class ForkServer:
         if not data:
             self._kill_leftovers()
             raise FlowdetError(
-                f"the process that starts the workers {describe_exit(self.process.wait())}. "
+                f"the process that starts the workers {describe_exit(self._child.process.wait())}. "
                 "If memory ran out, free some or use fewer replicas."
             )
         *lines, self._unread = (self._unread + data).split(b"\n")
@@ -66,12 +68,17 @@ class ForkServer:
                 case ["failed", reason]:
                     raise FlowdetError(f"{reason}.")
                 case ["ready", address]:
-                    self.address = address
-                case ["forked", worker, pid]:
+                    self._address = address
+                case ["started", worker, pid]:
                     self._pids[worker] = pid
                 case ["exited", worker, _]:
                     del self._pids[worker]
         return events
+
+    def listen(self, signals: "zmq.Socket[bytes]") -> None:
+        """Call when it is ready, before any worker is started."""
+        self.send(["listening", Endpoint(self._address, self._keys).bind(signals).address])
+        self.listening = True
 
     def close(self) -> None:
         """When this returns, no worker is left."""
@@ -80,42 +87,20 @@ class ForkServer:
         with contextlib.suppress(OSError):
             self.control.shutdown(socket.SHUT_RDWR)
         self.control.close()
+        process = self._child.process
         try:
-            self.process.wait(10)
+            process.wait(10)
         except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-        if self.process.returncode:
+            process.kill()
+            process.wait()
+        if process.returncode:
             self._kill_leftovers()
-        if self.address:  # the server removes it, unless it was killed
-            shutil.rmtree(os.path.dirname(self.address.removeprefix("ipc://")), ignore_errors=True)
-        os.close(self.arena)
-        os.close(self.status_page)
+        self._child.close()
+        remove_address(self._address)  # the launcher does too, unless it was killed
+        self.arena.close()
+        self.status_page.close()
 
     def _kill_leftovers(self) -> None:
-        """The kernel kills the workers of a server that is killed, but not what they have started."""
+        """The workers end with a launcher that is killed, but not always what they have started."""
         while self._pids:
             kill_group(self._pids.popitem()[1])
-
-
-def kill_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-def stop_signals() -> list[signal.Signals]:
-    """The signals that ask a run to stop. Under nohup, SIGHUP is not one."""
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGINT, signal.SIGTERM, *hangup]
-
-
-def search_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-    hint = {"SIGKILL": " (kill -9, or out of memory)", "SIGSEGV": " (a segmentation fault)"}.get(name, "")
-    return f"was killed by {name}{hint}"

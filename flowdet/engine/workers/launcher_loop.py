@@ -1,50 +1,39 @@
-"""The process that forks the workers, after importing the heavy libraries once and starting no threads.
+"""The launcher: the process that starts the workers, and ends them.
 
-It also ends them. It runs in a session of its own, so it outlives any signal to the supervisor's group just
-long enough to kill the workers and remove the socket. The standard library's fork server does neither, and
-imports `__main__` again.
+It runs in a process group of its own, so it outlives any signal to the supervisor's group just long enough to
+kill the workers and remove the socket and the shared memory. multiprocessing does none of that, and imports
+`__main__` again.
 
-Each worker leads a process group, which is killed when it exits, so what a node starts ends with it.
+On Linux it is a fork server, which imports the heavy libraries once and starts no threads.
 
 Lines of JSON pass over `control`:
-    in   ["path", [...]]  ["import", [module, ...]]  ["fork", worker, row]  ["kill", worker]
-    out  ["ready", address]  ["failed", reason]  ["forked", worker, pid]  ["exited", worker, status]
+    in   ["path", [...]]  ["import", [module, ...]]  ["listening", address]  ["start", worker, row]
+         ["kill", worker]
+    out  ["ready", address]  ["failed", reason]  ["started", worker, pid]  ["exited", worker, status]
 """
 
-import atexit
 import contextlib
-import ctypes
-import gc
 import importlib
 import json
-import os
-import select
-import shutil
-import signal
+import selectors
 import socket
 import sys
-import tempfile
-import traceback
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Annotated, Any
 
-from flowdet.engine.workers.launcher import kill_group, stop_signals
+from flowdet.engine.platform import portable
+from flowdet.engine.platform.children import parent_lives
+from flowdet.engine.platform.endpoint import Endpoint, new_address, remove_address
+from flowdet.engine.platform.shared_memory import MemoryHandle, open_shared_memory
+from flowdet.engine.platform.signals import disregard, stop_signals
+from flowdet.engine.platform.starter import Forker, Spawner, Starter, dying_with, name_this_process
 
-PRELOADED = ("numpy", "cv2", "onnxruntime", "flowdet.engine.workers.worker")
-_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
-
-
-def _prctl(option: int, argument: Any) -> None:
-    ctypes.CDLL(None).prctl(option, argument, 0, 0, 0)
-
-
-def _die_with(parent: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
+WORKER = "flowdet.engine.workers.worker"
+PRELOADED = ("numpy", "cv2", "onnxruntime", WORKER)
 
 
-def _preload(modules: Any) -> None:
+def _preload(modules: Iterable[str]) -> None:
     for module in modules:
         with contextlib.suppress(Exception):  # the worker that needs it will say why
             _build_validators(importlib.import_module(module))
@@ -69,46 +58,32 @@ def _warm_pydantic() -> None:
         TypeAdapter(Annotated[int, Field(ge=0)])
 
 
-def _private_folder() -> str:
-    """A socket's path may be 107 bytes at most, which a long TMPDIR would pass."""
-    for base in (os.environ.get("TMPDIR"), "/tmp", os.environ.get("XDG_RUNTIME_DIR"), "/var/tmp", "/dev/shm"):
-        if base and len(os.fsencode(os.path.abspath(base))) <= 70:
-            with contextlib.suppress(OSError):
-                return tempfile.mkdtemp(prefix="flowdet-", dir=os.path.abspath(base))
-    raise OSError("no folder for the run's socket can be written. Set TMPDIR to a short, writable path")
-
-
-class _ForkLoop:
-    def __init__(self, supervisor: int, control: socket.socket, arena: int, status_page: int) -> None:
-        self.supervisor = supervisor
+class _LauncherLoop:
+    def __init__(
+        self, starter: Starter, control: socket.socket, endpoint: Endpoint, memories: Iterable[MemoryHandle]
+    ) -> None:
+        self.starter = starter
         self.control = control
-        self.arena = arena
-        self.status_page = status_page
-        self.address = ""
-        self.pids: dict[int, int] = {}
-        self.outbox: list[list[Any]] = []
-        self.woken, self.wake = socket.socketpair()
+        self.endpoint = endpoint
+        self.memories = list(memories)
+        self.workers: dict[int, int] = {}  # by pid
+        self.outbox: list[list[Any]] = [["ready", endpoint.address]]
 
-    def serve(self, folder: str) -> None:
-        self.address = f"ipc://{folder}/signals"
-        self.wake.setblocking(False)
-        signal.set_wakeup_fd(self.wake.fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.outbox.append(["ready", self.address])
-        poller = select.poll()
-        for descriptor in (self.control, self.woken):
-            poller.register(descriptor, select.POLLIN)
+    def serve(self, supervisor: int) -> None:
+        # Not epoll, whose descriptor the forked workers would share.
+        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        for source in (self.control, self.starter.woken):
+            selector.register(source, selectors.EVENT_READ)
         unread = b""
-        # The parent is checked as well as the pipe, which something that the supervisor forked may hold open.
-        while os.getppid() == self.supervisor:
-            self.reap()
+        while parent_lives(supervisor):
+            self.outbox += (["exited", self.workers.pop(pid), status] for pid, status in self.starter.reap())
             if self.outbox:
                 self.control.sendall(b"".join(json.dumps(line).encode() + b"\n" for line in self.outbox))
                 self.outbox.clear()
-            readable = dict(poller.poll(500))
-            if self.woken.fileno() in readable:
-                self.woken.recv(4096)
-            if self.control.fileno() in readable:
+            readable = [key.fileobj for key, _ in selector.select(0.5)]
+            if self.starter.woken in readable:
+                self.starter.woken.recv(4096)
+            if self.control in readable:
                 if not (data := self.control.recv(1 << 16)):
                     return
                 *lines, unread = (unread + data).split(b"\n")
@@ -119,95 +94,43 @@ class _ForkLoop:
         match order:
             case ["path", folders]:
                 sys.path[:] = folders
-            case ["import", modules]:
+            case ["import", modules] if isinstance(self.starter, Forker):
                 _preload(modules)
-            case ["fork", worker, row]:
-                self.fork(worker, row)
+            case ["listening", address]:
+                self.endpoint = self.endpoint._replace(address=address)
+            case ["start", worker, row]:
+                self.start(worker, row)
             case ["kill", victim]:
-                for pid in (pid for pid, worker in self.pids.items() if worker == victim):
-                    os.kill(pid, signal.SIGKILL)  # not reaped yet, so the pid cannot be anyone else's
+                for pid in (pid for pid, worker in self.workers.items() if worker == victim):
+                    self.starter.kill(pid)
 
-    def fork(self, worker: int, row: int) -> None:
-        gc.freeze()  # or the collector would write to every shared page in every worker
-        server = os.getpid()
+    def start(self, worker: int, row: int) -> None:
         try:
-            pid = os.fork()
+            pid = self.starter.start(f"{WORKER}:main", [*self.endpoint, worker, row, *self.memories])
         except OSError as error:
             self.outbox.append(["failed", f"cannot start a worker: {error.strerror}. Use fewer replicas"])
-            return
-        if pid:
-            self.pids[pid] = worker
-            self.outbox.append(["forked", worker, pid])
-            return
-        status = 1
+        else:
+            self.workers[pid] = worker
+            self.outbox.append(["started", worker, pid])
+
+
+def main(supervisor: int, control_socket: int, keys: list[str], *memories: MemoryHandle) -> None:
+    disregard(stop_signals())  # the supervisor decides
+    control = socket.socket(fileno=control_socket)
+    if not portable():
+        with dying_with(supervisor):  # while it imports, there is nothing to clean up
+            _preload(PRELOADED)
+            _warm_pydantic()
+    name_this_process("flowdet-server")
+    with contextlib.ExitStack() as at_the_end, contextlib.suppress(ConnectionError):
+        for memory in memories:
+            at_the_end.callback(open_shared_memory(memory).close)
         try:
-            _die_with(server)
-            os.setpgid(0, 0)
-            self.become_worker(worker, row)
-            status = 0
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            with contextlib.suppress(Exception):
-                sys.stdout.flush()
-            os._exit(status)
-
-    def become_worker(self, worker: int, row: int) -> None:
-        from flowdet.engine.workers.status_page import StatusPage
-        from flowdet.engine.workers.worker import serve
-
-        atexit._clear()
-        signal.set_wakeup_fd(-1)
-        for number in {signal.SIGCHLD, *stop_signals()} - {signal.SIGINT}:
-            signal.signal(number, signal.SIG_DFL)
-        for inherited in (self.control, self.woken, self.wake):
-            inherited.close()
-        _prctl(_PR_SET_NAME, b"flowdet-worker")
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()  # or every replica would draw the same numbers
-        serve(self.address, worker, row, self.arena, StatusPage(self.status_page))
-
-    def reap(self) -> None:
-        # The group is killed before its leader is reaped, while its id cannot be anyone else's.
-        while self.pids and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-            kill_group(ended.si_pid)
-            pid, status = os.waitpid(ended.si_pid, 0)
-            if pid in self.pids:
-                self.outbox.append(["exited", self.pids.pop(pid), os.waitstatus_to_exitcode(status)])
-
-    def end_workers(self) -> None:
-        for pid in self.pids:
-            os.kill(pid, signal.SIGKILL)  # one just forked has no group yet
-            kill_group(pid)
-        for pid in self.pids:
-            os.waitpid(pid, 0)
-
-
-def main(supervisor: int, control: int, arena: int, status_page: int) -> None:
-    # While it imports there is nothing to clean up, and it cannot watch the pipe.
-    _die_with(supervisor)
-    for number in stop_signals():
-        signal.signal(number, lambda *_: None)  # the supervisor decides; SIG_IGN would pass to programs run
-    for descriptor in (control, arena, status_page):
-        os.set_inheritable(descriptor, False)
-    if sys.stdout:
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    _preload(PRELOADED)
-    _warm_pydantic()
-    _prctl(_PR_SET_PDEATHSIG, 0)
-    _prctl(_PR_SET_NAME, b"flowdet-server")
-    server = _ForkLoop(supervisor, socket.socket(fileno=control), arena, status_page)
-    try:
-        folder = _private_folder()
-    except OSError as error:
-        server.control.sendall(json.dumps(["failed", str(error)]).encode() + b"\n")
-        return
-    try:
-        with contextlib.suppress(ConnectionError):
-            server.serve(folder)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        server.end_workers()
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(0)
+            address = new_address()
+        except OSError as error:
+            control.sendall(json.dumps(["failed", str(error)]).encode() + b"\n")
+            return
+        at_the_end.callback(remove_address, address)
+        starter = Spawner() if portable() else Forker(control)
+        at_the_end.callback(starter.end_all)
+        _LauncherLoop(starter, control, Endpoint(address, keys), memories).serve(supervisor)

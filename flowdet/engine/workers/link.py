@@ -12,6 +12,7 @@ from typing import Any
 import zmq
 
 from flowdet.engine.memory.arena import Buffer
+from flowdet.engine.platform.endpoint import Endpoint
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import Message
 from flowdet.errors import FlowdetError
@@ -20,13 +21,13 @@ OVERDUE_S = 0.005
 
 
 class Link:
-    def __init__(self, address: str, worker: int, context: "zmq.Context[Any] | None" = None) -> None:
+    def __init__(self, endpoint: Endpoint, worker: int, context: "zmq.Context[Any] | None" = None) -> None:
         """A hosted node shares the supervisor's `context`."""
         self._owns_context = context is None
         self._socket = (context or zmq.Context()).socket(zmq.DEALER)
         self._socket.routing_id = str(worker).encode()
         self._socket.sndhwm = self._socket.rcvhwm = 0  # credit bounds the queues; a limit would block or drop
-        self._socket.connect(address)
+        endpoint.connect(self._socket)
         self._pack = messages.message_packer()
         self._lock = threading.RLock()
         self._owner = threading.get_ident()

@@ -4,9 +4,7 @@ A "done" can die with its sender, and a hung worker sends nothing. These words a
 crash or a hang is blamed on the right frame. Each has one writer, so there is no lock.
 """
 
-import mmap
-import os
-
+from flowdet.engine.platform.shared_memory import SharedMemory
 from flowdet.graph.plan import MAX_WORKERS
 
 ROWS = MAX_WORKERS
@@ -15,10 +13,10 @@ SIZE = (ROWS + 1) * _WORDS * 8
 
 
 class StatusPage:
-    def __init__(self, descriptor: int) -> None:
-        if not os.fstat(descriptor).st_size:
-            os.ftruncate(descriptor, SIZE)
-        self._words = memoryview(mmap.mmap(descriptor, SIZE)).cast("d")
+    def __init__(self, memory: SharedMemory, create: bool = False) -> None:
+        if create:
+            memory.add_segment(0, SIZE)
+        self._words = memoryview(memory.map(0, SIZE, writable=True)).cast("d")
 
     def close(self) -> None:
         self._words.release()

@@ -5,13 +5,16 @@ import contextlib
 import gc
 import io
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from flowdet.engine.memory.arena import Arena
+from flowdet.engine.platform.endpoint import Endpoint
+from flowdet.engine.platform.machine import keep_to_cpus
+from flowdet.engine.platform.shared_memory import MemoryHandle, open_shared_memory
+from flowdet.engine.platform.starter import name_this_process
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import unpack_class
@@ -27,22 +30,30 @@ from flowdet.node import listener, process_listener
 HOLD_S = 0.001
 
 
+def main(
+    address: str, keys: list[str], worker: int, row: int, arena: MemoryHandle, status_page: MemoryHandle
+) -> None:
+    """Where a worker's process begins."""
+    name_this_process("flowdet-worker")
+    page = StatusPage(open_shared_memory(status_page))
+    serve(Endpoint(address, keys), worker, row, Arena(open_shared_memory(arena)), page)
+
+
 def serve(
-    address: str,
+    endpoint: Endpoint,
     worker: int,
     row: int,
-    arena: int,
+    arena: Arena,
     status_page: StatusPage,
     hosted: Any = None,
     context: Any = None,
 ) -> None:
     """On a thread of the supervisor, `hosted` is the node's class and `context` the supervisor's ZeroMQ."""
-    memory = Arena(arena)
-    with contextlib.closing(Link(address, worker, context)) as link, contextlib.closing(status_page):
+    with contextlib.closing(Link(endpoint, worker, context)) as link, contextlib.closing(status_page):
         try:
-            _WorkerLoop(link, row, status_page).serve(memory, hosted)
+            _WorkerLoop(link, row, status_page).serve(arena, hosted)
         finally:
-            memory.unmap()
+            arena.unmap()
 
 
 class _WorkerLoop:
@@ -116,7 +127,7 @@ def _end_as_a_script_would() -> None:
     for end_pools in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
         end_pools()
     atexit._run_exitfuncs()
-    for thing in gc.get_objects():  # few, as all that came from the fork server is frozen
+    for thing in gc.get_objects():  # few in a forked worker, where all that it inherited is frozen
         if issubclass(type(thing), io.IOBase):
             with contextlib.suppress(ValueError, NotImplementedError, AttributeError):  # closed, or detached
                 thing.flush()
@@ -125,11 +136,13 @@ def _end_as_a_script_would() -> None:
 def _configure_process(config: WorkerConfig) -> None:
     """Makes this process the node's: its CPUs, its thread counts and its class."""
     if config.cpus:
-        os.sched_setaffinity(0, config.cpus)
+        keep_to_cpus(config.cpus)
     threads = max(node.threads for node in config.nodes)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-    if "cv2" in sys.modules:
-        sys.modules["cv2"].setNumThreads(threads)
+    with contextlib.suppress(Exception):  # a broken OpenCV is for the node that needs it to report
+        import cv2
+
+        cv2.setNumThreads(threads)
     if threads > 1:
         from threadpoolctl import threadpool_limits
 

@@ -1,10 +1,10 @@
 """Checks a flat graph: its devices and keys, then each node, their connections, and the whole."""
 
-import os
 import re
 from collections import Counter
 from typing import NamedTuple
 
+from flowdet.engine.platform.machine import allowed_cpus
 from flowdet.errors import did_you_mean
 from flowdet.graph.check.node_spec import Findings, NodeSpec
 from flowdet.graph.check.whole_graph import check_whole_graph
@@ -79,7 +79,7 @@ def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool
     given = mapping_of(entry, subject, problems)
     keys = read_keys(DeviceKeys, given, entry, subject, problems)
     cpus = keys["cpus"]
-    if cpus and this_machine and not (allowed := os.sched_getaffinity(0)).issuperset(cpus):
+    if cpus and this_machine and not (allowed := allowed_cpus()).issuperset(cpus):
         problems.append(
             f"{given['cpus'].place.label}: {subject} asks for CPUs {cpus}, but this process may use "
             f"only {sorted(allowed)}. Choose among those."

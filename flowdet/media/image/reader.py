@@ -61,7 +61,7 @@ def _read(
 ) -> tuple[DecodedImage, int]:
     """The picture, and how many the file holds."""
     with open(path, "rb", buffering=0) as file:
-        if not (signature := os.pread(file.fileno(), 4, 0)):
+        if not (signature := file.read(4)):
             raise ValueError("the file is empty")
         if signature in _TIFF_SIGNATURES:
             from flowdet.media.image import tiff
@@ -70,6 +70,7 @@ def _read(
         length = os.fstat(file.fileno()).st_size
         if length > wanted.max_pixels * MOST_BYTES_A_PIXEL + 2**24:
             raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
+        file.seek(0)
         data = file.read()
     if data.startswith(png.SIGNATURE):
         wanted.check_size(*png.size(data))

@@ -1,12 +1,12 @@
 """Output files that can go back to an earlier length, under names that stay in their folder."""
 
-import fcntl
 import hashlib
 import mmap
 import os
 import re
 from pathlib import Path
 
+from flowdet.engine.platform.disk import allowed_name, open_locked
 from flowdet.errors import FlowdetError
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
@@ -15,7 +15,7 @@ _MOST_NAME_BYTES = 150
 
 def safe_name(text: str) -> str:
     """One visible file name, whatever the text holds. Different texts may give the same name."""
-    name = _UNSAFE.sub("_", text) or "_"
+    name = allowed_name(_UNSAFE.sub("_", text) or "_")
     if len(encoded := name.encode()) > _MOST_NAME_BYTES:
         digest = hashlib.sha256(encoded).hexdigest()[:8]
         name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
@@ -31,20 +31,17 @@ class GrowingFile:
 
     def __init__(self, path: Path, tail: bytes = b"") -> None:
         self.path, self.size, self._tail = path, 0, tail
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o666)
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._file = open_locked(path)
         except BlockingIOError:
-            os.close(self._file)
             raise FlowdetError(f"Two nodes write {path}. Give one of them another folder.") from None
-        except OSError:  # some network file systems have no locks
-            pass
 
     def stored(self) -> int:
         return os.fstat(self._file).st_size
 
     def read(self, start: int) -> bytes:
-        return os.pread(self._file, max(0, self.stored() - start), start)
+        os.lseek(self._file, start, os.SEEK_SET)
+        return os.read(self._file, max(0, self.stored() - start))
 
     def has(self, data: bytes) -> bool:
         """Looks from the end, where what is asked for mostly lies."""
@@ -60,9 +57,9 @@ class GrowingFile:
     def put(self, offset: int, data: bytes) -> None:
         rest = memoryview(data)
         try:
+            os.lseek(self._file, offset, os.SEEK_SET)
             while rest:
-                written = os.pwrite(self._file, rest, offset)
-                offset, rest = offset + written, rest[written:]
+                rest = rest[os.write(self._file, rest) :]
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
 

@@ -1,21 +1,8 @@
 """What this CPU can do with int8. Its features decide, not a timing, so that all runs give the same boxes."""
 
 import platform
-from functools import cache
-from pathlib import Path
 
-
-@cache
-def _features() -> frozenset[str]:
-    try:
-        with Path("/proc/cpuinfo").open() as lines:
-            return frozenset(
-                next((line for line in lines if line.startswith(("flags", "Features"))), "").split()
-            )
-    except OSError:
-        return frozenset(
-            ["asimddp"] if (platform.system(), platform.machine()) == ("Darwin", "arm64") else []
-        )
+from flowdet.engine.platform.machine import cpu_features
 
 
 def is_cpu(provider: str) -> bool:
@@ -24,9 +11,12 @@ def is_cpu(provider: str) -> bool:
 
 def int8_is_faster() -> bool:
     """Whether it has the vector multiply-adds that make int8 convolutions pay."""
-    return bool(_features() & {"avx2", "asimddp"})
+    return bool(cpu_features() & {"avx2", "asimddp"})
 
 
 def int8_may_overflow() -> bool:
     """x86 without VNNI adds pairs of products in 16 bits, which weights beyond 64 can fill."""
-    return platform.machine().lower() in ("x86_64", "amd64") and not _features() & {"avx512_vnni", "avx_vnni"}
+    return platform.machine().lower() in ("x86_64", "amd64") and not cpu_features() & {
+        "avx512_vnni",
+        "avx_vnni",
+    }

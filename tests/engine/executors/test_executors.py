@@ -1,4 +1,4 @@
-"""One suite for both executors, with real processes and shared memory."""
+"""One suite for both executors and the portable path, with real processes and shared memory."""
 
 import os
 
@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 
 import flowdet
+from flowdet.engine.platform import portable
 from tests.runs import chain, node, values
-from tests.support import read_lines, read_report
+from tests.support import linux_only, read_lines, read_report
 
 
-@pytest.fixture(params=["process", "inline"])
-def run(request, tmp_path):
-    return lambda graph, **keys: flowdet.run(graph, out=tmp_path, executor=request.param, **keys)
+@pytest.fixture(params=["process", "inline", pytest.param("portable", marks=linux_only)])
+def run(request, tmp_path, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setenv("FLOWDET_PORTABLE", "1")
+    executor = "inline" if request.param == "inline" else "process"
+    return lambda graph, **keys: flowdet.run(graph, out=tmp_path, executor=executor, **keys)
 
 
 def test_replicas_of_uneven_speed_keep_the_order(run, tmp_path):
@@ -64,13 +68,15 @@ def test_a_full_pool_names_who_holds_what(run):
         run(chain(node("Ramp", count=400), node("History", depth=400), node("Log"), memory="1MiB", window=2))
 
 
+@linux_only
 def test_a_tensor_that_is_passed_on_is_the_same_memory(run, tmp_path):
     run(chain(node("Ramp"), node("Facts"), node("Facts"), node("Add"), node("Facts"), node("Log")))
     first, second, after_add = (
         [row["where"] for row in read_lines(tmp_path / f"n{n}.jsonl")] for n in (1, 2, 4)
     )
     assert first == second
-    assert all(name.startswith("/memfd:flowdet") and access == "r--s" for name, _, _, access in first)
+    shared = "/dev/shm/flowdet-" if portable() else "/memfd:flowdet"
+    assert all(name.startswith(shared) and access == "r--s" for name, _, _, access in first)
     assert all(a != b for a, b in zip(second, after_add, strict=True))
 
 
@@ -177,6 +183,7 @@ def test_misuse_is_explained(run, function, message):
         run(chain(node("Ramp"), {"type": function}, node("Log")))
 
 
+@linux_only
 def test_each_replica_is_a_process_on_its_devices_cpus_with_its_threads(tmp_path):
     cpu = min(os.sched_getaffinity(0))
     graph = chain(

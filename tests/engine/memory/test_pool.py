@@ -8,8 +8,9 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowdet.engine.memory.arena import CHUNK, Arena, nameless_file, offset_of, size_of
+from flowdet.engine.memory.arena import CHUNK, Arena, offset_of, size_of
 from flowdet.engine.memory.pool import IDLE_S, SMALL_POOL, Pool
+from flowdet.engine.platform.shared_memory import create_shared_memory
 
 MIB = 1 << 20
 
@@ -36,7 +37,7 @@ def lend_together(pool, sizes):
 
 
 def test_the_system_gets_the_pages_of_a_burst_back():
-    arena = Arena(nameless_file())
+    arena = Arena(create_shared_memory())
     pool = Pool(1 << 30, arena)
     held = pool.take(MIB)
     mapping, start = arena.locate(held, writable=True)
@@ -46,9 +47,9 @@ def test_the_system_gets_the_pages_of_a_burst_back():
         lend_together(pool, [MIB] * 2)
         pool.trim(tick * IDLE_S / 10)
     assert (pool.resident, pool.peak) == (3 * MIB, 21 * MIB)
-    assert os.fstat(arena.descriptor).st_blocks * 512 == 3 * MIB
+    assert os.fstat(arena.memory.handle).st_blocks * 512 == 3 * MIB
     assert mapping[start : start + 4] == b"kept"
-    os.close(arena.descriptor)
+    arena.memory.close()
 
 
 def test_sizes_that_frames_have_left_behind_go_at_once():

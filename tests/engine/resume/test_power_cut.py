@@ -151,6 +151,6 @@ def test_a_folder_of_many_files_is_synced_with_its_file_system(tmp_path, monkeyp
     for number in range(files):
         (tmp_path / str(number)).touch()
     calls = []
-    monkeypatch.setattr(syncing, "_sync_file_system", calls.append)
+    monkeypatch.setattr(syncing.disk, "sync_file_system", calls.append)
     syncing.FolderSync(tmp_path)()
     assert calls == [tmp_path] * whole

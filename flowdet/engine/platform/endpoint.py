@@ -1,0 +1,63 @@
+"""Where a run's ZeroMQ socket listens, out of other users' reach.
+
+On Linux it is a file in a private folder. On the portable path it is a loopback port, which anyone can
+connect to, so it speaks CURVE. Both of the run's keys are kept secret: without the public one a peer cannot
+even begin the handshake, so no list of allowed clients is needed.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from flowdet.engine.platform import portable
+
+if TYPE_CHECKING:
+    import zmq
+
+
+class Endpoint(NamedTuple):
+    address: str
+    keys: Sequence[str]  # public and secret, or none
+
+    def bind(self, socket: "zmq.Socket[bytes]") -> "Endpoint":
+        """Returns it with the port that the system chose."""
+        if not self.keys:
+            socket.bind(self.address)
+            return self
+        socket.curve_server, socket.curve_secretkey = True, self.keys[1].encode()
+        socket.bind(self.address)
+        return Endpoint(socket.last_endpoint.decode(), self.keys)
+
+    def connect(self, socket: "zmq.Socket[bytes]") -> None:
+        if self.keys:
+            socket.curve_serverkey = socket.curve_publickey = self.keys[0].encode()
+            socket.curve_secretkey = self.keys[1].encode()
+        socket.connect(self.address)
+
+
+def new_keys() -> list[str]:
+    """They must reach other processes by pipe only: a command line can be read by anyone."""
+    if not portable():
+        return []
+    import zmq
+
+    return [key.decode() for key in zmq.curve_keypair()]
+
+
+def new_address() -> str:
+    if portable():
+        return "tcp://127.0.0.1:*"
+    # A socket's path may be 107 bytes at most, which a long TMPDIR would pass.
+    for base in (os.environ.get("TMPDIR"), "/tmp", os.environ.get("XDG_RUNTIME_DIR"), "/var/tmp", "/dev/shm"):
+        if base and len(os.fsencode(os.path.abspath(base))) <= 70:
+            with contextlib.suppress(OSError):
+                return f"ipc://{tempfile.mkdtemp(prefix='flowdet-', dir=os.path.abspath(base))}/signals"
+    raise OSError("no folder for the run's socket can be written. Set TMPDIR to a short, writable path")
+
+
+def remove_address(address: str) -> None:
+    if address.startswith("ipc://"):
+        shutil.rmtree(os.path.dirname(address.removeprefix("ipc://")), ignore_errors=True)
