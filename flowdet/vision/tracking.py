@@ -1,92 +1,222 @@
-"""Follows boxes from frame to frame, by their motion alone."""
+"""Follows boxes from frame to frame, by their motion alone.
 
+Each track has a Kalman filter of constant velocity. A box goes to the track under which it is likeliest,
+and not to the one that it overlaps most: at a low frame rate nothing overlaps. Lengths are in units of the
+track's own size, times in seconds, and scores are compared only with other scores. So the same constants
+serve any resolution, frame rate and detector. `tools/score_tracking.py` measures a change to them.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 NO_TRACK = -1
-LOST_S = 2.0
+LOST_S = 3.0
 
-Table = NDArray[np.float64]
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
 
-# The columns of the table of tracks.
-ID, CLASS, UNSEEN_S, EVIDENCE, POSITION_VAR, COVAR, SPEED_VAR = range(7)
-SHAPE, CENTRE, LOG_SIZE, VELOCITY = slice(7, 11), slice(7, 9), slice(9, 11), slice(11, 13)
-_COLUMNS = 13
+# A track is a row of one array, which makes both a step and a snapshot cheap. A box's shape is its centre
+# and the logarithms of its width and height. Both axes share their variances.
+ID, CLASS, UNSEEN_S, EVIDENCE, CENTRE_VAR, COVAR, SPEED_VAR, SIZE_VAR = range(8)
+SHAPE, CENTRE, LOG_SIZE = slice(8, 12), slice(8, 10), slice(10, 12)
+VELOCITY, LAST_CENTRE = slice(12, 14), slice(14, 16)
+_COLUMNS = 16
 
-_BOX_NOISE = 0.08
-_ACCELERATION = 0.5
-_FIRST_SPEED = 3.0
-_GATE = 10.0
+# The model, as standard deviations.
+_CENTRE_NOISE = 0.07  # of a detector's box
+_SIZE_NOISE = 0.12
+_WIDTH_AND_HEIGHT = np.array([2, 0.5])  # their parts in the size's variance: legs and arms swing sideways
+_FIRST_SPEED = 4.0  # sizes a second
+_SPEED_DRIFT = 0.25  # in a second
+_SIZE_DRIFT = 0.3
+_PADDING = 10  # pixels added to each size, as a tiny box trembles by more than its share
+
+# Costs, as negative log-likelihoods.
+_MOST_COST = 8.0  # a box that fits worse is something new
+_MOST_DOUBT = 5.0  # how much of that a vague track can use up, or at a low frame rate nothing would match
+_NEW_COURSE_COST = 3.0  # for a track that is unconfirmed, or has just turned
+_WEAK_BOX_COST = 2.0
+
+# A box is worth 1 if its score is usual for the source, and 1/e for a standard deviation below that.
+_EVIDENCE_NEEDED = 1.75
+_PERSISTENCE_S = 0.5  # being there for this long is worth 1, at any score
+_UNCONFIRMED_LOST_S = 0.15
+
+_STANDSTILL_S = 1.0  # held for this long, things have stopped
+_PAN_S = 0.3  # a shift of the whole picture is taken to have built up over this long
+_PAN_DOUBT = 0.5
 
 
 class Tracker:
     def __init__(self, lost_s: float) -> None:
         self._lost_s = lost_s
-        self._tracks: Table = np.empty((0, _COLUMNS))
+        self._tracks: Floats = np.empty((0, _COLUMNS))
         self._next_id = 1
         self._held_s = 0.0
+        self._score_sums = [0.0, 0.0, 0.0]  # over recent boxes: of 1, the score, and its square
 
     def state(self) -> dict[str, Any]:
-        return {"tracks": self._tracks, "next_id": self._next_id, "held_s": self._held_s}
+        numbers = [self._next_id, self._held_s, *self._score_sums]
+        return {"tracks": self._tracks.copy(), "numbers": numbers}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._tracks, self._next_id, self._held_s = state["tracks"].copy(), state["next_id"], state["held_s"]
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._tracks = state["tracks"].copy()
+        self._next_id, self._held_s, *self._score_sums = state["numbers"]
 
     def hold(self, seconds: float) -> None:
-        """Time passes with no new detections."""
-        self._held_s += seconds
-        unseen = self._tracks[:, UNSEEN_S]
-        unseen[unseen > 0] += seconds
-        self._tracks = self._tracks[unseen <= self._lost_s]
+        """Time passes in which the detector rests. What it last saw is taken to be in sight still."""
+        self._held_s = min(self._held_s + seconds, _STANDSTILL_S)
+        if self._held_s == _STANDSTILL_S:
+            self._tracks[:, VELOCITY] = 0
+        unseen_s = self._tracks[:, UNSEEN_S]
+        unseen_s[unseen_s > 0] += seconds
 
-    def update(self, seconds: float | None, boxes: Table, scores: Table, classes: Table) -> NDArray[np.int64]:
-        if seconds is None:
-            seconds, self._tracks = 0, self._tracks[:0]
-        tracks = self._tracks
-        dt, self._held_s = seconds + self._held_s, 0.0
-        if dt > self._lost_s:
-            dt, tracks[:, VELOCITY] = 0.1, 0
-        tracks[:, CENTRE] += dt * tracks[:, VELOCITY]
-        q = _ACCELERATION**2 * dt
-        tracks[:, POSITION_VAR] += dt * (2 * tracks[:, COVAR] + dt * (tracks[:, SPEED_VAR] + q / 3))
-        tracks[:, COVAR] += dt * (tracks[:, SPEED_VAR] + q / 2)
-        tracks[:, SPEED_VAR] += q
+    def update(self, seconds: float | None, boxes: Floats, scores: Floats, classes: Floats) -> NDArray[Any]:
+        """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh."""
+        afresh = seconds is None or seconds > self._lost_s
+        seconds = 0 if afresh else seconds or 0
+        tracks = self._tracks[:0] if afresh else self._survivors(seconds)
+        step_s, self._held_s = seconds + self._held_s, 0.0
+
+        found = _new_tracks(boxes, classes)
+        # With no frame before to have been seen in, a box has to do without.
+        found[:, EVIDENCE] = self._evidence(scores, seconds) * (2 if afresh else 1)
+        _predict(tracks, step_s)
+        rows, columns = _associate(tracks, found, step_s)
         tracks[:, UNSEEN_S] += seconds
-        sizes = np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-6)
-        shapes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, np.log(sizes)])
-        spread = tracks[:, POSITION_VAR] + _BOX_NOISE**2
-        variance = np.full((len(tracks), 4), 0.15**2)
-        variance[:, :2] = (spread * np.exp(tracks[:, LOG_SIZE].sum(axis=1)))[:, None]
-        errors = shapes[None] - tracks[:, None, SHAPE]
-        cost = 4 * np.log1p((errors**2 / variance[:, None]).sum(axis=2) / 4)
-        cost += (np.log(spread / _BOX_NOISE**2) + 2 * (tracks[:, ID] < 0))[:, None]
-        rows, columns = np.nonzero((cost < _GATE) & (tracks[:, CLASS, None] == classes))
-        order = cost[rows, columns].argsort(kind="stable")
-        pairs: dict[int, int] = {}
-        taken = set()
-        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-            if row not in pairs and column not in taken:
-                pairs[row] = column
-                taken.add(column)
-        rows, columns = np.array(list(pairs), int), np.array(list(pairs.values()), int)
-        seen, error = tracks[rows], errors[rows, columns]
-        gain, speed_gain = seen[:, POSITION_VAR] / spread[rows], seen[:, COVAR] / spread[rows]
-        seen[:, CENTRE] += gain[:, None] * error[:, :2]
-        seen[:, LOG_SIZE] += gain[:, None] * error[:, 2:]
-        seen[:, VELOCITY] += speed_gain[:, None] * error[:, :2]
-        seen[:, SPEED_VAR] -= speed_gain * seen[:, COVAR]
-        seen[:, POSITION_VAR : COVAR + 1] *= 1 - gain[:, None]
-        seen[:, UNSEEN_S] = 0
-        for row in np.flatnonzero(seen[:, ID] < 0):
-            seen[row, ID], self._next_id = self._next_id, self._next_id + 1
-        tracks[rows] = seen
-        ids = np.full(len(boxes), NO_TRACK)
-        ids[columns] = seen[:, ID]
-        born = np.zeros((len(boxes) - len(taken), _COLUMNS))
-        born[:, ID], born[:, CLASS], born[:, SHAPE] = NO_TRACK, classes[ids < 0], shapes[ids < 0]
-        born[:, POSITION_VAR], born[:, SPEED_VAR] = _BOX_NOISE**2, _FIRST_SPEED**2
-        alive = tracks[:, UNSEEN_S] <= self._lost_s * (tracks[:, ID] > 0)
-        self._tracks = np.vstack([tracks[alive], born])
-        return ids
+        tracks[rows] = _corrected(tracks[rows], found[columns])
+
+        row_of_box = np.full(len(found), -1)
+        row_of_box[columns] = rows
+        if len(new := (row_of_box < 0).nonzero()[0]):
+            row_of_box[new] = len(tracks) + np.arange(len(new))
+            tracks = np.concatenate([tracks, found[new]])
+        for row in ((tracks[:, ID] == NO_TRACK) & (tracks[:, EVIDENCE] >= _EVIDENCE_NEEDED)).nonzero()[0]:
+            tracks[row, ID], self._next_id = self._next_id, self._next_id + 1
+        self._tracks = tracks
+        return tracks[row_of_box, ID].astype(np.int64)
+
+    def _survivors(self, seconds: float) -> Floats:
+        tracks, unseen_s = self._tracks, self._tracks[:, UNSEEN_S]
+        is_believed = (tracks[:, ID] != NO_TRACK) | (unseen_s <= _UNCONFIRMED_LOST_S)
+        return tracks[is_believed & (unseen_s + seconds <= self._lost_s)]
+
+    def _evidence(self, scores: Floats, seconds: float) -> Floats:
+        if not len(scores):
+            return scores
+        added = (len(scores), float(scores.sum()), float(scores @ scores))
+        self._score_sums = [0.99 * old + new for old, new in zip(self._score_sums, added, strict=True)]
+        count, total, squares = self._score_sums
+        usual = total / count
+        deviation = max(squares / count - usual**2, (0.05 * usual) ** 2, 1e-12) ** 0.5
+        worth: Floats = np.exp(np.minimum(0, scores - usual) / deviation)
+        return np.maximum(worth, min(1, seconds / _PERSISTENCE_S))
+
+
+def _new_tracks(boxes: Floats, classes: Floats) -> Floats:
+    """The track that each box would start."""
+    tracks = np.zeros((len(boxes), _COLUMNS))
+    tracks[:, ID], tracks[:, CLASS] = NO_TRACK, classes
+    tracks[:, CENTRE_VAR : SIZE_VAR + 1] = _CENTRE_NOISE**2, 0, _FIRST_SPEED**2, _SIZE_NOISE**2
+    tracks[:, CENTRE] = tracks[:, LAST_CENTRE] = (boxes[:, :2] + boxes[:, 2:]) / 2
+    tracks[:, LOG_SIZE] = np.log(np.abs(boxes[:, 2:] - boxes[:, :2]) + _PADDING)
+    return tracks
+
+
+def _predict(tracks: Floats, seconds: float) -> None:
+    drift, covar, speed_var = _SPEED_DRIFT**2 * seconds, tracks[:, COVAR], tracks[:, SPEED_VAR]
+    tracks[:, CENTRE] += seconds * tracks[:, VELOCITY]
+    tracks[:, CENTRE_VAR] += seconds * (2 * covar + seconds * (speed_var + drift / 3))
+    covar += seconds * (speed_var + drift / 2)
+    speed_var += drift
+    tracks[:, SIZE_VAR] += _SIZE_DRIFT**2 * seconds
+
+
+def _corrected(tracks: Floats, found: Floats) -> Floats:
+    """Each track with the box of the same row."""
+    error = found[:, SHAPE] - tracks[:, SHAPE]
+    spread = tracks[:, CENTRE_VAR, None] + _CENTRE_NOISE**2
+    gain, speed_gain = tracks[:, CENTRE_VAR, None] / spread, tracks[:, COVAR, None] / spread
+    size_gain = tracks[:, SIZE_VAR, None] / (tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2)
+    tracks[:, CENTRE] += gain * error[:, :2]
+    tracks[:, VELOCITY] += speed_gain * error[:, :2]
+    tracks[:, LOG_SIZE] += size_gain * error[:, 2:]
+    tracks[:, SPEED_VAR] -= speed_gain[:, 0] * tracks[:, COVAR]
+    tracks[:, CENTRE_VAR : COVAR + 1] *= 1 - gain
+    tracks[:, SIZE_VAR] *= 1 - size_gain[:, 0]
+    tracks[:, EVIDENCE] += found[:, EVIDENCE]
+    tracks[:, UNSEEN_S], tracks[:, LAST_CENTRE] = 0, found[:, CENTRE]
+    return tracks
+
+
+def _associate(tracks: Floats, found: Floats, seconds: float) -> tuple[Rows, Rows]:
+    """Rows of `tracks`, and the rows of `found` that go with them. It moves tracks that it finds misplaced."""
+    rows, columns = _cheapest_pairs(_costs(tracks, found))
+    in_sight = (tracks[:, ID] != NO_TRACK) & (tracks[:, UNSEEN_S] == 0)
+    steady = in_sight[rows]
+    if (shift := _camera_shift(tracks[rows[steady]], found[columns[steady]])).any():
+        tracks[:, CENTRE] += shift
+        tracks[:, VELOCITY] += shift / (seconds + _PAN_S)
+        rows, columns = _cheapest_pairs(_costs(tracks, found))
+
+    # One that was in sight and has no box may have stopped or turned, more sharply than the model allows.
+    in_sight[rows] = False
+    if len(columns) < len(found) and len(missing := in_sight.nonzero()[0]):
+        turned, spare = tracks[missing], np.delete(np.arange(len(found)), columns)
+        turned[:, CENTRE], turned[:, VELOCITY] = turned[:, LAST_CENTRE], 0
+        turned[:, CENTRE_VAR : SPEED_VAR + 1] = _CENTRE_NOISE**2, 0, _FIRST_SPEED**2
+        _predict(turned, seconds)
+        more_rows, more_columns = _cheapest_pairs(_costs(turned, found[spare], turned=True))
+        tracks[missing[more_rows]] = turned[more_rows]
+        rows, columns = np.append(rows, missing[more_rows]), np.append(columns, spare[more_columns])
+    return rows, columns
+
+
+def _centre_variance(tracks: Floats) -> Floats:
+    """Of the next box's centre, in square pixels."""
+    area: Floats = np.exp(tracks[:, LOG_SIZE].sum(axis=1))
+    return (tracks[:, CENTRE_VAR] + _CENTRE_NOISE**2) * area
+
+
+def _costs(tracks: Floats, found: Floats, turned: bool = False) -> Floats:
+    """[track, box], infinite where they cannot go together.
+
+    Errors follow Student's t, of 4 degrees of freedom, because a half-hidden object's box is far off.
+    """
+    weights = np.empty((len(tracks), 4, 1))
+    weights[:, :2, 0] = 1 / _centre_variance(tracks)[:, None]
+    weights[:, 2:, 0] = 1 / ((tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2) * _WIDTH_AND_HEIGHT)
+    errors = found[:, SHAPE].T.copy() - tracks[:, SHAPE, None]
+    misfit = 4 * np.log1p((errors * errors * weights).sum(axis=1) / 4)
+    misfit += _WEAK_BOX_COST * (1 - found[:, EVIDENCE])
+    doubt = np.log1p(tracks[:, CENTRE_VAR, None] / _CENTRE_NOISE**2)
+    doubt += _NEW_COURSE_COST * (turned or tracks[:, ID, None] == NO_TRACK)
+    fits = misfit < _MOST_COST - np.minimum(doubt, _MOST_DOUBT)
+    return np.where(fits & (tracks[:, CLASS, None] == found[:, CLASS]), misfit + doubt, np.inf)
+
+
+def _cheapest_pairs(costs: Floats) -> tuple[Rows, Rows]:
+    """Greedily. On real sequences the optimal assignment scored no better."""
+    rows, columns = np.isfinite(costs).nonzero()
+    order = costs[rows, columns].argsort(kind="stable")
+    column_of: dict[int, int] = {}
+    taken = set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in column_of and column not in taken:
+            column_of[row] = column
+            taken.add(column)
+    return np.array(list(column_of), np.intp), np.array(list(column_of.values()), np.intp)
+
+
+def _camera_shift(tracks: Floats, found: Floats) -> Floats:
+    """The error that these tracks have in common, in pixels, less what their noise would explain."""
+    if len(tracks) < 2:
+        return np.zeros(2)
+    errors = found[:, CENTRE] - tracks[:, CENTRE]
+    weights = 1 / (_centre_variance(tracks) + (errors * errors).sum(axis=1) / 4)
+    shift = weights @ errors / weights.sum()
+    shrunk: Floats = shift * np.maximum(0, 1 - _PAN_DOUBT / (shift * shift * weights.sum() + 1e-12))
+    return shrunk
