@@ -18,11 +18,22 @@ def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tup
     from flowdet.observe.dashboard.routes import Dashboard
 
     with contextlib.closing(Dashboard(address, plan, executor)) as dashboard:
-        warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures."
+        warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures and clips."
         say(f"the dashboard is at {dashboard.server.url}{warning}")
+        seen: Run | None = None
 
         def watch(run: Run, now: float) -> None:
+            nonlocal seen
+            seen, dashboard.folder = run, run.folder.path
             if dashboard.is_due(now):
-                dashboard.update(run.scheduler.statistics(now), run.notes, now)
+                dashboard.update(run.scheduler.statistics(now), run.notes, _nodes_at_work(executor), now)
 
         yield dashboard.plan, [watch]
+        if seen:
+            dashboard.finish(seen.scheduler.statistics(), seen.report())
+
+
+def _nodes_at_work(executor: Executor) -> dict[str, float]:
+    """Since when each has been in its oldest call. Of a shared process, only the node whose turn it is."""
+    newest_first = sorted(executor.running_tasks(), key=lambda running: -running[2])
+    return {executor.node_at_work(worker).name: since for worker, _, since in newest_first}

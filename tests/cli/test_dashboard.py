@@ -1,96 +1,30 @@
 import contextlib
-import http.client
-import json
-import re
-import signal
 import socket
+from urllib.parse import quote
 
 import cv2
 import numpy as np
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
 from flowdet.observe.dashboard.server import MAX_CONNECTIONS, host_is_ours, read_address
 from flowdet.observe.dashboard.view import Viewer, with_view
-from tests.browser import chromium, comes_true, fits_width, sees, watched_page
-from tests.runs import Running, chain, node, saved, until
+from tests.cli.watched_nodes import HOSTILE
+from tests.cli.watching import ONE_CAMERA, get, metrics, reply_to, state, watched
+from tests.runs import chain, node, saved, until
 from tests.support import cli, read_lines, read_report
-
-HOSTILE = "<img src=x onerror=alert(1)>"
-NODES = f'''
-import itertools, os, time
-import numpy as np
-import flowdet
-
-class Cameras(flowdet.Source):
-    outputs = ("rgb", "ir")
-    live = True
-
-    def frames(self):
-        flowdet.note("cannot reach rtsp://admin:hunter2@127.0.0.1/ir {HOSTILE}")
-        flowdet.tally('{HOSTILE}"')
-        for index in itertools.count():
-            time.sleep(0.01)
-            self.next_frame().name = f"{HOSTILE} é{{index}}"
-            red = np.full((120, 160, 3), (0, 0, 200), np.uint8)
-            yield {{"rgb": red, "ir": np.full((120, 160), 90, np.uint8)}}
-
-class Finder(flowdet.Node):
-    inputs, outputs = ("rgb",), ("detections",)
-    stateless = True
-
-    def process(self, frame, rgb):
-        time.sleep(0.05)
-        while (self.out_dir / "hang").exists():
-            time.sleep(0.05)
-        if (self.out_dir / "die").exists():
-            (self.out_dir / "die").unlink()
-            os._exit(1)
-        if frame.index == 0:
-            raise flowdet.BadFrame("it is smudged")
-        return {{"detections": {{"box": np.float32([[40, 40, 100, 100]])}}}}
-'''
-GRAPH = {
-    "nodes": {
-        "read": {"type": "nodes.py:Cameras"},
-        "find": {"type": "nodes.py:Finder", "inputs": {"rgb": "read.rgb"}},
-    }
-}
-
-
-@contextlib.contextmanager
-def watched(graph, out, *arguments):
-    with Running(graph, "--dashboard", 0, "--out", out, "--quiet", *arguments) as run:
-        line = run.stderr.readline()
-        run.port, run.out = int(re.fullmatch(r".* http://127.0.0.1:(\d+)/\n", line)[1]), out
-        until(lambda: get(run, "/state")[0] == 200 and state(run)["frames"]["done"])
-        yield run
 
 
 @pytest.fixture(scope="module")
 def graph(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dashboard")
-    (folder / "nodes.py").write_text(NODES)
-    return saved(folder, GRAPH)
+    return saved(tmp_path_factory.mktemp("dashboard"), ONE_CAMERA)
 
 
 @pytest.fixture(scope="module")
 def run(graph):
     with watched(graph, graph.parent / "run") as run:
         yield run
-
-
-def get(run, path, method="GET", **headers):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", run.port, timeout=30)) as connection:
-        connection.request(method, path, headers=headers)
-        reply = connection.getresponse()
-        return reply.status, reply.read()
-
-
-def state(run):
-    return json.loads(get(run, "/state")[1])
 
 
 def picture(run):
@@ -108,17 +42,22 @@ def test_the_view_has_colour_beside_thermal_with_the_box_on_both(run):
 
 def test_metrics_parse_as_prometheus_and_add_up(run):
     until(lambda: all(state(run)["frames"][outcome] for outcome in ("dropped", "failed")))
-    families = text_string_to_metric_families(get(run, "/metrics")[1].decode())
-    found = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    until(lambda: state(run)["nodes"]["find"]["memory_mb"])
+    found = metrics(run)
     assert found["flowdet_frames_total", "done"] == found[("flowdet_latency_seconds_count",)] > 0
     assert found["flowdet_frames_total", "failed"] == 1
     assert found["flowdet_frames_total", "dropped"] > 0
     assert found["flowdet_node_events_total", HOSTILE + '"', "read"] == 1
     assert found["flowdet_node_replicas", "find"] == 1
+    assert 1e6 < found["flowdet_node_memory_bytes", "find"] < 1e9
+    assert ("flowdet_node_memory_growth_bytes_per_second", "find") in found
+    for outcome in ("done", "dropped", "failed"):
+        assert found["flowdet_source_frames_total", outcome, "read"] == found["flowdet_frames_total", outcome]
+    assert found["flowdet_source_fps", "read"] == found[("flowdet_fps",)]
 
 
 def test_it_is_read_only_and_answers_only_to_its_own_name(run):
-    for path in ("/", "/state", "/view.jpg", "/metrics"):
+    for path in ("/", "/state", "/view.jpg", "/metrics", "/healthz"):
         assert get(run, path, Host=f"elsewhere.example:{run.port}")[0] == 403
         assert b"hunter2" not in get(run, path)[1]
     assert get(run, "/", Host=f"localhost:{run.port}")[0] == 200
@@ -145,40 +84,43 @@ def test_a_port_in_use_refuses_the_run_before_it_makes_a_folder(run, graph, tmp_
     assert not (tmp_path / "run").exists()
 
 
-def test_the_page_follows_a_run_to_its_end(graph, tmp_path):
-    with watched(graph, tmp_path) as run, chromium() as browser:
-        page, errors, requests = watched_page(browser)
-        page.goto(home := f"http://127.0.0.1:{run.port}/")
-        sees(page, "#verdict", 'The slowest node is "find"')
-        sees(page, "#graph .limit", "find")
-        sees(page, "#pictures figcaption", f"{HOSTILE} é")
-        comes_true(page, "document.querySelector('#pictures img').naturalWidth == 320")
-        sees(page, "#events", "it is smudged")
-        sees(page, "#events", f"rtsp://admin:***@127.0.0.1/ir {HOSTILE}")
-        sees(page, "#nodes", HOSTILE)
-        assert page.locator("img").count() == 1
-        until(lambda: page.inner_text("#failed b") == "1" and page.inner_text("#dropped b") != "0")
+@pytest.mark.parametrize(
+    ("asked", "status", "part", "described"),
+    [
+        ("", 200, slice(None), None),
+        ("bytes=0-", 206, slice(None), "bytes 0-599999/600000"),
+        ("bytes=10-19", 206, slice(10, 20), "bytes 10-19/600000"),
+        ("bytes=300000-999999", 206, slice(300_000, None), "bytes 300000-599999/600000"),
+        ("bytes=-5", 206, slice(-5, None), "bytes 599995-599999/600000"),
+        ("bytes=600000-", 416, slice(0), "bytes */600000"),
+        ("bytes=0-1,5-6", 200, slice(None), None),
+    ],
+)
+def test_a_clip_is_served_in_ranges(run, asked, status, part, described):
+    (run.out / "clips").mkdir(exist_ok=True)
+    (run.out / "clips/gate é #1.mp4").write_bytes(data := np.random.default_rng(0).bytes(600_000))
+    got, body, headers = reply_to(run, f"/clips/{quote('gate é #1.mp4')}", Range=asked)
+    assert (got, headers["Content-Range"], body == data[part]) == (status, described, True)
 
-        charts = "[...document.querySelectorAll('canvas')].map((canvas) => canvas.toDataURL())"
-        before = page.evaluate(charts)
-        (tmp_path / "die").touch()
-        sees(page, "#restarts b", "1")
-        until(lambda: all(old != new for old, new in zip(before, page.evaluate(charts), strict=True)))
-        (tmp_path / "hang").touch()
-        sees(page, "#verdict", 'the graph is waiting for "find"')
-        (tmp_path / "hang").unlink()
 
-        fits_width(page, 400)
-        run.send_signal(signal.SIGINT)
-        assert "Traceback" not in run.finish(130)
-        sees(page, "#status", "ended")
-    assert errors == []
-    assert [url for url in requests if not url.removeprefix("blob:").startswith(home)] == []
-    assert (
-        list(read_report(tmp_path)["nodes"])
-        == list(load_plan(tmp_path / "graph.yaml").nodes)
-        == ["read", "find"]
-    )
+def test_only_the_clips_and_stills_in_the_run_folder_are_served(run):
+    (run.out / "clips").mkdir(exist_ok=True)
+    outside = run.out.parent / "outside.jpg"
+    for path in (outside, run.out / "beside.jpg", run.out / "clips/notes.txt", run.out / "clips/still.jpg"):
+        path.write_text("here")
+    (run.out / "clips/link.jpg").symlink_to(outside)
+    assert get(run, "/clips/still.jpg") == (200, b"here")
+    names = ["../../outside.jpg", str(outside), "../beside.jpg", "link.jpg", "notes.txt", "gone.mp4", ""]
+    for name in (*names, "a\0.jpg", "x" * 300 + ".jpg"):
+        assert [get(run, f"/clips/{quote(name, safe=safe)}")[0] for safe in ("/", "")] == [404, 404], name
+
+
+def test_a_program_that_polls_gets_the_last_state_too(graph, tmp_path):
+    with watched(graph, tmp_path) as run:
+        (tmp_path / "end").touch()
+        last = until(lambda: (seen := state(run))["status"] == "finished" and seen)
+        run.finish(1)  # for the smudged frame
+    assert last["frames"] == read_report(tmp_path)["frames"]
 
 
 def test_the_inline_executor_has_a_view_too(graph, tmp_path):

@@ -51,7 +51,7 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
                 done=meter.frames_of[name],
                 window=feeds[name].window if name in feeds else 0,
                 down=_why_down(feeds[name], scheduler) if name in feeds else None,
-                ended=name not in feeds or _has_ended(feeds[name], scheduler),
+                ended=name not in feeds or (_has_ended(feeds[name], scheduler) and not feeds[name].in_flight),
                 missed_s=_missed_s(feeds[name], scheduler) if name in feeds else 0.0,
             )
             for name, counts in account.sources.items()

@@ -131,7 +131,7 @@ class SourceStatistics:
     done: int  # without them
     window: int  # 0 for a source that was taken out of the graph before a resume
     down: str | None  # why it gives no frames, if it should
-    ended: bool  # it has nothing more to give
+    ended: bool  # it has nothing more to give, and nothing in flight
     missed_s: float  # of a live source: its silence, once that is ten times its usual gap between frames
 
 

@@ -1,19 +1,28 @@
-"""Turns a run's statistics into the state that the page and /metrics show."""
+"""Turns a run's statistics into the state that the page, /metrics and /healthz show."""
 
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from flowdet.engine.scheduling.statistics import RunStatistics
+from flowdet.observe.dashboard.health import (
+    SourceHealth,
+    SourceWatch,
+    Stall,
+    find_stall,
+    source_warnings,
+    why_unhealthy,
+)
 from flowdet.observe.report.build import VERSION, frame_account
-from flowdet.observe.report.summary import Summary, summarise
+from flowdet.observe.report.remedy import what_to_try
+from flowdet.observe.report.summary import Summary, per, summarise
+from flowdet.observe.report.verdict import Verdict, judge
 
 EVERY_S = 1.0
 HISTORY = 600
 RECENT_S = (3.0, 20.0)  # rates cover the last few seconds, and more of them where frames are few
 RECENT_FRAMES = 30
-STALLED_S = 3.0
 EVENTS = 50
 
 
@@ -23,60 +32,95 @@ class Snapshot(NamedTuple):
     state: Summary
     history: tuple[dict[str, float | None], ...]
     whole: RunStatistics
+    unhealthy: list[str]
+    taken_at: float
 
 
 class Monitor:
-    def __init__(self) -> None:
-        self.snapshot: Snapshot | None = None
+    def __init__(self, inline: bool = False) -> None:
+        self.due = 0.0
+        self._inline = inline
         self._earlier: deque[RunStatistics] = deque()
         self._history: deque[dict[str, float | None]] = deque(maxlen=HISTORY)
         self._events: deque[dict[str, Any]] = deque(maxlen=EVENTS)
+        self._sources = SourceWatch()
         self._notes: set[str] = set()
         self._failures = 0
-        self._began = time.monotonic()
-        self.due = 0.0
+        self._began, self._began_on_the_clock = time.monotonic(), round(time.time(), 3)
 
-    def update(self, whole: RunStatistics, notes: Iterable[str], now: float) -> Summary:
-        """Publishes the new state, and gives it."""
+    def update(
+        self, whole: RunStatistics, notes: Collection[str], at_work: Mapping[str, float], now: float
+    ) -> Snapshot:
+        """The last few seconds of a run that goes on."""
         self.due = now + (EVERY_S if whole.done else EVERY_S / 4)
-        recent = summarise(self._recent(whole))
-        elapsed = round(now - self._began, 2)
+        earlier = self._stretch_start(whole)
+        recent = summarise(whole.since(earlier) if earlier else whole)
+        stall = find_stall(whole, at_work, now)
+        sources = self._sources.check(whole, earlier, stall, now)
+        if verdict := _verdict_on_trouble(whole, recent, sources, stall):
+            recent |= {
+                "bottleneck": verdict.node,
+                "bottleneck_kind": verdict.kind,
+                "verdict": {"cause": verdict.cause, "text": verdict.text},
+            }
+        state = self._state(whole, recent, notes, now) | {
+            "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
+            "error": None,
+            "sources": _source_rows(whole, earlier, recent, sources),
+            "warnings": source_warnings(sources, stall) + recent["leaks"],
+        }
         if whole.done:
             latency = {name: value or None for name, value in recent["latency_ms"].items()}
-            self._history.append(
-                {"t": elapsed, "fps": recent["fps"], "dropped": recent["dropped_per_s"], **latency}
-            )
+            rates = {"fps": recent["fps"], "dropped": recent["dropped_per_s"]}
+            self._history.append({"t": state["elapsed_s"], **rates, **latency})
+        return Snapshot(state, tuple(self._history), whole, why_unhealthy(whole, sources, stall), now)
+
+    def finish(self, whole: RunStatistics, report: Mapping[str, Any], now: float) -> Snapshot:
+        """The whole run, as its report has it."""
+        summary = summarise(whole)
+        sources = {
+            name: health if health.state == "down" else SourceHealth("ended")
+            for name, health in self._sources.check(whole, None, None, now).items()
+        }
+        state = self._state(whole, summary, report["notes"], now) | {
+            "status": report["status"],
+            "error": report["error"],
+            "sources": _source_rows(whole, None, summary, sources),
+            "warnings": source_warnings(sources, None) + summary["leaks"],
+        }
+        cause = f"The run has stopped: {report['error']}" if report["error"] else "The run has ended."
+        return Snapshot(state, tuple(self._history), whole, [cause], now)
+
+    def _state(self, whole: RunStatistics, summary: Summary, notes: Collection[str], now: float) -> Summary:
         self._collect_events(whole, notes)
-        state = {
+        return {
             "version": VERSION,
             "graph": whole.plan.name,
-            "began": round(time.time() - elapsed) if self.snapshot is None else self.snapshot.state["began"],
-            "elapsed_s": elapsed,
-            "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
+            "began": self._began_on_the_clock,
+            "elapsed_s": round(now - self._began, 2),
             "total": whole.plan.total,
+            "groups": whole.plan.groups,
             "frames": frame_account(whole.frames),
             "shared_memory_bytes": whole.memory_bytes,
             "events": list(self._events),
-            **recent,
-            **_stall(whole, now),
+            # In one process, no setting of replicas or processes has any effect.
+            "advice": "" if self._inline or not summary["fps"] else what_to_try(whole.plan, summary),
+            **summary,
         }
-        self.snapshot = Snapshot(state, tuple(self._history), whole)
-        return state
 
-    def _recent(self, whole: RunStatistics) -> RunStatistics:
+    def _stretch_start(self, whole: RunStatistics) -> RunStatistics | None:
         earlier = self._earlier
         while len(earlier) > 1:
             seconds, frames = whole.seconds - earlier[1].seconds, whole.done - earlier[1].done
             if seconds < RECENT_S[frames < RECENT_FRAMES and whole.done > earlier[-1].done]:
                 break
             earlier.popleft()
-        recent = whole.since(earlier[0]) if earlier else whole
-        earlier.append(whole)
         if not whole.seconds:  # nothing has been read yet
             earlier.clear()
-        return recent
+        earlier.append(whole)
+        return earlier[0] if len(earlier) > 1 else None
 
-    def _collect_events(self, whole: RunStatistics, notes: Iterable[str]) -> None:
+    def _collect_events(self, whole: RunStatistics, notes: Collection[str]) -> None:
         failures = whole.failures
         new = [("note", text) for text in notes if text not in self._notes]
         new += [
@@ -87,18 +131,35 @@ class Monitor:
         self._events.extend({"at": round(time.time()), "kind": kind, "text": text} for kind, text in new)
 
 
-def _stall(whole: RunStatistics, now: float) -> dict[str, Any]:
-    """A task counts only when it ends, so the figures cannot name a node that has stopped answering."""
-    plan, quiet_s = whole.plan, now - whole.last_done
-    if not whole.last_done or quiet_s < max(STALLED_S, 2 * whole.latency.percentile(0.99)):
-        return {}
-    held = [
-        (plan.nodes[worker.node].kind == "stream", worker.busy_since, worker.node)
-        for worker in whole.workers
-        if worker.busy_since is not None and worker.node not in plan.side_nodes
-    ]
-    name = min(held)[2] if held else next(name for name, node in plan.nodes.items() if node.is_source)
-    process = plan.nodes[name].process  # which of its nodes is at work is not known here
-    text = f"No frame for {quiet_s:.0f} s: the graph is waiting for "
-    text += f'the process "{process}".' if process else f'"{name}".'
-    return {"bottleneck": name, "bottleneck_kind": "node", "verdict": {"cause": "stalled", "text": text}}
+def _verdict_on_trouble(
+    whole: RunStatistics, recent: Summary, sources: Mapping[str, SourceHealth], stall: Stall | None
+) -> Verdict | None:
+    """None where the summary's own verdict holds."""
+    if stall:
+        return Verdict("stalled", *stall)
+    down = [name for name, health in sources.items() if health.state == "down"]
+    if not down:
+        return None
+    if all(health.state in ("down", "ended") for health in sources.values()):
+        return Verdict("stalled", down[0], "No frames are coming in.")
+    # Their last frames may still be among the recent ones.
+    silenced = {name: recent["nodes"][name] | {"frames": 0} for name in down}
+    return judge(whole.plan, recent | {"nodes": recent["nodes"] | silenced})
+
+
+def _source_rows(
+    whole: RunStatistics, earlier: RunStatistics | None, summary: Summary, health: Mapping[str, SourceHealth]
+) -> dict[str, Any]:
+    rows, seconds = {}, summary["seconds"]
+    for name, source in whole.sources.items():
+        done, dropped = source.done, source.frames.dropped
+        if earlier:
+            done, dropped = done - earlier.sources[name].done, dropped - earlier.sources[name].frames.dropped
+        rows[name] = {
+            **frame_account(source.frames),
+            "incoming_fps": summary["nodes"][name]["fps"] if name in summary["nodes"] else 0.0,
+            "fps": per(done, seconds),
+            "dropped_per_s": per(dropped, seconds),
+            "state": health[name].state,
+        }
+    return rows

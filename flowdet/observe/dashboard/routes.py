@@ -1,123 +1,138 @@
-"""What the dashboard serves: the page, its state, the newest picture, and /metrics."""
+"""What the dashboard serves: the page, its state, pictures and clips, /metrics and /healthz."""
 
+import contextlib
 import json
-from collections.abc import Iterable
-from dataclasses import replace
-from html import escape
+import time
+from collections.abc import Collection, Generator, Mapping
 from http import HTTPStatus
+from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.scheduling.statistics import RunStatistics
 from flowdet.graph.plan import Plan
-from flowdet.graph.render.drawing import svg
-from flowdet.observe.dashboard import metrics
-from flowdet.observe.dashboard.monitor import Monitor
-from flowdet.observe.dashboard.server import Response, Server
+from flowdet.observe.dashboard import clips, metrics
+from flowdet.observe.dashboard.broadcast import Broadcast
+from flowdet.observe.dashboard.files import file_response
+from flowdet.observe.dashboard.monitor import Monitor, Snapshot
+from flowdet.observe.dashboard.page import dashboard_html
+from flowdet.observe.dashboard.server import Request, Response, Server
 from flowdet.observe.dashboard.view import Viewer, with_view
-from flowdet.observe.pages import card, page
-from flowdet.observe.report.summary import own_nodes
 from flowdet.observe.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
+UNANSWERED_S = 10.0  # a snapshot this old means that the supervisor itself is held up
 _STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
-_TILES = {
-    "fps": "frames/s",
-    "latency": "latency, ms",
-    "cores": "cores in use",
-    "done": "frames done",
-    "dropped": "dropped",
-    "failed": "failed",
-    "restarts": "restarts",
-}
-_COLUMNS = ("replicas", "frames/s", "capacity/s", "mean ms", "p99 ms", "busy", "", "queue", "restarts")
 
 
 class Dashboard:
-    """Listens once it is made. Run `plan`, which has the view added, and call `update` when it is due."""
+    """Listens once it is made. Run `plan`, which has the view added; `update` it when due, then `finish`."""
 
     def __init__(self, address: str, plan: Plan, executor: Executor) -> None:
-        self._monitor, self._viewer = Monitor(), Viewer()
+        self.folder: Path | None = None  # the run's, once it has one
+        self._monitor, self._viewer, self._broadcast = Monitor(executor.inline), Viewer(), Broadcast()
         self.plan = with_view(plan, self._viewer, executor.inline) if executor.local else plan
-        html = _html(replace(plan, nodes=own_nodes(plan)), bool(self._viewer.sources))
-        home = Response(html.encode(errors="replace"), "text/html; charset=utf-8")
+        self._html = dashboard_html(plan, self._viewer.sources).encode(errors="replace")
         routes = {
-            "/": lambda _: home,
+            "/": self._page,
             "/state": self._state,
+            "/stream": self._stream,
             "/view.jpg": self._view,
+            "/next.jpg": self._next_view,
+            f"/{clips.FOLDER}/*": self._clip,
             "/metrics": self._metrics,
+            "/healthz": self._health,
         }
         self.server = Server(address, routes)
 
     def is_due(self, now: float) -> bool:
         return now >= self._monitor.due
 
-    def update(self, statistics: RunStatistics, notes: Iterable[str], now: float) -> None:
-        if (state := self._monitor.update(statistics, notes, now))["fps"]:
-            self._viewer.allow(state["cores"], cores_wanted(state))
+    def update(
+        self, statistics: RunStatistics, notes: Collection[str], at_work: Mapping[str, float], now: float
+    ) -> None:
+        snapshot = self._monitor.update(statistics, notes, at_work, now)
+        self._broadcast.publish(snapshot)
+        if snapshot.state["fps"]:
+            self._viewer.allow(snapshot.state["cores"], cores_wanted(snapshot.state))
+
+    def finish(self, statistics: RunStatistics, report: Mapping[str, Any]) -> None:
+        self._broadcast.publish(self._monitor.finish(statistics, report, time.monotonic()), last=True)
 
     def close(self) -> None:
-        self.server.close()
+        try:
+            self._broadcast.close()
+        finally:
+            self.server.close()
 
-    def _state(self, query: dict[str, str]) -> Response:
-        if (snapshot := self._monitor.snapshot) is None:
+    def _page(self, request: Request) -> Response:
+        self._broadcast.expect_a_reader()
+        return Response(self._html, "text/html; charset=utf-8")
+
+    def _state(self, request: Request) -> Response:
+        if self._broadcast.snapshot is None:
             return _STARTING
-        after = _number(query, "after")
-        history = [point for point in snapshot.history if (point["t"] or 0) > after]
-        state = snapshot.state | {"history": history, "views": self._viewer.sources}
-        return Response(json.dumps(state).encode(), "application/json")
+        after = request.number("after")
+        body = (self._json(snapshot, after) for snapshot in self._broadcast.follow(once=True))
+        return Response(body, "application/json")
 
-    def _view(self, query: dict[str, str]) -> Response:
-        """Waits a little for a picture newer than `after`."""
-        source = query.get("source") or next(iter(self._viewer.sources), "")
+    def _stream(self, request: Request) -> Response:
+        """Server-sent events. A page that polled would miss the last state, as the process then ends."""
+
+        def messages() -> Generator[bytes, None, None]:
+            after = 0.0
+            for snapshot in self._broadcast.follow():
+                yield b"data: " + self._json(snapshot, after) + b"\n\n"
+                after = snapshot.state["elapsed_s"]
+
+        return Response(messages(), "text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+    def _json(self, snapshot: Snapshot, after: float) -> bytes:
+        more = {
+            "history": [point for point in snapshot.history if (point["t"] or 0) > after],
+            "views": self._viewer.sources,
+            "clips": clips.newest_events(self.folder) if self.folder else [],
+        }
+        return json.dumps(snapshot.state | more).encode()
+
+    def _view(self, request: Request) -> Response:
+        source = request.query.get("source") or next(iter(self._viewer.sources), "")
         if source not in self._viewer.sources:
             return Response(b"There is no such view.\n", status=HTTPStatus.NOT_FOUND)
-        picture = self._viewer.picture_after(source, _number(query, "after"), PICTURE_WAIT_S)
+        return self._picture([source], request)
+
+    def _next_view(self, request: Request) -> Response:
+        """Of any source: a browser opens only six connections, too few for each camera to have its own."""
+        return self._picture(self._viewer.sources, request)
+
+    def _picture(self, sources: list[str], request: Request) -> Response:
+        picture = self._viewer.picture_after(sources, request.number("after"), PICTURE_WAIT_S)
         if picture is None:
             return Response(status=HTTPStatus.NO_CONTENT)
-        headers = {"X-Number": str(picture.number), "X-Caption": quote(picture.caption, errors="replace")}
+        headers = {
+            "X-Number": str(picture.number),
+            "X-Source": quote(picture.source, errors="replace"),
+            "X-Caption": quote(picture.caption, errors="replace"),
+            "X-Age": f"{time.monotonic() - picture.drawn_at:.1f}",
+        }
         return Response(picture.jpeg, "image/jpeg", headers=headers)
 
-    def _metrics(self, query: dict[str, str]) -> Response:
-        snapshot = self._monitor.snapshot
+    def _clip(self, request: Request) -> Response:
+        if self.folder and (path := clips.media_file(self.folder, request.name)):
+            with contextlib.suppress(OSError):
+                return file_response(path, clips.MEDIA_TYPES[path.suffix], request.range)
+        return Response(b"There is no such clip or still.\n", status=HTTPStatus.NOT_FOUND)
+
+    def _metrics(self, request: Request) -> Response:
+        snapshot = self._broadcast.snapshot
         return Response(metrics.metrics_text(snapshot), metrics.CONTENT_TYPE) if snapshot else _STARTING
 
-
-def _number(query: dict[str, str], key: str) -> float:
-    try:
-        return float(query.get(key, 0))
-    except ValueError:
-        return 0.0
-
-
-def _html(plan: Plan, has_view: bool) -> str:
-    def chart(name: str, title: str, **lines: str) -> str:
-        legend = "".join(
-            f'<span><i style="background:var(--{hue})"></i>{text}</span>' for hue, text in lines.items()
-        )
-        return card(title, f'<div class="chart"><canvas id="{name}"></canvas></div>', legend)
-
-    tiles = "".join(
-        f'<div class="tile" id="{name}"><span>{label}</span><b>-</b><span>&nbsp;</span></div>'
-        for name, label in _TILES.items()
-    )
-    head = "".join(f"<th>{column}</th>" for column in _COLUMNS)
-    nodes = f"<thead><tr><th class=text>node</th>{head}<th class=text>counts</th></tr></thead><tbody></tbody>"
-    graph = svg(plan, dict.fromkeys(plan.nodes, " " * len("x16 · 1234/s · 100%")))
-    sections = [
-        f'<header><h1>{escape(plan.name)}</h1><span id="status">connecting</span>',
-        '<span id="elapsed" class="soft"></span></header>',
-        '<div id="verdict" class="verdict calm"><strong>Waiting for the first frames.</strong></div>',
-        f'<div class="tiles">{tiles}</div><div class="pair{" alone" * (not has_view)}">',
-        card("View", '<div id="pictures"></div>', "a sample of the frames", "view") if has_view else "",
-        '<div class="column">',
-        chart("rates", "Frames a second", blue="done", amber="dropped"),
-        chart("latencies", "Latency, ms", blue="p50", red="p99"),
-        "</div></div>",
-        card("Graph", f'<div id="graph">{graph}</div>', 'replicas · rate · share busy <i class="scale"></i>'),
-        '<div class="pair">',
-        card("Nodes", f'<div class="scroll"><table id="nodes">{nodes}</table></div>'),
-        card("Events", '<ul id="events"></ul>', "failures, restarts and notes"),
-        "</div>",
-    ]
-    return page(f"{plan.name}: flowdet", f'<main class="live">{"".join(sections)}</main>', "dashboard.js")
+    def _health(self, request: Request) -> Response:
+        if (snapshot := self._broadcast.snapshot) is None:
+            return _STARTING
+        causes, age = snapshot.unhealthy, time.monotonic() - snapshot.taken_at
+        if age > UNANSWERED_S:
+            causes = [*causes, f"The supervisor has not answered for {age:.0f} s."]
+        text = "".join(f"{line}\n" for line in causes or ["ok"]).encode(errors="replace")
+        return Response(text, status=HTTPStatus.SERVICE_UNAVAILABLE if causes else HTTPStatus.OK)

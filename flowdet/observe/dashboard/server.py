@@ -11,11 +11,11 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from flowdet.errors import GraphError
 
@@ -32,14 +32,26 @@ _HEADERS = {
 }
 
 
+class Request(NamedTuple):
+    name: str  # the last part of the path
+    query: dict[str, str]
+    range: str
+
+    def number(self, key: str) -> float:
+        try:
+            return float(self.query.get(key, 0))
+        except ValueError:
+            return 0.0
+
+
 class Response(NamedTuple):
-    body: bytes = b""
+    body: bytes | Generator[bytes, None, None] = b""
     content_type: str = "text/plain; charset=utf-8"
     status: int = HTTPStatus.OK
     headers: Mapping[str, str] = {}
 
 
-Routes = Mapping[str, Callable[[dict[str, str]], Response]]
+Routes = Mapping[str, Callable[[Request], Response]]  # by path, whose last part may be "*"
 
 
 def read_address(text: str) -> tuple[str, int]:
@@ -140,13 +152,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
+        folder, _, name = path.rpartition("/")
         if not host_is_ours(self.headers.get("Host", ""), self.server.host):
             advice = b"Unknown host name. Use the address, or run with --dashboard NAME:PORT.\n"
             self._send(Response(advice, status=HTTPStatus.FORBIDDEN))
-        elif route := self.server.routes.get(path):
-            self._send(route(dict(parse_qsl(query))))
+        elif route := self.server.routes.get(path) or self.server.routes.get(f"{folder}/*"):
+            self._send(route(Request(unquote(name), dict(parse_qsl(query)), self.headers.get("Range", ""))))
         else:
-            self._send(Response(b"There is only / and /metrics.\n", status=HTTPStatus.NOT_FOUND))
+            self._send(Response(b"Try /, /metrics or /healthz.\n", status=HTTPStatus.NOT_FOUND))
 
     def do_POST(self) -> None:
         self.close_connection = True
@@ -160,12 +173,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, response: Response) -> None:
         self.send_response(response.status)
-        described = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
-        for name, value in {**_HEADERS, **described, **response.headers}.items():
+        body = response.body
+        length = {"Content-Length": str(len(body))} if isinstance(body, bytes) else {"Connection": "close"}
+        for name, value in {
+            **_HEADERS,
+            "Content-Type": response.content_type,
+            **length,
+            **response.headers,
+        }.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(response.body)
+        if self.command == "HEAD":
+            return
+        if isinstance(body, bytes):
+            self.wfile.write(body)
+        else:
+            with contextlib.closing(body):
+                self.wfile.writelines(body)
 
     def version_string(self) -> str:
         return "flowdet"

@@ -14,18 +14,22 @@ from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
 
 HEIGHT = 480
+HEIGHT_IN_A_GRID = 320
 QUALITY = 75
 MAX_FPS = 15
 FULL_SHARE = 0.006  # of the machine's cores, that the view may take even when none is idle
 WANTED_S = 3.0  # after the last request
+AWAITED_S = 10.0
 REST_S = 0.2  # the longest that it holds a frame, and so delays the end of a run
 _PICTURES = ("image", "rgb", "ir")
 
 
 class Preview(NamedTuple):
     number: int
+    source: str
     jpeg: bytes
     caption: str
+    drawn_at: float
 
 
 class Viewer:
@@ -36,49 +40,51 @@ class Viewer:
         self.cores = FULL_SHARE  # how much of one it may use
         self._pictures: dict[str, Preview] = {}
         self._changed = threading.Condition()
-        self._numbers = itertools.count(1)
+        self._drawn = 0
         self._wanted_until = 0.0
-        self._due = 0.0
-        self._last_source = ""
+        self._due: dict[str, float] = {}
 
     def allow(self, cores: int, used: float) -> None:
         self.cores = FULL_SHARE * cores + max(0.0, 0.8 * cores - used) / 4
 
-    def picture_after(self, source: str, number: float, wait_s: float) -> Preview | None:
-        def newer() -> Preview | None:
-            picture = self._pictures.get(source)
-            return picture if picture and picture.number != number else None
+    def picture_after(self, sources: list[str], number: float, wait_s: float) -> Preview | None:
+        """The first of these sources' pictures that is newer than `number`, waiting a little for one."""
+        after = number if number <= self._drawn else 0  # a later number is from an earlier run
+
+        def following() -> Preview | None:
+            pictures = (self._pictures.get(source) for source in sources)
+            return min((one for one in pictures if one and one.number > after), default=None)
 
         self._wanted_until = time.monotonic() + wait_s + WANTED_S
         with self._changed:
-            return self._changed.wait_for(newer, wait_s)
+            return self._changed.wait_for(following, wait_s)
 
     def offer(self, frame: Frame, inputs: dict[str, Any]) -> float:
-        """Draws the frame if one is due. Returns how long until the next will be."""
-        now = time.monotonic()
+        """Draws the frame if its source is due a picture. Returns how long until any source will be."""
+        now, source = time.monotonic(), frame.source
         if now > self._wanted_until:
             return REST_S
-        taking_turns = len(self.sources) > 1 and frame.source == self._last_source
-        if now >= self._due + REST_S * taking_turns:
+        if now >= self._due.get(source, 0.0):
             began = time.thread_time()
-            picture = Preview(
-                next(self._numbers), _jpeg(frame, inputs), _caption(frame, inputs["detections"])
-            )
-            cost = time.thread_time() - began if picture.number > 1 else 0.0  # the first pays for imports
-            self._due = now + max(1 / MAX_FPS, cost / self.cores)
-            self._last_source = frame.source
+            jpeg = _jpeg(frame, inputs, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
+            cost = time.thread_time() - began if self._drawn else 0.0  # the first pays for imports
+            self._due[source] = now + len(self.sources) * max(1 / MAX_FPS, cost / self.cores)
             with self._changed:
-                self._pictures[frame.source] = picture
+                self._drawn += 1
+                caption = _caption(frame, inputs["detections"])
+                self._pictures[source] = Preview(self._drawn, source, jpeg, caption, now)
                 self._changed.notify_all()
-        return self._due - time.monotonic()
+        # It stays awake for a source that is due, but not for ever, as that one may be dead.
+        dues = [self._due.setdefault(one, now) for one in self.sources]
+        return min((due for due in dues if due > now - AWAITED_S), default=now) - time.monotonic()
 
 
-def _jpeg(frame: Frame, inputs: dict[str, Any]) -> bytes:
+def _jpeg(frame: Frame, inputs: dict[str, Any], height: int) -> bytes:
     import simplejpeg
 
     from flowdet.nodes.outputs.draw import Draw
 
-    picture = Draw(save="none", max_height=HEIGHT).process(Frame(frame.source), **inputs)["picture"]
+    picture = Draw(save="none", max_height=height).process(Frame(frame.source), **inputs)["picture"]
     return bytes(simplejpeg.encode_jpeg(picture, QUALITY, "BGR", "420", fastdct=True))
 
 

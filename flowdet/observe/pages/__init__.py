@@ -16,9 +16,10 @@ def card(title: str, content: str, hint: str = "", name: str = "") -> str:
     return f'<section class="card"{f" id={name}" * bool(name)}>{heading}{content}</section>'
 
 
-def page(title: str, body: str, script: str) -> str:
+def page(title: str, body: str, script: str, *styles: str) -> str:
     """The policy lets no other script run, so a name that slipped through unescaped could do nothing."""
     code = asset("common.js") + asset(script)
+    style = "".join(map(asset, ("style.css", *styles)))
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
@@ -30,5 +31,5 @@ def page(title: str, body: str, script: str) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,"><title>{escape(title)}</title>\n'
-        f"<style>{asset('style.css')}</style></head>\n<body>{body}\n<script>{code}</script></body></html>\n"
+        f"<style>{style}</style></head>\n<body>{body}\n<script>{code}</script></body></html>\n"
     )

@@ -1,9 +1,13 @@
 
-const POLL_MS = 1000, CHART_S = 600;
+const RETRY_MS = 1000, UNANSWERED_MS = 10_000, CHART_S = 600;
+const AGED_S = 10, OLD_S = 60; // a picture's age is shown from the first, and it is greyed from the second
+const ENDINGS = ["finished", "interrupted", "stopped"];
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const percent = (share) => `${Math.round(100 * share)}%`;
 const count = (number) => number.toLocaleString("en");
-let points = [], began = null;
+const hasEnded = (state) => ENDINGS.includes(state?.status);
+const isDropping = (source) => source.dropped_per_s > 0.05 * source.incoming_fps;
+let points = [], latest = null;
 
 function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -24,7 +28,7 @@ function showTiles(state) {
   const { frames, latency_ms: latency } = state;
   const restarts = Object.values(state.nodes).reduce((sum, node) => sum + node.restarts, 0);
   const share = (part) => (part ? `${(100 * part / frames.read).toFixed(1)}% of those read` : "");
-  tile("fps", figure(state.fps), `over the last ${Math.round(state.seconds)} s`);
+  tile("fps", figure(state.fps), hasEnded(state) ? "over the whole run" : `over the last ${Math.round(state.seconds)} s`);
   tile("latency", latency.p50 ? figure(latency.p50) : "-", latency.p99 && `p99 ${figure(latency.p99)}`);
   tile("cores", `${Math.min(state.cores_used, state.cores).toFixed(1)} of ${state.cores}`,
     `${Math.round(state.shared_memory_bytes / 1e6)} MB of shared memory`);
@@ -34,11 +38,50 @@ function showTiles(state) {
   tile("restarts", count(restarts), "", restarts ? "warn" : "");
 }
 
-function showGraph(state, name, node) {
-  const box = boxes.get(name);
-  showLoad(name, node.live ? 0 : node.busy, state.frames.read > 0 && name === state.bottleneck);
+// The top of the page
+
+function showStatus(text, mood, stale = false) {
+  Object.assign(byId("status"), { textContent: text, className: mood });
+  document.body.classList.toggle("stale", stale);
+}
+
+// Leaves equal text alone, so that it can be selected.
+function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
+}
+
+function showVerdict(state) {
+  const stalled = state.verdict.cause === "stalled", troubled = stalled || state.warnings.length > 0;
+  const well = ["running", "finished"].includes(state.status) && !troubled;
+  showStatus(state.status, state.error ? "bad" : well ? "good" : state.status === "starting" ? "" : "warn");
+  byId("elapsed").textContent = `${hasEnded(state) ? "after" : "for"} ${duration(state.elapsed_s)}`;
+
+  const warnings = byId("warnings");
+  warnings.hidden = !state.warnings.length;
+  if (warnings.textContent !== state.warnings.join("")) {
+    warnings.replaceChildren(...state.warnings.map((text) => element("li", text)));
+  }
+  let [text, mood] = [state.verdict.text, state.verdict.cause === "source" && state.fps > 0 && !troubled ? "calm" : ""];
+  if (state.error) [text, mood] = ["The run stopped on an error.", "alarm"];
+  else if (stalled) mood = "alarm";
+  else if (!state.frames.read && !hasEnded(state)) [text, mood] = ["Waiting for the first frames.", "waiting"];
+  byId("verdict").className = `verdict ${mood}`;
+  setText(byId("verdict").firstChild, text);
+  setText(byId("advice"), state.error ? "" : state.advice);
+  setText(byId("error"), state.error ?? "");
+  byId("error").hidden = !state.error;
+}
+
+// The graph and the tables
+
+// `members` is the box's node, or all the sources that are folded into it.
+function showBox(state, name, box, members) {
+  const nodes = members.map((member) => state.nodes[member]), live = nodes.every((node) => node.live);
+  const sum = (key) => nodes.reduce((total, node) => total + node[key], 0);
+  const busy = live ? 0 : sum("busy") / nodes.length, queued = live ? 0 : sum("queue");
+  showLoad(name, busy, state.frames.read > 0 && members.includes(state.bottleneck));
   box.querySelector(".caption").textContent =
-    `x${node.replicas} · ${figure(node.fps)}/s · ${node.live ? "live" : percent(node.busy)}`;
+    `x${sum("replicas")} · ${figure(sum("fps"))}/s · ${live ? "live" : percent(busy)}`;
   let queue = box.querySelector(".queue");
   if (!queue) {
     const { x, y, width } = box.querySelector("rect");
@@ -46,23 +89,55 @@ function showGraph(state, name, node) {
     const place = { class: "queue", x: x.baseVal.value + width.baseVal.value / 2, y: y.baseVal.value - 4 };
     for (const [key, value] of Object.entries(place)) queue.setAttribute(key, value);
   }
-  queue.textContent = node.queue >= 0.5 && !node.live ? `${node.queue.toFixed(node.queue < 10 ? 1 : 0)} queued` : "";
+  queue.textContent = queued >= 0.5 ? `${queued.toFixed(queued < 10 ? 1 : 0)} queued` : "";
+}
+
+// A cell is its text, or an element.
+function row(name, cells, className = "") {
+  const made = element("tr", "", className);
+  made.dataset.name = name;
+  made.append(element("td", name, "text"), ...cells.map((cell) => (cell instanceof Node ? cell : element("td", cell))));
+  return made;
+}
+
+function sourceCondition(source) {
+  if (source.state === "running" && isDropping(source)) {
+    return [`dropping ${percent(source.dropped_per_s / (source.dropped_per_s + source.fps))}`, "warn"];
+  }
+  return [source.state, { running: "good", partial: "warn", stuck: "bad", down: "bad" }[source.state] ?? "soft"];
+}
+
+function sourceRow(name, source) {
+  const [condition, mood] = sourceCondition(source);
+  return row(name, [
+    element("td", condition, `text ${mood}`),
+    figure(source.incoming_fps),
+    figure(source.fps),
+    element("td", figure(source.dropped_per_s), isDropping(source) ? "warn" : ""),
+    count(source.done),
+    count(source.dropped),
+    element("td", count(source.failed), source.failed ? "bad" : ""),
+  ]);
 }
 
 function nodeRow(state, name, node) {
-  const row = element("tr", "", name === state.bottleneck ? "limit" : "");
   const own = (text) => (node.live ? "-" : text); // a camera's time is spent waiting for its next frame
-  const bar = element("div", "", "split");
-  bar.appendChild(element("i", "", "working")).style.width = percent(node.live ? 0 : node.busy);
-  bar.appendChild(element("i", "", "process")).style.width = percent(node.waiting.process ?? 0);
-  const cells = [node.replicas, figure(node.fps), ...[node.capacity_fps, node.mean_ms, node.p99_ms].map(figure).map(own)];
-  row.append(element("td", name, "text"), ...[...cells, own(percent(node.busy))].map((text) => element("td", text)));
-  row.appendChild(element("td")).append(bar);
-  row.append(
-    element("td", own(node.queue.toFixed(1))),
+  const bar = element("td"), split = bar.appendChild(element("div", "", "split"));
+  split.appendChild(element("i", "", "working")).style.width = percent(node.live ? 0 : node.busy);
+  split.appendChild(element("i", "", "process")).style.width = percent(node.waiting.process ?? 0);
+  const growth = 60 * node.memory_growth_mb_per_s;
+  return row(name, [
+    node.replicas,
+    figure(node.fps),
+    ...[node.capacity_fps, node.mean_ms, node.p99_ms].map(figure).map(own),
+    own(percent(node.busy)),
+    bar,
+    own(node.queue.toFixed(1)),
+    node.memory_mb ? figure(node.memory_mb) : "-",
+    element("td", Math.abs(growth) < 0.05 ? "0" : growth.toFixed(1), node.leaking ? "bad" : ""),
     element("td", node.restarts, node.restarts ? "bad" : ""),
-    element("td", Object.entries(node.counts).map(([what, n]) => `${what} ${count(n)}`).join(", "), "text soft"));
-  return row;
+    element("td", Object.entries(node.counts).map(([what, n]) => `${what} ${count(n)}`).join(", "), "text soft"),
+  ], name === state.bottleneck ? "limit" : "");
 }
 
 function showEvents(events) {
@@ -78,6 +153,8 @@ function showEvents(events) {
   }));
   if (!events.length) list.append(element("li", "Nothing so far.", "soft"));
 }
+
+// Charts
 
 function drawChart(canvas, lines) {
   const { pen, width, height } = penFor(canvas);
@@ -115,66 +192,169 @@ function drawCharts() {
   drawChart(byId("latencies"), { p99: "red", p50: "blue" });
 }
 
-function showStatus(text, off) {
-  Object.assign(byId("status"), { textContent: text, className: off ? "off" : "" });
-  document.body.classList.toggle("stale", off);
+// Pictures
+
+const views = new Map(); // by source
+
+function addView(source) {
+  const frame = byId("pictures").appendChild(element("figure"));
+  frame.dataset.source = source;
+  frame.append(element("div", "", "blank"), element("mark"), element("figcaption"));
+  frame.lastChild.append(element("b", source), element("span"), element("span"));
+  frame.onclick = () => {
+    frame.classList.toggle("large");
+    frame.scrollIntoView({ block: "nearest" });
+    labelView(source);
+  };
+  views.set(source, { frame, caption: "", drawnAt: null });
 }
 
-function show(state) {
-  showStatus(state.status, false);
-  byId("elapsed").textContent = `for ${duration(state.elapsed_s)}`;
-  if (state.frames.read) {
-    byId("verdict").firstChild.textContent = state.verdict.text;
-    byId("verdict").classList.toggle("calm", state.verdict.cause === "source" && state.fps > 0);
-  }
-  showTiles(state);
-  const nodes = [...Object.entries(state.nodes)];
-  for (const [name, node] of nodes) showGraph(state, name, node);
-  byId("nodes").tBodies[0].replaceChildren(...nodes.map(([name, node]) => nodeRow(state, name, node)));
-  showEvents(state.events);
-  points = [...points, ...state.history].filter((point) => point.t > state.elapsed_s - CHART_S);
-  drawCharts();
+function labelView(name) {
+  const { frame, caption, drawnAt } = views.get(name), source = latest.sources[name];
+  const age = drawnAt === null ? 0 : (performance.now() - drawnAt) / 1000;
+  const dead = ["down", "stuck"].includes(source.state), old = dead || (age > OLD_S && source.state !== "ended");
+  const shown = drawnAt === null ? "no picture" : `${duration(age)} old`;
+  let mark = drawnAt === null || age > AGED_S ? shown : "";
+  if (dead) mark = `${source.state}: ${shown}`;
+  else if (source.state === "ended") mark = "ended";
+  frame.classList.toggle("old", old);
+  Object.assign(frame.querySelector("mark"), { textContent: mark, hidden: !mark });
+  // In a grid there is room only for the name and the rate.
+  const roomy = views.size <= 2 || frame.classList.contains("large"), [, about, rate] = frame.lastChild.children;
+  const dropping = isDropping(source), done = figure(source.fps);
+  setText(about, roomy ? caption : "");
+  rate.textContent = dropping ? ` · ${done} of ${figure(source.incoming_fps)}/s` : ` · ${done}/s`;
+  rate.className = dropping ? "warn" : "";
+}
+
+async function showPicture(reply) {
+  const source = decodeURIComponent(reply.headers.get("X-Source")), view = views.get(source);
+  const image = Object.assign(new Image(), { alt: `Detections on ${source}`, src: URL.createObjectURL(await reply.blob()) });
+  await image.decode();
+  const before = view.frame.firstChild;
+  before.replaceWith(image);
+  if (before.src) URL.revokeObjectURL(before.src);
+  else byId("pictures").style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
+  view.caption = decodeURIComponent(reply.headers.get("X-Caption")).slice(source.length);
+  view.drawnAt = performance.now() - 1000 * reply.headers.get("X-Age");
+  labelView(source);
 }
 
 // Asks for each picture once the last is shown, so a slow or hidden page is sent fewer and nothing piles up.
-async function followView(source) {
-  const frame = byId("pictures").appendChild(element("figure"));
-  const image = frame.appendChild(Object.assign(new Image(), { alt: `Detections on ${source}`, hidden: true }));
-  const caption = frame.appendChild(element("figcaption", "Waiting for a picture."));
-  for (let after = 0; ; await new Promise(requestAnimationFrame)) {
+async function followViews() {
+  for (let after = 0; !hasEnded(latest); await new Promise(requestAnimationFrame)) {
     try {
-      const reply = await fetch(`view.jpg?${new URLSearchParams({ source, after })}`);
+      const reply = await fetch(`next.jpg?after=${after}`);
       if (reply.status === 204) continue;
-      if (!reply.ok) throw new Error(reply.statusText);
-      const before = image.src;
-      image.src = URL.createObjectURL(await reply.blob());
-      URL.revokeObjectURL(before);
-      await image.decode();
-      image.hidden = false;
-      after = reply.headers.get("X-Number");
-      caption.textContent = decodeURIComponent(reply.headers.get("X-Caption"));
+      after = reply.headers.get("X-Number") ?? after;
+      await showPicture(reply);
     } catch {
-      await pause(POLL_MS);
+      await pause(RETRY_MS);
     }
   }
 }
 
-async function follow() {
-  for (;; await pause(POLL_MS)) {
-    let state;
-    try {
-      const reply = await fetch(`state?after=${points.at(-1)?.t ?? 0}`, { signal: AbortSignal.timeout(10_000) });
-      if (reply.status === 503) continue;
-      state = await reply.json();
-    } catch {
-      showStatus("ended or out of reach", true);
-      continue;
-    }
-    if (began === null) state.views.forEach(followView);
-    else if (began !== state.began) return location.reload(); // another run has taken the port
-    began = state.began;
-    show(state);
+// Events, with their stills and clips
+
+const clipItems = new Map(); // by id
+const mediaUrl = (event, suffix) => `clips/${encodeURIComponent(event.id)}.${suffix}`;
+
+function whatHappened({ label, track, kind, zone, direction, dwell_s: dwell }) {
+  const verb = { enter: "enters", leave: "leaves", cross: "crosses" }[kind] ?? kind;
+  const words = [label, track != null && `#${track}`, verb, zone, direction && `(${direction})`, dwell && `after ${duration(dwell)}`];
+  return words.filter(Boolean).join(" ");
+}
+
+// A camera's frames have the clock's time, and a file's have the seconds from its start.
+function whereAndWhen({ source, time }) {
+  if (typeof time !== "number") return `${source}`;
+  const clock = () => new Date(1000 * time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+  return `${source}, ${time > 1e9 ? clock() : `at ${duration(time)}`}`;
+}
+
+function clipItem(event) {
+  const item = element("li"), button = item.appendChild(element("button"));
+  item.dataset.id = event.id;
+  button.append(element("div", "", "still"), element("b", whatHappened(event)), element("span", whereAndWhen(event), "soft"));
+  button.onclick = () => play(event);
+  return item;
+}
+
+// Items are kept from one state to the next, so that stills load once and a tap is not lost.
+function showClips(state) {
+  const listed = new Set(state.clips.map((event) => event.id));
+  for (const [id, item] of clipItems) {
+    if (!listed.has(id) && clipItems.delete(id)) item.remove();
   }
+  state.clips.forEach((event, place) => {
+    if (!clipItems.has(event.id)) clipItems.set(event.id, clipItem(event));
+    const item = clipItems.get(event.id), still = item.querySelector(".still"), list = byId("clip-list");
+    if (list.children[place] !== item) list.insertBefore(item, list.children[place] ?? null);
+    item.firstChild.disabled = !event.clip || hasEnded(state);
+    if (event.still && !still.firstChild && !hasEnded(state)) {
+      const image = still.appendChild(Object.assign(new Image(), { alt: "", src: mediaUrl(event, "jpg") }));
+      image.onerror = () => image.remove();
+    }
+  });
+  if (hasEnded(state)) setText(byId("clips").querySelector(".hint"), "the clips are in the run folder, under clips/");
+}
+
+function play(event) {
+  const player = byId("player"), video = player.querySelector("video"), title = player.querySelector("span");
+  title.textContent = `${whatHappened(event)}: ${whereAndWhen(event)}`;
+  video.onerror = () => { title.textContent = "The clip has been deleted, or this browser cannot play its codec."; };
+  player.querySelector("a").href = video.src = mediaUrl(event, "mp4");
+  player.onclose = () => {
+    video.removeAttribute("src");
+    video.load(); // lets go of the connection
+  };
+  video.autoplay = true;
+  player.showModal();
+}
+
+// Following the run
+
+function show(state) {
+  if (latest && latest.began !== state.began) return location.reload(); // another run has taken the port
+  const first = !latest;
+  latest = state;
+  if (first && state.views.length) {
+    byId("pictures").style.setProperty("--columns", Math.min(6, Math.ceil(Math.sqrt(state.views.length))));
+    Object.keys(state.sources).filter((name) => state.views.includes(name)).forEach(addView);
+    followViews();
+  }
+  showVerdict(state);
+  showTiles(state);
+  for (const name of views.keys()) labelView(name);
+  showClips(state);
+  for (const [name, box] of boxes) showBox(state, name, box, Object.hasOwn(state.nodes, name) ? [name] : state.groups[name]);
+  byId("sources").tBodies[0].replaceChildren(...Object.entries(state.sources).map((entry) => sourceRow(...entry)));
+  byId("nodes").tBodies[0].replaceChildren(...Object.entries(state.nodes).map((entry) => nodeRow(state, ...entry)));
+  showEvents(state.events);
+  const newer = state.history.filter((point) => point.t > (points.at(-1)?.t ?? 0));
+  points = [...points, ...newer].filter((point) => point.t > state.elapsed_s - CHART_S);
+  drawCharts();
+}
+
+function showNoAnswer() {
+  if (!hasEnded(latest)) showStatus("no answer from the run", "bad", true);
+}
+
+// It keeps trying after the end too, for the next run on this port.
+function follow() {
+  const stream = new EventSource("stream");
+  let watchdog;
+  stream.onmessage = (message) => {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(showNoAnswer, UNANSWERED_MS);
+    show(JSON.parse(message.data));
+  };
+  stream.onerror = () => {
+    clearTimeout(watchdog);
+    stream.close();
+    showNoAnswer();
+    setTimeout(follow, RETRY_MS);
+  };
 }
 
 onRestyle(drawCharts);
