@@ -78,10 +78,8 @@ class _WorkerLoop:
                 process_listener.append(self.link)
                 _configure_process(config)
             self.link.send(messages.Ready(runner.start()))
-        # A hosted source waits for the caller, who may be waiting for the result of its last frame.
-        hold_s = 0.0 if hosted and config.nodes[0].kind == "stream" else HOLD_S
         while isinstance(message := self.link.receive(), messages.Calls):
-            self.answer(runner, message.calls, hold_s if len(message.calls) > PREFETCH else 0.0)
+            self.answer(runner, message.calls)
         with self.reporting("close"):
             try:
                 runner.close()
@@ -101,8 +99,9 @@ class _WorkerLoop:
         self.link.member = member
         self.status_page.enter(self.row, member, now)
 
-    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]], hold_s: float) -> None:
+    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
         status_page, row = self.status_page, self.row
+        hold_s = HOLD_S if len(calls) > PREFETCH else 0.0
         now = held_since = time.monotonic()
         for call in calls:
             if status_page.stopping:
