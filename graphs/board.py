@@ -6,6 +6,8 @@ from pydantic import NonNegativeFloat
 
 import flowdet
 
+SPIN_S = 0.0003  # a sleep ends about this late, and the board's time has its waking up in it already
+
 
 class Hold(flowdet.Node):
     """Takes both tensors and is busy for `ms`. It emulates the NPU's timing only, and detects nothing."""
@@ -21,4 +23,7 @@ class Hold(flowdet.Node):
         )
 
     def process(self, frame, rgb, ir):
-        time.sleep(self.ms / 1000)
+        until = time.perf_counter() + self.ms / 1000
+        time.sleep(max(0.0, self.ms / 1000 - SPIN_S))
+        while time.perf_counter() < until:
+            pass
