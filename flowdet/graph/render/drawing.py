@@ -114,6 +114,7 @@ def dot(plan: Plan) -> str:
 
 
 _BOX_H, _ROW, _GAP, _MARGIN, _TITLE = 44, 58, 46, 14, 22
+_PAGE_GAP = 26
 _PROCESS = "#2a7f9e"
 _BANDS = ("#e8f0fb", "#e9f6ec", "#fdf1e0", "#f3ebf8")
 
@@ -122,21 +123,22 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
     """A band for each device, and a column for each step from the sources.
 
     Each node is a `<g data-node="NAME">`, so that a page can colour it and rewrite its `.caption`.
-    A page gives `captions` and must fit a screen, so there long names are cut short.
+    A page gives `captions` and must fit a screen, so there long names are cut and the columns are closer.
     """
     labels = {name: _shortened(name) if captions else name for name in plan.nodes}
+    gap = _PAGE_GAP if captions else _GAP
     captions = {name: caption(node) for name, node in plan.nodes.items()} | dict(captions or {})
     column: dict[str, int] = {}
     for name, node in plan.nodes.items():
         column[name] = max((column[before] + 1 for before in node.upstream), default=0)
     box_w = max(96, *(max(8 * len(labels[name]), round(6.2 * len(captions[name]))) + 16 for name in labels))
-    width = 2 * _MARGIN + (max(column.values()) + 1) * (box_w + _GAP) - _GAP
+    width = 2 * _MARGIN + (max(column.values()) + 1) * (box_w + gap) - gap
 
     bands, boxes, place, top = [], [], {}, 0
     for number, (device, nodes) in enumerate(by_device(plan).items()):
         used: defaultdict[int, int] = defaultdict(int)
         for node in nodes:
-            x, y = _MARGIN + column[node.name] * (box_w + _GAP), top + _TITLE + used[column[node.name]] * _ROW
+            x, y = _MARGIN + column[node.name] * (box_w + gap), top + _TITLE + used[column[node.name]] * _ROW
             used[column[node.name]] += 1
             place[node.name] = (x, y + _BOX_H // 2)
             boxes.append(_box(node.name, labels[node.name], captions[node.name], x, y, box_w))
@@ -155,12 +157,12 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
     for output, reader in plan.edges():
         (x1, y1), (x2, y2) = place[output.node], place[reader.node]
         x1 += box_w
-        path = f"M{x1},{y1}C{x1 + _GAP / 2},{y1} {x2 - _GAP / 2},{y2} {x2},{y2}"
-        if x2 - x1 > _GAP:  # it passes other columns, so it runs in the gap under its own row
-            lane, out, back = y1 + _ROW / 2, x1 + _GAP / 2, x2 - _GAP / 2
+        path = f"M{x1},{y1}C{x1 + gap / 2},{y1} {x2 - gap / 2},{y2} {x2},{y2}"
+        if x2 - x1 > gap:  # it passes other columns, so it runs in the gap under its own row
+            lane, out, back = y1 + _ROW / 2, x1 + gap / 2, x2 - gap / 2
             path = (
-                f"M{x1},{y1}C{out},{y1} {out},{lane} {x1 + _GAP},{lane}"
-                f"H{x2 - _GAP}C{back},{lane} {back},{y2} {x2},{y2}"
+                f"M{x1},{y1}C{out},{y1} {out},{lane} {x1 + gap},{lane}"
+                f"H{x2 - gap}C{back},{lane} {back},{y2} {x2},{y2}"
             )
         dashes = ' stroke-dasharray="5 4"' if reader.node in plan.side_nodes else ""
         process = plan.nodes[reader.node].process

@@ -27,11 +27,11 @@ function tile(name, value, more, mood = "") {
 function showTiles(state) {
   const { frames, latency_ms: latency } = state;
   const restarts = Object.values(state.nodes).reduce((sum, node) => sum + node.restarts, 0);
-  const share = (part) => (part ? `${(100 * part / frames.read).toFixed(1)}% of those read` : "");
-  tile("fps", figure(state.fps), hasEnded(state) ? "over the whole run" : `over the last ${Math.round(state.seconds)} s`);
+  const share = (part) => (part ? `${(100 * part / frames.read).toFixed(1)}%` : "");
+  tile("fps", figure(state.fps), hasEnded(state) ? "whole run" : `last ${Math.round(state.seconds)} s`);
   tile("latency", latency.p50 ? figure(latency.p50) : "-", latency.p99 && `p99 ${figure(latency.p99)}`);
   tile("cores", `${Math.min(state.cores_used, state.cores).toFixed(1)} of ${state.cores}`,
-    `${Math.round(state.shared_memory_bytes / 1e6)} MB of shared memory`);
+    `${Math.round(state.shared_memory_bytes / 1e6)} MB shared`);
   tile("done", count(frames.done), state.total && `of ${count(state.total)}`);
   tile("dropped", count(frames.dropped), share(frames.dropped), state.dropped_per_s ? "warn" : "");
   tile("failed", count(frames.failed), share(frames.failed), frames.failed ? "bad" : "");
