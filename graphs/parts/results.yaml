@@ -2,7 +2,7 @@ version: 1
 description: Writes detections to files, and draws them on the pictures.
 params:
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco and csv
+  formats: [jsonl]          # also yolo, board, coco, csv and mot
 inputs: [detections, geometry, rgb, ir, image]   # to draw on: rgb and ir, or image
 devices:
   ps: {}

@@ -93,6 +93,23 @@ def board_text(result: FrameResult) -> str:
     return "".join(_numbers(row, " ".join(f"{v:.3f}" for v in _xywh(row))) for row in _whole(result))
 
 
+def mot_text(result: FrameResult) -> str:
+    """MOTChallenge's frame, id, left, top, width, height, score and three unused columns.
+
+    Boxes of no track are left out of a tracker's results. With no tracker, every id is -1, as in det.txt.
+    """
+    lines = []
+    for row in _whole(result):
+        track = row.get("track", row.get("track_id", -1))
+        if track is not None and not (isinstance(track, int | float) and track == int(track)):
+            raise FlowdetError(f"The mot format needs whole numbers as track ids, but one is {track!r:.40}.")
+        if track is not None and (track >= 0 or row.keys().isdisjoint(("track", "track_id"))):
+            box, score = ",".join(f"{v:.3f}" for v in _xywh(row)), row.get("score")
+            score = 1 if score is None else score
+            lines.append(f"{result.frame.index + 1},{int(track)},{box},{score:.6f},-1,-1,-1\n")
+    return "".join(lines)
+
+
 def _numbers(row: dict[str, Any], box: str) -> str:
     score = row.get("score")
     return f"{int(row.get('class') or 0)} {box} {1 if score is None else score:.6f}\n"
@@ -162,6 +179,7 @@ class ResultFormat:
     suffix: str
     text: Callable[[FrameResult], str] | None  # None if it depends on earlier frames: ResultFiles makes it
     folder: str | None = None  # holds a file for each frame; without it, all frames go into one file
+    file_per_source: bool = False  # the folder holds a file for each source instead
 
 
 FORMATS = {
@@ -170,4 +188,5 @@ FORMATS = {
     "board": ResultFormat(".txt", board_text, folder="board"),
     "coco": ResultFormat(".coco.json", None),
     "csv": ResultFormat(".csv", None),
+    "mot": ResultFormat(".txt", mot_text, folder="mot", file_per_source=True),
 }

@@ -1,11 +1,12 @@
 """A writer's files, which can be wound back to the state after any frame.
 
-The state is each file's length. Formats with a file a frame keep a ledger of the files they made, so
-its length says which of them to delete. The last frame's bytes are also kept aside, to mend a file
-whose last line was torn after its length had been reported.
+The state is each file's length. Formats with a file for each frame or source keep a ledger of the files
+they made, so its length says which of them to delete. The last frame's bytes are also kept aside, to mend a
+file whose last line was torn after its length had been reported.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -49,6 +50,7 @@ class ResultFiles:
         self._since: float | None = None
         self._extras: list[str] | None = None  # the CSV's own columns, once its header is written
         self._tables: dict[str, GrowingFile] = {}
+        self._source_files: dict[tuple[str, str], GrowingFile] = {}  # by kind and source
         self._ready = False
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -64,6 +66,7 @@ class ResultFiles:
             "part": self._part,
             "since": self._since,
             "sizes": {kind: file.size for kind, file in self._tables.items()},
+            "source_files": [[*key, file.path.name, file.size] for key, file in self._source_files.items()],
             "ledger": self._ledger.size,
             "extras": self._extras,
         }
@@ -72,6 +75,7 @@ class ResultFiles:
         self._ready = True  # even if this fails: what is there must not be taken for a fresh start
         with writing(self._folder):
             self._close_tables()
+            self._close_source_files()
             self._part, self._since, self._extras = state["part"], state["since"], state["extras"]
             tables = {}
             for kind in self._kinds:
@@ -82,6 +86,10 @@ class ResultFiles:
                     self._mend(kind, file, size)
                     file.rewind(size if file.stored() or not self._rotation.keep else 0)
             self._tables = tables
+            for kind, source, name, size in state.get("source_files", ()):
+                file = GrowingFile(self._folder / str(FORMATS[kind].folder) / name)
+                self._source_files[kind, source] = file
+                file.rewind(size)
             # A power cut can leave zeros in place of the last lines.
             for line in self._ledger.read(state["ledger"]).partition(b"\0")[0].split(b"\n")[:-1]:
                 made = self._folder / json.loads(line)
@@ -119,11 +127,25 @@ class ResultFiles:
             if data:
                 self._tables[kind].add(data)
         for kind in self._kinds:
-            if folder := FORMATS[kind].folder:
+            if FORMATS[kind].file_per_source:
+                self._source_file(kind, result.frame.source).add(self._text(kind, result).encode())
+            elif folder := FORMATS[kind].folder:
                 text, path = self._text(kind, result), self._free_path(folder, FORMATS[kind].suffix, result)
                 self._ledger.add(self._ledger_line(path))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, text.encode())
+
+    def _source_file(self, kind: str, source: str) -> GrowingFile:
+        if (kind, source) not in self._source_files:
+            form = FORMATS[kind]
+            stem = self._folder / str(form.folder) / safe_name(source)
+            parts = (Rotation().path(stem, form.suffix, part) for part in itertools.count())
+            path = next(path for path in parts if not self._ledger.has(self._ledger_line(path)))
+            self._ledger.add(self._ledger_line(path))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._source_files[kind, source] = file = GrowingFile(path)
+            file.rewind(0)
+        return self._source_files[kind, source]
 
     def _text(self, kind: str, result: FrameResult) -> str:
         if text := FORMATS[kind].text:
@@ -191,6 +213,10 @@ class ResultFiles:
         while self._tables:
             self._tables.popitem()[1].close()
 
+    def _close_source_files(self) -> None:
+        while self._source_files:
+            self._source_files.popitem()[1].close()
+
     def close(self) -> None:
         if not self._ready:
             self.rewind(self.state())
@@ -199,5 +225,6 @@ class ResultFiles:
                 self._finish_tables()
         finally:
             self._close_tables()
+            self._close_source_files()
             self._ledger.close()
             self._last.close()

@@ -64,7 +64,8 @@ class Writer(ResultSink):
     """
 
     formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]
-    """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv."""
+    """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv;
+    mot/SOURCE.txt."""
     folder: Subfolder = ""
     """A folder inside the run folder, which a second writer needs."""
     by_source: bool = False

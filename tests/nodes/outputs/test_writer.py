@@ -70,12 +70,37 @@ def test_every_format_holds_the_same_box(tmp_path):
     assert (tmp_path / "labels/007.txt").read_text() == "0 0.200000 0.150000 0.200000 0.100000 0.900000\n"
     assert (tmp_path / "board/007.txt").read_text() == "0 10.000 20.000 20.000 20.000 0.900000\n"
     assert (tmp_path / "board/set/empty.txt").read_text() == ""
+    assert (tmp_path / "mot/read.txt").read_text() == "1,5,10.000,20.000,20.000,20.000,0.900000,-1,-1,-1\n"
     (entry,) = json.loads((tmp_path / "detections.coco.json").read_text())
     assert entry.items() >= {"image_id": 7, "category_id": 0, "bbox": [10, 20, 20, 20], "track": 5}.items()
     (row,) = table(tmp_path / "detections.csv")
     assert (
         row.items() >= {"name": "007", "y2": "40.0", "score": "0.9", "label": "person", "track": "5"}.items()
     )
+
+
+def test_mot_has_a_file_for_each_source_with_only_its_tracks(tmp_path):
+    writer = opened(tmp_path, ["mot"])
+    writer.process(Frame("gate", 4), detections(3, track=[7, -1, 0]))
+    before = writer.snapshot()
+    writer.process(Frame("yard", 0), detections(1, track=[1]))
+    writer.restore(before)
+    writer.process(Frame("untracked", 0), detections(1))
+    with pytest.raises(FlowdetError, match="whole numbers as track ids"):
+        writer.process(Frame("gate", 5), detections(2, track=[7, "Anna"]))
+    writer.close()
+    renamed = opened(tmp_path, ["mot"])
+    renamed.process(Frame("gate", 5), detections(1, track=[7]))
+    renamed.close()
+    frames_and_ids = {
+        name: [line.split(b",")[:2] for line in text.splitlines()]
+        for name, text in contents(tmp_path).items()
+    }
+    assert frames_and_ids == {
+        "mot/gate.txt": [[b"5", b"7"], [b"5", b"0"]],
+        "mot/gate.000002.txt": [[b"6", b"7"]],
+        "mot/untracked.txt": [[b"1", b"-1"]],
+    }
 
 
 def test_a_run_without_boxes_leaves_valid_files(tmp_path):
