@@ -153,7 +153,7 @@ def _corrected(tracks: Floats, found: Floats) -> Floats:
 
 
 def _associate(tracks: Floats, found: Floats, seconds: float) -> tuple[Rows, Rows]:
-    """Rows of `tracks`, and the rows of `found` that go with them. It moves tracks that it finds misplaced."""
+    """Rows of `tracks`, and the rows of `found` that go with them. It may move the tracks."""
     rows, columns = _cheapest_pairs(_costs(tracks, found))
     in_sight = (tracks[:, ID] != NO_TRACK) & (tracks[:, UNSEEN_S] == 0)
     steady = in_sight[rows]

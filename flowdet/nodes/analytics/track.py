@@ -13,7 +13,7 @@ from flowdet.vision.frame_clock import Moment, seconds_between
 from flowdet.vision.tracking import LOST_S, NO_TRACK, Tracker
 from flowdet.vision.trails import Trails
 
-Seconds = Annotated[float, Field(ge=0, le=3600)]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
 
 
 class Track(Node):
@@ -26,6 +26,7 @@ class Track(Node):
     It works by the frames' time, so frames may be dropped; stills count as 15 a second. Tracks end where
     time goes back, as at the next clip. Boxes that the column `held` marks as repeated keep their ids for
     as long as they are held. Only motion is used: two who meet, hidden, may part with each other's ids.
+    An object is picked up if it moves less than about eight times its own size in a second.
 
     track:
       type: track
@@ -33,12 +34,13 @@ class Track(Node):
     """
 
     inputs = ("detections",)
-    accepts = gives = {"detections": "detections"}
+    accepts = {"detections": "detections"}
+    gives = {"detections": "detections", "trails": "trails"}
     per_source = True
 
     lost_s: Seconds = LOST_S
     """How long an object may be out of sight and keep its id. If you raise it, raise that of `zones` too."""
-    trail_s: Seconds = 0
+    trail_s: Annotated[float, Field(ge=0, le=3600)] = 0
     """Over 0, there is also the output `trails`, for `draw`: where each track has been for this long."""
 
     @property

@@ -1,5 +1,6 @@
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import simplejpeg
@@ -13,6 +14,7 @@ from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import Subfolder
 from flowdet.vision.detections import Detections
 from flowdet.vision.drawing import annotate
+from flowdet.vision.zones import Zone, check_names, read_zones
 
 _PICTURES = ("image", "rgb", "ir")
 _NO_PICTURE = 'There is nothing to draw on: connect the input "image", "rgb" or "ir".'
@@ -24,7 +26,8 @@ class Draw(Node):
 
     Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
     disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
-    `geometry` is needed only where the reader decodes at a reduced size.
+    `geometry` is needed only where the reader decodes at a reduced size. Tracked boxes get their id, and a
+    colour each; for their paths, set `trail_s` on the `track` node and connect its `trails`.
 
     draw:
       type: draw
@@ -32,10 +35,12 @@ class Draw(Node):
       replicas: auto
     """
 
-    inputs = ("detections", "rgb", "ir", "image", "geometry")
-    optional = ("rgb", "ir", "image", "geometry")
+    inputs = ("detections", "rgb", "ir", "image", "geometry", "trails")
+    optional = ("rgb", "ir", "image", "geometry", "trails")
     outputs = ("picture",)
-    accepts = {"detections": "detections", "geometry": "geometry"} | dict.fromkeys(_PICTURES, Tensor())
+    accepts = {"detections": "detections", "geometry": "geometry", "trails": "trails"} | dict.fromkeys(
+        _PICTURES, Tensor()
+    )
     stateless = True
     traits = Traits(role="draw", writes_files=True, no_files_options={"save": "none"})
 
@@ -47,22 +52,44 @@ class Draw(Node):
     """JPEG quality."""
     max_height: Annotated[int, Field(ge=16, le=_JPEG_MOST_ROWS)] = _JPEG_MOST_ROWS
     """Taller pictures are scaled down to this."""
+    zones: dict[str, Any] = {}
+    """Zones to outline, as the `zones` node takes them."""
 
     _refreshed: dict[str, float] | None = None
+
+    @cached_property
+    def _zones(self) -> list[Zone]:
+        return read_zones(self.zones)
+
+    def preflight(self) -> None:
+        _ = self._zones
+
+    def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
+        check_names(self._zones, dict.fromkeys(labels))
 
     def preflight_inputs(self, connected: Collection[str]) -> None:
         if not any(port in connected for port in _PICTURES):
             raise FlowdetError(_NO_PICTURE)
 
     def process(
-        self, frame: Frame, detections: Detections, geometry: Any = None, **images: NDArray[Any] | None
+        self,
+        frame: Frame,
+        detections: Detections,
+        geometry: Any = None,
+        trails: NDArray[Any] | None = None,
+        **images: NDArray[Any] | None,
     ) -> dict[str, Any]:
         shown = [image for port in _PICTURES if (image := images.get(port)) is not None]
         if not shown:
             raise FlowdetError(_NO_PICTURE)
-        width = geometry and geometry["width"]
         picture = annotate(
-            shown, detections, max_height=self.max_height, box_width=width, allocate=frame.empty
+            shown,
+            detections,
+            trails=trails,
+            zones=[zone for zone in self._zones if zone.is_on(frame.source)],
+            max_height=self.max_height,
+            box_width=geometry and geometry["width"],
+            allocate=frame.empty,
         )
         if self.save == "all" or (self.save == "stills" and frame.time is None):
             # Source and index make the name unique without the replicas having to agree.

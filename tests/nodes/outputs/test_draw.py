@@ -1,5 +1,6 @@
 import cv2
 import numpy as np
+import pytest
 
 from flowdet import Frame
 from flowdet.nodes.outputs.draw import Draw
@@ -58,3 +59,35 @@ def test_only_visible_keypoints_are_drawn(tmp_path):
     points = np.array([[[70, 80, 0.9], [100, 80, 0.1], [np.nan, 1e30, 1]]], np.float32)
     (picture,) = drawn(tmp_path, [Frame()], detections(1, keypoints=points))
     assert picture[80, 70].any() and not picture[80, 100].any()
+
+
+def test_a_track_has_its_own_colour_and_trail_and_a_zone_shows_only_on_its_source():
+    boxes = {"box": [[10, 30, 30, 50], [60, 30, 80, 50]], "class": [0, 0], "track": [1, 2]}
+    trails = np.array([[1, 20, 90], [2, 110, 50], [1, 20, 50], [2, 70, 50]])
+    node = Draw(save="none", zones={"gate": {"line": [0, 0.95, 1, 0.95], "sources": ["north"]}})
+    north, south = (
+        node.process(Frame(source), boxes, trails=trails, rgb=RGB, ir=IR)["picture"]
+        for source in ("north", "south")
+    )
+    for left in (0, 120):
+        first, second = north[40, left + 10].tolist(), north[40, left + 60].tolist()
+        assert north[70, left + 20].tolist() == first != second == north[50, left + 100].tolist()
+        assert north[95, left + 90].tolist() == [255] * 3 != south[95, left + 90].tolist()
+
+
+def test_a_caption_has_the_id_unless_that_is_minus_one():
+    def caption_width(**more):
+        picture = Draw(save="none").process(Frame(), detections(1, **more), image=RGB)["picture"]
+        return picture[18].any(axis=1).sum()
+
+    assert caption_width() == caption_width(track=[-1]) < caption_width(track=[3])
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float64, np.int64])
+def test_a_deep_picture_is_stretched_and_a_large_one_is_averaged(dtype):
+    stripes = np.tile(np.array([7000, 9000], dtype), (400, 200))
+    whole, small = (
+        Draw(save="none", max_height=height).process(Frame(), detections(0), ir=stripes)["picture"]
+        for height in (400, 80)
+    )
+    assert whole[0, :2].tolist() == [[0] * 3, [255] * 3] and set(np.unique(small)) <= {127, 128}
