@@ -13,7 +13,7 @@ from flowdet.vision.frame_clock import Moment, seconds_between
 from flowdet.vision.tracking import LOST_S, NO_TRACK, Tracker
 from flowdet.vision.trails import Trails
 
-Seconds = Annotated[float, Field(gt=0, le=3600)]
+Seconds = Annotated[float, Field(ge=0, le=3600)]
 
 
 class Track(Node):
@@ -38,9 +38,10 @@ class Track(Node):
     gives = {"detections": "detections", "trails": "trails"}
     per_source = True
 
-    lost_s: Seconds = LOST_S
-    """How long an object may be out of sight and keep its id. If you raise it, raise that of `zones` too."""
-    trail_s: Annotated[float, Field(ge=0, le=3600)] = 0
+    lost_s: Annotated[Seconds, Field(gt=0)] = LOST_S
+    """How long an object may be out of sight and keep its id. Frames must be closer together than this. If
+    you raise it, raise that of `zones` too."""
+    trail_s: Seconds = 0
     """Over 0, there is also the output `trails`, for `draw`: where each track has been for this long."""
 
     @property
