@@ -12,6 +12,7 @@ from flowdet.observe.dashboard.server import MAX_CONNECTIONS, host_is_ours, read
 from flowdet.observe.dashboard.view import Viewer, with_view
 from tests.cli.watched_nodes import HOSTILE
 from tests.cli.watching import ONE_CAMERA, get, metrics, reply_to, state, watched
+from tests.media.films import film
 from tests.runs import chain, node, saved, until
 from tests.support import cli, read_lines, read_report
 
@@ -53,7 +54,7 @@ def test_metrics_parse_as_prometheus_and_add_up(run):
     assert ("flowdet_node_memory_growth_bytes_per_second", "find") in found
     for outcome in ("done", "dropped", "failed"):
         assert found["flowdet_source_frames_total", outcome, "read"] == found["flowdet_frames_total", outcome]
-    assert found["flowdet_source_fps", "read"] == found[("flowdet_fps",)]
+    until(lambda: (now := metrics(run))["flowdet_source_fps", "read"] == now[("flowdet_fps",)] > 0)
 
 
 def test_it_is_read_only_and_answers_only_to_its_own_name(run):
@@ -121,6 +122,23 @@ def test_a_program_that_polls_gets_the_last_state_too(graph, tmp_path):
         last = until(lambda: (seen := state(run))["status"] == "finished" and seen)
         run.finish(1)  # for the smudged frame
     assert last["frames"] == read_report(tmp_path)["frames"]
+
+
+def test_half_a_pair_and_a_leak_are_warned_of_and_frames_that_all_fail_are_unhealthy(tmp_path):
+    paths = {"rgb": str(film(tmp_path / "rgb.mp4", 100)), "ir": str(film(tmp_path / "ir.mp4", 2))}
+    options = {"paths": paths, "camera": True, "carry_on": True, "repeat": 1000}
+    find = ONE_CAMERA["nodes"]["find"] | {"options": {"leak_bytes": 400_000}}
+    graph = saved(tmp_path, {"nodes": {"read": {"type": "reader", "options": options}, "find": find}})
+    with watched(graph, tmp_path / "run") as run:
+        until(
+            lambda: 'The source "read" has no "ir" picture: black is in its place.' in state(run)["warnings"]
+        )
+        until(lambda: get(run, "/healthz")[0] == 200)
+        until(lambda: any('"find" seems to leak' in text for text in state(run)["warnings"]))
+        until(lambda: metrics(run)["flowdet_node_memory_growth_bytes_per_second", "find"] > 100_000)
+        (run.out / "smudge").touch()
+        cause = b'Frames come in from "read", but none of them finishes.\n'
+        until(lambda: get(run, "/healthz") == (503, cause))
 
 
 def test_the_inline_executor_has_a_view_too(graph, tmp_path):

@@ -35,9 +35,14 @@ class Finder(flowdet.Node):
     inputs, outputs = ("rgb",), ("detections",)
     stateless = True
     ms: float = 50
+    leak_bytes: int = 0
+
+    def setup(self):
+        self.kept = []
 
     def process(self, frame, rgb):
         time.sleep(self.ms / 1000)
+        self.kept.append(b"x" * self.leak_bytes)
         while (self.out_dir / f"hang-{self.node_name}").exists():
             time.sleep(0.05)
         if (self.out_dir / "die").exists():
@@ -45,7 +50,7 @@ class Finder(flowdet.Node):
             os._exit(1)
         if (self.out_dir / "raise").exists():
             raise ValueError(f"no good: {HOSTILE}")
-        if frame.index == 0:
+        if frame.index == 0 or (self.out_dir / "smudge").exists():
             raise flowdet.BadFrame("it is smudged")
         return {"detections": {"box": np.float32([[40, 40, 100, 100]])}}
 

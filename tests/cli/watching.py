@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import time
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -29,6 +30,7 @@ def watched(graph, out, *arguments):
 
 
 def reply_to(run, path, method="GET", **headers):
+    time.sleep(0.05)  # tests ask until the answer changes, and should leave the run its core
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", run.port, timeout=30)) as connection:
         connection.request(method, path, headers=headers)
         reply = connection.getresponse()

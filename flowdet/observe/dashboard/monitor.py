@@ -23,6 +23,7 @@ EVERY_S = 1.0
 HISTORY = 600
 RECENT_S = (3.0, 20.0)  # rates cover the last few seconds, and more of them where frames are few
 RECENT_FRAMES = 30
+RECENT_FRAMES_A_SOURCE = 10
 EVENTS = 50
 
 
@@ -109,10 +110,10 @@ class Monitor:
         }
 
     def _stretch_start(self, whole: RunStatistics) -> RunStatistics | None:
-        earlier = self._earlier
+        earlier, enough = self._earlier, max(RECENT_FRAMES, RECENT_FRAMES_A_SOURCE * len(whole.sources))
         while len(earlier) > 1:
             seconds, frames = whole.seconds - earlier[1].seconds, whole.done - earlier[1].done
-            if seconds < RECENT_S[frames < RECENT_FRAMES and whole.done > earlier[-1].done]:
+            if seconds < RECENT_S[frames < enough and whole.done > earlier[-1].done]:
                 break
             earlier.popleft()
         if not whole.seconds:  # nothing has been read yet
@@ -155,11 +156,13 @@ def _source_rows(
         done, dropped = source.done, source.frames.dropped
         if earlier:
             done, dropped = done - earlier.sources[name].done, dropped - earlier.sources[name].frames.dropped
+        # A source that has fallen silent may still have frames in the stretch.
+        gives = name in summary["nodes"] and not (earlier and health[name].state == "down")
         rows[name] = {
             **frame_account(source.frames),
-            "incoming_fps": summary["nodes"][name]["fps"] if name in summary["nodes"] else 0.0,
-            "fps": per(done, seconds),
-            "dropped_per_s": per(dropped, seconds),
+            "incoming_fps": summary["nodes"][name]["fps"] if gives else 0.0,
+            "fps": per(done, seconds) if gives else 0.0,
+            "dropped_per_s": per(dropped, seconds) if gives else 0.0,
             "state": health[name].state,
         }
     return rows

@@ -54,6 +54,8 @@ class Dashboard:
     ) -> None:
         snapshot = self._monitor.update(statistics, notes, at_work, now)
         self._broadcast.publish(snapshot)
+        sources = snapshot.state["sources"]
+        self._viewer.awaited = [name for name in self._viewer.sources if sources[name]["incoming_fps"]]
         if snapshot.state["fps"]:
             self._viewer.allow(snapshot.state["cores"], cores_wanted(snapshot.state))
 

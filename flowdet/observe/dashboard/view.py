@@ -16,10 +16,10 @@ from flowdet.node import Frame, Node, Traits
 HEIGHT = 480
 HEIGHT_IN_A_GRID = 320
 QUALITY = 75
-MAX_FPS = 15
+MAX_FPS = 15  # over all sources
+LONGEST_GAP_S = 8.0  # between a source's pictures, whatever they cost
 FULL_SHARE = 0.006  # of the machine's cores, that the view may take even when none is idle
 WANTED_S = 3.0  # after the last request
-AWAITED_S = 10.0
 REST_S = 0.2  # the longest that it holds a frame, and so delays the end of a run
 _PICTURES = ("image", "rgb", "ir")
 
@@ -37,6 +37,7 @@ class Viewer:
 
     def __init__(self) -> None:
         self.sources: list[str] = []
+        self.awaited: list[str] = []  # those that deliver frames at present
         self.cores = FULL_SHARE  # how much of one it may use
         self._pictures: dict[str, Preview] = {}
         self._changed = threading.Condition()
@@ -68,15 +69,14 @@ class Viewer:
             began = time.thread_time()
             jpeg = _jpeg(frame, inputs, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
             cost = time.thread_time() - began if self._drawn else 0.0  # the first pays for imports
-            self._due[source] = now + len(self.sources) * max(1 / MAX_FPS, cost / self.cores)
+            gap = len(self.sources) * max(1 / MAX_FPS, cost / self.cores)
+            self._due[source] = now + min(gap, LONGEST_GAP_S)
             with self._changed:
                 self._drawn += 1
                 caption = _caption(frame, inputs["detections"])
                 self._pictures[source] = Preview(self._drawn, source, jpeg, caption, now)
                 self._changed.notify_all()
-        # It stays awake for a source that is due, but not for ever, as that one may be dead.
-        dues = [self._due.setdefault(one, now) for one in self.sources]
-        return min((due for due in dues if due > now - AWAITED_S), default=now) - time.monotonic()
+        return min(self._due.get(one, now) for one in (source, *self.awaited)) - time.monotonic()
 
 
 def _jpeg(frame: Frame, inputs: dict[str, Any], height: int) -> bytes:

@@ -1,6 +1,6 @@
 
 const RETRY_MS = 1000, UNANSWERED_MS = 10_000, CHART_S = 600;
-const AGED_S = 10, OLD_S = 60; // a picture's age is shown from the first, and it is greyed from the second
+const AGED_S = 15, OLD_S = 60; // a picture's age is shown from the first, and it is greyed from the second
 const ENDINGS = ["finished", "interrupted", "stopped"];
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const percent = (share) => `${Math.round(100 * share)}%`;
