@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from flowdet.engine.memory.arena import CHUNK, PAGE, SIZES, Arena, Buffer, size_class, size_of, whole_chunks
 
 IDLE_S = 1.0
+MOST_IDLE_S = 16.0  # the wait doubles, up to this, whenever a buffer turns out to have gone too soon
 SMALL_POOL = 32 << 20  # up to this size, a pool grows without giving anything back first
 RECURRING = 8  # a size that had to be taken from the system again this often is part of a steady mix
 
@@ -28,6 +29,7 @@ class Pool:
         self._discarded: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._idle: set[Buffer] = set()  # free ever since the last trim
         self._regrown: Counter[int] = Counter()
+        self._idle_s = IDLE_S
         self._trim_at = 0.0
         self._next = 0
 
@@ -59,10 +61,10 @@ class Pool:
                 self._free[buffer % PAGE].append(buffer)
 
     def trim(self, now: float) -> None:
-        """Discards the buffers that have not been lent for IDLE_S. Call it more often than that."""
+        """Discards the buffers that have not been lent for a while. Call it more often than IDLE_S."""
         if now < self._trim_at:
             return
-        self._trim_at = now + IDLE_S
+        self._trim_at = now + self._idle_s
         for free in self._free.values():
             while free and free[0] in self._idle:  # the longest idle come first
                 self._discard(free.pop(0))
@@ -76,6 +78,7 @@ class Pool:
             return None
         if discarded := self._discarded[kind]:
             self._regrown[kind] += 1
+            self._idle_s = min(2 * self._idle_s, MOST_IDLE_S)
         buffer = discarded.pop() if discarded else self._place(size) + kind
         if self.arena:
             self.arena.reserve(buffer)

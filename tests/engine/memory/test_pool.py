@@ -52,6 +52,20 @@ def test_the_system_gets_the_pages_of_a_burst_back():
     arena.memory.close()
 
 
+def test_a_buffer_that_is_needed_every_few_seconds_stays_until_that_ends():
+    arena = mock.Mock()
+    pool = Pool(1 << 30, arena)
+    for second in range(200):
+        if second == 100:
+            arena.reset_mock()
+        lend_together(pool, [MIB] * (second % 5 == 0))
+        pool.trim(second)
+    assert not arena.mock_calls
+    for second in range(200, 240):
+        pool.trim(second)
+    assert not pool.resident
+
+
 def test_sizes_that_frames_have_left_behind_go_at_once():
     pool = Pool(1 << 40)
     for size in range(MIB, 30 * MIB, MIB):
