@@ -50,7 +50,7 @@ class RunFolder:
                 self._check_unused(resume)
             live = any(node.live for node in plan.nodes.values())
             self.recorder = CutRecorder(self.path, facts, self.inputs, live)
-            self.recorder.commit(self.start)
+            self.recorder.commit(self.start, has_data=resume)
             write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
         except OSError as error:
             self._unlock()

@@ -65,11 +65,12 @@ class CutRecorder:
             )
             self._thread.start()
 
-    def commit(self, cut: Cut) -> None:
-        """Returns once the data and the cut are on the disk."""
+    def commit(self, cut: Cut, has_data: bool = True) -> None:
+        """Returns once the data and the cut are on the disk. A new run's first cut has no data."""
         self.join()
         self._waiting = None
-        self._commit(cut, self._inputs.up_to(cut.positions))
+        write = self._commit if has_data else self._journal.write
+        write(cut, self._inputs.up_to(cut.positions))
         with writing(self._folder):
             for path in self._folder.glob(_UNSYNCED.format("*")):
                 path.unlink()
