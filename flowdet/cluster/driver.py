@@ -93,7 +93,7 @@ class RayExecutor(ProcessExecutor):
     def result_of(self, task: Task, worker: Worker) -> TaskResult | None:
         """Also gives the task and its stand-in the times and the replica of the real one, for the meter."""
         flight, node, scheduler = task.flight, worker.stage.node, self.scheduler
-        source = flight.feed.stage.node.name
+        source = flight.feed.name
         if flight.order > scheduler.ledger.halted_at:
             return TaskResult(task.id, messages.CANCELLED, None, flight.admitted, flight.admitted)
         machine, record = self.records.get((source, flight.index), (None, None))

@@ -153,7 +153,7 @@ class RemoteEngine:
         if self._scheduler.aborted:
             return  # its shard is answered with the reason, once the engine has ended
         with self._lock:
-            shard = self._open[flight.feed.stage.node.name, flight.index]
+            shard = self._open[flight.feed.name, flight.index]
             shard.records[flight.index] = record
             if len(shard.records) < len(shard.entries):
                 return
@@ -163,7 +163,7 @@ class RemoteEngine:
         # These files may belong to any frame in progress. In case this reply is lost, those frames' shards
         # carry them too.
         if reply.files:
-            flying = {(one.feed.stage.node.name, one.index) for one in self._scheduler.flow.flights()}
+            flying = {(one.feed.name, one.index) for one in self._scheduler.flow.flights()}
             with self._lock:
                 for other in {one for key, one in self._open.items() if one.records or key in flying}:
                     other.files |= reply.files
