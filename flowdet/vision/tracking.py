@@ -47,7 +47,7 @@ _UNCONFIRMED_LOST_S = 0.15
 
 _STANDSTILL_S = 1.0  # held for this long, things have stopped
 _PAN_S = 0.3  # a shift of the whole picture is taken to have built up over this long
-_PAN_DOUBT = 0.5
+_PAN_DOUBT = 0.5  # a shift under this share of its own variance is noise
 
 
 class Tracker:
@@ -82,7 +82,7 @@ class Tracker:
         step_s, self._held_s = seconds + self._held_s, 0.0
 
         found = _new_tracks(boxes, classes)
-        # With no frame before to have been seen in, a box has to do without.
+        # A first frame's boxes count double, as they cannot have been seen before.
         found[:, EVIDENCE] = self._evidence(scores, seconds) * (2 if afresh else 1)
         _predict(tracks, step_s)
         rows, columns = _associate(tracks, found, step_s)
@@ -154,13 +154,18 @@ def _corrected(tracks: Floats, found: Floats) -> Floats:
 
 def _associate(tracks: Floats, found: Floats, seconds: float) -> tuple[Rows, Rows]:
     """Rows of `tracks`, and the rows of `found` that go with them. It may move the tracks."""
-    rows, columns = _cheapest_pairs(_costs(tracks, found))
+    if not len(tracks) or not len(found):
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    variance = _centre_variance(tracks)
+    rows, columns = _cheapest_pairs(_costs(tracks, variance, found))
     in_sight = (tracks[:, ID] != NO_TRACK) & (tracks[:, UNSEEN_S] == 0)
-    steady = in_sight[rows]
-    if (shift := _camera_shift(tracks[rows[steady]], found[columns[steady]])).any():
+    if len(steady := in_sight[rows].nonzero()[0]) > 1:
+        errors = found[columns[steady], CENTRE] - tracks[rows[steady], CENTRE]
+        shift = _camera_shift(errors, variance[rows[steady]])
         tracks[:, CENTRE] += shift
         tracks[:, VELOCITY] += shift / (seconds + _PAN_S)
-        rows, columns = _cheapest_pairs(_costs(tracks, found))
+        if shift @ shift > variance.min() / 4:  # a smaller one would hardly change the pairs
+            rows, columns = _cheapest_pairs(_costs(tracks, variance, found))
 
     # One that was in sight and has no box may have stopped or turned, more sharply than the model allows.
     in_sight[rows] = False
@@ -169,7 +174,9 @@ def _associate(tracks: Floats, found: Floats, seconds: float) -> tuple[Rows, Row
         turned[:, CENTRE], turned[:, VELOCITY] = turned[:, LAST_CENTRE], 0
         turned[:, CENTRE_VAR : SPEED_VAR + 1] = _CENTRE_NOISE**2, 0, _FIRST_SPEED**2
         _predict(turned, seconds)
-        more_rows, more_columns = _cheapest_pairs(_costs(turned, found[spare], turned=True))
+        more_rows, more_columns = _cheapest_pairs(
+            _costs(turned, _centre_variance(turned), found[spare], turned=True)
+        )
         tracks[missing[more_rows]] = turned[more_rows]
         rows, columns = np.append(rows, missing[more_rows]), np.append(columns, spare[more_columns])
     return rows, columns
@@ -181,16 +188,16 @@ def _centre_variance(tracks: Floats) -> Floats:
     return (tracks[:, CENTRE_VAR] + _CENTRE_NOISE**2) * area
 
 
-def _costs(tracks: Floats, found: Floats, turned: bool = False) -> Floats:
+def _costs(tracks: Floats, variance: Floats, found: Floats, turned: bool = False) -> Floats:
     """[track, box], infinite where they cannot go together.
 
     Errors follow Student's t, of 4 degrees of freedom, because a half-hidden object's box is far off.
     """
-    weights = np.empty((len(tracks), 4, 1))
-    weights[:, :2, 0] = 1 / _centre_variance(tracks)[:, None]
-    weights[:, 2:, 0] = 1 / ((tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2) * _WIDTH_AND_HEIGHT)
+    weights = np.empty((len(tracks), 1, 4))
+    weights[:, 0, :2] = 1 / variance[:, None]
+    weights[:, 0, 2:] = 1 / ((tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2) * _WIDTH_AND_HEIGHT)
     errors = found[:, SHAPE].T.copy() - tracks[:, SHAPE, None]
-    misfit = 4 * np.log1p((errors * errors * weights).sum(axis=1) / 4)
+    misfit = 4 * np.log1p((weights / 4 @ (errors * errors))[:, 0])
     misfit += _WEAK_BOX_COST * (1 - found[:, EVIDENCE])
     doubt = np.log1p(tracks[:, CENTRE_VAR, None] / _CENTRE_NOISE**2)
     doubt += _NEW_COURSE_COST * (turned or tracks[:, ID, None] == NO_TRACK)
@@ -199,7 +206,7 @@ def _costs(tracks: Floats, found: Floats, turned: bool = False) -> Floats:
 
 
 def _cheapest_pairs(costs: Floats) -> tuple[Rows, Rows]:
-    """Greedily. On real sequences the optimal assignment scored no better."""
+    """Greedily: on MOTChallenge sequences the optimal assignment scored no better."""
     rows, columns = np.isfinite(costs).nonzero()
     order = costs[rows, columns].argsort(kind="stable")
     column_of: dict[int, int] = {}
@@ -211,12 +218,10 @@ def _cheapest_pairs(costs: Floats) -> tuple[Rows, Rows]:
     return np.array(list(column_of), np.intp), np.array(list(column_of.values()), np.intp)
 
 
-def _camera_shift(tracks: Floats, found: Floats) -> Floats:
-    """The error that these tracks have in common, in pixels, less what their noise would explain."""
-    if len(tracks) < 2:
-        return np.zeros(2)
-    errors = found[:, CENTRE] - tracks[:, CENTRE]
-    weights = 1 / (_centre_variance(tracks) + (errors * errors).sum(axis=1) / 4)
-    shift = weights @ errors / weights.sum()
-    shrunk: Floats = shift * np.maximum(0, 1 - _PAN_DOUBT / (shift * shift * weights.sum() + 1e-12))
+def _camera_shift(errors: Floats, variance: Floats) -> Floats:
+    """What some tracks' errors [n,2] have in common, less what their noise would explain."""
+    weights = 1 / (variance + (errors * errors).sum(axis=1) / 4)
+    total = weights.sum()
+    shift = weights @ errors / total
+    shrunk: Floats = shift * np.maximum(0, 1 - _PAN_DOUBT / (shift * shift * total + 1e-12))
     return shrunk

@@ -13,6 +13,8 @@ from flowdet.vision.frame_clock import Moment, seconds_between
 from flowdet.vision.tracking import LOST_S, NO_TRACK, Tracker
 from flowdet.vision.trails import Trails
 
+_MOST_PIXELS = 1e9
+
 Seconds = Annotated[float, Field(ge=0, le=3600)]
 
 
@@ -65,7 +67,7 @@ class Track(Node):
         if seconds and digest == self._boxes_digest and np.any(table.get("held", False)):
             self._tracker.hold(seconds)
         else:
-            usable = np.isfinite(boxes).all(axis=1)
+            usable = (np.abs(boxes) < _MOST_PIXELS).all(axis=1)  # nor NaN
             self._ids = np.full(len(boxes), NO_TRACK, np.int64)
             self._ids[usable] = self._tracker.update(seconds, boxes[usable], scores[usable], classes[usable])
         self._before, self._boxes_digest = now, digest
