@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
-from flowdet.graph.plan import NodePlan, Plan
+from flowdet.graph.plan import Device, NodePlan, Plan
 from flowdet.observe.report.processes import by_process
 from flowdet.observe.report.summary import Summary
 
@@ -23,6 +23,19 @@ def joins(plan: Plan, summary: Summary) -> Iterator[ProcessKeys]:
         lambda names: True,
     ]
     return filter(None, (_keys(plan, _joined(plan, rule)) for rule in rules))
+
+
+def join_across_devices(plan: Plan) -> ProcessKeys:
+    """The boldest join of all, with the `device` keys that it needs taken off. Empty if it needs none.
+
+    Only a device without `cpus` or `slots` gives way, as that is just a label in the profile.
+    """
+    labelled = [name for name, node in plan.nodes.items() if plan.devices.get(node.device or "") == Device()]
+    bare = replace(plan, nodes={**plan.nodes, **{n: replace(plan.nodes[n], device=None) for n in labelled}})
+    groups = _joined(bare, lambda names: True)
+    mixed = (names for names in groups if len({plan.nodes[name].device for name in names}) > 1)
+    taken_off = {f"{name}.device": None for names in mixed for name in names if name in labelled}
+    return _keys(plan, groups) | taken_off if taken_off else {}
 
 
 def splits(plan: Plan, summary: Summary) -> Iterator[dict[str, str | int | None]]:

@@ -30,7 +30,7 @@ def describe(layout: Layout) -> str:
     """Its settings, with the nodes of one process in braces, which a shell expands."""
     parts: dict[str, list[str]] = {}
     for key, setting in zip(layout, as_settings(layout), strict=True):
-        name = key.removesuffix(".process") if key.endswith(".process") else ""
+        name = key.rpartition(".")[0] if key.endswith((".process", ".device")) else ""
         parts.setdefault(setting.removeprefix(name), []).append(name)
     listed = (
         ("{" + ",".join(names) + "}" if names[1:] else names[0]) + rest for rest, names in parts.items()

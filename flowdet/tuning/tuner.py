@@ -144,7 +144,8 @@ class Tuner:
         ]
         best = max(self.rows, key=self.gain)
         plan = with_layout(self.plan, best.layout)
-        for layout in allowed(plan, grouping.joins(plan, best.runs[0].summary)):
+        joins = [*grouping.joins(plan, best.runs[0].summary), grouping.join_across_devices(plan)]
+        for layout in allowed(plan, joins):
             self._measure({**best.layout, **layout})
         return Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
 

@@ -148,3 +148,16 @@ def test_dod_is_joined_within_its_devices_and_the_groups_are_written_and_taken_o
     apart = {"nms.process": None, "write.process": None}
     assert write_tuned(str(file), [], load_plan(file), apart, file, "for a test.")
     assert len(load_plan(file).processes) == 6
+
+
+def test_only_a_device_that_limits_nothing_gives_way_to_a_join(tmp_path):
+    def joined(*settings):
+        plan, file = load_plan("dod", settings), tmp_path / "tuned.yaml"
+        (layout,) = allowed(plan, [grouping.join_across_devices(plan)])
+        assert write_tuned("dod", settings, plan, layout, file, "for a test.")
+        return load_plan(file)
+
+    assert len(joined("draw=false").processes) == 1
+    limited = joined("draw=false", "devices.npu.slots=1")
+    assert (len(limited.processes), limited.nodes["npu"].device) == (3, "npu")
+    assert grouping.join_across_devices(line("read", "a", "b")) == {}
