@@ -90,7 +90,7 @@ def _blank_ports(name: str, whole: RunStatistics, earlier: RunStatistics | None)
     """A reader that carries on without one of its cameras counts the black pictures as "blank PORT"."""
     node, counts = whole.plan.nodes[name], whole.nodes[name].tallies
     before = earlier.nodes[name].tallies if earlier else counts
-    for port in node.outputs if node.traits.role == "reader" else ():
+    for port in node.outputs:
         if counts.get(f"blank {port}", 0) > before.get(f"blank {port}", 0):
             return SourceHealth(
                 "partial", f'The source "{name}" has no "{port}" picture: black is in its place.'

@@ -64,7 +64,7 @@ class Monitor:
                 "bottleneck_kind": verdict.kind,
                 "verdict": {"cause": verdict.cause, "text": verdict.text},
             }
-        state = self._state(whole, recent, notes, now) | {
+        state: Summary = self._state(whole, recent, notes, now) | {
             "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
             "error": None,
             "sources": _source_rows(whole, earlier, recent, sources),
