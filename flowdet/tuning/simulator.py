@@ -59,7 +59,8 @@ class _Passage:
 class _Simulation:
     def __init__(self, plan: Plan, timings: Timings, cores: int) -> None:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
-        self.clock = VirtualClock(cores)
+        self.clock = VirtualClock(cores - timings.upkeep_cores)
+        self.upkeep_cores, self.upkeep_since = timings.upkeep_cores, self.clock.now
         self.signal_s = timings.signal_ms / 1000
         if timings.memory_mb is not None:
             scheduler.meter.available_memory = round(timings.memory_mb * MB)
@@ -126,7 +127,10 @@ class _Simulation:
             tasks = sum(len(results) for _, results in answers)
             cost = self.signal_s + min(self.signal_s, QUEUED_SIGNAL_S) * (tasks - 1) if tasks else 0.0
             yield Work(cost)
-            meter.own_cpu += cost
+            upkeep = self.upkeep_cores * (self.clock.now - self.upkeep_since)
+            self.upkeep_since = self.clock.now
+            meter.own_cpu += cost + upkeep
+            meter.upkeep_cpu += upkeep
             before = meter.frames
             for worker, results in answers:
                 scheduler.results(worker, results, self.clock.now)

@@ -75,6 +75,7 @@ class Timings(_Section):
     description: str = ""
     cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
     signal_ms: _Ms = 0  # the supervisor's CPU time for each task
+    upkeep_cores: Annotated[float, Field(ge=0, le=0.5)] = 0  # what it uses whatever the rate
     memory_mb: _Mb | None = None  # for all the workers together
     devices: dict[str, DeviceSlots] = {}
     copies: list[Copy] = []
@@ -153,8 +154,13 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
         nodes[name] = Timing(**timing, outputs=outputs)
     if (memory_mb := summary.get("spare_memory_mb")) is not None:
         memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))
-    signal_ms = summary["supervisor"]["task_ms"]
-    return Timings(cores=summary["cores"], signal_ms=signal_ms, memory_mb=memory_mb, nodes=nodes)
+    return Timings(
+        cores=summary["cores"],
+        signal_ms=summary["supervisor"]["task_ms"],
+        upkeep_cores=min(0.5, summary["supervisor"].get("upkeep_cores", 0)),
+        memory_mb=memory_mb,
+        nodes=nodes,
+    )
 
 
 def _share(given: int, node: Mapping[str, Any]) -> float:

@@ -32,7 +32,7 @@ class _Group:
 
 
 class VirtualClock:
-    def __init__(self, cores: int, now: float = 1.0) -> None:
+    def __init__(self, cores: float, now: float = 1.0) -> None:
         self.cores = cores
         self.now = now
         self._sleeping: list[tuple[float, int, Activity]] = []
@@ -68,7 +68,7 @@ class VirtualClock:
         groups = [group for group in self._groups.values() if group.running]
         if len(groups) > 1:
             groups.sort(key=lambda group: group.cores / group.demand)
-        free, demand = float(self.cores), sum(group.demand for group in groups)
+        free, demand = self.cores, sum(group.demand for group in groups)
         for group in groups:
             group.speed = min(1.0, group.cores / group.demand, free / demand)
             free -= group.speed * group.demand

@@ -35,10 +35,14 @@ def by_process(nodes: Mapping[str, Any]) -> dict[str, Any]:
         processes.setdefault(node.get("process") or (name,), []).append(name)
     joined = {}
     for names in processes.values():
-        heaviest = max(names, key=lambda name: nodes[name]["frames"] * nodes[name]["mean_ms"])
+        heaviest = max(names, key=lambda name: _work(nodes[name]))
         sums = _added_up([nodes[name] for name in names]) if len(names) > 1 else {}
         joined[heaviest] = {**nodes[heaviest], **sums, "members": names}
     return joined
+
+
+def _work(node: Mapping[str, Any]) -> float:
+    return float(node["frames"] * (node["mean_ms"] - node["core_wait_ms"]))
 
 
 def _added_up(members: list[Mapping[str, Any]]) -> dict[str, float]:

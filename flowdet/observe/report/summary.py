@@ -7,7 +7,7 @@ from flowdet.engine.scheduling.statistics import Histogram, MemoryUse, ReplicaTi
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.observe.report.memory import MB, leak_sentences, memory_figures
 from flowdet.observe.report.processes import by_process, with_usage_shared_out
-from flowdet.observe.report.verdict import judge
+from flowdet.observe.report.verdict import judge, loads_behind
 
 Summary = dict[str, Any]
 
@@ -32,6 +32,7 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "supervisor": {
             "cores_used": per(signalling, seconds),
             "task_ms": _each_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
+            "upkeep_cores": per(min(signalling, statistics.upkeep_cpu), seconds),
             "memory_mb": round(statistics.own_memory_bytes / MB, 1),
         },
         "spare_memory_mb": _spare_memory_mb(statistics),
@@ -42,6 +43,8 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "edges": _edges(statistics, nodes),
     }
     verdict = judge(statistics.plan, summary)
+    for name, load in loads_behind(verdict, statistics.plan, summary).items():
+        nodes[name]["load"] = load
     return summary | {
         "bottleneck": verdict.node,
         "bottleneck_kind": verdict.kind,
@@ -145,9 +148,9 @@ def _times(
 
 def _core_wait(times: ReplicaTimes) -> float:
     """The part of `working` spent waiting for a core. The kernel also counts waits between tasks."""
-    if times.cpu > times.working:  # several threads
+    if times.cpu > 1.2 * times.working:  # several threads. One alone can be a little over, by the clocks
         return min(times.for_core, times.working / 2)
-    off_cpu = times.working - times.cpu
+    off_cpu = max(0.0, times.working - times.cpu)
     # A node that mostly sleeps, or waits for hardware, does so even in its quickest tasks.
     asleep = times.tasks * times.durations.percentile(0.1) - times.cpu
     if off_cpu - times.for_core > asleep / 2 > 0:

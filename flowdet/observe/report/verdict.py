@@ -27,11 +27,7 @@ class Verdict(NamedTuple):
 
 
 def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
-    nodes = {
-        name: node
-        for name, node in summary["nodes"].items()
-        if name not in plan.side_nodes and not plan.nodes[name].live
-    } or summary["nodes"]
+    nodes = _candidates(plan, summary)
     processes = by_process(nodes)
     slowest = max(processes, key=lambda name: _load(processes[name]))
     if not any(node["frames"] for node in nodes.values()):
@@ -61,6 +57,28 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
             'Give the quickest nodes one "process", or put more work in each task.',
         )
     return limit
+
+
+def loads_behind(verdict: Verdict, plan: Plan, summary: Mapping[str, Any]) -> dict[str, float]:
+    """Each node's part of whatever is the limit. Pages colour by it, so the hottest node is the verdict's."""
+    nodes = _candidates(plan, summary)
+    loads = {name: _load(process) for process in by_process(nodes).values() for name in process["members"]}
+    for name, node in nodes.items():
+        if verdict.cause == "cores":
+            loads[name] = node["cores_used"] / summary["cores_used"]
+        elif verdict.cause == "window":
+            loads[name] = node["busy"] * node["replicas"] / (plan.window or 1)
+    if verdict.cause == "device":
+        device = summary["devices"][nodes[verdict.node]["device"]]
+        loads[verdict.node] = max(device["slots_full"], device["cpus_full"], *loads.values())
+    return {name: round(min(1.0, loads.get(name, 0.0)), 3) for name in summary["nodes"]}
+
+
+def _candidates(plan: Plan, summary: Mapping[str, Any]) -> dict[str, Any]:
+    """A side branch holds nothing up, and a camera's time is mostly waiting."""
+    nodes: dict[str, Any] = summary["nodes"]
+    main = (name for name in nodes if name not in plan.side_nodes and not plan.nodes[name].live)
+    return {name: nodes[name] for name in main} or nodes
 
 
 def cores_wanted(summary: Mapping[str, Any]) -> float:
