@@ -8,6 +8,8 @@ from flowdet.cli.arguments import AsJson, Frames, GraphName, Out, Settings
 from flowdet.cli.tables import table
 from flowdet.errors import GraphError
 
+HOT_SPOTS = 5  # rows of each table; the page has more
+
 
 def profile(
     graph: GraphName,
@@ -27,6 +29,7 @@ def profile(
 
     with open_executor() as executor:
         from flowdet.cli.running import outputs_text, run_plan
+        from flowdet.engine.executors.process import ProcessExecutor
         from flowdet.graph.load import load_plan
         from flowdet.graph.parse.shipped import shipped_graphs
         from flowdet.tuning.profiling import Profiling, is_run_folder, read_run
@@ -45,6 +48,8 @@ def profile(
             print(json.dumps(shown, indent=2) if as_json else profile_text(shown, before))
             return
         plan, profiling = load_plan(graph, settings or (), frames=frames), Profiling()
+        assert isinstance(executor, ProcessExecutor)
+        executor.profiles_nodes = True
         running, report = run_plan(plan, executor, out, trace=True, watchers=[profiling])
     result = profiling.write(running, report, before)
     if as_json:
@@ -70,4 +75,8 @@ def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
         *profile.get("leaks", ()),
         profile.get("advice", {}).get("text"),
     ]
-    return "\n\n".join([*(table(*one) for one in shown if one.rows), "\n".join(filter(None, lines))])
+    blocks = [table(*one) for one in shown if one.rows]
+    if inside := tables.hot_spot_tables(limit := profile["nodes"][profile["bottleneck"]], HOT_SPOTS):
+        blocks.append(f'Inside "{profile["bottleneck"]}": {tables.samples_sentence(limit)}')
+        blocks += [table(*one) for one in inside]
+    return "\n\n".join([*blocks, "\n".join(filter(None, lines))])

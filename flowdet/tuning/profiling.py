@@ -57,11 +57,10 @@ class Profiling:
                     f" Predictions are for a long run on an idle machine, where the graph as it is would do "
                     f"{steady['fps']:.1f}."
                 )
-        origin = whole.first_read or 0.0
         files = {
             NAME: json.dumps(profile, indent=2) + "\n",
-            "profile.html": profile_html(plan, profile, spans, origin, before),
-            "trace.json": trace_json(plan, spans, origin),
+            "profile.html": profile_html(whole, profile, spans, before),
+            "trace.json": trace_json(plan, spans, whole.first_read or 0.0),
             **({timing_files.NAME: timing_files.timings_text(timings)} if profile["fps"] else {}),
         }
         for name, text in files.items():

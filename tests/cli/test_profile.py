@@ -124,7 +124,7 @@ def test_the_page_works_alone_in_a_browser(second, tmp_path):
         assert "n2: replicas" in page.inner_text("#comparison")
         assert HOSTILE in page.inner_text("#nodes")
         assert page.locator("img").count() == 0
-        fill = "name => getComputedStyle(document.querySelector(`[data-node=${name}] rect`)).fill"
+        fill = "name => getComputedStyle(document.querySelector(`#graph [data-node=${name}] rect`)).fill"
         assert page.evaluate(fill, "n2") != page.evaluate(fill, "log")
 
         timeline = page.locator("#timeline")
@@ -136,12 +136,14 @@ def test_the_page_works_alone_in_a_browser(second, tmp_path):
         page.click("#all")
         middle_of_a_task = """() => {
             const task = spans.findLast((span) => data.lanes[span.lane] == "n2 #0");
-            const x = LABELS + (task.start + task.length / 2 - view.from) / perPixel();
+            const x = labels() + (task.start + task.length / 2 - view.from) / perPixel();
             return { x: Math.min(x, timeline.clientWidth - 1), y: AXIS + (task.lane + 0.5) * LANE };
         }"""
         timeline.hover(position=page.evaluate(middle_of_a_task))
-        sees(page, "#tooltip", "n2 #0, frame ")
+        sees(page, "#tooltip", "n2 #0: ")
+        timeline.click(position=page.evaluate(middle_of_a_task))
 
         page.mouse.move(0, 0)
+        sees(page, "#tooltip", "Pinned: frame ")
         fits_width(page, 400)
     assert (errors, requests) == ([], [f"file://{alone}"])

@@ -19,6 +19,7 @@ from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import pack_class
 from flowdet.engine.workers.launcher import Launcher
+from flowdet.engine.workers.stack_sampler import sample_interval
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
@@ -35,6 +36,8 @@ _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums i
 
 
 class ProcessExecutor(Executor):
+    profiles_nodes = False  # set before the run: workers then sample their stacks, and time their parts
+
     def __init__(self, launcher: Launcher | None = None) -> None:
         self.launcher = launcher or Launcher()
         super().__init__(self.launcher.arena)
@@ -151,6 +154,10 @@ class ProcessExecutor(Executor):
                 self.note(text)
             case messages.Tally(name, amount, member):
                 self.tally(worker, name, amount, member)
+            case messages.Stacks():
+                self.scheduler.meter.add_stacks(worker, message)
+            case messages.Parts():
+                self.scheduler.meter.add_parts(worker, message)
             case messages.Broken(method, reason, member):
                 self.on_node_error(worker, method, reason, now, member)
             case messages.Closed():
@@ -161,6 +168,11 @@ class ProcessExecutor(Executor):
         node = worker.stage.node
         if not self.stopping or (node.snapshots and not self.scheduler.aborted):
             config = self.config_for(worker)
+            config.name = f"{node.process if worker.stage.fused else node.name}"
+            if worker.stage.most_replicas > 1:
+                config.name += f" #{worker.replica}"
+            if self.profiles_nodes and not node.hosted:
+                config.sample_every_s = sample_interval(len(self.scheduler.workers), self.scheduler.cores)
             try:
                 for one in config.nodes:
                     one.target = pack_class(one.target) if one.target and not node.hosted else None
@@ -243,7 +255,8 @@ class ProcessExecutor(Executor):
         self.stopping = self.status_page.stopping = True
         try:
             for worker in self.connected:
-                self.send(worker, messages.Stop())
+                time_parts = self.profiles_nodes and not worker.replica and not hurry()
+                self.send(worker, messages.Stop(time_parts))
             began = time.monotonic()
             hurried_at = math.inf
             while open_workers := self.rows.keys() - self.closed:
@@ -284,5 +297,5 @@ class ProcessExecutor(Executor):
         if worker.calls or (not worker.ready and worker.stage.node.stateless):
             return began + GRACE_S
         if hurried_at == math.inf and (limit := worker.stage.node.timeout_s):
-            return began + GRACE_S + limit
+            return began + GRACE_S + limit + SETUP_S * self.profiles_nodes  # time_parts() may load a model
         return hurried_at + GRACE_S

@@ -70,6 +70,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
         tallies={**plan.tallies.get(name, {}), **counted.tallies},
         times={number: times.copy() for number, times in sorted(counted.replicas.items())},
         memory=dict(counted.memory),
+        inside=counted.inside,
     )
 
 

@@ -1,19 +1,20 @@
 """Times of every task and frame, in memory that does not grow with the run unless a trace is asked for."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from flowdet.engine.scheduling.items import ItemTask
 from flowdet.engine.scheduling.memory_trend import MemoryTrend
 from flowdet.engine.scheduling.state import SMOOTHING, Flight, Task, Worker
-from flowdet.engine.scheduling.statistics import Histogram, MemoryUse, ReplicaTimes, Span
-from flowdet.engine.wire.messages import Payload, TaskResult
+from flowdet.engine.scheduling.statistics import Histogram, Inside, MemoryUse, ReplicaTimes, Span
+from flowdet.engine.wire.messages import Parts, Payload, Stacks, TaskResult
 
 
 @dataclass(slots=True)
 class NodeTimes:
     replicas: dict[int, ReplicaTimes] = field(default_factory=dict)
     memory: dict[int, MemoryUse] = field(default_factory=dict)
+    inside: Inside = field(default_factory=Inside)
     restarts: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
 
@@ -69,7 +70,9 @@ class Meter:
             times.queued += start - ready
             times.durations.add(end - start)
             if self.spans is not None:
-                self.spans.append(Span(name, replica, flight.feed.name, flight.index, ready, start, end, cpu))
+                self.spans.append(
+                    Span(name, replica, flight.feed.name, flight.index, ready, start, end, cpu, flight.name)
+                )
             times.last_end = ready = end
 
     def items(self, task: Task, count: int) -> None:
@@ -97,6 +100,16 @@ class Meter:
         times = (self.nodes[member.name].replicas.get(replica) for member in worker.stage.members)
         trend.add(now, max((own.frames for own in times if own), default=0), nbytes)
         self.nodes[name].memory[replica] = trend.use
+
+    def add_stacks(self, worker: Worker, sampled: Stacks) -> None:
+        for position, member in enumerate(worker.stage.members):
+            node = self.nodes[member.name]
+            node.inside = node.inside.with_stacks(one for one in sampled.stacks if one[0] == position)
+        self.add_usage(worker, -sampled.cpu, 0.0)  # a plain run would not pay it, so no prediction should
+
+    def add_parts(self, worker: Worker, timed: Parts) -> None:
+        node = self.nodes[worker.stage.members[timed.member].name]
+        node.inside = replace(node.inside, parts=timed.milliseconds)
 
     def frame(self, flight: Flight, now: float) -> None:
         self.last_done = now

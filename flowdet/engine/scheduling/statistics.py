@@ -6,11 +6,12 @@ profile leaves out the warm-up, and the dashboard shows the last few seconds, al
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 from flowdet.engine.scheduling.account import Failure, FrameCounts
+from flowdet.engine.wire.messages import Call
 from flowdet.graph.plan import Plan
 
 _BUCKETS_PER_DOUBLING = 32
@@ -102,6 +103,26 @@ class Span(NamedTuple):
     start: float
     end: float
     cpu: float
+    name: str  # the frame's
+
+
+Stack = tuple[Call, ...]  # outermost first
+
+
+@dataclass(frozen=True)
+class Inside:
+    """What `flowdet profile` has seen inside a node, over all its replicas."""
+
+    samples: int = 0
+    stacks: Mapping[Stack, float] = field(default_factory=dict)  # seconds
+    parts: Mapping[str, float] = field(default_factory=dict)  # milliseconds, as the node timed them itself
+
+    def with_stacks(self, seen: Iterable[tuple[int, Iterable[Call], int, float]]) -> "Inside":
+        samples, stacks = self.samples, dict(self.stacks)
+        for _, calls, count, seconds in seen:
+            stack = tuple(map(Call._make, calls))
+            samples, stacks[stack] = samples + count, stacks.get(stack, 0.0) + seconds
+        return replace(self, samples=samples, stacks=stacks)
 
 
 @dataclass(frozen=True)
@@ -112,6 +133,7 @@ class NodeStatistics:
     tallies: Mapping[str, int]
     times: Mapping[int, ReplicaTimes]  # by replica
     memory: Mapping[int, MemoryUse]  # by replica. A shared process's is at its first node
+    inside: Inside
 
     @property
     def total(self) -> ReplicaTimes:

@@ -92,6 +92,8 @@ class Loan(NamedTuple):
 class Stop(NamedTuple):
     """Close the node, and exit."""
 
+    time_parts: bool = False  # first, for a profile
+
 
 class Hello(NamedTuple):
     """A worker's first message. Until it has come, the socket cannot reach that worker."""
@@ -120,6 +122,25 @@ class Tally(NamedTuple):
     member: int
 
 
+class Call(NamedTuple):
+    """One frame of a Python stack."""
+
+    function: str
+    file: str
+    first_line: int
+    line: int
+
+
+class Stacks(NamedTuple):
+    stacks: list[tuple[int, list[Call], int, float]]  # the member, a stack, its samples and their seconds
+    cpu: float  # what sampling them took
+
+
+class Parts(NamedTuple):
+    member: int
+    milliseconds: dict[str, float]  # from the node's `time_parts`
+
+
 class Broken(NamedTuple):
     method: str  # "setup" or "close"
     reason: str
@@ -131,7 +152,7 @@ class Closed(NamedTuple):
 
 
 ToWorker = Configure | Calls | Loan | Stop
-ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Broken | Closed
+ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Stacks | Parts | Broken | Closed
 Message = ToWorker | ToSupervisor
 
 _KINDS = dict(enumerate(get_args(Message)))

@@ -37,6 +37,8 @@ class WorkerConfig:
     out_dir: Path
     snapshots: dict[str, bytes]
     next_index: int  # of a stream
+    name: str = ""  # for a process of its own
+    sample_every_s: float | None = None  # its stack, for a profile
 
     def pack(self) -> bytes:
         return pack_value(vars(self) | {"nodes": [vars(node) for node in self.nodes]})

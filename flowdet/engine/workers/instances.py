@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame
-from flowdet.node import Frame, Outputs
+from flowdet.node import Frame, Outputs, defines
 from flowdet.node_classes import load_class
 
 # Work this quick has not slept, so its time is taken for its CPU time, whose clock is a system call.
@@ -120,6 +121,13 @@ class NodeInstances:
         except (Exception, SystemExit) as error:  # the generator is spent, so only a live source can go on
             frame.name, frame.time = str(frame.name), None
             return messages.DOWN if self.config.live else messages.ERROR, explain(error)
+
+    def time_parts(self) -> dict[str, float]:
+        """Of the first object. A source that is wrapped, to be restarted or resumed, is not asked."""
+        caller = next(iter(self.callers.values()), None)
+        asked = isinstance(caller, NodeCaller) and defines(caller.node, "time_parts")
+        parts = caller.node.time_parts() if caller and asked else {}
+        return {str(name): float(ms) for name, ms in parts.items() if 0 <= ms < math.inf}
 
     def close(self) -> None:
         """All of them, even if one raises."""

@@ -68,10 +68,14 @@ class Link:
         if threading.get_ident() == self._owner:
             self.send(messages.Note(str(text)))
         else:
-            self._notes.append(messages.Note(str(text)))
+            self.send_later(messages.Note(str(text)))
 
     def tally(self, name: str, amount: int) -> None:
-        self._notes.append(messages.Tally(str(name), int(amount), self.member))
+        self.send_later(messages.Tally(str(name), int(amount), self.member))
+
+    def send_later(self, message: Message) -> None:
+        """With the next message. Safe from any thread."""
+        self._notes.append(message)
 
     def hold(self, results: list[messages.TaskResult]) -> None:
         self._held.append(results)

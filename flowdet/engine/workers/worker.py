@@ -23,6 +23,7 @@ from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.launcher import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
 from flowdet.engine.workers.runner import Runner
+from flowdet.engine.workers.stack_sampler import StackSampler
 from flowdet.engine.workers.status_page import StatusPage
 from flowdet.node import listener, process_listener
 
@@ -34,7 +35,6 @@ def main(
     address: str, keys: list[str], worker: int, row: int, arena: MemoryHandle, status_page: MemoryHandle
 ) -> None:
     """Where a worker's process begins."""
-    name_this_process("flowdet-worker")
     page = StatusPage(open_shared_memory(status_page))
     serve(Endpoint(address, keys), worker, row, Arena(open_shared_memory(arena)), page)
 
@@ -78,8 +78,15 @@ class _WorkerLoop:
                 process_listener.append(self.link)
                 _configure_process(config)
             self.link.send(messages.Ready(runner.start()))
+        sampler = config.sample_every_s and StackSampler(
+            config.sample_every_s, self.at_work, self.link.send_later
+        )
         while isinstance(message := self.link.receive(), messages.Calls):
             self.answer(runner, message.calls)
+        if sampler:
+            sampler.stop()
+        if isinstance(message, messages.Stop) and message.time_parts:
+            self.time_parts(runner)
         with self.reporting("close"):
             try:
                 runner.close()
@@ -98,6 +105,17 @@ class _WorkerLoop:
     def enter(self, member: int, now: float) -> None:
         self.link.member = member
         self.status_page.enter(self.row, member, now)
+
+    def at_work(self) -> tuple[int, int]:
+        return self.status_page.current_task(self.row)[0], self.link.member
+
+    def time_parts(self, runner: Runner) -> None:
+        """The run is done, so an error here loses only these times."""
+        for member, node in enumerate(runner.nodes):
+            try:
+                self.link.send(messages.Parts(member, node.time_parts()))
+            except Exception as error:
+                self.link.note(f'node "{node.config.name}" failed in time_parts(): {explain(error)}')
 
     def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
         status_page, row = self.status_page, self.row
@@ -133,7 +151,8 @@ def _end_as_a_script_would() -> None:
 
 
 def _configure_process(config: WorkerConfig) -> None:
-    """Makes this process the node's: its CPUs, its thread counts and its class."""
+    """Makes this process the node's: its name, its CPUs, its thread counts and its class."""
+    name_this_process(config.name)
     if config.cpus:
         keep_to_cpus(config.cpus)
     threads = max(node.threads for node in config.nodes)

@@ -3,8 +3,9 @@
 import json
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flowdet.model import proto
 from flowdet.model.backends.loading import explained
@@ -36,10 +37,22 @@ def time_operators(
     else:
         data = detector.adapted(provider=provider)
         inputs = [pack(picture)[None].repeat(facts.batch or 1, 0) for picture in pictures]
-    with tempfile.TemporaryDirectory() as folder, explained(facts.name):
-        runtime = OnnxRuntime(data, threads=threads, provider=provider, profile_to=f"{folder}/profile")
+    with explained(facts.name):
+        return time_calls(data, lambda runtime: runtime.run(inputs), runs, threads=threads, provider=provider)
+
+
+def time_calls(
+    model: bytes,
+    call: Callable[[OnnxRuntime], object],
+    runs: int,
+    typical: Callable[[list[float]], float] = statistics.median,
+    **options: Any,
+) -> list[Operator]:
+    """Each operator's time in one `call`, which may run the model several times."""
+    with tempfile.TemporaryDirectory() as folder:
+        runtime = OnnxRuntime(model, profile_to=f"{folder}/profile", **options)
         for _ in range(1 + runs):
-            runtime.run(inputs)
+            call(runtime)
         events = json.loads(Path(runtime.session.end_profiling()).read_bytes())
 
     times: dict[tuple[str, str, str, str], list[float]] = {}
@@ -52,5 +65,7 @@ def time_operators(
             key = (event["name"].removesuffix("_kernel_time"), about["op_name"], where, shape)
             times.setdefault(key, []).append(event["dur"] / 1000)
     # The first run is a warm-up.
-    found = [Operator(*key, statistics.median(each[1:] or each)) for key, each in times.items()]
+    found = [
+        Operator(*key, typical(each[1:] or each) * len(each) / (1 + runs)) for key, each in times.items()
+    ]
     return sorted(found, key=lambda operator: -operator.ms)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from flowdet.engine.scheduling.statistics import Span
-from flowdet.graph.plan import Plan
+from flowdet.engine.scheduling.statistics import RunStatistics, Span
+from flowdet.errors import hide_passwords
 from flowdet.graph.render.drawing import svg
 from flowdet.observe.pages import card, page
+from flowdet.observe.profile.flame import flame_html
 from flowdet.observe.profile.trace import lanes_of
 from flowdet.observe.report import tables
 from flowdet.observe.report.summary import Summary
@@ -16,23 +17,35 @@ from flowdet.observe.report.tables import Table
 from flowdet.observe.report.units import figure, size
 
 MOST_DRAWN = 30_000
+HOT_SPOTS = 8
 _PARTS = {
     "working": "working",
-    "input": "waiting for input",
+    "core": "waiting for a core",
+    "input": "for input",
     "room": "for room",
     "device": "for a device",
     "process": "for its process",
 }
+_LOAD_IS = {"cores": "share of the run's CPU time", "window": "share of a frame's time"}
+_TIMELINE = (
+    '<div class="tools"><input id="find" type="search" placeholder="Find a frame by name" '
+    'aria-label="Find a frame by name"><button id="failed" class="bad">Next failed</button>'
+    '<button id="closer" aria-label="Zoom in">+</button>'
+    '<button id="further" aria-label="Zoom out">&minus;</button><button id="all">All</button></div>'
+    '<div id="tooltip" role="status"></div><canvas id="timeline"></canvas><canvas id="overview"></canvas>'
+)
 
 
 def profile_html(
-    plan: Plan, profile: Summary, spans: Sequence[Span], origin: float, before: Summary | None = None
+    whole: RunStatistics, profile: Summary, spans: Sequence[Span], before: Summary | None = None
 ) -> str:
+    plan = whole.plan
     captions = {
-        name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['busy']:.0%}"
+        name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['load']:.0%}"
         for name, n in profile["nodes"].items()
     }
     legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _PARTS.items())
+    load_is = _LOAD_IS.get(profile["verdict"]["cause"], "load")
     crossings = tables.crossing_table(profile)
     sections = [
         _head(profile),
@@ -40,17 +53,16 @@ def profile_html(
         card(
             "Load",
             f'<div id="graph">{svg(plan, captions)}</div>',
-            'replicas · time a frame · share busy <i class="scale"></i>',
-        ),
-        card(
-            "Timeline",
-            '<canvas id="timeline"></canvas><canvas id="overview"></canvas><div id="tooltip" hidden></div>',
-            "A lane for each replica, a colour for each frame. Drag to move; Ctrl and scroll to zoom."
-            ' <button id="closer" aria-label="Zoom in">+</button>'
-            '<button id="further" aria-label="Zoom out">&minus;</button>'
-            '<button id="all">All</button>',
+            f'replicas · time a frame · {load_is} <i class="scale"></i>',
         ),
         card("Nodes", _node_table(profile), legend),
+        _inside(whole, profile),
+        card(
+            "Timeline",
+            _TIMELINE,
+            "A lane for each replica, a colour for each frame, red if it failed. Drag to move; "
+            "Ctrl and scroll to zoom.",
+        ),
         '<div class="pair">',
         card("Edges", _table(tables.edge_table(profile), "edges"), "queue: values made and not yet taken up"),
         card("Between devices", _table(crossings, "crossings"), "what a board would copy")
@@ -58,9 +70,9 @@ def profile_html(
         else "",
         "</div>",
     ]
-    data = json.dumps(_data(plan, profile, spans, origin), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(_data(whole, profile, spans), separators=(",", ":")).replace("<", "\\u003c")
     body = f'<main>{"".join(sections)}</main><script type="application/json" id="data">{data}</script>'
-    return page(f"{plan.name}: profile", body, "profile.js")
+    return page(f"{plan.name}: profile", body, "profile.js", "profile.css")
 
 
 def _head(profile: Summary) -> str:
@@ -80,7 +92,8 @@ def _head(profile: Summary) -> str:
     return (
         f'<header><h1>{escape(profile["graph"])}</h1><span class="soft">flowdet profile</span></header>'
         f'<div id="verdict" class="verdict"><strong>{escape(profile["verdict"]["text"])}</strong>'
-        f'<p id="advice">{escape(profile["advice"]["text"])}</p></div><div class="tiles">'
+        + "".join(f'<p class="bad">{escape(text)}</p>' for text in profile["leaks"])
+        + f'<p id="advice">{escape(profile["advice"]["text"])}</p></div><div class="tiles">'
         + "".join(
             f'<div class="tile"><span>{label}</span><b>{escape(value)}</b><span>{escape(more)}</span></div>'
             for label, value, more in tiles
@@ -93,15 +106,34 @@ def _head(profile: Summary) -> str:
     )
 
 
+def _inside(whole: RunStatistics, profile: Summary) -> str:
+    """The limiting node comes first, and open."""
+    sections = []
+    for name, node in sorted(profile["nodes"].items(), key=lambda pair: pair[0] != profile["bottleneck"]):
+        if lists := tables.hot_spot_tables(node, HOT_SPOTS):
+            stacks = whole.nodes[name].inside.stacks
+            sections.append(
+                f'<details data-node="{escape(name)}"{"" if sections else " open"}><summary>'
+                f'<b>{escape(name)}</b> <span class="soft">{tables.samples_sentence(node)}</span></summary>'
+                f'{flame_html(stacks) if stacks else ""}<p class="soft"></p>'
+                f'<div class="lists">{"".join(map(_table, lists))}</div></details>'
+            )
+    hint = "A function is as wide as its time, with those that it calls below it. Click one to zoom."
+    return card("Inside the nodes", "".join(sections), hint, "inside") if sections else ""
+
+
 def _comparison(before: Summary, after: Summary) -> str:
     whole, nodes = tables.comparison_tables(before, after)
     both = _table(whole, "graph-change") + _table(nodes, "node-change")
     return card("Compared with the earlier run", f'<div id="comparison">{both}</div>')
 
 
-def _table(table: Table, name: str, extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:
+def _table(table: Table, name: str = "", extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:
     def cells(tag: str, row: Sequence[str]) -> str:
-        texts = (escape(cell.replace(" -> ", " → ").replace(" > ", " → ")) for cell in row)
+        arrows = name in ("edges", "crossings")
+        texts = (
+            escape(cell.replace(" -> ", " → ").replace(" > ", " → ") if arrows else cell) for cell in row
+        )
         return "".join(
             f"<{tag}{' class=text' * (n < table.text_columns)}>{text}</{tag}>" for n, text in enumerate(texts)
         )
@@ -111,7 +143,7 @@ def _table(table: Table, name: str, extra: Sequence[str] = (), classes: Sequence
         for n, row in enumerate(table.rows)
     )
     head = f"<thead><tr>{cells('th', table.header)}{'<th></th>' * bool(extra)}</tr></thead>"
-    return f'<div class="scroll"><table id="{name}">{head}<tbody>{rows}</tbody></table></div>'
+    return f'<div class="scroll"><table{f" id={name}" * bool(name)}>{head}<tbody>{rows}</tbody></table></div>'
 
 
 def _node_table(profile: Summary) -> str:
@@ -124,34 +156,47 @@ def _node_table(profile: Summary) -> str:
 
 
 def _split(times: Mapping[str, Any]) -> str:
-    shares = {"working": times["busy"], **times["waiting"]}
+    shares = tables.time_shares(times)
     bars = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.items())
     return f'<td><div class="split">{bars}</div></td>'
 
 
-def _data(plan: Plan, profile: Summary, spans: Sequence[Span], origin: float) -> dict[str, Any]:
-    spans = spans[:MOST_DRAWN]
-    lanes = lanes_of(plan, spans)
+def _data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
+    spans, origin = spans[:MOST_DRAWN], whole.first_read or 0.0
+    lanes = lanes_of(whole.plan, spans)
     lane_number = {lane: number for number, lane in enumerate(lanes)}
     sources = list(dict.fromkeys(span.source for span in spans))
+    frames = dict.fromkeys((span.source, span.frame, span.name) for span in spans)
+    frame_number = {frame: number for number, frame in enumerate(frames)}
+    failures = {
+        (one["source"], one["index"]): f'failed in "{one["node"]}": {_first_line(one["reason"])}'
+        for one in whole.failures
+    }
 
     def ms(seconds: float) -> float:
         return round(1000 * seconds, 3)
 
     return {
-        "loads": {name: node["busy"] * (not node["live"]) for name, node in profile["nodes"].items()},
+        "loads": {name: node["load"] for name, node in profile["nodes"].items()},
         "bottleneck": profile["bottleneck"],
         "warmUp": ms(profile["warm_up"]["seconds"]),
         "latency": profile["latency_ms"]["p50"],
         "lanes": list(lanes.values()),
         "sources": sources,
+        "frames": [
+            [sources.index(source), index, name, failures.get((source, index))]
+            for source, index, name in frames
+        ],
         "spans": [
             [
                 lane_number[span.node, span.replica],
-                sources.index(span.source),
-                span.frame,
+                frame_number[span.source, span.frame, span.name],
                 *map(ms, (span.start - origin, span.end - span.start, span.cpu, span.start - span.ready)),
             ]
             for span in spans
         ],
     }
+
+
+def _first_line(reason: str) -> str:
+    return hide_passwords(reason).partition("\n")[0][:200]

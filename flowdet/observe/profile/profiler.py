@@ -12,6 +12,7 @@ from typing import Any
 
 from flowdet.engine.scheduling.statistics import RunStatistics, Span
 from flowdet.graph.parse.names import split_reference
+from flowdet.observe.profile.hot_spots import hot_spots
 from flowdet.observe.report.memory import MB
 from flowdet.observe.report.summary import Summary, per, summarise
 
@@ -54,6 +55,7 @@ class Profiler:
                 within[name], computes=node["cpu_ms"] > (node["mean_ms"] - node["core_wait_ms"]) / 2
             )
             node |= _without_first_tasks(node, by_node[name], within[name])
+            node |= hot_spots(whole.nodes[name].inside, node["mean_ms"])
         for edge in summary["edges"]:
             sender, reader = (split_reference(edge[end], within)[0] for end in ("from", "to"))
             edge |= _queue(by_node[sender], within[reader])

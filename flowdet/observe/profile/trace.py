@@ -50,6 +50,7 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
             "args": {
                 "source": span.source,
                 "frame": span.frame,
+                "name": span.name,
                 "cpu_ms": round(1000 * span.cpu, 3),
                 "queued_ms": round(1000 * (span.start - span.ready), 3),
             },

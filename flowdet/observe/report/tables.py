@@ -1,11 +1,13 @@
 """A summary as rows and sentences, which the terminal and profile.html both show."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from flowdet.observe.report.summary import Summary
-from flowdet.observe.report.units import figure, size
+from flowdet.observe.report.units import figure, growth, size
 
 
 class Table(NamedTuple):
@@ -26,7 +28,7 @@ def node_table(summary: Summary) -> Table:
     slots = any(node["waiting"]["device"] for node in summary["nodes"].values())
     shared = any(node.get("process") for node in summary["nodes"].values())
     waits = ["input", "room", *["device"] * slots, *["process"] * shared]
-    memory = "memory_bytes" in summary["supervisor"]
+    memory = "memory_bytes" in summary["supervisor"] or "memory_mb" in summary["supervisor"]
     header = [
         "node",
         "device",
@@ -37,8 +39,9 @@ def node_table(summary: Summary) -> Table:
         "p50 ms",
         "p99 ms",
         "working",
+        "for core",
     ]
-    header += [*(f"for {what}" for what in waits), "cores", *["memory"] * memory]
+    header += [*(f"for {what}" for what in waits), "cores", *["memory", "growth"] * memory]
     rows = [
         [
             label,
@@ -50,14 +53,53 @@ def node_table(summary: Summary) -> Table:
             "-" if times["mean_ms"] <= 0.001 else figure(times["capacity_fps"]),
             figure(times["p50_ms"]),
             figure(times["p99_ms"]),
-            f"{times['busy']:.0%}",
-            *(f"{times['waiting'].get(what, 0):.0%}" for what in waits),
+            *(f"{time_shares(times).get(what, 0):.0%}" for what in ("working", "core", *waits)),
             f"{times['cores_used']:.2f}",
-            *([size(times["memory_bytes"]) if times["memory_bytes"] else "-"] if memory else []),
+            *_memory_cells(times) * memory,
         ]
         for label, times in node_rows(summary)
     ]
     return Table(header, rows, 2 + shared)
+
+
+def time_shares(times: Mapping[str, Any]) -> dict[str, float]:
+    """Where a node's or a replica's time went. `busy` includes its waits for a core, which are apart here."""
+    for_core = times["busy"] * min(1.0, times["core_wait_ms"] / times["mean_ms"]) if times["mean_ms"] else 0.0
+    return {"working": times["busy"] - for_core, "core": for_core, **times["waiting"]}
+
+
+def _memory_cells(times: Mapping[str, Any]) -> list[str]:
+    """A profile of version 0.1.0 has only `memory_bytes`."""
+    nbytes, rate = times.get("memory_bytes", 1e6 * times.get("peak_memory_mb", 0)), "memory_growth_mb_per_s"
+    return [size(nbytes) if nbytes else "-", growth(times[rate]) if nbytes and rate in times else "-"]
+
+
+def hot_spot_tables(node: Mapping[str, Any], most: int) -> list[Table]:
+    """The functions, the lines and the parts, such as operators, that take most of a node's time."""
+
+    def rows(kind: str, *texts: Callable[[Any], str]) -> list[list[str]]:
+        entries = (entry for entry in node.get(kind, ())[:most] if entry["share"] >= 0.005)
+        return [[*(text(one) for text in texts), figure(one["ms"]), f"{one['share']:.0%}"] for one in entries]
+
+    def place(entry: Mapping[str, Any]) -> str:
+        return f"{PurePath(entry['file']).name}:{entry['line']}" if entry["file"] else ""
+
+    lines = rows("lines", place, lambda entry: _shortened(entry["source"] or entry["function"]))
+    tables = [
+        Table(["function", "at", "ms", "share"], rows("functions", itemgetter("function"), place), 2),
+        Table(["line", "source", "ms", "share"], lines, 2),
+        Table(["part, timed apart", "ms", "share"], rows("parts", itemgetter("name")), 1),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _shortened(text: str, most: int = 70) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def samples_sentence(node: Mapping[str, Any]) -> str:
+    text = f"{figure(node['mean_ms'])} ms a frame, from {node['samples']} samples of its stack"
+    return text + ("." if node["samples"] >= 50 else ", too few to be exact.")
 
 
 def edge_table(summary: Summary) -> Table:

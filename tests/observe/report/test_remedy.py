@@ -2,6 +2,7 @@ import pytest
 
 from flowdet.graph.load import load_plan
 from flowdet.observe.report.remedy import what_to_try
+from flowdet.observe.report.tables import time_shares
 from flowdet.tuning.advice import advise
 from flowdet.tuning.simulator import simulate
 from flowdet.tuning.timings import Timings
@@ -30,6 +31,17 @@ def advised(settings=(), **slow):
 )
 def test_each_verdict_has_a_setting_that_the_graph_takes(settings, words):
     assert words in advised(settings)[0]
+
+
+def test_on_a_full_machine_the_hottest_node_is_the_verdicts():
+    """ "n1" is the busier for its one replica, but "n2" takes more of the cores."""
+    plan = load_plan(GRAPH, ["n2.replicas=4"])
+    steady = simulate(plan, Timings(cores=2, nodes={"*": 0.5, "n1": 10, "n2": 25}))
+    nodes = steady["nodes"]
+    assert (steady["verdict"]["cause"], steady["bottleneck"]) == ("cores", "n2")
+    assert max(nodes, key=lambda name: nodes[name]["busy"]) == "n1"
+    assert max(nodes, key=lambda name: nodes[name]["load"]) == "n2"
+    assert time_shares(nodes["n1"])["core"] > 0.1
 
 
 def test_a_node_that_leaks_gets_no_replicas():

@@ -1,0 +1,101 @@
+"""Samples where a worker's thread is, for `flowdet profile`.
+
+A second thread looks through the interpreter's own `sys._current_frames`. That needs no rights and no hook,
+so the node runs at its usual speed, and a native call is seen at the line that made it. The profilers on
+offer either hook every call, which slows plain Python severalfold and misses numpy's lines (pyinstrument),
+or read the process from outside, which needs ptrace rights on Linux and root on macOS (py-spy, Austin).
+"""
+
+import functools
+import os
+import random
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import accumulate, chain, dropwhile, repeat, starmap, takewhile
+from operator import attrgetter, itemgetter
+from types import CodeType
+
+from flowdet import engine, functions
+from flowdet.engine.wire.messages import Call, Stacks
+
+MOST_A_WORKER, MOST_A_CORE = 125, 250  # samples a second
+SEND_EVERY_S = 1.0  # so that a worker that is killed has told most of what it saw
+MOST_DEPTH = 60
+# Plain Python would keep the lock for 5 ms, and so never be seen in a task that is shorter.
+SWITCH_S = 0.0001
+_PLUMBING = (os.path.dirname(engine.__file__) + os.sep, functions.__file__)
+
+_Places = tuple[tuple[CodeType, int | None], ...]  # innermost first
+
+
+def sample_interval(workers: int, cores: int) -> float:
+    """Seconds between a worker's samples. Each takes a core for a moment, even if the worker is idle."""
+    return max(1 / MOST_A_WORKER, workers / cores / MOST_A_CORE)
+
+
+class StackSampler:
+    def __init__(
+        self, every_s: float, at_work: Callable[[], tuple[int, int]], send: Callable[[Stacks], None]
+    ) -> None:
+        """Samples the calling thread. `at_work` gives the task in hand, or 0, and which node has it."""
+        self._every_s, self._at_work, self._send = every_s, at_work, send
+        self._sampled = threading.get_ident()
+        self._running = threading.Lock()  # an Event would cost several times as much to wait on
+        self._running.acquire()
+        self._seen: defaultdict[tuple[int, _Places], list[float]] = defaultdict(list)
+        self._cpu = 0.0
+        self._thread = threading.Thread(target=self._sample, name="flowdet-sampler", daemon=True)
+        sys.setswitchinterval(SWITCH_S)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._running.release()
+        self._thread.join()
+
+    def _sample(self) -> None:
+        jitter = random.Random().uniform  # or it could fall in step with the frames
+        first_task = 0  # it pays for imports and fresh memory, so it is left out
+        looked = sent = time.monotonic()
+        while not self._running.acquire(timeout=self._every_s * jitter(0.5, 1.5)):
+            (task, member), now = self._at_work(), time.monotonic()
+            first_task = first_task or task
+            if task not in (0, first_task):
+                # A native call that keeps the lock allows one look, when it returns, which stands for it all.
+                self._seen[member, _places_of(self._sampled)].append(now - looked)
+            looked = now
+            if now - sent > SEND_EVERY_S:
+                self._flush()
+                sent = now
+        self._flush()
+
+    def _flush(self) -> None:
+        stacks = [
+            (member, _own_calls(places), len(weights), sum(weights))
+            for (member, places), weights in self._seen.items()
+        ]
+        self._seen.clear()
+        before, self._cpu = self._cpu, time.thread_time()
+        self._send(Stacks(stacks, self._cpu - before))
+
+
+def _places_of(thread: int) -> _Places:
+    """Built-ins alone walk the stack, so the thread cannot move on while its frames are held. Their variables
+    would outlive the call, and the engine would take those for arrays that the node keeps."""
+    innermost = map(itemgetter(thread), starmap(sys._current_frames, [()]))
+    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
+    return tuple(map(attrgetter("f_code", "f_lineno"), frames))
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_calls(places: _Places) -> list[Call]:
+    """From the node's method inwards. Empty while the engine handles the node's values."""
+    calls = (
+        Call(getattr(code, "co_qualname", code.co_name), code.co_filename, code.co_firstlineno, line or 0)
+        for code, line in reversed(places)
+    )
+    from_the_engine = dropwhile(lambda call: not call.file.startswith(_PLUMBING), calls)
+    own = list(dropwhile(lambda call: call.file.startswith(_PLUMBING), from_the_engine))
+    return own[: MOST_DEPTH - 1] + own[-1:] if len(own) > MOST_DEPTH else own

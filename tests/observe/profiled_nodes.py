@@ -1,0 +1,62 @@
+"""Nodes whose time goes to one known line each. The tests find those lines by their comments."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+import flowdet
+
+
+class Numbers(flowdet.Source):
+    outputs = ("value",)
+
+    def items(self):
+        return {f"picture-{index}": index for index in range(150)}
+
+    def load(self, frame, item):
+        return {"value": item}
+
+
+def count_slowly():
+    return sum([number * number for number in range(80_000)])  # hot: python
+
+
+def python(value):
+    count_slowly()
+    return value
+
+
+class Native(flowdet.Node):
+    inputs = outputs = ("value",)
+    stateless = True
+
+    def setup(self):
+        self.matrix = np.ones((500, 500))
+
+    def process(self, frame, value):
+        product = self.matrix @ self.matrix  # hot: native
+        return {"value": value + 0 * len(product)}
+
+    def time_parts(self):
+        return {"<b>multiply</b>": 3.0, "add": 1.0}
+
+
+class Leaky(flowdet.Node):
+    inputs = outputs = ("value",)
+    stateless = True
+
+    def setup(self):
+        self.kept = []
+        names = [Path(f"/proc/self/{file}").read_text() for file in ("comm", "cmdline")]
+        (self.out_dir / "names").write_text("".join(names))
+
+    def process(self, frame, value):
+        self.kept.append(np.ones(1_000_000, np.uint8))
+        time.sleep(0.03)  # hot: leaky
+        if frame.index == 120:
+            raise flowdet.BadFrame("it is <b>smudged</b>")
+        return {"value": value}
+
+    def time_parts(self):
+        raise ValueError("no parts today")
