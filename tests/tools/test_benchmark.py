@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -25,6 +26,8 @@ def quick(tmp_path, *suites, data=""):
         "--quick",
         "--peers",
         "false",
+        "--plots",
+        tmp_path,
         "--json",
         tmp_path / "out.json",
     ]
@@ -51,6 +54,13 @@ def test_the_pipelines_suites_run(tmp_path):
     _, suites = quick(tmp_path, "serving", "loading")
     assert all(contest["entrants"]["flowdet"]["rounds"] for each in suites.values() for contest in each)
     assert all(contest["targets"][0]["value"] > 0 for contest in suites["serving"])
+
+
+def test_the_scaling_suites_give_tables_and_plots(tmp_path, data):
+    text, suites = quick(tmp_path, "scaling", "supervisor", "sampling", data=data)
+    assert "predicted" in text and suites["supervisor"][0]["targets"][-1]["value"] > 0
+    for name in ("scaling", "supervisor"):
+        assert len(ElementTree.parse(tmp_path / f"{name}.svg").findall("{*}polyline")) == 2
 
 
 def test_the_plain_detectors_find_what_flowdet_finds(tmp_path, data):

@@ -20,11 +20,18 @@ from flowdet.engine.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher
-from tools.benchmark.suites import cameras, cluster, detection, engine, pipeline
+from tools.benchmark.suites import cameras, cluster, detection, engine, pipeline, scaling
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
-WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras]
-WITH_DATA = [detection.board, detection.shipped, detection.same, detection.single, cluster.ray]
+WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
+WITH_DATA = [
+    detection.board,
+    detection.shipped,
+    detection.same,
+    detection.single,
+    cluster.ray,
+    scaling.scaling,
+]
 SUITES = {suite.__name__: suite for suite in (*WITHOUT_DATA, *WITH_DATA)}
 
 
@@ -42,6 +49,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also runs that checkout's flowdet")
     parser.add_argument("--quick", action="store_true", help="one short round: shows only that it all runs")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's figures there")
+    parser.add_argument("--plots", type=Path, default=Path("runs"), metavar="DIR", help="runs by default")
     given = parser.parse_args()
     if unknown := [name for name in given.suites if name not in SUITES]:
         parser.error(f"there is no suite {unknown[0]}. Choose from: {', '.join(SUITES)}.")
@@ -63,7 +71,7 @@ def hardware(cores: int) -> str:
 
 def main() -> int:
     given, began, data = arguments(), time.monotonic(), os.environ.get("FLOWDET_TEST_DATA")
-    setup = Setup(Path(data).resolve() if data else None, machine.cores(), given.quick)
+    setup = Setup(Path(data).resolve() if data else None, machine.cores(), given.quick, given.plots)
     print(f"{hardware(setup.cores)}; load {os.getloadavg()[0]:.1f}; medians of {given.rounds} round(s).\n")
     outcomes, failed = {}, False
     with tempfile.TemporaryDirectory(prefix="bench") as cache:

@@ -17,6 +17,7 @@ class Setup:
     data: Path | None
     cores: int
     quick: bool
+    plots: Path
 
     def sized(self, full: Any, quick: Any) -> Any:
         return quick if self.quick else full
