@@ -68,7 +68,7 @@ def closing_text(report: dict[str, Any]) -> str:
             f"(p99 {latency['p99']:.1f})."
         )
         lines.append(report["verdict"]["text"])
-    return "\n".join([*lines, outputs_text(Path(report["folder"]))])
+    return "\n".join([*lines, *report["leaks"], outputs_text(Path(report["folder"]))])
 
 
 def account_text(frames: dict[str, int]) -> str:

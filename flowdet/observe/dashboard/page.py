@@ -52,7 +52,7 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
         f'<div id="charts">{charts}</div>',
         card("Events", clips, "the newest first; tap to play", "clips"),
         card("Sources", _table("sources", _SOURCE_COLUMNS)),
-        card("Graph", _graph(plan), 'replicas · rate · share busy <i class="scale"></i>'),
+        card("Graph", _graph(plan), 'replicas · rate · load <i class="scale"></i>'),
         card("Nodes", _table("nodes", _NODE_COLUMNS)),
         card("Failures, restarts and notes", '<ul id="events"></ul>'),
     ]

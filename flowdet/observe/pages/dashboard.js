@@ -78,10 +78,10 @@ function showVerdict(state) {
 function showBox(state, name, box, members) {
   const nodes = members.map((member) => state.nodes[member]), live = nodes.every((node) => node.live);
   const sum = (key) => nodes.reduce((total, node) => total + node[key], 0);
-  const busy = live ? 0 : sum("busy") / nodes.length, queued = live ? 0 : sum("queue");
-  showLoad(name, busy, state.frames.read > 0 && members.includes(state.bottleneck));
+  const load = sum("load") / nodes.length, queued = live ? 0 : sum("queue");
+  showLoad(name, load, state.frames.read > 0 && members.includes(state.bottleneck));
   box.querySelector(".caption").textContent =
-    `x${sum("replicas")} · ${figure(sum("fps"))}/s · ${live ? "live" : percent(busy)}`;
+    `x${sum("replicas")} · ${figure(sum("fps"))}/s · ${live ? "live" : percent(load)}`;
   let queue = box.querySelector(".queue");
   if (!queue) {
     const { x, y, width } = box.querySelector("rect");
