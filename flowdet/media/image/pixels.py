@@ -1,7 +1,7 @@
 """From whatever a camera or file gives to what a reader's port promises: depth, channels and alignment."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -119,7 +119,7 @@ def _levels(
 def align(
     image: NDArray[Any],
     size: tuple[int, int],
-    homography: Sequence[Sequence[float]] | None = None,
+    homography: NDArray[np.float64] | None = None,
     allocate: Allocate = np.empty,
 ) -> NDArray[Any]:
     """Brings a thermal picture onto the colour frame of `size` (width, height)."""
@@ -128,7 +128,7 @@ def align(
         return image
     out = allocate((size[1], size[0], *image.shape[2:]), image.dtype)
     if homography is not None:
-        return cv2.warpPerspective(image, np.array(homography, np.float64), size, dst=out)
+        return cv2.warpPerspective(image, homography, size, dst=out)
     if abs(width * size[1] / (height * size[0]) - 1) > 0.01:
         note(
             f"A {width}x{height} thermal picture is stretched to the colour frame's {size[0]}x{size[1]},"

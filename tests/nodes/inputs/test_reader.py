@@ -77,19 +77,17 @@ def test_a_homography_takes_thermal_pixels_to_colour_pixels(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrong", [[1, 0, 0, 0, 1, 0, 0, 0, 1], [[1, 0, 0], [0, 1, 0]], "eye", 3, {"a": 1}, [["a", 0, 0]] * 3, []]
+    "wrong", [[1, 0, 0, 0, 1, 0, 0, 0, 1], [[1, 0, 0], [0, 1, 0]], 3, {"a": 1}, [["a", 0, 0]] * 3, []]
 )
 def test_a_wrong_homography_is_told_what_a_right_one_looks_like(wrong):
     with pytest.raises(OptionError) as caught:
         reader({"rgb": "synthetic", "ir": "synthetic"}, homography=wrong)
     example = "[[1, 0, 0], [0, 1, 0], [0, 0, 1]]"
-    assert f"should be three rows of three numbers, such as {example}, but it is {wrong!r}." in str(
-        caught.value
-    )
+    assert f"or three rows of three numbers, such as {example}, but it is {wrong!r}." in str(caught.value)
 
 
 def test_a_wrong_homography_is_quoted_as_it_was_typed():
-    with pytest.raises(GraphError, match=r"three rows .* but it is \[1, 0, 0, 0, 1, 0, 0, 0, 1\]"):
+    with pytest.raises(GraphError, match=r'no file "1,0,0,0,1,0,0,0,1".* three rows'):
         load_plan("dod", ["read.homography=1,0,0,0,1,0,0,0,1"])
 
 

@@ -1,0 +1,1 @@
+"""Finding the homography between a colour and a thermal camera from ordinary pairs of pictures."""

@@ -1,0 +1,222 @@
+"""How well `flowdet align` does, and when the reader's note on misalignment is given.
+
+    python tools/alignment_accuracy.py DATA [warps] [single] [unrelated] [note] [--warps 12]
+
+warps      street's MSRS validation pairs, their thermal pictures moved by seeded warps
+single     each real pair of unaligned/ alone
+unrelated  colour and thermal pictures of different scenes, which must be refused
+note       short runs over the aligned sets, and over the warped pairs
+
+Errors are the mean over the corners of the shared view, in pixels of a 640x480 picture. Times are CPU time.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import typer
+
+import flowdet
+from flowdet.cli.align import align
+from flowdet.cli.eval import evaluate
+from flowdet.cli.tables import table
+from flowdet.media.inputs.rig_file import Rig
+from flowdet.node import Frame, listener
+from flowdet.nodes.inputs.reader import Reader
+from flowdet.vision.alignment.edges import in_centred, moved, resizing, side
+from flowdet.vision.alignment.tiles import shared_view
+
+SIZE = (640, 480)
+THERMAL_SIZES = ((640, 480), (320, 256), (384, 288), (640, 360))
+SCALES = (0.6, 1.6)
+SHIFT, TURN = 0.15, 5
+PARTS = ("warps", "single", "unrelated", "note")
+
+
+def seeded_warp(seed, count):
+    """A scale, evenly over the range; a matrix from thermal to colour pixels; and the thermal size."""
+    rng = np.random.default_rng(seed)
+    scale = np.geomspace(*SCALES, count)[seed]
+    matrix = np.vstack(
+        [cv2.getRotationMatrix2D(np.divide(SIZE, 2), rng.uniform(-TURN, TURN), scale), [0, 0, 1]]
+    )
+    matrix[:2, 2] += rng.uniform(-SHIFT, SHIFT, 2) * SIZE
+    size = THERMAL_SIZES[seed % len(THERMAL_SIZES)]
+    return scale, matrix @ resizing(size, SIZE), size
+
+
+def write_warped(files, matrix, size, folder):
+    folder.mkdir(exist_ok=True)
+    to_full_size = resizing(size, SIZE) @ np.linalg.inv(matrix)
+    for file in files:
+        warped = cv2.warpPerspective(cv2.imread(file, cv2.IMREAD_GRAYSCALE), to_full_size, SIZE)
+        cv2.imwrite(folder / f"{file.stem}.png", cv2.resize(warped, size, interpolation=cv2.INTER_AREA))
+    return folder
+
+
+@contextlib.contextmanager
+def silenced():
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+def aligned(rgb, ir, rig):
+    """The calibration, or None if it is refused, and the seconds that it took."""
+    began = time.process_time()
+    try:
+        with silenced():
+            align(str(rgb), str(ir), output=rig)
+    except flowdet.FlowdetError as error:
+        if "Cannot align" not in str(error):
+            raise
+        return None, time.process_time() - began
+    return Rig(rig).calibrations[0], time.process_time() - began
+
+
+def corner_error(found, truth):
+    sizes = found.rgb_size, found.ir_size
+    estimated, true = (in_centred(np.array(matrix), *sizes) for matrix in (found.homography, truth))
+    corners = np.stack(np.meshgrid(*shared_view(true, *sizes).T), axis=-1).reshape(-1, 2)
+    return np.linalg.norm(moved(corners, estimated @ np.linalg.inv(true)) - corners, axis=1).mean() * side(
+        SIZE
+    )
+
+
+def map50(data, rgb, ir, homography):
+    with tempfile.TemporaryDirectory() as out:
+        settings = [
+            f"rgb={rgb}",
+            f"ir={ir}",
+            "model=dod-n-int8",
+            "npu.threads=1",
+            f"read.homography={homography}",
+        ]
+        with silenced(), contextlib.suppress(typer.Exit):
+            evaluate(
+                "dod", data / "street/data.yaml", settings, out=Path(out), executor_name="inline", quiet=True
+            )
+        return json.loads(Path(out, "metrics.json").read_text())["map50"]
+
+
+def warps(data, scratch, count):
+    rgb, rig = data / "street/rgb/val/msrs*", scratch / "rig.yaml"
+    thermal = sorted(data.glob("street/ir/val/msrs*"))
+    own, _ = aligned(rgb, data / "street/ir/val/msrs*", rig)
+    print(f"Unwarped, the estimate is {corner_error(own, np.eye(3)):.1f} px from the published alignment.")
+    rows = []
+    for seed in range(count):
+        scale, truth, size = seeded_warp(seed, count)
+        ir = write_warped(thermal, truth, size, scratch / "ir")
+        found, seconds = aligned(rgb, ir, rig)
+        row = [f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}"]
+        if found:
+            errors = [corner_error(found, matrix) for matrix in (truth, own.homography @ truth)]
+            scores = [map50(data, rgb, ir, homography) for homography in ("null", truth.tolist(), rig)]
+            row += [f"{error:.1f}" for error in errors] + [f"{one:.3f}" for one in scores]
+        rows.append(row if found else [*row, "refused", *[""] * 4])
+    header = ("scale", "thermal", "s", "px off", "off unwarped", "mAP50 resized", "true", "estimated")
+    print(table(header, rows))
+
+
+def single(data, scratch):
+    rows = []
+    for name, known in json.loads((data / "unaligned/homographies.json").read_text()).items():
+        (rgb,), (ir,) = (data.glob(f"unaligned/{camera}/{name}.*") for camera in ("rgb", "ir"))
+        found, seconds = aligned(rgb, ir, scratch / "rig.yaml")
+        rows.append(
+            (name, f"{seconds:.1f}", f"{corner_error(found, known['ir_to_rgb']):.1f}" if found else "refused")
+        )
+    print(table(("pair", "s", "px off"), rows))
+
+
+def unrelated(data, scratch):
+    rng = np.random.default_rng(0)
+    names = [file.name for file in sorted(data.glob("street/rgb/train/msrs*"))]
+    for pairs, tries in ((1, 24), (4, 6), (24, 2)):
+        answered = 0
+        for _ in range(tries):
+            # Half the set apart, as neighbours show the same street.
+            chosen = rng.choice(len(names), pairs, replace=False)
+            lines = [
+                f"{data}/street/rgb/train/{names[n]},{data}/street/ir/train/{names[n - len(names) // 2]}"
+                for n in chosen
+            ]
+            (listed := scratch / "pairs.csv").write_text("\n".join(["rgb,ir", *lines]))
+            answered += aligned(listed, listed, scratch / "rig.yaml")[0] is not None
+        print(f"{pairs} unrelated pairs: {answered} of {tries} tries answered.")
+
+
+def noted(rgb, ir, length, most=1000):
+    """How many runs of `length` pairs were told that they are misaligned, and how many there were."""
+    paths, notes = {"rgb": str(rgb), "ir": str(ir)}, []
+    token = listener.set(SimpleNamespace(note=notes.append, tally=lambda name, amount: None))
+    if (items := Reader(paths=paths).items()) is None:
+        runs = range(1)
+        flowdet.testing.run_node(Reader(paths=paths), frames=length)
+    else:
+        runs = range(0, len(items), length)[:most]
+        for first in runs:
+            reader = Reader(paths=paths)
+            for index, (_, item) in enumerate(items[first : first + length]):
+                reader.load(Frame(index=index), item)
+            reader.close()
+    listener.reset(token)
+    return sum("flowdet align" in text for text in notes), len(runs)
+
+
+def note(data, scratch, count):
+    layouts = data / "layouts"
+    stills = {
+        "street train": (data / "street/rgb/train", data / "street/ir/train"),
+        "street val": (data / "street/rgb/val", data / "street/ir/val"),
+        "unlabelled": (data / "unlabelled/rgb", data / "unlabelled/ir"),
+        "M3FD": (layouts / "M3FD/Vis", layouts / "M3FD/Ir"),
+        "LLVIP": (layouts / "LLVIP/visible", layouts / "LLVIP/infrared"),
+        "FLIR": (layouts / "FLIR/JPEGImages",) * 2,
+        "VEDAI": (layouts / "VEDAI/Vehicules512/*_co.png", layouts / "VEDAI/Vehicules512/*_ir.png"),
+        "MSRS": (layouts / "MSRS/vi", layouts / "MSRS/ir"),
+        "unaligned (should be told)": (data / "unaligned/rgb", data / "unaligned/ir"),
+    }
+    rows = [(name, length, *noted(*paths, length)) for name, paths in stills.items() for length in (1, 8)]
+    for clip in sorted(data.glob("video/visible/*")):
+        rows.append((clip.name, 70, *noted(clip, data / "video/infrared" / clip.name, 70)))
+    thermal = sorted(data.glob("street/ir/val/msrs*"))
+    for seed in range(count):
+        scale, truth, size = seeded_warp(seed, count)
+        ir = write_warped(thermal, truth, size, scratch / "ir")
+        rows.append(
+            (f"scale {scale:.2f} (should be told)", 16, *noted(data / "street/rgb/val/msrs*", ir, 16, 3))
+        )
+    print(table(("pairs", "in a run", "told", "runs"), rows))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=lambda path: Path(path).absolute())
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--warps", type=int, default=12)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}")
+    cv2.setNumThreads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        places = arguments.data, Path(folder)
+        parts = {
+            "warps": lambda: warps(*places, arguments.warps),
+            "single": lambda: single(*places),
+            "unrelated": lambda: unrelated(*places),
+            "note": lambda: note(*places, arguments.warps),
+        }
+        for name in arguments.parts or PARTS:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()
