@@ -1,38 +1,23 @@
 """Follows boxes from frame to frame, by their motion alone.
 
-Each track has a Kalman filter of constant velocity. A box goes to the track under which it is likeliest,
-and not to the one that it overlaps most: at a low frame rate nothing overlaps. Lengths are in units of the
-track's own size, times in seconds, and scores are compared only with other scores. So the same constants
-serve any resolution, frame rate and detector. `tools/score_tracking.py` measures a change to them.
+A box goes to the track under which it is likeliest, and not to the one that it overlaps most: at a low frame
+rate nothing overlaps. Scores are compared only with the source's other scores, so no threshold has to suit
+the detector. `tools/score_tracking.py` measures a change to the constants, here or in the filter.
 """
 
-from collections.abc import Mapping
+import math
+import operator
+from bisect import bisect
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from flowdet.vision.track_filter import NO_TRACK, Observation, TrackFilter, reach
 
-NO_TRACK = -1
 LOST_S = 3.0
 
-Floats = NDArray[np.float64]
-Rows = NDArray[np.intp]
-
-# A track is a row of one array, which makes both a step and a snapshot cheap. A box's shape is its centre
-# and the logarithms of its width and height. Both axes share their variances.
-ID, CLASS, UNSEEN_S, EVIDENCE, CENTRE_VAR, COVAR, SPEED_VAR, SIZE_VAR = range(8)
-SHAPE, CENTRE, LOG_SIZE = slice(8, 12), slice(8, 10), slice(10, 12)
-VELOCITY, LAST_CENTRE = slice(12, 14), slice(14, 16)
-_COLUMNS = 16
-
-# The model, as standard deviations.
-_CENTRE_NOISE = 0.07  # of a detector's box
-_SIZE_NOISE = 0.12
-_WIDTH_AND_HEIGHT = np.array([2, 0.5])  # their parts in the size's variance: legs and arms swing sideways
-_FIRST_SPEED = 4.0  # sizes a second
-_SPEED_DRIFT = 0.25  # in a second
-_SIZE_DRIFT = 0.3
 _PADDING = 10  # pixels added to each size, as a tiny box trembles by more than its share
+_MOST_PIXELS = 1e9
 
 # Costs, as negative log-likelihoods.
 _MOST_COST = 8.0  # a box that fits worse is something new
@@ -47,181 +32,174 @@ _UNCONFIRMED_LOST_S = 0.15
 
 _STANDSTILL_S = 1.0  # held for this long, things have stopped
 _PAN_S = 0.3  # a shift of the whole picture is taken to have built up over this long
-_PAN_DOUBT = 0.5  # a shift under this share of its own variance is noise
+_PAN_NOISE = 0.5  # a shift whose square is under this share of its variance is none
+
+_values_of = operator.attrgetter(*(field.name for field in fields(TrackFilter)))
+
+Pairs = dict[int, Observation]  # by the track's position in its list
 
 
 class Tracker:
     def __init__(self, lost_s: float) -> None:
         self._lost_s = lost_s
-        self._tracks: Floats = np.empty((0, _COLUMNS))
+        self._tracks: list[TrackFilter] = []
         self._next_id = 1
         self._held_s = 0.0
         self._score_sums = [0.0, 0.0, 0.0]  # over recent boxes: of 1, the score, and its square
 
     def state(self) -> dict[str, Any]:
-        numbers = [self._next_id, self._held_s, *self._score_sums]
-        return {"tracks": self._tracks.copy(), "numbers": numbers}
+        return {
+            "tracks": [list(_values_of(track)) for track in self._tracks],
+            "next_id": self._next_id,
+            "held_s": self._held_s,
+            "score_sums": self._score_sums,
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._tracks = state["tracks"].copy()
-        self._next_id, self._held_s, *self._score_sums = state["numbers"]
+        self._tracks = [TrackFilter(*values) for values in state["tracks"]]
+        self._next_id, self._held_s, self._score_sums = state["next_id"], state["held_s"], state["score_sums"]
 
     def hold(self, seconds: float) -> None:
         """Time passes in which the detector rests. What it last saw is taken to be in sight still."""
         self._held_s = min(self._held_s + seconds, _STANDSTILL_S)
-        if self._held_s == _STANDSTILL_S:
-            self._tracks[:, VELOCITY] = 0
-        unseen_s = self._tracks[:, UNSEEN_S]
-        unseen_s[unseen_s > 0] += seconds
+        for track in self._tracks:
+            if track.unseen_s:
+                track.unseen_s += seconds
+            if self._held_s == _STANDSTILL_S:
+                track.vx = track.vy = 0.0
 
-    def update(self, seconds: float | None, boxes: Floats, scores: Floats, classes: Floats) -> NDArray[Any]:
+    def update(
+        self,
+        seconds: float | None,
+        boxes: Sequence[Sequence[float]],
+        scores: Sequence[float],
+        classes: Sequence[float],
+    ) -> list[int]:
         """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh."""
-        afresh = seconds is None or seconds > self._lost_s
-        seconds = 0 if afresh else seconds or 0
-        tracks = self._tracks[:0] if afresh else self._survivors(seconds)
+        needed = _EVIDENCE_NEEDED
+        if seconds is None or seconds > self._lost_s:
+            seconds, self._tracks = 0.0, []
+            needed /= 2  # these boxes cannot have been seen before
+        self._tracks = tracks = [track for track in self._tracks if self._survives(track, seconds)]
         step_s, self._held_s = seconds + self._held_s, 0.0
+        for track in tracks:
+            track.predict(step_s)
 
-        found = _new_tracks(boxes, classes)
-        # A first frame's boxes count double, as they cannot have been seen before.
-        found[:, EVIDENCE] = self._evidence(scores, seconds) * (2 if afresh else 1)
-        _predict(tracks, step_s)
-        rows, columns = _associate(tracks, found, step_s)
-        tracks[:, UNSEEN_S] += seconds
-        tracks[rows] = _corrected(tracks[rows], found[columns])
+        found = _observations(boxes, classes, self._worths(scores, seconds))
+        pairs = _associate(tracks, found, step_s)
+        for position, track in enumerate(tracks):
+            if position in pairs:
+                track.correct(pairs[position])
+            else:
+                track.unseen_s += seconds
+        for box in _unpaired(found, pairs):
+            pairs[len(tracks)] = box
+            tracks.append(TrackFilter.starting_at(box))
 
-        row_of_box = np.full(len(found), -1)
-        row_of_box[columns] = rows
-        if len(new := (row_of_box < 0).nonzero()[0]):
-            row_of_box[new] = len(tracks) + np.arange(len(new))
-            tracks = np.concatenate([tracks, found[new]])
-        for row in ((tracks[:, ID] == NO_TRACK) & (tracks[:, EVIDENCE] >= _EVIDENCE_NEEDED)).nonzero()[0]:
-            tracks[row, ID], self._next_id = self._next_id, self._next_id + 1
-        self._tracks = tracks
-        return tracks[row_of_box, ID].astype(np.int64)
+        ids = [NO_TRACK] * len(boxes)
+        for position, box in pairs.items():
+            track = tracks[position]
+            if track.id == NO_TRACK and track.evidence >= needed:
+                track.id, self._next_id = self._next_id, self._next_id + 1
+            ids[box.row] = track.id
+        return ids
 
-    def _survivors(self, seconds: float) -> Floats:
-        tracks, unseen_s = self._tracks, self._tracks[:, UNSEEN_S]
-        is_believed = (tracks[:, ID] != NO_TRACK) | (unseen_s <= _UNCONFIRMED_LOST_S)
-        return tracks[is_believed & (unseen_s + seconds <= self._lost_s)]
+    def _survives(self, track: TrackFilter, seconds: float) -> bool:
+        is_believed = track.id != NO_TRACK or track.unseen_s <= _UNCONFIRMED_LOST_S
+        return is_believed and track.unseen_s + seconds <= self._lost_s
 
-    def _evidence(self, scores: Floats, seconds: float) -> Floats:
-        if not len(scores):
-            return scores
-        added = (len(scores), float(scores.sum()), float(scores @ scores))
+    def _worths(self, scores: Sequence[float], seconds: float) -> list[float]:
+        if not scores:
+            return []
+        added = (len(scores), sum(scores), sum(score * score for score in scores))
         self._score_sums = [0.99 * old + new for old, new in zip(self._score_sums, added, strict=True)]
         count, total, squares = self._score_sums
-        usual = total / count
-        deviation = max(squares / count - usual**2, (0.05 * usual) ** 2, 1e-12) ** 0.5
-        worth: Floats = np.exp(np.minimum(0, scores - usual) / deviation)
-        return np.maximum(worth, min(1, seconds / _PERSISTENCE_S))
+        usual, least = total / count, min(1.0, seconds / _PERSISTENCE_S)
+        deviation = math.sqrt(max(squares / count - usual**2, (0.05 * usual) ** 2, 1e-12))
+        return [
+            1.0 if score >= usual else max(least, math.exp((score - usual) / deviation)) for score in scores
+        ]
 
 
-def _new_tracks(boxes: Floats, classes: Floats) -> Floats:
-    """The track that each box would start."""
-    tracks = np.zeros((len(boxes), _COLUMNS))
-    tracks[:, ID], tracks[:, CLASS] = NO_TRACK, classes
-    tracks[:, CENTRE_VAR : SIZE_VAR + 1] = _CENTRE_NOISE**2, 0, _FIRST_SPEED**2, _SIZE_NOISE**2
-    tracks[:, CENTRE] = tracks[:, LAST_CENTRE] = (boxes[:, :2] + boxes[:, 2:]) / 2
-    tracks[:, LOG_SIZE] = np.log(np.abs(boxes[:, 2:] - boxes[:, :2]) + _PADDING)
-    return tracks
+def _observations(
+    boxes: Sequence[Sequence[float]], classes: Sequence[float], worths: Sequence[float]
+) -> list[Observation]:
+    """Of the boxes that have a place: none with NaN, for one."""
+    found = []
+    for row, (x1, y1, x2, y2) in enumerate(boxes):
+        width, height = abs(x2 - x1) + _PADDING, abs(y2 - y1) + _PADDING
+        if width + height < _MOST_PIXELS:
+            x, y = (x1 + x2) / 2, (y1 + y2) / 2
+            found.append(Observation(x, y, math.log(width), math.log(height), classes[row], worths[row], row))
+    return found
 
 
-def _predict(tracks: Floats, seconds: float) -> None:
-    drift, covar, speed_var = _SPEED_DRIFT**2 * seconds, tracks[:, COVAR], tracks[:, SPEED_VAR]
-    tracks[:, CENTRE] += seconds * tracks[:, VELOCITY]
-    tracks[:, CENTRE_VAR] += seconds * (2 * covar + seconds * (speed_var + drift / 3))
-    covar += seconds * (speed_var + drift / 2)
-    speed_var += drift
-    tracks[:, SIZE_VAR] += _SIZE_DRIFT**2 * seconds
+def _associate(tracks: list[TrackFilter], found: Sequence[Observation], seconds: float) -> Pairs:
+    """Gives tracks their boxes. It moves those that the camera, or a turn, has left in the wrong place."""
+    variances = [track.pixel_variance() for track in tracks]
+    pairs = _cheapest_pairs(tracks, variances, found)
+    in_sight = [position for position, one in enumerate(tracks) if one.id != NO_TRACK and not one.unseen_s]
+
+    dx, dy = _camera_shift([(tracks[at], variances[at], pairs[at]) for at in in_sight if at in pairs])
+    if dx or dy:
+        vx, vy = dx / (seconds + _PAN_S), dy / (seconds + _PAN_S)
+        for track in tracks:
+            track.x, track.y, track.vx, track.vy = track.x + dx, track.y + dy, track.vx + vx, track.vy + vy
+        if dx * dx + dy * dy > min(variances) / 4:  # a smaller shift would hardly change the pairs
+            pairs = _cheapest_pairs(tracks, variances, found)
+
+    # One that was in sight and has no box may have stopped or turned, more sharply than the filter allows.
+    if len(pairs) < len(found) and (missing := [position for position in in_sight if position not in pairs]):
+        turned = [tracks[position].turned() for position in missing]
+        for track in turned:
+            track.predict(seconds)
+        variances = [track.pixel_variance() for track in turned]
+        for number, box in _cheapest_pairs(turned, variances, _unpaired(found, pairs), turned=True).items():
+            tracks[missing[number]], pairs[missing[number]] = turned[number], box
+    return pairs
 
 
-def _corrected(tracks: Floats, found: Floats) -> Floats:
-    """Each track with the box of the same row."""
-    error = found[:, SHAPE] - tracks[:, SHAPE]
-    spread = tracks[:, CENTRE_VAR, None] + _CENTRE_NOISE**2
-    gain, speed_gain = tracks[:, CENTRE_VAR, None] / spread, tracks[:, COVAR, None] / spread
-    size_gain = tracks[:, SIZE_VAR, None] / (tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2)
-    tracks[:, CENTRE] += gain * error[:, :2]
-    tracks[:, VELOCITY] += speed_gain * error[:, :2]
-    tracks[:, LOG_SIZE] += size_gain * error[:, 2:]
-    tracks[:, SPEED_VAR] -= speed_gain[:, 0] * tracks[:, COVAR]
-    tracks[:, CENTRE_VAR : COVAR + 1] *= 1 - gain
-    tracks[:, SIZE_VAR] *= 1 - size_gain[:, 0]
-    tracks[:, EVIDENCE] += found[:, EVIDENCE]
-    tracks[:, UNSEEN_S], tracks[:, LAST_CENTRE] = 0, found[:, CENTRE]
-    return tracks
+def _unpaired(found: Sequence[Observation], pairs: Pairs) -> list[Observation]:
+    taken = {box.row for box in pairs.values()}
+    return [box for box in found if box.row not in taken]
 
 
-def _associate(tracks: Floats, found: Floats, seconds: float) -> tuple[Rows, Rows]:
-    """Rows of `tracks`, and the rows of `found` that go with them. It may move the tracks."""
-    if not len(tracks) or not len(found):
-        return np.empty(0, np.intp), np.empty(0, np.intp)
-    variance = _centre_variance(tracks)
-    rows, columns = _cheapest_pairs(_costs(tracks, variance, found))
-    in_sight = (tracks[:, ID] != NO_TRACK) & (tracks[:, UNSEEN_S] == 0)
-    if len(steady := in_sight[rows].nonzero()[0]) > 1:
-        errors = found[columns[steady], CENTRE] - tracks[rows[steady], CENTRE]
-        shift = _camera_shift(errors, variance[rows[steady]])
-        tracks[:, CENTRE] += shift
-        tracks[:, VELOCITY] += shift / (seconds + _PAN_S)
-        if shift @ shift > variance.min() / 4:  # a smaller one would hardly change the pairs
-            rows, columns = _cheapest_pairs(_costs(tracks, variance, found))
-
-    # One that was in sight and has no box may have stopped or turned, more sharply than the model allows.
-    in_sight[rows] = False
-    if len(columns) < len(found) and len(missing := in_sight.nonzero()[0]):
-        turned, spare = tracks[missing], np.delete(np.arange(len(found)), columns)
-        turned[:, CENTRE], turned[:, VELOCITY] = turned[:, LAST_CENTRE], 0
-        turned[:, CENTRE_VAR : SPEED_VAR + 1] = _CENTRE_NOISE**2, 0, _FIRST_SPEED**2
-        _predict(turned, seconds)
-        more_rows, more_columns = _cheapest_pairs(
-            _costs(turned, _centre_variance(turned), found[spare], turned=True)
-        )
-        tracks[missing[more_rows]] = turned[more_rows]
-        rows, columns = np.append(rows, missing[more_rows]), np.append(columns, spare[more_columns])
-    return rows, columns
-
-
-def _centre_variance(tracks: Floats) -> Floats:
-    """Of the next box's centre, in square pixels."""
-    area: Floats = np.exp(tracks[:, LOG_SIZE].sum(axis=1))
-    return (tracks[:, CENTRE_VAR] + _CENTRE_NOISE**2) * area
-
-
-def _costs(tracks: Floats, variance: Floats, found: Floats, turned: bool = False) -> Floats:
-    """[track, box], infinite where they cannot go together.
-
-    Errors follow Student's t, of 4 degrees of freedom, because a half-hidden object's box is far off.
-    """
-    weights = np.empty((len(tracks), 1, 4))
-    weights[:, 0, :2] = 1 / variance[:, None]
-    weights[:, 0, 2:] = 1 / ((tracks[:, SIZE_VAR, None] + _SIZE_NOISE**2) * _WIDTH_AND_HEIGHT)
-    errors = found[:, SHAPE].T.copy() - tracks[:, SHAPE, None]
-    misfit = 4 * np.log1p((weights / 4 @ (errors * errors))[:, 0])
-    misfit += _WEAK_BOX_COST * (1 - found[:, EVIDENCE])
-    doubt = np.log1p(tracks[:, CENTRE_VAR, None] / _CENTRE_NOISE**2)
-    doubt += _NEW_COURSE_COST * (turned or tracks[:, ID, None] == NO_TRACK)
-    fits = misfit < _MOST_COST - np.minimum(doubt, _MOST_DOUBT)
-    return np.where(fits & (tracks[:, CLASS, None] == found[:, CLASS]), misfit + doubt, np.inf)
-
-
-def _cheapest_pairs(costs: Floats) -> tuple[Rows, Rows]:
+def _cheapest_pairs(
+    tracks: Sequence[TrackFilter],
+    variances: Sequence[float],
+    found: Sequence[Observation],
+    turned: bool = False,
+) -> Pairs:
     """Greedily: on MOTChallenge sequences the optimal assignment scored no better."""
-    rows, columns = np.isfinite(costs).nonzero()
-    order = costs[rows, columns].argsort(kind="stable")
-    column_of: dict[int, int] = {}
+    left_to_right = sorted(found)
+    xs, candidates = [box.x for box in left_to_right], []
+    for position, (track, variance) in enumerate(zip(tracks, variances, strict=True)):
+        doubt = track.vagueness() + (_NEW_COURSE_COST if turned or track.id == NO_TRACK else 0)
+        allowed = _MOST_COST - min(doubt, _MOST_DOUBT)
+        x, y, radius = track.x, track.y, reach(allowed, variance)
+        for box in left_to_right[bisect(xs, x - radius) : bisect(xs, x + radius)]:
+            if -radius < box.y - y < radius and box.kind == track.kind:
+                cost = track.misfit(box, variance) + _WEAK_BOX_COST * (1 - box.worth)
+                if cost < allowed:
+                    candidates.append((cost + doubt, position, box))
+    pairs: Pairs = {}
     taken = set()
-    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if row not in column_of and column not in taken:
-            column_of[row] = column
-            taken.add(column)
-    return np.array(list(column_of), np.intp), np.array(list(column_of.values()), np.intp)
+    for _, position, box in sorted(candidates):
+        if position not in pairs and box.row not in taken:
+            pairs[position] = box
+            taken.add(box.row)
+    return pairs
 
 
-def _camera_shift(errors: Floats, variance: Floats) -> Floats:
-    """What some tracks' errors [n,2] have in common, less what their noise would explain."""
-    weights = 1 / (variance + (errors * errors).sum(axis=1) / 4)
-    total = weights.sum()
-    shift = weights @ errors / total
-    shrunk: Floats = shift * np.maximum(0, 1 - _PAN_DOUBT / (shift * shift * total + 1e-12))
-    return shrunk
+def _camera_shift(matches: Collection[tuple[TrackFilter, float, Observation]]) -> tuple[float, float]:
+    """The error that tracks of these variances have in common, less what their noise would explain."""
+    if len(matches) < 2:
+        return 0, 0
+    total = sum_x = sum_y = 0.0
+    for track, variance, box in matches:
+        dx, dy = box.x - track.x, box.y - track.y
+        weight = 1 / (variance + (dx * dx + dy * dy) / 4)
+        total, sum_x, sum_y = total + weight, sum_x + weight * dx, sum_y + weight * dy
+    noise = _PAN_NOISE / total
+    dx, dy = (mean - noise / mean if mean * mean > noise else 0 for mean in (sum_x / total, sum_y / total))
+    return dx, dy

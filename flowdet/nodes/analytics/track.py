@@ -1,19 +1,17 @@
+import math
 import zlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Node
 from flowdet.vision.detections import Detections, checked
 from flowdet.vision.frame_clock import Moment, seconds_between
-from flowdet.vision.tracking import LOST_S, NO_TRACK, Tracker
+from flowdet.vision.tracking import LOST_S, Tracker
 from flowdet.vision.trails import Trails
-
-_MOST_PIXELS = 1e9
 
 Seconds = Annotated[float, Field(ge=0, le=3600)]
 
@@ -53,56 +51,55 @@ class Track(Node):
     def setup(self) -> None:
         self._tracker, self._trails = Tracker(self.lost_s), Trails(self.trail_s)
         self._before: Moment | None = None
-        self._boxes_digest, self._ids = 0, np.empty(0, np.int64)  # of the frame before
+        self._boxes_digest = 0  # of the frame before, as are the ids
+        self._ids: list[int] = []
 
     def process(self, frame: Frame, detections: Detections) -> dict[str, Any]:
         table: Mapping[str, Any] = checked(detections)
-        boxes = np.ascontiguousarray(table["box"], np.float64)
-        scores, classes = _numbers(table, "score", 1), _classes(table)
-        now = (frame.index, frame.time)
+        boxes, now = table["box"], (frame.index, None if frame.time is None else float(frame.time))
         seconds = self._before and seconds_between(self._before, now)
-        digest = zlib.crc32(boxes.data)
-        if seconds is None:
-            self._trails.clear()
+        digest = zlib.crc32(boxes.tobytes())
         if seconds and digest == self._boxes_digest and np.any(table.get("held", False)):
             self._tracker.hold(seconds)
         else:
-            usable = (np.abs(boxes) < _MOST_PIXELS).all(axis=1)  # nor NaN
-            self._ids = np.full(len(boxes), NO_TRACK, np.int64)
-            self._ids[usable] = self._tracker.update(seconds, boxes[usable], scores[usable], classes[usable])
+            scores = _numbers(table, "score", 1)
+            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table))
         self._before, self._boxes_digest = now, digest
-        outputs: dict[str, Any] = {"detections": {**table, "track": self._ids.copy()}}
+        ids = np.array(self._ids, np.int64)
+        outputs: dict[str, Any] = {"detections": {**table, "track": ids}}
         if self.trail_s:
-            outputs["trails"] = self._trails.extend(seconds or 0, self._ids, boxes)
+            outputs["trails"] = self._trails.extend(math.inf if seconds is None else seconds, ids, boxes)
         return outputs
 
     def snapshot(self) -> dict[str, Any]:
         return {
             "version": 1,
             "tracker": self._tracker.state(),
-            "trails": self._trails.state(),
+            "trails": self._trails.points if self.trail_s else None,
             "before": self._before and list(self._before),
             "boxes_digest": self._boxes_digest,
-            "ids": self._ids.tolist(),
+            "ids": self._ids,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._tracker.restore(state["tracker"])
-        self._trails.restore(state["trails"])
+        if state["trails"] is not None:
+            self._trails.points = state["trails"]
         self._before = state["before"] and tuple(state["before"])
-        self._boxes_digest, self._ids = state["boxes_digest"], np.array(state["ids"], np.int64)
+        self._boxes_digest, self._ids = state["boxes_digest"], state["ids"]
 
 
-def _numbers(table: Mapping[str, Any], column: str, default: float) -> NDArray[np.float64]:
-    count = len(table["box"])
+def _numbers(table: Mapping[str, Any], column: str, default: float) -> list[float]:
+    if column not in table:
+        return [default] * len(table["box"])
     try:
-        values = np.asarray(table.get(column, [default] * count), np.float64).reshape(count)
+        values = np.asarray(table[column], np.float64).reshape(len(table["box"])).tolist()
     except (TypeError, ValueError):
         raise FlowdetError(f'The column "{column}" should have a number for each box.') from None
-    return np.where(np.isfinite(values), values, 0)
+    return [value if math.isfinite(value) else 0 for value in values]
 
 
-def _classes(table: Mapping[str, Any]) -> NDArray[np.float64]:
+def _classes(table: Mapping[str, Any]) -> list[float]:
     if "class" not in table and "label" in table:
-        return np.array([zlib.crc32(ascii(str(label)).encode()) for label in table["label"]], np.float64)
+        return [zlib.crc32(ascii(str(label)).encode()) for label in table["label"]]
     return _numbers(table, "class", 0)
