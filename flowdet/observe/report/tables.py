@@ -149,7 +149,7 @@ def warm_up_sentence(profile: Summary) -> str:
     return text + (
         "."
         if profile["steady_frames"] >= 50
-        else ", too few to be exact: give it more input, as read.repeat=20 does."
+        else ", too few to be exact: give it more input, as a reader's option repeat does."
     )
 
 
