@@ -5,7 +5,7 @@ params:
   left_ir: synthetic
   right_rgb: synthetic
   right_ir: synthetic
-  model: auto               # an ONNX file, dod-n or dod-n-int8; auto takes the faster of those two here
+  model: auto               # an ONNX file or a bundled model; auto takes dod-t or dod-t-int8, the faster here
 include:                    # read.rgb merges the cameras; each result names its source
   pair-detector: {rgb: read.rgb, ir: read.ir}
   results: {detections: nms, geometry: rgb.geometry, rgb: read.rgb, ir: read.ir}

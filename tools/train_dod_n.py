@@ -5,7 +5,7 @@
     cp OUT/model.onnx flowdet/model/weights/dod-n.onnx
 
 It is `flowdet model train` with its default settings, on four sources where the command takes one.
-street's validation pairs are never read here; tools/score_dod_n.py scores the result on them.
+street's validation pairs are never read here; tools/score_dod.py scores the result on them.
 """
 
 import argparse

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from flowdet.model.proto import Model
 
 WEIGHTS = Path(__file__).with_name("weights")
-AUTO = "auto"
+AUTO, AUTO_NETWORK = "auto", "dod-t"
 # name -> the file, and the one input that is left when the other camera is blank
 BUNDLED = {
+    "dod-t": ("dod-t.onnx", None),
+    "dod-t-int8": ("dod-t-int8.onnx", None),
     "dod-n": ("dod-n.onnx", None),
     "dod-n-int8": ("dod-n-int8.onnx", None),
     "dod-n-rgb": ("dod-n.onnx", 0),
@@ -58,11 +60,14 @@ class ModelFile:
         return model
 
 
+def fastest_form(network: str, *, on_cpu: bool = True) -> str:
+    """A bundled network in int8 or in float. What is known of int8's speed holds for CPUs only."""
+    return f"{network}-int8" if on_cpu and cpu.int8_is_faster() else network
+
+
 def find(model: str | Path) -> ModelFile:
-    """A path, the name of a bundled model, or `auto` for the dod-n that suits this CPU."""
-    name = str(model)
-    if name == AUTO:
-        name = "dod-n-int8" if cpu.int8_is_faster() and (WEIGHTS / "dod-n-int8.onnx").exists() else "dod-n"
+    """A path, the name of a bundled model, or `auto` for the dod-t that suits this CPU."""
+    name = fastest_form(AUTO_NETWORK) if str(model) == AUTO else str(model)
     file, only_input = BUNDLED.get(name, (None, None))
     path = WEIGHTS / file if file else Path(name).expanduser()
     try:

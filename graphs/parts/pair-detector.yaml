@@ -2,7 +2,7 @@ version: 1
 description: A detector of RGB + thermal pairs, with the params of detector.
 extends: ./detector.yaml
 params:
-  model: auto               # an ONNX file, dod-n or dod-n-int8; auto takes the faster of those two here
+  model: auto               # an ONNX file or a bundled model; auto takes dod-t or dod-t-int8, the faster here
 inputs: [rgb, ir]
 nodes:
   pre: null                 # each picture has a branch of its own instead

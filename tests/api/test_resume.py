@@ -7,6 +7,7 @@ import pytest
 
 import flowdet
 from flowdet.engine.resume.journal import read_journal
+from flowdet.model.files import fastest_form
 from tests.runs import Running, chain, node, saved, until, values
 from tests.support import cli, read_report
 
@@ -150,7 +151,24 @@ def test_resume_refuses_when_auto_now_stands_for_another_model(tmp_path, monkeyp
 
     run(True, frames=1)
     with pytest.raises(
-        flowdet.GraphError, match=r'the model of node "npu" changed from dod-n-int8 .* to dod-n '
+        flowdet.GraphError, match=r'the model of node "npu" changed from dod-t-int8 .* to dod-t '
     ):
         run(False, frames=2, resume=True)
     assert run(True, frames=2, resume=True)["frames"]["done"] == 2
+
+
+def test_a_run_that_began_when_auto_was_dod_n_keeps_those_weights(tmp_path):
+    def results(out, model, **more):
+        params = {"draw": False, "model": model}
+        flowdet.run("dod", params=params, out=tmp_path / out, executor="inline", **more)
+        return (tmp_path / out / "detections.jsonl").read_text()
+
+    earlier = fastest_form("dod-n")
+    results("old", earlier, frames=1)
+    journal, option = tmp_path / "old/journal.jsonl", json.dumps('the option "model"')
+    text = journal.read_text()
+    assert f'{option}: "{earlier}"' in text
+    journal.write_text(text.replace(f'{option}: "{earlier}"', f'{option}: "auto"'))
+    results("old", "auto", frames=2, resume=True)
+    resumed = results("old", "auto", frames=3, resume=True)
+    assert resumed == results("unbroken", earlier, frames=3) != results("new", "auto", frames=3)

@@ -36,9 +36,9 @@ def train(
     val_labels: Annotated[str | None, _option("Their labels.")] = None,
     names: Annotated[str, _option("Classes to learn, with commas between. Default: all.")] = "",
     out: Annotated[Path | None, _option("Default: a new folder under runs/.", "--out", "-o")] = None,
-    start: Annotated[str | None, _option("Fine-tune dod-n, a model.onnx or a checkpoint.", "--from")] = None,
+    start: Annotated[str | None, _option("Fine-tune dod-t, a model.onnx or a checkpoint.", "--from")] = None,
     resume: Annotated[bool, _option("Continue the run in --out.", "--resume")] = False,
-    size: Annotated[str, _option("t for speed, n, or s for twice the width.")] = "n",
+    size: Annotated[str | None, _option("t (fast), n, or s (wide). Default: that of --from, or n.")] = None,
     fusion: Annotated[str, _option("add (add + conv), or transformer (CFT's block).")] = "add",
     steps: Annotated[int | None, _option("Budget in steps. Default: 10,000 without --minutes.")] = None,
     minutes: Annotated[float | None, _option("Budget in minutes.")] = None,
@@ -61,10 +61,12 @@ def train(
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript"))):
         raise FlowdetError("Training needs PyTorch and its exporter. Run: pip install torch onnxscript")
     training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
-    architecture = Architecture(training.names, size, fusion)
 
+    from flowdet.model.dod.pretrained import load_folded
     from flowdet.model.dod.trainer import Trainer
 
+    size = size or (load_folded(find(start).path).architecture.size if start else Architecture.size)
+    architecture = Architecture(training.names, size, fusion)
     out = out or Path("runs", time.strftime("train-%Y%m%d-%H%M%S"))
     weights = find(start).path if start and not resume else None
     trainer = Trainer(

@@ -23,7 +23,7 @@ def load_folded(path: Path) -> Dod:
     """The inference network in a checkpoint, or in an export of flowdet's."""
     if path.suffix.lower() != ".onnx":
         return load_network(path).folded()
-    advice = "Start from dod-n, or from a model.onnx or checkpoint.pt that `flowdet model train` wrote."
+    advice = "Start from dod-t, dod-n, or a model.onnx or checkpoint.pt that `flowdet model train` wrote."
     model = find(path).load()
     facts = proto.metadata(model)
     if facts.get("flowdet_format") != str(FORMAT) or not {"names", "size", "fusion"} <= facts.keys():

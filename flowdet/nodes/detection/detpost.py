@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flowdet.errors import FlowdetError
 from flowdet.model.families.base import OtherModel
 from flowdet.node import Frame, Tensor, Traits
-from flowdet.nodes.detection.with_model import FromModel, Share, WithHeads, pinned_model
+from flowdet.nodes.detection.with_model import FromModel, Share, WithHeads, with_auto_model
 
 
 class DetPost(WithHeads):
@@ -33,7 +33,7 @@ class DetPost(WithHeads):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(accuracy_options={"conf": 0.001}, pinned_options=pinned_model(self.model))
+        return with_auto_model(Traits(accuracy_options={"conf": 0.001}), self.model)
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
         origin = self._origin_of(connected.get("heads", ()))

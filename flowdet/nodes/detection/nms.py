@@ -10,7 +10,7 @@ from flowdet.model.facts import Facts
 from flowdet.model.families.base import OtherModel
 from flowdet.model.names import expand_names
 from flowdet.node import Frame, Traits, note, tally
-from flowdet.nodes.detection.with_model import Count, Share, WithHeads, pinned_model
+from flowdet.nodes.detection.with_model import Count, Share, WithHeads, with_auto_model
 from flowdet.vision.decode import Thresholds, finish, passing
 from flowdet.vision.detections import Detections
 from flowdet.vision.letterbox import Geometry, padded_size
@@ -65,12 +65,13 @@ class Nms(WithHeads):
     @cached_property
     def traits(self) -> Traits:
         kept, inside = self._thresholds.classes, self.detector.facts.nms_inside or {}
-        return Traits(
+        traits = Traits(
             role="nms",
             accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside},
             classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
-            pinned_options={"names": expand_names(self.names), **pinned_model(self.model)},
+            pinned_options={"names": expand_names(self.names)},
         )
+        return with_auto_model(traits, self.model)
 
     @cached_property
     def labels(self) -> list[str]:

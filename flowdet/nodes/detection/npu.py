@@ -9,10 +9,10 @@ from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import backend_class
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
 from flowdet.node import Frame, Tensor, Traits, note
 from flowdet.nodes.detection.on_runtime import OnRuntime
-from flowdet.nodes.detection.with_model import Count, FromModel, WithModel, pinned_model
+from flowdet.nodes.detection.with_model import Count, FromModel, WithModel, with_auto_model
 from flowdet.vision.packing import LANES
 
 
@@ -42,17 +42,13 @@ class Npu(WithModel, OnRuntime):
 
     @cached_property
     def detector(self) -> Detector:
-        # What is known of int8's speed holds for CPUs only.
-        elsewhere = self.model == AUTO and not is_cpu(self.provider)
-        return open_detector("dod-n" if elsewhere else self.model, self.family)
+        automatic = fastest_form(AUTO_NETWORK, on_cpu=is_cpu(self.provider))
+        return open_detector(automatic if self.model == AUTO else self.model, self.family)
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(
-            role="npu",
-            identity=self.detector.file.identity,
-            pinned_options=pinned_model(self.model) if is_cpu(self.provider) else {},
-        )
+        traits = Traits(role="npu", identity=self.detector.file.identity)
+        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -76,9 +72,9 @@ class Npu(WithModel, OnRuntime):
         backend_class(self.backend, self.provider)
         self._adapted()  # so that the replicas find it in the cache
         if self.model == AUTO and facts.precision == "float32":
-            note("The model is dod-n, in float, as int8 is not known to be faster here.")
+            note("The model is dod-t, in float, as int8 is not known to be faster here.")
         elif self.model == AUTO:
-            note("The model is dod-n-int8, as int8 is faster on this CPU. model=dod-n runs the float one.")
+            note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
         if self.detector.file.only_input is not None:
             note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
         if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):

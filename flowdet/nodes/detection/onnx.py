@@ -15,7 +15,7 @@ from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
 from flowdet.nodes.detection.on_runtime import OnRuntime
-from flowdet.nodes.detection.with_model import Count, pinned_model
+from flowdet.nodes.detection.with_model import Count, with_auto_model
 
 
 class Onnx(OnRuntime):
@@ -47,8 +47,8 @@ class Onnx(OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        pinned = pinned_model(self.model) if is_cpu(self.provider) else {}
-        return Traits(identity=find(self.model).identity, pinned_options=pinned)
+        traits = Traits(identity=find(self.model).identity)
+        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property
     def _signature(self) -> Signature:

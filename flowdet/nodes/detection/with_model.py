@@ -1,7 +1,7 @@
 """What the nodes around a detector share: its options, and its facts read once and only when needed."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -12,8 +12,10 @@ from flowdet.model.detector import Detector, open_detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
 from flowdet.model.families.registry import BUILT_IN, family_class
-from flowdet.model.files import AUTO, find
-from flowdet.node import InputPath, Node
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, find
+from flowdet.node import InputPath, Node, Traits
+
+_NETWORK = "the network of auto"
 
 
 def _flat(value: Any) -> Any:
@@ -44,6 +46,23 @@ def pinned_model(model: str | None) -> dict[str, str]:
     return {"model": find(AUTO).name} if model == AUTO else {}
 
 
+def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Traits:
+    """The traits of a node whose results depend on which weights `auto` stands for."""
+    if model != AUTO:
+        return traits
+
+    def earlier_network(identity: Mapping[str, str]) -> dict[str, str]:
+        # Runs that state no network began when `auto` was dod-n.
+        return {} if _NETWORK in identity else {"model": fastest_form("dod-n", on_cpu=on_cpu)}
+
+    return dataclasses.replace(
+        traits,
+        identity={**traits.identity, _NETWORK: AUTO_NETWORK},
+        resume_options=earlier_network,
+        pinned_options={**traits.pinned_options, **(pinned_model(model) if on_cpu else {})},
+    )
+
+
 class FromModel(str):
     """The kind "heads" or "records", with the model whose numbers they are."""
 
@@ -60,7 +79,7 @@ class WithModel(Node):
     stateless = True
 
     model: InputPath
-    """An ONNX detector, or `dod-n`, `dod-n-int8`, `dod-n-rgb`, `dod-n-ir`, or `auto` for the faster dod-n."""
+    """An ONNX detector, a bundled one such as `dod-t` or `dod-n-int8`, or `auto` for the faster dod-t."""
 
     family: FamilyName | None = None
     """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""

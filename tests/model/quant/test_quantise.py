@@ -205,7 +205,7 @@ def test_reading_several_pixels_at_once_changes_no_integer(tmp_path, channels):
     assert_folding_changes_no_integer(detector, Frames(detector)[0].tensors)
 
 
-@pytest.mark.parametrize("model", ["dod-n-int8"])
+@pytest.mark.parametrize("model", ["dod-n-int8", "dod-t-int8"])
 def test_the_bundled_models_are_folded_and_upsample_by_copying(model):
     tensors = list(np.random.default_rng(0).integers(-128, 128, (2, 2, 1, 64, 96, 4), np.int8))
     folded = assert_folding_changes_no_integer(open_detector(model), tensors)
@@ -231,23 +231,24 @@ def test_a_quantised_model_is_not_quantised_again(tmp_path):
         quantised(quantised(zoo.detector(tmp_path / "m.onnx"))[0])
 
 
-def test_the_bundled_int8_model_is_dod_n_and_runs_in_integers():
-    detector = open_detector("dod-n-int8")
+@pytest.mark.parametrize("network", ["dod-t", "dod-n"])
+def test_a_bundled_int8_model_is_made_from_its_float_one_and_runs_in_integers(network):
+    detector = open_detector(f"{network}-int8")
     made_from = proto.metadata(detector.file.load())["flowdet_quantised_from"]
-    assert made_from == repr(open_detector("dod-n").file.key), "run tools/bundle_int8.py"
+    assert made_from == repr(open_detector(network).file.key), "run tools/bundle_int8.py"
     assert "Conv" not in {one.kind for one in time_operators(detector, runs=1)}
     # Beyond 64, x86 without VNNI overflows or takes a slow path.
     weights = (proto.array(value) for value in detector.file.load().graph.initializer)
     assert max(np.abs(array).max() for array in weights if array.dtype == np.int8) == 64
-    assert sum(file.stat().st_size for file in WEIGHTS.iterdir()) < 16e6
+    assert sum(file.stat().st_size for file in WEIGHTS.iterdir()) < 24.8e6
 
 
-@pytest.mark.parametrize(("faster", "name"), [(True, "dod-n-int8"), (False, "dod-n")])
+@pytest.mark.parametrize(("faster", "name"), [(True, "dod-t-int8"), (False, "dod-t")])
 def test_auto_follows_the_cpu_and_says_which_it_took(monkeypatch, caplog, faster, name):
     monkeypatch.setattr(cpu, "int8_is_faster", lambda: faster)
     node = Npu(model="auto")
     node.preflight()
     assert node.detector.facts.name == name
     assert f"The model is {name}," in caplog.text
-    assert Npu(model="auto", provider="cuda").detector.facts.name == "dod-n"
+    assert Npu(model="auto", provider="cuda").detector.facts.name == "dod-t"
     assert Npu(model="dod-n").detector.facts.precision == "float32"

@@ -38,6 +38,11 @@ def pairs_job(setup: Setup, frames: int, graph: str = "dod", quick_frames: int =
     return for_peers | {"cores": setup.cores, "graph": graph, "settings": settings}
 
 
+def with_dod_n() -> Entrant:
+    """Tells the model's part in a gain from the engine's."""
+    return Entrant("flowdet, dod-n-int8", GRAPH, {"more": ["model=dod-n-int8"]})
+
+
 def startup(setup: Setup) -> Iterator[Contest]:
     """`flowdet --help`, and the first result of `flowdet run dod`."""
     run, command = ["run", "dod", "--out", "run", "--frames", "8"], Program("command")
@@ -60,7 +65,7 @@ def board(setup: Setup) -> Iterator[Contest]:
     share = Target(
         f"as shipped / the stage's own {BOARD_FPS:.1f} frames/s",
         lambda median: 100 * median("as shipped") / BOARD_FPS,
-        at_least=98,
+        at_least=99.3,
         unit="%",
     )
     job = pairs_job(setup, 80, "dod-board") | {"steady_at": "npu"}
@@ -78,13 +83,13 @@ def shipped(setup: Setup) -> Iterator[Contest]:
 
     loop = Entrant("plain loop", LOOP)
     yield Contest(
-        "dod as shipped, no drawing, against the float model at 640x640",
+        "dod as shipped, no drawing, against float dod-n at 640x640",
         pairs_job(setup, 32 * setup.cores),
-        [*ours(), loop],
-        [ratio("flowdet", loop.name, at_least=2), ratio("flowdet, OpenVINO", loop.name, at_least=2.3)],
+        [*ours(), with_dod_n(), loop],
+        [ratio(one.name, loop.name, at_least=3.5) for one in ours()],
         also=["boxes"],
     )
-    street, reference = setup.data / "street", "the float model at 640x640"
+    street, reference = setup.data / "street", "float dod-n at 640x640"
     settings = [f"rgb={street}/rgb/val", f"ir={street}/ir/val", "draw=false", "conf=0.001", "iou=0.6"]
     yield Contest(
         "What that costs in accuracy, on the street validation pairs (MSRS and FLIR)",
@@ -106,6 +111,21 @@ def shipped(setup: Setup) -> Iterator[Contest]:
     )
 
 
+def video(setup: Setup) -> Iterator[Contest]:
+    """`dod` on a 640x480 clip pair of M3SVD (Tang et al.), bare and with annotated video."""
+    rgb, ir = (setup.data / "video" / camera / "0111_1716.mp4" for camera in ("visible", "infrared"))
+    for title, draw in (("no drawing", "false"), ("with annotated video", "true")):
+        settings = [f"rgb={rgb}", f"ir={ir}", f"draw={draw}", f"read.repeat={setup.sized(2, 1)}"]
+        entrants = [Entrant("flowdet", GRAPH), with_dod_n()]
+        yield Contest(
+            f"A clip pair, {title}",
+            {"graph": "dod", "settings": settings},
+            entrants,
+            [ratio(*(one.name for one in entrants))],
+            also=["boxes"],
+        )
+
+
 def same(setup: Setup) -> Iterator[Contest]:
     """The same model and tensors in flowdet, a loop, threads, dora-rs and Ray Data."""
     peers = [
@@ -118,7 +138,7 @@ def same(setup: Setup) -> Iterator[Contest]:
     limit = Target(
         f"flowdet / the limit of {setup.cores} times the inline rate",
         lambda median: 100 * median("flowdet") / (setup.cores * median(inline.name)),
-        at_least=90,
+        at_least=96,
         unit="%",
     )
     yield Contest(

@@ -1,6 +1,6 @@
 """The model card's tables: a DOD export with RGB alone, IR alone and both, by day and night.
 
-    python tools/score_dod_n.py DATA [MODEL.onnx]
+    python tools/score_dod.py DATA [dod-t|dod-n|MODEL.onnx]
 
 A missing camera is an all-zero input. Only MSRS names say day or night, so FLIR has its own rows.
 """
@@ -53,7 +53,7 @@ def table(model: Path, held_out: LabelledSet, parts: dict) -> None:
             print(row(part, camera, score(chosen, held_out.labels, NAMES)), flush=True)
 
 
-def main(data: Path, model: str = "dod-n") -> None:
+def main(data: Path, model: str = "dod-t") -> None:
     street, llvip = data / "street/data.yaml", data / "layouts/LLVIP"
     path = find(model).path
     print(f"| Pairs | Cameras | mAP50 | 95% interval | mAP | {' | '.join(NAMES)} |\n{'|---' * 8}|")
