@@ -141,7 +141,7 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
             for owner, port in [split_reference(edge["from"], summary["nodes"])]
             if owner == name
         }
-        timing = _split(node) | {
+        timing: dict[str, Any] = _split(node) | {
             "overhead_ms": round(overheads[name], 4),
             "spread": min(node.get("spread", 0), 3),
             "items": node.get("items"),

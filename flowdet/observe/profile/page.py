@@ -108,7 +108,7 @@ def _head(profile: Summary) -> str:
 
 def _inside(whole: RunStatistics, profile: Summary) -> str:
     """The limiting node comes first, and open."""
-    sections = []
+    sections: list[str] = []
     for name, node in sorted(profile["nodes"].items(), key=lambda pair: pair[0] != profile["bottleneck"]):
         if lists := tables.hot_spot_tables(node, HOT_SPOTS):
             stacks = whole.nodes[name].inside.stacks
