@@ -27,6 +27,11 @@ BUILT_IN = {
     "classify": "flowdet.nodes.analytics.classify:Classify",
     "track": "flowdet.nodes.analytics.track:Track",
     "zones": "flowdet.nodes.analytics.zones:Zones",
+    "camera": "flowdet.nodes.inputs.camera:Camera",
+    "motion": "flowdet.nodes.analytics.motion:Motion",
+    "hold": "flowdet.nodes.analytics.motion:Hold",
+    "clips": "flowdet.nodes.outputs.clips:Clips",
+    "notify": "flowdet.nodes.outputs.notify:Notify",
     "delay": "flowdet.nodes.delay:Delay",
 }
 

@@ -1,7 +1,7 @@
 """The option `zones`: named polygons and lines, in shares of the picture."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import cv2
@@ -31,6 +31,33 @@ class Zone:
 
 def read_zones(option: Mapping[str, Any]) -> list[Zone]:
     return [_read_zone(name, entry) for name, entry in option.items()]
+
+
+class OwnZones(str):
+    """What a camera's output `zones` is known to carry, so that their labels can be checked."""
+
+    zones: list[Zone]
+
+    @classmethod
+    def of(cls, source: str, option: Mapping[str, Any] | None) -> "OwnZones":
+        carried = cls("zones")
+        carried.zones = []
+        for zone in read_zones(option or {}):
+            if zone.sources not in (None, [source]):
+                _refuse(
+                    zone.name, f'is written under "{source}", so it cannot name other cameras.', "sources"
+                )
+            carried.zones.append(replace(zone, sources=[source]))
+        return carried
+
+
+def zones_on(source: str, shared: Sequence[Zone], own: Mapping[str, Any] | None) -> list[Zone]:
+    """A camera's own zones take the place of the shared ones that name no source."""
+    if own is None:
+        return [zone for zone in shared if zone.is_on(source)]
+    return read_zones(own) + [
+        zone for zone in shared if source in (zone.sources or ()) and zone.name not in own
+    ]
 
 
 def check_names(zones: Sequence[Zone], labels: Mapping[str, Sequence[str] | None]) -> None:

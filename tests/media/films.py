@@ -129,6 +129,15 @@ class Server:
         coding = "-c:v libx264 -pix_fmt yuv420p -tune zerolatency -g 5 -threads 1 -f rtsp -rtsp_transport tcp"
         return self._spawn(self.programs[1], *source.split(), *coding.split(), self.url(name))
 
+    def loop(self, files):
+        """Publishes each file under its name, in step, over and over, without encoding it."""
+        inputs = [word for file in files.values() for word in ("-re", "-stream_loop", "-1", "-i", file)]
+        copying = "-c copy -f rtsp -rtsp_transport tcp".split()  # noqa: SIM905
+        outputs = [
+            word for n, name in enumerate(files) for word in ("-map", str(n), *copying, self.url(name))
+        ]
+        return self._spawn(self.programs[1], *inputs, *outputs)
+
     def stop(self):
         while self.processes:
             self.processes[-1].kill()

@@ -67,6 +67,9 @@ NODES = {
     "tape": ("record", {"value": "hold"}, {}),
 }
 
+# The others, by their names in the graph site.
+SITE = {"read": "camera", "motion": "motion", "hold": "hold", "clips": "clips", "notify": "notify"}
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -117,7 +120,19 @@ def alike(observe):
 
 
 def test_the_graph_has_every_built_in():
-    assert {built_in for built_in, _, _ in NODES.values()} == set(BUILT_IN)
+    assert {built_in for built_in, _, _ in NODES.values()} | set(SITE.values()) == set(BUILT_IN)
+
+
+def test_a_site(tmp_path):
+    def written(kind):
+        nodes = {name: {"type": type_of(kind, built_in)} for name, built_in in SITE.items()}
+        settings = ["read.each={gate: {ir: synthetic, count: 18}}", "notify.url=null", "size=320"]
+        flowdet.run(
+            {"extends": "site", "nodes": nodes}, settings=settings, out=tmp_path / kind, executor="inline"
+        )
+        return sorted(path.name for path in (tmp_path / kind).glob("clips/*"))
+
+    assert len(alike(written)) == 4
 
 
 def test_eval(tmp_path):

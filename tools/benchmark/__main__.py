@@ -20,10 +20,11 @@ from flowdet.engine.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher
-from tools.benchmark.suites import cameras, cluster, detection, engine, pipeline, scaling
+from tools.benchmark.suites import cameras, cluster, detection, engine, motion, pipeline, scaling
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
+WITHOUT_DATA += [motion.motion]
 WITH_DATA = [
     detection.board,
     detection.shipped,

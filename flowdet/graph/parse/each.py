@@ -8,7 +8,7 @@ from flowdet.errors import GraphError
 from flowdet.graph.parse.inherit import merge
 from flowdet.graph.parse.keys import MAX_NODES, NODE_KEYS
 from flowdet.graph.parse.names import caseless, source_name_fault, split_reference
-from flowdet.graph.parse.params import ParamFiller, fill_entry
+from flowdet.graph.parse.params import ParamFiller, fill_entry, uses_entry
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import label_of
 from flowdet.graph.parse.sub_graphs import Expansion
@@ -102,7 +102,7 @@ class _Sources:
                 continue
             self.taken[caseless(name)] = (name, entry)
             before = len(self.graph.problems)
-            if source := self.changed(name, fill_entry(template, name, entry)):
+            if source := self.changed(name, _filled(template, name, entry)):
                 if len(self.graph.problems) == before:
                     yield name, source
                 else:
@@ -129,6 +129,14 @@ class _Sources:
         subject, problems = f'node "{name}"', self.graph.problems
         keys = known_keys(mapping_of(change, subject, problems), NODE_KEYS, subject, problems)
         return merge(source, replace(change, value=keys))
+
+
+def _filled(template: Item, name: str, entry: Item) -> Item:
+    """A source that makes no use of `${each}` takes its entry as options, which may then differ in kind."""
+    if entry.value is None or uses_entry(template):
+        return fill_entry(template, name, entry)
+    options = {"options": entry} if isinstance(entry.value, dict) else {}
+    return merge(template, Item(options, entry.place))
 
 
 def _is_change(node: Item, entry: Item, group: Item) -> bool:

@@ -80,11 +80,14 @@ class ResultFiles:
             tables = {}
             for kind in self._kinds:
                 if kind in _TABLES:
-                    self._rotation.remove_after(self._folder / "detections", _TABLES[kind], self._part)
+                    moved_on = self._rotation.remove_after(
+                        self._folder / "detections", _TABLES[kind], self._part
+                    )
                     tables[kind] = file = self._open(kind)
                     size = state["sizes"].get(kind, 0)
                     self._mend(kind, file, size)
-                    file.rewind(size if file.stored() or not self._rotation.keep else 0)
+                    may_be_pruned = moved_on or self._rotation.keep  # by that, or by the disk budget
+                    file.rewind(size if file.stored() or not may_be_pruned else 0)
             self._tables = tables
             for kind, source, name, size in state.get("source_files", ()):
                 file = GrowingFile(self._folder / str(FORMATS[kind].folder) / name)

@@ -1,8 +1,10 @@
 """Outputs in numbered parts, for runs that never end. A part is never renamed, so a state can name it."""
 
+import contextlib
+import glob
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,18 @@ class Rotation:
         numbered = part or self.megabytes or self.seconds
         return Path(f"{stem}.{part + 1:06d}{suffix}" if numbered else f"{stem}{suffix}")
 
-    def remove_after(self, stem: Path, suffix: str, part: int) -> None:
-        for number, path in _parts(stem, suffix):
-            if number > part:
-                path.unlink()
+    def remove_after(self, stem: Path, suffix: str, part: int) -> bool:
+        """Whether there were any."""
+        later = [path for number, path in _parts(stem, suffix) if number > part]
+        for path in later:
+            path.unlink(missing_ok=True)
+        return bool(later)
 
     def prune(self, stem: Path, suffix: str, part: int) -> None:
         """Leaves the newest `keep` parts, of which `part` is the last."""
         for number, path in _parts(stem, suffix) if self.keep else ():
             if number <= part - (self.keep or 0):
-                path.unlink()
+                path.unlink(missing_ok=True)
 
 
 def _parts(stem: Path, suffix: str) -> list[tuple[int, Path]]:
@@ -37,12 +41,17 @@ def _parts(stem: Path, suffix: str) -> list[tuple[int, Path]]:
     return [(int(match[1] or 1) - 1, path) for match, path in matches if match]
 
 
+def part_pattern(folder: str, stem: str, suffix: str) -> str:
+    """Matches the numbered parts, for `Traits.expendable`."""
+    return PurePath(glob.escape(folder), f"{stem}.{'[0-9]' * 6}{suffix}").as_posix()
+
+
 def free_parts(folder: Path, suffix: str) -> dict[str, int]:
     """For each stem that has files in the folder, the first part after them."""
     free: dict[str, int] = {}
     for path in folder.glob(f"*{suffix}"):
-        if path.stat().st_size and (
-            match := re.fullmatch(r"(.*?)(?:\.(\d{6,}))?", path.name.removesuffix(suffix))
-        ):
-            free[match[1]] = max(free.get(match[1], 0), int(match[2] or 1))
+        match = re.fullmatch(r"(.*?)(?:\.(\d{6,}))?", path.name.removesuffix(suffix))
+        with contextlib.suppress(FileNotFoundError):  # the disk budget may delete one at any time
+            if match and path.stat().st_size:
+                free[match[1]] = max(free.get(match[1], 0), int(match[2] or 1))
     return free

@@ -28,11 +28,18 @@ _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays boun
 
 class CameraThread(threading.Thread):
     def __init__(
-        self, port: str, place: str, options: VideoOptions, deliver: Callable[[str, float, Any], None]
+        self,
+        port: str,
+        place: str,
+        options: VideoOptions,
+        deliver: Callable[[str, float, Any], None],
+        epoch: float,
     ):
+        """`epoch` is the Unix time at which the monotonic clock began."""
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._options, self._deliver = port, place, options, deliver
         self.title = f'The camera "{port}" of "{options.source}" ({hide_passwords(place)})'
+        self._footage, self._to_frame_time = options.footage.get(port), epoch + options.offset(port)
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s
         self.connections = 0  # that gave a frame
@@ -80,6 +87,8 @@ class CameraThread(threading.Thread):
     def _read(self) -> None:
         with contextlib.closing(VideoInput(self.port, self._place, self._options, live=True)) as video:
             self.silence_s, self._has_frames = video.read_limit_s, False
+            if self._footage:
+                self._footage.reconnected()
             if video.segmented:
                 self._read_segments(video)
             else:
@@ -91,14 +100,17 @@ class CameraThread(threading.Thread):
         # packet before. Otherwise a 9 Hz camera would seem 78 ms behind a 30 Hz one.
         held = container == "rtsp" and video.stream.codec_context.name in ("h264", "hevc")
         for packet, before, arrival, fresh in _arrivals(self._packets(video)):
-            if timed := container not in _UNSTAMPED and packet.pts is not None:
-                clock.observe(float(packet.pts * video.stream.time_base), before if held else arrival)
+            sent = None if container in _UNSTAMPED else _stamp(packet)
+            if sent is not None:
+                clock.observe(sent, before if held else arrival)
                 if clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
                     raise ValueError("its frames come ever later; the network or the decoder is too slow")
-            for decoded in self._decode(video, packet):
+            frames = self._decode(video, packet)
+            self._keep(packet, arrival if sent is None else clock.place(sent), sent)
+            for decoded in frames:
                 if fresh:
                     stamp = decoded.frame.time
-                    taken = clock.place(stamp) if timed and stamp is not None else arrival
+                    taken = arrival if sent is None or stamp is None else clock.place(stamp)
                     self._deliver(self.port, min(taken, arrival), decoded)
 
     def _read_segments(self, video: VideoInput) -> None:
@@ -109,17 +121,24 @@ class CameraThread(threading.Thread):
                 other.discard = Discard.all
         # A new connection starts a few segments back, which may have been played already.
         played, playout, released = set(self._played), Playout(), -math.inf
+        taken = time.monotonic()
         for packet in self._packets(video):
             if packet.size:
                 if (identity := (packet.pts, zlib.crc32(packet))) in played:
                     continue
                 self._played.append(identity)
-            for decoded in self._decode(video, packet):
+            frames = self._decode(video, packet)
+            self._keep(packet, max(taken, time.monotonic() - 1), _stamp(packet))
+            for decoded in frames:
                 taken, release = playout.schedule(decoded.frame.time or 0, time.monotonic(), released)
                 if self.stopping.wait(release - time.monotonic()):
                     return
                 released = time.monotonic()
                 self._deliver(self.port, taken, decoded)
+
+    def _keep(self, packet: Any, taken: float, stamp: float | None) -> None:
+        if self._footage:
+            self._footage.add_packet(packet, taken + self._to_frame_time, stamp)
 
     def _packets(self, video: VideoInput) -> Iterator[Any]:
         """The video's, within a time limit. libav's own is reset by audio, and does not apply to devices."""
@@ -154,6 +173,10 @@ class CameraThread(threading.Thread):
             self._note_outage(f"is back, at {frame.width}x{frame.height} (outage {self.connections}).")
         self.connections += 1
         self._has_frames = True
+
+
+def _stamp(packet: Any) -> float | None:
+    return None if packet.pts is None else float(packet.pts * packet.stream.time_base)
 
 
 def _demux(container: Any) -> Iterator[Any]:

@@ -23,14 +23,18 @@ class Cameras:
         self._options = options
         self._sync = Synchroniser(places, options.tolerance_s, _PARTNER_WAIT_S + abs(options.offset_s))
         self._arrived = threading.Condition()
-        self._cameras = [CameraThread(port, place, options, self._deliver) for port, place in places.items()]
         self._epoch = time.time() - time.monotonic()
+        self._cameras = [
+            CameraThread(port, place, options, self._deliver, self._epoch) for port, place in places.items()
+        ]
 
     def _deliver(self, port: str, taken: float, frame: Any) -> None:
         with self._arrived:
             taken = max(taken + self._options.offset(port), self._sync.latest[port] + 1e-3)
             self._sync.add(port, taken, TimedImage(0, taken, frame))
             self._arrived.notify()
+        if footage := self._options.footage.get(port):
+            footage.add_picture(frame, taken + self._epoch)
 
     def framesets(self) -> Iterator[FrameSet | None]:
         """Without end. None stands for "not yet"."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
+CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, and so past this; a clip's from its start
 
 
 class DecodedFrame(NamedTuple):

@@ -43,8 +43,18 @@ def _fragment(number: int, tick: int, duration: int, coded: bytes, key: bool) ->
     return head + _box(b"mdat", sample)
 
 
-class _Encoder:
-    def __init__(self, width: int, height: int, crf: int, threads: int) -> None:
+def even_sized(picture: NDArray[Any]) -> NDArray[Any]:
+    """In colour, and of the even size that browsers want."""
+    if picture.ndim == 2:
+        picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
+    below, beside = picture.shape[0] % 2, picture.shape[1] % 2
+    return (
+        cv2.copyMakeBorder(picture, 0, below, 0, beside, cv2.BORDER_REPLICATE) if below or beside else picture
+    )
+
+
+class H264Encoder:
+    def __init__(self, width: int, height: int, crf: int, threads: int, key_every: int = 60) -> None:
         import av
 
         if "libx264" not in av.codecs_available:
@@ -53,7 +63,7 @@ class _Encoder:
         muxing = {"movflags": "empty_moov+default_base_moof", "video_track_timescale": str(TICKS)}
         self._container = av.open(sink, "w", format="mp4", container_options=muxing)
         # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
-        coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": "60"}
+        coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": str(key_every)}
         # Without these four tools it takes about half the time, for a fifth more bytes and a sharper picture.
         coding["x264-params"] = "aq-mode=0:weightp=0:scenecut=0:partitions=none"
         stream: Any = self._container.add_stream("libx264", 30, coding | {"colorspace": "smpte170m"})
@@ -61,7 +71,7 @@ class _Encoder:
         self._codec.width, self._codec.height, self._codec.pix_fmt = width, height, "yuv420p"
         self._codec.thread_count = threads
         self._container.start_encoding()
-        self.header = sink.getvalue()
+        self.header, self.parameters = sink.getvalue(), bytes(self._codec.extradata)
         self._count = 0
 
     def encode(self, picture: NDArray[Any]) -> tuple[bytes, bool]:
@@ -96,7 +106,7 @@ class Mp4Writer:
     def __init__(self, stem: Path, rotation: Rotation, crf: int, threads: int, state: Any = None) -> None:
         self._stem, self._rotation, self._crf, self._threads = stem, rotation, crf, threads
         self._state = _PartState(**state or {})
-        self._encoder: _Encoder | None = None
+        self._encoder: H264Encoder | None = None
         stem.parent.mkdir(parents=True, exist_ok=True)
         rotation.remove_after(stem, ".mp4", self._state.part)
         self._file = GrowingFile(rotation.path(stem, ".mp4", self._state.part))
@@ -108,12 +118,7 @@ class Mp4Writer:
         return asdict(self._state)
 
     def add(self, picture: NDArray[Any], time: float) -> None:
-        if picture.ndim == 2:
-            picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
-        if picture.shape[0] % 2 or picture.shape[1] % 2:  # browsers want even sizes
-            picture = cv2.copyMakeBorder(
-                picture, 0, picture.shape[0] % 2, 0, picture.shape[1] % 2, cv2.BORDER_REPLICATE
-            )
+        picture = even_sized(picture)
         height, width = picture.shape[:2]
         state = self._state
         follows = (width, height) == (state.width, state.height) and 0 < self._tick(time) - state.tick < 2**31
@@ -122,7 +127,7 @@ class Mp4Writer:
         state = self._state
         if not state.frames:
             state.width, state.height, state.origin = width, height, time
-        self._encoder = self._encoder or _Encoder(width, height, self._crf, self._threads)
+        self._encoder = self._encoder or H264Encoder(width, height, self._crf, self._threads)
 
         tick = self._tick(time)
         gap = tick - state.tick if state.frames else TICKS // 30

@@ -8,13 +8,16 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from flowdet.errors import hide_passwords
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
+
+if TYPE_CHECKING:
+    from flowdet.media.video.footage import FootageWriter
 
 SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
 _NON_BLOCKING = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among the fflags
@@ -36,6 +39,7 @@ class VideoOptions:
     libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
     max_pixels: int = MAX_PIXELS
     threads: int = 1
+    footage: Mapping[str, "FootageWriter"] = field(default_factory=dict)  # for the ports that keep any
     source: str = "read"  # the reader's name in its graph, for messages
 
     def offset(self, port: str) -> float:

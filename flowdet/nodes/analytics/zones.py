@@ -1,4 +1,4 @@
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, OptionError
 from flowdet.media.outputs import event_log
-from flowdet.media.outputs.event_log import EventLog
+from flowdet.media.outputs.event_log import EventLog, recent_events
 from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.nodes.analytics.track import Seconds
+from flowdet.nodes.outputs.writer import Positive
 from flowdet.vision.detections import Detections, checked
 from flowdet.vision.frame_clock import Moment, seconds_between
 from flowdet.vision.tracking import LOST_S
 from flowdet.vision.zone_watch import Event, Sighting, ZoneWatch
-from flowdet.vision.zones import Zone, check_names, read_zones
+from flowdet.vision.zones import OwnZones, Zone, check_names, read_zones, zones_on
 
 EVENT_VERSION = 1
 _NO_SIZE = 'Zones are shares of the picture, so its size is needed: connect "image" or "geometry".'
@@ -26,6 +27,7 @@ _NO_SIZE = 'Zones are shares of the picture, so its size is needed: connect "ima
 @dataclass
 class _Camera:
     watch: ZoneWatch
+    own_zones: Mapping[str, Any] | None
     before: Moment | None = None
     done_until: int = -1  # the last frame that an earlier worker had
 
@@ -38,7 +40,8 @@ class Zones(Node):
     makes one event. The events of all sources are written to events.jsonl in the run folder, once each
     through crashes and --resume, and a frame that has any gives them as a list.
 
-    Connect `image`, or `geometry` where the reader decodes at a reduced size.
+    Connect `image`, or `geometry` where the reader decodes at a reduced size. The input `zones` takes each
+    `camera`'s own.
 
     zones:
       type: zones
@@ -49,10 +52,10 @@ class Zones(Node):
           gate: {line: [0.8, 0.3, 0.8, 1]}
     """
 
-    inputs = ("detections", "image", "geometry")
-    optional = ("image", "geometry")
+    inputs = ("detections", "image", "geometry", "zones")
+    optional = ("image", "geometry", "zones")
     outputs = ("events",)
-    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor(), "zones": "zones"}
     gives = {"events": "events"}
 
     zones: dict[str, Any]
@@ -65,6 +68,10 @@ class Zones(Node):
     """A track that is out of sight for longer has ended. It should be no less than the tracker's."""
     save: bool = True
     """Whether to write events.jsonl. Only one node of a graph can."""
+    rotate_mb: Positive | None = None
+    """At this many megabytes events.jsonl becomes events.000001.jsonl, and so on, and starts anew."""
+
+    _cameras_own: Sequence[Zone] = ()
 
     @cached_property
     def _zones(self) -> list[Zone]:
@@ -77,18 +84,28 @@ class Zones(Node):
     def preflight(self) -> None:
         _ = self._zones
 
-    def preflight_inputs(self, connected: Collection[str]) -> None:
+    def preflight_inputs(self, connected: Mapping[str, Sequence[Any]]) -> None:
         if "image" not in connected and "geometry" not in connected:
             raise FlowdetError(_NO_SIZE)
+        for carried in connected.get("zones", ()):
+            if isinstance(carried, OwnZones):
+                self._cameras_own = [*self._cameras_own, *carried.zones]
 
     def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
         check_names(self._zones, labels)
+        for zone in self._cameras_own:
+            try:
+                check_names([zone], labels)
+            except OptionError as error:  # it is not in this node's option
+                raise FlowdetError(
+                    f'under the camera "{next(iter(zone.sources or ()))}", {error.message}'
+                ) from None
 
     def exclusive_resources(self) -> list[str]:
         return [f'the file "{event_log.NAME}"'] if self.save else []
 
     def setup(self) -> None:
-        self._log = EventLog(self.out_dir) if self.save else None
+        self._log = EventLog(self.out_dir, self.rotate_mb) if self.save else None
         self._cameras: dict[str, _Camera] = {}
         # Each source's state, packed when it changes, so that a snapshot costs little with many cameras.
         self._packed: dict[str, bytes] = {}
@@ -99,6 +116,7 @@ class Zones(Node):
         detections: Detections,
         image: NDArray[Any] | None = None,
         geometry: Mapping[str, Any] | None = None,
+        zones: Mapping[str, Any] | None = None,
     ) -> Outputs:
         if geometry is not None:
             size = int(geometry["width"]), int(geometry["height"])
@@ -107,6 +125,10 @@ class Zones(Node):
         else:
             raise FlowdetError(_NO_SIZE)
         sightings, camera = _sightings(detections), self._camera(frame.source)
+        if zones != camera.own_zones:
+            state, camera.own_zones = camera.watch.state(), zones
+            camera.watch = self._watch(frame.source, zones)
+            camera.watch.restore(state)
         if frame.index <= camera.done_until:
             return self._given_before(frame)
         now = (frame.index, None if frame.time is None else float(frame.time))
@@ -122,13 +144,17 @@ class Zones(Node):
 
     def _camera(self, source: str) -> _Camera:
         if source not in self._cameras:
-            zones = [zone for zone in self._zones if zone.is_on(source)]
-            self._cameras[source] = camera = _Camera(ZoneWatch(zones, self.margin, self.lost_s))
+            before = state = own = None
             if source in self._packed:
-                before, state = msgpack.unpackb(self._packed[source], unicode_errors="surrogatepass")
+                before, state, own = msgpack.unpackb(self._packed[source], unicode_errors="surrogatepass")
+            self._cameras[source] = camera = _Camera(self._watch(source, own), own)
+            if before and state:
                 camera.before, camera.done_until = tuple(before), before[0]
                 camera.watch.restore(state)
         return self._cameras[source]
+
+    def _watch(self, source: str, own: Mapping[str, Any] | None) -> ZoneWatch:
+        return ZoneWatch(zones_on(source, self._zones, own), self.margin, self.lost_s)
 
     def _give(self, source: str, moment: Moment, found: list[Event], mark: str = "") -> Outputs:
         index, time = moment
@@ -141,14 +167,16 @@ class Zones(Node):
         if events and self._log:
             self._log.add(events)
         self._cameras[source] = camera
-        self._packed[source] = msgpack.packb([moment, camera.watch.state()], unicode_errors="surrogatepass")
+        self._packed[source] = msgpack.packb(
+            [moment, camera.watch.state(), camera.own_zones], unicode_errors="surrogatepass"
+        )
         for event in events:
             tally(event["kind"])
         return {"events": events} if events else None
 
     def _given_before(self, frame: Frame) -> Outputs:
         """Beside a camera this node cannot go back, yet a resume reads a file's last frames again."""
-        recent = self._log.recent() if self._log else []
+        recent = recent_events(self.out_dir) if self._log else []
         events = [one for one in recent if (one["source"], one["index"]) == (frame.source, frame.index)]
         return {"events": events} if events else None
 
