@@ -181,7 +181,7 @@ class FusedNodes:
         if isinstance(value, np.ndarray):
             if stateless or value.nbytes <= INLINE_BYTES:
                 view = value.view() if stateless else value.copy()  # a copy costs less than watching it
-                view.setflags(False)  # as a keyword, write= doubles the cost
+                view.setflags(write=False)
                 return view
             loan = _Loan(value)
             self._lent.append((weakref.ref(loan), value))
