@@ -5,7 +5,7 @@ a colour and a heat, so the two images line up exactly, and an object's box is t
 was painted for it. They are drawings: accuracy on them says nothing about real cameras.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ NAMES = ("person", "bicycle", "car")
 
 _Ink = tuple[Sequence[float], float]  # a BGR colour and a heat, each from 0 to 255
 _Point = tuple[float, float]
+_Empty = Callable[[tuple[int, ...], Any], NDArray[Any]]
 
 _SUBPIXEL_BITS = 3
 _PAINTS = ((52, 58, 205), (190, 110, 40), (235, 235, 232), (60, 190, 240), (110, 140, 50), (70, 62, 58))
@@ -41,11 +42,14 @@ class Scene:
     """[n], indices into NAMES."""
 
 
-def scene(index: int, seed: int = 0, size: tuple[int, int] = (640, 480)) -> Scene:
-    """The same scene for the same arguments; odd indices are night. `size` is width, height."""
+def scene(index: int, seed: int = 0, size: tuple[int, int] = (640, 480), empty: _Empty = np.empty) -> Scene:
+    """The same scene for the same arguments; odd indices are night. `size` is width, height.
+
+    Every array of a picture's size comes from `empty`.
+    """
     rng = np.random.default_rng([seed, index])
     night = index % 2 == 1
-    canvas = _Canvas(size, night)
+    canvas = _Canvas(size, night, empty)
     kerb = rng.uniform(0.5, 0.58)
     _street(canvas, kerb, rng)
     boxes, classes = [], []
@@ -62,11 +66,12 @@ def scene(index: int, seed: int = 0, size: tuple[int, int] = (640, 480)) -> Scen
 class _Canvas:
     """Both images, painted in units that `place` sets: x to the right, y upwards."""
 
-    def __init__(self, size: tuple[int, int], night: bool) -> None:
+    def __init__(self, size: tuple[int, int], night: bool, empty: _Empty = np.empty) -> None:
         self.width, self.height = size
         self.night = night
-        self._rgb = np.empty((self.height, self.width, 3), np.uint8)
-        self._ir = np.empty((self.height, self.width), np.uint8)
+        self._empty = empty
+        self._rgb = empty((self.height, self.width, 3), np.uint8)
+        self._ir = empty((self.height, self.width), np.uint8)
         self._glow = np.zeros((self.height // 8 + 1, self.width // 8 + 1, 3), np.uint8)
         self.place(0, self.height, self.height)
 
@@ -117,15 +122,17 @@ class _Canvas:
 
     def finish(self, rng: Generator) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         if self.night:
-            glow = cv2.resize(cv2.GaussianBlur(self._glow, (0, 0), 1.6), (self.width, self.height))
+            glow = self._empty(self._rgb.shape, np.uint8)
+            cv2.resize(cv2.GaussianBlur(self._glow, (0, 0), 1.6), (self.width, self.height), glow)
             cv2.add(self._rgb, glow, self._rgb)
         tile = rng.integers(0, 7, (61, 67), np.uint8)
         grain = np.tile(tile, self.width // 67 + 1)[:, : self.width]
-        cv2.GaussianBlur(self._ir, (5, 5), 1.0, self._ir)
-        for top in range(0, self.height, len(grain)):  # in bands, as a worker keeps the memory that it frees
-            band = self._ir[top : top + len(grain)]
+        ir = self._empty(self._ir.shape, np.uint8)
+        cv2.GaussianBlur(self._ir, (5, 5), 1.0, ir)
+        for top in range(0, self.height, len(grain)):
+            band = ir[top : top + len(grain)]
             cv2.add(band, grain[: len(band)], band)
-        return self._rgb, self._ir
+        return self._rgb, ir
 
     def _pixels(self, points: Sequence[_Point], margin: float) -> NDArray[np.int32]:
         pixels = self._origin + self._axes * points
