@@ -67,7 +67,7 @@ def test_the_plain_detectors_find_what_flowdet_finds(tmp_path, data):
     _, suites = quick(tmp_path, "same", "board", data=data)
     entrants = suites["same"][0]["entrants"]
     boxes = {name: one["rounds"][0]["boxes"] for name, one in entrants.items() if one["rounds"]}
-    assert len(boxes) == 4 and boxes["flowdet"] > 0
+    assert len(boxes) == 5 and boxes["flowdet"] > 0
     assert boxes == pytest.approx(dict.fromkeys(boxes, boxes["flowdet"]), rel=0.1)
 
 

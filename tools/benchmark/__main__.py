@@ -20,7 +20,7 @@ from flowdet.engine.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher
-from tools.benchmark.suites import cameras, cluster, detection, engine, motion, pipeline, scaling
+from tools.benchmark.suites import cameras, cluster, detection, engine, lone, motion, pipeline, scaling
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
@@ -30,6 +30,7 @@ WITH_DATA = [
     detection.shipped,
     detection.same,
     detection.single,
+    lone.lone,
     cluster.ray,
     scaling.scaling,
 ]

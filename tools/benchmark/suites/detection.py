@@ -135,20 +135,28 @@ def same(setup: Setup) -> Iterator[Contest]:
     ]
     one_thread = {"executor": "inline", "more": [*SAME_TENSORS, "*.threads=1"]}
     inline = Entrant("inline, one thread", GRAPH, pairs_job(setup, 16) | one_thread)
-    limit = Target(
-        f"flowdet / the limit of {setup.cores} times the inline rate",
-        lambda median: 100 * median("flowdet") / (setup.cores * median(inline.name)),
-        at_least=96,
-        unit="%",
-    )
+    joined = ["*.device=null", "*.process=all", "write.process=null", f"npu.replicas={setup.cores}"]
+    ours = [
+        Entrant("flowdet", GRAPH, {"more": SAME_TENSORS}),
+        Entrant("flowdet, a process for each core", GRAPH, {"more": [*SAME_TENSORS, *joined]}),
+    ]
+    limits = [
+        Target(
+            f"{one.name} / the limit of {setup.cores} times the inline rate",
+            lambda median, name=one.name: 100 * median(name) / (setup.cores * median(inline.name)),
+            at_least=96,
+            unit="%",
+        )
+        for one in ours
+    ]
     yield Contest(
         "The float model at 640x640 on both sides",
         pairs_job(setup, LONG_ENOUGH * setup.cores),
-        [Entrant("flowdet", GRAPH, {"more": SAME_TENSORS}), Entrant("plain loop", LOOP), *peers, inline],
+        [*ours, Entrant("plain loop", LOOP), *peers, inline],
         [
             ratio("flowdet", "plain loop", at_least=1.2),
             *(ratio("flowdet", peer.name, at_least=1) for peer in peers),
-            limit,
+            *limits,
         ],
         also=["boxes"],
     )

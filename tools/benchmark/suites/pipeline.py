@@ -26,7 +26,10 @@ def serving(setup: Setup) -> Iterator[Contest]:
             Entrant("flowdet, 1920x1080", SERVING, {"shape": [1080, 1920, 3]}),
             Entrant("flowdet, inline", SERVING, {"executor": "inline"}),
         ],
-        [Target("a request", lambda median: median("flowdet"), at_most=1.5, unit=" ms")],
+        [
+            Target("a request", lambda median: median("flowdet"), at_most=1.5, unit=" ms"),
+            Target("one of 1920x1080", lambda median: median("flowdet, 1920x1080"), at_most=1.5, unit=" ms"),
+        ],
         figure="p50_ms",
         unit="p50_ms",
         also=["p99_ms"],
