@@ -16,6 +16,7 @@ nodes:
   read:
     type: camera
     each: ${cameras}
+    options: {<<: "${each}"}
     device: ps
   motion:
     type: motion

@@ -8,7 +8,7 @@ from flowdet.errors import GraphError
 from flowdet.graph.parse.inherit import merge
 from flowdet.graph.parse.keys import MAX_NODES, NODE_KEYS
 from flowdet.graph.parse.names import caseless, source_name_fault, split_reference
-from flowdet.graph.parse.params import ParamFiller, fill_entry, uses_entry
+from flowdet.graph.parse.params import ParamFiller, fill_entry
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import label_of
 from flowdet.graph.parse.sub_graphs import Expansion
@@ -102,7 +102,7 @@ class _Sources:
                 continue
             self.taken[caseless(name)] = (name, entry)
             before = len(self.graph.problems)
-            if source := self.changed(name, _filled(template, name, entry)):
+            if source := self.changed(name, _with_entry_as_options(fill_entry(template, name, entry))):
                 if len(self.graph.problems) == before:
                     yield name, source
                 else:
@@ -131,12 +131,14 @@ class _Sources:
         return merge(source, replace(change, value=keys))
 
 
-def _filled(template: Item, name: str, entry: Item) -> Item:
-    """A source that makes no use of `${each}` takes its entry as options, which may then differ in kind."""
-    if entry.value is None or uses_entry(template):
-        return fill_entry(template, name, entry)
-    options = {"options": entry} if isinstance(entry.value, dict) else {}
-    return merge(template, Item(options, entry.place))
+def _with_entry_as_options(source: Item) -> Item:
+    """`<<: ${each}` among the options lays the entry over them, so entries need not have the same keys."""
+    options = source.value.get("options")
+    if options is None or not isinstance(options.value, dict) or "<<" not in options.value:
+        return source
+    entry, others = options.value["<<"], {key: item for key, item in options.value.items() if key != "<<"}
+    own = entry.value if isinstance(entry.value, dict) else {}  # the node then says what it lacks
+    return Item(source.value | {"options": Item(others | own, entry.place)}, entry.place)
 
 
 def _is_change(node: Item, entry: Item, group: Item) -> bool:

@@ -33,13 +33,6 @@ def fill_entry(item: Item, name: str, entry: Item) -> Item:
     return value.filler.fill(replace(item, value=value.text))
 
 
-def uses_entry(item: Item) -> bool:
-    """Whether `${each}` stands anywhere in it."""
-    value = item.value
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return isinstance(value, _Template) or any(map(uses_entry, inner))
-
-
 def _is_each(reference: str) -> bool:
     return reference.partition(".")[0] == "each"
 

@@ -58,6 +58,7 @@ def json_schema() -> Schema:
         }
         for name in built_ins
     ]
+    entry: dict[str, Schema] = {"<<": {"description": "The entry of `each`, as options.", "const": "${each}"}}
     port = {"type": ["string", "array", "null"], "items": {"type": "string"}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -69,7 +70,8 @@ def json_schema() -> Schema:
             "device": _keys_of(DeviceKeys),
             "node": node,
             **{
-                f"{n}-options": {"description": summary(cls), **_keys_of(cls)} for n, cls in built_ins.items()
+                f"{n}-options": {"description": summary(cls), **_keys_of(cls, **entry)}
+                for n, cls in built_ins.items()
             },
         },
     }

@@ -36,6 +36,7 @@ class Camera(Reader):
       each:
         gate: {rgb: synthetic, ir: synthetic, zones: {fence: {line: [0.5, 0, 0.5, 1]}}}
         shed: {ir: synthetic}
+      options: {<<: "${each}"}
     """
 
     outputs = ("rgb", "ir", "size", "zones", "footage")
