@@ -5,6 +5,7 @@ a colour and a heat, so the two images line up exactly, and an object's box is t
 was painted for it. They are drawings: accuracy on them says nothing about real cameras.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,26 @@ def scene(index: int, seed: int = 0, size: tuple[int, int] = (640, 480), empty: 
     rgb, ir = canvas.finish(rng)
     name = f"scene_{index:05}{'N' if night else 'D'}"
     return Scene(name, rgb, ir, np.array(boxes, np.float32).reshape(-1, 4), np.array(classes, np.int64))
+
+
+class Street:
+    """One street by day, which people and cars pass along one at a time."""
+
+    def __init__(self, seed: int, size: tuple[int, int] = (640, 480)) -> None:
+        self._seed, self._canvas = seed, _Canvas(size, False, np.empty)
+        _street(self._canvas, 0.54, np.random.default_rng(seed))
+
+    def pictures(self, passer: int | None = None, progress: float = 0) -> dict[str, NDArray[np.uint8]]:
+        """With that passer, who is just out of sight at a `progress` of 0 and of 1."""
+        canvas = copy.deepcopy(self._canvas)
+        if passer is not None:
+            turn = passer + self._seed
+            paint, reach, ground = (_car, 2.3, 0.82) if turn % 3 == 2 else (_person, 0.6, 0.88)
+            metre, leftwards = 0.11 * canvas.height, bool(turn % 2)
+            x = (1 - progress if leftwards else progress) * (canvas.width + 2 * reach * metre) - reach * metre
+            canvas.place(x, ground * canvas.height, metre, leftwards)
+            paint(canvas, np.random.default_rng([self._seed, passer]))
+        return dict(zip(("rgb", "ir"), canvas.finish(np.random.default_rng(self._seed)), strict=True))
 
 
 class _Canvas:

@@ -4,7 +4,7 @@ import pytest
 
 from flowdet import Frame, OptionError
 from flowdet.engine.workers.snapshots import restore_state, save_state
-from flowdet.media.synthetic.still_camera import Street
+from flowdet.media.synthetic.scenes import Street
 from flowdet.nodes import Hold, Motion
 from flowdet.testing import run_node
 from tests.media.films import encode
