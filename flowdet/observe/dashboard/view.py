@@ -38,6 +38,7 @@ class Viewer:
     def __init__(self) -> None:
         self.sources: list[str] = []
         self.awaited: list[str] = []  # those that deliver frames at present
+        self.zones: dict[str, Any] = {}  # those that the graph's own draw node outlines
         self.cores = FULL_SHARE  # how much of one it may use
         self._pictures: dict[str, Preview] = {}
         self._changed = threading.Condition()
@@ -67,7 +68,7 @@ class Viewer:
             return REST_S
         if now >= self._due.get(source, 0.0):
             began = time.thread_time()
-            jpeg = _jpeg(frame, inputs, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
+            jpeg = _jpeg(frame, inputs, self.zones, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
             cost = time.thread_time() - began if self._drawn else 0.0  # the first pays for imports
             gap = len(self.sources) * max(1 / MAX_FPS, cost / self.cores)
             self._due[source] = now + min(gap, LONGEST_GAP_S)
@@ -79,12 +80,13 @@ class Viewer:
         return min(self._due.get(one, now) for one in (source, *self.awaited)) - time.monotonic()
 
 
-def _jpeg(frame: Frame, inputs: dict[str, Any], height: int) -> bytes:
+def _jpeg(frame: Frame, inputs: dict[str, Any], zones: dict[str, Any], height: int) -> bytes:
     import simplejpeg
 
     from flowdet.nodes.outputs.draw import Draw
 
-    picture = Draw(save="none", max_height=height).process(Frame(frame.source), **inputs)["picture"]
+    draw = Draw(save="none", max_height=height, zones=zones)
+    picture = draw.process(Frame(frame.source), **inputs)["picture"]
     return bytes(simplejpeg.encode_jpeg(picture, QUALITY, "BGR", "420", fastdct=True))
 
 
@@ -123,6 +125,8 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
         nodes={**plan.nodes, name: replace(node, traits=Traits(hosted=True), lossy=True, on_error="skip")},
     )
     viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
+    draws = (node for node in plan.nodes.values() if node.traits.role == "draw")
+    viewer.zones = next((dict(node.options.get("zones", {})) for node in draws), {})
     return watched
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import simplejpeg
 
 import flowdet
 from flowdet import FlowdetError, Frame
@@ -12,6 +13,7 @@ from flowdet.engine.resume.journal import read_journal
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.graph.load import load_plan
 from flowdet.nodes import Zones
+from flowdet.observe.dashboard.view import Viewer, with_view
 from tests.runs import Running, saved, until
 from tests.support import read_lines, read_report
 
@@ -245,3 +247,18 @@ def test_events_are_the_same_through_dead_workers_a_kill_and_a_cut_short_run(tmp
     )
     assert events == expected and len({event["id"] for event in events}) == len(events) > 15
     assert events == [json.loads((out / f"{event['id']}.json").read_text()) for event in events]
+
+
+def test_the_dashboard_shows_the_zones_and_trails_that_draw_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowdet.observe.dashboard.view.WANTED_S", 600)
+    (tmp_path / "site.yaml").write_text(GRAPH + " " * 10 + "{line: [0, 0, 1, 1]}")
+    draw = ["draw.zones={gate: {line: [0.5, 0, 0.5, 1]}}", "draw.inputs.trails=track.trails"]
+    tracks = ["model=dod-n", "track.trail_s=2", "zones.inputs.detections=track.detections"]
+    viewer = Viewer()
+    plan = with_view(load_plan(tmp_path / "site.yaml", draw + tracks), viewer, inline=True)
+    assert "trails" in plan.nodes["dashboard"].inputs
+    viewer.picture_after(["read"], 0, wait_s=0)
+    black = np.zeros((200, 400, 3), np.uint8)
+    viewer.offer(Frame("read"), {"detections": standing(), "rgb": black, "trails": np.empty((0, 3))})
+    picture = simplejpeg.decode_jpeg(viewer.picture_after(["read"], 0, wait_s=0).jpeg)
+    assert picture[100, 200].min() > 150 > picture[100, 100].max()
