@@ -14,7 +14,7 @@ from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import Subfolder
 from flowdet.vision.detections import Detections
 from flowdet.vision.drawing import annotate
-from flowdet.vision.zones import Zone, check_names, read_zones
+from flowdet.vision.zones import Zone, check_names, read_zones, zones_on
 
 _PICTURES = ("image", "rgb", "ir")
 _NO_PICTURE = 'There is nothing to draw on: connect the input "image", "rgb" or "ir".'
@@ -35,12 +35,10 @@ class Draw(Node):
       replicas: auto
     """
 
-    inputs = ("detections", "rgb", "ir", "image", "geometry", "trails")
-    optional = ("rgb", "ir", "image", "geometry", "trails")
+    inputs = ("detections", "rgb", "ir", "image", "geometry", "trails", "zones")
+    optional = ("rgb", "ir", "image", "geometry", "trails", "zones")
     outputs = ("picture",)
-    accepts = {"detections": "detections", "geometry": "geometry", "trails": "trails"} | dict.fromkeys(
-        _PICTURES, Tensor()
-    )
+    accepts = dict.fromkeys(_PICTURES, Tensor()) | {port: port for port in inputs if port not in _PICTURES}
     stateless = True
     traits = Traits(role="draw", writes_files=True, no_files_options={"save": "none"})
 
@@ -53,7 +51,7 @@ class Draw(Node):
     max_height: Annotated[int, Field(ge=16, le=_JPEG_MOST_ROWS)] = _JPEG_MOST_ROWS
     """Taller pictures are scaled down to this."""
     zones: dict[str, Any] = {}
-    """Zones to outline, as the `zones` node takes them."""
+    """Zones to outline, as the `zones` node takes them. The input `zones` takes each `camera`'s own."""
 
     _refreshed: dict[str, float] | None = None
 
@@ -77,6 +75,7 @@ class Draw(Node):
         detections: Detections,
         geometry: Any = None,
         trails: NDArray[Any] | None = None,
+        zones: Mapping[str, Any] | None = None,
         **images: NDArray[Any] | None,
     ) -> dict[str, Any]:
         shown = [image for port in _PICTURES if (image := images.get(port)) is not None]
@@ -86,7 +85,7 @@ class Draw(Node):
             shown,
             detections,
             trails=trails,
-            zones=[zone for zone in self._zones if zone.is_on(frame.source)],
+            zones=zones_on(frame.source, self._zones, zones),
             max_height=self.max_height,
             box_width=geometry and geometry["width"],
             allocate=frame.empty,

@@ -73,6 +73,8 @@ def test_a_track_has_its_own_colour_and_trail_and_a_zone_shows_only_on_its_sourc
         first, second = north[40, left + 10].tolist(), north[40, left + 60].tolist()
         assert north[70, left + 20].tolist() == first != second == north[50, left + 100].tolist()
         assert north[95, left + 90].tolist() == [255] * 3 != south[95, left + 90].tolist()
+    own = node.process(Frame("south"), boxes, zones={"door": {"line": [0.9, 0, 0.9, 1]}}, rgb=RGB)["picture"]
+    assert own[70, 108].tolist() == [255] * 3
 
 
 def test_a_caption_has_the_id_unless_that_is_minus_one():
