@@ -25,12 +25,13 @@ def lone(setup: Setup) -> Iterator[Contest]:
             stdout=sys.stderr,
             check=True,
         )
+        as_tuned = {"graph": str(tuned), "settings": []}  # the inline executor takes its threads too
         yield Contest(
-            f"One frame at a time through dod, no drawing, the model on {setup.cores} threads",
+            "One frame at a time through dod, no drawing",
             job,
             [
-                Entrant("tuned", GRAPH, {"graph": str(tuned), "settings": []}),
-                Entrant("inline", GRAPH, {"executor": "inline"}),
+                Entrant("tuned", GRAPH, as_tuned),
+                Entrant("inline", GRAPH, as_tuned | {"executor": "inline"}),
                 Entrant("a process for each node", GRAPH),
             ],
             [ratio("inline", "tuned", at_most=1.05), ratio("inline", "a process for each node")],
