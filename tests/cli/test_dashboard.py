@@ -8,6 +8,7 @@ import pytest
 
 from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
+from flowdet.node import Frame
 from flowdet.observe.dashboard.server import MAX_CONNECTIONS, host_is_ours, read_address
 from flowdet.observe.dashboard.view import Viewer, with_view
 from tests.cli.watched_nodes import HOSTILE
@@ -165,6 +166,22 @@ def test_the_view_is_a_lossy_branch_of_the_shipped_graphs(name, sources, picture
     plan = with_view(load_plan(name, [f"draw={draw}"]), viewer, inline=False)
     assert (viewer.sources, len(plan.nodes["dashboard"].inputs)) == (sources, 1 + pictures)
     assert "dashboard" in plan.side_nodes
+
+
+def test_the_view_of_a_site_outlines_each_cameras_zones():
+    def drawn(own_zones):
+        viewer = Viewer()
+        assert {"geometry", "zones"} < with_view(plan, viewer, inline=True).nodes["dashboard"].inputs.keys()
+        viewer._wanted_until = float("inf")  # as if a page were open
+        inputs = {"detections": {"box": np.zeros((0, 4))}, "rgb": np.zeros((200, 400, 3), np.uint8)}
+        viewer.offer(Frame("gate"), inputs | {"zones": own_zones})
+        jpeg = viewer.picture_after(["gate"], 0, 0).jpeg
+        return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE)[150:170].mean(axis=0)
+
+    plan = load_plan("site")
+    shared, own = drawn(None), drawn({"door": {"line": [0.75, 0, 0.75, 1]}})
+    assert shared[198:203].max() > shared[298:303].max() + 40
+    assert own[298:303].max() > own[198:203].max() + 40
 
 
 def test_an_address_is_loopback_unless_it_names_a_host():

@@ -209,7 +209,7 @@ def test_a_stall_in_a_shared_process_names_the_node(site, browser):
 
 def test_events_are_listed_with_their_stills_and_play_at_a_tap(site, browser, tmp_path):
     event = {"source": "cam03", "time": 75.5, "kind": "cross", "zone": HOSTILE, "track": 7, "label": "person"}
-    name, clips = "cam03 é#1?", site.out / "clips"
+    name, clips = "cam03 é#1%", site.out / "clips"
     with page_of(site, browser, PHONE) as page:
         lines = [
             json.dumps(event | {"id": name}),

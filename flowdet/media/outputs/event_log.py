@@ -67,12 +67,12 @@ class EventLog:
         self._file.close()
 
 
-def recent_events(folder: Path) -> list[dict[str, Any]]:
-    """Those of about the last MiB, oldest first. The log may be written meanwhile."""
+def recent_events(folder: Path, most_bytes: int = _RECENT_BYTES) -> list[dict[str, Any]]:
+    """Those at the end of the log, oldest first. The log may be written meanwhile."""
     text = b""
     for path in (folder / NAME, _part(folder, _count_parts(folder))):
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            wanted = _RECENT_BYTES - len(text)
+            wanted = most_bytes - len(text)
             file.seek(max(0, file.seek(0, os.SEEK_END) - wanted))
             text = file.read(wanted) + text
     events = []

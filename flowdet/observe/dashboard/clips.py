@@ -9,40 +9,27 @@ import os
 from pathlib import Path
 from typing import Any
 
+from flowdet.media.outputs.event_log import recent_events
+from flowdet.media.outputs.storage import safe_name
+
 LISTED = 24
 FOLDER = "clips"
 MEDIA_TYPES = {".mp4": "video/mp4", ".jpg": "image/jpeg"}
-_TAIL_BYTES = 64 << 10
+_TAIL_BYTES = 32 << 10
 
 
 def newest_events(folder: Path) -> list[dict[str, Any]]:
-    """The newest first. Each has `still` and `clip`, which say whether that file is there."""
-    events: dict[str, dict[str, Any]] = {}
-    # events.jsonl sorts after the numbered files into which it has rolled over.
-    for path in sorted(folder.glob("events*.jsonl"), reverse=True):
-        for event in reversed(_last_events(path)):
-            name = event["id"]
-            still, clip = (media_file(folder, name + suffix) is not None for suffix in (".jpg", ".mp4"))
-            events.setdefault(name, event | {"still": still, "clip": clip})
-            if len(events) == LISTED:
-                return list(events.values())
-    return list(events.values())
-
-
-def _last_events(path: Path) -> list[dict[str, Any]]:
+    """The newest first. Each has `still` and `clip`: the name of that file, or None if it is not there."""
     try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            lines = file.read(_TAIL_BYTES).splitlines()
+        recent = recent_events(folder, _TAIL_BYTES)
     except OSError:
         return []
-    events = []
-    for line in lines[-2 * LISTED :]:
-        with contextlib.suppress(ValueError):  # the first line may be cut, and the last half written
-            event = json.loads(line, parse_constant=lambda _: None)  # browsers refuse NaN
-            if isinstance(event, dict) and isinstance(event.get("id"), str):
-                events.append(event)
-    return events
+    events = {str(event["id"]): event for event in reversed(recent[-LISTED:]) if "id" in event}
+    for name, event in events.items():
+        for key, suffix in (("still", ".jpg"), ("clip", ".mp4")):
+            file = safe_name(name) + suffix
+            event[key] = file if media_file(folder, file) else None
+    return list(json.loads(json.dumps(events), parse_constant=lambda _: None).values())  # browsers refuse NaN
 
 
 def media_file(folder: Path, name: str) -> Path | None:

@@ -4,14 +4,20 @@ It runs on a thread of the supervisor, so its pictures reach the server without 
 it stays busy on purpose: the scheduler then skips it, which costs less than sending it frames to ignore.
 """
 
+import contextlib
 import itertools
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flowdet.errors import OptionError
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
+
+if TYPE_CHECKING:
+    from flowdet.vision.zones import Zone
 
 HEIGHT = 480
 HEIGHT_IN_A_GRID = 320
@@ -38,7 +44,7 @@ class Viewer:
     def __init__(self) -> None:
         self.sources: list[str] = []
         self.awaited: list[str] = []  # those that deliver frames at present
-        self.zones: dict[str, Any] = {}  # those that the graph's own draw node outlines
+        self.zones: list[Zone] = []
         self.cores = FULL_SHARE  # how much of one it may use
         self._pictures: dict[str, Preview] = {}
         self._changed = threading.Condition()
@@ -68,7 +74,7 @@ class Viewer:
             return REST_S
         if now >= self._due.get(source, 0.0):
             began = time.thread_time()
-            jpeg = _jpeg(frame, inputs, self.zones, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
+            jpeg = _jpeg(source, inputs, self.zones, HEIGHT if len(self.sources) <= 4 else HEIGHT_IN_A_GRID)
             cost = time.thread_time() - began if self._drawn else 0.0  # the first pays for imports
             gap = len(self.sources) * max(1 / MAX_FPS, cost / self.cores)
             self._due[source] = now + min(gap, LONGEST_GAP_S)
@@ -80,13 +86,21 @@ class Viewer:
         return min(self._due.get(one, now) for one in (source, *self.awaited)) - time.monotonic()
 
 
-def _jpeg(frame: Frame, inputs: dict[str, Any], zones: dict[str, Any], height: int) -> bytes:
+def _jpeg(source: str, inputs: Mapping[str, Any], zones: Sequence["Zone"], height: int) -> bytes:
     import simplejpeg
 
-    from flowdet.nodes.outputs.draw import Draw
+    from flowdet.vision.drawing import annotate
+    from flowdet.vision.zones import zones_on
 
-    draw = Draw(save="none", max_height=height, zones=zones)
-    picture = draw.process(Frame(frame.source), **inputs)["picture"]
+    geometry = inputs.get("geometry")
+    picture = annotate(
+        [image for port in _PICTURES if (image := inputs.get(port)) is not None],
+        inputs["detections"],
+        trails=inputs.get("trails"),
+        zones=zones_on(source, zones, inputs.get("zones")),
+        max_height=height,
+        box_width=geometry.get("width") if isinstance(geometry, Mapping) else None,
+    )
     return bytes(simplejpeg.encode_jpeg(picture, QUALITY, "BGR", "420", fastdct=True))
 
 
@@ -100,6 +114,8 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
     inputs = _inputs(plan)
     if len(inputs) < 2:
         return plan
+    viewer.zones, own_zones = _zones(plan)
+    inputs |= own_zones
 
     class View(Node):
         def setup(self) -> None:
@@ -125,8 +141,6 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
         nodes={**plan.nodes, name: replace(node, traits=Traits(hosted=True), lossy=True, on_error="skip")},
     )
     viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
-    draws = (node for node in plan.nodes.values() if node.traits.role == "draw")
-    viewer.zones = next((dict(node.options.get("zones", {})) for node in draws), {})
     return watched
 
 
@@ -152,6 +166,22 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
         ports = [port for port in node.outputs if port in _PICTURES or (is_reader and port != "size")]
         for slot, port in zip(_PICTURES, ports, strict=False):
             pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
-        if is_reader and "size" in node.outputs:  # the pictures are smaller than the boxes assume
+        if "size" in node.outputs:  # the pictures may be smaller than the boxes assume
             pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, "size"))
     return {"detections": tuple(found), **pictures} if found else {}
+
+
+def _zones(plan: Plan) -> tuple[list["Zone"], dict[str, tuple[Port, ...]]]:
+    """The draw node's option `zones`, or else another node's; and its input for each camera's own."""
+    for node in sorted(plan.nodes.values(), key=lambda node: node.traits.role != "draw"):
+        if (
+            "detections" in node.inputs
+            and isinstance(option := node.options.get("zones"), Mapping)
+            and option
+        ):
+            from flowdet.vision.zones import read_zones
+
+            own = node.inputs.get("zones") if plan.side_nodes.isdisjoint(node.upstream) else None
+            with contextlib.suppress(OptionError):  # a user's node may mean something else by the word
+                return read_zones(option), {"zones": own} if own else {}
+    return [], {}

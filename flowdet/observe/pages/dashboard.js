@@ -257,7 +257,7 @@ async function followViews() {
 // Events, with their stills and clips
 
 const clipItems = new Map(); // by id
-const mediaUrl = (event, suffix) => `clips/${encodeURIComponent(event.id)}.${suffix}`;
+const mediaUrl = (file) => `clips/${encodeURIComponent(file)}`;
 
 function whatHappened({ label, track, kind, zone, direction, dwell_s: dwell }) {
   const verb = { enter: "enters", leave: "leaves", cross: "crosses" }[kind] ?? kind;
@@ -276,7 +276,6 @@ function clipItem(event) {
   const item = element("li"), button = item.appendChild(element("button"));
   item.dataset.id = event.id;
   button.append(element("div", "", "still"), element("b", whatHappened(event)), element("span", whereAndWhen(event), "soft"));
-  button.onclick = () => play(event);
   return item;
 }
 
@@ -290,9 +289,9 @@ function showClips(state) {
     if (!clipItems.has(event.id)) clipItems.set(event.id, clipItem(event));
     const item = clipItems.get(event.id), still = item.querySelector(".still"), list = byId("clip-list");
     if (list.children[place] !== item) list.insertBefore(item, list.children[place] ?? null);
-    item.firstChild.disabled = !event.clip || hasEnded(state);
+    Object.assign(item.firstChild, { disabled: !event.clip || hasEnded(state), onclick: () => play(event) });
     if (event.still && !still.firstChild && !hasEnded(state)) {
-      const image = still.appendChild(Object.assign(new Image(), { alt: "", src: mediaUrl(event, "jpg") }));
+      const image = still.appendChild(Object.assign(new Image(), { alt: "", src: mediaUrl(event.still) }));
       image.onerror = () => image.remove();
     }
   });
@@ -303,7 +302,7 @@ function play(event) {
   const player = byId("player"), video = player.querySelector("video"), title = player.querySelector("span");
   title.textContent = `${whatHappened(event)}: ${whereAndWhen(event)}`;
   video.onerror = () => { title.textContent = "The clip has been deleted, or this browser cannot play its codec."; };
-  player.querySelector("a").href = video.src = mediaUrl(event, "mp4");
+  player.querySelector("a").href = video.src = mediaUrl(event.clip);
   player.onclose = () => {
     video.removeAttribute("src");
     video.load(); // lets go of the connection
