@@ -28,7 +28,7 @@ def fold_stem(model: Model, picture: str, picture_width: int | None) -> int:
     grouped = "group" in settings and settings["group"].i > 1
     if weights.dtype != np.int8 or np.any(zero) or dilated or grouped or len(strides) != 2 or len(pads) != 4:
         return 0
-    step, (count, channels, height, width) = strides[1], weights.shape
+    step, (count, channels, height, width) = int(strides[1]), weights.shape
     divides_the_width = 0 < width - pads[1] - pads[3] <= step and not (picture_width or 0) % step
     if step not in (2, 4) or not divides_the_width:
         return 0
