@@ -23,7 +23,8 @@ def plot(title: str, x_label: str, y_label: str, expected: str, series: Mapping[
 
     parts = [text(10, 20, title, "start"), text(10, _TOP - 8, y_label, "start")]
     parts += [text(_LEFT + _WIDTH / 2, bottom + 40, x_label), *(text(x[p], bottom + 18, p) for p in places)]
-    for value in (float(f"{top * step / 5:.2g}") for step in range(5)):
+    step = float(f"{top / 5:.1g}")
+    for value in (step * number for number in range(int(top / step) + 1)):
         parts.append(f'<path d="M{_LEFT} {y(value)}h{_WIDTH}" stroke="#ddd"/>')
         parts.append(text(_LEFT - 8, y(value) + 4, f"{value:,g}", "end"))
     for row, (name, points) in enumerate(series.items()):
