@@ -118,8 +118,10 @@ def _inside(whole: RunStatistics, profile: Summary) -> str:
                 f'{flame_html(stacks) if stacks else ""}<p class="soft"></p>'
                 f'<div class="lists">{"".join(map(_table, lists))}</div></details>'
             )
+    if unseen := [name for name, node in profile["nodes"].items() if not (node["samples"] or node["parts"])]:
+        sections.append(f'<p class="soft">No sample fell in {escape(", ".join(unseen))}.</p>')
     hint = "A function is as wide as its time, with those that it calls below it. Click one to zoom."
-    return card("Inside the nodes", "".join(sections), hint, "inside") if sections else ""
+    return card("Inside the nodes", "".join(sections), hint, "inside")
 
 
 def _comparison(before: Summary, after: Summary) -> str:
