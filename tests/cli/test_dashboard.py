@@ -175,13 +175,26 @@ def test_the_view_of_a_site_outlines_each_cameras_zones():
         viewer._wanted_until = float("inf")  # as if a page were open
         inputs = {"detections": {"box": np.zeros((0, 4))}, "rgb": np.zeros((200, 400, 3), np.uint8)}
         viewer.offer(Frame("gate"), inputs | {"zones": own_zones})
-        jpeg = viewer.picture_after(["gate"], 0, 0).jpeg
+        jpeg = viewer.picture_after({"gate": 0}, 0).jpeg
         return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE)[150:170].mean(axis=0)
 
     plan = load_plan("site")
     shared, own = drawn(None), drawn({"door": {"line": [0.75, 0, 0.75, 1]}})
     assert shared[198:203].max() > shared[298:303].max() + 40
     assert own[298:303].max() > own[198:203].max() + 40
+
+
+def test_a_page_slower_than_the_view_still_gets_every_source_in_turn():
+    viewer, shown, got = Viewer(), dict.fromkeys("abc", 0), []
+    viewer._wanted_until = float("inf")  # as if a page were open
+    inputs = {"detections": {"box": np.zeros((0, 4))}, "rgb": np.zeros((16, 16, 3), np.uint8)}
+    for _ in range(6):
+        for source in shown:  # with no `sources`, each is always due
+            viewer.offer(Frame(source), inputs)
+        picture = viewer.picture_after(shown, 0)
+        shown[picture.source] = picture.number
+        got.append(picture.source)
+    assert "".join(got) == "abcabc"
 
 
 def test_an_address_is_loopback_unless_it_names_a_host():

@@ -102,14 +102,18 @@ class Dashboard:
         source = request.query.get("source") or next(iter(self._viewer.sources), "")
         if source not in self._viewer.sources:
             return Response(b"There is no such view.\n", status=HTTPStatus.NOT_FOUND)
-        return self._picture([source], request)
+        return self._picture({source: request.number("after")})
 
     def _next_view(self, request: Request) -> Response:
-        """Of any source: a browser opens only six connections, too few for each camera to have its own."""
-        return self._picture(self._viewer.sources, request)
+        """Of any source: a browser opens only six connections, too few for each camera to have its own.
 
-    def _picture(self, sources: list[str], request: Request) -> Response:
-        picture = self._viewer.picture_after(sources, request.number("after"), PICTURE_WAIT_S)
+        The query gives the number of each picture that the page shows, by its source's place in `views`.
+        """
+        sources = self._viewer.sources
+        return self._picture({source: request.number(str(place)) for place, source in enumerate(sources)})
+
+    def _picture(self, shown: Mapping[str, float]) -> Response:
+        picture = self._viewer.picture_after(shown, PICTURE_WAIT_S)
         if picture is None:
             return Response(status=HTTPStatus.NO_CONTENT)
         headers = {

@@ -55,13 +55,14 @@ class Viewer:
     def allow(self, cores: int, used: float) -> None:
         self.cores = FULL_SHARE * cores + max(0.0, 0.8 * cores - used) / 4
 
-    def picture_after(self, sources: list[str], number: float, wait_s: float) -> Preview | None:
-        """The first of these sources' pictures that is newer than `number`, waiting a little for one."""
-        after = number if number <= self._drawn else 0  # a later number is from an earlier run
+    def picture_after(self, shown: Mapping[str, float], wait_s: float) -> Preview | None:
+        """`shown` is the number of the picture that a page has of each source. Gives a newer one for the
+        source that has waited longest, so that even a slow page takes them in turn."""
+        in_turn = sorted(shown, key=shown.__getitem__)
 
         def following() -> Preview | None:
-            pictures = (self._pictures.get(source) for source in sources)
-            return min((one for one in pictures if one and one.number > after), default=None)
+            pictures = (self._pictures.get(source) for source in in_turn)
+            return next((one for one in pictures if one and one.number != shown[one.source]), None)
 
         self._wanted_until = time.monotonic() + wait_s + WANTED_S
         with self._changed:

@@ -206,7 +206,7 @@ function addView(source) {
     frame.scrollIntoView({ block: "nearest" });
     labelView(source);
   };
-  views.set(source, { frame, caption: "", drawnAt: null });
+  views.set(source, { frame, number: 0, caption: "", drawnAt: null });
 }
 
 function labelView(name) {
@@ -229,6 +229,7 @@ function labelView(name) {
 
 async function showPicture(reply) {
   const source = decodeURIComponent(reply.headers.get("X-Source")), view = views.get(source);
+  view.number = reply.headers.get("X-Number");
   const image = Object.assign(new Image(), { alt: `Detections on ${source}`, src: URL.createObjectURL(await reply.blob()) });
   await image.decode();
   const before = view.frame.firstChild;
@@ -242,11 +243,11 @@ async function showPicture(reply) {
 
 // Asks for each picture once the last is shown, so a slow or hidden page is sent fewer and nothing piles up.
 async function followViews() {
-  for (let after = 0; !hasEnded(latest); await new Promise(requestAnimationFrame)) {
+  for (; !hasEnded(latest); await new Promise(requestAnimationFrame)) {
     try {
-      const reply = await fetch(`next.jpg?after=${after}`);
+      const shown = latest.views.map((source, place) => [place, views.get(source).number]);
+      const reply = await fetch(`next.jpg?${new URLSearchParams(shown)}`);
       if (reply.status === 204) continue;
-      after = reply.headers.get("X-Number") ?? after;
       await showPicture(reply);
     } catch {
       await pause(RETRY_MS);
