@@ -58,7 +58,7 @@ def compare_stages(
         # The quantised model may have lost its tail, and so be of another family.
         but_family = [setting for setting in settings if not setting.startswith("family=")]
         rounded = stated_detector(quantised, but_family) if quantised else None
-        fpga_nms = getattr(only_node(plan, "nms").build(), "fpga", False)
+        fpga_nms = "fpga" in only_node(plan, "nms").traits.accuracy_options
         stages = StageRunner(detector, rounded, checkpoint, cores(), fpga_nms=fpga_nms)
         for number in progress(range(len(frames)), "Comparing stages"):
             stages.add(frames[number])

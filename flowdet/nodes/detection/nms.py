@@ -65,9 +65,10 @@ class Nms(WithHeads):
     @cached_property
     def traits(self) -> Traits:
         kept, inside = self._thresholds.classes, self.detector.facts.nms_inside or {}
+        scored = {"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside}
         traits = Traits(
             role="nms",
-            accuracy_options={"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside},
+            accuracy_options=scored | {"fpga": True} if self.fpga else scored,
             classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
             pinned_options={"names": expand_names(self.names)},
         )
