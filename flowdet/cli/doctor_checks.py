@@ -1,10 +1,14 @@
 """What `flowdet doctor` looks at."""
 
+import base64
 import contextlib
+import csv
+import hashlib
 import os
 import platform
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
 from flowdet.engine.platform import machine
@@ -26,13 +30,37 @@ def _installed(names: list[str]) -> dict[str, str]:
     return {name: found.version for name in names for found in list(metadata.distributions(name=name))[:1]}
 
 
-def _one_wheel(topic: str, names: list[str]) -> Diagnosis:
-    found = _installed(names)
+def _wheels(topic: str, required: str, variants: list[str]) -> Diagnosis:
+    """Variants share one folder. `pip check` wants the required one, and another works if laid over it."""
+    found = _installed(variants)
     text = ", ".join(f"{name} {version}" for name, version in found.items())
-    if len(found) > 1:
-        advice = f"pip uninstall -y {' '.join(found)}, then install one of them"
-        return Diagnosis(topic, f"{text} overwrite each other's files. Run {advice}.", True)
-    return Diagnosis(topic, text or "not installed from a wheel")
+    others = [name for name in found if name != required]
+    if not found or (len(others) < 2 and _is_whole(chosen := (others or [required])[0], len(found) > 1)):
+        return Diagnosis(
+            topic, f"{text}; {chosen} is in use" if len(found) > 1 else text or "not from a wheel"
+        )
+    steps = [f"pip uninstall -y {' '.join(found)}", f"pip install {required}"]
+    steps += [f"pip install {name}=={found[name]}" for name in others[:1]]
+    return Diagnosis(topic, f"{text}: files are overwritten or missing. Run {', then '.join(steps)}.", True)
+
+
+def _is_whole(name: str, compare: bool) -> bool:
+    """Whether a wheel's files are all there and, with `compare`, still its own."""
+    distribution = metadata.distribution(name)
+    # Distribution.files would pass over the missing ones.
+    if (record := distribution.read_text("RECORD")) is None:
+        return not compare
+    for file, digest, _ in filter(None, csv.reader(record.splitlines())):
+        path, (algorithm, _, expected) = Path(str(distribution.locate_file(file))), digest.partition("=")
+        if not expected or file.startswith(".."):  # compiled Python, or a script
+            continue
+        if not path.is_file():
+            return False
+        if compare:
+            actual = base64.urlsafe_b64encode(hashlib.new(algorithm, path.read_bytes()).digest())
+            if actual.decode().rstrip("=") != expected:
+                return False
+    return True
 
 
 def _imports() -> Iterator[Diagnosis]:
@@ -76,8 +104,8 @@ def diagnose() -> Iterator[Diagnosis]:
         "memory", f"{memory / (1 << 30):.1f} GiB available, half of it for tensors{advice}", bool(advice)
     )
     yield _workers()
-    yield _one_wheel("OpenCV", OPENCV_WHEELS)
-    yield _one_wheel("onnxruntime", RUNTIME_WHEELS)
+    yield _wheels("OpenCV", "opencv-python-headless", OPENCV_WHEELS)
+    yield _wheels("onnxruntime", "onnxruntime", RUNTIME_WHEELS)
     yield from _imports()
     found = _installed(list(EXTRAS.values()))
     yield Diagnosis(

@@ -1,7 +1,7 @@
 """A detector by name: its facts and its adapted form, each worked out once and then read from the cache."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import BatchRunner, OneByOne
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import explained
+from flowdet.model.backends.nvidia import is_tensorrt
 from flowdet.model.cache import cached
 from flowdet.model.facts import Facts
 from flowdet.model.families.registry import BUILT_IN, cache_tag
@@ -32,6 +33,8 @@ class Detector:
         self, backend: str = "onnxruntime", provider: str = "cpu", *, unsigned: bool = False
     ) -> bytes:
         """The ONNX model that takes packed tensors and gives the heads that `facts` describes."""
+        if is_tensorrt(provider):
+            return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-tensorrt", self._for_tensorrt)
         keep_half = self.facts.precision == "float16" and not is_cpu(provider)  # a CPU has no quick float16
         how = {"keep_half": keep_half, "fold": self._folds(backend, provider), "unsigned": unsigned}
 
@@ -43,6 +46,17 @@ class Detector:
 
         flags = "".join(f"{flag:d}" for flag in how.values())
         return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{flags}-adapted", make)
+
+    def _for_tensorrt(self) -> bytes:
+        from flowdet.model.prepare.surgery import adapt, with_opset
+        from flowdet.model.prepare.symmetric import make_symmetric
+
+        facts = replace(self.facts, reading=replace(self.facts.reading, scales=()))  # for float heads
+        with explained(facts.name):
+            model = with_opset(self.load(), 11, facts.name)
+            model = adapt(model, facts, keep_half=facts.precision == "float16")
+            make_symmetric(model, facts.name)
+            return model.SerializeToString()
 
     def prefers_unsigned(self, backend: str, provider: str) -> bool:
         """Whether to flip the packed tensors' sign bits first, which is slow inside onnxruntime."""

@@ -1,10 +1,12 @@
 """The default backend."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 from flowdet.errors import OptionError
-from flowdet.model.backends import Arrays, cpu
+from flowdet.model.backends import Arrays, cpu, nvidia
 
 
 class OnnxRuntime:
@@ -33,12 +35,27 @@ class OnnxRuntime:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, profile_to
-        chosen = [(provider, {key: str(value) for key, value in (settings or {}).items()})]
-        self.session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
-        if provider != "CPUExecutionProvider" and provider not in self._providers_at_work():
+        if provider in (nvidia.CUDA, nvidia.TENSORRT):
+            nvidia.load_libraries(provider)
+        given = {key: str(value) for key, value in (settings or {}).items()}
+        chosen = (
+            nvidia.tensorrt_then_cuda(model, given) if provider == nvidia.TENSORRT else [(provider, given)]
+        )
+        try:
+            self.session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
+        except RuntimeError as error:
+            if "install TensorRT" not in str(error):
+                raise
             raise OptionError(
                 "provider",
-                f"{provider} was asked for, but onnxruntime would run this model on the CPU. "
+                "TensorRT's libraries cannot be loaded. Install the version that this onnxruntime was built "
+                "for, or set provider=cuda.",
+            ) from None
+        if provider != "CPUExecutionProvider" and provider not in (at_work := self._providers_at_work()):
+            place = "CUDA alone" if nvidia.CUDA in at_work else "the CPU"
+            raise OptionError(
+                "provider",
+                f"{provider} was asked for, but onnxruntime would run this model on {place}. "
                 "Check that provider's drivers and libraries, or set provider=cpu.",
             )
         self._inputs = [port.name for port in self.session.get_inputs()]
@@ -52,12 +69,13 @@ class OnnxRuntime:
 
         installed: list[str] = ort.get_available_providers()
         for name in installed:
-            if provider.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
+            if provider.lower() in (name.lower(), name.lower().replace("executionprovider", "")):
                 return name
         raise OptionError(
             "provider",
             f'this onnxruntime has no provider "{provider}", only {", ".join(installed)}. '
-            "Install the onnxruntime package that has it, such as onnxruntime-gpu.",
+            "Install the package that has it after flowdet, such as 'onnxruntime-gpu[cuda,cudnn]', and "
+            "check it with `flowdet doctor`.",
         )
 
     def _providers_at_work(self) -> list[str]:
