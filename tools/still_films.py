@@ -8,12 +8,15 @@ import cv2
 
 from flowdet.media.synthetic.still_camera import RATE, watch
 
+KILOBITS = 512  # a second, at the most; usual for a camera's second stream
+
 
 def film_street(folder: Path, seed: int, frames: int, period: int, shrink: int = 1) -> dict[str, str]:
     """A file for "rgb" and one for "ir". `shrink` divides their sides and their rate."""
     paths = {port: str(folder / f"street{seed}-{port}.mp4") for port in ("rgb", "ir")}
     rate = RATE // shrink
     coding = {"preset": "superfast", "tune": "zerolatency", "g": str(2 * rate), "threads": "1"}
+    coding |= dict.fromkeys(("maxrate", "bufsize"), f"{KILOBITS // shrink**3}k")
     with ExitStack() as stack:
         files = {port: stack.enter_context(av.open(path, "w")) for port, path in paths.items()}
         for file in files.values():

@@ -29,6 +29,8 @@ def changed_cells(
     """
     if before.shape != now.shape:
         return now.size
+    if cv2.norm(before, now, cv2.NORM_INF) <= contrast:  # as it mostly is, and quick to tell
+        return 0
     height, width = now.shape
     watched = np.ones(now.shape, bool)
     for x1, y1, x2, y2 in ignore:

@@ -52,20 +52,21 @@ if __name__ == "__main__":
 
         graph = {"extends": "site", "nodes": {} if orders.motion else NO_MOTION}
         settings = ["read.footage=false", "clips.when=false", "*.replicas=1", "npu.threads=1"]
-        plan = load_plan(graph, settings, {"cameras": orders.cameras})
+        plan = load_plan(graph, settings, {"cameras": orders.cameras, "model": orders.model})
         run = Run(plan, executor, Path("run"))
         stop_workers, last = executor.stop_workers, []
         executor.stop_workers = lambda hurry: (last.append(clock.read(run)), stop_workers(hurry))
         report = run.execute([clock])
     cpu_s, frames = (end - start for start, end in zip(clock.first, last[0], strict=True))
     events = [json.loads(line) for line in Path("run/events.jsonl").read_text().splitlines()]
-    if not (first := Path(orders.events)).exists():
-        first.write_text(json.dumps(events))
+    if not orders.motion:
+        Path(orders.events).write_text(json.dumps(events))
     figures = {
         "rate": frames / orders.rate / cpu_s,
         "cpu_ms_a_frame": 1000 * cpu_s / frames,
         "detected_%": 100 * report["nodes"]["npu"]["frames"] / report["frames"]["done"],
         "events": len(events),
-        "other_events": differing(events, json.loads(first.read_text())),
     }
+    if Path(orders.events).exists():
+        figures["other_events"] = differing(events, json.loads(Path(orders.events).read_text()))
     answer(sent=report["frames"]["read"], arrived=report["frames"]["done"], **figures)

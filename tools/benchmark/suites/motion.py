@@ -19,14 +19,21 @@ def motion(setup: Setup) -> Iterator[Contest]:
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         # With these seeds a person passes one camera, and a car the other.
         cameras = {f"camera{n}": film_street(Path(folder), 2 * n, frames, frames) for n in range(count)}
-        yield Contest(
-            f"site on {count} H.264 pair(s) of 640x480 at {RATE} frames/s, active a tenth of the time",
-            {"cameras": cameras, "rate": RATE, "events": str(Path(folder, "first-events.json"))},
-            [Entrant(WITHOUT, SITE, {"motion": False}), Entrant(WITH, SITE, {"motion": True})],
-            [
-                ratio(WITH, WITHOUT, at_least=3),
-                Target("events that differ", lambda median: median(WITH, "other_events"), at_most=0, unit=""),
-            ],
-            unit="cameras a core",
-            also=["cpu_ms_a_frame", "detected_%", "events"],
-        )
+        for model in setup.sized(["dod-n-int8", "dod-t-int8"], ["dod-t-int8"]):
+            yield Contest(
+                f"site with {model} on {count} H.264 pair(s) of 640x480, active a tenth of the time",
+                {
+                    "cameras": cameras,
+                    "model": model,
+                    "rate": RATE,
+                    "events": str(Path(folder, f"{model}.json")),
+                },
+                [Entrant(WITHOUT, SITE, {"motion": False}), Entrant(WITH, SITE, {"motion": True})],
+                [
+                    ratio(WITH, WITHOUT, at_least=3),
+                    Target("events that differ", lambda of: of(WITH, "other_events"), at_most=0, unit=""),
+                ],
+                unit="cameras a core",
+                also=["cpu_ms_a_frame", "detected_%", "events"],
+                once=True,
+            )
