@@ -107,6 +107,13 @@ class Traits:
     """A Pipeline that has no `out` leaves it out, unless its outputs are needed."""
     no_files_options: Mapping[str, Any] = field(default_factory=dict)
     """The options with which it then gives its outputs and writes nothing."""
+    expendable: Sequence[str] = ()
+    """Patterns of its files, such as "crops/*.jpg", that may be deleted to keep within the graph's `disk`.
+
+    The last of a numbered series, NAME.000001.EXT and on, never is.
+    """
+    shown_options: Mapping[str, Any] = field(default_factory=dict)
+    """Options that hold secrets, as the run folder may record them."""
 
     preload: Sequence[str] = ()
     """Modules to import once, before the workers are forked, for all to share. None may start a thread."""

@@ -9,6 +9,7 @@ params:
     middle: {line: [0.5, 0, 0.5, 1]}
   notify: null              # where events go: http(s)://HOST/PATH or mqtt(s)://HOST/TOPIC
   draw: false               # true also keeps an annotated video of every camera, all the time
+disk: 20GB                  # for the whole run folder; the oldest clips and results make way
 include:
   pair-detector: {rgb: motion.rgb, ir: motion.ir}
   results: {detections: track.detections, geometry: read.size, rgb: read.rgb, ir: read.ir}
@@ -30,6 +31,7 @@ nodes:
   track:
     type: track
     inputs: {detections: hold.detections}
+    options: {trail_s: 2}
     process: events
     device: ps
   zones:
@@ -52,6 +54,7 @@ nodes:
     options: {url: "${notify}", catch_up: true}
     device: ps
   draw:
-    options: {max_height: 720}
+    inputs: {trails: track.trails, zones: read.zones}
+    options: {max_height: 720, zones: "${zones}"}
   video:
     options: {rotate_s: 600}

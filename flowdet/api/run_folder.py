@@ -47,7 +47,7 @@ class RunFolder:
             if resume and (self.path / journal.NAME).exists():
                 self._check_resume(plan, facts)
             else:
-                self._check_unused(resume)
+                self._check_unused(resume, plan.expendable)
             live = any(node.live for node in plan.nodes.values())
             self.recorder = CutRecorder(self.path, facts, self.inputs, live)
             self.recorder.commit(self.start, has_data=resume)
@@ -97,8 +97,9 @@ class RunFolder:
                 f"another run is using {self.shown}. Wait for it, or choose another folder with --out."
             ) from None
 
-    def _check_unused(self, resume: bool) -> None:
-        found = next((path.name for pattern in _OUTPUTS for path in self.path.glob(pattern)), None)
+    def _check_unused(self, resume: bool, expendable: list[str]) -> None:
+        patterns = (*_OUTPUTS, *expendable)  # or the disk budget would delete what is not the run's
+        found = next((path.name for pattern in patterns for path in self.path.glob(pattern)), None)
         if found and resume:
             raise FlowdetError(
                 f"{self.shown} has no {journal.NAME} to resume from. Run again in a new folder."

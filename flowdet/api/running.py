@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.disk_budget import DiskBudget
 from flowdet.api.log import warn
 from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.api.scratch import ScratchFolder
@@ -61,6 +62,7 @@ class Run:
         self._serving = serving
         self.scheduler.flow.on_failure = self._on_failure
         self.scheduler.on_note = self.note
+        self._disk_budget = DiskBudget(folder.path, plan.disk, plan.expendable) if plan.disk else None
         self._failures = 0
         self._report_at = 0.0
 
@@ -80,7 +82,7 @@ class Run:
         if before := self.folder.start.account.read:
             self.note(f"resuming after {before} frames.")
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
-            with self.supervisor:
+            with self._disk_budget or contextlib.nullcontext(), self.supervisor:
                 self.supervisor.run(tick, self._commit_first_snapshots, self._record)
                 sample_usage(self.scheduler, time.monotonic(), force=True)
                 self._last_words(self._record)  # for a camera, in case of a kill while the nodes close
@@ -115,6 +117,8 @@ class Run:
             self.folder.write_report(self.report() | {"status": "running"}, last=False)
 
     def report(self) -> dict[str, Any]:
+        for text in self._disk_budget.notes[:] if self._disk_budget else ():
+            self.note(text)
         statistics = self.scheduler.statistics()
         report = build_report(statistics, (statistics.first_read or time.monotonic()) - self.began)
         report |= self.executor.report()

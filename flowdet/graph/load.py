@@ -75,6 +75,7 @@ def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Finding
         devices=MappingProxyType(checked.devices),
         window=checked.window,
         memory=checked.memory,
+        disk=checked.disk,
         listings={spec.name: spec.listing for spec in sources if spec.listing is not None},
         lengths={spec.name: spec.length for spec in sources},
         limit=limit,

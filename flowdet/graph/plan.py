@@ -89,6 +89,9 @@ class NodePlan:
             )
         return replace(self, options={**self.options, **options})
 
+    def without_secrets(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.traits.shown_options.get(name, value) for name, value in options.items()}
+
     @property
     def hosted(self) -> bool:
         return self.traits.hosted
@@ -129,6 +132,7 @@ class Plan:
     devices: Mapping[str, Device] = field(default_factory=dict)
     window: int | None = None
     memory: int | None = None
+    disk: int | None = None
     listings: Mapping[str, Listing] = field(default_factory=dict)
     lengths: Mapping[str, int | None] = field(default_factory=dict)  # frames expected of each source
     limit: int | None = None  # the most frames to read from each source
@@ -208,6 +212,11 @@ class Plan:
         }
 
     @property
+    def expendable(self) -> list[str]:
+        """Patterns of the files that may be deleted to keep within `disk`."""
+        return [pattern for node in self.nodes.values() for pattern in node.traits.expendable if self.disk]
+
+    @property
     def total(self) -> int | None:
         lengths = list(self.lengths.values())
         return None if None in lengths else sum(filter(None, lengths))
@@ -231,6 +240,7 @@ class Plan:
             "description": self.description or None,
             "window": self.window,
             "memory": self.memory,
+            "disk": self.disk,
             "devices": {name: _given(vars(device)) for name, device in self.devices.items()} or None,
             "nodes": groups | nodes,
         }
@@ -246,7 +256,7 @@ def _written(node: NodePlan) -> dict[str, Any]:
     keys: dict[str, Any] = {
         "type": node.type,
         "inputs": {port: names[0] if len(names) == 1 else names for port, names in inputs.items()} or None,
-        "options": node.options or None,
+        "options": node.without_secrets(node.options) or None,
         "batch": {"size": node.batch, "wait_ms": node.batch_wait_ms} if node.batch > 1 else None,
     }
     for key in (

@@ -39,7 +39,7 @@ def fingerprint(plan: Plan) -> dict[str, Any]:
 
 def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.traits.identity}
-    options = node.options if node.first_options is None else node.first_options
+    options = node.without_secrets(node.options if node.first_options is None else node.first_options)
     facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
     if node.per_source and len(plan.sources_of[node.name]) > 1:
         facts['the key "per_source"'] = True

@@ -24,6 +24,7 @@ class CheckedGraph(NamedTuple):
     devices: dict[str, Device]
     window: int | None
     memory: int | None
+    disk: int | None
 
 
 def check_graph(
@@ -60,8 +61,8 @@ def check_graph(
     if not problems:
         check_whole_graph(nodes, devices)
     problems[:] = _once_for_a_group(problems, flat.groups)
-    memory = keys["memory"] and int(keys["memory"])
-    return None if problems else CheckedGraph(nodes, devices, keys["window"], memory)
+    memory, disk = (keys[size] and int(keys[size]) for size in ("memory", "disk"))
+    return None if problems else CheckedGraph(nodes, devices, keys["window"], memory, disk)
 
 
 def _once_for_a_group(problems: list[str], groups: Groups) -> list[str]:

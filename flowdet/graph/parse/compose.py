@@ -23,7 +23,7 @@ class FlatGraph:
 
     root: Item
     description: str
-    keys: dict[str, Item]  # window and memory
+    keys: dict[str, Item]  # window, memory and disk
     devices: dict[str, Item]
     nodes: dict[str, Item]
     left_out: set[str]  # by their `when`

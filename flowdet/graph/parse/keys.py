@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field
+from pydantic import AfterValidator, ByteSize, Field
 
 from flowdet.graph.plan import MAX_REPLICAS
 
@@ -19,11 +19,19 @@ NODE_SECTIONS = ("type", "inputs", "options", "when", "each")
 KEYS_THAT_OPTIONS_MAY_SHARE = ("each", "map", "per_source", "process")
 
 
+def _at_least_a_megabyte(size: int) -> int:
+    if size < 1e6:
+        raise ValueError("should be 1MB or more, with its unit, such as 20GB")
+    return size
+
+
 class GraphKeys:
     window: Annotated[int, Field(ge=1, le=65536)] | None = None
     """Frames in flight per source. Derived from replicas and batch sizes by default."""
     memory: ByteSize | None = None
     """The most shared memory to use, such as 2GiB. Half of what is available by default."""
+    disk: Annotated[ByteSize, AfterValidator(_at_least_a_megabyte)] | None = None
+    """The most that the run folder may hold, such as 20GB. The oldest clips and parts make way."""
 
 
 class DeviceKeys:

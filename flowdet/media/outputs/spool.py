@@ -5,6 +5,7 @@ came in, so one that comes again, after a crash or a resume, is known.
 """
 
 import contextlib
+import hashlib
 import json
 import threading
 from collections.abc import Iterable, Mapping
@@ -100,5 +101,6 @@ class Spool:
 
 
 def _identity(event: Mapping[str, Any]) -> str | None:
-    """With its time, as a camera's frame that a power cut took back may leave its number to another."""
-    return json.dumps([event["id"], event.get("source"), event.get("time")]) if "id" in event else None
+    """A digest of all of it, as an event that a kill took back may leave its id to another."""
+    text = json.dumps(event, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24] if "id" in event else None

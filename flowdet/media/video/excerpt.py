@@ -44,9 +44,9 @@ class Excerpt(NamedTuple):
         return sink.getvalue()
 
     def picture(self, time: float) -> NDArray[Any] | None:
-        """The last one up to that time."""
-        packets = _between(self.packets, time, time) or self.packets[:1]
-        with self._opened(packets) as container:
+        """The one of about that time."""
+        nearest = min((packet.time for packet in self.packets), key=lambda own: abs(own - time))
+        with self._opened(_between(self.packets, nearest, nearest)) as container:
             last = deque(container.decode(video=0), maxlen=1)
         return FrameConverter(PortFormat())(DecodedFrame(last[0], 1)) if last else None
 
@@ -78,15 +78,17 @@ def _joined(parts: Sequence[list[Packet]]) -> Iterator[Packet]:
 
 
 def _between(packets: list[Packet], start: float, end: float) -> list[Packet]:
-    first = max((n for n, packet in enumerate(packets) if packet.key and packet.time <= start), default=0)
-    last = max((n for n, packet in enumerate(packets) if packet.time <= end), default=-1)
-    chosen = packets[first : last + 1]
+    inside = [number for number, packet in enumerate(packets) if start <= packet.time <= end]
+    if not inside:
+        return []
+    first = max(number for number in range(inside[0] + 1) if packets[number].key or not number)
+    chosen = packets[first : inside[-1] + 1]
     # Frames that follow the key frame yet are shown before it need those that were cut off.
     while len(chosen) > 1 and chosen[0].stamp is not None and chosen[1].stamp is not None:
         if not 0 < chosen[0].stamp - chosen[1].stamp < _CLOCKS_AGREE_S or chosen[1].key:
             break
         del chosen[1]
-    return chosen if any(packet.time >= start for packet in chosen) or start == end else []
+    return chosen
 
 
 def _display_ticks(packets: Sequence[Packet]) -> list[int]:

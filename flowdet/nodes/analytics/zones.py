@@ -11,6 +11,7 @@ from pydantic import Field
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.media.outputs import event_log
 from flowdet.media.outputs.event_log import EventLog, recent_events
+from flowdet.media.outputs.rotation import part_pattern
 from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.nodes.analytics.track import Seconds
 from flowdet.nodes.outputs.writer import Positive
@@ -79,7 +80,8 @@ class Zones(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(writes_files=self.save, no_files_options={"save": False})
+        parts = [part_pattern("", "events", ".jsonl")]
+        return Traits(writes_files=self.save, no_files_options={"save": False}, expendable=parts)
 
     def preflight(self) -> None:
         _ = self._zones

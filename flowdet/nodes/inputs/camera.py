@@ -67,6 +67,7 @@ class Camera(Reader):
             preload=["av"],
             writes_files=self.footage,
             no_files_options={"footage": False},
+            expendable=[f"{footage.FOLDER}/*{footage.SUFFIX}"],
         )
 
     @property

@@ -24,6 +24,7 @@ from flowdet.vision.drawing import annotate
 
 FOLDER = "clips"
 QUIET_S = 15  # with no new footage for this long, a clip is cut from what there is
+_QUIET_FILE_S = 120  # a file is also quiet while the graph is slow
 _POLL_S = 0.5
 _PORTS = ("rgb", "ir")
 _STILL_HEIGHT, _STILL_QUALITY = 720, 85
@@ -47,7 +48,7 @@ class Clips(EventSink):
     inputs = ("events", "footage", *_PORTS)
     optional = ("footage", *_PORTS)  # a source's last events come after its last frame
     accepts = {"events": "events", "footage": "footage"} | dict.fromkeys(_PORTS, Tensor())
-    traits = Traits(writes_files=True, preload=["av"])
+    traits = Traits(writes_files=True, expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"], preload=["av"])
 
     before_s: _Seconds = 5
     """How long before its event a clip starts, at the least."""
@@ -71,7 +72,7 @@ class Clips(EventSink):
 
     def _missed(self) -> list[dict[str, Any]]:
         """Only a camera's: a file's come again, with their place in the footage."""
-        return [event for event in super()._missed() if (event["time"] or 0) > CLOCK_TIME]
+        return [event for event in super()._missed() if (event.get("time") or 0) > CLOCK_TIME]
 
     def process(
         self, frame: Frame, events: Any, footage: Mapping[str, float] | None = None, **pictures: Any
@@ -84,10 +85,11 @@ class Clips(EventSink):
                 raise FlowdetError(
                     f'An event needs an "id" to name its clip, but has only {", ".join(given)}.'
                 )
-            event = {"source": frame.source, "time": frame.time} | given
+            at = given["time"] if isinstance(given.get("time"), int | float) else frame.time
+            event = given | {"source": frame.source, "time": at}
             if shown:
                 self._save_still(event, shown)
-            if event["time"] is not None:
+            if at is not None:
                 self._spool.add(event, self._offsets.get(frame.source))
 
     def _work(self) -> None:
@@ -108,7 +110,8 @@ class Clips(EventSink):
     def _is_filmed(self, series: list[list[footage.Segment]], end: float) -> bool:
         newest = [segments[-1] for segments in series if segments]
         growing = [footage.written_at(segment) for segment in newest if segment.start <= end]
-        return bool(newest and not growing) or time.time() - max([self._began, *growing]) > QUIET_S
+        quiet_s = QUIET_S if end > CLOCK_TIME else _QUIET_FILE_S
+        return bool(newest and not growing) or time.time() - max([self._began, *growing]) > quiet_s
 
     def _cut(
         self, waiting: Waiting, stored: Mapping[Path, list[footage.Segment]], at: float, span: tuple[int, int]

@@ -27,7 +27,8 @@ class Draw(Node):
     Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
     disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
     `geometry` is needed only where the reader decodes at a reduced size. Tracked boxes get their id, and a
-    colour each; for their paths, set `trail_s` on the `track` node and connect its `trails`.
+    colour each; for their paths, set `trail_s` on the `track` node and connect its `trails`. The input
+    `zones` takes each `camera`'s own.
 
     draw:
       type: draw

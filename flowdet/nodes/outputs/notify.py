@@ -58,7 +58,11 @@ class Notify(EventSink):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(writes_files=True)
+        shown = {
+            "url": self._receiver and self._receiver.shown,
+            "headers": dict.fromkeys(self.headers, "***"),
+        }
+        return Traits(writes_files=True, shown_options=shown)
 
     def preflight(self) -> None:
         if self._receiver and self._receiver.is_mqtt and self.headers:

@@ -8,15 +8,15 @@ from pydantic import Field
 
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
-from flowdet.media.outputs.rotation import Rotation, free_parts
+from flowdet.media.outputs.rotation import Rotation, free_parts, part_pattern
 from flowdet.media.outputs.storage import safe_name
+from flowdet.media.video.frames import CLOCK_TIME
 from flowdet.media.video.mp4 import Mp4Writer
 from flowdet.node import Frame, Node, Tensor, Traits
 from flowdet.nodes.outputs.writer import PartsKept, Positive, Subfolder
 
 LIVE_PART_S = 600
 _OWN = ""  # in a snapshot, the one key that is no source
-_CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, a clip's from its start
 
 
 class Video(Node):
@@ -48,7 +48,8 @@ class Video(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(role="video", writes_files=True, skips_stills=not self.fps)
+        parts = [part_pattern(self.folder, "*", ".mp4")]
+        return Traits(role="video", writes_files=True, skips_stills=not self.fps, expendable=parts)
 
     def exclusive_resources(self) -> list[str]:
         return [f'the folder "{PurePath(self.folder)}" for the video of "{{source}}"']
@@ -72,7 +73,7 @@ class Video(Node):
             self._writers[frame.source].add(picture, time)
 
     def _open(self, source: str, time: float, state: Any = None) -> None:
-        seconds = self.rotate_s or (LIVE_PART_S if time > _CLOCK_TIME and not self.rotate_mb else None)
+        seconds = self.rotate_s or (LIVE_PART_S if time > CLOCK_TIME and not self.rotate_mb else None)
         stem = self.out_dir / self.folder / safe_name(source)
         state = state or {"part": self._first_parts.get(stem.name, 0)}
         self._writers[source] = Mp4Writer(

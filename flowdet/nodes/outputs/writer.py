@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from flowdet.errors import FlowdetError
 from flowdet.media.outputs.formats import FORMATS, FrameResult, rows_of
 from flowdet.media.outputs.results import CocoIds, ResultFiles
-from flowdet.media.outputs.rotation import Rotation
+from flowdet.media.outputs.rotation import Rotation, part_pattern
 from flowdet.node import Frame, InputPath, Node, Tensor, Traits
 
 
@@ -85,6 +85,7 @@ class Writer(ResultSink):
         return Traits(
             role="writer",
             writes_files=True,
+            expendable=[part_pattern(self.folder, "detections", ".*")],
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},
             results_file=PurePath(self.folder, "detections.jsonl").as_posix(),
         )

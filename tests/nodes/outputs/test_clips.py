@@ -124,6 +124,15 @@ def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_p
     assert times == pytest.approx([*np.arange(50) / 25, *np.arange(26) / 25 + 3], abs=1e-3)
 
 
+def test_a_clip_does_not_reach_back_across_an_outage(tmp_path):
+    sent = encode(tmp_path / "sent.ts", pictures(50), **CODINGS["h264"])
+    keep(tmp_path, sent)
+    keep(tmp_path, sent, NOW + 60)
+    with cutting(tmp_path) as (node, _):
+        node.process(Frame("gate"), [event("a", NOW + 61)])
+    assert numbers_in(tmp_path / "clips/a.mp4") == [*range(50)]
+
+
 def test_after_a_kill_logged_events_get_their_clips_from_torn_footage(tmp_path):
     with cutting(tmp_path, catch_up=True):
         pass
