@@ -28,6 +28,7 @@ WITHOUT_DATA += [motion.motion]
 WITH_DATA = [
     detection.board,
     detection.shipped,
+    detection.video,
     detection.same,
     detection.single,
     lone.lone,
