@@ -171,4 +171,5 @@ def test_a_run_that_began_when_auto_was_dod_n_keeps_those_weights(tmp_path):
     journal.write_text(text.replace(f'{option}: "{earlier}"', f'{option}: "auto"'))
     results("old", "auto", frames=2, resume=True)
     resumed = results("old", "auto", frames=3, resume=True)
+    assert "dod-t" not in (tmp_path / "old/report.json").read_text()
     assert resumed == results("unbroken", earlier, frames=3) != results("new", "auto", frames=3)

@@ -71,10 +71,6 @@ class Npu(WithModel, OnRuntime):
             )
         backend_class(self.backend, self.provider)
         self._adapted()  # so that the replicas find it in the cache
-        if self.model == AUTO and facts.precision == "float32":
-            note("The model is dod-t, in float, as int8 is not known to be faster here.")
-        elif self.model == AUTO:
-            note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
         if self.detector.file.only_input is not None:
             note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
         if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):
@@ -110,6 +106,11 @@ class Npu(WithModel, OnRuntime):
 
     def setup(self) -> None:
         _ = self._runner
+        # Not said in preflight: a resumed run may yet go back to the model that it began with.
+        if self.model == AUTO and self.detector.facts.precision == "float32":
+            note("The model is dod-t, in float, as int8 is not known to be faster here.")
+        elif self.model == AUTO:
+            note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
 
     def process(self, frame: Frame, **inputs: NDArray[Any]) -> dict[str, Any]:
         return {"heads": self._runner(self._checked(inputs), frame.empty, self.at_once)}

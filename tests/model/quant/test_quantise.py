@@ -247,7 +247,7 @@ def test_a_bundled_int8_model_is_made_from_its_float_one_and_runs_in_integers(ne
 def test_auto_follows_the_cpu_and_says_which_it_took(monkeypatch, caplog, faster, name):
     monkeypatch.setattr(cpu, "int8_is_faster", lambda: faster)
     node = Npu(model="auto")
-    node.preflight()
+    node.setup()
     assert node.detector.facts.name == name
     assert f"The model is {name}," in caplog.text
     assert Npu(model="auto", provider="cuda").detector.facts.name == "dod-t"
