@@ -50,6 +50,11 @@ class RunError(FlowdetError):
         self.report = report or {}
 
 
+def add_note(error: BaseException, text: str) -> None:
+    """As the method of that name, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(text)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     known = sorted(map(str, choices))

@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from flowdet.api.background import BackgroundRun
 from flowdet.api.handover import Values
@@ -18,7 +20,7 @@ from flowdet.api.results import Result, chosen_ports, with_tap
 from flowdet.api.running import Run
 from flowdet.api.scratch import without_files
 from flowdet.engine.executors.executor import Executor
-from flowdet.errors import BadFrame, GraphError, RunError, did_you_mean
+from flowdet.errors import BadFrame, GraphError, RunError, add_note, did_you_mean
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import Plan
 from flowdet.node import Source, Traits
@@ -159,7 +161,7 @@ class Pipeline:
         except Exception as failure:
             if error is None:
                 raise
-            error.add_note(f"The pipeline had failed too: {failure}")
+            add_note(error, f"The pipeline had failed too: {failure}")
 
     def __del__(self) -> None:
         if os.getpid() == self._pid:

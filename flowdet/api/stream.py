@@ -12,6 +12,7 @@ from typing import Any
 
 from flowdet.api.background import BackgroundRun
 from flowdet.api.results import Result, chosen_ports, with_tap
+from flowdet.errors import add_note
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import Plan, Port
 from flowdet.node import Outputs, Source, Traits
@@ -77,7 +78,7 @@ class Stream(Iterator[Result]):
         if error is None:
             self.close()
         elif failure := self._end():
-            error.add_note(f"The stream had failed too: {failure}")
+            add_note(error, f"The stream had failed too: {failure}")
 
     def __del__(self) -> None:
         if hasattr(self, "_run"):

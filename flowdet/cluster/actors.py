@@ -5,6 +5,7 @@ machine's shards go to the others. Everything here happens on the supervisor's t
 queue an answer and write to the `wakeup` socket.
 """
 
+import concurrent.futures
 import contextlib
 import functools
 import socket
@@ -231,7 +232,7 @@ class ActorPool:
 def _incompatibility(machine: Machine, check: Any) -> str | None:
     try:
         reason = check.result(1)
-    except TimeoutError:
+    except concurrent.futures.TimeoutError:
         reason = (
             f"gave no answer in {CHECK_S:.0f} s. See that it can reach the input, and the other machines."
         )

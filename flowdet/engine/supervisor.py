@@ -6,14 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.platform import machine
+from flowdet.engine.platform.signals import HANGUP, stop_signals
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
-from flowdet.engine.workers.launcher import stop_signals
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 
@@ -153,7 +155,7 @@ class Supervisor:
             nonlocal last
             previous, last = last, time.monotonic()
             # When a terminal closes, the shell and the kernel each send a SIGHUP.
-            if last - previous < SAME_SIGNAL_S or (number == signal.SIGHUP and self.signals):
+            if last - previous < SAME_SIGNAL_S or (number == HANGUP and self.signals):
                 return
             self.interrupt(number)
             if len(self.signals) == 2 and self.executor.in_node():

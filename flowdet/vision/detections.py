@@ -1,10 +1,11 @@
 """What travels on a `detections` port: a dict of columns, each with a value for every box."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import Any, NamedTuple, Required, TypedDict, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Required, TypedDict
 
 from flowdet.errors import FlowdetError
 

@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.platform.shared_memory import SharedMemory, create_shared_memory

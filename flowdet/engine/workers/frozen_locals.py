@@ -8,12 +8,13 @@ it. So if the variables account for every reference, there is no other way to wr
 import gc
 import sys
 import weakref
-from types import CellType, GeneratorType
+from types import CellType, FrameType, GeneratorType
 from typing import Any
 
 import numpy as np
 
-_HOLDERS = frozenset({GeneratorType, CellType, dict, list, tuple})
+_SCOPES = (GeneratorType, CellType, FrameType)  # in Python 3.10, the variables lie in a frame object
+_HOLDERS = frozenset({*_SCOPES, dict, list, tuple})
 _MOST_HOLDERS, _MOST_ITEMS = 16, 32  # a longer search would cost more than the copy that it might save
 
 
@@ -44,7 +45,7 @@ def _references(holder: Any, root: weakref.ref[np.ndarray], holders: list[Any]) 
 
 
 def _is_small(holder: Any) -> bool:
-    return type(holder) in (GeneratorType, CellType) or len(holder) <= _MOST_ITEMS
+    return type(holder) in _SCOPES or len(holder) <= _MOST_ITEMS
 
 
 def _are_all(arrays: list[np.ndarray], root: weakref.ref[np.ndarray]) -> bool:

@@ -14,7 +14,6 @@ from flowdet.engine.platform.children import Child, kill_group
 from flowdet.engine.platform.endpoint import Endpoint, new_keys, remove_address
 from flowdet.engine.platform.shared_memory import create_shared_memory
 from flowdet.engine.platform.signals import describe_exit
-from flowdet.engine.platform.signals import stop_signals as stop_signals
 from flowdet.errors import FlowdetError
 
 if TYPE_CHECKING:

@@ -54,7 +54,7 @@ def chunks_of(data: bytes) -> Chunks:
     chunks: Chunks = {}
     view, at = memoryview(data), len(SIGNATURE)
     while b"IEND" not in chunks:
-        length = int.from_bytes(view[at : at + 4])
+        length = int.from_bytes(view[at : at + 4], "big")
         if at + 12 + length > len(data):
             raise ValueError("it is cut short")
         chunks.setdefault(data[at + 4 : at + 8], []).append(view[at + 8 : at + 8 + length])

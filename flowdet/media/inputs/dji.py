@@ -39,7 +39,7 @@ class ShotNames:
         if not (found := _TIME.search(name)):
             return name
         try:
-            time = datetime.fromisoformat(f"{found[0][:8]}T{found[0][8:]}")
+            time = datetime.strptime(found[0], "%Y%m%d%H%M%S")
         except ValueError:
             return name
         shots = self._seen[name[: found.start()] + name[found.end() :]]

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.node import note
 from flowdet.vision.decode import Candidates

@@ -1,7 +1,8 @@
 """YOLOs as DeepStream-Yolo exports them: xyxy, the best score and its class for every anchor, before NMS."""
 
 from collections.abc import Iterator
-from typing import Self
+
+from typing_extensions import Self
 
 from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides

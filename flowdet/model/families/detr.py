@@ -8,10 +8,11 @@ its boxes come as shares of the picture, whether it wanted the width or the heig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import (
     IMAGENET_MEAN,

@@ -1,9 +1,10 @@
 """NanoDet, with classes and distances for each stride, and NanoDet-Plus, with all of them in one table."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, Arrays, InputFormat, TrialRun
 from flowdet.model.families.distances import DistanceFamily, paired_tables

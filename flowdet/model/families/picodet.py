@@ -1,7 +1,8 @@
 """PaddleDetection's PicoDet without its post-processing: classes and distances for each of four strides."""
 
 from collections.abc import Iterator
-from typing import Self
+
+from typing_extensions import Self
 
 from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, InputFormat, TrialRun
 from flowdet.model.families.distances import DistanceFamily, paired_tables

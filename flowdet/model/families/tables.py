@@ -5,10 +5,11 @@ A row is a box, then scores, then perhaps a pose model's keypoints or a segmenta
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
 from flowdet.model.families.grids import anchor_free_strides, is_grid, stride_of

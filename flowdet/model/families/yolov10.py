@@ -1,10 +1,11 @@
 """YOLOv10 and 26, and Ultralytics exports with NMS inside: the best few boxes, with no duplicates."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, is_grid

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import Family, InputFormat, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides

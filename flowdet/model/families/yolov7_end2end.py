@@ -1,9 +1,10 @@
 """YOLOv7 exported with `--end2end` for onnxruntime: NMS inside, and a row for each box that it keeps."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import Size, TrialRun
 from flowdet.model.families.grids import STRIDES

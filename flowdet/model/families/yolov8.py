@@ -1,9 +1,10 @@
 """YOLOv8, v9 and 11, also for pose and segmentation: cxcywh and classes for each cell, and no objectness."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides

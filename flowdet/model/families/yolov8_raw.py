@@ -7,10 +7,11 @@ sum of the classes, as for RKNN. The maps may be flattened, and then joined acro
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import Arrays, OtherModel, TrialRun
 from flowdet.model.families.distances import DistanceFamily

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from flowdet.model.families.base import InputFormat, Size, TrialRun
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, locate

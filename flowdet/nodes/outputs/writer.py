@@ -22,7 +22,7 @@ def _inside(folder: str) -> str:
 if TYPE_CHECKING:
     _Format = str
 else:
-    _Format = Literal[*FORMATS]
+    _Format = Literal[tuple(FORMATS)]
 Subfolder = Annotated[str, AfterValidator(_inside)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 PartsKept = Annotated[int, Field(ge=2)]

@@ -140,7 +140,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a browser that left is no news
+        if not isinstance(sys.exc_info()[1], OSError):  # a browser that left is no news
             super().handle_error(request, client_address)
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import xml.etree.ElementTree as ET
 
@@ -35,7 +34,8 @@ def place(tmp_path_factory):
 
 def model_command(*arguments, cwd):
     """In this process, which saves a second each time. The tests of refusals start the real one."""
-    with contextlib.chdir(cwd):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
         result = CliRunner().invoke(app, ["model", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result

@@ -75,7 +75,7 @@ def test_an_edit_list_shows_its_frames_and_is_no_damage(tmp_path):
     ffmpeg(tmp_path, "-ss 1.3 -i a.mp4 -c copy -movflags faststart b.mp4")
     whole = (tmp_path / "b.mp4").read_bytes()
     duration = whole.index(b"elst") + 12
-    (tmp_path / "b.mp4").write_bytes(whole[:duration] + (500).to_bytes(4) + whole[duration + 4 :])
+    (tmp_path / "b.mp4").write_bytes(whole[:duration] + (500).to_bytes(4, "big") + whole[duration + 4 :])
     node = reader({"image": tmp_path / "b.mp4"})
     assert node.length() == 5 and numbers(node) == [(number,) for number in range(13, 18)]
 

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs tests with Windows' Python under Wine, on Debian. Arguments go to pytest, in place of the usual tests.
+source "$(dirname "$0")/common.sh" windows
+
+debian_packages wine wine64 gcc-mingw-w64-x86-64-win32 iproute2
+conda_python "$home/python" 3.12 --platform win-64
+dependencies "$home/python/Lib/site-packages" 3.12 --python-platform x86_64-pc-windows-msvc
+[ -e "$home/python/bcryptprimitives.dll" ] ||
+    x86_64-w64-mingw32-gcc -shared -o "$home/python/bcryptprimitives.dll" tools/platforms/process_prng.c -ladvapi32
+reference_runs dod-n dod-n-int8
+
+[ $# -gt 0 ] || set -- tools/platforms tests/engine/platform
+export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python;Z:$home/python/Library/bin" PYTHONPATH=Z:$PWD
+export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe=;wbemprox=" LC_ALL=C.UTF-8
+# In a network of its own, since Wine looks the machine's name up. Wine's Python cannot write to a terminal
+# or a file of Linux's, but it can to a pipe.
+unshare --net --map-root-user bash -c '
+    ip link set lo up
+    [ -e "$WINEPREFIX/.complete" ] || { winecfg -v win10 && touch "$WINEPREFIX/.complete"; }
+    wine "$@"
+    status=$?
+    wineserver --kill
+    exit $status
+' - "$home/python/python.exe" -m pytest -p no:cacheprovider "$@" </dev/null 2>&1 | cat
