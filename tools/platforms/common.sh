@@ -33,7 +33,7 @@ dependencies() {
 reference_runs() {
     rm -rf "$home/reference"
     for model in "$@"; do
-        "$bin/flowdet" run dod "model=$model" size=256x320 --frames 2 --quiet --out "$home/reference/$model"
+        "$bin/flowdet" run dod "model=$model" size=320 --frames 2 --quiet --out "$home/reference/$model"
     done
     export FLOWDET_REFERENCE_RUNS=${home#"$PWD/"}/reference
 }

@@ -42,7 +42,7 @@ def sure_boxes_are_among(boxes, others, pixels, score):
 def test_dod_finds_the_same_boxes(tmp_path, reference):
     """With int8, each kind of CPU rounds in its own way."""
     pixels, score = (6, 0.1) if "int8" in reference.name else (0.5, 0.01)
-    cli("run", "dod", f"model={reference.name}", "size=256x320", "--frames", 2, "--out", tmp_path)
+    cli("run", "dod", f"model={reference.name}", "size=320", "--frames", 2, "--out", tmp_path)
     ours, theirs = (read_lines(folder / "detections.jsonl") for folder in (tmp_path, reference))
     assert [frame["name"] for frame in ours] == [frame["name"] for frame in theirs]
     assert sum(box["score"] >= SURE for frame in theirs for box in frame["detections"]) >= 2
