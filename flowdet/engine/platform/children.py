@@ -9,6 +9,7 @@ import json
 import os
 import pkgutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -32,17 +33,23 @@ class Child:
         self,
         function: str,
         arguments: Sequence[Any],
+        *,
+        control: socket.socket | None = None,
         inherited: Sequence[int] = (),
         environment: Mapping[str, str] | None = None,
         tied: bool = False,
     ) -> None:
-        """`function` is "module:name", and `arguments` are JSON. `inherited` are sockets, or off Windows any
-        descriptors. A `tied` child and its descendants end when this process does, however that ends."""
+        """`function` is "module:name". It is called with `control`, if given, and `arguments`, which are JSON.
+
+        Windows has no `inherited` descriptors. A `tied` child and its descendants end when this process
+        does, however that ends.
+        """
+        passed = [*inherited, control.fileno()] if control and sys.platform != "win32" else inherited
         reading, writing = os.pipe()
         with contextlib.ExitStack() as held:
             held.callback(os.close, writing)
             try:
-                self.process = _popen(reading, inherited, dict(environment or os.environ))
+                self.process = _popen(reading, passed, dict(environment or os.environ))
             finally:
                 os.close(reading)
             self.pid = self.process.pid
@@ -50,7 +57,8 @@ class Child:
                 # It waits for its arguments, so it has started nothing that the job would miss.
                 self._job = held.enter_context(contextlib.closing(Job(self.pid))) if tied else None
             with contextlib.suppress(OSError):  # it has died already, as its exit status will say
-                os.write(writing, json.dumps([function, arguments, inherited, tied]).encode() + b"\n")
+                orders = [function, arguments, control and _share(control, self.pid), passed, tied]
+                os.write(writing, json.dumps(orders).encode() + b"\n")
             self._held = held.pop_all()
 
     def kill(self) -> None:
@@ -66,11 +74,21 @@ class Child:
         self._held.close()
 
 
+def _share(control: socket.socket, pid: int) -> int | str:
+    if sys.platform == "win32":
+        return control.share(pid).hex()
+    return control.fileno()
+
+
+def _take_shared(shared: Any) -> socket.socket:
+    if sys.platform == "win32":
+        return socket.fromshare(bytes.fromhex(shared))
+    return socket.socket(fileno=shared)
+
+
 def _popen(pipe: int, inherited: Sequence[int], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
     if sys.platform == "win32":
-        handles = [*inherited, pipe := msvcrt.get_osfhandle(pipe)]
-        for handle in handles:
-            os.set_handle_inheritable(handle, True)
+        os.set_handle_inheritable(pipe := msvcrt.get_osfhandle(pipe), True)
         # A virtual environment's python.exe only starts the real one, which would have another pid.
         python = getattr(sys, "_base_executable", sys.executable)
         if python != sys.executable:
@@ -80,7 +98,7 @@ def _popen(pipe: int, inherited: Sequence[int], environment: dict[str, str]) -> 
             env=environment,
             # Beside a list of handles, the standard streams are passed on only if one of them is named.
             stderr=sys.__stderr__ or subprocess.DEVNULL,
-            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [pipe]}),
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
         )
     command = [sys.executable, "-c", _BOOT, str(pipe), *search_path()]
@@ -112,18 +130,16 @@ def boot() -> NoReturn:
     with open(pipe, "rb", closefd=False) as from_parent:
         if not (line := from_parent.readline()):
             os._exit(1)  # the parent was killed first
-    function, arguments, inherited, tied = json.loads(line)
-    if sys.platform == "win32":
-        for handle in inherited:
-            os.set_handle_inheritable(handle, False)
-        os.close(pipe)
+    function, arguments, shared, inherited, tied = json.loads(line)
+    if shared is not None:
+        arguments.insert(0, control := _take_shared(shared))
+        control.set_inheritable(False)
+    for descriptor in (*inherited, pipe):
+        os.set_inheritable(descriptor, False)
+    if tied and sys.platform != "win32":
+        threading.Thread(target=_end_with_parent, args=(pipe,), name="lifeline", daemon=True).start()
     else:
-        for descriptor in (*inherited, pipe):
-            os.set_inheritable(descriptor, False)
-        if tied:
-            threading.Thread(target=_end_with_parent, args=(pipe,), name="lifeline", daemon=True).start()
-        else:
-            os.close(pipe)
+        os.close(pipe)
     if sys.stdout:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     call_and_exit(lambda: pkgutil.resolve_name(function)(*arguments))

@@ -38,10 +38,11 @@ class Launcher:
         with theirs:
             self._child = Child(
                 "flowdet.engine.workers.launcher_loop:main",
-                [os.getpid(), theirs.fileno(), self._keys, self.arena.handle, self.status_page.handle],
-                [theirs.fileno(), *self.arena.inherited, *self.status_page.inherited],
+                [os.getpid(), self._keys, self.arena.handle, self.status_page.handle],
+                control=theirs,
+                inherited=[*self.arena.inherited, *self.status_page.inherited],
                 # No thread pool may exist before a fork. Each worker sets its own counts afterwards.
-                KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
+                environment=KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
             )
 
     def send(self, *orders: list[Any]) -> None:

@@ -114,9 +114,8 @@ class _LauncherLoop:
             self.outbox.append(["started", worker, pid])
 
 
-def main(supervisor: int, control_socket: int, keys: list[str], *memories: MemoryHandle) -> None:
+def main(control: socket.socket, supervisor: int, keys: list[str], *memories: MemoryHandle) -> None:
     disregard(stop_signals())  # the supervisor decides
-    control = socket.socket(fileno=control_socket)
     if not portable():
         with dying_with(supervisor):  # while it imports, there is nothing to clean up
             _preload(PRELOADED)

@@ -1,7 +1,7 @@
 """From what a user types (a folder, glob, file, list file or data.yaml) to files with keys.
 
 A key is a file's path below the place that was named, without its extension. Paths stay strings here,
-since a million Path objects would cost more than the listing.
+since a million Path objects would cost more than the listing. They have forward slashes on Windows too.
 """
 
 import glob
@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import modality
@@ -59,13 +60,13 @@ def list_files(
     place: str, port: str = "image", split: str = "val", left_out: LeftOut | None = None
 ) -> list[ListedFile]:
     """The images at a place, or else its videos. Only a list file's order means anything."""
-    left_out = left_out or LeftOut()
+    place, left_out = with_slashes(place), left_out or LeftOut()
     if os.path.isfile(place):
         if suffix(place) in YAML_SUFFIXES:
             return _in_data_yaml(Path(place), port, split, left_out)
         return keyed(_listed(Path(place)) if is_list(place) else [place])
     if os.path.isdir(place):
-        root = os.path.join(place, "")
+        root = with_slashes(os.path.join(place, ""))
         paths = list(walk(root, left_out))
     elif glob.has_magic(place):
         root, paths = _matching(place, left_out)
@@ -148,15 +149,16 @@ def walk(root: str, left_out: LeftOut, deep: bool = True) -> Iterator[str]:
                         continue
                     # is_dir() raises for a link that leads to itself.
                     is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                    path = with_slashes(entry.path)
                     if entry.name[0] == ".":
                         if is_folder or is_media(entry.name):
-                            left_out.add(Reason.HIDDEN, [entry.path + "/" * is_folder])
+                            left_out.add(Reason.HIDDEN, [path + "/" * is_folder])
                     elif not is_folder:
-                        yield entry.path
-                    elif _is_run_folder(entry.path):
-                        left_out.add(Reason.EARLIER_RUN, [f"{entry.path}/"])
+                        yield path
+                    elif _is_run_folder(path):
+                        left_out.add(Reason.EARLIER_RUN, [f"{path}/"])
                     elif deep:
-                        pending.append((entry.path, above | {real}))
+                        pending.append((path, above | {real}))
         except OSError as error:
             raise FlowdetError(f"{folder} cannot be listed: {error.strerror}.") from None
 
@@ -181,7 +183,8 @@ def _matching(pattern: str, left_out: LeftOut) -> tuple[str, list[str]]:
         root += found[0] + "/"
         folders.pop(0)
     paths: dict[str, None] = {}
-    for match in glob.iglob("/".join([*folders, last]), root_dir=root or None, recursive=True):
+    matches = glob.iglob("/".join([*folders, last]), root_dir=root or None, recursive=True)
+    for match in map(with_slashes, matches):
         if not any(map(_is_litter, match.split("/"))):
             path = root + match
             paths.update(dict.fromkeys(walk(path, left_out) if os.path.isdir(path) else [path]))
@@ -202,7 +205,7 @@ def _listed(file: Path) -> list[str]:
             " Each line should be an image's path, absolute or relative to the list."
         )
     start = os.path.abspath(base)
-    return [os.path.normpath(os.path.join(start, line)) for _, line in lines]
+    return [with_slashes(os.path.normpath(os.path.join(start, line))) for _, line in lines]
 
 
 def _unquoted(line: str) -> str:
