@@ -154,7 +154,7 @@ class _Rewriter:
         head, reference, _ = text.partition("${")
         for base in (str(folder), glob.escape(str(folder))) if head else ():
             path = os.path.normpath(os.path.join(base, head))
-            start = path if reference else path + "/"
+            start = path if reference else path + os.sep
             if path in self.paths or (
                 (may_lead or reference) and any(p.startswith(start) for p in self.paths)
             ):
@@ -166,7 +166,7 @@ class _Rewriter:
         home, folder = self.home.resolve(), folder.resolve()
         if path.startswith("~") or home == folder:
             return path
-        way = os.path.relpath(folder, home) if os.path.commonpath([folder, home]) != "/" else str(folder)
+        way = os.path.relpath(folder, home) if folder.parts[:2] == home.parts[:2] else str(folder)
         return os.path.join(way, path)
 
     def add_settings(self, settings: Sequence[str]) -> None:

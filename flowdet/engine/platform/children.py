@@ -39,7 +39,7 @@ class Child:
         environment: Mapping[str, str] | None = None,
         tied: bool = False,
     ) -> None:
-        """`function` is "module:name". It is called with `control`, if given, and `arguments`, which are JSON.
+        """`function` is "module:name". It gets `control`, if given, and then `arguments`, which are JSON.
 
         Windows has no `inherited` descriptors. A `tied` child and its descendants end when this process
         does, however that ends.

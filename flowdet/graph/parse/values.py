@@ -105,7 +105,7 @@ def _input_path(text: str, folder: Path) -> str:
         return str(folder / text)
     if glob.has_magic(text):
         return os.path.join(glob.escape(str(folder)), text)
-    return str(folder / text) if "/" in text or "." in text else text
+    return str(folder / text) if {"/", os.sep, "."} & set(text) else text
 
 
 def read_options(

@@ -125,6 +125,7 @@ def is_list(place: str) -> bool:
 def keyed(paths: list[str], root: str | None = None) -> list[ListedFile]:
     """Without a `root`, keys start below the folder that all paths share."""
     if root is None:
+        paths = list(map(with_slashes, paths))
         common = os.path.commonprefix(paths)  # noqa: RUF071  the next line cuts it back to a folder
         root = common[: common.rfind("/") + 1]
     return [ListedFile(_printable(path[len(root) : len(path) - len(suffix(path))]), path) for path in paths]
@@ -205,7 +206,7 @@ def _listed(file: Path) -> list[str]:
             " Each line should be an image's path, absolute or relative to the list."
         )
     start = os.path.abspath(base)
-    return [with_slashes(os.path.normpath(os.path.join(start, line))) for _, line in lines]
+    return [os.path.normpath(os.path.join(start, line)) for _, line in lines]
 
 
 def _unquoted(line: str) -> str:

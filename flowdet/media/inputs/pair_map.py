@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.left_out import LeftOut, Reason
@@ -109,6 +110,8 @@ def flir_map_beside(listings: Mapping[str, list[ListedFile]]) -> Path | None:
     ends = [
         os.path.abspath(pick(f.path for f in files)) for files in listings.values() for pick in (min, max)
     ]
+    if len({Path(end).drive for end in ends}) > 1:
+        return None
     path = Path(os.path.commonpath([os.path.dirname(end) for end in ends]), FLIR_NAME)
     return path if os.path.isfile(path) else None
 
@@ -173,7 +176,9 @@ class _FileIndex:
         if len(found) > 1:
             found = [file for file in found if suffix(file.path) == suffix(cell)] or found
         if len(found) > 1:
-            found = [file for file in found if file.path == os.path.abspath(self._folder / cell)] or found
+            found = [
+                f for f in found if f.path == with_slashes(os.path.abspath(self._folder / cell))
+            ] or found
         if len(found) > 1:
             paths = some(sorted(file.path for file in found), 3)
             raise FlowdetError(f'{where}: "{cell}" could be any of {paths}. Give its folder too.')
@@ -193,7 +198,7 @@ class _FileIndex:
 
 def _parts(path: str) -> tuple[str, ...]:
     stem = path[: -len(suffix(path))] if is_media(path) else path
-    return tuple(os.path.normpath(modality.composed(stem)).split("/"))
+    return tuple(os.path.normpath(modality.composed(stem)).split(os.sep))
 
 
 def _look_up(indexes: list[_FileIndex], rows: list[_Row]) -> list[list[ListedFile | None]]:
