@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-windows test-arm test-oldest lint
 
 demo: $(VENV)/.base
 	$(BIN)/flowdet run dod
@@ -10,6 +10,15 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-windows: $(VENV)/.test
+	VENV=$(VENV) tools/platforms/wine.sh
+
+test-arm: $(VENV)/.test
+	VENV=$(VENV) tools/platforms/qemu.sh
+
+test-oldest: $(VENV)/.test
+	VENV=$(VENV) tools/platforms/oldest_python.sh
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
