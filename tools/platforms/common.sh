@@ -25,7 +25,7 @@ conda_python() {
 
 # dependencies FOLDER VERSION [OPTION...]: flowdet's own and the tests', from wheels only.
 dependencies() {
-    "$bin/uv" pip install --quiet --only-binary :all: --python "$bin/python" --target "$1" --python-version "$2" \
+    "$bin/python" -m uv pip install --quiet --only-binary :all: --python "$bin/python" --target "$1" --python-version "$2" \
         "${@:3}" --requirement pyproject.toml --requirement tools/platforms/requirements.txt
 }
 
