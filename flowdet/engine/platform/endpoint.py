@@ -8,6 +8,7 @@ even begin the handshake, so no list of allowed clients is needed.
 import contextlib
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,20 +23,20 @@ class Endpoint(NamedTuple):
     address: str
     keys: Sequence[str]  # public and secret, or none
 
-    def bind(self, socket: "zmq.Socket[bytes]") -> "Endpoint":
+    def bind(self, signals: "zmq.Socket[bytes]") -> "Endpoint":
         """Returns it with the port that the system chose."""
         if not self.keys:
-            socket.bind(self.address)
+            signals.bind(self.address)
             return self
-        socket.curve_server, socket.curve_secretkey = True, self.keys[1].encode()
-        socket.bind(self.address)
-        return Endpoint(socket.last_endpoint.decode(), self.keys)
+        signals.curve_server, signals.curve_secretkey = True, self.keys[1].encode()
+        signals.bind(self.address)
+        return Endpoint(signals.last_endpoint.decode(), self.keys)
 
-    def connect(self, socket: "zmq.Socket[bytes]") -> None:
+    def connect(self, signals: "zmq.Socket[bytes]") -> None:
         if self.keys:
-            socket.curve_serverkey = socket.curve_publickey = self.keys[0].encode()
-            socket.curve_secretkey = self.keys[1].encode()
-        socket.connect(self.address)
+            signals.curve_serverkey = signals.curve_publickey = self.keys[0].encode()
+            signals.curve_secretkey = self.keys[1].encode()
+        signals.connect(self.address)
 
 
 def new_keys() -> list[str]:
@@ -61,3 +62,15 @@ def new_address() -> str:
 def remove_address(address: str) -> None:
     if address.startswith("ipc://"):
         shutil.rmtree(os.path.dirname(address.removeprefix("ipc://")), ignore_errors=True)
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Windows makes one through a loopback port, where older Pythons accept whoever connects first."""
+    one, other = socket.socketpair()
+    if one.family in (socket.AF_INET, socket.AF_INET6) and (
+        one.getpeername() != other.getsockname() or other.getpeername() != one.getsockname()
+    ):
+        one.close()
+        other.close()
+        raise ConnectionError("another program connected to the run's own port. Run it again")
+    return one, other

@@ -11,7 +11,7 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from flowdet.engine.platform.children import Child, kill_group
-from flowdet.engine.platform.endpoint import Endpoint, new_keys, remove_address
+from flowdet.engine.platform.endpoint import Endpoint, new_keys, remove_address, socket_pair
 from flowdet.engine.platform.shared_memory import create_shared_memory
 from flowdet.engine.platform.signals import describe_exit
 from flowdet.errors import FlowdetError
@@ -29,7 +29,7 @@ class Launcher:
     def __init__(self) -> None:
         self.arena = create_shared_memory()
         self.status_page = create_shared_memory()
-        self.control, theirs = socket.socketpair()
+        self.control, theirs = socket_pair()
         self.listening = False
         self._keys = new_keys()
         self._address = ""

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from zmq.utils.monitor import recv_monitor_message
 import flowdet
 from flowdet.engine.memory.arena import CHUNK, Arena
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.platform.endpoint import Endpoint, new_address, new_keys
+from flowdet.engine.platform.endpoint import Endpoint, new_address, new_keys, socket_pair
 from flowdet.engine.platform.shared_memory import create_shared_memory, open_shared_memory
 from tests.runs import Running, chain, node, saved, until, values
 from tests.support import cli, linux_only, read_report
@@ -109,6 +110,16 @@ def test_only_a_holder_of_the_keys_gets_through_the_handshake():
                 peer.disable_monitor()
             assert (event == zmq.EVENT_HANDSHAKE_SUCCEEDED) == (name == "ours")
         assert router.recv_multipart()[1] == b"ours"
+
+
+def test_a_socket_pair_whose_port_was_reached_by_another_first_is_refused(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as port, contextlib.ExitStack() as held:
+        first, ours = (held.enter_context(socket.create_connection(port.getsockname())) for _ in range(2))
+        accepted = held.enter_context(port.accept()[0])
+        monkeypatch.setattr(socket, "socketpair", iter([(accepted, first), (accepted, ours)]).__next__)
+        assert socket_pair() == (accepted, first)
+        with pytest.raises(ConnectionError, match="another program"):
+            socket_pair()
 
 
 def test_named_memory_grows_by_segments_that_another_holder_reads_and_removes():
