@@ -130,9 +130,10 @@ def _digest(path: Path) -> str:
 def _stamp(path: Path) -> object:
     """Differs whenever the file may have changed."""
     status = path.stat()
-    if time.time() - status.st_ctime < _CLOCK_TICK_S:
+    dates = status.st_ctime, status.st_mtime  # on Windows the first is when it was created
+    if any(abs(time.time() - date) < _CLOCK_TICK_S for date in dates):
         return object()
-    return status.st_size, status.st_ctime_ns, status.st_ino
+    return status.st_size, status.st_ctime_ns, status.st_mtime_ns, status.st_ino
 
 
 @lru_cache(maxsize=32)

@@ -58,6 +58,12 @@ def test_the_weights_are_part_of_the_key(split):
     assert find(file).key != before
 
 
+def test_a_rewritten_file_gets_a_new_key_where_ctime_is_the_time_of_creation(split, monkeypatch):
+    monkeypatch.setattr(os.stat_result, "st_ctime", 0)
+    monkeypatch.setattr(os.stat_result, "st_ctime_ns", 0)
+    test_the_weights_are_part_of_the_key(split)
+
+
 @pytest.mark.parametrize("node", ["npu", "classifier"])
 def test_a_run_is_not_resumed_with_other_weights(tmp_path, split, node):
     classifier, weights = tmp_path / "c.onnx", split[1] if node == "npu" else tmp_path / "c.data"
