@@ -1,5 +1,7 @@
 """Detection pipelines from a YAML graph: a process per node, tensors in shared memory."""
 
+from __future__ import annotations
+
 import importlib
 import os
 from typing import TYPE_CHECKING, Any

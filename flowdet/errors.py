@@ -1,5 +1,7 @@
 """Errors that are the user's to fix. They are shown as a message, never as a traceback."""
 
+from __future__ import annotations
+
 import difflib
 import re
 import unicodedata

@@ -25,6 +25,14 @@ def data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def python38():
+    """An old interpreter with numpy and onnxruntime, as a vendor's would be."""
+    return os.environ.get("FLOWDET_TEST_PYTHON38") or lacking(
+        "needs Python 3.8: run tools/install_python38.sh DIR, and set FLOWDET_TEST_PYTHON38=DIR/bin/python"
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

@@ -20,11 +20,21 @@ from flowdet.engine.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher
-from tools.benchmark.suites import cameras, cluster, detection, engine, lone, motion, pipeline, scaling
+from tools.benchmark.suites import (
+    bridge,
+    cameras,
+    cluster,
+    detection,
+    engine,
+    lone,
+    motion,
+    pipeline,
+    scaling,
+)
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
-WITHOUT_DATA += [motion.motion]
+WITHOUT_DATA += [bridge.bridge, motion.motion]
 WITH_DATA = [
     detection.board,
     detection.shipped,

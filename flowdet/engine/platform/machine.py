@@ -1,12 +1,14 @@
 """What this process may really use, which in a container is less than the machine has."""
 
+from __future__ import annotations
+
 import math
 import os
 import platform
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from flowdet.engine.platform import portable
@@ -50,7 +52,7 @@ def keep_to_cpus(cpus: Sequence[int]) -> None:
         psutil.Process().cpu_affinity(list(cpus))
 
 
-@cache
+@lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
     """By Linux's names. The other systems tell only of avx2 and asimddp."""
     if sys.platform == "win32":

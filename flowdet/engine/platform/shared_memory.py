@@ -13,8 +13,20 @@ import tempfile
 from abc import ABC, abstractmethod
 
 from flowdet.engine.platform import portable
+from flowdet.engine.platform.interpreter import SegmentAddress, map_access
 
 MemoryHandle = int | str  # a file descriptor, or the secret from which the segments' names are made
+
+
+class Segment(mmap.mmap):
+    """A mapping that knows what it maps."""
+
+    memory: "SharedMemory"
+    start: int
+
+    def of(self, memory: "SharedMemory", start: int) -> "Segment":
+        self.memory, self.start = memory, start
+        return self
 
 
 class SharedMemory(ABC):
@@ -31,6 +43,10 @@ class SharedMemory(ABC):
     @abstractmethod
     def map(self, start: int, length: int, writable: bool) -> mmap.mmap:
         """From the start of a segment. The mapping keeps its memory alive, also after `close`."""
+
+    @abstractmethod
+    def address(self, start: int) -> SegmentAddress | None:
+        """By which a child of this process can map a segment, if it can."""
 
     def take_pages(self, offset: int, size: int) -> None:  # noqa: B027
         """Before their first use. Found missing at a write, they would be a SIGBUS."""
@@ -52,16 +68,13 @@ def open_shared_memory(handle: MemoryHandle) -> SharedMemory:
     return _NamedSegments(handle) if isinstance(handle, str) else _NamelessFile(handle)
 
 
-def _access(writable: bool) -> int:
-    return mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-
-
 class _NamelessFile(SharedMemory):
     kind = "memfd"
 
     def __init__(self, descriptor: int) -> None:
         self.handle = self._descriptor = descriptor
         self.inherited = (descriptor,)
+        self._inode: int | None = os.fstat(descriptor).st_ino
 
     @classmethod
     def create(cls) -> "_NamelessFile":
@@ -80,7 +93,11 @@ class _NamelessFile(SharedMemory):
             os.ftruncate(self._descriptor, start + length)
 
     def map(self, start: int, length: int, writable: bool) -> mmap.mmap:
-        return mmap.mmap(self._descriptor, length, access=_access(writable), offset=start)
+        return Segment(self._descriptor, length, access=map_access(writable), offset=start).of(self, start)
+
+    def address(self, start: int) -> SegmentAddress | None:
+        path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+        return SegmentAddress(path, start, self._inode) if self._inode and os.path.exists(path) else None
 
     def take_pages(self, offset: int, size: int) -> None:
         assert sys.platform == "linux"
@@ -92,6 +109,7 @@ class _NamelessFile(SharedMemory):
             mapping.madvise(mmap.MADV_REMOVE)
 
     def close(self) -> None:
+        self._inode = None
         os.close(self._descriptor)
 
 
@@ -112,6 +130,9 @@ class _NamedSegments(SharedMemory):
         characters."""
         return "flowdet-" + hashlib.sha256(f"{self._secret} {start}".encode()).hexdigest()[:20]
 
+    def address(self, start: int) -> SegmentAddress | None:
+        return None if start in self._unnamed else SegmentAddress(self._name(start))
+
     if sys.platform == "win32":  # a segment and its name go with the last handle to it
 
         def add_segment(self, start: int, length: int) -> None:
@@ -120,7 +141,7 @@ class _NamedSegments(SharedMemory):
                 self._added.add(start)
 
         def map(self, start: int, length: int, writable: bool) -> mmap.mmap:
-            return mmap.mmap(-1, length, tagname=self._name(start), access=_access(writable))
+            return Segment(-1, length, tagname=self._name(start), access=map_access(writable)).of(self, start)
 
         def close(self) -> None:
             self._held.close()
@@ -157,7 +178,7 @@ class _NamedSegments(SharedMemory):
         def map(self, start: int, length: int, writable: bool) -> mmap.mmap:
             with contextlib.ExitStack() as briefly:
                 descriptor = self._unnamed[start] if self._private else self._open(start, os.O_RDWR, briefly)
-                return mmap.mmap(descriptor, length, access=_access(writable))
+                return Segment(descriptor, length, access=map_access(writable)).of(self, start)
 
         def close(self) -> None:
             """Each segment's length leads to the next, so a process that added none can remove them all."""

@@ -1,5 +1,7 @@
 """The signals that stop a run, and how a process's end is put into words."""
 
+from __future__ import annotations
+
 import signal
 import sys
 

@@ -1,5 +1,7 @@
 """The calls of Windows that the standard library lacks."""
 
+from __future__ import annotations
+
 import ctypes
 import sys
 from ctypes import wintypes

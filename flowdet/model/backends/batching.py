@@ -105,6 +105,8 @@ class OneByOne:
 
 
 def _padded(rows: Arrays, size: int) -> Arrays:
+    if all(len(part) == size for part in rows):
+        return [np.ascontiguousarray(part) for part in rows]
     return [np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1)) for part in rows]
 
 

@@ -1,8 +1,12 @@
 """From a backend's name to its class, and from its errors to flowdet's."""
 
+from __future__ import annotations
+
 import contextlib
-import pkgutil
+import functools
+import importlib
 from collections.abc import Iterator
+from typing import Any, cast
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.backends import Backend
@@ -18,13 +22,14 @@ def backend_class(name: str, provider: str = "cpu") -> type[Backend]:
     if ":" not in name and name not in BUILT_IN:
         hint = did_you_mean(name, BUILT_IN)
         raise OptionError("backend", f'there is no backend "{name}". {hint} Or give package.module:Class.')
+    module, _, inside = BUILT_IN.get(name, name).partition(":")
     try:
-        found: type[Backend] = pkgutil.resolve_name(BUILT_IN.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
+        found: Any = functools.reduce(getattr, inside.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise OptionError("backend", f'"{name}" cannot be imported: {error}.') from None
     if check := getattr(found, "check", None):
         check(provider)
-    return found
+    return cast("type[Backend]", found)
 
 
 @contextlib.contextmanager

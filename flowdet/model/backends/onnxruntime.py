@@ -85,11 +85,11 @@ class OnnxRuntime:
 
     def run(self, inputs: Arrays, outputs: Arrays | None = None) -> Arrays:
         if outputs is None:
-            return list(self.session.run(None, dict(zip(self._inputs, inputs, strict=True))))
+            return list(self.session.run(None, dict(zip(self._inputs, inputs))))
         binding = self._binding
-        for name, tensor in zip(self._inputs, inputs, strict=True):
+        for name, tensor in zip(self._inputs, inputs):
             binding.bind_input(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
-        for name, tensor in zip(self._outputs, outputs, strict=True):
+        for name, tensor in zip(self._outputs, outputs):
             binding.bind_output(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
         self.session.run_with_iobinding(binding)
         return outputs

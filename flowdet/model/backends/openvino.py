@@ -1,5 +1,7 @@
 """The backend for Intel's CPUs, GPUs and NPUs."""
 
+from __future__ import annotations
+
 import importlib.util
 import sys
 from collections.abc import Mapping
@@ -38,7 +40,7 @@ class OpenVino:
         results = self._request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple()
         if outputs is None:
             return [result.copy() for result in results]
-        for output, result in zip(outputs, results, strict=True):
+        for output, result in zip(outputs, results):
             np.copyto(output, result)
         return outputs
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.backends.loading import backend_class
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
 from flowdet.node import Frame, Tensor, Traits, note
@@ -69,7 +68,7 @@ class Npu(WithModel, OnRuntime):
                 f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
                 f"Run it with the graph {facts.graph}.",
             )
-        backend_class(self.backend, self.provider)
+        self._check_backend()
         self._adapted()  # so that the replicas find it in the cache
         if self.detector.file.only_input is not None:
             note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
@@ -113,15 +112,18 @@ class Npu(WithModel, OnRuntime):
             note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
 
     def process(self, frame: Frame, **inputs: NDArray[Any]) -> dict[str, Any]:
-        return {"heads": self._runner(self._checked(inputs), frame.empty, self.at_once)}
+        tensors = self._checked(inputs)
+        if self._unsigned:
+            tensors = [self._joined([tensor], frame) for tensor in tensors]
+        return {"heads": self._runner(tensors, frame.empty, self.at_once)}
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
         each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
         shapes = {tuple(tensor.shape for tensor in one.values()) for one in each}
         if len(frames) == 1 or len(shapes) > 1 or self.detector.facts.batch == 1:
             return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
-        joined = [np.concatenate(tensors) for tensors in zip(*map(self._checked, each), strict=True)]
-        heads = self._runner(joined, at_once=max(len(frames), self.at_once))
+        joined = [self._joined(tensors, frames[0]) for tensors in zip(*map(self._checked, each), strict=True)]
+        heads = self._runner(joined, self._memory(frames[0]), max(len(frames), self.at_once))
         parts = [np.split(head, len(frames)) for head in heads]
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
 
@@ -136,4 +138,16 @@ class Npu(WithModel, OnRuntime):
                 f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
             )
         self._check_size(*shape[2:4])
-        return [tensor.view(np.uint8) ^ 0x80 for tensor in tensors] if self._unsigned else tensors
+        return tensors
+
+    def _joined(self, tensors: Sequence[NDArray[Any]], frame: Frame) -> NDArray[Any]:
+        """Stacks of one shape as one, with the sign bits flipped for a model that takes them so."""
+        dtype = np.uint8 if self._unsigned else np.int8
+        joined = self._memory(frame)((len(tensors), *tensors[0].shape), dtype)
+        for place, tensor in zip(joined, tensors, strict=True):
+            np.bitwise_xor(tensor.view(dtype), 0x80 if self._unsigned else 0, out=place)
+        return joined.reshape(len(tensors) * len(tensors[0]), *tensors[0].shape[1:])
+
+    def _memory(self, frame: Frame) -> Callable[[Any, Any], NDArray[Any]]:
+        """For arrays that only the backend sees. Another interpreter reads shared ones without a copy."""
+        return frame.empty if self.python else np.empty

@@ -1,8 +1,11 @@
 """What the nodes that run a model share: the choice of runtime."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from flowdet.model.backends import Backend
+from flowdet.model.backends.bridge import Bridge, check_in
 from flowdet.model.backends.loading import backend_class, explained
 from flowdet.node import Node
 
@@ -20,7 +23,29 @@ class OnRuntime(Node):
     settings: dict[str, Any] = {}
     """Passed to that provider, such as `{device_id: 1}`."""
 
+    python: str | None = None
+    """Another interpreter, 3.8 or later, to run the backend in. It needs only numpy and the runtime."""
+
+    _loaded: Backend | None = None
+
+    def _check_backend(self) -> None:
+        if self.python:
+            check_in(self.python, self.backend, self.provider)
+        else:
+            backend_class(self.backend, self.provider)
+
     def _load(self, model: bytes, name: str) -> Backend:
-        runtime = backend_class(self.backend, self.provider)
+        runtime: Callable[..., Backend]
+        if self.python:
+            runtime = partial(Bridge, self.python, self.backend)
+        else:
+            runtime = backend_class(self.backend, self.provider)
         with explained(name):
-            return runtime(model, threads=self.threads, provider=self.provider, settings=self.settings)
+            self._loaded = runtime(
+                model, threads=self.threads, provider=self.provider, settings=self.settings
+            )
+        return self._loaded
+
+    def close(self) -> None:
+        if close := getattr(self._loaded, "close", None):
+            close()

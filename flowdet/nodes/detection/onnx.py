@@ -10,7 +10,6 @@ from flowdet.errors import FlowdetError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
 from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.backends.loading import backend_class
 from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
@@ -76,7 +75,7 @@ class Onnx(OnRuntime):
 
     def preflight(self) -> None:
         _ = self._signature
-        backend_class(self.backend, self.provider)
+        self._check_backend()
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
         """Not under `gives`, as a file may state its outputs loosely, and one may come as a list."""
