@@ -98,6 +98,8 @@ class Traits:
 
     position_moves: Literal["before_yield", "after_yield"] | None = None
     """When a `frames` source moves the position in its snapshot past a frame. Unstated, it is tested."""
+    paced: bool = False
+    """A source that is not live, yet waits for each frame's time. Those waits are not counted as work."""
     down: str | None = None
     """Why a live source cannot open at present. The run is refused only if no other source can."""
     failure_input: str | None = None

@@ -148,7 +148,7 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
             "memory_mb": round(node.get("peak_memory_mb", 0) / node["replicas"], 1),
             "leaking": node.get("leaking", False),
         }
-        paced = summary["verdict"]["cause"] == "source" and summary["bottleneck"] == name
+        paced = summary["verdict"]["cause"] == "source" and (summary["bottleneck"] == name or "paced" in node)
         if node["fps"] and (paced or node["live"]):
             timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
         nodes[name] = Timing(**timing, outputs=outputs)

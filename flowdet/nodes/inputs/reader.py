@@ -120,6 +120,7 @@ class Reader(Source):
             split=self.split,
             identity={"the rig file": json.dumps(self._rig.calibrations)} if self._rig else {},
             position_moves="before_yield",
+            paced=self.realtime and not self.live and self._inputs.kind != "images",
             down=down,
             preload=preload,
         )

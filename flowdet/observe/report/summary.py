@@ -1,5 +1,6 @@
 """Rates, loads and the verdict for a stretch of a run, real or simulated, as JSON would hold them."""
 
+from dataclasses import replace
 from typing import Any
 
 from flowdet.engine.scheduling.layout import device_of
@@ -87,6 +88,8 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
     memory = statistics.nodes[members[0]].memory
 
     def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, at_once: int) -> dict[str, Any]:
+        if planned.traits.paced:
+            own = replace(own, working=min(own.working, own.cpu + own.for_core))
         turns = sum(other.working for other in beside) if others else None
         return _times(own, statistics.seconds, replicas, at_once, items, turns)
 
@@ -96,6 +99,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "batch": planned.batch,
         "device": planned.device,
         "live": planned.live,
+        **({"paced": True} if planned.traits.paced else {}),
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
         **times(total, [other.total for other in others], counted.replicas, at_once),
