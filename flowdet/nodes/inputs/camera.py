@@ -1,6 +1,8 @@
 import contextlib
 import dataclasses
+import glob
 import os
+import re
 from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -21,6 +23,7 @@ from flowdet.nodes.inputs.reader import Reader
 from flowdet.vision.zones import OwnZones
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
+_LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
 _CLIP_APART_S = 1e6  # each file's time starts at 0, so in the footage they are laid this far apart
 
 
@@ -143,7 +146,9 @@ def _fault_in_url(place: str) -> str | None:
     if not found:
         # A relative path has been joined to its folder by now.
         typed = any(f"{one}{mark}" in place.lower() for one in _SCHEMES for mark in (":", "//"))
-        return 'This address lacks its "://".' if typed and not os.path.exists(place) else None
+        if not (typed or _LOGIN_OR_HOST.search(place)) or os.path.exists(place) or glob.glob(place):
+            return None
+        return 'This address lacks its "://".' if typed else "This address lacks its protocol."
     if scheme not in _SCHEMES:
         return f'"{scheme:.20}" is no protocol of a camera. {did_you_mean(scheme, _SCHEMES)}'
     try:
