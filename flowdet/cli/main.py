@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowdet.api.log import write_line
-from flowdet.cli import check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
+from flowdet.cli import align, check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
 from flowdet.engine.platform.signals import stop_signals
@@ -35,6 +35,7 @@ model = _group("Inspect, prepare, quantise, compare and train models.")
 
 app.command()(run.run)
 app.command("eval")(evaluate)
+app.command()(align.align)
 app.command()(check.check)
 app.command()(draw.draw)
 app.command()(profile.profile)
@@ -79,7 +80,7 @@ def _refuse_near_misses(words: list[str]) -> None:
         command.callback.__name__ for command in model.registered_commands if command.callback
     }:
         raise FlowdetError(f'there is no command "{words[0]}". Did you mean "flowdet model {words[0]}"?')
-    for word in words[1:] if words[:1] != ["model"] else ():
+    for word in words[1:] if words[:1] not in (["model"], ["align"]) else ():
         if (name := word.partition("=")[0]) in ("--rgb", "--ir", "--source", "--model"):
             raise FlowdetError(f"{name} is a param of the graph, not a flag. Write {name[2:]}=VALUE.")
 
