@@ -14,6 +14,7 @@ import argparse
 import contextlib
 import io
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -121,6 +122,7 @@ def warps(data, scratch, count):
             scores = [map50(data, rgb, ir, homography) for homography in ("null", truth.tolist(), rig)]
             row += [f"{error:.1f}" for error in errors] + [f"{one:.3f}" for one in scores]
         rows.append(row if found else [*row, "refused", *[""] * 4])
+        print(*rows[-1], file=sys.stderr)  # as the table takes minutes
     header = ("scale", "thermal", "s", "px off", "off unwarped", "mAP50 resized", "true", "estimated")
     print(table(header, rows))
 

@@ -45,7 +45,8 @@ def in_centred(homography: Matrix | None, colour: Size, thermal: Size) -> Matrix
 
 def corners(size: Size) -> NDArray[np.float64]:
     """Of a picture, in centred coordinates."""
-    return np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * np.array(size) / (2 * side(size))
+    x, y = (length / (2 * side(size)) for length in size)
+    return np.array([[-x, -y], [x, -y], [x, y], [-x, y]])
 
 
 def moved(points: NDArray[Any], matrix: Matrix) -> NDArray[np.float64]:
@@ -111,4 +112,4 @@ def _edge_field(grey: NDArray[Any], weight: NDArray[Any]) -> NDArray[Any]:
     parts = [(across_squared - down_squared) * gain, 2 * across * down * gain]
     # Most streets are level below and upright above. Without its local mean, that is no match.
     parts = [(part - cv2.blur(part, _NEIGHBOURHOOD)) * weight for part in parts]
-    return cv2.merge(parts).view(np.complex64)[..., 0]
+    return np.asarray(cv2.merge(parts)).view(np.complex64)[..., 0]

@@ -92,7 +92,8 @@ def estimate(pairs: Sequence[Pair]) -> Estimate:
 def best_guesses(pairs: Sequence[Pair], grid: Grid, count: int) -> list[Matrix]:
     """The search's best matrices that differ from each other."""
     guesses: list[Matrix] = []
-    for _, matrix in search(*zip(*pairs, strict=True), grid):
+    colour, thermal = zip(*pairs, strict=True)
+    for _, matrix in search(colour, thermal, grid):
         if all(distance(matrix, guess, pairs[0].sizes) > _DISTINCT for guess in guesses):
             guesses.append(matrix)
         if len(guesses) == count:

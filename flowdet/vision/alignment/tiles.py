@@ -20,7 +20,7 @@ _BLURS = (2.0, 2.0, 1.4, 1.4, 1.4, 1.0, 1.0, 0.7, 0.7, 0.7)  # pixels, for each 
 def shared_view(matrix: Matrix, colour: Size, thermal: Size) -> NDArray[np.float64]:
     """The upper left and lower right corner of the part of the colour picture that the thermal one covers."""
     covered, (first, _, last, _) = moved(corners(thermal), matrix), corners(colour)
-    return np.clip([covered.min(axis=0), covered.max(axis=0)], first, last)
+    return np.asarray(np.clip([covered.min(axis=0), covered.max(axis=0)], first, last))
 
 
 class TileMatches:
@@ -90,11 +90,10 @@ class TileMatches:
             [x, y, one, zero, zero, zero, -x * x, -x * y],
             [zero, zero, zero, x, y, one, -x * y, -y * y],
         ]
-        motion = (
-            np.moveaxis(by_entry, 2, 0)[..., : 8 if perspective else 6] * self._unit
-        )  # [tile, axis, entry]
+        entries = 8 if perspective else 6
+        motion = np.array(by_entry).transpose(2, 0, 1)[..., :entries] * self._unit  # [tile, axis, entry]
         peaks = np.maximum(self.correlations, 0) ** 2
-        change = np.zeros(motion.shape[2])
+        change = np.zeros(entries)
         for blur in _BLURS:
             slope, curvature = _slope_and_curvature(peaks, motion @ change, blur)
             stiffness = np.einsum("tai,tab,tbj->ij", motion, curvature, motion)
