@@ -1,8 +1,9 @@
 """How well `flowdet align` does, and when the reader's note on misalignment is given.
 
-    python tools/alignment_accuracy.py DATA [warps] [single] [unrelated] [note] [--warps 12]
+    python tools/alignment_accuracy.py DATA [warps] [clips] [single] [unrelated] [note] [--warps 8]
 
 warps      street's MSRS validation pairs, their thermal pictures moved by seeded warps
+clips      the clip pairs of video/, moved likewise
 single     each real pair of unaligned/ alone
 unrelated  colour and thermal pictures of different scenes, which must be refused
 note       short runs over the aligned sets, and over the warped pairs
@@ -38,7 +39,7 @@ SIZE = (640, 480)
 THERMAL_SIZES = ((640, 480), (320, 256), (384, 288), (640, 360))
 SCALES = (0.6, 1.6)
 SHIFT, TURN = 0.15, 5
-PARTS = ("warps", "single", "unrelated", "note")
+PARTS = ("warps", "clips", "single", "unrelated", "note")
 
 
 def seeded_warp(seed, count):
@@ -53,12 +54,15 @@ def seeded_warp(seed, count):
     return scale, matrix @ resizing(size, SIZE), size
 
 
+def warped(thermal, matrix, size):
+    full_size = cv2.warpPerspective(thermal, resizing(size, SIZE) @ np.linalg.inv(matrix), SIZE)
+    return cv2.resize(full_size, size, interpolation=cv2.INTER_AREA)
+
+
 def write_warped(files, matrix, size, folder):
     folder.mkdir(exist_ok=True)
-    to_full_size = resizing(size, SIZE) @ np.linalg.inv(matrix)
     for file in files:
-        warped = cv2.warpPerspective(cv2.imread(file, cv2.IMREAD_GRAYSCALE), to_full_size, SIZE)
-        cv2.imwrite(folder / f"{file.stem}.png", cv2.resize(warped, size, interpolation=cv2.INTER_AREA))
+        cv2.imwrite(folder / f"{file.stem}.png", warped(cv2.imread(file, cv2.IMREAD_GRAYSCALE), matrix, size))
     return folder
 
 
@@ -106,11 +110,22 @@ def map50(data, rgb, ir, homography):
         return json.loads(Path(out, "metrics.json").read_text())["map50"]
 
 
+def unwarped(data, source, rig):
+    """The published alignment, which stands in for the truth, has errors of its own."""
+    paths = [data / f"street/{camera}/val/{source}*" for camera in ("rgb", "ir")]
+    found, _ = aligned(*paths, rig)
+    print(
+        f"{source}, unwarped: the estimate is {corner_error(found, np.eye(3)):.1f} px from the published"
+        f" alignment, with mAP50 {map50(data, *paths, rig):.3f} against {map50(data, *paths, 'null'):.3f}."
+    )
+    return found
+
+
 def warps(data, scratch, count):
     rgb, rig = data / "street/rgb/val/msrs*", scratch / "rig.yaml"
     thermal = sorted(data.glob("street/ir/val/msrs*"))
-    own, _ = aligned(rgb, data / "street/ir/val/msrs*", rig)
-    print(f"Unwarped, the estimate is {corner_error(own, np.eye(3)):.1f} px from the published alignment.")
+    unwarped(data, "flir", rig)
+    own = unwarped(data, "msrs", rig)
     rows = []
     for seed in range(count):
         scale, truth, size = seeded_warp(seed, count)
@@ -119,12 +134,29 @@ def warps(data, scratch, count):
         row = [f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}"]
         if found:
             errors = [corner_error(found, matrix) for matrix in (truth, own.homography @ truth)]
-            scores = [map50(data, rgb, ir, homography) for homography in ("null", truth.tolist(), rig)]
+            scores = [map50(data, rgb, ir, homography) for homography in (truth.tolist(), rig)]
             row += [f"{error:.1f}" for error in errors] + [f"{one:.3f}" for one in scores]
-        rows.append(row if found else [*row, "refused", *[""] * 4])
+        rows.append(row if found else [*row, "refused", *[""] * 3])
         print(*rows[-1], file=sys.stderr)  # as the table takes minutes
-    header = ("scale", "thermal", "s", "px off", "off unwarped", "mAP50 resized", "true", "estimated")
+        if seed == count // 2:
+            print(f"At scale {scale:.2f}, mAP50 with no matrix is {map50(data, rgb, ir, 'null'):.3f}.")
+    header = ("scale", "thermal", "s", "px off", "off unwarped", "mAP50 true", "estimated")
     print(table(header, rows))
+
+
+def clips(data, scratch):
+    rows, files, ir = [], sorted(data.glob("video/visible/*")), scratch / "ir.avi"
+    for seed, rgb in enumerate(files):
+        scale, truth, size = seeded_warp(seed, len(files))
+        source = cv2.VideoCapture(data / "video/infrared" / rgb.name)
+        writer = cv2.VideoWriter(ir, cv2.VideoWriter.fourcc(*"MJPG"), source.get(cv2.CAP_PROP_FPS), size)
+        while (thermal := source.read()[1]) is not None:
+            writer.write(warped(thermal, truth, size))
+        writer.release()
+        found, seconds = aligned(rgb, ir, scratch / "rig.yaml")
+        error = f"{corner_error(found, truth):.1f}" if found else "refused"
+        rows.append((rgb.name, f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}", error))
+    print(table(("clip", "scale", "thermal", "s", "px off"), rows))
 
 
 def single(data, scratch):
@@ -153,6 +185,9 @@ def unrelated(data, scratch):
             (listed := scratch / "pairs.csv").write_text("\n".join(["rgb,ir", *lines]))
             answered += aligned(listed, listed, scratch / "rig.yaml")[0] is not None
         print(f"{pairs} unrelated pairs: {answered} of {tries} tries answered.")
+    colour, thermal = (sorted(data.glob(f"video/{camera}/*")) for camera in ("visible", "infrared"))
+    found = [aligned(rgb, thermal[n - 1], scratch / "rig.yaml")[0] for n, rgb in enumerate(colour)]
+    print(f"Unrelated clips: {sum(map(bool, found))} of {len(found)} answered.")
 
 
 def noted(rgb, ir, length, most=1000):
@@ -203,7 +238,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).absolute())
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--warps", type=int, default=12)
+    parser.add_argument("--warps", type=int, default=8)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
@@ -212,6 +247,7 @@ def main():
         places = arguments.data, Path(folder)
         parts = {
             "warps": lambda: warps(*places, arguments.warps),
+            "clips": lambda: clips(*places),
             "single": lambda: single(*places),
             "unrelated": lambda: unrelated(*places),
             "note": lambda: note(*places, arguments.warps),

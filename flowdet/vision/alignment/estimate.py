@@ -16,6 +16,8 @@ LEAST_COVERAGE = 0.2
 _CHANCE_MARGIN = 3  # unrelated pairs seldom reach more
 _COARSE_SIDES = (120, 120, 160)
 _FINE_SIDES = (200, 320)
+# Perspective also follows the parallax of these scenes, and swings the corners, so it must earn its place.
+_PERSPECTIVE_GAIN = 1.1
 _GRID = Grid(side=88, step=0.06, turns=(-4, 0, 4), aspect_steps=(-1, 0, 1))
 _SEARCHED_PAIRS = 8
 _DISTINCT = 0.06  # the `distance` from which two matrices are different answers
@@ -70,10 +72,11 @@ def estimate(pairs: Sequence[Pair]) -> Estimate:
     )
     rivals = [fit.margin for fit in others if distance(fit.matrix, best.matrix, sizes) > _DISTINCT]
 
-    fits = [best]
-    for side in _FINE_SIDES:
-        fits.append(refined(usable, fits[-1].matrix, (side, side), perspective=True))
-    margin = max(fit.margin for fit in fits)
+    fits = _ever_finer(usable, best, perspective=False)
+    in_perspective = _ever_finer(usable, best, perspective=True)
+    if _best_margin(in_perspective) > _PERSPECTIVE_GAIN * _best_margin(fits):
+        fits = in_perspective
+    margin = _best_margin(fits)
     confidence = 1 - max([_CHANCE_MARGIN, *rivals]) / max(margin, _CHANCE_MARGIN)
     if confidence < _LEAST_CONFIDENCE:
         raise Undetermined(
@@ -87,6 +90,17 @@ def estimate(pairs: Sequence[Pair]) -> Estimate:
         raise Undetermined("the pictures match in one small part only, which leaves the rest unknown")
     homography = to_pixels(sizes[0]) @ final.matrix @ np.linalg.inv(to_pixels(sizes[1]))
     return Estimate(homography / homography[2, 2], confidence, usable)
+
+
+def _ever_finer(pairs: Sequence[Pair], coarse: Fit, *, perspective: bool) -> list[Fit]:
+    fits = [coarse]
+    for side in _FINE_SIDES:
+        fits.append(refined(pairs, fits[-1].matrix, (side, side), perspective=perspective))
+    return fits
+
+
+def _best_margin(fits: Sequence[Fit]) -> float:
+    return max(fit.margin for fit in fits)
 
 
 def best_guesses(pairs: Sequence[Pair], grid: Grid, count: int) -> list[Matrix]:
