@@ -1,12 +1,13 @@
 """How well `flowdet align` does, and when the reader's note on misalignment is given.
 
-    python tools/alignment_accuracy.py DATA [warps] [clips] [single] [unrelated] [note] [--warps 8]
+    python tools/alignment_accuracy.py DATA [warps] [clips] [single] [unrelated] [note] [cost] [--warps 8]
 
 warps      street's MSRS validation pairs, their thermal pictures moved by seeded warps
 clips      the clip pairs of video/, moved likewise
 single     each real pair of unaligned/ alone
 unrelated  colour and thermal pictures of different scenes, which must be refused
 note       short runs over the aligned sets, and over the warped pairs
+cost       the time that the reader spends on that note
 
 Errors are the mean over the corners of the shared view, in pixels of a 640x480 picture. Times are CPU time.
 """
@@ -14,6 +15,7 @@ Errors are the mean over the corners of the shared view, in pixels of a 640x480 
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import sys
 import tempfile
@@ -29,6 +31,7 @@ import flowdet
 from flowdet.cli.align import align
 from flowdet.cli.eval import evaluate
 from flowdet.cli.tables import table
+from flowdet.media.inputs.misalignment import MisalignmentWatch
 from flowdet.media.inputs.rig_file import Rig
 from flowdet.node import Frame, listener
 from flowdet.nodes.inputs.reader import Reader
@@ -39,7 +42,7 @@ SIZE = (640, 480)
 THERMAL_SIZES = ((640, 480), (320, 256), (384, 288), (640, 360))
 SCALES = (0.6, 1.6)
 SHIFT, TURN = 0.15, 5
-PARTS = ("warps", "clips", "single", "unrelated", "note")
+PARTS = ("warps", "clips", "single", "unrelated", "note", "cost")
 
 
 def seeded_warp(seed, count):
@@ -148,9 +151,9 @@ def clips(data, scratch):
     rows, files, ir = [], sorted(data.glob("video/visible/*")), scratch / "ir.avi"
     for seed, rgb in enumerate(files):
         scale, truth, size = seeded_warp(seed, len(files))
-        source = cv2.VideoCapture(data / "video/infrared" / rgb.name)
-        writer = cv2.VideoWriter(ir, cv2.VideoWriter.fourcc(*"MJPG"), source.get(cv2.CAP_PROP_FPS), size)
-        while (thermal := source.read()[1]) is not None:
+        rate = cv2.VideoCapture(rgb).get(cv2.CAP_PROP_FPS)
+        writer = cv2.VideoWriter(ir, cv2.VideoWriter.fourcc(*"MJPG"), rate, size)
+        for thermal in frames_of(data / "video/infrared" / rgb.name):
             writer.write(warped(thermal, truth, size))
         writer.release()
         found, seconds = aligned(rgb, ir, scratch / "rig.yaml")
@@ -208,7 +211,7 @@ def noted(rgb, ir, length, most=1000):
     return sum("flowdet align" in text for text in notes), len(runs)
 
 
-def note(data, scratch, count):
+def note(data, scratch, count=4):
     layouts = data / "layouts"
     stills = {
         "street train": (data / "street/rgb/train", data / "street/ir/train"),
@@ -234,6 +237,41 @@ def note(data, scratch, count):
     print(table(("pairs", "in a run", "told", "runs"), rows))
 
 
+def cpu_seconds(function, *arguments):
+    began = time.process_time()
+    function(*arguments)
+    return time.process_time() - began
+
+
+def frames_of(clip):
+    source = cv2.VideoCapture(clip)
+    while (frame := source.read()[1]) is not None:
+        yield frame
+
+
+def still_pairs(data, *patterns):
+    return zip(*(map(cv2.imread, sorted(data.glob(pattern))) for pattern in patterns), strict=True)
+
+
+def note_cost(data):
+    """What the watch adds to a reader, over the first 64 pairs, in which it makes up its mind."""
+    warp = seeded_warp(5, 8)[1:]
+    runs = {
+        clip.name: zip(frames_of(clip), frames_of(data / "video/infrared" / clip.name), strict=False)
+        for clip in sorted(data.glob("video/visible/*"))
+    }
+    runs["M3FD"] = still_pairs(data, "layouts/M3FD/Vis/*", "layouts/M3FD/Ir/*")
+    runs["street val"] = still_pairs(data, "street/rgb/val/*", "street/ir/val/*")
+    msrs = still_pairs(data, "street/rgb/val/msrs*", "street/ir/val/msrs*")
+    runs["MSRS, warped"] = ((rgb, warped(ir, *warp)) for rgb, ir in msrs)
+    for name, pairs in runs.items():
+        watch, seconds = MisalignmentWatch("read"), 0
+        for pair in itertools.islice(pairs, 64):
+            seconds += cpu_seconds(watch.see, *pair, None)
+        seconds += cpu_seconds(watch.search)
+        print(f"{name}: the watch took {seconds * 1000:.0f} ms in all.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).absolute())
@@ -250,7 +288,8 @@ def main():
             "clips": lambda: clips(*places),
             "single": lambda: single(*places),
             "unrelated": lambda: unrelated(*places),
-            "note": lambda: note(*places, arguments.warps),
+            "note": lambda: note(*places),
+            "cost": lambda: note_cost(arguments.data),
         }
         for name in arguments.parts or PARTS:
             parts[name]()

@@ -116,7 +116,7 @@ def _evenly_spread(plan: "Plan", frames: int) -> Iterator[Any]:
     """The reader's outputs, or a BadFrame, for at most _PAIRS of its frames."""
     from flowdet.engine.workers.node_caller import NodeCaller
     from flowdet.model.analysis.samples import evenly_spaced
-    from flowdet.node import Frame
+    from flowdet.node import Frame, note
 
     node = plan.nodes["read"]
     with contextlib.closing(NodeCaller(node.build(), node.outputs, ())) as reader:
@@ -127,7 +127,10 @@ def _evenly_spread(plan: "Plan", frames: int) -> Iterator[Any]:
                 except BadFrame as failure:
                     yield failure
             return
-        wanted = evenly_spaced(min(plan.lengths["read"] or frames, frames), _PAIRS)
+        length = plan.lengths["read"]
+        if not length or length > frames:  # a camera takes a while, and a clip may begin in the dark
+            note(f"Choosing pairs from the first {frames} frames. --frames changes that.")
+        wanted = evenly_spaced(min(length or frames, frames), _PAIRS)
         pulled = (reader.pull(Frame()) for _ in itertools.count())
         stream = itertools.takewhile(
             lambda outputs: not isinstance(outputs, StopIteration), filter(None, pulled)

@@ -42,7 +42,8 @@ def test_clips_are_sampled_up_to_a_number_of_frames(tmp_path, capsys):
         frames = (cv2.imencode(".jpg", picture)[1].tobytes() for picture in pictures * 2)
         (tmp_path / f"{name}.mjpg").write_bytes(b"".join(frames))
     align(str(tmp_path / "rgb.mjpg"), str(tmp_path / "ir.mjpg"), output=tmp_path / "rig.yaml", frames=4)
-    assert "from 4 pairs" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "from 4 pairs" in printed.out and "the first 4 frames" in printed.err
     assert pixels_off(Rig(tmp_path / "rig.yaml").calibrations[0].homography, TRUE) < 1.5
 
 

@@ -66,7 +66,7 @@ class Rig:
             raise FlowdetError(problems[0])
         if not isinstance(root.value, dict) or "version" not in root.value:
             raise FlowdetError(f'{path} is no rig file, as it has no "version". `flowdet align` writes one.')
-        if (version := root.value["version"]).value != VERSION:
+        if (version := root.value["version"]).value not in (VERSION, str(VERSION)):
             raise FlowdetError(
                 f"{version.place.label}: this flowdet reads rig files of version {VERSION}, not"
                 f" {version.as_text:.20}. Upgrade it, or run `flowdet align` again."

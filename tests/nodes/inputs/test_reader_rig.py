@@ -1,5 +1,7 @@
 """The reader with a rig file, and its note on misaligned pairs."""
 
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -37,6 +39,11 @@ def brightest(outputs):
 def test_a_rig_file_does_what_its_matrix_does(spot, rig):
     by_file, by_matrix = (read_all(spot, homography=given)["c"] for given in (rig, DOUBLING))
     assert np.array_equal(by_file["ir"], by_matrix["ir"]) and brightest(by_file) == (23, 6)
+
+
+def test_a_rig_file_may_quote_its_numbers(spot, rig):
+    rig.write_text(re.sub(r"(-?\d+)", r'"\1"', rig.read_text()))
+    assert brightest(read_all(spot, homography=rig)["c"]) == (23, 6)
 
 
 def test_a_rig_file_is_scaled_to_resized_pictures_and_refuses_another_aspect(spot, rig, tmp_path):
