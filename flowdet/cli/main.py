@@ -10,7 +10,7 @@ import typer
 from flowdet.api.log import write_line
 from flowdet.cli import align, check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
-from flowdet.cli.model import compare, inspect, ops, prepare, quantize, train
+from flowdet.cli.model import compare, export, inspect, ops, prepare, quantize, train
 from flowdet.engine.platform.signals import stop_signals
 from flowdet.errors import FlowdetError, RunError
 from flowdet.version import __version__
@@ -31,7 +31,7 @@ def _group(summary: str) -> typer.Typer:
 
 
 app = _group("Run detection pipelines from a YAML graph. Try: flowdet run dod")
-model = _group("Inspect, prepare, quantise, compare and train models.")
+model = _group("Inspect, prepare, quantise, compare, export and train models.")
 
 app.command()(run.run)
 app.command("eval")(evaluate)
@@ -49,6 +49,7 @@ model.command()(inspect.inspect)
 model.command()(prepare.prepare)
 model.command()(quantize.quantize)
 model.command()(compare.compare)
+model.command()(export.export)
 model.command()(ops.ops)
 model.command()(train.train)
 app.add_typer(model, name="model")

@@ -57,6 +57,12 @@ def integer_records(cells: NDArray[Any], conf: float, scale: float) -> NDArray[A
     return rows[None, None]
 
 
+def dequantised(records: NDArray[Any], fields: int, scale: float) -> NDArray[Any]:
+    """A map's integer records as its float ones."""
+    rows = records[0, 0]
+    return np.hstack([rows[:, :fields] * np.float32(scale), positions(rows)], dtype=np.float32)[None, None]
+
+
 def float_records(cells: NDArray[Any], conf: float, *, activated: bool) -> NDArray[Any]:
     anchor, y, x = _where(may_pass(cells[..., 4], conf, activated=activated))
     rows = np.empty((len(x), cells.shape[-1] + 3), np.float32)

@@ -19,7 +19,7 @@ from flowdet.node import Frame, Role, note
 from flowdet.nodes.detection.nms import Nms
 from flowdet.nodes.detection.preprocess import Preprocess
 
-_FACTS = ("family", "size", "names", "anchors")
+FACTS = ("family", "size", "names", "anchors")
 
 
 def stated_detector(model: str, settings: Sequence[str], *, only_facts: bool = False) -> Detector:
@@ -27,11 +27,11 @@ def stated_detector(model: str, settings: Sequence[str], *, only_facts: bool = F
     given: dict[str, Any] = {}
     for setting in settings:
         key, _, text = setting.partition("=")
-        if key in _FACTS:
+        if key in FACTS:
             parts = [part.strip(" []()") for part in text.split(",")]
             given[key] = parts if len(parts) > 1 or key in ("names", "anchors") else text
         elif only_facts:
-            raise FlowdetError(f'"{setting}" is not a setting of this command. {did_you_mean(key, _FACTS)}')
+            raise FlowdetError(f'"{setting}" is not a setting of this command. {did_you_mean(key, FACTS)}')
     size = Preprocess(size=given.pop("size", None)).size
     nms = Nms(model=model, **given)
     facts = nms.detector.facts

@@ -14,6 +14,7 @@ from flowdet.model.backends import Backend
 BUILT_IN = {
     "onnxruntime": "flowdet.model.backends.onnxruntime:OnnxRuntime",
     "openvino": "flowdet.model.backends.openvino:OpenVino",
+    "icraft": "flowdet.model.backends.icraft:Icraft",
 }
 
 

@@ -59,7 +59,7 @@ def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) ->
     after = recognise(model, facts.name, facts.family)
     declare_outputs(model, after, size)
     steps.append("Stored the family, size, stride, channels, and the names and anchors that are known.")
-    return Prepared(model, steps, _verified(original, facts, model, after, size))
+    return Prepared(model, steps, verified(original, facts, model, after, size))
 
 
 def store_facts(model: Model, facts: Facts) -> None:
@@ -152,9 +152,7 @@ def exported_heads(outputs: Mapping[str, NDArray[Any]], facts: Facts) -> list[ND
     return facts.first_picture([outputs[name] for name in facts.exported.heads])
 
 
-def _verified(
-    original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]
-) -> Similarity:
+def verified(original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]) -> Similarity:
     expected = exported_heads(run_once(original, before, before.feed, size), before)
     heads = as_exported(exported_heads(run_once(model, after, after.feed, size), after), before)
     similarity, step = Similarity(), max(before.reading.scales, default=0)

@@ -45,6 +45,11 @@ class Layer:
         return self.tensors[-1]
 
 
+def layer_name(conv: Op) -> str:
+    weights = conv.input[1]
+    return weights.removesuffix(".weight") if weights.endswith(".weight") else conv.name or conv.output[0]
+
+
 class InnerTensors:
     """Runs a model for some of its inner tensors."""
 
@@ -128,10 +133,7 @@ class Network:
         elif len(self._read_by.get(first, [])) == 2 and readers.keys() == {"Sigmoid", "Mul"}:
             gate, product = readers["Sigmoid"].output[0], readers["Mul"]
             tensors += [gate, product.output[0]] if gate in product.input else []
-        name = (
-            conv.input[1].removesuffix(".weight") if conv.input[1].endswith(".weight") else conv.name or first
-        )
-        group = proto.attribute(conv, "group")
+        name, group = layer_name(conv), proto.attribute(conv, "group")
         work = weights.size * math.prod(self._shapes[first][2:])
         return Layer(name, conv.input[0], tuple(tensors), weights, bias, group.i if group else 1, work)
 

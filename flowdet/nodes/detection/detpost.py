@@ -40,10 +40,12 @@ class DetPost(WithHeads):
         return {"records": FromModel.of("records", origin or self.detector.facts)}
 
     def process(self, frame: Frame, heads: Sequence[Any]) -> dict[str, Any]:
-        mapped = isinstance(heads, list) and all(isinstance(one, list) for one in heads)
+        mapped = isinstance(heads, list) and all(isinstance(one, list | dict) for one in heads)
         return {"records": [part for own in (heads if mapped else [heads]) for part in self._records(own)]}
 
-    def _records(self, heads: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def _records(self, heads: Sequence[NDArray[Any]] | dict[str, Any]) -> list[NDArray[Any]]:
+        if isinstance(heads, dict):  # from the board's own DetPost
+            return list(heads["records"])
         with contextlib.suppress(OtherModel):
             if len(heads) == len(self.reading.heads):
                 pictures = zip(*heads, strict=True)

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -6,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
+from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
@@ -21,7 +23,8 @@ class Npu(WithModel, OnRuntime):
     Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
     and cached: it takes imgmake's tensors, loses a YOLOv5 Detect tail, and gives integer heads if it is
     quantised. `heads` is a list of arrays, finest first. With `map`, a stack's pictures spread over the
-    replicas, and detpost takes the list of their heads.
+    replicas, and detpost takes the list of their heads. With the backend `icraft` the board's DetPost has
+    run already, and `heads` is `{"records": [...]}`, which detpost passes on.
 
     npu:
       type: npu
@@ -69,7 +72,10 @@ class Npu(WithModel, OnRuntime):
                 f"Run it with the graph {facts.graph}.",
             )
         self._check_backend()
-        self._adapted()  # so that the replicas find it in the cache
+        if self.backend == "icraft":
+            icraft_host.checked_settings(self.detector, self.settings)
+        else:
+            self._adapted()  # so that the replicas find it in the cache
         if self.detector.file.only_input is not None:
             note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
         if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):
@@ -100,8 +106,13 @@ class Npu(WithModel, OnRuntime):
         return self.detector.adapted(self.backend, self.provider, unsigned=self._unsigned)
 
     @cached_property
-    def _runner(self) -> Callable[..., list[NDArray[Any]]]:
-        return self.detector.runner(self._load(self._adapted(), self.detector.facts.name))
+    def _runner(self) -> Callable[..., Any]:
+        facts = self.detector.facts
+        if self.backend != "icraft":
+            return self.detector.runner(self._load(self._adapted(), facts.name))
+        settings = icraft_host.checked_settings(self.detector, self.settings)
+        self._held.callback(os.close, icraft_host.claim(settings["network"]))
+        return icraft_host.RecordRunner(self._load(b"", settings["network"], settings), facts)
 
     def setup(self) -> None:
         _ = self._runner

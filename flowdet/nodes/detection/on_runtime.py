@@ -1,7 +1,8 @@
 """What the nodes that run a model share: the choice of runtime."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any
 
 from flowdet.model.backends import Backend
@@ -15,7 +16,7 @@ class OnRuntime(Node):
     multithreaded = True
 
     backend: str = "onnxruntime"
-    """`onnxruntime`, `openvino`, or package.module:Class for another runtime."""
+    """`onnxruntime`, `openvino`, `icraft` (never run on a board), or your own package.module:Class."""
 
     provider: str = "cpu"
     """An onnxruntime execution provider, such as `cuda`, or an OpenVINO device, such as `gpu` or `auto`."""
@@ -26,7 +27,10 @@ class OnRuntime(Node):
     python: str | None = None
     """Another interpreter, 3.8 or later, to run the backend in. It needs only numpy and the runtime."""
 
-    _loaded: Backend | None = None
+    @cached_property
+    def _held(self) -> ExitStack:
+        """What `close` lets go of."""
+        return ExitStack()
 
     def _check_backend(self) -> None:
         if self.python:
@@ -34,18 +38,19 @@ class OnRuntime(Node):
         else:
             backend_class(self.backend, self.provider)
 
-    def _load(self, model: bytes, name: str) -> Backend:
+    def _load(self, model: bytes, name: str, settings: dict[str, Any] | None = None) -> Backend:
         runtime: Callable[..., Backend]
         if self.python:
             runtime = partial(Bridge, self.python, self.backend)
         else:
             runtime = backend_class(self.backend, self.provider)
         with explained(name):
-            self._loaded = runtime(
-                model, threads=self.threads, provider=self.provider, settings=self.settings
+            loaded = runtime(
+                model, threads=self.threads, provider=self.provider, settings=settings or self.settings
             )
-        return self._loaded
+        if close := getattr(loaded, "close", None):
+            self._held.callback(close)
+        return loaded
 
     def close(self) -> None:
-        if close := getattr(self._loaded, "close", None):
-            close()
+        self._held.close()

@@ -1,0 +1,1 @@
+"""Writing a detector in the form that a vendor's compiler takes."""
