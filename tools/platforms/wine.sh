@@ -21,4 +21,4 @@ unshare --net --map-root-user bash -c '
     status=$?
     wineserver --kill
     exit $status
-' - "$home/python/python.exe" -m pytest -p no:cacheprovider "$@" </dev/null 2>&1 | cat
+' - "$home/python/python.exe" -m pytest -p no:cacheprovider --timeout 1800 "$@" </dev/null 2>&1 | cat
