@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-windows test-arm test-oldest lint
+.PHONY: demo test test-windows test-arm test-oldest test-newest lint
 
 demo: $(VENV)/.base
 	$(BIN)/flowdet run dod
@@ -19,6 +19,9 @@ test-arm: $(VENV)/.test
 
 test-oldest: $(VENV)/.test
 	VENV=$(VENV) tools/platforms/oldest_python.sh
+
+test-newest: $(VENV)/.test
+	VENV=$(VENV) tools/platforms/newest_python.sh
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
