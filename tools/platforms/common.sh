@@ -33,7 +33,8 @@ dependencies() {
 reference_runs() {
     rm -rf "$home/reference"
     for model in "$@"; do
-        "$bin/flowdet" run dod "model=$model" size=320 --frames 2 --quiet --out "$home/reference/$model"
+        "$bin/flowdet" run dod "model=$model" size=320 --frames 2 --executor inline --quiet \
+            --out "$home/reference/$model"
     done
     export FLOWDET_REFERENCE_RUNS=${home#"$PWD/"}/reference
 }

@@ -7,9 +7,9 @@ conda_python "$home/python" 3.12 --platform win-64
 dependencies "$home/python/Lib/site-packages" 3.12 --python-platform x86_64-pc-windows-msvc
 [ -e "$home/python/bcryptprimitives.dll" ] ||
     x86_64-w64-mingw32-gcc -shared -o "$home/python/bcryptprimitives.dll" tools/platforms/process_prng.c -ladvapi32
-reference_runs dod-n dod-n-int8
 
-[ $# -gt 0 ] || set -- tools/platforms tests/engine/platform
+[ $# -gt 0 ] || set -- tools/platforms @tests/portable.txt
+[[ $* != *tools/platforms* ]] || reference_runs dod-n dod-n-int8
 export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/python;Z:$home/python/Library/bin" PYTHONPATH=Z:$PWD
 export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b;winedbg.exe=;wbemprox=" LC_ALL=C.UTF-8
 # In a network of its own, since Wine looks the machine's name up. Wine's Python cannot write to a terminal

@@ -1,6 +1,5 @@
 import csv
 import json
-import resource
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from flowdet import FlowdetError, Frame, OptionError
 from flowdet.media.outputs.formats import FORMATS
 from flowdet.nodes.outputs.writer import Writer
 from tests.media.pictures import detections
-from tests.support import read_lines
+from tests.support import linux_only, read_lines
 
 ALL = list(FORMATS)
 SIZE = {"width": 100, "height": 200}
@@ -212,7 +211,10 @@ def test_results_lost_for_good_are_reported_and_the_rest_left_alone(tmp_path):
     assert contents(tmp_path) == before
 
 
+@linux_only
 def test_a_full_disk_gives_one_error_and_whole_files(tmp_path):
+    import resource
+
     writer = opened(tmp_path / "run")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (3000, before[1]))
