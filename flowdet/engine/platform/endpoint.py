@@ -11,7 +11,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from flowdet.engine.platform import portable
 
@@ -30,7 +30,7 @@ class Endpoint(NamedTuple):
             return self
         signals.curve_server, signals.curve_secretkey = True, self.keys[1].encode()
         signals.bind(self.address)
-        return Endpoint(signals.last_endpoint.decode(), self.keys)
+        return Endpoint(cast(bytes, signals.last_endpoint).decode(), self.keys)
 
     def connect(self, signals: "zmq.Socket[bytes]") -> None:
         if self.keys:

@@ -151,7 +151,7 @@ class _NamedSegments(SharedMemory):
         def _open(self, start: int, flags: int, until: contextlib.ExitStack) -> int:
             from _posixshmem import shm_open
 
-            descriptor = shm_open(f"/{self._name(start)}", flags, mode=0o600)
+            descriptor: int = shm_open(f"/{self._name(start)}", flags, mode=0o600)
             until.callback(os.close, descriptor)
             return descriptor
 

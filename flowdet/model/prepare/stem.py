@@ -58,7 +58,7 @@ def skip_requantising(model: Model, picture: str, pixels: str, scale: np.float32
     """Gives the first layer the uint8 `pixels`, if rounding `picture` would only arrive at them again."""
     (rounding,), stored = proto.readers(model)[picture], proto.constants(model)
     steps = [proto.array(stored[name]) for name in rounding.input[1:] if name in stored]
-    if [(one.dtype, one.item()) for one in steps] == [(np.float32, scale), (np.uint8, 0)]:
+    if [(one.dtype.name, one.item()) for one in steps] == [("float32", scale), ("uint8", 0)]:
         proto.rename_reads(model, {rounding.output[0]: pixels})
 
 
