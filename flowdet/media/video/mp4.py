@@ -64,8 +64,8 @@ class H264Encoder:
         self._container = av.open(sink, "w", format="mp4", container_options=muxing)
         # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
         coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": str(key_every)}
-        # Without these four tools it takes about half the time, for a fifth more bytes and a sharper picture.
-        coding["x264-params"] = "aq-mode=0:weightp=0:scenecut=0:partitions=none"
+        # Without these three tools it is faster, for up to a fifth more bytes and a sharper picture.
+        coding["x264-params"] = "aq-mode=0:scenecut=0:partitions=none"
         stream: Any = self._container.add_stream("libx264", 30, coding | {"colorspace": "smpte170m"})
         self._codec = stream.codec_context
         self._codec.width, self._codec.height, self._codec.pix_fmt = width, height, "yuv420p"
@@ -107,6 +107,7 @@ class Mp4Writer:
         self._stem, self._rotation, self._crf, self._threads = stem, rotation, crf, threads
         self._state = _PartState(**state or {})
         self._encoder: H264Encoder | None = None
+        self._header_is_own = False
         stem.parent.mkdir(parents=True, exist_ok=True)
         rotation.remove_after(stem, ".mp4", self._state.part)
         self._file = GrowingFile(rotation.path(stem, ".mp4", self._state.part))
@@ -127,13 +128,18 @@ class Mp4Writer:
         state = self._state
         if not state.frames:
             state.width, state.height, state.origin = width, height, time
-        self._encoder = self._encoder or H264Encoder(width, height, self._crf, self._threads)
+        if not self._encoder:
+            self._encoder = H264Encoder(width, height, self._crf, self._threads)
+            self._header_is_own = not state.frames
 
+        coded, key = self._encoder.encode(picture)
+        if key and not self._header_is_own:  # an earlier run may have had other settings, or another x264
+            coded = self._encoder.parameters + coded
         tick = self._tick(time)
         gap = tick - state.tick if state.frames else TICKS // 30
         header = b"" if state.frames else self._encoder.header
         try:
-            self._file.add(header + _fragment(state.frames + 1, tick, gap, *self._encoder.encode(picture)))
+            self._file.add(header + _fragment(state.frames + 1, tick, gap, coded, key))
             if state.frames:
                 self._file.put(state.fragment + _DURATION_AT, struct.pack(">I", gap))
         except OSError:

@@ -42,6 +42,16 @@ def test_the_file_is_whole_after_every_frame_and_keeps_the_timing(tmp_path):
     node.close()
 
 
+def test_a_restart_with_other_settings_leaves_a_file_that_shows_every_picture(tmp_path):
+    first, second = opened(tmp_path, crf=10), opened(tmp_path, crf=30)
+    feed(first, TIMES[:3])
+    first.close()
+    second.restore(first.snapshot())
+    feed(second, TIMES[3:], 3)
+    second.close()
+    assert decoded(tmp_path / "video/read.mp4") == [(at - 7, n) for n, at in enumerate(TIMES)]
+
+
 def test_a_restart_goes_on_in_the_same_file(tmp_path):
     first, second = opened(tmp_path), opened(tmp_path)
     feed(first, TIMES[:3])
