@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import itertools
 import math
 import threading
 import time
@@ -23,6 +24,7 @@ _LONGEST_BURST_S = 1.0
 _DEVICE_POLL_S = 0.003
 _PACKETS_REMEMBERED = 4096
 _UNSTAMPED = ("mjpeg", "mpjpeg", "h264", "hevc", "jpeg_pipe", "image2")  # libav makes their stamps up
+_NEED_NO_KEY_FRAME = ("h264", "hevc")  # they may send none, and their decoders wait for a whole picture
 _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays bounded
 
 
@@ -161,6 +163,9 @@ class CameraThread(threading.Thread):
             if self._has_frames:
                 tally(f"damaged {self.port}")
             return []
+        if not self._has_frames and video.stream.codec_context.name not in _NEED_NO_KEY_FRAME:
+            # Joined between key frames, a decoder paints the changes on grey.
+            frames = list(itertools.dropwhile(lambda decoded: not decoded.frame.key_frame, frames))
         if frames:
             self._last_frame_at = time.monotonic()
             if not self._has_frames:

@@ -17,9 +17,10 @@ import numpy as np
 import pytest
 
 from flowdet import FlowdetError
+from flowdet.media.video.camera_thread import CameraThread
 from flowdet.media.video.cameras import Cameras
-from flowdet.media.video.reader import VideoOptions
-from tests.media.films import Server, ffmpeg, film, number_of, numbered, pulled, wait_for
+from flowdet.media.video.reader import VideoInput, VideoOptions
+from tests.media.films import Server, encode, ffmpeg, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening, picture, reader
 from tests.support import FLOWDET, read_lines, read_report
 
@@ -132,7 +133,8 @@ def test_a_run_outlives_its_server_and_never_shows_the_password(server, tmp_path
 def test_a_camera_that_never_answers_stops_the_run_with_the_reason(server):
     with (
         pytest.raises(
-            FlowdetError, match=r'"image" \(rtsp://me:\*\*\*@.* no frame for 3 s: .*(401|Unauthorized)'
+            FlowdetError,
+            match=r'"image" of "gate" \(rtsp://me:\*\*\*@.* no frame for 3 s: .*(401|Unauthorized)',
         ) as caught,
         watching({"image": server.url("a", "mistyped")}, connect_s=3) as (until, heard),
     ):
@@ -259,3 +261,15 @@ def test_an_http_camera_is_reconnected_until_it_is_given_up():
             server.shutdown()
             with pytest.raises(FlowdetError, match="give_up_s"):
                 until(lambda _: False)
+
+
+@pytest.mark.parametrize("codec", ["mpeg4", "mpeg2video", "libx264", "libx265"])
+def test_a_camera_that_is_joined_between_key_frames_gives_only_whole_pictures(tmp_path, codec):
+    pictures = [numbered((64, 64, 3), number) for number in range(30)]
+    place = str(encode(tmp_path / "sent.mp4", pictures, codec, g="10", bf="0", qmax="2"))
+    camera = CameraThread("image", place, VideoOptions("image"), None, 0)
+    with contextlib.closing(VideoInput("image", place, VideoOptions("image"), live=True)) as video:
+        packets = list(video.container.demux())[3:]
+        frames = [decoded.frame for packet in packets for decoded in camera._decode(video, packet)]
+    shown = [number_of(frame.to_ndarray(format="bgr24")) for frame in frames]
+    assert len(shown) >= 15 and shown == [*range(30 - len(shown), 30)]
