@@ -79,6 +79,8 @@ class Traits:
     """The options to run with when the results are scored, such as a low threshold."""
     classes: Sequence[str] = ()
     """The labels that its detections can have."""
+    zones: Mapping[str, Any] = field(default_factory=dict)
+    """Zones for the dashboard to outline, as the `zones` node takes them. Its input `zones` adds to them."""
     split: str | None = None
     """The part of a data set that it reads, and so the part whose labels are scored."""
     results_file: str = "detections.jsonl"

@@ -81,7 +81,9 @@ class Zones(Node):
     @cached_property
     def traits(self) -> Traits:
         parts = [part_pattern("", "events", ".jsonl")]
-        return Traits(writes_files=self.save, no_files_options={"save": False}, expendable=parts)
+        return Traits(
+            zones=self.zones, writes_files=self.save, no_files_options={"save": False}, expendable=parts
+        )
 
     def preflight(self) -> None:
         _ = self._zones

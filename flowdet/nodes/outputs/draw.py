@@ -41,7 +41,6 @@ class Draw(Node):
     outputs = ("picture",)
     accepts = dict.fromkeys(_PICTURES, Tensor()) | {port: port for port in inputs if port not in _PICTURES}
     stateless = True
-    traits = Traits(role="draw", writes_files=True, no_files_options={"save": "none"})
 
     save: Literal["stills", "all", "none"] = "stills"
     """Which frames become JPEG files. Under "stills", video only refreshes SOURCE.latest.jpg each second."""
@@ -59,6 +58,10 @@ class Draw(Node):
     @cached_property
     def _zones(self) -> list[Zone]:
         return read_zones(self.zones)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(role="draw", zones=self.zones, writes_files=True, no_files_options={"save": "none"})
 
     def preflight(self) -> None:
         _ = self._zones

@@ -4,7 +4,6 @@ It runs on a thread of the supervisor, so its pictures reach the server without 
 it stays busy on purpose: the scheduler then skips it, which costs less than sending it frames to ignore.
 """
 
-import contextlib
 import itertools
 import threading
 import time
@@ -12,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flowdet.errors import OptionError
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
 
@@ -173,16 +171,11 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
 
 
 def _zones(plan: Plan) -> tuple[list["Zone"], dict[str, tuple[Port, ...]]]:
-    """The draw node's option `zones`, or else another node's; and its input for each camera's own."""
+    """The draw node's zones, or else another node's; and its input for each camera's own."""
     for node in sorted(plan.nodes.values(), key=lambda node: node.traits.role != "draw"):
-        if (
-            "detections" in node.inputs
-            and isinstance(option := node.options.get("zones"), Mapping)
-            and option
-        ):
+        if node.traits.zones:
             from flowdet.vision.zones import read_zones
 
             own = node.inputs.get("zones") if plan.side_nodes.isdisjoint(node.upstream) else None
-            with contextlib.suppress(OptionError):  # a user's node may mean something else by the word
-                return read_zones(option), {"zones": own} if own else {}
+            return read_zones(node.traits.zones), {"zones": own} if own else {}
     return [], {}

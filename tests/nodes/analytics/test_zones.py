@@ -257,8 +257,8 @@ def test_the_dashboard_shows_the_zones_and_trails_that_draw_has(tmp_path, monkey
     viewer = Viewer()
     plan = with_view(load_plan(tmp_path / "site.yaml", draw + tracks), viewer, inline=True)
     assert "trails" in plan.nodes["dashboard"].inputs
-    viewer.picture_after(["read"], 0, wait_s=0)
+    viewer.picture_after({"read": 0}, wait_s=0)
     black = np.zeros((200, 400, 3), np.uint8)
     viewer.offer(Frame("read"), {"detections": standing(), "rgb": black, "trails": np.empty((0, 3))})
-    picture = simplejpeg.decode_jpeg(viewer.picture_after(["read"], 0, wait_s=0).jpeg)
+    picture = simplejpeg.decode_jpeg(viewer.picture_after({"read": 0}, wait_s=0).jpeg)
     assert picture[100, 200].min() > 150 > picture[100, 100].max()
