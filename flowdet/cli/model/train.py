@@ -25,6 +25,7 @@ def _option(help: str, *names: str) -> Any:
 
 
 def train(
+    context: typer.Context,
     data: Annotated[
         Path | None, typer.Argument(help="A data.yaml with train_rgb, train_ir, val_rgb, val_ir and names.")
     ] = None,
@@ -38,7 +39,7 @@ def train(
     out: Annotated[Path | None, _option("Default: a new folder under runs/.", "--out", "-o")] = None,
     start: Annotated[str | None, _option("Fine-tune dod-t, a model.onnx or a checkpoint.", "--from")] = None,
     resume: Annotated[bool, _option("Continue the run in --out.", "--resume")] = False,
-    size: Annotated[str | None, _option("t (fast), n, or s (wide). Default: that of --from, or n.")] = None,
+    size: Annotated[str, _option("t (fast), n, or s (wide). Left out, --from decides.")] = "n",
     fusion: Annotated[str, _option("add (add + conv), or transformer (CFT's block).")] = "add",
     steps: Annotated[int | None, _option("Budget in steps. Default: 10,000 without --minutes.")] = None,
     minutes: Annotated[float | None, _option("Budget in minutes.")] = None,
@@ -65,7 +66,8 @@ def train(
     from flowdet.model.dod.pretrained import load_folded
     from flowdet.model.dod.trainer import Trainer
 
-    size = size or (load_folded(find(start).path).architecture.size if start else Architecture.size)
+    if start and (source := context.get_parameter_source("size")) and source.name == "DEFAULT":
+        size = load_folded(find(start).path).architecture.size
     architecture = Architecture(training.names, size, fusion)
     out = out or Path("runs", time.strftime("train-%Y%m%d-%H%M%S"))
     weights = find(start).path if start and not resume else None
