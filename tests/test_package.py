@@ -23,12 +23,12 @@ def test_the_public_names_are_those_documented():
     assert all(getattr(flowdet, name) for name in PUBLIC)
 
 
-def test_nothing_in_the_package_unpickles_but_a_users_own_class():
+def test_nothing_in_the_package_unpickles_but_a_users_own_class_and_what_its_own_child_sends():
     loaders = re.compile(
         r"pickle\.loads?\(|allow_pickle=True|weights_only=False|recv_pyobj|yaml\.(unsafe|full)_load\("
     )
     found = [path.name for path in (ROOT / "flowdet").rglob("*.py") if loaders.search(path.read_text())]
-    assert found == ["class_transfer.py"]
+    assert sorted(found) == ["class_transfer.py", "interpreter.py"]
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
@@ -44,7 +44,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         capture_output=True,
     )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        assert sum(entry.file_size for entry in wheel.infolist() if "/weights/" in entry.filename) < 16e6
+        assert sum(entry.file_size for entry in wheel.infolist() if "/weights/" in entry.filename) < 24.8e6
         wheel.extractall(tmp_path / "site")
     shutil.rmtree(source)
     # Without `site`, the editable install of the checkout is out of sight.

@@ -56,7 +56,7 @@ NODES = {
     "follow": ("track", {"detections": "kinds"}, {}),
     "watch": (
         "zones",
-        {"detections": "follow", "image": "read.day"},
+        {"detections": "follow", "geometry": "cut.size"},
         {"zones": {"a": {"line": [0, 0, 1, 1]}}},
     ),
     "send": ("publish", {"detections": "kinds"}, {"address": "ipc://published"}),
@@ -126,7 +126,8 @@ def test_the_graph_has_every_built_in():
 def test_a_site(tmp_path):
     def written(kind):
         nodes = {name: {"type": type_of(kind, built_in)} for name, built_in in SITE.items()}
-        settings = ["read.each={gate: {ir: synthetic, count: 18}}", "notify.url=null", "size=320"]
+        nodes["read"]["options"] = {"ir": "synthetic", "count": 18}  # a new type drops the old one's
+        settings = ["read.each={gate: {}}", "notify.url=null", "size=320"]
         flowdet.run(
             {"extends": "site", "nodes": nodes}, settings=settings, out=tmp_path / kind, executor="inline"
         )
