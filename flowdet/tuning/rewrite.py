@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError
 from flowdet.graph.load import load_plan
 from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
@@ -167,7 +168,7 @@ class _Rewriter:
         if path.startswith("~") or home == folder:
             return path
         way = os.path.relpath(folder, home) if folder.parts[:2] == home.parts[:2] else str(folder)
-        return os.path.join(way, path)
+        return with_slashes(os.path.join(way, path))  # which every system reads
 
     def add_settings(self, settings: Sequence[str]) -> None:
         for setting in read_settings(settings, []):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
 
+from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import dji, modality, pair_map
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES
@@ -46,7 +47,8 @@ def find_pairs(
     places: Mapping[str, str | Path], split: str = "val", map_file: str | None = None
 ) -> PairedFiles:
     """Lists and pairs the places, such as {"rgb": "M3FD/Vis", "ir": "M3FD/Ir"}. One place will do."""
-    given = {port: str(place) for port, place in places.items()}
+    given = {port: with_slashes(str(place)) for port, place in places.items()}
+    map_file = map_file and with_slashes(map_file)
     first = next(iter(given.values()))
     same_place = len({os.path.abspath(place) for place in given.values()}) == 1
     pairs = PairedFiles(tuple(given))

@@ -179,7 +179,11 @@ def test_extends_adds_changes_and_removes(folder):
     plan = load(folder, child + "  hold: {type: delay, inputs: {value: read}}\n", name="below/child.yaml")
     assert list(plan.nodes) == ["read", "hold", "add_b", "log"]
     changed = plan.nodes["add_b"]
-    assert (changed.type, changed.replicas, changed.options) == (f"{folder}/cast.py:Add", 2, {"amount": 4})
+    assert (changed.type, changed.replicas, changed.options) == (
+        str(folder / "cast.py:Add"),
+        2,
+        {"amount": 4},
+    )
 
 
 def test_sub_graphs_nest_with_their_own_params(folder):
@@ -303,7 +307,7 @@ def test_a_mangled_graph_is_a_plan_or_a_clear_error(tmp_path_factory, seed):
         end = next((n for n in range(at, len(text)) if text[n] in ",}\n"), at)
         text = text[:at] + rng.choice(SCRAPS) + text[rng.choice([at, end]) :]
     path = Path(tmp_path_factory.getbasetemp(), "mangled.yaml")
-    path.write_text(text)
+    path.write_text(text, "utf-8")
     with contextlib.suppress(GraphError):
         plan = load_plan(
             path,

@@ -18,7 +18,7 @@ def folder(tmp_path):
 
 def written(folder, text, name=None):
     path = folder / (name or ("map.json" if text[0] in "[{" else "map.csv"))
-    path.write_text(text)
+    path.write_bytes(text.encode())
     return str(path)
 
 

@@ -3,15 +3,20 @@ import os
 import pytest
 
 from flowdet import FlowdetError
+from flowdet.engine.platform.disk import with_slashes
 from flowdet.media.inputs.pairing import find_pairs
 from tests.media.films import encode, film
 from tests.media.pictures import listening, picture, save, touch
+from tests.support import linux_only
 
 
 def found(folder, rgb, ir=None, **options):
     places = {"rgb": folder / rgb, "ir": folder / ir} if ir else {"image": folder / rgb}
     pairs = find_pairs(places, **options)
-    return [(name, *(os.path.relpath(path, folder) for path in item.values())) for name, item in pairs]
+    return [
+        (name, *(with_slashes(os.path.relpath(path, folder)) for path in item.values()))
+        for name, item in pairs
+    ]
 
 
 def test_a_missing_file_shifts_nothing_and_is_named_and_counted(tmp_path):
@@ -98,6 +103,7 @@ def test_duplicate_keys_are_named(tmp_path):
     assert "a/1.jpg" in heard.notes[0] and heard.counts == {"duplicates": 1}
 
 
+@linux_only
 def test_a_name_that_is_not_utf8_can_still_travel(tmp_path):
     touch(tmp_path, os.fsdecode(b"caf\xe9.jpg"))
     ((name, item),) = find_pairs({"image": tmp_path})
@@ -108,7 +114,7 @@ def test_a_name_that_is_not_utf8_can_still_travel(tmp_path):
 def test_a_list_file_keeps_its_order(tmp_path, encoding):
     touch(tmp_path, "a/é 2.png", "a/1.png", "b/1.png", "b/é 2.png")
     (tmp_path / "rgb.txt").write_bytes('# mine\r\n"a\\é 2.png"\r\n\r\n ./a/1.png \r\n'.encode(encoding))
-    (tmp_path / "ir.txt").write_text(f"{tmp_path}/b/1.png\n{tmp_path}/b/é 2.png")
+    (tmp_path / "ir.txt").write_text(f"{tmp_path}/b/1.png\n{tmp_path}/b/é 2.png", "utf-8")
     assert found(tmp_path, "rgb.txt", "ir.txt") == [
         ("é 2", "a/é 2.png", "b/é 2.png"),
         ("1", "a/1.png", "b/1.png"),
@@ -117,7 +123,9 @@ def test_a_list_file_keeps_its_order(tmp_path, encoding):
 
 def test_a_data_yaml_gives_each_port_its_part(tmp_path):
     touch(tmp_path, "set/010/1.png", "set/no/1.png", "set/t/2.png")
-    (tmp_path / "data.yaml").write_text("\ufeffpath: set\r\nval_rgb: 010\r\nval_ir:\tno\r\ntrain: [t]\r\n")
+    (tmp_path / "data.yaml").write_bytes(
+        "\ufeffpath: set\r\nval_rgb: 010\r\nval_ir:\tno\r\ntrain: [t]\r\n".encode()
+    )
     assert found(tmp_path, "data.yaml", "data.yaml") == [("1", "set/010/1.png", "set/no/1.png")]
     assert found(tmp_path, "data.yaml", split="train") == [("2", "set/t/2.png")]
 
@@ -252,7 +260,7 @@ def test_names_sort_what_a_wider_and_a_narrower_place_share(tmp_path):
     assert found(tmp_path, "*.jpg", ".") == [("1", "1_rgb.jpg", "1_ir.jpg"), ("2", "2_rgb.jpg", "2_ir.tif")]
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [pytest.param(os.symlink, marks=linux_only), os.link])
 def test_a_link_to_the_colour_picture_is_no_thermal_one(tmp_path, link):
     touch(tmp_path, "a/1.png", "a/2.png", "b/1.png")
     link(tmp_path / "a/2.png", tmp_path / "b/2.png")
@@ -260,7 +268,10 @@ def test_a_link_to_the_colour_picture_is_no_thermal_one(tmp_path, link):
     assert "both colour and thermal" in told(tmp_path, "a", "b").text
 
 
-@pytest.mark.parametrize(("rgb", "ir"), [("a", "link"), ("a/*.png", "a/*"), ("data.yaml", "data.yaml")])
+@pytest.mark.parametrize(
+    ("rgb", "ir"),
+    [pytest.param("a", "link", marks=linux_only), ("a/*.png", "a/*"), ("data.yaml", "data.yaml")],
+)
 def test_the_same_pictures_by_two_ways_are_refused(tmp_path, rgb, ir):
     touch(tmp_path, "a/1.png", "a/2.png")
     (tmp_path / "link").symlink_to("a")
@@ -303,6 +314,7 @@ def test_one_folder_of_a_colour_and_a_grey_clip_is_refused(tmp_path):
         found(tmp_path, ".", ".")
 
 
+@linux_only
 def test_links_that_lead_nowhere_are_named_as_such(tmp_path):
     touch(tmp_path, "1.png")
     (tmp_path / "night").symlink_to("unmounted/night")

@@ -33,7 +33,7 @@ def feed(writer, indices):
 
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".writer"))
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def unbroken(folder, count, **options):
