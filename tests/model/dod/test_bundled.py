@@ -11,10 +11,10 @@ from flowdet.model.dod.validation import validate
 from flowdet.model.files import find
 
 
-def map50(held_out, blank=None):
+def map50(model, held_out, blank=None):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(find("dod-n").path, options)
+    session = onnxruntime.InferenceSession(find(model).path, options)
 
     def heads(rgb, ir):
         return session.run(None, {"rgb": rgb, "ir": ir} | ({blank: np.zeros_like(rgb)} if blank else {}))
@@ -23,7 +23,8 @@ def map50(held_out, blank=None):
 
 
 @pytest.mark.parametrize("blank", [None, "rgb", "ir"])
-def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(blank):
+@pytest.mark.parametrize("model", ["dod-t", "dod-n"])
+def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(model, blank):
     samples = scene_samples(8, seed=0)
     truths = {
         sample.name: ImageLabels(
@@ -31,11 +32,11 @@ def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(blank)
         )
         for sample in samples
     }
-    assert map50(LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
+    assert map50(model, LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
 
 
-def test_it_has_the_model_cards_accuracy_on_real_pairs(data):
+@pytest.mark.parametrize(("model", "stated"), [("dod-t", 0.529), ("dod-n", 0.550)])
+def test_it_has_the_model_cards_accuracy_on_real_pairs(data, model, stated):
     description = data / "street/data.yaml"
-    assert map50(labelled_set(description, description, description, NAMES, "val")) == pytest.approx(
-        0.55, abs=0.005
-    )
+    held_out = labelled_set(description, description, description, NAMES, "val")
+    assert map50(model, held_out) == pytest.approx(stated, abs=0.005)
