@@ -1,9 +1,9 @@
-"""Model-label RoadScene pairs and M3SVD clips with DETR, as extra training data for dod-n.
+"""Model-label RoadScene pairs and M3SVD clips with DETR, as extra training data for the bundled models.
 
     python tools/label_with_detr.py DATA OUT
 
 DATA holds unlabelled/{rgb,ir}, video/{visible,infrared} and street/. OUT gets rgb/, ir/ and
-detections.json, which tools/train_dod_n.py reads. DETR sees each camera alone, since it misses
+detections.json, which their recipes read. DETR sees each camera alone, since it misses
 people at night in RGB and parked cars in thermal. It needs transformers, timm and torchvision,
 which flowdet does not, so this script imports nothing from flowdet and can have its own venv.
 """

@@ -1,7 +1,8 @@
 """The recipe of the bundled dod-t: it is distilled from dod-n, and then trained in rounds.
 
-    python -m tools.train_dod_t DATA out/0 --steps 500
-    python -m tools.train_dod_t DATA out/1 --from out/0/model.onnx --minutes 25 --rate 0.003 --seed 1
+    python tools/label_with_detr.py DATA labelled
+    python -m tools.train_dod_t DATA labelled out/0 --steps 500
+    python -m tools.train_dod_t DATA labelled out/1 --from out/0/model.onnx --minutes 25 --seed 1
 
 A round is `flowdet model train --size t` on five sources where the command takes one.
 street's validation pairs are never read here; tools/score_dod.py scores the result on them.
@@ -9,71 +10,43 @@ street's validation pairs are never read here; tools/score_dod.py scores the res
 
 import argparse
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import cv2
-import numpy as np
 import torch
 from torch import Tensor
 
 from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.batches import Batches
-from flowdet.model.dod.checkpoint import heads_of
 from flowdet.model.dod.dataset import labelled_set, scene_samples
 from flowdet.model.dod.export import export
 from flowdet.model.dod.learner import Learner, as_input
 from flowdet.model.dod.network import Dod
 from flowdet.model.dod.pretrained import adopt, load_folded
-from flowdet.model.dod.samples import IGNORED, Pair, Sample
+from flowdet.model.dod.samples import Sample
 from flowdet.model.dod.settings import Architecture, Settings
 from flowdet.model.dod.trainer import MODEL, Trainer
-from flowdet.model.dod.validation import detections
 from flowdet.model.files import find
+from tools.train_dod_n import model_labelled
 
 DOD_T = Architecture(NAMES, "t")
 CPU = torch.device("cpu")
 # By the start of a frame's name. MSRS is one camera and most of the labels, so the others count more.
-WEIGHTS = {"msrs": 1.0, "flir": 2.5, "m3fd": 2.5, "FLIR": 1.6, "m3svd": 0.4, "scene": 0.15}
+WEIGHTS = {"msrs": 1.0, "flir": 2.5, "m3fd": 2.5, "FLIR": 1.6, "m3svd": 0.8, "scene": 0.15}
 SCENES, SCENE_SEED = 200, 1  # the demo's scenes have seed 0
-FRAMES_PER_CLIP = 16
-SURE, UNSURE = 0.5, 0.15
 # dod-t's layers by the names of dod-n's that they start from. Its trunk starts as the thermal backbone.
 INHERITED = {r"^(rgb|ir)\.stages\.0\.1": r"\1.stages.0.3", r"^(rgb|ir)\.stages\.0\.2": r"\1.stages.0.4"}
 INHERITED |= {r"^trunk\.0": "ir.stages.1", r"^trunk\.1": "ir.stages.2"}
 
 
-def clip_frames(path: Path) -> list[np.ndarray]:
-    clip, frames = cv2.VideoCapture(str(path)), []
-    for place in np.linspace(0, clip.get(cv2.CAP_PROP_FRAME_COUNT) - 1, FRAMES_PER_CLIP, dtype=int):
-        clip.set(cv2.CAP_PROP_POS_FRAMES, place)
-        frames.append(clip.read()[1])
-    return frames
-
-
-def model_labelled_clips(folder: Path, teacher: Dod) -> Iterator[Sample]:
-    """Frames of the clips with dod-n's boxes. What it is unsure of is ignored in the loss."""
-    for path in sorted((folder / "visible").iterdir()):
-        for rgb, ir in zip(clip_frames(path), clip_frames(folder / "infrared" / path.name), strict=True):
-            bare = Pair(rgb, ir[..., 0].copy(), np.zeros((0, 5), np.float32))
-            (frame,) = detections(
-                heads_of(teacher), [Sample("", lambda p=bare: p, frozenset())], len(NAMES), 640
-            )
-            found = frame["detections"]
-            kind = np.where(found["score"] >= SURE, found["class"], IGNORED)
-            labels = np.column_stack([kind, found["box"]])[found["score"] >= UNSURE].astype(np.float32)
-            pair = replace(bare, labels=labels)
-            yield Sample("m3svd", lambda p=pair: p, frozenset(kind.tolist()) - {IGNORED})
-
-
-def all_samples(data: Path, teacher: Dod) -> list[Sample]:
+def all_samples(data: Path, labelled: Path) -> list[Sample]:
     street, road = data / "street", data / "unlabelled"
     samples = [
         *labelled_set(street / "rgb/train", street / "ir/train", street / "labels/train", NAMES).samples,
         *labelled_set(None, street / "ir/ir_only", street / "labels/ir_only", NAMES).samples,
         *labelled_set(road / "rgb", road / "ir", data / "roadscene/labels", NAMES).samples,
-        *model_labelled_clips(data / "video", teacher),
+        *(sample for sample in model_labelled(labelled) if sample.name.startswith("m3svd")),
         *scene_samples(SCENES, SCENE_SEED),
     ]
     return [replace(sample, weight=WEIGHTS[sample.name.split("_")[0]]) for sample in samples]
@@ -125,7 +98,7 @@ def distil(samples: list[Sample], teacher: Dod, settings: Settings, out: Path) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("data", "out"):
+    for name in ("data", "labelled", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--from", dest="start", type=Path, help="the round before; without it, distil")
     parser.add_argument("--minutes", type=float)
@@ -136,10 +109,9 @@ def main() -> None:
     given = parser.parse_args()
     cv2.setNumThreads(1)
     settings = Settings(steps=given.steps, minutes=given.minutes, rate=given.rate, seed=given.seed)
-    teacher = load_folded(find("dod-n").path)
-    samples = all_samples(given.data, teacher)
+    samples = all_samples(given.data, given.labelled)
     if given.start is None:
-        distil(samples, teacher, settings, given.out)
+        distil(samples, load_folded(find("dod-n").path), settings, given.out)
         return
     for progress in Trainer(
         samples, DOD_T, settings, given.out, start=given.start, resume=given.resume
