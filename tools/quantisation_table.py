@@ -1,6 +1,6 @@
 """A table of docs/reference/performance.md: each precision's size, accuracy and speed on street val.
 
-    python tools/quantisation_table.py DATA dod-n|MODEL.onnx FOLDER [--speed]
+    python tools/quantisation_table.py DATA dod-t|dod-n|MODEL.onnx FOLDER [--speed]
 
 Models are made by `flowdet model quantize` from the training pictures, and scored by `flowdet eval`. Both are
 kept in FOLDER and made only if missing, so that --speed can be added later, on a quiet machine.
@@ -22,7 +22,7 @@ from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detecto
 from flowdet.evaluation.labels import load_labels
 from flowdet.evaluation.scoring import score
 from flowdet.model.analysis.agreement import box_agreement
-from flowdet.model.files import find
+from flowdet.model.files import BUNDLED, find
 from flowdet.nodes.detection.npu import Npu
 from flowdet.vision.detections import Boxes
 
@@ -58,7 +58,7 @@ def models(model: str, street: Path, folder: Path, two_cameras: bool) -> dict[st
                 "-o",
                 made[name],
             )
-    return made | ({"int8, as bundled": "dod-n-int8"} if model == "dod-n" else {})
+    return made | ({"int8, as bundled": f"{model}-int8"} if f"{model}-int8" in BUNDLED else {})
 
 
 def detections(model: str, graph: list[str], street: Path, out: Path) -> list[dict]:
