@@ -4,11 +4,13 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import flowdet
 from flowdet.evaluation.labels import ImageLabels, LabelledBox, Labels
 from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.dod.dataset import LabelledSet, labelled_set, scene_samples
 from flowdet.model.dod.validation import validate
 from flowdet.model.files import find
+from tests.support import read_lines
 
 
 def map50(model, held_out, blank=None):
@@ -35,8 +37,16 @@ def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(model,
     assert map50(model, LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
 
 
-@pytest.mark.parametrize(("model", "stated"), [("dod-t", 0.570), ("dod-n", 0.550)])
+@pytest.mark.parametrize(("model", "stated"), [("dod-t", 0.602), ("dod-n", 0.550)])
 def test_it_has_the_model_cards_accuracy_on_real_pairs(data, model, stated):
     description = data / "street/data.yaml"
     held_out = labelled_set(description, description, description, NAMES, "val")
     assert map50(model, held_out) == pytest.approx(stated, abs=0.005)
+
+
+def test_a_few_people_close_together_are_not_flooded_with_boxes(data, tmp_path):
+    clips = {"rgb": data / "video/visible/0111_1716.mp4", "ir": data / "video/infrared/0111_1716.mp4"}
+    settings = [f"{port}={path}" for port, path in clips.items()]
+    flowdet.run("dod", settings=[*settings, "draw=false"], frames=1, out=tmp_path, executor="inline")
+    (frame,) = read_lines(tmp_path / "detections.jsonl")
+    assert 5 <= len(frame["detections"]) <= 16
