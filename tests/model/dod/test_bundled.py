@@ -37,7 +37,7 @@ def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(model,
     assert map50(model, LabelledSet(samples, NAMES, Labels("scenes", truths)), blank) > 0.95
 
 
-@pytest.mark.parametrize(("model", "stated"), [("dod-t", 0.602), ("dod-n", 0.550)])
+@pytest.mark.parametrize(("model", "stated"), [("dod-t", 0.610), ("dod-n", 0.550)])
 def test_it_has_the_model_cards_accuracy_on_real_pairs(data, model, stated):
     description = data / "street/data.yaml"
     held_out = labelled_set(description, description, description, NAMES, "val")
