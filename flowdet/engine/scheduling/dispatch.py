@@ -47,13 +47,15 @@ def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
 
 
 def _least_busy(stage: Stage, share: int, credit: int, sends: Sends) -> Worker | None:
-    best = None
+    """Of equally busy workers, the one that was given work longest ago is likely to be free first."""
+    best, least = None, (float("inf"), 0.0)
     for worker in stage.workers:
         calls = worker.calls
-        if (best and len(calls) >= len(best.calls)) or (stage.node.per_source and worker.replica != share):
+        load = (len(calls), calls[-1][0].sent_at if calls else 0.0)
+        if load >= least or (stage.node.per_source and worker.replica != share):
             continue
         if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
-            best = worker
+            best, least = worker, load
             if not calls:
                 break
     return best
