@@ -108,3 +108,9 @@ def test_entrants_take_turns_in_their_best_form_and_a_miss_is_called_one():
     text = tables.markdown(contest)
     assert "1.5x; target at least 2x; MISSED" in text and "1.5x; target at least 1.5x; met" in text
     assert "broken FAILED: 3 of 4 arrived" in text
+
+
+def test_the_drivers_cost_is_measured_on_stubs(tmp_path, data):
+    pytest.importorskip("ray", reason="needs the ray extra")
+    _, suites = quick(tmp_path, "ray", "--only", "driver", data=data)
+    assert suites["ray"][1]["entrants"]["driver"]["rounds"][0]["driver_ms"] > 0

@@ -44,7 +44,14 @@ class Stub(flowdet.Source):
 if __name__ == "__main__":
     plan, read, received, samples = load_plan(job().graph, job().settings), ShardReply.read, [], []
     stubs = {
-        name: replace(node, type="stub", target=Stub, options={"ports": node.outputs}, replicas=1)
+        name: replace(
+            node,
+            type="stub",
+            target=Stub,
+            options={"ports": node.outputs},
+            replicas=1,
+            traits=flowdet.Traits(),
+        )
         for name, node in Split(plan).remote.items()
     }
 
