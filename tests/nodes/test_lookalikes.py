@@ -127,7 +127,7 @@ def test_a_site(tmp_path):
     def written(kind):
         nodes = {name: {"type": type_of(kind, built_in)} for name, built_in in SITE.items()}
         nodes["read"]["options"] = {"ir": "synthetic", "count": 18}  # a new type drops the old one's
-        settings = ["read.each={gate: {}}", "notify.url=null", "size=320"]
+        settings = ["read.each={gate: {}}", "notify.url=null"]
         flowdet.run(
             {"extends": "site", "nodes": nodes}, settings=settings, out=tmp_path / kind, executor="inline"
         )
