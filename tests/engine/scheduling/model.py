@@ -125,11 +125,7 @@ class World:
         """True if the run finished within that many steps, or did all that a hung node allows."""
         scheduler = self.scheduler
         for _ in range(steps):
-            starts, sends = scheduler.step(self.now)
-            self.pretends |= {worker: Pretend(worker, scheduler) for worker in starts}
-            for worker, calls in sends.items():
-                self.pretends[worker].inbox += calls
-            self.check_limits()
+            self.step()
             if scheduler.finished:
                 return True
             self.now += self.rng.choice([1e-5, 1e-3, 1e-2])
@@ -146,6 +142,13 @@ class World:
                 self.advance(self.rng.choice(able))
         return False
 
+    def step(self):
+        starts, sends = self.scheduler.step(self.now)
+        self.pretends |= {worker: Pretend(worker, self.scheduler) for worker in starts}
+        for worker, calls in sends.items():
+            self.pretends[worker].inbox += calls
+        self.check_limits()
+
     def check_limits(self):
         on_npu = [p for p in self.pretends.values() if p.worker.stage.node.device == "npu"]
         assert sum(bool(p.worker.calls) for p in on_npu) <= self.plan.devices["npu"].slots
@@ -160,14 +163,17 @@ class World:
         self.deaths += 1
         self.scheduler.worker_died(pretend.worker, in_hand, "was killed", self.now)
 
+    def report(self, pretend):
+        self.seen[pretend.worker.stage.node.name] += [sight for _, sight in pretend.unsent if sight]
+        results, pretend.unsent = [result for result, _ in pretend.unsent], []
+        self.scheduler.results(pretend.worker, results, self.now)
+
     def advance(self, pretend):
         worker, node = pretend.worker, pretend.worker.stage.node
         if not worker.ready:
             self.scheduler.worker_ready(worker, pretend.snapshots())
         elif pretend.unsent and (not pretend.inbox or self.rng.random() < 0.5):
-            self.seen[node.name] += [sight for _, sight in pretend.unsent if sight]
-            results, pretend.unsent = [result for result, _ in pretend.unsent], []
-            self.scheduler.results(worker, results, self.now)
+            self.report(pretend)
         elif any((node.name, task.flight.index) in self.poison for task in pretend.inbox[0]):
             self.kill(pretend, blame=True)
         else:
