@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from flowdet.api.pipeline import Pipeline
     from flowdet.api.run import run
     from flowdet.api.stream import stream
-    from flowdet.functions import function
     from flowdet.node import Frame, InputPath, Node, Source, Tensor, Traits, note, tally
+    from flowdet.node.functions import function
 
 __all__ = [
     "BadFrame",
@@ -48,7 +48,7 @@ __all__ = [
 _HOMES = {
     "Graph": "flowdet.api.graph_builder",
     "Pipeline": "flowdet.api.pipeline",
-    "function": "flowdet.functions",
+    "function": "flowdet.node.functions",
     "run": "flowdet.api.run",
     "stream": "flowdet.api.stream",
 }

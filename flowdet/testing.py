@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.wire.values import pack_value, unpack_value
-from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame
 from flowdet.graph.check.node_spec import list_items, port_names
 from flowdet.graph.classes import absolute_type, find_target
-from flowdet.graph.listing import Listing
 from flowdet.node import Frame, Node, Outputs, Source
-from flowdet.node_classes import node_class
+from flowdet.node.caller import NodeCaller
+from flowdet.node.classes import node_class
+from flowdet.node.listing import Listing
 
 __all__ = ["run_node"]
 

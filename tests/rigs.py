@@ -5,8 +5,8 @@ import functools
 import cv2
 import numpy as np
 
+from flowdet.media.alignment.edges import resizing
 from flowdet.media.synthetic.scenes import scene
-from flowdet.vision.alignment.edges import resizing
 from tests.media.pictures import save
 
 SIZE = (640, 480)

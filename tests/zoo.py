@@ -5,12 +5,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from flowdet.detection.detpost import DetPost
+from flowdet.detection.imgmake import ImgMake
+from flowdet.detection.nms import Nms
+from flowdet.detection.npu import Npu
+from flowdet.detection.preprocess import Preprocess
 from flowdet.node import Frame
-from flowdet.nodes.detection.detpost import DetPost
-from flowdet.nodes.detection.imgmake import ImgMake
-from flowdet.nodes.detection.nms import Nms
-from flowdet.nodes.detection.npu import Npu
-from flowdet.nodes.detection.preprocess import Preprocess
 from tests.dense import ANCHORS, STRIDES
 
 NAMES = ["cat", "dog"]

@@ -31,12 +31,12 @@ import flowdet
 from flowdet.cli.align import align
 from flowdet.cli.eval import evaluate
 from flowdet.cli.tables import table
-from flowdet.media.inputs.misalignment import MisalignmentWatch
-from flowdet.media.inputs.rig_file import Rig
+from flowdet.detection.reader import Reader
+from flowdet.media.alignment.edges import in_centred, moved, resizing, side
+from flowdet.media.alignment.misalignment import MisalignmentWatch
+from flowdet.media.alignment.rig_file import Rig
+from flowdet.media.alignment.tiles import shared_view
 from flowdet.node import Frame, listener
-from flowdet.nodes.inputs.reader import Reader
-from flowdet.vision.alignment.edges import in_centred, moved, resizing, side
-from flowdet.vision.alignment.tiles import shared_view
 
 SIZE = (640, 480)
 THERMAL_SIZES = ((640, 480), (320, 256), (384, 288), (640, 360))

@@ -77,9 +77,9 @@ def main(peer: str, source: str) -> int:
     import numpy as np
 
     import flowdet
-    from flowdet.model.analysis.agreement import box_agreement
+    from flowdet.detection.detections import Boxes
     from flowdet.model.detector import open_detector
-    from flowdet.vision.detections import Boxes
+    from flowdet.workshop.comparing.agreement import box_agreement
 
     def boxes(rows: list[list[float]]) -> Boxes:
         table = np.reshape(rows, (-1, 6))

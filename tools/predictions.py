@@ -123,9 +123,9 @@ def compare(case, seconds, turns):
     from undisturbed import undisturbed
 
     from flowdet.graph.load import load_plan
-    from flowdet.tuning.simulator import simulate
-    from flowdet.tuning.timings import measured_timings
-    from flowdet.tuning.tuner import timed_run
+    from flowdet.profiling.tuning.simulator import simulate
+    from flowdet.profiling.tuning.timings import measured_timings
+    from flowdet.profiling.tuning.tuner import timed_run
 
     before, after = (load_plan(case.graph, case.given + layout) for layout in (case.profiled, case.predicted))
     profiles, runs = [], []

@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 
 from flowdet import Frame
-from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
-from flowdet.evaluation.labels import load_labels
-from flowdet.evaluation.scoring import score
-from flowdet.model.analysis.agreement import box_agreement
+from flowdet.detection.detections import Boxes
+from flowdet.detection.npu import Npu
 from flowdet.model.files import BUNDLED, find
-from flowdet.nodes.detection.npu import Npu
-from flowdet.vision.detections import Boxes
+from flowdet.workshop.comparing.agreement import box_agreement
+from flowdet.workshop.evaluation.scoring import score
+from flowdet.workshop.graph_inputs import GraphFrames, plan_for, stated_detector
+from flowdet.workshop.labels import load_labels
 
 RECIPES = {
     "int8": [],

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from flowdet.evaluation.scoring import Scores, score
 from flowdet.media.synthetic.scenes import NAMES
-from flowdet.model.dod.dataset import LabelledSet, labelled_set
-from flowdet.model.dod.validation import detections
 from flowdet.model.files import find
+from flowdet.workshop.evaluation.scoring import Scores, score
+from flowdet.workshop.training.dataset import LabelledSet, labelled_set
+from flowdet.workshop.training.validation import detections
 
 CAMERAS = {"both": (1, 1), "RGB alone": (1, 0), "IR alone": (0, 1)}
 STREET_PARTS = {

@@ -17,13 +17,13 @@ from typing import Any
 import cv2
 import numpy as np
 
+from flowdet.detection.suppression import overlaps
 from flowdet.media.image.reader import read_image
 from flowdet.media.synthetic.scenes import NAMES
-from flowdet.model.dod.dataset import labelled_set, scene_samples
-from flowdet.model.dod.samples import IGNORED, BoxRows, Pair, Sample
-from flowdet.model.dod.settings import Architecture, Settings
-from flowdet.model.dod.trainer import Trainer
-from flowdet.vision.suppression import overlaps
+from flowdet.workshop.training.dataset import labelled_set, scene_samples
+from flowdet.workshop.training.samples import IGNORED, BoxRows, Pair, Sample
+from flowdet.workshop.training.settings import Architecture, Settings
+from flowdet.workshop.training.trainer import Trainer
 
 # By the start of a frame's name. MSRS is one camera and most of the labels, so the others count more.
 WEIGHTS = {"msrs": 1.0, "flir": 2.2, "m3fd": 2.0, "FLIR": 0.9, "m3svd": 0.5, "scene": 0.17}

@@ -18,16 +18,16 @@ import torch
 from torch import Tensor
 
 from flowdet.media.synthetic.scenes import NAMES
-from flowdet.model.dod.batches import Batches
-from flowdet.model.dod.dataset import labelled_set, scene_samples
-from flowdet.model.dod.export import export
-from flowdet.model.dod.learner import Learner, as_input
-from flowdet.model.dod.network import Dod
-from flowdet.model.dod.pretrained import adopt, load_folded
-from flowdet.model.dod.samples import Sample
-from flowdet.model.dod.settings import Architecture, Settings
-from flowdet.model.dod.trainer import MODEL, Trainer
 from flowdet.model.files import find
+from flowdet.workshop.training.batches import Batches
+from flowdet.workshop.training.dataset import labelled_set, scene_samples
+from flowdet.workshop.training.export import export
+from flowdet.workshop.training.learner import Learner, as_input
+from flowdet.workshop.training.network import Dod
+from flowdet.workshop.training.pretrained import adopt, load_folded
+from flowdet.workshop.training.samples import Sample
+from flowdet.workshop.training.settings import Architecture, Settings
+from flowdet.workshop.training.trainer import MODEL, Trainer
 from tools.train_dod_n import model_labelled
 
 DOD_T = Architecture(NAMES, "t")

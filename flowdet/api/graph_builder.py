@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import GraphError
+from flowdet.files.yaml_tree import Place, from_python
 from flowdet.graph.plan import FORMAT_VERSION
-from flowdet.yaml_tree import Place, from_python
 
 
 class Graph(Mapping[str, Any]):

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.platform.disk import lock_folder, sync
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
@@ -17,8 +16,9 @@ from flowdet.engine.resume.restart import plan_restart
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
+from flowdet.files.text import some
 from flowdet.graph.plan import Plan
-from flowdet.text import some
+from flowdet.platform.disk import lock_folder, sync
 
 RUNS = Path("runs")
 CHANGES = "changes.jsonl"

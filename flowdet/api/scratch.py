@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.engine.scheduling.ledger import Cut
+from flowdet.files.text import some
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.text import some
 
 
 def without_files(plan: Plan, wanted: Collection[Port]) -> Plan:

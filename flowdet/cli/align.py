@@ -13,7 +13,7 @@ from flowdet.errors import BadFrame, FlowdetError
 
 if TYPE_CHECKING:
     from flowdet.graph.plan import Plan
-    from flowdet.vision.alignment.estimate import Estimate, Pair
+    from flowdet.media.alignment.estimate import Estimate, Pair
 
 _PAIRS = 24
 _MOST_SIZES = 3
@@ -40,8 +40,8 @@ def align(
     """Find how a colour and a thermal camera line up, from ordinary pairs."""
     import cv2
 
-    from flowdet.media.inputs.rig_file import Calibration, in_words, rig_text
-    from flowdet.vision.alignment.preview import preview
+    from flowdet.media.alignment.rig_file import Calibration, in_words, rig_text
+    from flowdet.workshop.alignment_preview import preview
 
     if output.suffix.lower() not in (".yaml", ".yml") or output.is_dir():
         raise FlowdetError(f"{output} cannot be the rig file. Give -o a file's name that ends in .yaml.")
@@ -64,9 +64,9 @@ def align(
 
 def _estimates(pairs: "Sequence[Pair]") -> "list[Estimate]":
     """One for each size of the pictures, the commonest first. Only that one has to succeed."""
-    from flowdet.media.inputs.rig_file import in_words
+    from flowdet.media.alignment.estimate import Undetermined, by_size, estimate
+    from flowdet.media.alignment.rig_file import in_words
     from flowdet.node import note
-    from flowdet.vision.alignment.estimate import Undetermined, by_size, estimate
 
     groups = by_size(pairs)
     if len(groups) > _MOST_SIZES:
@@ -90,10 +90,10 @@ def _estimates(pairs: "Sequence[Pair]") -> "list[Estimate]":
 
 def _sampled_pairs(rgb: str, ir: str, settings: Sequence[str], frames: int) -> "list[Pair]":
     from flowdet.graph.load import load_plan
+    from flowdet.media.alignment.edges import Pyramid
+    from flowdet.media.alignment.estimate import FINEST_SIDE, Pair
     from flowdet.media.image.pixels import to_bytes
     from flowdet.node import note
-    from flowdet.vision.alignment.edges import Pyramid
-    from flowdet.vision.alignment.estimate import FINEST_SIDE, Pair
 
     plan = load_plan(_GRAPH, settings, {"rgb": rgb, "ir": ir})
     options = plan.nodes["read"].options
@@ -114,9 +114,9 @@ def _sampled_pairs(rgb: str, ir: str, settings: Sequence[str], frames: int) -> "
 
 def _evenly_spread(plan: "Plan", frames: int) -> Iterator[Any]:
     """The reader's outputs, or a BadFrame, for at most _PAIRS of its frames."""
-    from flowdet.engine.workers.node_caller import NodeCaller
-    from flowdet.model.analysis.samples import evenly_spaced
     from flowdet.node import Frame, note
+    from flowdet.node.caller import NodeCaller
+    from flowdet.workshop.comparing.samples import evenly_spaced
 
     node = plan.nodes["read"]
     with contextlib.closing(NodeCaller(node.build(), node.outputs, ())) as reader:

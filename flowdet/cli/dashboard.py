@@ -15,7 +15,7 @@ def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tup
     if address is None:
         yield plan, []
         return
-    from flowdet.observe.dashboard.routes import Dashboard
+    from flowdet.dashboard.routes import Dashboard
 
     with contextlib.closing(Dashboard(address, plan, executor)) as dashboard:
         warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures and clips."

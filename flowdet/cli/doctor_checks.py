@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from flowdet.engine.platform import machine
+from flowdet.platform import machine
 from flowdet.version import __version__
 
 OPENCV_WHEELS = [f"opencv{extra}-python{head}" for extra in ("", "-contrib") for head in ("", "-headless")]

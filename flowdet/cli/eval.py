@@ -37,10 +37,10 @@ def evaluate(
     from flowdet.api.executors import open_executor
 
     with open_executor(executor_name) as executor:
-        from flowdet.api.evaluation import Evaluation
         from flowdet.cli.running import outputs_text, run_plan
         from flowdet.graph.load import load_plan
         from flowdet.model.names import numbered_names
+        from flowdet.workshop.evaluation.scored_run import Evaluation
 
         evaluation = Evaluation(
             load_plan(graph, settings or (), frames=frames),

@@ -11,8 +11,8 @@ from flowdet.api.log import write_line
 from flowdet.cli import align, check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, export, inspect, ops, prepare, quantize, train
-from flowdet.engine.platform.signals import stop_signals
 from flowdet.errors import FlowdetError, RunError
+from flowdet.platform.signals import stop_signals
 from flowdet.version import __version__
 
 REFUSED = 2

@@ -14,7 +14,7 @@ def nodes(
     from flowdet.graph import classes
     from flowdet.graph.parse.shipped import description_of, shipped_parts
     from flowdet.graph.render import reference
-    from flowdet.node_classes import node_class
+    from flowdet.node.classes import node_class
     from flowdet.nodes import BUILT_IN
 
     parts = shipped_parts()

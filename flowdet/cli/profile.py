@@ -32,7 +32,7 @@ def profile(
         from flowdet.engine.executors.process import ProcessExecutor
         from flowdet.graph.load import load_plan
         from flowdet.graph.parse.shipped import shipped_graphs
-        from flowdet.tuning.profiling import Profiling, is_run_folder, read_run
+        from flowdet.profiling.tuning.profiled_run import Profiling, is_run_folder, read_run
 
         before = read_run(compare) if compare else None
         if (
@@ -60,7 +60,7 @@ def profile(
 
 
 def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
-    from flowdet.observe.report import tables
+    from flowdet.profiling.report import tables
 
     shown, lines = [tables.node_table(profile)], []
     if "warm_up" in profile:  # the report of a plain run has less

@@ -9,7 +9,7 @@ from typing import Any
 from flowdet.api import log
 from flowdet.api.running import Run
 from flowdet.engine.scheduling.account import FrameCounts
-from flowdet.observe.report.build import frame_account
+from flowdet.profiling.report.build import frame_account
 
 RATE_OVER_S = 5.0
 

@@ -29,9 +29,9 @@ def simulate(
     """Predict a graph's rate and latency from timings, without running it."""
     from flowdet.api.log import say
     from flowdet.graph.load import load_plan
-    from flowdet.observe.report import tables
-    from flowdet.tuning.advice import predict
-    from flowdet.tuning.timing_files import timings_for
+    from flowdet.profiling.report import tables
+    from flowdet.profiling.tuning.advice import predict
+    from flowdet.profiling.tuning.timing_files import timings_for
 
     plan = load_plan(graph, settings or (), this_machine=False)
     costs, notes = timings_for(plan, timings)

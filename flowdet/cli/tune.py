@@ -26,11 +26,11 @@ def tune(
 ) -> None:
     """Find the replicas, threads, batch sizes, shared processes and window that run a graph fastest here."""
     from flowdet.api.log import say
-    from flowdet.engine.platform import machine
     from flowdet.graph.load import load_plan
-    from flowdet.tuning.layouts import describe
-    from flowdet.tuning.rewrite import write_tuned
-    from flowdet.tuning.tuner import UNDISTURBED, Tuner
+    from flowdet.platform import machine
+    from flowdet.profiling.tuning.layouts import describe
+    from flowdet.profiling.tuning.rewrite import write_tuned
+    from flowdet.profiling.tuning.tuner import UNDISTURBED, Tuner
 
     if goal not in ("rate", "latency"):
         raise GraphError(f'there is no goal "{goal}". Give --goal rate or --goal latency.')

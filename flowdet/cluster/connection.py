@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from flowdet.engine.platform import machine
 from flowdet.errors import GraphError
+from flowdet.platform import machine
 
 CONNECT_S = 5.0
 OBJECT_STORE_BYTES = 256 << 20  # it holds only results; Ray would take a third of the memory

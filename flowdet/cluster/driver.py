@@ -18,7 +18,7 @@ from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.layout import threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.scheduling.statistics import ReplicaTimes
+from flowdet.engine.statistics import ReplicaTimes
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from flowdet.engine.platform.counters import open_files
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
+from flowdet.platform.counters import open_files
 
 MARK = "graph.yaml"  # written anew at each start, so its date tells this folder from one of the same name
 

@@ -17,7 +17,7 @@ from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
-from flowdet.node_files import file_of
+from flowdet.node.user_files import file_of
 
 
 @dataclass(frozen=True)

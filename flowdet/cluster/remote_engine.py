@@ -28,7 +28,7 @@ from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.explain import explain
-from flowdet.graph.listing import Entry
+from flowdet.node.listing import Entry
 
 SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
 MAX_SHARD_FRAMES = 512

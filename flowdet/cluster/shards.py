@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from flowdet.engine.wire.values import pack_value
-from flowdet.graph.listing import Listing
+from flowdet.node.listing import Listing
 
 
 class Shard(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flowdet import node_files
+from flowdet.node import user_files
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
@@ -38,14 +38,14 @@ class NodeSource(NamedTuple):
 
 def source_of(import_path: str) -> NodeSource | None:
     """None for flowdet's own nodes, and for those that are in no file. The module must have been imported."""
-    if file := node_files.file_of(import_path):
+    if file := user_files.file_of(import_path):
         return NodeSource(file, file.parent)
     module = import_path.rpartition(":")[0]
     origin = getattr(sys.modules.get(module), "__file__", None)
     if not origin or not origin.endswith(".py") or not os.path.isfile(origin):
         return None
     file = Path(origin).absolute()
-    if module.startswith(f"{node_files.__name__}."):  # a class that was taken from a FILE.py
+    if module.startswith(f"{user_files.__name__}."):  # a class that was taken from a FILE.py
         return NodeSource(file, file.parent)
     if module.partition(".")[0] == "flowdet":
         return None

@@ -12,12 +12,12 @@ from typing_extensions import Self
 
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.platform import machine
-from flowdet.engine.platform.signals import HANGUP, stop_signals
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
+from flowdet.platform import machine
+from flowdet.platform.signals import HANGUP, stop_signals
 
 TICK_S = 0.05
 STALL_S = 10.0  # a task that has run this long is named, and again each time its age doubles

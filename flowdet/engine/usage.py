@@ -6,9 +6,9 @@ A task's wall time cannot tell a slow node from one that is kept off its core. T
 import os
 import time
 
-from flowdet.engine.platform import machine
-from flowdet.engine.platform.counters import cpu_seconds, own_bytes
 from flowdet.engine.scheduling.scheduler import Scheduler
+from flowdet.platform import machine
+from flowdet.platform.counters import cpu_seconds, own_bytes
 
 COST = 0.003  # the share of a core that sampling may take, however many workers there are
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.graph.parse.shipped import label_of, shipped_parts
-from flowdet.node_classes import module_of
-from flowdet.node_files import file_of
+from flowdet.node.classes import module_of
+from flowdet.node.user_files import file_of
 from flowdet.nodes import BUILT_IN
 
 ENTRY_POINTS = "flowdet.nodes"

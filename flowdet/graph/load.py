@@ -10,15 +10,15 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from flowdet import node_files
 from flowdet.errors import GraphError, hide_passwords
+from flowdet.files.yaml_tree import Item, Place, from_python, read_file
 from flowdet.graph.check.graph import CheckedGraph, check_graph
 from flowdet.graph.check.node_spec import Findings
 from flowdet.graph.parse.compose import FlatGraph, compose
 from flowdet.graph.parse.settings import read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.plan import Plan
-from flowdet.yaml_tree import Item, Place, from_python, read_file
+from flowdet.node import user_files
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
 Settings = Iterable[str] | Mapping[str, Any]
@@ -38,9 +38,9 @@ def load_plan(
     """`frames` caps each source. `source` replaces the graph's own, or is added as "feed" if it has none.
     `results` are what the caller will read. Without `this_machine`, devices may name CPUs that are not here.
     """
-    if node_files.importing:
+    if user_files.importing:
         raise GraphError(
-            f"{label_of(node_files.importing[-1])} starts a run while it is imported for its nodes. "
+            f"{label_of(user_files.importing[-1])} starts a run while it is imported for its nodes. "
             'Put that call under: if __name__ == "__main__":'
         )
     findings = Findings()

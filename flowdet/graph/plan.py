@@ -8,11 +8,11 @@ from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import GraphError, hide_passwords
-from flowdet.graph.listing import Listing
+from flowdet.files.yaml_tree import to_yaml
 from flowdet.node import Traits
-from flowdet.node_classes import load_class
-from flowdet.options import options_of
-from flowdet.yaml_tree import to_yaml
+from flowdet.node.classes import load_class
+from flowdet.node.listing import Listing
+from flowdet.node.options import options_of
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 512

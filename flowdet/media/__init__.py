@@ -1,1 +1,1 @@
-"""Files and streams: images, video, pairing, labels and result formats."""
+"""Pictures from files and streams: images, video, listing and pairing, and generated scenes."""

@@ -1,1 +1,1 @@
-"""ONNX detectors: recognising, adapting, running and quantising them, and training DOD."""
+"""ONNX detectors: recognising, adapting and running them."""

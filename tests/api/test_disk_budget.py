@@ -5,11 +5,11 @@ import pytest
 
 import flowdet
 from flowdet.api.disk_budget import DiskBudget
+from flowdet.detection.formats import FrameResult
+from flowdet.detection.results import ResultFiles
+from flowdet.files.rotation import Rotation
 from flowdet.graph.load import load_plan
-from flowdet.media.outputs.event_log import EventLog, recent_events
-from flowdet.media.outputs.formats import FrameResult
-from flowdet.media.outputs.results import ResultFiles
-from flowdet.media.outputs.rotation import Rotation
+from flowdet.site.event_log import EventLog, recent_events
 from tests.support import read_lines
 
 BLOCK = 4096

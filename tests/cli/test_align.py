@@ -5,7 +5,7 @@ import yaml
 
 from flowdet import FlowdetError
 from flowdet.cli.align import align
-from flowdet.media.inputs.rig_file import Rig
+from flowdet.media.alignment.rig_file import Rig
 from tests.rigs import pixels_off, rig_matrix, saved, scene, taken_pairs
 from tests.support import cli
 

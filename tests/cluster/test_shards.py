@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdet.cluster.shards import Shards
-from flowdet.graph.listing import Listing
+from flowdet.node.listing import Listing
 
 
 @given(st.lists(st.tuples(st.integers(0, 80), st.integers(0, 90)), min_size=1, max_size=3), st.randoms())

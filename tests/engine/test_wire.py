@@ -14,11 +14,11 @@ from hypothesis.extra import numpy as arrays
 from flowdet import FlowdetError
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.platform import machine
-from flowdet.engine.platform.shared_memory import create_shared_memory
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.views import Views
+from flowdet.platform import machine
+from flowdet.platform.shared_memory import create_shared_memory
 
 LEAVES = st.one_of(
     st.none(),

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from flowdet.graph.load import load_plan
-from flowdet.tuning.simulator import simulate
-from flowdet.tuning.timing_files import timings_for
+from flowdet.profiling.tuning.simulator import simulate
+from flowdet.profiling.tuning.timing_files import timings_for
+from tests.profiling.tuning.graphs import table
 from tests.support import ROOT, cli, read_report
-from tests.tuning.graphs import table
 
 
 @pytest.mark.parametrize(

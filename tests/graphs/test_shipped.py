@@ -204,7 +204,7 @@ def test_a_corrupt_model_is_one_message_for_the_whole_graph(tmp_path):
         ({"mine": {"type": "delay", "inputs": {"value": "npu.heads"}}}, [], False),
         ({"mine": {"type": "delay", "inputs": {"value": "npu"}}, "npu": {"map": "image"}}, [], True),
         ({}, ["npu.at_once=4"], False),
-        ({}, ["detpost.type=flowdet.nodes.detection.detpost:DetPost"], False),
+        ({}, ["detpost.type=flowdet.detection.detpost:DetPost"], False),
     ],
 )
 def test_a_shipped_map_gives_way_to_what_is_written_for_stacks(change, settings, mapped):

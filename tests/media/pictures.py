@@ -6,8 +6,8 @@ from collections import Counter
 import cv2
 import numpy as np
 
+from flowdet.detection.reader import Reader
 from flowdet.node import Frame, listener
-from flowdet.nodes.inputs.reader import Reader
 
 
 def picture(height=48, width=64, seed=0):

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from flowdet import __version__
-from flowdet.engine.platform import machine
+from flowdet.platform import machine
 from tools.benchmark import tables
 from tools.benchmark.contest import Setup
 from tools.benchmark.launch import Launcher

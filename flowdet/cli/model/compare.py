@@ -18,7 +18,7 @@ from flowdet.cli.model.options import (
 from flowdet.cli.tables import cell, table
 
 if TYPE_CHECKING:
-    from flowdet.model.analysis.stages import Finding
+    from flowdet.workshop.comparing.stages import Finding
 
 
 def compare(
@@ -49,7 +49,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Run the same frames through each stage of deployment, and name the first that loses accuracy."""
-    from flowdet.cli.model.graph_stages import compare_stages
+    from flowdet.workshop.comparing.graph_stages import compare_stages
 
     with printing_notes():
         findings = compare_stages(

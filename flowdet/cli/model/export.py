@@ -40,8 +40,8 @@ def export(
     """Write what a board's compiler takes: the cut model, calibration pictures and configuration."""
     import tempfile
 
-    from flowdet.cli.model.graph_inputs import FACTS, GraphFrames, plan_for, stated_detector
-    from flowdet.model.export import cut, icraft
+    from flowdet.workshop.exporting import cut, icraft
+    from flowdet.workshop.graph_inputs import FACTS, GraphFrames, plan_for, stated_detector
 
     with printing_notes(), tempfile.TemporaryDirectory(prefix="flowdet-export") as draft:
         detector = stated_detector(model, settings or ())

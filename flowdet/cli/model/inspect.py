@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = False) -> None:
     """Say what kind of detector a file is, and how flowdet will run it."""
-    from flowdet.cli.model.graph_inputs import stated_detector
     from flowdet.model.signature import signature_of
+    from flowdet.workshop.graph_inputs import stated_detector
 
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)

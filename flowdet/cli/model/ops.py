@@ -22,8 +22,8 @@ def ops(
     as_json: AsJson = False,
 ) -> None:
     """Time each operator of a model, to find those that are slow or run on the wrong side."""
-    from flowdet.cli.model.graph_inputs import stated_detector
-    from flowdet.model.analysis.operators import time_operators
+    from flowdet.workshop.comparing.operators import time_operators
+    from flowdet.workshop.graph_inputs import stated_detector
 
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)

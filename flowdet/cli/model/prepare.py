@@ -13,8 +13,8 @@ def prepare(
     keep_input: Annotated[bool, typer.Option("--keep-input", help="Leave the input float NCHW.")] = False,
 ) -> None:
     """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
-    from flowdet.cli.model.graph_inputs import stated_detector
-    from flowdet.model.prepare import preparation
+    from flowdet.workshop.exporting import preparation
+    from flowdet.workshop.graph_inputs import stated_detector
 
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)

@@ -52,10 +52,10 @@ def quantize(
     graph: OwnGraph = None,
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
-    from flowdet.cli.model.graph_inputs import GraphFrames, plan_for, stated_detector
-    from flowdet.engine.platform.machine import cores
-    from flowdet.model.quant.chart import chart
-    from flowdet.model.quant.quantise import Recipe, int16_share, quantise
+    from flowdet.platform.machine import cores
+    from flowdet.workshop.graph_inputs import GraphFrames, plan_for, stated_detector
+    from flowdet.workshop.quantising.chart import chart
+    from flowdet.workshop.quantising.quantise import Recipe, int16_share, quantise
 
     recipe = Recipe(precision, calibration, percentile, per_channel, reduce_range, rule, budget)
     with printing_notes():

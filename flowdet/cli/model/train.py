@@ -1,4 +1,4 @@
-"""`flowdet model train`: arguments and printing. The work is in flowdet.model.dod."""
+"""`flowdet model train`: arguments and printing. The work is in flowdet.workshop.training."""
 
 import importlib.util
 import signal
@@ -14,8 +14,8 @@ from flowdet.cli.tables import cell, table
 from flowdet.errors import FlowdetError, RunError
 
 if TYPE_CHECKING:
-    from flowdet.model.dod.dataset import LabelledSet
-    from flowdet.model.dod.trainer import Trainer
+    from flowdet.workshop.training.dataset import LabelledSet
+    from flowdet.workshop.training.trainer import Trainer
 
 LINE_SECONDS = 30
 
@@ -51,8 +51,8 @@ def train(
     device: Annotated[str, _option("auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Train DOD on your own RGB + thermal pairs and classes, and export it to ONNX."""
-    from flowdet.model.dod.settings import FINE_TUNING_RATE, Architecture, Settings
     from flowdet.model.files import find
+    from flowdet.workshop.training.settings import FINE_TUNING_RATE, Architecture, Settings
 
     if rate is None:
         rate = FINE_TUNING_RATE if start else Settings.rate
@@ -63,8 +63,8 @@ def train(
         raise FlowdetError("Training needs PyTorch and its exporter. Run: pip install torch onnxscript")
     training, held_out = _sets(data, (rgb, ir, labels), (val_rgb, val_ir, val_labels), names)
 
-    from flowdet.model.dod.pretrained import load_folded
-    from flowdet.model.dod.trainer import Trainer
+    from flowdet.workshop.training.pretrained import load_folded
+    from flowdet.workshop.training.trainer import Trainer
 
     if start and (source := context.get_parameter_source("size")) and source.name == "DEFAULT":
         size = load_folded(find(start).path).architecture.size
@@ -91,7 +91,7 @@ def _sets(
     data: Path | None, training: tuple[str | None, ...], held_out: tuple[str | None, ...], names: str
 ) -> tuple["LabelledSet", "LabelledSet | None"]:
     from flowdet.media.inputs.data_yaml import YAML_SUFFIXES
-    from flowdet.model.dod.dataset import labelled_set
+    from flowdet.workshop.training.dataset import labelled_set
 
     if data and (data.suffix.lower() not in YAML_SUFFIXES or not data.is_file()):
         raise FlowdetError(f"{data} is not a data.yaml. Give one, or else --rgb, --ir and --labels.")
@@ -163,7 +163,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 
 def _show_result(trainer: "Trainer") -> None:
-    from flowdet.model.dod.trainer import MODEL
+    from flowdet.workshop.training.trainer import MODEL
 
     if scores := trainer.progress.scores:
         typer.echo(f"mAP50 {scores['map50']:.3f}  mAP {scores['map']:.3f}")

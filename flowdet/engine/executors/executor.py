@@ -12,7 +12,6 @@ from typing import Any
 from typing_extensions import Self
 
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.platform.shared_memory import SharedMemory, create_shared_memory
 from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
@@ -21,6 +20,7 @@ from flowdet.engine.workers.config import NodeConfig, WorkerConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.node import listener
+from flowdet.platform.shared_memory import SharedMemory, create_shared_memory
 
 
 class Executor(ABC):

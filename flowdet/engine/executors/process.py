@@ -11,9 +11,6 @@ import zmq
 
 from flowdet.engine.executors.executor import Executor, request_for
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.platform.children import search_path
-from flowdet.engine.platform.endpoint import Endpoint
-from flowdet.engine.platform.signals import describe_exit
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
@@ -24,6 +21,9 @@ from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import NodePlan
+from flowdet.platform.children import search_path
+from flowdet.platform.endpoint import Endpoint
+from flowdet.platform.signals import describe_exit
 
 GRACE_S = 1.0  # for a worker to end the task in hand when the run is cut short
 SETUP_S = 120.0  # the least that timeout_s allows for setup, which may have a model to compile

@@ -6,8 +6,8 @@ It is mapped in chunks, so a thousand buffers cost a worker one or two file desc
 import bisect
 import mmap
 
-from flowdet.engine.platform.shared_memory import SharedMemory
 from flowdet.errors import FlowdetError
+from flowdet.platform.shared_memory import SharedMemory
 
 PAGE = mmap.PAGESIZE
 CHUNK = 32 << 20

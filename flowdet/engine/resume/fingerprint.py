@@ -16,7 +16,7 @@ from typing import Any
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
-from flowdet.node_files import file_of
+from flowdet.node.user_files import file_of
 from flowdet.version import __version__
 
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends

@@ -10,11 +10,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.engine.platform.disk import sync
 from flowdet.engine.scheduling.account import FrameCounts
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
+from flowdet.platform.disk import sync
 
 NAME = "journal.jsonl"
 VERSION = 2

@@ -12,7 +12,6 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.platform.machine import boot_id
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.fingerprint import InputDigests
 from flowdet.engine.resume.journal import Journal, Recorded, read_journal
@@ -20,6 +19,7 @@ from flowdet.engine.resume.syncing import FolderSync
 from flowdet.engine.scheduling.ledger import Cut
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
+from flowdet.platform.machine import boot_id
 
 SYNC_EVERY_S = 0.5
 SYNC_COST = 0.1  # the share of a core that syncing may take, however many files there are

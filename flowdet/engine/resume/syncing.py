@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from flowdet.engine.platform import disk
+from flowdet.platform import disk
 
 # A sync of the whole file system also waits for other programs' data, so a few files are synced one by one.
 MOST_ONE_BY_ONE = 256

@@ -11,8 +11,8 @@ from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.engine.wire.values import pack_value
 from flowdet.errors import FlowdetError
-from flowdet.graph.listing import Entry, Listing
 from flowdet.graph.plan import Plan
+from flowdet.node.listing import Entry, Listing
 
 # Behind a frame that is stuck, no more than this are finished. Each is kept until the cut can pass it.
 MOST_RETIRED_EARLY = 4096

@@ -5,12 +5,7 @@ from typing import TYPE_CHECKING
 from flowdet.engine.scheduling.account import FrameCounts
 from flowdet.engine.scheduling.layout import threads_for
 from flowdet.engine.scheduling.state import Feed, Worker
-from flowdet.engine.scheduling.statistics import (
-    NodeStatistics,
-    RunStatistics,
-    SourceStatistics,
-    WorkerStatistics,
-)
+from flowdet.engine.statistics import NodeStatistics, RunStatistics, SourceStatistics, WorkerStatistics
 
 if TYPE_CHECKING:
     from flowdet.engine.scheduling.scheduler import Scheduler

@@ -2,7 +2,7 @@
 
 import itertools
 
-from flowdet.engine.scheduling.statistics import MemoryUse
+from flowdet.engine.statistics import MemoryUse
 
 MOST_POINTS = 96
 PARTS = 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from flowdet.engine.scheduling.items import ItemTask
 from flowdet.engine.scheduling.memory_trend import MemoryTrend
 from flowdet.engine.scheduling.state import SMOOTHING, Flight, Task, Worker
-from flowdet.engine.scheduling.statistics import Histogram, Inside, MemoryUse, ReplicaTimes, Span
+from flowdet.engine.statistics import Histogram, Inside, MemoryUse, ReplicaTimes, Span
 from flowdet.engine.wire.messages import Parts, Payload, Stacks, TaskResult
 
 

@@ -29,7 +29,7 @@ from flowdet.engine.scheduling.recovery import count_try, why_fatal
 from flowdet.engine.scheduling.routes import make_feeds
 from flowdet.engine.scheduling.shortage import explain_shortage
 from flowdet.engine.scheduling.state import READY, SMOOTHING, Feed, Flight, Stage, Task, Worker
-from flowdet.engine.scheduling.statistics import RunStatistics, Span
+from flowdet.engine.statistics import RunStatistics, Span
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError, hide_passwords

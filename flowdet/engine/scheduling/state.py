@@ -7,8 +7,8 @@ from typing import Any
 
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.wire.messages import ORDERS, Payload
-from flowdet.graph.listing import Entry
 from flowdet.graph.plan import NodePlan
+from flowdet.node.listing import Entry
 
 WAITING, READY, RUNNING, OVER = range(4)
 SMOOTHING = 0.1  # of moving averages

@@ -18,7 +18,7 @@ def explain(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
     if isinstance(error, BrokenPipeError) and summary.stack and "print(" in (summary.stack[-1].line or ""):
         return "the pipe that it prints to was closed. Send the output to a file instead."
-    ours = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "functions.py"))
+    ours = (str(Path(__file__).parent), str(Path(__file__).parents[2] / "node"))
     while summary.stack and summary.stack[0].filename.startswith(ours):
         del summary.stack[0]
     advice = ""

@@ -10,12 +10,12 @@ from flowdet.engine.wire import messages
 from flowdet.engine.workers.config import NodeConfig, WorkerConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.live_source import LiveSource
-from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame
 from flowdet.node import Frame, Outputs, defines
-from flowdet.node_classes import load_class
+from flowdet.node.caller import NodeCaller
+from flowdet.node.classes import load_class
 
 # Work this quick has not slept, so its time is taken for its CPU time, whose clock is a system call.
 QUICK_S = 20e-6

@@ -10,11 +10,11 @@ import socket
 import subprocess
 from typing import TYPE_CHECKING, Any
 
-from flowdet.engine.platform.children import Child, kill_group
-from flowdet.engine.platform.endpoint import Endpoint, new_keys, remove_address, socket_pair
-from flowdet.engine.platform.shared_memory import create_shared_memory
-from flowdet.engine.platform.signals import describe_exit
 from flowdet.errors import FlowdetError
+from flowdet.platform.children import Child, kill_group
+from flowdet.platform.endpoint import Endpoint, new_keys, remove_address, socket_pair
+from flowdet.platform.shared_memory import create_shared_memory
+from flowdet.platform.signals import describe_exit
 
 if TYPE_CHECKING:
     import zmq

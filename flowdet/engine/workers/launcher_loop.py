@@ -22,12 +22,12 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Annotated, Any
 
-from flowdet.engine.platform import portable
-from flowdet.engine.platform.children import parent_lives
-from flowdet.engine.platform.endpoint import Endpoint, new_address, remove_address
-from flowdet.engine.platform.shared_memory import MemoryHandle, open_shared_memory
-from flowdet.engine.platform.signals import disregard, stop_signals
-from flowdet.engine.platform.starter import Forker, Spawner, Starter, dying_with, name_this_process
+from flowdet.platform import portable
+from flowdet.platform.children import parent_lives
+from flowdet.platform.endpoint import Endpoint, new_address, remove_address
+from flowdet.platform.shared_memory import MemoryHandle, open_shared_memory
+from flowdet.platform.signals import disregard, stop_signals
+from flowdet.platform.starter import Forker, Spawner, Starter, dying_with, name_this_process
 
 WORKER = "flowdet.engine.workers.worker"
 PRELOADED = ("numpy", "cv2", "onnxruntime", WORKER)
@@ -42,7 +42,7 @@ def _preload(modules: Iterable[str]) -> None:
 def _build_validators(module: ModuleType) -> None:
     """Of the options of the module's nodes. Each worker would otherwise take time and memory for its own."""
     from flowdet.node import Node
-    from flowdet.options import options_of
+    from flowdet.node.options import options_of
 
     for cls in list(vars(module).values()):
         if isinstance(cls, type) and issubclass(cls, Node):

@@ -12,10 +12,10 @@ from typing import Any
 import zmq
 
 from flowdet.engine.memory.arena import Buffer
-from flowdet.engine.platform.endpoint import Endpoint
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import Message
 from flowdet.errors import FlowdetError
+from flowdet.platform.endpoint import Endpoint
 
 OVERDUE_S = 0.005
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.errors import BadFrame
 from flowdet.node import Frame, Outputs, note
+from flowdet.node.caller import NodeCaller
 
 BACK_OFF_S = (0.25, 0.5, 1, 2, 4, 5)
 NAP_S = 0.02  # it answers "not yet" this often while it waits, so that it can be stopped

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from flowdet.engine.wire.values import pack_value, unpack_value
-from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame, FlowdetError
 from flowdet.node import Frame, Outputs, note, traits_of
+from flowdet.node.caller import NodeCaller
 
 
 class Bookmark(NamedTuple):

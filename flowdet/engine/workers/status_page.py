@@ -4,8 +4,8 @@ A "done" can die with its sender, and a hung worker sends nothing. These words a
 crash or a hang is blamed on the right frame. Each has one writer, so there is no lock.
 """
 
-from flowdet.engine.platform.shared_memory import SharedMemory
 from flowdet.graph.plan import MAX_WORKERS
+from flowdet.platform.shared_memory import SharedMemory
 
 ROWS = MAX_WORKERS
 _WORDS = 8  # a cache line for each worker

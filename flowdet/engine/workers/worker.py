@@ -11,10 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.platform.endpoint import Endpoint
-from flowdet.engine.platform.machine import keep_to_cpus
-from flowdet.engine.platform.shared_memory import MemoryHandle, open_shared_memory
-from flowdet.engine.platform.starter import name_this_process
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import unpack_class
@@ -26,6 +22,10 @@ from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.stack_sampler import StackSampler
 from flowdet.engine.workers.status_page import StatusPage
 from flowdet.node import listener, process_listener
+from flowdet.platform.endpoint import Endpoint
+from flowdet.platform.machine import keep_to_cpus
+from flowdet.platform.shared_memory import MemoryHandle, open_shared_memory
+from flowdet.platform.starter import name_this_process
 
 # Results of quick calls that came together go back together, about this often.
 HOLD_S = 0.001

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from flowdet.engine.platform.machine import allowed_cpus
 from flowdet.errors import did_you_mean
+from flowdet.files.yaml_tree import Item, assign
 from flowdet.graph.check.node_spec import Findings, NodeSpec
 from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
@@ -15,8 +15,8 @@ from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, Dev
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.values import mapping_of, read_keys
 from flowdet.graph.plan import Device
-from flowdet.options import options_of
-from flowdet.yaml_tree import Item, assign
+from flowdet.node.options import options_of
+from flowdet.platform.machine import allowed_cpus
 
 
 class CheckedGraph(NamedTuple):

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.files.yaml_tree import Item
 from flowdet.graph import classes
-from flowdet.graph.listing import Listing
 from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
-from flowdet.node_classes import node_class
-from flowdet.options import InputPath, options_of
-from flowdet.yaml_tree import Item
+from flowdet.node.classes import node_class
+from flowdet.node.listing import Listing
+from flowdet.node.options import InputPath, options_of
 
 
 @dataclass

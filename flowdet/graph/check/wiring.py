@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from flowdet.errors import did_you_mean
+from flowdet.files.yaml_tree import Item
 from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.parse.names import split_reference
 from flowdet.graph.plan import Port
 from flowdet.node import Tensor
-from flowdet.yaml_tree import Item
 
 
 class Wiring:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.errors import GraphError, did_you_mean
+from flowdet.files.yaml_tree import Item, Place, assign, from_python
 from flowdet.graph.parse.each import Groups, expand_each, has_each, set_each
 from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
@@ -14,7 +15,6 @@ from flowdet.graph.parse.settings import Setting, assign_node_key, nodes_named, 
 from flowdet.graph.parse.shipped_maps import without_unwanted_maps
 from flowdet.graph.parse.sub_graphs import Expansion, is_wanted
 from flowdet.graph.parse.values import mapping_of
-from flowdet.yaml_tree import Item, Place, assign, from_python
 
 
 @dataclass(frozen=True)

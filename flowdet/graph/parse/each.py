@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from flowdet.errors import GraphError
+from flowdet.files.yaml_tree import Item, assign, read_file
 from flowdet.graph.parse.inherit import merge
 from flowdet.graph.parse.keys import MAX_NODES, NODE_KEYS
 from flowdet.graph.parse.names import caseless, source_name_fault, split_reference
@@ -13,7 +14,6 @@ from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import label_of
 from flowdet.graph.parse.sub_graphs import Expansion
 from flowdet.graph.parse.values import known_keys, mapping_of
-from flowdet.yaml_tree import Item, assign, read_file
 
 Groups = dict[str, tuple[str, ...]]  # a node that had `each`, and the sources that it became
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
+from flowdet.files.yaml_tree import Item, Place, read_file
 from flowdet.graph.parse.keys import GRAPH_KEYS, MAX_NESTING, MAX_NODES
 from flowdet.graph.parse.shipped import find_graph, find_sub_graph, label_of, shipped_parts
 from flowdet.graph.parse.values import known_keys, mapping_of
 from flowdet.graph.plan import FORMAT_VERSION
-from flowdet.yaml_tree import Item, Place, read_file
 
 Sections = dict[str, Item]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
+from flowdet.files.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 

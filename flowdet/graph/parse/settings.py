@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowdet.files.yaml_tree import Item, Place, assign, from_python, from_text
 from flowdet.graph.parse.names import split_reference
-from flowdet.yaml_tree import Item, Place, assign, from_python, from_text
 
 
 class Setting(NamedTuple):

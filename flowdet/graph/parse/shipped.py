@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.yaml_tree import read_file
+from flowdet.files.yaml_tree import read_file
 
 _PACKAGE = Path(__file__).parents[2]
 FOLDER = _PACKAGE / "_graphs" if (_PACKAGE / "_graphs").is_dir() else _PACKAGE.parent / "graphs"

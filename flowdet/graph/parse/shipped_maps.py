@@ -6,9 +6,9 @@ So it gives way to users who build on that graph: their own nodes and callers se
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from flowdet.files.yaml_tree import Item
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import FOLDER
-from flowdet.yaml_tree import Item
 
 _OPTIONS_FOR_STACKS = {"at_once", "stacked"}
 

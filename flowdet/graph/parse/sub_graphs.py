@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
+from flowdet.files.yaml_tree import Item, read_file
 from flowdet.graph.parse.inherit import input_binder, merge, read_sections
 from flowdet.graph.parse.keys import MAX_NESTING, MAX_NODES, NODE_KEYS, NODE_SECTIONS
 from flowdet.graph.parse.names import is_node_name
 from flowdet.graph.parse.params import ParamFiller
 from flowdet.graph.parse.shipped import find_sub_graph, label_of
 from flowdet.graph.parse.values import known_keys, mapping_of
-from flowdet.yaml_tree import Item, read_file
 
 _FALSE = (False, None, "no", "off", "false")
 _TRUE = (True, "yes", "on", "true")

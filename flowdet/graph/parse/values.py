@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
 from flowdet.errors import did_you_mean
-from flowdet.options import INPUT_MARK, InputPath, check_options, options_of
-from flowdet.yaml_tree import Item, from_text
+from flowdet.files.yaml_tree import Item, from_text
+from flowdet.node.options import INPUT_MARK, InputPath, check_options, options_of
 
 
 def mapping_of(item: Item | None, what: str, problems: list[str]) -> dict[str, Item]:

@@ -9,9 +9,9 @@ import textwrap
 
 from flowdet.graph.classes import find_target
 from flowdet.node import Node
-from flowdet.node_classes import node_class
+from flowdet.node.classes import node_class
+from flowdet.node.options import REQUIRED, Option, options_of
 from flowdet.nodes import BUILT_IN
-from flowdet.options import REQUIRED, Option, options_of
 
 
 def summary(cls: type) -> str:

@@ -12,7 +12,7 @@ from flowdet.graph.parse.keys import BatchKeys, DeviceKeys, GraphKeys, NodeKeys
 from flowdet.graph.parse.shipped import shipped_parts
 from flowdet.graph.plan import FORMAT_VERSION
 from flowdet.graph.render.reference import built_in_classes, option_docs, summary
-from flowdet.options import options_of
+from flowdet.node.options import options_of
 
 Schema = dict[str, Any]
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
+from flowdet.files.text import read_json, read_lines
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
-from flowdet.text import read_json, read_lines
 
 SUFFIXES = (".txt", ".names", ".labels", ".csv", ".json", *YAML_SUFFIXES)
 _PADDING = "\"',; \t"

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
+from flowdet.files.text import as_path, read_text, some
+from flowdet.files.yaml_tree import MAX_BYTES, Item, Place, parse
 from flowdet.media.inputs.modality import is_thermal
-from flowdet.text import as_path, read_text, some
-from flowdet.yaml_tree import MAX_BYTES, Item, Place, parse
 
 YAML_SUFFIXES = (".yaml", ".yml")
 

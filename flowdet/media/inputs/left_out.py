@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from enum import Enum
 from os.path import splitext
 
+from flowdet.files.text import some
 from flowdet.node import note, tally
-from flowdet.text import some
 
 _MOST_NAMED = 50
 

@@ -11,14 +11,14 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError, did_you_mean
+from flowdet.files.text import as_path, read_lines
 from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.video.suffixes import VIDEOS
-from flowdet.text import as_path, read_lines
+from flowdet.platform.disk import with_slashes
 
 LISTS = (".txt", ".lst", ".list")
 _LABEL_TYPES = frozenset({".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".cache"})

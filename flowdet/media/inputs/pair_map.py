@@ -9,13 +9,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError
+from flowdet.files.text import as_path, read_json, read_text, some
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.inputs.listing import ListedFile, identity, is_media, keyed, natural, suffix
 from flowdet.node import note
-from flowdet.text import as_path, read_json, read_text, some
+from flowdet.platform.disk import with_slashes
 
 SUFFIXES = (".csv", ".tsv", ".json")
 FLIR_NAME = "rgb_to_thermal_vid_map.json"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
 
-from flowdet.engine.platform.disk import with_slashes
 from flowdet.errors import FlowdetError
+from flowdet.files.text import some
 from flowdet.media.inputs import dji, modality, pair_map
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES
 from flowdet.media.inputs.key_rules import best_keys
@@ -16,7 +16,7 @@ from flowdet.media.inputs.left_out import LeftOut, Reason
 from flowdet.media.inputs.listing import is_list, list_files, natural, suffix
 from flowdet.media.inputs.same_picture import Listings, separate
 from flowdet.node import note
-from flowdet.text import some
+from flowdet.platform.disk import with_slashes
 
 NamedPaths = tuple[str, dict[str, Path]]
 

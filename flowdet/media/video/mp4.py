@@ -17,8 +17,8 @@ import cv2
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.media.outputs.rotation import Rotation
-from flowdet.media.outputs.storage import GrowingFile
+from flowdet.files.rotation import Rotation
+from flowdet.files.storage import GrowingFile
 
 TICKS = 90_000  # a second
 _FRAGMENT_BYTES = 100

@@ -17,7 +17,7 @@ from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
 
 if TYPE_CHECKING:
-    from flowdet.media.video.footage import FootageWriter
+    from flowdet.site.footage import FootageWriter
 
 SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
 _NON_BLOCKING = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among the fflags

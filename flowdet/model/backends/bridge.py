@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.engine.platform.interpreter import TOO_OLD, Interpreter, exit_as
-from flowdet.engine.platform.shared_memory import Segment
-from flowdet.engine.platform.signals import describe_exit
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import Arrays, guest
 from flowdet.model.backends.guest import Described, Shared
 from flowdet.node import note, process_listener, tally
+from flowdet.platform.interpreter import TOO_OLD, Interpreter, exit_as
+from flowdet.platform.shared_memory import Segment
+from flowdet.platform.signals import describe_exit
 
 CHECK_S = 60
 _RAISED_AGAIN = {error.__name__: error for error in (BadFrame, FlowdetError, MemoryError)}

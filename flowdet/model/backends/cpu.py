@@ -2,7 +2,7 @@
 
 import platform
 
-from flowdet.engine.platform.machine import cpu_features
+from flowdet.platform.machine import cpu_features
 
 
 def is_cpu(provider: str) -> bool:

@@ -14,10 +14,10 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flowdet.engine.platform.interpreter import Channel, SegmentAddress, map_segment
 from flowdet.errors import OptionError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.loading import backend_class
+from flowdet.platform.interpreter import Channel, SegmentAddress, map_segment
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

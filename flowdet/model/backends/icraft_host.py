@@ -6,15 +6,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from flowdet.engine.platform.disk import lock_folder
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.backends import Arrays, Backend
 from flowdet.model.backends.icraft import DEFAULTS
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
 from flowdet.model.families.yolov5_raw import YoloV5Raw
+from flowdet.model.records import dequantised, record_length
 from flowdet.node import note
-from flowdet.vision.records import dequantised, record_length
+from flowdet.platform.disk import lock_folder
 
 COMPILED = "compiled"  # the compiler's folder, beside the exported model
 

@@ -5,6 +5,6 @@ and `distances` hold what several of them share.
 """
 
 from flowdet.model.families.base import Family, InputFormat, TrialRun
-from flowdet.vision.decode import Candidates
+from flowdet.model.families.candidates import Candidates
 
 __all__ = ["Candidates", "Family", "InputFormat", "TrialRun"]

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from flowdet.model.families.candidates import Candidates
 from flowdet.node import note
-from flowdet.vision.decode import Candidates
 
 Arrays = Sequence[NDArray[Any]]
 Size = tuple[int, int]  # height, width

@@ -24,9 +24,9 @@ from flowdet.model.families.base import (
     Size,
     TrialRun,
 )
+from flowdet.model.families.candidates import Candidates, are_probabilities, corners, sigmoid, softmax
 from flowdet.model.families.tables import are_queries, has_corners, is_whole, split_tables, tables
-from flowdet.vision.decode import Candidates, are_probabilities, corners, sigmoid, softmax
-from flowdet.vision.records import table_records
+from flowdet.model.records import table_records
 
 _LARGEST_SHARE = 2  # boxes that reach no further are shares of the picture, not pixels
 _COCO_IDS = 91

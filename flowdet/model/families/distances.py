@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
+from flowdet.model.families.candidates import Candidates, are_probabilities, sigmoid, softmax
 from flowdet.model.families.grids import locate, stride_of
-from flowdet.vision.decode import Candidates, are_probabilities, sigmoid, softmax
-from flowdet.vision.records import may_pass
+from flowdet.model.records import may_pass
 
 
 @dataclass(frozen=True, kw_only=True)

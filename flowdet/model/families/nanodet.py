@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import IMAGENET_MEAN, IMAGENET_STD, Arrays, InputFormat, TrialRun
+from flowdet.model.families.candidates import are_probabilities
 from flowdet.model.families.distances import DistanceFamily, paired_tables
 from flowdet.model.families.grids import anchor_free_strides
 from flowdet.model.families.picodet import is_picodet
 from flowdet.model.families.tables import tables
-from flowdet.vision.decode import are_probabilities
 
 _BINS = 8
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import Arrays, Family, OtherModel, Size, TrialRun
+from flowdet.model.families.candidates import Candidates, are_probabilities, corners
 from flowdet.model.families.grids import anchor_free_strides, is_grid, stride_of
-from flowdet.vision.decode import Candidates, are_probabilities, corners
-from flowdet.vision.records import table_records
+from flowdet.model.records import table_records
 
 _USUAL_MASK_WEIGHTS = 32
 _MOST_QUERIES = 1000

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import Family, InputFormat, Size, TrialRun
+from flowdet.model.families.candidates import Candidates, sigmoid
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, anchored_strides
 from flowdet.model.families.tables import TableFamily, centred_tables
 from flowdet.model.families.yolov5_raw import YoloV5Raw, is_for_the_board, is_untrained
-from flowdet.vision.decode import Candidates, sigmoid
 
 
 @dataclass(frozen=True, kw_only=True)

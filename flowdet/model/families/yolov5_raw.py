@@ -11,11 +11,11 @@ from typing_extensions import Self
 
 from flowdet.errors import OptionError
 from flowdet.model.families.base import Arrays, Family, InputFormat, OtherModel, Size, TrialRun
+from flowdet.model.families.candidates import Candidates, are_probabilities, corners, sigmoid
 from flowdet.model.families.grids import STRIDES, stride_of
 from flowdet.model.metadata import positive_numbers
+from flowdet.model.records import float_records, integer_records, positions, record_length
 from flowdet.node import note
-from flowdet.vision.decode import Candidates, are_probabilities, corners, sigmoid
-from flowdet.vision.records import float_records, integer_records, positions, record_length
 
 Axes = Literal["nchw", "nhwc", "nahwf"]
 Anchors = tuple[tuple[float, ...], ...]  # for each head: width, height, width, height...

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import Size, TrialRun
+from flowdet.model.families.candidates import Candidates
 from flowdet.model.families.grids import STRIDES
 from flowdet.model.families.tables import TableFamily, has_corners, is_whole
-from flowdet.vision.decode import Candidates
 
 
 class YoloV7EndToEnd(TableFamily):

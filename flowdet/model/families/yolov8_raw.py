@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import Arrays, OtherModel, TrialRun
+from flowdet.model.families.candidates import are_probabilities
 from flowdet.model.families.distances import DistanceFamily
 from flowdet.model.families.grids import anchor_free_strides, stride_of
-from flowdet.vision.decode import are_probabilities
 
 _BINS = (16, 17, 1)  # YOLOv8's, YOLOv6's, and none: as in YOLO26, or where the cut comes after the DFL
 _USUAL_REACH = (0.75, 16)  # in cells. YOLOX's offsets are smaller, and RTMDet's pixels larger

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from flowdet.model.families.base import InputFormat, Size, TrialRun
+from flowdet.model.families.candidates import Candidates
 from flowdet.model.families.grids import STRIDES, anchor_free_strides, locate
 from flowdet.model.families.tables import TableFamily, centred_tables, is_normalised
-from flowdet.vision.decode import Candidates
 
 _LARGEST_OFFSET = 16  # and logarithm of a size; pixels go further
 

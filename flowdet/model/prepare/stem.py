@@ -9,8 +9,8 @@ sums are the same integers.
 import numpy as np
 
 from flowdet.model import proto
+from flowdet.model.packing import LANES
 from flowdet.model.proto import Model, Op
-from flowdet.vision.packing import LANES
 
 
 def fold_stem(model: Model, picture: str, picture_width: int | None) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
 from flowdet.model.facts import Facts
+from flowdet.model.packing import LANES
 from flowdet.model.prepare.stem import fold_stem, skip_requantising
 from flowdet.model.prepare.upsampling import double_by_copying
 from flowdet.model.proto import Model, Op, add_op
-from flowdet.vision.packing import LANES
 
 _HALF, _FLOAT = proto.type_code(np.float16), proto.type_code(np.float32)
 

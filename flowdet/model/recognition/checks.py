@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from flowdet.detection.decode import Thresholds
 from flowdet.model.families import Candidates, TrialRun
-from flowdet.vision.decode import Thresholds, are_probabilities
+from flowdet.model.families.candidates import are_probabilities
 
 _BY_CHANCE = 0.005  # the share of its candidates in which a good detector sees something in noise
 

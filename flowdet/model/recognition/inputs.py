@@ -11,8 +11,8 @@ from flowdet.model import proto
 from flowdet.model.facts import PictureInputs
 from flowdet.model.families import InputFormat
 from flowdet.model.metadata import positive_numbers
+from flowdet.model.packing import pack
 from flowdet.model.proto import Model, add_op
-from flowdet.vision.packing import pack
 
 _CHANNELS = {1: {1, 3, 4, 6}, 2: {1, 3}}  # by the number of pictures
 

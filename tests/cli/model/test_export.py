@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from flowdet import FlowdetError
 from flowdet.cli.main import app
-from flowdet.cli.model.graph_inputs import stated_detector
 from flowdet.model import proto
-from flowdet.model.export.cut import cut
-from flowdet.model.export.opset import lower
+from flowdet.workshop.exporting.cut import cut
+from flowdet.workshop.exporting.opset import lower
+from flowdet.workshop.graph_inputs import stated_detector
 from tests import zoo
 
 NETWORK = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize"}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import flowdet
-from flowdet.engine.platform import portable
+from flowdet.platform import portable
 from tests.runs import chain, node, values
 from tests.support import linux_only, read_lines, read_report
 
@@ -205,7 +205,7 @@ def test_a_device_with_one_slot_runs_one_worker_at_a_time(tmp_path):
 
 
 def test_auto_adds_replicas_to_the_slow_node_only(tmp_path, monkeypatch):
-    monkeypatch.setattr("flowdet.engine.platform.machine.cores", lambda: 4)
+    monkeypatch.setattr("flowdet.platform.machine.cores", lambda: 4)
     slow, quick = node("Add", jitter_ms=80, replicas="auto"), node("Gate", at=-1, replicas="auto")
     report = flowdet.run(chain(node("Listed", count=90), slow, quick, node("Log")), out=tmp_path)
     assert report["nodes"]["n1"]["replicas"] == 4 > report["nodes"]["n2"]["replicas"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from flowdet.engine.memory.arena import CHUNK, Arena, offset_of, size_of
 from flowdet.engine.memory.pool import IDLE_S, SMALL_POOL, Pool
-from flowdet.engine.platform.shared_memory import create_shared_memory
+from flowdet.platform.shared_memory import create_shared_memory
 
 MIB = 1 << 20
 

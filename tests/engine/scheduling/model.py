@@ -9,8 +9,8 @@ from collections import deque
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.engine.wire import messages
-from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
+from flowdet.node.listing import Listing
 
 
 def random_plan(rng, live_share=0.0, lossy=False, sources=(1, 1, 2, 3)):

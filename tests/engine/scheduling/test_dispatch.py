@@ -1,7 +1,7 @@
 """Which replica a task goes to."""
 
-from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
+from flowdet.node.listing import Listing
 from tests.engine.scheduling.model import World
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
+from flowdet.node.listing import Listing
 from tests.engine.scheduling.model import World, expected, fate, ports_of, random_plan
 
 seeds = st.integers(0, 2**32)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from flowdet.engine.scheduling import admission
 from flowdet.engine.wire import messages
-from flowdet.graph.listing import Listing
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
+from flowdet.node.listing import Listing
 from tests.engine.scheduling.model import World, expected, fate, random_plan
 
 seeds = st.integers(0, 2**32)

@@ -14,7 +14,7 @@ from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.engine import supervisor
 from flowdet.graph.load import load_plan
-from flowdet.node_files import import_file
+from flowdet.node.user_files import import_file
 from tests.runs import Running, chain, node, saved, until, values
 from tests.support import read_report
 

@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 import flowdet
-from flowdet.engine.workers.node_caller import NodeCaller
 from flowdet.engine.workers.resumable_source import ResumableSource
+from flowdet.node.caller import NodeCaller
 
 COUNT = 9
 ticks = itertools.count()

@@ -1,10 +1,10 @@
 import jsonschema
 import pytest
 
+from flowdet.files.yaml_tree import read_file
 from flowdet.graph.load import load_plan
 from flowdet.graph.parse.shipped import shipped_graphs, shipped_parts
 from flowdet.graph.render.schema import json_schema
-from flowdet.yaml_tree import read_file
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from flowdet import FlowdetError
-from flowdet.engine.platform.disk import with_slashes
 from flowdet.media.inputs.pairing import find_pairs
+from flowdet.platform.disk import with_slashes
 from tests.media.films import encode, film
 from tests.media.pictures import listening, picture, save, touch
 from tests.support import linux_only

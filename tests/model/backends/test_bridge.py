@@ -12,9 +12,9 @@ import pytest
 
 import flowdet
 from flowdet import BadFrame, FlowdetError, Frame, OptionError
+from flowdet.detection.npu import Npu
 from flowdet.model.backends.bridge import Bridge
-from flowdet.nodes.detection.npu import Npu
-from flowdet.vision.packing import pack
+from flowdet.model.packing import pack
 from tests import zoo
 from tests.runs import Running, until
 from tests.support import linux_only, read_lines, read_report

@@ -11,9 +11,9 @@ import pytest
 
 import flowdet
 from flowdet import FlowdetError, OptionError
-from flowdet.cli.model.graph_inputs import stated_detector
-from flowdet.model.export.cut import cut
-from flowdet.nodes.detection.npu import Npu
+from flowdet.detection.npu import Npu
+from flowdet.workshop.exporting.cut import cut
+from flowdet.workshop.graph_inputs import stated_detector
 from tests.support import read_lines
 
 BASES = [0x1000C0000, 0x5000]

@@ -6,9 +6,9 @@ import onnxruntime
 import pytest
 
 from flowdet import Frame, OptionError
+from flowdet.detection.npu import Npu
 from flowdet.model.backends.nvidia import CUDA, TENSORRT
-from flowdet.nodes.detection.npu import Npu
-from flowdet.vision.packing import pack
+from flowdet.model.packing import pack
 from tests import zoo
 
 

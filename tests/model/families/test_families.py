@@ -6,14 +6,14 @@ import onnx
 import pytest
 
 from flowdet import BadFrame, FlowdetError, Frame, OptionError
+from flowdet.detection.detpost import DetPost
+from flowdet.detection.fuse import Fuse
+from flowdet.detection.letterbox import fit
+from flowdet.detection.nms import Nms
+from flowdet.detection.preprocess import Preprocess
+from flowdet.detection.tiles import Merge
 from flowdet.model.detector import open_detector
-from flowdet.model.prepare.preparation import prepare
-from flowdet.nodes.detection.detpost import DetPost
-from flowdet.nodes.detection.fuse import Fuse
-from flowdet.nodes.detection.nms import Nms
-from flowdet.nodes.detection.preprocess import Preprocess
-from flowdet.nodes.detection.tiles import Merge
-from flowdet.vision.letterbox import fit
+from flowdet.workshop.exporting.preparation import prepare
 from tests import planted as plants
 from tests.dense import as_rows, assert_same_boxes
 from tests.planted import CUTS, EXPORTS, PICTURE, expected, planted

@@ -11,9 +11,9 @@ import pytest
 
 import flowdet
 from flowdet import FlowdetError, OptionError
+from flowdet.detection.nms import Nms
 from flowdet.model import detector
 from flowdet.model.families import registry
-from flowdet.nodes.detection.nms import Nms
 from tests.dense import assert_same_boxes
 from tests.planted import BGR, EXPORTS, PICTURE, expected, planted
 from tests.zoo import through_nodes

@@ -6,7 +6,7 @@ from flowdet import FlowdetError
 from flowdet.model import proto
 from flowdet.model.detector import open_detector
 from flowdet.model.prepare import surgery
-from flowdet.model.prepare.preparation import prepare
+from flowdet.workshop.exporting.preparation import prepare
 from tests import zoo
 from tests.dense import Dense, assert_same_boxes
 

@@ -5,14 +5,14 @@ import onnx
 import pytest
 
 from flowdet import FlowdetError, Frame
+from flowdet.detection.detpost import DetPost
 from flowdet.model import proto
-from flowdet.model.analysis.samples import PackedSample
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
-from flowdet.model.prepare.preparation import prepare
-from flowdet.model.quant.quantise import Recipe, quantise
-from flowdet.nodes.detection.detpost import DetPost
-from flowdet.vision.packing import pack
+from flowdet.model.packing import pack
+from flowdet.workshop.comparing.samples import PackedSample
+from flowdet.workshop.exporting.preparation import prepare
+from flowdet.workshop.quantising.quantise import Recipe, quantise
 from tests import zoo
 
 PICTURE = pack(zoo.picture(0, 96, 128))[None]

@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from flowdet import FlowdetError, Frame, OptionError
+from flowdet.detection.stack import Stack
 from flowdet.model.detector import open_detector
-from flowdet.nodes.detection.stack import Stack
 from tests import zoo
 from tests.dense import Dense, assert_same_boxes
 from tests.zoo import picture, through_nodes

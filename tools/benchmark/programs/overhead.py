@@ -16,8 +16,8 @@ import flowdet
 from flowdet.api.executors import open_executor
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.workers import runner
-from flowdet.graph.listing import Entry
 from flowdet.graph.load import load_plan
+from flowdet.node.listing import Entry
 from tools.benchmark.programs.job import answer, job
 
 NODES, FRAMES_A_TURN = 5, 40

@@ -16,8 +16,8 @@ from flowdet.api.executors import open_executor
 from flowdet.api.running import Run
 from flowdet.cluster.records import ShardReply
 from flowdet.cluster.split import Split
+from flowdet.detection.letterbox import fit
 from flowdet.graph.load import load_plan
-from flowdet.vision.letterbox import fit
 from tools.benchmark.programs.job import answer, job
 
 BOXES, SHARD_FRAMES = 10, 8

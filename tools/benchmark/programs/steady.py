@@ -2,7 +2,7 @@
 
 import flowdet
 from flowdet.graph.load import load_plan
-from flowdet.tuning.tuner import timed_run
+from flowdet.profiling.tuning.tuner import timed_run
 from tools.benchmark.programs.job import answer, job
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdet.graph.load import load_plan
-from flowdet.tuning.simulator import simulate
-from flowdet.tuning.timings import measured_timings
-from flowdet.tuning.tuner import timed_run
+from flowdet.profiling.tuning.simulator import simulate
+from flowdet.profiling.tuning.timings import measured_timings
+from flowdet.profiling.tuning.tuner import timed_run
 from tools.benchmark.contest import Contest, Entrant, Setup, Target
 from tools.benchmark.launch import Program
 from tools.benchmark.plot import Series, plot

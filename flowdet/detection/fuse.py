@@ -1,0 +1,97 @@
+import contextlib
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from flowdet.detection.detections import Detections, as_boxes, checked
+from flowdet.detection.fusion import fuse
+from flowdet.detection.with_model import Count, Share
+from flowdet.errors import OptionError
+from flowdet.model.detector import open_detector
+from flowdet.node import Frame, InputPath, Node, Traits
+
+_Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Fuse(Node):
+    """Merges the detections of several detectors by weighted box fusion.
+
+    It has an input for each key of `weights`; any may be skipped for a frame. Classes match by label.
+    If all give the same `keypoints`, an object keeps those of its best box.
+
+    fuse:
+      type: fuse
+      inputs: {rgb: nms_rgb.detections, ir: nms_ir.detections}
+      options: {weights: {rgb: 1, ir: 2}}
+    """
+
+    outputs = ("detections",)
+    gives = {"detections": "detections"}
+    stateless = True
+    traits = Traits(accuracy_options={"conf": 0.001})
+
+    weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}
+    """The weight of each input's scores."""
+
+    iou: Share = 0.55
+    """Boxes of one class that overlap by more than this are one object."""
+
+    score: Literal["mean", "max"] = "mean"
+    """`mean` marks down an object that only some detectors saw; `max` keeps the best weighted score."""
+
+    conf: Share = 0
+    """A fused box is kept if its score is strictly above this."""
+
+    max_boxes: Count = 300
+    """The most boxes in a picture."""
+
+    models: list[InputPath] = []
+    """The detectors, in case they number their classes differently: the first one's numbers then hold."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.weights)
+
+    optional = inputs
+
+    @property
+    def accepts(self) -> dict[str, str]:
+        return dict.fromkeys(self.weights, "detections")
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        names: list[str] = []
+        for model in self.models:
+            with contextlib.suppress(OptionError):  # one that needs its family told has no metadata either
+                names += open_detector(model).facts.names or ()
+        return {name: number for number, name in enumerate(dict.fromkeys(names))}
+
+    def setup(self) -> None:
+        _ = self._numbers
+
+    def process(self, frame: Frame, **inputs: Detections | None) -> dict[str, Any] | None:
+        present = {
+            port: checked(found, ("score", "class", "label"))
+            for port in self.weights
+            if (found := inputs.get(port)) is not None
+        }
+        if not present:
+            return None
+        numbers: dict[str, int] = {}
+        for found in present.values():
+            for label, number in zip(found["label"], found["class"], strict=True):
+                numbers.setdefault(label, self._numbers.get(label, number))
+        labels = list(numbers)
+        each = [
+            as_boxes(found)._replace(
+                kind=np.array([labels.index(label) for label in found["label"]], np.int64)
+            )
+            for found in present.values()
+        ]
+        fused = fuse(each, [self.weights[port] for port in present], iou=self.iou, score=self.score)
+        fused = fused.take(np.flatnonzero(fused.score > self.conf)[: self.max_boxes])
+        names = [labels[place] for place in fused.kind]
+        classes = np.array([numbers[name] for name in names], np.int64)
+        return {"detections": fused._replace(kind=classes).columns(names)}

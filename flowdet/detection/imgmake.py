@@ -1,0 +1,45 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.model.packing import LANES, pack, packed_shape
+from flowdet.node import Frame, Node, Tensor
+
+
+class ImgMake(Node):
+    """Packs a picture as the board's ImageMake does: int8 [1,1,H,W,4], pixel XOR 0x80, spare channels 0.
+
+    Six channels take two groups of four, [1,2,H,W,4]. A stack of N pictures gives [N,1,H,W,4].
+
+    make:
+      type: imgmake
+      inputs: {image: pre.image}
+    """
+
+    inputs = ("image",)
+    outputs = ("tensor",)
+    stateless = True
+    accepts = {"image": Tensor("uint8")}
+    gives = {"tensor": Tensor("int8", (None, None, None, None, LANES))}
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any] | None:
+        shapes = [one.shape or () for one in connected.get("image", ()) if isinstance(one, Tensor)]
+        if not shapes or any(len(shape) < 2 for shape in shapes):
+            return None
+        sizes = [shape[1:3] if len(shape) == 4 else shape[:2] for shape in shapes]
+        return {"tensor": [Tensor("int8", (None, None, *size, LANES)) for size in sizes]}
+
+    def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
+        stack = image if image.ndim == 4 else np.atleast_3d(image)[None]
+        if stack.dtype != np.uint8 or stack.ndim != 4 or stack.shape[3] not in (1, 2, 3, 4, 6):
+            raise FlowdetError(
+                f"the image must be uint8 [H,W,C] of 1 to 4 or 6 channels, "
+                f"not {Tensor(image.dtype, image.shape)}. Put a preprocess node before this one."
+            )
+        tensor = frame.empty((len(stack), *packed_shape(*stack.shape[1:])), np.int8)
+        for picture, place in zip(stack, tensor, strict=True):
+            pack(picture, place)
+        return {"tensor": tensor}

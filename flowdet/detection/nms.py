@@ -1,0 +1,134 @@
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.detection.decode import Thresholds, finish, passing
+from flowdet.detection.detections import Detections
+from flowdet.detection.letterbox import Geometry, padded_size
+from flowdet.detection.suppression import MAX_CANDIDATES
+from flowdet.detection.with_model import Count, Share, WithHeads, with_auto_model
+from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.model.facts import Facts
+from flowdet.model.families.base import OtherModel
+from flowdet.model.names import expand_names
+from flowdet.node import Frame, Traits, note, tally
+
+
+class Nms(WithHeads):
+    """Decodes records, removes duplicates within each class, and maps boxes back to the picture.
+
+    `detections` has the columns `box` (xyxy, original pixels), `score`, `class` and `label`, best first.
+    A pose model adds `keypoints`: x, y and, if the model gives it, visibility.
+    For a stack of pictures, such as tiles, it is a list of those.
+
+    nms:
+      type: nms
+      inputs: {records: detpost.records, geometry: pre.geometry}
+      options: {model: dod-n, conf: 0.25, iou: 0.45}
+    """
+
+    inputs = ("records", "geometry")
+    outputs = ("detections",)
+    accepts = {"records": "records", "geometry": "geometry"}
+    gives = {"detections": "detections"}
+
+    conf: Share = 0.25
+    """A box is kept if its score is strictly above this."""
+
+    iou: Share = 0.45
+    """A box goes if it overlaps a better one by strictly more than this."""
+
+    agnostic: bool = False
+    """Let a box of one class remove a box of another. This costs accuracy wherever objects overlap."""
+
+    multi_label: bool = False
+    """Give a box for every class that passes, rather than for the best one."""
+
+    classes: list[str | int] | None = None
+    """Keep only these classes, by name or number."""
+
+    max_boxes: Count = 300
+    """The most boxes in a picture."""
+
+    max_candidates: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_CANDIDATES
+    """Only this many of the best candidates are compared. The report counts the pictures that had more."""
+
+    fpga: bool = False
+    """Emulate the board's NMS block: int16 corners, `iou` in 32768ths, and 3,000 candidates at most."""
+
+    names: list[str] | None = None
+    """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        kept, inside = self._thresholds.classes, self.detector.facts.nms_inside or {}
+        scored = {"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside}
+        traits = Traits(
+            role="nms",
+            accuracy_options=scored | {"fpga": True} if self.fpga else scored,
+            classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
+            pinned_options={"names": expand_names(self.names)},
+        )
+        return with_auto_model(traits, self.model)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.detector.facts.labels(self.reading.classes, expand_names(self.names))
+
+    @cached_property
+    def _thresholds(self) -> Thresholds:
+        classes = None if self.classes is None else [self._number(wanted) for wanted in self.classes]
+        limits = self.max_boxes, self.max_candidates
+        return Thresholds(self.conf, self.iou, self.multi_label, self.agnostic, classes, *limits, self.fpga)
+
+    def _number(self, wanted: str | int) -> int:
+        if wanted in self.labels:
+            return self.labels.index(str(wanted))
+        if str(wanted).isdecimal() and (int(wanted) < len(self.labels) or not self.labels):
+            return int(wanted)
+        raise OptionError(
+            "classes", f'the model has no class "{wanted}". {did_you_mean(str(wanted), self.labels)}'
+        )
+
+    def preflight(self) -> None:
+        _ = self.labels, self._thresholds
+        facts = self.detector.facts
+        if facts.nms_inside is not None:
+            fixed = "".join(f", {name} {value:g}" for name, value in facts.nms_inside.items())
+            note(
+                f"{facts.name} has NMS inside, and its thresholds were baked in at export{fixed}. A lower "
+                "conf or another iou has no effect, so mAP comes out lower than for an export without NMS."
+            )
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        self._origin_of(connected.get("records", ()))
+
+    def _differences_from(self, origin: Facts) -> list[str]:
+        own = self.detector.facts.names
+        mislabels = not self.names and origin.names and own and origin.names != own
+        return super()._differences_from(origin) + ["class names"] * bool(mislabels)
+
+    def process(
+        self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]
+    ) -> dict[str, Any]:
+        if isinstance(geometry, dict):
+            return {"detections": self._detections(records, geometry)}
+        step = len(records) // max(len(geometry), 1)
+        found = [self._detections(records[n * step : (n + 1) * step], own) for n, own in enumerate(geometry)]
+        return {"detections": found}
+
+    def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> Detections:
+        reading, rule, labels = self.reading, self._thresholds, self.labels
+        try:
+            found = passing(reading.decode(records, padded_size(geometry)), rule)
+        except OtherModel:
+            raise FlowdetError(
+                f"these are not records of {self.detector.facts.name}. Give this node the npu's model."
+            ) from None
+        if len(found.score) > rule.most_compared:
+            tally("pictures over max_candidates")
+        found = finish(found, geometry, rule, needs_nms=reading.needs_nms)
+        return found.columns([labels[n] if 0 <= n < len(labels) else str(n) for n in found.kind.tolist()])

@@ -1,0 +1,164 @@
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.detection.on_runtime import OnRuntime
+from flowdet.detection.with_model import Count, FromModel, WithModel, with_auto_model
+from flowdet.errors import BadFrame, FlowdetError, OptionError
+from flowdet.model.backends import icraft_host
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.detector import Detector, open_detector
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
+from flowdet.model.packing import LANES
+from flowdet.node import Frame, Tensor, Traits, note
+
+
+class Npu(WithModel, OnRuntime):
+    """Runs a detector on packed tensors, as the board's NPU does.
+
+    Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
+    and cached: it takes imgmake's tensors, loses a YOLOv5 Detect tail, and gives integer heads if it is
+    quantised. `heads` is a list of arrays, finest first. With `map`, a stack's pictures spread over the
+    replicas, and detpost takes the list of their heads. With the backend `icraft` the board's DetPost has
+    run already, and `heads` is `{"records": [...]}`, which detpost passes on.
+
+    npu:
+      type: npu
+      inputs: {rgb: make_rgb.tensor, ir: make_ir.tensor}
+      options: {model: dod-n}
+      replicas: auto
+    """
+
+    outputs = ("heads",)
+    gives = {"heads": "heads"}
+
+    pictures: Literal[1, 2] | None = None
+    """How many pictures the graph feeds in, so that a model of another kind is refused with advice."""
+
+    at_once: Count = 1
+    """How many pictures of a stack, such as tiles, go through a model of dynamic batch size together."""
+
+    @cached_property
+    def detector(self) -> Detector:
+        automatic = fastest_form(AUTO_NETWORK, on_cpu=is_cpu(self.provider))
+        return open_detector(automatic if self.model == AUTO else self.model, self.family)
+
+    @cached_property
+    def traits(self) -> Traits:
+        traits = Traits(role="npu", identity=self.detector.file.identity)
+        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return ("rgb", "ir") if len(self.detector.facts.inputs) == 2 else ("image",)
+
+    @property
+    def accepts(self) -> dict[str, Tensor]:
+        facts = self.detector.facts
+        size = facts.size if facts.fixed and facts.size else (None, None)
+        shape = (None, -(-max(facts.channels) // LANES), *size, LANES)
+        return dict.fromkeys(self.inputs, Tensor("int8", shape))
+
+    def preflight(self) -> None:
+        facts = self.detector.facts
+        if self.pictures not in (None, len(facts.inputs)):
+            raise OptionError(
+                "model",
+                f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
+                f"Run it with the graph {facts.graph}.",
+            )
+        self._check_backend()
+        if self.backend == "icraft":
+            icraft_host.checked_settings(self.detector, self.settings)
+        else:
+            self._adapted()  # so that the replicas find it in the cache
+        if self.detector.file.only_input is not None:
+            note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
+        if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):
+            note(
+                f'{facts.name} calls its first input "{facts.inputs[0]}", but is given RGB first. Swap them?'
+            )
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
+        for carried in connected.values():
+            shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
+            sizes = {shape[2:4] if len(shape) == 5 else (None,) for shape in shapes}
+            if len(sizes) == 1 and None not in (size := sizes.pop()):
+                self._check_size(*size)
+        return {"heads": FromModel.of("heads", self.detector.facts)}
+
+    def _check_size(self, *size: Any) -> None:
+        facts = self.detector.facts
+        if size != facts.size if facts.fixed else any(side % facts.stride for side in size):
+            raise FlowdetError(
+                f"{facts.name} cannot take {size[1]}x{size[0]} pixels. Give preprocess the same model."
+            )
+
+    @cached_property
+    def _unsigned(self) -> bool:
+        return self.detector.prefers_unsigned(self.backend, self.provider)
+
+    def _adapted(self) -> bytes:
+        return self.detector.adapted(self.backend, self.provider, unsigned=self._unsigned)
+
+    @cached_property
+    def _runner(self) -> Callable[..., Any]:
+        facts = self.detector.facts
+        if self.backend != "icraft":
+            return self.detector.runner(self._load(self._adapted(), facts.name))
+        settings = icraft_host.checked_settings(self.detector, self.settings)
+        self._held.callback(os.close, icraft_host.claim(settings["network"]))
+        return icraft_host.RecordRunner(self._load(b"", settings["network"], settings), facts)
+
+    def setup(self) -> None:
+        _ = self._runner
+        # Not said in preflight: a resumed run may yet go back to the model that it began with.
+        if self.model == AUTO and self.detector.facts.precision == "float32":
+            note("The model is dod-t, in float, as int8 is not known to be faster here.")
+        elif self.model == AUTO:
+            note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
+
+    def process(self, frame: Frame, **inputs: NDArray[Any]) -> dict[str, Any]:
+        tensors = self._checked(inputs)
+        if self._unsigned:
+            tensors = [self._joined([tensor], frame) for tensor in tensors]
+        return {"heads": self._runner(tensors, frame.empty, self.at_once)}
+
+    def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
+        each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
+        shapes = {tuple(tensor.shape for tensor in one.values()) for one in each}
+        if len(frames) == 1 or len(shapes) > 1 or self.detector.facts.batch == 1:
+            return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
+        joined = [self._joined(tensors, frames[0]) for tensors in zip(*map(self._checked, each), strict=True)]
+        heads = self._runner(joined, self._memory(frames[0]), max(len(frames), self.at_once))
+        parts = [np.split(head, len(frames)) for head in heads]
+        return [{"heads": list(own)} for own in zip(*parts, strict=True)]
+
+    def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        given = (inputs[port] for port in self.inputs)
+        tensors = [one[None] if one.ndim == 4 else one for one in given]  # `map` takes the first axis off
+        shape = tensors[0].shape
+        if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
+            raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")
+        if shape != tensors[-1].shape:
+            raise BadFrame(
+                f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
+            )
+        self._check_size(*shape[2:4])
+        return tensors
+
+    def _joined(self, tensors: Sequence[NDArray[Any]], frame: Frame) -> NDArray[Any]:
+        """Stacks of one shape as one, with the sign bits flipped for a model that takes them so."""
+        dtype = np.uint8 if self._unsigned else np.int8
+        joined = self._memory(frame)((len(tensors), *tensors[0].shape), dtype)
+        for place, tensor in zip(joined, tensors, strict=True):
+            np.bitwise_xor(tensor.view(dtype), 0x80 if self._unsigned else 0, out=place)
+        return joined.reshape(len(tensors) * len(tensors[0]), *tensors[0].shape[1:])
+
+    def _memory(self, frame: Frame) -> Callable[[Any, Any], NDArray[Any]]:
+        """For arrays that only the backend sees. Another interpreter reads shared ones without a copy."""
+        return frame.empty if self.python else np.empty

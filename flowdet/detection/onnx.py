@@ -1,0 +1,142 @@
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.detection.on_runtime import OnRuntime
+from flowdet.detection.with_model import Count, with_auto_model
+from flowdet.errors import FlowdetError
+from flowdet.model.backends import Backend
+from flowdet.model.backends.batching import run_items
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.files import find
+from flowdet.model.signature import ModelPort, Signature, signature_of
+from flowdet.node import Frame, InputPath, Tensor, Traits
+
+
+class Onnx(OnRuntime):
+    """Runs any ONNX model on arrays that are ready for it.
+
+    A model's only input is called `input` and its only output `output`; where it has several, ports take
+    the model's own names, with `_` for any sign. The first axis holds the frame's items, such as crops:
+    any number, none too, whatever the model's batch size. An output's length may vary from run to run; where
+    it differs among the items of one frame, the output is a list with an array for each.
+
+    An array without that first axis is one item, as `map` gives them, and its outputs have none either.
+    `batch` then runs the items of several frames together.
+
+    classifier:
+      type: onnx
+      inputs: {input: crop.crops}
+      options: {model: classifier.onnx}
+      map: input
+    """
+
+    model: InputPath
+    """The ONNX file."""
+
+    stacked: bool = True
+    """False passes the arrays to the model as they are, for one whose first axis is not a batch."""
+
+    at_once: Count = 16
+    """How many items go through a model of dynamic batch size together."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        traits = Traits(identity=find(self.model).identity)
+        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return signature_of(find(self.model))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return _port_names(self._signature.inputs, "input")
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return _port_names(self._signature.outputs, "output")
+
+    @cached_property
+    def accepts(self) -> dict[str, list[Tensor]]:
+        return {
+            name: self._wanted(port) for name, port in zip(self.inputs, self._signature.inputs, strict=True)
+        }
+
+    def _wanted(self, port: ModelPort) -> list[Tensor]:
+        dtype = None if port.dtype.startswith("float") else port.dtype
+        if not port.shape or not self.stacked:
+            return [Tensor(dtype, tuple(port.shape) or None)]
+        return [Tensor(dtype, (None, *port.shape[1:])), Tensor(dtype, tuple(port.shape[1:]))]
+
+    def preflight(self) -> None:
+        _ = self._signature
+        self._check_backend()
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
+        """Not under `gives`, as a file may state its outputs loosely, and one may come as a list."""
+        shapes = [one.shape for one in connected.get(self.inputs[0], ()) if isinstance(one, Tensor)]
+        rank = len(self._signature.inputs[0].shape)
+        items = () if shapes and all(shape and len(shape) < rank for shape in shapes) else (None,)
+        ports = zip(self.outputs, self._signature.outputs, strict=True)
+        return {name: Tensor(None, (*items, *port.shape[1:])) for name, port in ports if port.shape}
+
+    @cached_property
+    def _backend(self) -> Backend:
+        file = find(self.model)
+        return self._load(file.load().SerializeToString(), file.name)
+
+    def setup(self) -> None:
+        _ = self._backend
+
+    def process(self, frame: Frame, **inputs: Any) -> dict[str, Any]:
+        tensors = self._tensors(inputs)
+        if self._is_item(tensors):
+            return self._run_together([tensors])[0]
+        if self.stacked:
+            fixed_batch = next(iter(self._signature.inputs[0].shape), None)
+            results = run_items(self._backend, tensors, fixed_batch, self.at_once)
+        else:
+            results = list(self._backend.run(tensors))
+        return dict(zip(self.outputs, results, strict=True))
+
+    def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[dict[str, Any]]:
+        each = [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
+        items = [self._tensors(one) for one in each]
+        if self._is_item(items[0]) and len({tuple(tensor.shape for tensor in item) for item in items}) == 1:
+            return self._run_together(items)
+        return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
+
+    def _is_item(self, tensors: list[NDArray[Any]]) -> bool:
+        ports = zip(tensors, self._signature.inputs, strict=True)
+        lacking = [tensor.ndim < len(port.shape) for tensor, port in ports]
+        if any(lacking) and not all(lacking):
+            raise FlowdetError('some inputs are one item, and some a stack. Put all or none in "map".')
+        return all(lacking)
+
+    def _run_together(self, items: list[list[NDArray[Any]]]) -> list[dict[str, Any]]:
+        stacks = [np.stack(own) if own[1:] else own[0][None] for own in zip(*items, strict=True)]
+        results = run_items(self._backend, stacks, self._signature.inputs[0].shape[0], self.at_once)
+        if any(isinstance(one, np.ndarray) and one.shape[:1] != (len(items),) for one in results):
+            raise FlowdetError('the model does not give a row for each item. Take "map" off this node.')
+        return [dict(zip(self.outputs, rows, strict=True)) for rows in zip(*results, strict=True)]
+
+    def _tensors(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
+        ports = zip(self.inputs, self._signature.inputs, strict=True)
+        return [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+
+    def _checked(self, name: str, tensor: NDArray[Any], port: ModelPort) -> NDArray[Any]:
+        given = Tensor(tensor.dtype, tensor.shape)
+        if not any(wanted.fits(given) for wanted in self.accepts[name]):
+            raise FlowdetError(
+                f'the model takes {self.accepts[name][0]} on "{name}", not {given}. Convert it first.'
+            )
+        return np.asarray(tensor, port.dtype, order="C")
+
+
+def _port_names(ports: list[ModelPort], only: str) -> tuple[str, ...]:
+    return (only,) if len(ports) == 1 else tuple(re.sub(r"\W", "_", port.name) for port in ports)

@@ -1,0 +1,359 @@
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
+from flowdet.media.alignment.misalignment import MisalignmentWatch
+from flowdet.media.alignment.rig_file import MATRIX_FORM, Rig, Rows
+from flowdet.media.image import pixels, stacks
+from flowdet.media.image.pixels import DecodedImage
+from flowdet.media.image.reader import read_picture
+from flowdet.media.inputs.modality import is_thermal
+from flowdet.media.inputs.paths import ResolvedInputs, device_trouble
+from flowdet.media.video import cameras, clips
+from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.frames import FrameSet, paced
+from flowdet.media.video.reader import VideoOptions
+from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
+from flowdet.node.lazy_list import LazyList, repeated
+
+_Count = Annotated[int, Field(ge=1)]
+_Percent = Annotated[float, Field(ge=0, le=100)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+_Seconds = Annotated[float, Field(gt=0, le=1e9)]
+_Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+_HOMOGRAPHY_FORMS = f"a file from `flowdet align`, or {MATRIX_FORM}"
+_MODULES_FOR = {"clips": ("av",), "cameras": ("av",), "synthetic": ("flowdet.media.synthetic.panning",)}
+
+
+def _explain_homography(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # which has a complaint for each row and number
+        raise ValueError(f"should be {_HOMOGRAPHY_FORMS}") from None
+
+
+_Homography = Annotated[Rows | InputPath, WrapValidator(_explain_homography)]
+
+
+class Reader(Source):
+    """Reads images, video or cameras, with an output for each key of `paths`.
+
+    Files are paired by name, and their decoding is spread over the replicas. Colour is uint8 BGR
+    [H,W,3]. A port named like `ir` or `thermal` is uint8 [H,W], brought to the colour frame's size.
+
+    read:
+      type: reader
+      options:
+        paths: {rgb: synthetic, ir: synthetic}
+      replicas: auto
+    """
+
+    paths: Annotated[dict[str, InputPath], Field(min_length=1)]
+    """For each port: a folder, glob, image, list file, data.yaml, video, URL, camera, or "synthetic"."""
+    split: str = "val"
+    """The part of a data.yaml to read."""
+    pair_map: InputPath | None = None
+    """A CSV or JSON file that says which files belong together, where their names do not."""
+    repeat: _Count = 1
+    """Reads the files this many times over, for benchmarks."""
+    count: _Count = 24
+    """How many frames "synthetic" generates: stills, or with `realtime` or `camera` a panning video."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Chooses the generated scenes."""
+    channels: dict[str, Annotated[int, Field(ge=1, le=3)]] = {}
+    """1 or 3 for a port, where its name suggests the other."""
+    percentiles: tuple[_Percent, _Percent] = pixels.PERCENTILES
+    """The percentiles of each 16-bit or float picture that become 0 and 255."""
+    levels: tuple[_Finite, _Finite] | None = None
+    """Fixed thermal values that become 0 and 255, in place of the percentiles."""
+    keep_depth: bool = False
+    """Gives 16-bit pictures as uint16 and deeper ones as float32, unmapped."""
+    align: bool = True
+    """Resizes thermal pictures to the colour frame."""
+    homography: _Homography | None = None
+    """In place of resizing: a file from `flowdet align`, or a 3x3 matrix from thermal to colour pixels."""
+    max_pixels: _Count = pixels.MAX_PIXELS
+    """A larger picture fails before it is decoded."""
+    reduce_to: _Count | None = None
+    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Adds the output `size`."""
+    pair: Literal["auto", "frame", "time"] = "auto"
+    """How video files pair up. "auto" goes by frame number while they have one rate and no gap."""
+    tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
+    """The most that the frames of a pair may be apart in time."""
+    offset_ms: Annotated[float, Field(ge=-3.6e6, le=3.6e6)] = 0
+    """Added to the thermal (or second) port's times. Negative for a camera whose frames arrive later."""
+    realtime: bool = False
+    """Plays video files no faster than they were filmed, still without loss."""
+    camera: bool | None = None
+    """True plays clips as a camera would, dropping frames under load. By default the address tells."""
+    carry_on: bool = False
+    """Goes on when one camera is silent or one clip has ended, with black in its place."""
+    silence_s: _Seconds = 3
+    """A camera that sends nothing for this long is reported and reconnected."""
+    connect_s: _Seconds = 30
+    """The source is down if a camera has given no frame by then. That stops a run with no other source."""
+    give_up_s: _Seconds | None = None
+    """An outage this long is an error, which stops the run unless `on_error` is skip. Never, by default."""
+    libav: dict[str, _Text | dict[str, _Text]] = {}
+    """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
+
+    _position = (0, 0)
+    _watch: MisalignmentWatch | None = None
+
+    @cached_property
+    def traits(self) -> Traits:
+        down = device_trouble(self._places.values())
+        preload = _MODULES_FOR.get(self._inputs.kind, ())
+        return Traits(
+            role="reader",
+            split=self.split,
+            identity={"the rig file": json.dumps(self._rig.calibrations)} if self._rig else {},
+            position_moves="before_yield",
+            paced=self.realtime and not self.live and self._inputs.kind != "images",
+            down=down,
+            preload=preload,
+        )
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (*self._places, *["size"] * bool(self.reduce_to))
+
+    @property
+    def gives(self) -> dict[str, Tensor]:
+        dtype = None if self.keep_depth else "uint8"
+        return {
+            port: Tensor(dtype, (None, None, 3)[: 2 + (wanted.channels == 3)])
+            for port, wanted in self._formats.items()
+        }
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """A camera's entry in an `each` is passed whole as `paths`, and may name its rig file too."""
+        return {port: place for port, place in self.paths.items() if port != "homography"}
+
+    @cached_property
+    def _homography(self) -> Rows | str | None:
+        return self.paths.get("homography", self.homography)
+
+    @cached_property
+    def _rig(self) -> Rig | None:
+        if not isinstance(path := self._homography, str):
+            return None
+        option = "paths" if "homography" in self.paths else "homography"
+        if not os.path.exists(path):
+            raise OptionError(option, f'there is no file "{path}". A homography is {_HOMOGRAPHY_FORMS}.')
+        try:
+            return Rig(Path(path))
+        except FlowdetError as error:
+            raise OptionError(option, str(error)) from None
+
+    @cached_property
+    def _thermal(self) -> list[str]:
+        return [port for port in self._places if is_thermal(port)]
+
+    @property
+    def _has_both_kinds(self) -> bool:
+        return 0 < len(self._thermal) < len(self._places)
+
+    @cached_property
+    def _formats(self) -> dict[str, pixels.PortFormat]:
+        reduce_to = None if self._homography else self.reduce_to  # the matrix is in the files' own pixels
+        wanted = pixels.PortFormat(
+            3, self.percentiles, self.levels, self.keep_depth, self.max_pixels, reduce_to
+        )
+        return {
+            port: dataclasses.replace(
+                wanted,
+                channels=self.channels.get(port, 1 if port in self._thermal else 3),
+                levels=self.levels if port in self._thermal or not self._thermal else None,
+            )
+            for port in self._places
+        }
+
+    @cached_property
+    def _lead(self) -> str:
+        return next((port for port in self._places if port not in self._thermal), next(iter(self._places)))
+
+    @cached_property
+    def _inputs(self) -> ResolvedInputs:
+        try:
+            return ResolvedInputs(self._places, self.split, self.camera, self.pair_map)
+        except FlowdetError as error:
+            raise OptionError("paths", str(error)) from None
+
+    @property
+    def live(self) -> bool:
+        return self._inputs.kind == "cameras" or bool(self.camera)
+
+    @property
+    def _video_options(self) -> VideoOptions:
+        same = ("pair", "carry_on", "silence_s", "connect_s", "give_up_s", "libav", "max_pixels", "threads")
+        return VideoOptions(
+            self._lead,
+            source=self.node_name,
+            tolerance_s=self.tolerance_ms / 1000,
+            offset_s=self.offset_ms / 1000,
+            **{name: getattr(self, name) for name in same},
+        )
+
+    def preflight(self) -> None:
+        libav_ports = [name for name, value in self.libav.items() if isinstance(value, dict)]
+        for option, ports in (("channels", list(self.channels)), ("libav", libav_ports)):
+            for port in ports:
+                if port not in self._places:
+                    raise OptionError(
+                        option, f'there is no port "{port}". {did_you_mean(port, self._places)}'
+                    )
+        if 2 in self.channels.values():
+            raise OptionError("channels", "a port has 1 or 3.")
+        if self.percentiles[0] >= self.percentiles[1]:
+            raise OptionError("percentiles", "the first should be below the second.")
+        if self.levels and self.levels[0] == self.levels[1]:
+            raise OptionError("levels", "the two should differ.")
+        self._check_homography()
+        if self.pair == "frame" and self.offset_ms:
+            raise OptionError("offset_ms", 'it has no effect while "pair" is "frame".')
+
+    def _check_homography(self) -> None:
+        if self._homography is None:
+            return
+        if self.homography and "homography" in self.paths:
+            raise OptionError(
+                "homography", f"this camera has {self._homography} already. Remove one of the two."
+            )
+        if not self._has_both_kinds:
+            raise OptionError("homography", "it needs a colour port and a thermal one, such as rgb and ir.")
+        if not self._rig and np.linalg.matrix_rank(np.array(self._homography)) < 3:
+            raise OptionError("homography", "this matrix has no inverse.")
+
+    def items(self) -> Sequence[Any] | None:
+        inputs = self._inputs
+        inputs.pairs.left_out.tell()
+        if inputs.kind == "synthetic":
+            note("These scenes are synthetic: generated drawings, not camera images.")
+            scenes = LazyList(self.count, lambda index: (f"synthetic_{index:05d}{'DN'[index % 2]}", index))
+            return None if self.realtime or self.camera else repeated(scenes, self.repeat)
+        return repeated(stacks.with_pages(inputs.pairs), self.repeat) if inputs.kind == "images" else None
+
+    def load(self, frame: Frame, item: int | Mapping[str, Any]) -> dict[str, Any]:
+        if isinstance(item, int):
+            from flowdet.media.synthetic.scenes import scene
+
+            made = scene(item, self.seed)
+            images = {port: made.ir if port in self._thermal else made.rgb for port in self._places}
+            return self._outputs(
+                frame, {p: DecodedImage.of(pixels.conform(i, self._formats[p])) for p, i in images.items()}
+            )
+        if frame.index == 0:  # so one replica watches, and a resumed run does not say it again
+            self._start_watch(frame)
+        pages = item.get(stacks.PAGES, {})
+        pictures = {
+            port: read_picture(item[port], wanted, frame.empty, pages.get(port))
+            for port, wanted in self._formats.items()
+        }
+        return self._outputs(frame, pictures)
+
+    def length(self) -> int | None:
+        if self._inputs.kind != "clips":
+            return self.count * self.repeat if self._inputs.kind == "synthetic" else None
+        try:
+            frames = clips.count_frames(self._inputs.clips, self._video_options)
+        except FlowdetError as error:
+            raise OptionError("paths", str(error)) from None
+        return frames and frames * self.repeat
+
+    def frames(self) -> Iterator[Any]:
+        if trouble := device_trouble(self._places.values()):
+            raise FlowdetError(trouble)
+        convert = {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
+        # A camera's height and width hold while it is silent, so that boxes keep their meaning.
+        shapes: dict[str, tuple[int, ...]] = {}
+        if self._rig:
+            _, rgb_size, ir_size = self._rig.calibrations[0]
+            shapes = {port: (ir_size if port in self._thermal else rgb_size)[::-1] for port in self._places}
+        with contextlib.closing(self._framesets()) as framesets:
+            for frameset in framesets:
+                if frameset is None:
+                    yield None
+                    continue
+                frame = self.next_frame()
+                frame.name, frame.time, self._position = frameset.name, frameset.time, frameset.position
+                if frame.index == 0 and self._inputs.kind != "synthetic":
+                    self._start_watch(frame)
+                if failures := [image for image in frameset.images.values() if isinstance(image, str)]:
+                    yield BadFrame(" ".join(failures))
+                    continue
+                images = {port: convert[port](image) for port, image in frameset.images.items()}
+                shapes |= {port: image.shape[:2] for port, image in images.items()}
+                present = next(iter(images.values()))
+                for port in self._places.keys() - images.keys():
+                    tally(f"blank {port}")
+                    shape = shapes.get(port if self._rig else self._lead, present.shape[:2])
+                    images[port] = np.zeros(self._formats[port].shape(*shape), present.dtype)
+                pictures = {port: DecodedImage.of(image) for port, image in images.items()}
+                outputs: dict[str, Any] | BadFrame
+                try:
+                    outputs = self._outputs(frame, pictures)
+                except BadFrame as failure:
+                    outputs = failure
+                yield outputs
+
+    def _framesets(self) -> Generator[FrameSet | None]:
+        if self._inputs.kind == "cameras":
+            yield from cameras.Cameras(self._places, self._video_options).framesets()
+        elif self._inputs.kind == "synthetic":
+            from flowdet.media.synthetic.panning import pan
+
+            thermal = {port: port in self._thermal for port in self._places}
+            yield from paced(pan(thermal, self.count * self.repeat, self.seed, self._position[1]))
+        else:
+            framesets = clips.play(
+                repeated(self._inputs.clips, self.repeat), self._video_options, self._position
+            )
+            yield from paced(framesets) if self.realtime or self.camera else framesets
+
+    def snapshot(self) -> tuple[int, int]:
+        return self._position
+
+    def restore(self, state: tuple[int, int]) -> None:
+        self._position = state
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.search()
+
+    def _start_watch(self, frame: Frame) -> None:
+        if not self._watch and self._has_both_kinds and (self.align or self._homography):
+            self._watch = MisalignmentWatch(frame.source)
+
+    def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
+        outputs: dict[str, Any] = {port: picture.pixels for port, picture in pictures.items()}
+        lead = pictures[self._lead]
+        if self.align or self._homography:
+            for port in self._thermal:
+                outputs[port] = self._aligned(frame, lead.pixels, outputs[port], port)
+        if self.reduce_to:
+            outputs["size"] = {"width": lead.width, "height": lead.height}
+        return outputs
+
+    def _aligned(self, frame: Frame, colour: NDArray[Any], thermal: NDArray[Any], port: str) -> NDArray[Any]:
+        size = (colour.shape[1], colour.shape[0])
+        matrix = None
+        if self._rig:
+            matrix = self._rig.homography(size, (thermal.shape[1], thermal.shape[0]))
+        elif self.homography:
+            matrix = np.array(self.homography)
+        if self._watch and port == self._thermal[0]:
+            self._watch.see(colour, thermal, matrix)
+        return pixels.align(thermal, size, matrix, frame.empty)

@@ -1,1 +1,0 @@
-"""Labels, mAP and precision-recall curves."""

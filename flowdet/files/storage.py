@@ -1,0 +1,78 @@
+"""Output files that can go back to an earlier length, under names that stay in their folder."""
+
+import hashlib
+import mmap
+import os
+import re
+from pathlib import Path
+
+from flowdet.errors import FlowdetError
+from flowdet.platform.disk import allowed_name, open_locked
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
+_MOST_NAME_BYTES = 150
+
+
+def safe_name(text: str) -> str:
+    """One visible file name, whatever the text holds. Different texts may give the same name."""
+    name = allowed_name(_UNSAFE.sub("_", text) or "_")
+    if len(encoded := name.encode()) > _MOST_NAME_BYTES:
+        digest = hashlib.sha256(encoded).hexdigest()[:8]
+        name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
+    return os.fsdecode(name.encode())  # UTF-8 on disk, whatever the locale
+
+
+class GrowingFile:
+    """A file that only grows, so that its length names every earlier state of it.
+
+    Nothing is buffered, and opening changes nothing. A `tail`, such as a closing bracket, is kept after
+    the last addition and is not counted in `size`.
+    """
+
+    def __init__(self, path: Path, tail: bytes = b"") -> None:
+        self.path, self.size, self._tail = path, 0, tail
+        try:
+            self._file = open_locked(path)
+        except BlockingIOError:
+            raise FlowdetError(f"Two nodes write {path}. Give one of them another folder.") from None
+
+    def stored(self) -> int:
+        return os.fstat(self._file).st_size
+
+    def read(self, start: int) -> bytes:
+        os.lseek(self._file, start, os.SEEK_SET)
+        return os.read(self._file, max(0, self.stored() - start))
+
+    def has(self, data: bytes) -> bool:
+        """Looks from the end, where what is asked for mostly lies."""
+        if not self.size:
+            return False
+        with mmap.mmap(self._file, self.size, access=mmap.ACCESS_READ) as content:
+            return content.rfind(data, 0) >= 0
+
+    def add(self, data: bytes) -> None:
+        self.put(self.size, data + self._tail)
+        self.size += len(data)
+
+    def put(self, offset: int, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            os.lseek(self._file, offset, os.SEEK_SET)
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def rewind(self, size: int) -> None:
+        if self.stored() < size:
+            raise FlowdetError(
+                f"{self.path} has lost results: it had {size:,} bytes and now has {self.stored():,}."
+                " Start again without --resume."
+            )
+        tail = self._tail if size else b""
+        self.put(size, tail)  # before cutting, so that it needs no new space
+        os.ftruncate(self._file, size + len(tail))
+        self.size = size
+
+    def close(self) -> None:
+        os.close(self._file)

@@ -1,0 +1,328 @@
+"""The node contract: all that flowdet knows of a node, built-in or not, is declared here.
+
+A node is an ordinary object: `Blur(size=5).process(Frame(), image=array)` works in a unit test. The
+engine builds one to check the graph, then one in each worker, so the constructor only stores options.
+Work belongs in `setup`.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from flowdet.errors import FlowdetError
+from flowdet.node.options import InputPath, check_options
+
+__all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "Traits", "note", "tally"]
+
+Outputs = Mapping[str, Any] | None
+Role = Literal["reader", "npu", "nms", "writer", "draw", "video"]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+@dataclass(slots=True)
+class Frame:
+    """Which frame a node is working on, and the way to shared memory."""
+
+    source: str = "source"
+    index: int = 0
+    name: str = "0"
+    time: float | None = None
+    _allocate: Callable[[Any, Any], NDArray[Any]] = field(default=np.empty, repr=False, compare=False)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """An uninitialised array in shared memory. Returned as an output, it is sent without a copy."""
+        return self._allocate(shape, dtype)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a port carries, so that `flowdet check` can refuse a mismatch.
+
+    A dimension is a number, or None for any. `Tensor("uint8", (None, None, 3))` is a colour image.
+    """
+
+    dtype: DTypeLike | None = None
+    shape: tuple[int | None, ...] | None = None
+
+    def fits(self, other: "Tensor") -> bool:
+        """Whether one array could be both."""
+        typed = self.dtype is not None and other.dtype is not None
+        if typed and np.dtype(self.dtype) != np.dtype(other.dtype):
+            return False
+        if self.shape is None or other.shape is None:
+            return True
+        return len(self.shape) == len(other.shape) and all(
+            a is None or b is None or a == b for a, b in zip(self.shape, other.shape, strict=True)
+        )
+
+    def __str__(self) -> str:
+        dtype = "any type" if self.dtype is None else np.dtype(self.dtype).name
+        if self.shape is None:
+            return dtype
+        return f"{dtype} [{','.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a node tells the engine and the tools about itself. Most nodes need say none of it."""
+
+    role: Role | None = None
+    """Its part in a detection graph, for `eval`, the `model` commands, the dashboard and Ray."""
+
+    accuracy_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options to run with when the results are scored, such as a low threshold."""
+    classes: Sequence[str] = ()
+    """The labels that its detections can have."""
+    zones: Mapping[str, Any] = field(default_factory=dict)
+    """Zones for the dashboard to outline, as the `zones` node takes them. Its input `zones` adds to them."""
+    split: str | None = None
+    """The part of a data set that it reads, and so the part whose labels are scored."""
+    results_file: str = "detections.jsonl"
+    """Where in the run folder a writer leaves its JSON lines, given its accuracy options."""
+
+    identity: Mapping[str, str] = field(default_factory=dict)
+    """What shapes its results yet is in no option, such as {"the model": ...}. A resume refuses a change."""
+    resume_options: Callable[[Mapping[str, str]], Mapping[str, Any]] | None = field(
+        default=None, compare=False
+    )
+    """From the identity that a run began with, the options that make the same choices again.
+
+    A fact is absent if the node did not yet state it then. With these options it must still state its facts.
+    """
+    pinned_options: Mapping[str, Any] = field(default_factory=dict)
+    """Options as they resolve here, for a cluster's machines, where `auto` or a file name might not."""
+
+    position_moves: Literal["before_yield", "after_yield"] | None = None
+    """When a `frames` source moves the position in its snapshot past a frame. Unstated, it is tested."""
+    paced: bool = False
+    """A source that is not live, yet waits for each frame's time. Those waits are not counted as work."""
+    down: str | None = None
+    """Why a live source cannot open at present. The run is refused only if no other source can."""
+    failure_input: str | None = None
+    """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
+
+    writes_files: bool = False
+    """A Pipeline that has no `out` leaves it out, unless its outputs are needed."""
+    no_files_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options with which it then gives its outputs and writes nothing."""
+    expendable: Sequence[str] = ()
+    """Patterns of its files, such as "crops/*.jpg", that may be deleted to keep within the graph's `disk`.
+
+    The last of a numbered series, NAME.000001.EXT and on, never is.
+    """
+    shown_options: Mapping[str, Any] = field(default_factory=dict)
+    """Options that hold secrets, as the run folder may record them."""
+
+    preload: Sequence[str] = ()
+    """Modules to import once, before the workers are forked, for all to share. None may start a thread."""
+    hosted: bool = False
+    """Runs on a thread of the calling process, where it can reach the caller's objects."""
+    ordered_if_unread: bool = False
+    """Though stateless, it sees frames in order if nothing reads it and it has one replica."""
+    skips_stills: bool = False
+    """Does nothing with a frame that has no time, so behind a reader of stills it can be sharded."""
+    wait_ms: float | None = None
+    """It only waits, this long for each frame. The simulator then needs no timing of it."""
+
+
+def _optional(method: _Method) -> _Method:
+    """Declares a method that has no default, so that it does not hide a mixin's or a `__getattr__`'s."""
+
+    class Declared:
+        def __get__(self, node: "Node | None", cls: type) -> Any:
+            return method if node is None else getattr(super(Node, node), method.__name__)
+
+    return cast(_Method, Declared())
+
+
+class Node:
+    """A step of a graph. Annotated class attributes are its options."""
+
+    # Any of these may be a property, where it depends on the options.
+    if TYPE_CHECKING:  # typed loosely so that both spellings satisfy a type checker
+        inputs: Any
+        outputs: Any
+        optional: Any
+        accepts: Any
+        gives: Any
+        stateless: Any
+        traits: Any
+    inputs = ()
+    outputs = ()
+    optional = ()  # inputs that may be left unconnected, and arrive as None when skipped
+    accepts = {}  # input -> a Tensor, or a list of those that will do
+    gives = {}  # output -> the same
+    stateless = False  # True: may be replicated, restarted and sharded, and sees frames in any order
+    multithreaded = False  # True: `threads` defaults to this replica's share of the cores, not to 1
+    per_source = False  # True: each source has an instance of its own, and `replicas` share the sources out
+    traits = Traits()
+
+    # Set by the engine before `setup`.
+    out_dir = Path()
+    node_name = "node"
+    threads = 1
+    source_name = ""  # only with `per_source`
+
+    def __init__(self, **options: Any) -> None:
+        values, mistakes = check_options(type(self), options)
+        if mistakes:
+            raise mistakes[0]
+        vars(self).update(values)
+
+    def preflight(self) -> None:
+        """Runs once, before any worker starts. Raise OptionError or FlowdetError to refuse the run."""
+
+    def preflight_inputs(self, connected: Mapping[str, Sequence[Tensor | str]]) -> Outputs:
+        """Follows `preflight`, for each source, with the inputs that its frames reach and what each is known
+        to carry. It may refuse too, or return a more exact `gives` for the nodes after it to see here."""
+        return None
+
+    def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
+        """Follows that, once, for a node whose options name sources or labels. It gets each source that
+        reaches the node, with the labels that its detections can have there, or None if not known."""
+
+    def exclusive_resources(self) -> Iterable[str]:
+        """What no other node of the graph may use as well, in words, such as "the port 5555".
+
+        A phrase with "{source}" in it stands for one resource for each source.
+        """
+        return ()
+
+    def setup(self) -> None:
+        """Runs once in each worker, before its first frame."""
+
+    if TYPE_CHECKING:
+        process: Callable[..., Outputs]
+    else:
+
+        def process(self, frame, **inputs):
+            """Returns a value for each output, or None when there is nothing for this frame.
+
+            Inputs are read-only. An output that is left out, or None, is skipped.
+            """
+            if not defines(self, "process_batch"):
+                raise NotImplementedError(f"{type(self).__name__} defines no process()")
+            results = self.process_batch([frame], **{port: [value] for port, value in inputs.items()})
+            return each_frames_result(results, 1)[0]
+
+    if TYPE_CHECKING:
+        process_batch: Callable[..., Sequence[Outputs] | None]
+    else:
+
+        @_optional
+        def process_batch(self, frames, **inputs):
+            """Replaces `process` where `batch` is over 1. Each input is a list, and so is the result."""
+
+    @_optional
+    def snapshot(self) -> Any:
+        """The node's state as a small plain value. Taken after `setup` and after each frame."""
+
+    @_optional
+    def restore(self, state: Any) -> None:
+        """Follows `setup` in a worker that replaces a dead one or resumes a run."""
+
+    @_optional
+    def on_source_end(self, frame: Frame) -> Outputs:
+        """Called once after a source's last frame. What it returns goes on as a closing frame, uncounted."""
+
+    def close(self) -> None:
+        """Runs once in each worker, after its last frame."""
+
+
+def defines(node: Node, method: str) -> bool:
+    """Whether the node has one of the contract's optional methods."""
+    return callable(getattr(node, method, None))
+
+
+def traits_of(node: Node) -> Traits:
+    """A node may use the name `traits` for something of its own. It then has those of its base class."""
+    candidates = (node.traits, *(vars(cls).get("traits") for cls in type(node).__mro__))
+    return next(traits for traits in candidates if isinstance(traits, Traits))
+
+
+def each_frames_result(results: Any, frames: int) -> list[Outputs]:
+    """What `process_batch` returned, checked."""
+    if results is None:
+        return [None] * frames
+    if not isinstance(results, list | tuple) or len(results) != frames:
+        raise FlowdetError(f"process_batch() must return a list of {frames} results, one for each frame.")
+    return list(results)
+
+
+# Set by the caller of `frames`. Not kept on the source, so that one wrapped in another sees it too.
+frame_to_yield: ContextVar[Frame | None] = ContextVar("frame_to_yield", default=None)
+
+
+class Source(Node):
+    """Where frames come from. Define `frames`, or else `items` and `load`."""
+
+    if TYPE_CHECKING:
+        live: Any
+    live = False  # True: when the graph is busy the oldest frames are dropped, rather than kept waiting
+
+    def frames(self) -> Iterator[Outputs]:
+        """Yields each frame's outputs, or None for "no frame yet", which lets a waiting source be stopped.
+
+        With `snapshot` and `restore` it survives a crash and a resume: the snapshot is taken while the
+        generator rests at a `yield`, and a new generator is started after `restore`. The position may
+        move before the `yield` or after it. To fail one frame
+        and go on, yield a BadFrame: raising it would end the generator.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines neither frames() nor items()")
+
+    def next_frame(self) -> Frame:
+        """Inside `frames`: the frame that the next `yield` becomes. Set its name and time; use `empty`."""
+        return frame_to_yield.get() or Frame()
+
+    def length(self) -> int | None:
+        """How many frames `frames` will yield, if known. For the progress bar only."""
+        return None
+
+    def items(self) -> Iterable[Any] | None:
+        """A cheap listing of plain values, made once before the start; None means "use `frames`".
+
+        Give a dict of name to item, or a list of: (name, item) pairs; dicts with a "name" and perhaps a
+        "time"; or paths, strings or numbers, which name themselves.
+        """
+        return None
+
+    if TYPE_CHECKING:
+        load: Callable[..., Outputs]
+    else:
+
+        def load(self, frame, item):
+            """Returns the outputs for one item, in any replica. Raise BadFrame if it is unreadable."""
+            raise NotImplementedError(f"{type(self).__name__} defines items() but no load()")
+
+
+class Listener(Protocol):
+    def note(self, text: str) -> None: ...
+    def tally(self, name: str, amount: int) -> None: ...
+
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+process_listener: list[Listener] = []  # a worker's, for the threads that its node starts
+
+
+def _heard_by() -> Listener | None:
+    return listener.get() or next(iter(process_listener), None)
+
+
+def note(text: str) -> None:
+    """Tells the user something, on stderr and in the report. The same text is shown once."""
+    if heard_by := _heard_by():
+        heard_by.note(text)
+    else:
+        logging.getLogger("flowdet").warning(text)
+
+
+def tally(name: str, amount: int = 1) -> None:
+    """Adds to a named count in this node's part of the report, such as "reconnects"."""
+    if heard_by := _heard_by():
+        heard_by.tally(name, amount)

@@ -1,1 +1,0 @@
-"""Results as files, pictures, video and messages."""

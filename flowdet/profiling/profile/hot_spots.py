@@ -1,0 +1,73 @@
+"""From a node's sampled stacks to the functions and lines where its time goes."""
+
+import linecache
+import sysconfig
+from collections import defaultdict
+from pathlib import Path, PurePath
+from typing import Any
+
+from flowdet.engine.statistics import Inside
+from flowdet.engine.wire.messages import Call
+from flowdet.errors import hide_passwords
+from flowdet.profiling.report.summary import per
+
+MOST_LISTED = 20
+ENGINE = Call("(flowdet, passing values)", "", 0, 0)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_FLOWDET = Path(__file__).parents[2]
+
+
+def hot_spots(inside: Inside, mean_ms: float) -> dict[str, Any]:
+    """A library's time counts for the node's own line that called it, which is the one to change."""
+    lines: defaultdict[Call, float] = defaultdict(float)
+    functions: defaultdict[Call, float] = defaultdict(float)
+    with_callees: defaultdict[Call, float] = defaultdict(float)
+    for stack, seconds in inside.stacks.items():
+        own = [call for call in stack if _library(call.file) in (None, _library(stack[0].file))] or [ENGINE]
+        lines[own[-1]] += seconds
+        functions[function_of(own[-1])] += seconds
+        for function in set(map(function_of, own)):
+            with_callees[function] += seconds
+    whole = sum(inside.stacks.values())
+
+    def described(call: Call, seconds: float) -> dict[str, Any]:
+        place = {"function": call.function, "file": call.file, "line": call.line}
+        return place | {"share": per(seconds, whole), "ms": per(seconds * mean_ms, whole)}
+
+    parts = _largest(inside.parts)
+    return {
+        "samples": inside.samples,
+        "functions": [
+            described(call, seconds) | {"share_with_callees": per(with_callees[call], whole)}
+            for call, seconds in _largest(functions)
+        ],
+        "lines": [described(call, seconds) | {"source": _source(call)} for call, seconds in _largest(lines)],
+        "parts": [
+            {"name": name, "share": per(ms, sum(inside.parts.values())), "ms": round(ms, 3)}
+            for name, ms in parts
+        ],
+    }
+
+
+def function_of(call: Call) -> Call:
+    """The same for all of a function's lines."""
+    return call._replace(line=call.first_line)
+
+
+def _largest(amounts: Any) -> list[tuple[Any, float]]:
+    return sorted(amounts.items(), key=lambda pair: -pair[1])[:MOST_LISTED]
+
+
+def _library(file: str) -> str | None:
+    """The installed package that a file belongs to."""
+    path = PurePath(file)
+    if path.is_relative_to(_FLOWDET):
+        return "flowdet"
+    for folder, package in zip(path.parts, path.parts[1:], strict=False):
+        if folder in ("site-packages", "dist-packages"):
+            return package
+    return "python" if file.startswith((_STANDARD_LIBRARY, "<")) else None
+
+
+def _source(call: Call) -> str:
+    return hide_passwords(linecache.getline(call.file, call.line).strip())[:160]

@@ -1,0 +1,204 @@
+"""profile.html. All but the timeline is plain HTML, so it reads without scripts too."""
+
+import json
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+from flowdet.engine.statistics import RunStatistics, Span
+from flowdet.errors import hide_passwords
+from flowdet.graph.render.drawing import svg
+from flowdet.profiling.pages import asset, card, page
+from flowdet.profiling.profile.flame import flame_html
+from flowdet.profiling.profile.trace import lanes_of
+from flowdet.profiling.report import tables
+from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.report.tables import Table
+from flowdet.profiling.report.units import figure, size
+
+MOST_DRAWN = 30_000
+HOT_SPOTS = 8
+_PARTS = {
+    "working": "working",
+    "core": "waiting for a core",
+    "input": "for input",
+    "room": "for room",
+    "device": "for a device",
+    "process": "for its process",
+}
+_LOAD_IS = {"cores": "share of the run's CPU time", "window": "share of a frame's time"}
+_TIMELINE = (
+    '<div class="tools"><input id="find" type="search" placeholder="Find a frame by name" '
+    'aria-label="Find a frame by name"><button id="failed" class="bad">Next failed</button>'
+    '<button id="closer" aria-label="Zoom in">+</button>'
+    '<button id="further" aria-label="Zoom out">&minus;</button><button id="all">All</button></div>'
+    '<div id="tooltip" role="status"></div><canvas id="timeline"></canvas><canvas id="overview"></canvas>'
+)
+
+
+def profile_html(
+    whole: RunStatistics, profile: Summary, spans: Sequence[Span], before: Summary | None = None
+) -> str:
+    plan = whole.plan
+    captions = {
+        name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['load']:.0%}"
+        for name, n in profile["nodes"].items()
+    }
+    legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _PARTS.items())
+    load_is = _LOAD_IS.get(profile["verdict"]["cause"], "load")
+    crossings = tables.crossing_table(profile)
+    sections = [
+        _head(profile),
+        _comparison(before, profile) if before else "",
+        card(
+            "Load",
+            f'<div id="graph">{svg(plan, captions)}</div>',
+            f'replicas · time a frame · {load_is} <i class="scale"></i>',
+        ),
+        card("Nodes", _node_table(profile), legend),
+        _inside(whole, profile),
+        card(
+            "Timeline",
+            _TIMELINE,
+            "A lane for each replica, a colour for each frame, red if it failed. Drag to move; "
+            "Ctrl and scroll to zoom.",
+        ),
+        '<div class="pair">',
+        card("Edges", _table(tables.edge_table(profile), "edges"), "queue: values made and not yet taken up"),
+        card("Between devices", _table(crossings, "crossings"), "what a board would copy")
+        if crossings.rows
+        else "",
+        "</div>",
+    ]
+    data = json.dumps(_data(whole, profile, spans), separators=(",", ":")).replace("<", "\\u003c")
+    body = f'<main>{"".join(sections)}</main><script type="application/json" id="data">{data}</script>'
+    return page(f"{plan.name}: profile", body, asset("profile.js"), asset("profile.css"))
+
+
+def _head(profile: Summary) -> str:
+    frames, latency = profile["frames"], profile["latency_ms"]
+    tiles = [
+        ("frames/s", figure(profile["fps"]), "in the steady state"),
+        ("latency, ms", figure(latency["p50"]), f"p99 {figure(latency['p99'])}"),
+        (
+            "cores in use",
+            f"{min(profile['cores_used'], profile['cores']):.1f} of {profile['cores']}",
+            f"supervisor {profile['supervisor']['cores_used']:.2f}",
+        ),
+        ("frames done", str(frames["done"]), f"{frames['dropped']} dropped, {frames['failed']} failed"),
+        ("shared memory", size(profile["shared_memory_bytes"]), f"window {profile['window']}"),
+    ]
+    notes = [profile["error"]] if profile["error"] else []
+    return (
+        f'<header><h1>{escape(profile["graph"])}</h1><span class="soft">flowdet profile</span></header>'
+        f'<div id="verdict" class="verdict"><strong>{escape(profile["verdict"]["text"])}</strong>'
+        + "".join(f'<p class="bad">{escape(text)}</p>' for text in profile["leaks"])
+        + f'<p id="advice">{escape(profile["advice"]["text"])}</p></div><div class="tiles">'
+        + "".join(
+            f'<div class="tile"><span>{label}</span><b>{escape(value)}</b><span>{escape(more)}</span></div>'
+            for label, value, more in tiles
+        )
+        + "</div>"
+        + "".join(
+            f'<p class="soft remark">{escape(text)}</p>'
+            for text in [tables.warm_up_sentence(profile), *notes, *profile["notes"][:5]]
+        )
+    )
+
+
+def _inside(whole: RunStatistics, profile: Summary) -> str:
+    """The limiting node comes first, and open."""
+    sections: list[str] = []
+    for name, node in sorted(profile["nodes"].items(), key=lambda pair: pair[0] != profile["bottleneck"]):
+        if lists := tables.hot_spot_tables(node, HOT_SPOTS):
+            stacks = whole.nodes[name].inside.stacks
+            sections.append(
+                f'<details data-node="{escape(name)}"{"" if sections else " open"}><summary>'
+                f'<b>{escape(name)}</b> <span class="soft">{tables.samples_sentence(node)}</span></summary>'
+                f'{flame_html(stacks) if stacks else ""}<p class="soft"></p>'
+                f'<div class="lists">{"".join(map(_table, lists))}</div></details>'
+            )
+    if unseen := [name for name, node in profile["nodes"].items() if not (node["samples"] or node["parts"])]:
+        sections.append(f'<p class="soft">No sample fell in {escape(", ".join(unseen))}.</p>')
+    hint = "A function is as wide as its time, with those that it calls below it. Click one to zoom."
+    return card("Inside the nodes", "".join(sections), hint, "inside")
+
+
+def _comparison(before: Summary, after: Summary) -> str:
+    whole, nodes = tables.comparison_tables(before, after)
+    both = _table(whole, "graph-change") + _table(nodes, "node-change")
+    return card("Compared with the earlier run", f'<div id="comparison">{both}</div>')
+
+
+def _table(table: Table, name: str = "", extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:
+    def cells(tag: str, row: Sequence[str]) -> str:
+        arrows = name in ("edges", "crossings")
+        texts = (
+            escape(cell.replace(" -> ", " → ").replace(" > ", " → ") if arrows else cell) for cell in row
+        )
+        return "".join(
+            f"<{tag}{' class=text' * (n < table.text_columns)}>{text}</{tag}>" for n, text in enumerate(texts)
+        )
+
+    rows = "".join(
+        f'<tr class="{classes[n] if classes else ""}">{cells("td", row)}{extra[n] if extra else ""}</tr>'
+        for n, row in enumerate(table.rows)
+    )
+    head = f"<thead><tr>{cells('th', table.header)}{'<th></th>' * bool(extra)}</tr></thead>"
+    return f'<div class="scroll"><table{f" id={name}" * bool(name)}>{head}<tbody>{rows}</tbody></table></div>'
+
+
+def _node_table(profile: Summary) -> str:
+    rows = list(tables.node_rows(profile))
+    classes = [
+        "limit" if name == profile["bottleneck"] else "" if name in profile["nodes"] else "replica"
+        for name, _ in rows
+    ]
+    return _table(tables.node_table(profile), "nodes", [_split(times) for _, times in rows], classes)
+
+
+def _split(times: Mapping[str, Any]) -> str:
+    shares = tables.time_shares(times)
+    bars = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.items())
+    return f'<td><div class="split">{bars}</div></td>'
+
+
+def _data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
+    spans, origin = spans[:MOST_DRAWN], whole.first_read or 0.0
+    lanes = lanes_of(whole.plan, spans)
+    lane_number = {lane: number for number, lane in enumerate(lanes)}
+    sources = list(dict.fromkeys(span.source for span in spans))
+    frames = dict.fromkeys((span.source, span.frame, span.name) for span in spans)
+    frame_number = {frame: number for number, frame in enumerate(frames)}
+    failures = {
+        (one["source"], one["index"]): f'failed in "{one["node"]}": {_first_line(one["reason"])}'
+        for one in whole.failures
+    }
+
+    def ms(seconds: float) -> float:
+        return round(1000 * seconds, 3)
+
+    return {
+        "loads": {name: node["load"] for name, node in profile["nodes"].items()},
+        "bottleneck": profile["bottleneck"],
+        "warmUp": ms(profile["warm_up"]["seconds"]),
+        "latency": profile["latency_ms"]["p50"],
+        "lanes": list(lanes.values()),
+        "sources": sources,
+        "frames": [
+            [sources.index(source), index, name, failures.get((source, index))]
+            for source, index, name in frames
+        ],
+        "spans": [
+            [
+                lane_number[span.node, span.replica],
+                frame_number[span.source, span.frame, span.name],
+                *map(ms, (span.start - origin, span.end - span.start, span.cpu, span.start - span.ready)),
+            ]
+            for span in spans
+        ],
+    }
+
+
+def _first_line(reason: str) -> str:
+    return hide_passwords(reason).partition("\n")[0][:200]

@@ -1,0 +1,203 @@
+"""Rates, loads and the verdict for a stretch of a run, real or simulated, as JSON would hold them."""
+
+from dataclasses import replace
+from typing import Any
+
+from flowdet.engine.scheduling.layout import device_of
+from flowdet.engine.statistics import Histogram, MemoryUse, ReplicaTimes, RunStatistics
+from flowdet.graph.plan import NodePlan, Plan
+from flowdet.profiling.report.memory import MB, leak_sentences, memory_figures
+from flowdet.profiling.report.processes import by_process, with_usage_shared_out
+from flowdet.profiling.report.verdict import judge, loads_behind
+
+Summary = dict[str, Any]
+
+
+def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
+    statistics, seconds = with_usage_shared_out(statistics), statistics.seconds
+    process_of = {name: names for names in statistics.plan.processes for name in names}
+    nodes = {
+        name: _node(statistics, name, process_of[name], by_replica) for name in own_nodes(statistics.plan)
+    }
+    # The supervisor's CPU time includes that of the nodes that run inside it.
+    inside = sum(t.cpu for name in nodes for t in statistics.nodes[name].times.values() if not t.process_cpu)
+    signalling = max(0.0, statistics.own_cpu - inside)
+    tasks = round(sum(one["frames"] * one.get("items", 1) for one in by_process(nodes).values()))
+    summary = {
+        "seconds": round(seconds, 6),
+        "fps": per(statistics.done, seconds),
+        "dropped_per_s": per(statistics.dropped, seconds),
+        "latency_ms": percentiles(statistics.latency),
+        "cores": statistics.cores,
+        "cores_used": round(per(signalling, seconds) + sum(node["cores_used"] for node in nodes.values()), 3),
+        "supervisor": {
+            "cores_used": per(signalling, seconds),
+            "task_ms": _each_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
+            "upkeep_cores": per(min(signalling, statistics.upkeep_cpu), seconds),
+            "memory_mb": round(statistics.own_memory_bytes / MB, 1),
+        },
+        "spare_memory_mb": _spare_memory_mb(statistics),
+        "leaks": leak_sentences(nodes),
+        "window": statistics.window,
+        "nodes": nodes,
+        "devices": _devices(statistics.plan, nodes),
+        "edges": _edges(statistics, nodes),
+    }
+    verdict = judge(statistics.plan, summary)
+    for name, load in loads_behind(verdict, statistics.plan, summary).items():
+        nodes[name]["load"] = load
+    return summary | {
+        "bottleneck": verdict.node,
+        "bottleneck_kind": verdict.kind,
+        "verdict": {"cause": verdict.cause, "text": verdict.text},
+    }
+
+
+def own_nodes(plan: Plan) -> dict[str, NodePlan]:
+    """Without those that only watch, such as the dashboard's view. Their CPU counts as the supervisor's."""
+    return {name: node for name, node in plan.nodes.items() if not (node.hosted and name in plan.side_nodes)}
+
+
+def per(amount: float, whole: float) -> float:
+    return round(amount / whole, 3) if whole > 0 else 0.0
+
+
+def percentiles(histogram: Histogram) -> dict[str, float]:
+    return {
+        name: round(1000 * histogram.percentile(share), 3) for name, share in (("p50", 0.5), ("p99", 0.99))
+    }
+
+
+def _spare_memory_mb(statistics: RunStatistics) -> float | None:
+    """What was available when the run began, less the most that it has taken."""
+    if statistics.available_memory_bytes is None:
+        return None
+    workers = sum(use.peak_bytes for node in statistics.nodes.values() for use in node.memory.values())
+    return round(max(0, statistics.available_memory_bytes - workers - statistics.peak_memory_bytes) / MB, 1)
+
+
+def _each_ms(seconds: float, frames: float) -> float:
+    return round(1000 * seconds / frames, 4) if frames else 0.0
+
+
+def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_replica: bool) -> dict[str, Any]:
+    planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
+    at_once = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
+    total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
+    items = total.tasks / total.frames if planned.map and total.frames else None
+    memory = statistics.nodes[members[0]].memory
+
+    def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, at_once: int) -> dict[str, Any]:
+        if planned.traits.paced:
+            own = replace(own, working=min(own.working, own.cpu + own.for_core))
+        turns = sum(other.working for other in beside) if others else None
+        return _times(own, statistics.seconds, replicas, at_once, items, turns)
+
+    node = {
+        "replicas": counted.replicas,
+        "threads": counted.threads,
+        "batch": planned.batch,
+        "device": planned.device,
+        "live": planned.live,
+        **({"paced": True} if planned.traits.paced else {}),
+        "process": planned.process if others else None,
+        **({} if items is None else {"items": round(items, 3)}),
+        **times(total, [other.total for other in others], counted.replicas, at_once),
+        **memory_figures(list(memory.values()), len(members)),
+        "restarts": counted.restarts,
+        "counts": dict(counted.tallies),
+    }
+    if by_replica:
+        node["by_replica"] = [
+            times(own, beside, 1, 1) | memory_figures([memory.get(number, MemoryUse())], len(members))
+            for number in range(counted.replicas)
+            for own, *beside in [[one.times.get(number) or ReplicaTimes() for one in (counted, *others)]]
+        ]
+    return node
+
+
+def _times(
+    times: ReplicaTimes, seconds: float, replicas: int, at_once: int, items: float | None, turns: float | None
+) -> dict[str, Any]:
+    """`items` are a `map`'s, a frame. `turns` is the time at work of the other nodes in its process."""
+    # A wait is counted when it ends, so the first ones of a stretch may have begun before it.
+    waited = times.for_input + times.for_room + times.for_device
+    busy = min(1.0, per(times.working, seconds * replicas))
+    taken = min(1 - busy, per(turns or 0, seconds * replicas))
+
+    def share(spent: float) -> float:
+        return min(per(spent, seconds * replicas), per(spent * (1 - busy - taken), waited))
+
+    frames = times.tasks / items if items else times.frames
+    return {
+        "frames": round(frames),
+        "fps": per(frames, seconds),
+        "capacity_fps": per(frames * at_once, times.working),
+        "mean_ms": _each_ms(times.working, frames),
+        **{f"{name}_ms": value for name, value in percentiles(times.durations).items()},
+        "cpu_ms": _each_ms(times.cpu, frames),
+        "core_wait_ms": _each_ms(_core_wait(times), frames),
+        "overhead_ms": _each_ms(max(0.0, times.process_cpu - times.cpu), frames),
+        "cores_used": per(max(times.cpu, times.process_cpu), seconds),
+        "busy": busy,
+        "waiting": {
+            "input": share(times.for_input),
+            "room": share(times.for_room),
+            "device": share(times.for_device),
+            **({} if turns is None else {"process": round(taken, 3)}),
+        },
+        "queue": per(times.queued / (items or 1), seconds),
+    }
+
+
+def _core_wait(times: ReplicaTimes) -> float:
+    """The part of `working` spent waiting for a core. The kernel also counts waits between tasks."""
+    if times.cpu > 1.2 * times.working:  # several threads. One alone can be a little over, by the clocks
+        return min(times.for_core, times.working / 2)
+    off_cpu = max(0.0, times.working - times.cpu)
+    # A node that mostly sleeps, or waits for hardware, does so even in its quickest tasks.
+    asleep = times.tasks * times.durations.percentile(0.1) - times.cpu
+    if off_cpu - times.for_core > asleep / 2 > 0:
+        return max(0.0, min(times.for_core, off_cpu - asleep))
+    return min(times.for_core, off_cpu)
+
+
+def _devices(plan: Plan, nodes: dict[str, Any]) -> dict[str, Any]:
+    devices = {}
+    for name, device in plan.devices.items():
+        on_it = [
+            node for key, node in nodes.items() if node["device"] == name and plan.nodes[key].kind != "stream"
+        ]
+        slots_used = sum(node["busy"] * node["replicas"] for node in on_it)
+        cpus_used = sum(node["cores_used"] for node in nodes.values() if node["device"] == name)
+        devices[name] = {
+            "slots": device.slots,
+            "slots_full": min(1.0, per(slots_used, device.slots or 0)),
+            "cpus": device.cpus and len(device.cpus),
+            "cpus_full": min(1.0, per(cpus_used, len(device.cpus or ()))),
+        }
+    return devices
+
+
+def _edges(statistics: RunStatistics, nodes: dict[str, Any]) -> list[dict[str, Any]]:
+    edges = []
+    for output, reader in statistics.plan.edges():
+        if reader.node not in nodes:
+            continue
+        frames, nbytes = statistics.edges.get(f"{output} -> {reader}", (0, 0))
+        ends = [nodes[output.node], nodes[reader.node]]
+        if inside := ends[0]["process"] == ends[1]["process"] is not None:  # nothing is sent, or counted
+            frames = min(end["frames"] for end in ends)
+        sides = [end["device"] for end in ends]
+        edges.append(
+            {
+                "from": str(output),
+                "to": str(reader),
+                "frames": frames,
+                "bytes_per_frame": round(per(nbytes, frames)),
+                "bytes_per_s": round(per(nbytes, statistics.seconds)),
+                "crosses": sides if sides[0] != sides[1] else None,
+                "in_process": inside,
+            }
+        )
+    return edges

@@ -1,0 +1,86 @@
+"""The setting to try, and the rate that the simulator predicts for it."""
+
+from dataclasses import replace
+from typing import Any
+
+from flowdet.graph.plan import Plan
+from flowdet.profiling.report.build import VERSION
+from flowdet.profiling.report.memory import replicas_fit
+from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.tuning.layouts import (
+    Layout,
+    allowed,
+    as_settings,
+    next_layouts,
+    with_layout,
+    within_memory,
+)
+from flowdet.profiling.tuning.simulator import simulate
+from flowdet.profiling.tuning.timings import MAX_CORES, Timings
+
+MIN_ADVISED_GAIN = 1.05
+AS_GOOD = 0.97  # the smaller change is preferred if it gives this much of the best
+
+
+def predict(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
+    """What `flowdet simulate` says."""
+    steady = simulate(plan, timings, cores)
+    result = steady if frames is None else simulate(plan, timings, cores, frames)
+    return {
+        "version": VERSION,
+        "graph": plan.name,
+        "simulated": True,
+        **result,
+        "advice": advise(plan, timings, steady),
+    }
+
+
+def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
+    """`steady` is the simulation of the plan as it is."""
+    tried: list[tuple[Layout, float]] = []
+    if steady["verdict"]["cause"] != "source":
+        for layout in next_layouts(plan, steady):
+            tried.append((layout, simulate(with_layout(plan, layout), timings, steady["cores"])["fps"]))
+    best = max((fps for _, fps in tried), default=0.0)
+    if best > MIN_ADVISED_GAIN * steady["fps"]:
+        layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
+        settings = as_settings(layout)
+        text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
+        return {"settings": settings, "predicted_fps": fps, "text": text}
+    text = _why_no_replicas(steady) or (
+        "No change of replicas, threads, processes or window is predicted to give more."
+    )
+    return {
+        "settings": [],
+        "predicted_fps": steady["fps"],
+        "text": text + _with_more_hardware(plan, timings, steady),
+    }
+
+
+def _why_no_replicas(steady: Summary) -> str:
+    name = steady["bottleneck"]
+    node = steady["nodes"][name]
+    if steady["verdict"]["cause"] != "node" or replicas_fit(steady, {name: node["replicas"] + 1}):
+        return ""
+    if node["leaking"]:
+        return f'Mend the leak first: each replica of "{name}" would leak too.'
+    return f'Another replica of "{name}" would not fit in memory.'
+
+
+def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
+    cause, name, cores = steady["verdict"]["cause"], steady["bottleneck"], steady["cores"]
+    node, ran = plan.nodes[name], steady["nodes"][name]
+    doubled = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
+    more = next(within_memory(steady, allowed(plan, [doubled])), {})
+    if cause == "cores" and 2 * cores <= MAX_CORES:
+        cores *= 2
+        what = f"{cores} cores" + "".join(f" and {setting}" for setting in as_settings(more))
+    elif cause == "device" and node.device and (slots := steady["devices"][node.device]["slots"]):
+        device = replace(plan.devices[node.device], slots=2 * slots)
+        plan = replace(plan, devices={**plan.devices, node.device: device})
+        what = " ".join([f"devices.{node.device}.slots={2 * slots}", *as_settings(more)])
+        what += ", if the hardware has them,"
+    else:
+        return ""
+    fps = simulate(with_layout(plan, more), timings, cores)["fps"]
+    return f" With {what} it would do {fps:.1f} frames/s." if fps > MIN_ADVISED_GAIN * steady["fps"] else ""

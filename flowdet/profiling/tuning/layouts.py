@@ -1,0 +1,184 @@
+"""The choices that change a graph's speed and not its results, and the ones worth trying next."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from flowdet.engine.scheduling.layout import cores_for, device_of
+from flowdet.graph.check.shared_processes import mistakes_of_sharing
+from flowdet.graph.plan import MAX_REPLICAS, Plan
+from flowdet.profiling.report.memory import replicas_fit
+from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.report.verdict import replica_limit
+from flowdet.profiling.tuning import grouping
+
+Layout = Mapping[str, Any]  # as on the command line: {"read.replicas": 2, "nms.process": "post", "window": 8}
+
+# A node that mostly waits may have more replicas than there are cores, up to these limits.
+WAITING_REPLICAS = 8
+MOST_WAITING_REPLICAS = 32
+HEADROOM = 1.15
+
+
+def as_settings(layout: Layout) -> list[str]:
+    return [f"{key}={'null' if value is None else value}" for key, value in layout.items()]
+
+
+def describe(layout: Layout) -> str:
+    """Its settings, with the nodes of one process in braces, which a shell expands."""
+    parts: dict[str, list[str]] = {}
+    for key, setting in zip(layout, as_settings(layout), strict=True):
+        name = key.rpartition(".")[0] if key.endswith((".process", ".device")) else ""
+        parts.setdefault(setting.removeprefix(name), []).append(name)
+    listed = (
+        ("{" + ",".join(names) + "}" if names[1:] else names[0]) + rest for rest, names in parts.items()
+    )
+    return " ".join(listed) or "as given"
+
+
+def extent(layout: Layout) -> tuple[int, int]:
+    """Sorts the smaller change first."""
+    return len(layout), sum(value for value in layout.values() if isinstance(value, int))
+
+
+def with_layout(plan: Plan, layout: Layout) -> Plan:
+    nodes = dict(plan.nodes)
+    for setting, value in layout.items():
+        name, _, key = setting.rpartition(".")
+        if name:
+            change: dict[str, Any] = {key: value}
+            nodes[name] = replace(nodes[name], **change)
+    return replace(plan, nodes=nodes, window=layout.get("window", plan.window))
+
+
+def allowed(plan: Plan, layouts: Iterable[Layout]) -> Iterator[Layout]:
+    """Those that `check` accepts, each once. A count of replicas is given to a whole process."""
+    seen = []
+    for layout in layouts:
+        changed, whole = with_layout(plan, layout), dict(layout)
+        counts = {n.process: n.replicas for n in changed.nodes.values() if f"{n.name}.replicas" in layout}
+        for name, node in changed.nodes.items():
+            count = counts.get(node.process) if node.process else None
+            if count and node.replicas not in (1, count) and (count == 1 or node.replicas != "auto"):
+                whole[f"{name}.replicas"] = count
+        if whole and whole not in seen and not any(mistakes_of_sharing(with_layout(plan, whole))):
+            seen.append(whole)
+            yield whole
+
+
+def next_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
+    """Changes that might raise the rate of a plan that behaved as `summary` says, the smallest first."""
+    layouts = [*_resizings(plan, summary), *grouping.splits(plan, summary)]
+    if summary["verdict"]["cause"] in ("supervisor", "cores", "window"):  # there, signals cost frames
+        layouts += grouping.joins(plan, summary)
+    return within_memory(summary, allowed(plan, layouts))
+
+
+def within_memory(summary: Summary, layouts: Iterable[Layout]) -> Iterator[Layout]:
+    """Those whose further replicas fit in memory, and are not of a node that leaks."""
+    for layout in layouts:
+        if replicas_fit(summary, {name: layout.get(f"{name}.replicas", 0) for name in summary["nodes"]}):
+            yield layout
+
+
+def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
+    """Changes that might shorten the nodes' work on a frame that has the machine to itself."""
+    nodes, cores = by_process(summary["nodes"]), summary["cores"]
+    plain = [node for node in plan.nodes.values() if not node.map and node.name not in plan.side_nodes]
+    base = {f"{node.name}.batch": 1 for node in plain if node.batch > 1}
+    for name, node in nodes.items():
+        wanted = min(math.ceil(node.get("items", 1)), _max_replicas(plan, summary, node, name))
+        if wanted > node["replicas"]:
+            base[f"{name}.replicas"] = wanted
+    layouts = [base]
+    for part in (1, 2):
+        threads = {n.name: max(1, cores_for(plan, n, cores) // part) for n in plain if n.multithreaded}
+        changed = [name for name, count in threads.items() if count != summary["nodes"][name]["threads"]]
+        layouts.append(base | {f"{name}.threads": threads[name] for name in changed})
+    return within_memory(summary, allowed(plan, layouts))
+
+
+def _resizings(plan: Plan, summary: Summary) -> Iterator[Layout]:
+    nodes = by_process(summary["nodes"])
+    busy = sorted(_replicable(plan, nodes), key=lambda name: -nodes[name]["busy"])
+    wider: dict[str, int] = {}
+    if plan.window:
+        wider = {"window": max(2 * plan.window, sum(node["replicas"] for node in nodes.values()) + 2)}
+        yield {"window": 2 * plan.window}
+        yield wider
+    enough = _replicas_needed(plan, summary)
+    for name in busy[:2]:
+        now, most = nodes[name]["replicas"], _max_replicas(plan, summary, nodes[name], name)
+        counts = {now + 1, 2 * now, enough.get(f"{name}.replicas", now)}
+        if nodes[name]["busy"] > 0.6:
+            yield from ({f"{name}.replicas": count} for count in sorted(counts) if now < count <= most)
+    for name, node in plan.nodes.items():
+        if node.multithreaded and summary["nodes"][name]["busy"] > 0.5:
+            yield from thread_splits(plan, summary, name)
+    if len(enough) > 1:
+        yield enough
+    if enough and wider:
+        yield enough | {"window": wider["window"] + sum(enough.values())}
+
+
+def without_excess(plan: Plan, summary: Summary) -> Layout:
+    """No more replicas or threads than there are cores for. Only a real run shows what the excess costs."""
+    layout, nodes = {}, by_process(summary["nodes"])
+    for name in _replicable(plan, nodes):
+        node, most = nodes[name], _max_replicas(plan, summary, nodes[name], name)
+        if node["replicas"] > most:
+            layout[f"{name}.replicas"] = most
+        threads = max(1, summary["cores"] // min(most, node["replicas"]))
+        if node["threads"] > threads:
+            layout[f"{name}.threads"] = threads
+    return layout
+
+
+def _replicable(plan: Plan, processes: Mapping[str, Any]) -> list[str]:
+    main = (name for name in processes if name not in plan.side_nodes)
+    return [name for name in main if replica_limit(plan, processes[name]["members"]) != 1]
+
+
+def _max_replicas(plan: Plan, summary: Summary, node: Mapping[str, Any], name: str) -> int:
+    """`node` is an entry of `by_process`."""
+    most = cores_for(plan, plan.nodes[name], summary["cores"])
+    if node["cpu_ms"] < 0.7 * (node["mean_ms"] - node["core_wait_ms"]):
+        most = max(most, WAITING_REPLICAS, min(2 * node["replicas"], MOST_WAITING_REPLICAS))
+    most = min(most, replica_limit(plan, node["members"]) or most)
+    while most > node["replicas"] and not replicas_fit(summary, {name: most}):
+        most -= 1
+    return min(most, summary["devices"].get(node["device"], {}).get("slots") or MAX_REPLICAS)
+
+
+def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
+    """The replicas that each node needs to keep up with whatever replicas cannot speed up."""
+    nodes = by_process(summary["nodes"])
+    # The workers that each node keeps busy now. All of these grow in step with the rate.
+    workers = {
+        name: node["fps"] * (node["mean_ms"] - node["core_wait_ms"] + node["overhead_ms"]) / 1000
+        for name, node in nodes.items()
+        if name not in plan.side_nodes and not node["live"]
+    }
+    most = {name: _max_replicas(plan, summary, nodes[name], name) for name in workers}
+    fullest = max(
+        summary["cores_used"] / summary["cores"],
+        summary["supervisor"]["cores_used"],
+        *(workers[name] / most[name] for name in workers),
+        *(max(device["slots_full"], device["cpus_full"]) for device in summary["devices"].values()),
+    )
+    needed = {name: min(most[name], math.ceil(HEADROOM * workers[name] / (fullest or 1))) for name in workers}
+    return {f"{name}.replicas": count for name, count in needed.items() if count > nodes[name]["replicas"]}
+
+
+def thread_splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:
+    """Ways to divide the cores between a multithreaded node's replicas and its threads."""
+    node, ran = plan.nodes[name], summary["nodes"][name]
+    cores = cores_for(plan, node, summary["cores"])
+    members = next(names for names in plan.processes if name in names)
+    most = min(device_of(plan, node).slots or MAX_REPLICAS, replica_limit(plan, members) or MAX_REPLICAS)
+    for threads in sorted({1, max(1, ran["threads"] // 2), min(cores, 2 * ran["threads"])}):
+        replicas = max(1, min(most, cores // threads))
+        if (replicas, threads) != (ran["replicas"], ran["threads"]):
+            yield {f"{name}.replicas": replicas, f"{name}.threads": threads}

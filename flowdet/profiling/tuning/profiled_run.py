@@ -1,0 +1,89 @@
+"""Profiles a run: its steady state, the setting to try, and the files that hold them."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flowdet.api.running import Run
+from flowdet.engine.usage import sample_usage
+from flowdet.errors import FlowdetError, GraphError, RunError
+from flowdet.files import write_whole, writing
+from flowdet.profiling.profile.page import profile_html
+from flowdet.profiling.profile.profiler import MAX_SPANS, Profiler
+from flowdet.profiling.profile.trace import trace_json
+from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.tuning import timing_files
+from flowdet.profiling.tuning.advice import advise
+from flowdet.profiling.tuning.simulator import simulate
+from flowdet.profiling.tuning.timings import measured_timings
+
+NAME = "profile.json"
+DOUBTFUL = 0.15  # a simulation this far from the run that it was made from is pointed out
+
+
+class Profiling:
+    """A watcher for a run that was made with `trace=True`."""
+
+    def __init__(self) -> None:
+        self._profiler: Profiler | None = None
+
+    def __call__(self, run: Run, now: float) -> None:
+        profiler = self._of(run)
+        del profiler.spans[MAX_SPANS:]
+        if now >= profiler.due:
+            sample_usage(run.scheduler, now, force=True)
+            profiler.add(run.scheduler.statistics(), now)
+
+    def _of(self, run: Run) -> Profiler:
+        self._profiler = self._profiler or Profiler(run.scheduler.spans)
+        return self._profiler
+
+    def summary(self, run: Run) -> Summary:
+        return self._of(run).summary(run.scheduler.statistics())
+
+    def write(self, run: Run, report: Mapping[str, Any], before: Summary | None = None) -> Summary:
+        """Call it after the run. `before` is an earlier run for the page to compare this one with."""
+        whole, spans = run.scheduler.statistics(), run.scheduler.spans
+        plan = whole.plan
+        profile = {**report, **self.summary(run)}
+        timings = measured_timings(profile)
+        profile["advice"] = {"settings": [], "predicted_fps": 0.0, "text": ""}
+        if profile["fps"]:
+            steady = simulate(plan, timings)
+            advice = profile["advice"] = advise(plan, timings, steady) | {"simulated_fps": steady["fps"]}
+            if abs(steady["fps"] / profile["fps"] - 1) > DOUBTFUL:
+                advice["text"] += (
+                    f" Predictions are for a long run on an idle machine, where the graph as it is would do "
+                    f"{steady['fps']:.1f}."
+                )
+        files = {
+            NAME: json.dumps(profile, indent=2) + "\n",
+            "profile.html": profile_html(whole, profile, spans, before),
+            "trace.json": trace_json(plan, spans, whole.first_read or 0.0),
+            **({timing_files.NAME: timing_files.timings_text(timings)} if profile["fps"] else {}),
+        }
+        for name, text in files.items():
+            try:
+                with writing(run.folder.path / name):
+                    write_whole(run.folder.path / name, text.encode(errors="backslashreplace"))
+            except FlowdetError as error:  # the run is over, so this is no refusal
+                raise RunError(str(error)) from None
+        return profile
+
+
+def is_run_folder(path: Path) -> bool:
+    try:
+        return (path / "report.json").is_file()
+    except OSError:
+        return False
+
+
+def read_run(path: Path) -> Summary:
+    """The profile in a run folder, or else its report. Any file in the folder stands for the folder."""
+    folder = path.parent if path.is_file() else path
+    if path.is_file() and path.suffix == ".json" and path.name not in ("trace.json", "report.json"):
+        return timing_files.read_summary(path)
+    if not is_run_folder(folder):
+        raise GraphError(f"{path} is not the folder of a run: it has no report.json. Name one under runs/.")
+    return timing_files.read_summary(folder / (NAME if (folder / NAME).exists() else "report.json"))

@@ -1,0 +1,208 @@
+"""Writes a tuned graph: the user's own file with its comments, the command's settings, and the new layout.
+
+Which values are paths is known only to the nodes, so a value is taken for one if the plan holds it as one.
+The new file is then loaded, and accepted only if it gives the plan that was tuned.
+"""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flowdet.errors import FlowdetError
+from flowdet.files.text import read_text
+from flowdet.files.yaml_tree import Item, Place, assign, from_python, parse
+from flowdet.graph.load import load_plan
+from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.settings import assign_node_key, nodes_named, read_settings, with_whole_name
+from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
+from flowdet.graph.plan import FORMAT_VERSION, Plan
+from flowdet.platform.disk import with_slashes
+from flowdet.profiling.tuning.layouts import Layout, with_layout
+from flowdet.profiling.tuning.yaml_edit import edit_yaml
+
+MARK = "# Tuned by flowdet tune"
+
+
+def write_tuned(
+    graph: str, settings: Sequence[str], plan: Plan, layout: Layout, target: Path, remark: str
+) -> bool:
+    """False if the file had to be written flat, without its comments and params."""
+    draft = target.with_name(f".{target.name}.{os.getpid()}.yaml")
+    try:
+        edited = _edited(find_graph(graph), settings, plan, layout, draft)
+        draft.write_text(
+            f"{MARK} {remark}\n{edited or with_layout(plan, layout).to_yaml()}", encoding="utf-8"
+        )
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    return edited is not None
+
+
+def _edited(graph: Path, settings: Sequence[str], plan: Plan, layout: Layout, draft: Path) -> str | None:
+    """None if the edited file does not give the tuned plan."""
+    with contextlib.suppress(FlowdetError):
+        rewriter = _Rewriter(graph, plan, draft)
+        rewriter.add_settings(settings)
+        rewriter.add_layout(layout)
+        text = edit_yaml(rewriter.original, rewriter.root)
+        draft.write_text(text, encoding="utf-8")
+        if _essence(load_plan(draft)) == _essence(with_layout(plan, layout)):
+            return text
+    return None
+
+
+def _essence(plan: Plan) -> Any:
+    nodes = {
+        name: replace(node, type=_real(node.type), options=_real(node.options), reads=(), target=None)
+        for name, node in plan.nodes.items()
+    }
+    return nodes, dict(plan.devices), plan.window, plan.memory
+
+
+def _real(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _real(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_real(inner) for inner in value]
+    return os.path.realpath(value) if isinstance(value, str | Path) and os.path.isabs(value) else value
+
+
+def _paths_in(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(inner)
+    elif isinstance(value, str | Path) and os.path.isabs(value):
+        yield os.path.normpath(value)
+
+
+def _within(item: Item | None) -> dict[str, Item]:
+    return item.value if item and isinstance(item.value, dict) else {}
+
+
+def _changed(item: Item, change: Callable[[Item], Item]) -> Item:
+    """The tree with `change` applied to each scalar."""
+    if isinstance(item.value, dict):
+        return replace(item, value={key: _changed(inner, change) for key, inner in item.value.items()})
+    if isinstance(item.value, list):
+        return replace(item, value=[_changed(inner, change) for inner in item.value])
+    return change(item)
+
+
+def _escaped(item: Item) -> Item:
+    """A setting's text is literal, while a file's may refer to params."""
+    return replace(item, value=item.value.replace("${", "$${")) if isinstance(item.value, str) else item
+
+
+class _Rewriter:
+    """Works out the tree that the tuned file should hold. `edit_yaml` then brings the text in line."""
+
+    def __init__(self, source: Path, plan: Plan, target: Path) -> None:
+        self.plan = plan
+        self.home = target.absolute().parent
+        self.paths = set(_paths_in([node.options for node in plan.nodes.values()]))
+        shipped = source in shipped_graphs().values()
+        text = f"version: {FORMAT_VERSION}\nextends: {source.stem}\n" if shipped else read_text(source)
+        self.original = re.sub(rf"\A{MARK}.*\n", "", text)
+        self.root = parse(self.original, Place(str(source), source.absolute().parent), [])
+        if not shipped:
+            self._move_paths(source)
+
+    def _move_paths(self, source: Path) -> None:
+        sections, folder = self.root.value, self.root.place.folder
+        if (base := sections.get("extends")) and base.value is not None:
+            file = find_graph(str(base.value), folder, source)
+            if file not in shipped_graphs().values():
+                name = file.name if file.name.startswith(f"{base.value}.") else str(base.value)
+                self._set(["extends"], self._from_home(name, folder))
+        if included := _within(sections.get("include")):
+            parts = shipped_parts()
+            moved = {n if n in parts else self._from_home(n, folder): one for n, one in included.items()}
+            self._set(["include"], moved)
+        for name, value in _within(sections.get("params")).items():
+            self._set(["params", name], self._moved(value, self._leads_paths(name)))
+        for name, node in _within(sections.get("nodes")).items():
+            kind = _within(node).get("type")
+            if kind and re.fullmatch(r"[^$].*\.(py:.*|ya?ml)", kind.as_text):
+                self._set(["nodes", name, "type"], self._from_home(kind.as_text, folder))
+            for key in _within(node).keys() & {"options", "each"}:
+                self._set(["nodes", name, key], self._moved(node.value[key]))
+
+    def _leads_paths(self, param: str) -> bool:
+        """As in "${root}/images". A param that this file never uses may be used so by the one it extends."""
+        return f"${{{param}}}/" in self.original or f"${{{param}}}" not in self.original
+
+    def _moved(self, item: Item, may_lead: bool = False) -> Item:
+        """With relative paths respelled for the new file. `may_lead` counts a path's first part as one."""
+
+        def move(scalar: Item) -> Item:
+            text, folder = scalar.as_text, scalar.place.folder
+            if not self._is_path(text, folder, may_lead and scalar is item):
+                return scalar
+            moved = self._from_home(text, folder)
+            return scalar if moved == text else Item(moved, scalar.place)
+
+        return _changed(item, move)
+
+    def _is_path(self, text: str, folder: Path, may_lead: bool) -> bool:
+        if self.plan.groups and text.endswith((".yaml", ".yml", ".json")) and os.path.isfile(folder / text):
+            return True  # it may hold the entries of `each`
+        head, reference, _ = text.partition("${")
+        for base in (str(folder), glob.escape(str(folder))) if head else ():
+            path = os.path.normpath(os.path.join(base, head))
+            start = path if reference else path + os.sep
+            if path in self.paths or (
+                (may_lead or reference) and any(p.startswith(start) for p in self.paths)
+            ):
+                return True
+        return False
+
+    def _from_home(self, path: str, folder: Path) -> str:
+        """Relative, so that the files can move together, unless they share no folder but the root."""
+        home, folder = self.home.resolve(), folder.resolve()
+        if path.startswith("~") or home == folder:
+            return path
+        way = os.path.relpath(folder, home) if folder.parts[:2] == home.parts[:2] else str(folder)
+        return with_slashes(os.path.join(way, path))  # which every system reads
+
+    def add_settings(self, settings: Sequence[str]) -> None:
+        for setting in read_settings(settings, []):
+            name, *rest = with_whole_name(setting, self.plan.nodes).path
+            value = _changed(self._moved(setting.item, not rest and self._leads_paths(name)), _escaped)
+            if not rest:
+                self._set([name] if name in names_of(GraphKeys) else ["params", name], value)
+            elif name == "devices":
+                self._set(setting.path, value)
+            elif name in self.plan.groups and rest[0] == "each":
+                self._set_on_node(name, rest, value)
+            else:
+                self._set_on_nodes(name, rest, value)
+
+    def _set_on_nodes(self, pattern: str, path: list[str], value: Item) -> None:
+        nodes = [self.plan.nodes[name] for name in nodes_named(pattern, self.plan.nodes, self.plan.groups)]
+        shared = path[0] in KEYS_THAT_OPTIONS_MAY_SHARE and any(path[0] in node.options for node in nodes)
+        if shared or path[0] not in NODE_KEYS:
+            path = ["options", *path]
+        for node in nodes:
+            if path[0] != "options" or not path[1:] or path[1] in node.options:
+                self._set_on_node(node.name, path, value)
+
+    def add_layout(self, layout: Layout) -> None:
+        for setting, value in layout.items():
+            name, _, key = setting.rpartition(".")
+            if name:
+                self._set_on_node(name, [key], from_python(value, self.root.place))
+            else:
+                self._set([key], value)
+
+    def _set_on_node(self, name: str, path: Sequence[str], value: Item) -> None:
+        node = _within(self.root.value.get("nodes")).get(name)
+        self._set(["nodes", name], assign_node_key(node, path, value))
+
+    def _set(self, path: Sequence[str], value: Any) -> None:
+        self.root = assign(self.root, path, from_python(value, self.root.place))

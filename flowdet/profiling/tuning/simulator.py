@@ -1,0 +1,253 @@
+"""The real scheduler, driven by a virtual clock and a table of timings.
+
+Windows, credit, batches, slots, drops and automatic replicas are therefore the engine's own. Only the workers
+and the supervisor's loop are modelled, as activities that compete for the cores.
+"""
+
+import itertools
+import math
+import statistics
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+from flowdet.engine.memory.pool import Pool
+from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
+from flowdet.engine.scheduling.state import Stage, Task, Worker
+from flowdet.engine.statistics import MemoryUse
+from flowdet.engine.supervisor import TICK_S
+from flowdet.engine.wire import messages
+from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskResult
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.node.listing import Entry
+from flowdet.platform import machine
+from flowdet.profiling.report.memory import MB
+from flowdet.profiling.report.summary import Summary, per, summarise
+from flowdet.profiling.tuning.costs import LEAST_S, NodeCosts
+from flowdet.profiling.tuning.timings import Timings
+from flowdet.profiling.tuning.virtual_clock import Activity, VirtualClock, Work
+
+MEMORY = 1 << 40
+# Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
+QUEUED_SIGNAL_S = 0.00005
+SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
+LEAST_FRAMES = 160
+MOST_EVENTS = 250_000  # in the warm-up, and again in the measurement, to bound their time
+
+
+def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
+    """The steady state; or with `frames`, a whole run of that many from each source."""
+    devices = {
+        name: replace(device, slots=device.slots or timings.devices[name].slots)
+        if name in timings.devices
+        else device
+        for name, device in plan.devices.items()
+    }
+    plan = replace(plan, devices=devices, listings={}, limit=frames, tallies={})
+    simulation = _Simulation(plan, timings, cores or timings.cores or machine.cores())
+    return simulation.steady() if frames is None else simulation.whole()
+
+
+@dataclass(slots=True)
+class _Passage:
+    """One task on its way through a worker's nodes."""
+
+    task: Task
+    outputs: dict[Port, Payload] = field(default_factory=dict)
+    members: list[MemberResult] = field(default_factory=list)
+
+
+class _Simulation:
+    def __init__(self, plan: Plan, timings: Timings, cores: int) -> None:
+        self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
+        self.clock = VirtualClock(cores - timings.upkeep_cores)
+        self.upkeep_cores, self.upkeep_since = timings.upkeep_cores, self.clock.now
+        self.signal_s = timings.signal_ms / 1000
+        if timings.memory_mb is not None:
+            scheduler.meter.available_memory = round(timings.memory_mb * MB)
+        self.costs = {
+            stage: [NodeCosts(node, scheduler.plan, timings, cores) for node in stage.members]
+            for stage in dict.fromkeys(scheduler.stages.values())
+        }
+        self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
+        self.answers: list[tuple[Worker, list[TaskResult]]] = []
+        self.supervising = False
+        self.alarm_at = math.inf
+        self.grown_at = (self.clock.now, 0)
+        self.done_at: list[float] = []
+        self.first_frame_at = self.clock.now
+        self.pulled: dict[Stage, int] = {}  # the camera's number for each paced source's last frame
+        for name, feed in scheduler.feeds.items():
+            if feed.stage.node.kind == "listing":
+                entries = zip(itertools.count(), itertools.repeat(Entry("", None, None)))
+                scheduler.admission.extend(name, itertools.islice(entries, plan.limit))
+        self.step()
+        self.step()
+
+    def whole(self) -> Summary:
+        while not self.scheduler.finished and self.clock.advance():
+            pass
+        return summarise(self.scheduler.statistics())
+
+    def steady(self) -> Summary:
+        scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
+        for _ in range(MOST_EVENTS):
+            when, frames = self.grown_at
+            filled = meter.frames - frames >= 2 * self.window()
+            settled = clock.now - when > (SETTLE_S if self.may_grow() else 2 * REVIEW_S)
+            if (filled and settled) or not clock.advance():
+                break
+        warm_up, self.done_at = scheduler.statistics(clock.now), []
+        wanted = max(LEAST_FRAMES, 6 * self.window())
+        for _ in range(MOST_EVENTS):
+            if len(self.done_at) >= wanted or not clock.advance():
+                break
+        summary = summarise(scheduler.statistics(clock.now).since(warm_up))
+        # Replicas finish in bursts. Averaging many spans of half the frames takes the bursts out of the rate.
+        half = len(self.done_at) // 2
+        spans = [later - earlier for earlier, later in zip(self.done_at, self.done_at[half:], strict=False)]
+        return summary | {"fps": per(half, statistics.fmean(spans))} if half > 10 else summary
+
+    def window(self) -> int:
+        return sum(feed.window for feed in self.scheduler.feeds.values())
+
+    def may_grow(self) -> bool:
+        return any(stage.replicas < stage.most_replicas for stage in self.costs)
+
+    # The supervisor
+
+    def wake(self) -> None:
+        if not self.supervising:
+            self.supervising = True
+            self.clock.start(self.supervise())
+
+    def supervise(self) -> Activity:
+        scheduler, meter = self.scheduler, self.scheduler.meter
+        while True:
+            answers, self.answers = self.answers, []
+            tasks = sum(len(results) for _, results in answers)
+            cost = self.signal_s + min(self.signal_s, QUEUED_SIGNAL_S) * (tasks - 1) if tasks else 0.0
+            yield Work(cost)
+            upkeep = self.upkeep_cores * (self.clock.now - self.upkeep_since)
+            self.upkeep_since = self.clock.now
+            meter.own_cpu += cost + upkeep
+            meter.upkeep_cpu += upkeep
+            before = meter.frames
+            for worker, results in answers:
+                scheduler.results(worker, results, self.clock.now)
+            self.done_at += [self.clock.now] * (meter.frames - before)
+            self.step()
+            if not self.answers:
+                self.supervising = False
+                return
+
+    def step(self) -> None:
+        scheduler, now = self.scheduler, self.clock.now
+        starts, sends = scheduler.step(now)
+        for worker in starts:
+            scheduler.worker_ready(worker, None)
+            self.take_memory(worker)
+            self.grown_at = (now, scheduler.meter.frames)
+        for worker, calls in sends.items():
+            if worker not in self.calls:
+                self.clock.start(self.work(worker))
+            self.calls.setdefault(worker, deque()).extend(calls)
+        due = scheduler.wake_at
+        if self.calls and self.may_grow():  # the real loop's tick, thinned out while nothing changes
+            due = min(due, now + max(TICK_S, (now - self.grown_at[0]) / 4))
+        if due < self.alarm_at:
+            self.alarm_at = due
+            self.clock.start(self.alarm(due), due - now + LEAST_S)
+
+    def alarm(self, due: float) -> Activity:
+        if due == self.alarm_at:
+            self.alarm_at = math.inf
+            self.wake()
+        yield from ()
+
+    # A worker
+
+    def take_memory(self, worker: Worker) -> None:
+        timings = [costs.timing for costs in self.costs[worker.stage]]
+        nbytes = round(MB * sum(timing.memory_mb for timing in timings))
+        use = MemoryUse(nbytes, nbytes, leaking=any(timing.leaking for timing in timings))
+        self.scheduler.meter.nodes[worker.stage.node.name].memory[worker.replica] = use
+
+    def work(self, worker: Worker) -> Activity:
+        stage, calls, members = worker.stage, self.calls[worker], self.costs[worker.stage]
+        while calls:
+            passages = [_Passage(task) for task in calls.popleft()]
+            overhead = max(costs.overhead_s for costs in members) * len(passages)
+            yield Work(overhead, 1.0, members[0].cpus)
+            self.scheduler.meter.add_usage(worker, overhead, 0.0)
+            start = self.clock.now
+            for position, node in enumerate(stage.members):
+                due = [one for one in passages if not stage.fused or self.is_due(node, one)]
+                for at in range(0, len(due), node.batch):
+                    yield from self.run(worker, position, due[at : at + node.batch])
+            each = (self.clock.now - start) / len(passages)
+            results = [
+                TaskResult(
+                    one.task.id,
+                    messages.OK,
+                    {str(port) if stage.fused else port.name: sent for port, sent in one.outputs.items()},
+                    start + n * each,
+                    start + (n + 1) * each,
+                    sum(member[-1] for member in one.members),
+                    members=one.members if stage.fused else None,
+                )
+                for n, one in enumerate(passages)
+            ]
+            results[-1] = results[-1]._replace(sizes=[size for costs in members for size in costs.sizes])
+            if stage.node.kind == "stream":
+                results[-1] = results[-1]._replace(identity=[members[0].made - 1, "", None])
+            self.answers.append((worker, results))
+            self.wake()
+        del self.calls[worker]
+
+    def is_due(self, node: NodePlan, passage: _Passage) -> bool:
+        """Whether a node of a shared process has what it needs of this frame."""
+        flight, sent = passage.task.flight, passage.task.inputs
+        if flight.feed.name not in self.scheduler.plan.sources_of[node.name]:
+            return False
+        missing = {
+            port
+            for port, outputs in node.inputs.items()
+            if sent.get(f"{node.name}.{port}", STOPPED).body is None
+            and passage.outputs.keys().isdisjoint(outputs)
+        }
+        if flight.closer and missing == node.inputs.keys():
+            return flight.closer == node.name
+        return flight.closer == node.name or missing.issubset(node.optional)
+
+    def run(self, worker: Worker, position: int, batch: list[_Passage]) -> Activity:
+        """One call of one node."""
+        stage, clock = worker.stage, self.clock
+        costs, start = self.costs[stage][position], clock.now
+        node = costs.node
+        if costs.timing.fps and node.is_source:
+            yield self.until_next_frame(stage, costs.timing.fps)
+        amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(batch))
+        cpu, began = costs.cpu_s * amount, clock.now
+        yield Work(cpu, costs.width, costs.cpus)
+        self.scheduler.meter.add_usage(worker, cpu, clock.now - began - cpu / costs.width)
+        prefix = f"{node.name}." * stage.fused
+        copies = (
+            s for port, s in costs.copies_s.items() for one in batch if prefix + port in one.task.inputs
+        )
+        yield costs.wait_s * amount + sum(copies)
+        each = (clock.now - start) / len(batch)
+        for n, one in enumerate(batch):
+            flight = one.task.flight
+            # A stream's frame gets its index only when the scheduler hears of it.
+            index = costs.made if stage.node.kind == "stream" else flight.index
+            one.outputs |= costs.give(index, closing=flight.closer == node.name)
+            one.members.append(
+                (position, messages.OK, None, start + n * each, start + (n + 1) * each, cpu / len(batch))
+            )
+
+    def until_next_frame(self, stage: Stage, fps: float) -> float:
+        """A camera does not keep the frames that nobody came for; a paced file does."""
+        elapsed = self.clock.now - self.first_frame_at
+        number = self.pulled.get(stage, -1) + 1
+        self.pulled[stage] = number = max(number, int(elapsed * fps)) if stage.node.live else number
+        return number / fps - elapsed

@@ -1,0 +1,181 @@
+"""What each node costs on some machine: the simulator's input, written by hand or taken from a run.
+
+A node's time is split into computing, which needs a core, and waiting, which does not. A run's wall times are
+not used as they are, since they include waits for a core that another layout would not have.
+"""
+
+import fnmatch
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from flowdet.graph.parse.keys import Count
+from flowdet.graph.parse.names import split_reference
+from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.profiling.report.processes import by_process
+
+VERSION = 1
+MAX_CORES = 4096
+PARALLEL = 0.85  # assumed of a multithreaded node that was timed with one thread
+
+_Ms = Annotated[float, Field(ge=0, le=3_600_000)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Mb = Annotated[float, Field(ge=0, le=1e9)]
+_Rate = Annotated[float, Field(ge=0.001, le=1e7)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Output(_Section):
+    bytes: Annotated[int, Field(ge=0, le=1 << 40)] = 0
+    share: _Share = 1  # of the node's frames that give this output
+
+
+class Timing(_Section):
+    ms: _Ms  # a frame, with one thread, on an idle machine
+    cpu_ms: _Ms | None = None  # by default all of `ms`; more than it if the node has threads of its own
+    call_ms: _Ms = 0  # the part of `ms` that a batch pays only once
+    parallel: _Share | None = None  # the share of the computing that `threads` divide
+    overhead_ms: _Ms = 0  # the worker's CPU time round each frame
+    spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
+    fps: _Rate | None = None  # of a source with a pace of its own
+    items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # of a `map`, a frame; `ms` is for all
+    memory_mb: _Mb = 0  # of one replica
+    leaking: bool = False
+    outputs: dict[str, Output] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | Timing) else {"ms": given}
+
+    @property
+    def computing_ms(self) -> float:
+        return self.ms if self.cpu_ms is None else self.cpu_ms
+
+
+class Copy(_Section):
+    """The cost of each value that crosses between two devices. It holds the reader, and so its slot."""
+
+    source: Annotated[str, Field(alias="from")] = "*"
+    to: str = "*"
+    ms: _Ms = 0
+    mb_per_s: _Rate | None = None
+
+
+class DeviceSlots(_Section):
+    slots: Count
+
+
+class Timings(_Section):
+    version: Literal[1] = 1
+    description: str = ""
+    cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
+    signal_ms: _Ms = 0  # the supervisor's CPU time for each task
+    upkeep_cores: Annotated[float, Field(ge=0, le=0.5)] = 0  # what it uses whatever the rate
+    memory_mb: _Mb | None = None  # for all the workers together
+    devices: dict[str, DeviceSlots] = {}
+    copies: list[Copy] = []
+    nodes: dict[str, Timing] = {}  # by name or glob, perhaps with @DEVICE; the last that matches counts
+
+    def of(self, node: NodePlan) -> Timing | None:
+        for key, timing in reversed(self.nodes.items()):
+            pattern, _, device = key.partition("@")
+            named = pattern == node.group or fnmatch.fnmatchcase(node.name, pattern)
+            if key == node.name or (named and device in ("", node.device)):
+                return timing
+        return None
+
+    def tasks_a_frame(self, plan: Plan, node: NodePlan) -> float:
+        """One, or with `map` its items."""
+        mapped = (output for port in node.map for output in node.inputs[port])
+        return max((self.items_on(plan, output) or 0 for output in mapped), default=1)
+
+    def items_on(self, plan: Plan, output: Port) -> float | None:
+        """How many items an output holds. None if no `map` makes or takes it."""
+        if plan.nodes[output.node].map:
+            return self.tasks_a_frame(plan, plan.nodes[output.node])
+        readers = [
+            self.of(plan.nodes[reader.node])
+            for port, reader in plan.readers[output.node]
+            if port == output.name and reader.name in plan.nodes[reader.node].map
+        ]
+        stated = (timing.items for timing in readers if timing and timing.items is not None)
+        return max(stated, default=1) if readers else None
+
+    def copy_ms(self, source: str | None, to: str | None, nbytes: int) -> float:
+        for copy in reversed(self.copies) if source != to else ():
+            if copy.source in ("*", source) and copy.to in ("*", to):
+                return copy.ms + (nbytes / copy.mb_per_s / 1000 if copy.mb_per_s else 0)
+        return 0.0
+
+    def under(self, later: "Timings") -> "Timings":
+        """With what `later` states laid over it."""
+        kept = {key: timing for key, timing in self.nodes.items() if key not in later.nodes}
+        return self.model_copy(
+            update={key: getattr(later, key) for key in later.model_fields_set}
+            | {"nodes": kept | later.nodes, "devices": self.devices | later.devices}
+            | {"copies": self.copies + later.copies}
+        )
+
+    def plain(self) -> dict[str, Any]:
+        return {"version": VERSION} | self.model_dump(exclude_defaults=True, by_alias=True)
+
+
+def measured_timings(summary: Mapping[str, Any]) -> Timings:
+    """From a report or a profile."""
+    nodes = {}
+    # Each node of a shared process would pay all of its signalling, were it alone.
+    overheads = {
+        n: one["overhead_ms"] for one in by_process(summary["nodes"]).values() for n in one["members"]
+    }
+    for name, node in summary["nodes"].items():
+        outputs = {
+            port: Output(bytes=edge["bytes_per_frame"], share=_share(edge["frames"], node))
+            for edge in sorted(
+                summary["edges"], key=lambda edge: (not edge.get("in_process"), edge["frames"])
+            )
+            for owner, port in [split_reference(edge["from"], summary["nodes"])]
+            if owner == name
+        }
+        timing: dict[str, Any] = _split(node) | {
+            "overhead_ms": round(overheads[name], 4),
+            "spread": min(node.get("spread", 0), 3),
+            "items": node.get("items"),
+            "memory_mb": round(node.get("peak_memory_mb", 0) / node["replicas"], 1),
+            "leaking": node.get("leaking", False),
+        }
+        paced = summary["verdict"]["cause"] == "source" and (summary["bottleneck"] == name or "paced" in node)
+        if node["fps"] and (paced or node["live"]):
+            timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
+        nodes[name] = Timing(**timing, outputs=outputs)
+    if (memory_mb := summary.get("spare_memory_mb")) is not None:
+        memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))
+    return Timings(
+        cores=summary["cores"],
+        signal_ms=summary["supervisor"]["task_ms"],
+        upkeep_cores=min(0.5, summary["supervisor"].get("upkeep_cores", 0)),
+        memory_mb=memory_mb,
+        nodes=nodes,
+    )
+
+
+def _share(given: int, node: Mapping[str, Any]) -> float:
+    """A live source's dropped frames were given too, and are the simulator's to drop."""
+    return 1.0 if node["live"] or given >= node["frames"] else round(given / node["frames"], 3)
+
+
+def _split(node: Mapping[str, Any]) -> dict[str, Any]:
+    cpu, threads = node["cpu_ms"], node["threads"]
+    alone = round(max(0.0, node["mean_ms"] - node["core_wait_ms"]), 4)
+    if threads > 1 and cpu > alone:
+        # Amdahl's law, solved for the share that the threads divided.
+        return {"ms": cpu, "parallel": round(min(1.0, (1 - alone / cpu) / (1 - 1 / threads)), 3)}
+    return {
+        "ms": alone,
+        "cpu_ms": None if abs(cpu - alone) < 0.001 else cpu,
+        "parallel": 0 if threads > 1 else None,
+    }

@@ -1,0 +1,107 @@
+"""Cuts a stretch of footage into an MP4, without encoding it again."""
+
+import io
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from flowdet.media.image.pixels import PortFormat
+from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.frames import DecodedFrame
+from flowdet.media.video.mp4 import TICKS
+from flowdet.site.footage import Coding, Packet, Segment
+
+_CLOCKS_AGREE_S = 1.0
+
+
+class Excerpt(NamedTuple):
+    coding: Coding
+    packets: list[Packet]  # in the order of decoding, from a key frame
+
+    def mp4(self) -> bytes:
+        import av
+
+        shown = _display_ticks(self.packets)
+        in_order = sorted(shown)
+        delay = max(decoded - own for decoded, own in zip(in_order, shown, strict=True))  # that B-frames need
+        steps = [later - earlier for earlier, later in itertools.pairwise(in_order)] or [TICKS // 30]
+        sink = io.BytesIO()
+        with self._opened(self.packets[:1]) as first, av.open(sink, "w", format="mp4") as container:
+            stream = container.add_stream_from_template(first.streams.video[0], opaque=True)
+            stream.time_base = Fraction(1, TICKS)
+            if self.coding.codec == "hevc":
+                stream.codec_context.codec_tag = "hvc1"  # Safari plays no other
+            for number, packet in enumerate(self.packets):
+                coded = av.Packet(packet.data if number else self.coding.parameters + packet.data)
+                coded.stream, coded.time_base, coded.is_keyframe = stream, Fraction(1, TICKS), packet.key
+                coded.pts, coded.dts = shown[number], in_order[number] - delay
+                coded.duration = steps[min(number, len(steps) - 1)]
+                container.mux(coded)
+        return sink.getvalue()
+
+    def picture(self, time: float) -> NDArray[Any] | None:
+        """The one of about that time."""
+        nearest = min((packet.time for packet in self.packets), key=lambda own: abs(own - time))
+        with self._opened(_between(self.packets, nearest, nearest)) as container:
+            last = deque(container.decode(video=0), maxlen=1)
+        return FrameConverter(PortFormat())(DecodedFrame(last[0], 1)) if last else None
+
+    def _opened(self, packets: Sequence[Packet]) -> Any:
+        import av
+
+        coded = self.coding.parameters + b"".join(packet.data for packet in packets)
+        return av.open(io.BytesIO(coded), format=self.coding.codec)
+
+
+def find_excerpt(segments: Sequence[Segment], start: float, time: float, end: float) -> Excerpt | None:
+    """From the key frame before `start` to `end`. Where the coding changes, the part with `time` in it."""
+    first = max((number for number, one in enumerate(segments) if one.start <= start), default=0)
+    parts = [part for one in segments[first:] if one.start <= end and (part := one.read())]
+    found = None
+    for coding, alike in itertools.groupby(parts, key=lambda part: part[0]):
+        packets = _between(list(_joined([own for _, own in alike])), start, end)
+        if packets and (found is None or packets[0].time <= time):
+            found = Excerpt(coding, packets)
+    return found
+
+
+def _joined(parts: Sequence[list[Packet]]) -> Iterator[Packet]:
+    """A file that was resumed has given its last frames twice. Their stamp is their time."""
+    for packets, following in itertools.zip_longest(parts, parts[1:]):
+        for packet in packets:
+            if not (following and packet.stamp == packet.time >= following[0].time):
+                yield packet
+
+
+def _between(packets: list[Packet], start: float, end: float) -> list[Packet]:
+    inside = [number for number, packet in enumerate(packets) if start <= packet.time <= end]
+    if not inside:
+        return []
+    first = max(number for number in range(inside[0] + 1) if packets[number].key or not number)
+    chosen = packets[first : inside[-1] + 1]
+    # Frames that follow the key frame yet are shown before it need those that were cut off.
+    while len(chosen) > 1 and chosen[0].stamp is not None and chosen[1].stamp is not None:
+        if not 0 < chosen[0].stamp - chosen[1].stamp < _CLOCKS_AGREE_S or chosen[1].key:
+            break
+        del chosen[1]
+    return chosen
+
+
+def _display_ticks(packets: Sequence[Packet]) -> list[int]:
+    """Spaced by the camera's stamps, and by this machine's clock across a reconnection. No two are equal."""
+    seconds = [0.0]
+    for before, packet in itertools.pairwise(packets):
+        step = packet.time - before.time
+        if packet.stamp is None or before.stamp is None:
+            step = max(step, 0)
+        elif abs(packet.stamp - before.stamp - step) < _CLOCKS_AGREE_S:
+            step = packet.stamp - before.stamp
+        seconds.append(seconds[-1] + step)
+    ticks, last, origin = [0] * len(packets), -TICKS, min(seconds)
+    for number in sorted(range(len(packets)), key=seconds.__getitem__):
+        ticks[number] = last = max(round((seconds[number] - origin) * TICKS), last + TICKS // 1000)
+    return ticks

@@ -1,0 +1,163 @@
+"""A camera's last minutes, kept on disk as it sent them, for clips to be cut from.
+
+It is written where the camera is read, so it has every frame whatever the graph drops, and outlives any kill.
+Each picture of a source has a series of segments, .footage/SOURCE/PORT.MILLISECONDS.packets. A segment is
+MessagePack: the version, a `Coding`, then a `Packet` for each frame, the first of them a key frame. Unlike a
+container it takes any timestamps, and can be read at any length.
+"""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+from numpy.typing import NDArray
+
+from flowdet.files import writing
+from flowdet.files.storage import safe_name
+from flowdet.media.video.mp4 import H264Encoder, even_sized
+
+FOLDER = ".footage"
+SUFFIX = ".packets"
+VERSION = 1
+KEPT_S = 180
+_SEGMENT_S = 2  # and on to the next key frame
+_LONGEST_WITHOUT_KEY_S = 60  # the pictures of a camera that sends none for longer are encoded
+_LEAST_AGE_S = 60  # a file is read faster than it was filmed, and its clips need time to be cut
+_COPIED = ("h264", "hevc")
+_CRF, _KEY_EVERY = 26, 20
+
+
+class Coding(NamedTuple):
+    codec: str
+    width: int
+    height: int
+    parameters: bytes  # the parameter sets, which RTSP may send apart from the frames
+
+
+class Packet(NamedTuple):
+    time: float  # on the clock of the source's frames
+    stamp: float | None  # on the camera's, which spaces them more evenly
+    key: bool
+    data: bytes  # with start codes (Annex B)
+
+
+class Segment(NamedTuple):
+    start: float
+    path: Path
+
+    def read(self) -> tuple[Coding, list[Packet]] | None:
+        """None if it is gone or has no whole packet. A power cut may leave its end torn, or zeros."""
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError, msgpack.UnpackException):
+            with self.path.open("rb") as file:
+                version, coding, *rest = msgpack.Unpacker(file)
+            packets = [Packet(*one) for one in itertools.takewhile(lambda one: isinstance(one, list), rest)]
+            if version == VERSION and packets:
+                return Coding(*coding), packets
+        return None
+
+
+def stem_of(run_folder: Path, source: str, port: str) -> Path:
+    return run_folder / FOLDER / safe_name(source) / port
+
+
+def segments(stem: Path) -> list[Segment]:
+    """Oldest first."""
+    paths = stem.parent.glob(f"{stem.name}.*{SUFFIX}")
+    return sorted(Segment(int(path.suffixes[0][1:]) / 1000, path) for path in paths)
+
+
+def written_at(segment: Segment) -> float:
+    try:
+        return segment.path.stat().st_mtime
+    except FileNotFoundError:
+        return 0
+
+
+class FootageWriter:
+    """Serves one picture of one source, from one thread at a time. It holds no file open."""
+
+    def __init__(self, stem: Path, convert: Callable[[Any], NDArray[Any]]) -> None:
+        """`convert` makes an array of what `add_picture` is given."""
+        self._stem, self._convert = stem, convert
+        self._segment: Segment | None = None
+        self._coding: Coding | None = None
+        self._encoder: H264Encoder | None = None
+        self._stream: Any = None  # whose packets are being copied
+        self._start_codes: Any = None
+
+    def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
+        """One of PyAV's, once it has been decoded."""
+        stream, decoder = packet.stream, packet.stream.codec_context
+        if not packet.size or decoder.name not in _COPIED or not decoder.width:
+            return
+        parameters = bytes(decoder.extradata or b"")
+        has_lengths = parameters[:1] == b"\1"  # in place of start codes, as in RTMP and DASH
+        if packet.is_keyframe and stream is not self._stream:
+            import av
+
+            self._stream, self._segment, self._encoder = stream, None, None
+            name = f"{decoder.name}_mp4toannexb,dump_extra"  # the second puts parameters in each key frame
+            self._start_codes = av.BitStreamFilterContext(name, stream) if has_lengths else None
+        elif not packet.is_keyframe and self._segment and at - self._segment.start > _LONGEST_WITHOUT_KEY_S:
+            self._stream = None
+        if stream is self._stream:
+            coding = Coding(decoder.name, decoder.width, decoder.height, b"" if has_lengths else parameters)
+            key = packet.is_keyframe
+            data = b"".join(map(bytes, self._start_codes.filter(packet) if self._start_codes else [packet]))
+            self._add(coding, Packet(at, stamp, key, data))
+
+    def add_picture(self, image: Any, at: float) -> None:
+        """Encodes it, unless its packet was kept."""
+        if self._stream is not None:
+            return
+        picture = even_sized(self._convert(image))
+        height, width = picture.shape[:2]
+        if not (self._encoder and self._coding) or (self._coding.width, self._coding.height) != (
+            width,
+            height,
+        ):
+            self._encoder, self._segment = H264Encoder(width, height, _CRF, 1, _KEY_EVERY), None
+        data, key = self._encoder.encode(picture)
+        self._add(Coding("h264", width, height, self._encoder.parameters), Packet(at, at, key, data))
+
+    def reconnected(self) -> None:
+        """A new connection may be of another codec."""
+        self._stream = self._start_codes = None
+
+    def _add(self, coding: Coding, packet: Packet) -> None:
+        with writing(self._stem):
+            segment = self._segment
+            due = segment and (coding != self._coding or abs(packet.time - segment.start) >= _SEGMENT_S)
+            if not segment or (packet.key and due):
+                segment = self._begin(coding, packet.time)
+            with segment.path.open("ab") as file:
+                file.write(msgpack.packb(packet))
+
+    def _begin(self, coding: Coding, at: float) -> Segment:
+        self._stem.parent.mkdir(parents=True, exist_ok=True)
+        milliseconds = max(0, int(at * 1000))
+        segment = Segment(milliseconds / 1000, Path(f"{self._stem}.{milliseconds:013d}{SUFFIX}"))
+        for spent in _spent(segments(self._stem), segment.start):
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows spares what is being read
+                spent.path.unlink()
+        segment.path.write_bytes(msgpack.packb(VERSION) + msgpack.packb(coding))
+        self._segment, self._coding = segment, coding
+        return segment
+
+
+def _spent(stored: list[Segment], now: float) -> Iterator[Segment]:
+    """Those from `now` on, which a resumed file is about to give again, and those that are too old.
+
+    A gap counts for little, so that what was filmed before an outage is still there after it.
+    """
+    later_s, following = 0.0, now
+    for segment in reversed(stored):
+        if segment.start >= now or (later_s > KEPT_S and time.time() - written_at(segment) > _LEAST_AGE_S):
+            yield segment
+        else:
+            later_s += min(following - segment.start, 10)
+            following = segment.start

@@ -1,0 +1,105 @@
+import math
+import zlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from flowdet.detection.detections import Detections, checked
+from flowdet.errors import FlowdetError
+from flowdet.node import Frame, Node
+from flowdet.site.frame_clock import Moment, seconds_between
+from flowdet.site.tracking import LOST_S, Tracker
+from flowdet.site.trails import Trails
+
+Seconds = Annotated[float, Field(ge=0, le=3600)]
+
+
+class Track(Node):
+    """Follows objects from frame to frame, and adds the column `track` to the detections.
+
+    That is an id, from 1 within each source, or -1 for a box of no confirmed track. A track is confirmed
+    when it is seen again, and later if its scores are low for that source. Boxes of different classes never
+    share a track. No box is changed, added or left out, and other columns pass through.
+
+    It works by the frames' time, so frames may be dropped; stills count as 15 a second. Tracks end where
+    time goes back, as at the next clip. Boxes that the column `held` marks as repeated keep their ids for
+    as long as they are held. Only motion is used: two who meet, hidden, may part with each other's ids.
+    An object is picked up if it moves less than about eight times its own size in a second.
+
+    track:
+      type: track
+      inputs: {detections: nms.detections}
+    """
+
+    inputs = ("detections",)
+    accepts = {"detections": "detections"}
+    gives = {"detections": "detections", "trails": "trails"}
+    per_source = True
+
+    lost_s: Annotated[Seconds, Field(gt=0)] = LOST_S
+    """How long an object may be out of sight and keep its id. Frames must be closer together than this. If
+    you raise it, raise that of `zones` too."""
+    trail_s: Seconds = 0
+    """Over 0, there is also the output `trails`, for `draw`: where each track has been for this long."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("detections", "trails") if self.trail_s else ("detections",)
+
+    def setup(self) -> None:
+        self._tracker, self._trails = Tracker(self.lost_s), Trails(self.trail_s)
+        self._before: Moment | None = None
+        self._boxes_digest = 0  # of the frame before, as are the ids
+        self._ids: list[int] = []
+
+    def process(self, frame: Frame, detections: Detections) -> dict[str, Any]:
+        table: Mapping[str, Any] = checked(detections)
+        boxes, now = table["box"], (frame.index, None if frame.time is None else float(frame.time))
+        seconds = self._before and seconds_between(self._before, now)
+        digest = zlib.crc32(boxes.tobytes())
+        if seconds and digest == self._boxes_digest and np.any(table.get("held", False)):
+            self._tracker.hold(seconds)
+        else:
+            scores = _numbers(table, "score", 1)
+            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table))
+        self._before, self._boxes_digest = now, digest
+        ids = np.array(self._ids, np.int64)
+        outputs: dict[str, Any] = {"detections": {**table, "track": ids}}
+        if self.trail_s:
+            outputs["trails"] = self._trails.extend(math.inf if seconds is None else seconds, ids, boxes)
+        return outputs
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "tracker": self._tracker.state(),
+            "trails": self._trails.points if self.trail_s else None,
+            "before": self._before and list(self._before),
+            "boxes_digest": self._boxes_digest,
+            "ids": self._ids,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._tracker.restore(state["tracker"])
+        if state["trails"] is not None:
+            self._trails.points = state["trails"]
+        self._before = state["before"] and tuple(state["before"])
+        self._boxes_digest, self._ids = state["boxes_digest"], state["ids"]
+
+
+def _numbers(table: Mapping[str, Any], column: str, default: float) -> list[float]:
+    if column not in table:
+        return [default] * len(table["box"])
+    try:
+        values = np.asarray(table[column], np.float64).reshape(len(table["box"])).tolist()
+    except (TypeError, ValueError):
+        raise FlowdetError(f'The column "{column}" should have a number for each box.') from None
+    return [value if math.isfinite(value) else 0 for value in values]
+
+
+def _classes(table: Mapping[str, Any]) -> list[float]:
+    if "class" not in table and "label" in table:
+        return [zlib.crc32(ascii(str(label)).encode()) for label in table["label"]]
+    return _numbers(table, "class", 0)

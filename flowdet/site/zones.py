@@ -1,0 +1,214 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flowdet.detection.detections import Detections, checked
+from flowdet.detection.writer import Positive
+from flowdet.detection.zone_shapes import OwnZones, Zone, check_names, read_zones, zones_on
+from flowdet.errors import FlowdetError, OptionError
+from flowdet.files.rotation import part_pattern
+from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
+from flowdet.site import event_log
+from flowdet.site.event_log import EventLog, recent_events
+from flowdet.site.frame_clock import Moment, seconds_between
+from flowdet.site.track import Seconds
+from flowdet.site.tracking import LOST_S
+from flowdet.site.zone_watch import Event, Sighting, ZoneWatch
+
+EVENT_VERSION = 1
+_NO_SIZE = 'Zones are shares of the picture, so its size is needed: connect "image" or "geometry".'
+
+
+@dataclass
+class _Camera:
+    watch: ZoneWatch
+    own_zones: Mapping[str, Any] | None
+    before: Moment | None = None
+    done_until: int = -1  # the last frame that an earlier worker had
+
+
+class Zones(Node):
+    """Makes an event when a track enters or leaves a polygon, or crosses a line.
+
+    A track is where the middle of its box's lower edge is. One that starts inside a polygon enters it, and
+    one that ends inside leaves it, `lost_s` later or when its source ends. A box that trembles on an edge
+    makes one event. The events of all sources are written to events.jsonl in the run folder, once each
+    through crashes and --resume, and a frame that has any gives them as a list.
+
+    Connect `image`, or `geometry` where the reader decodes at a reduced size. The input `zones` takes each
+    `camera`'s own.
+
+    zones:
+      type: zones
+      inputs: {detections: track.detections, image: read.rgb}
+      options:
+        zones:
+          yard: {polygon: [[0.1, 0.5], [0.6, 0.5], [0.6, 1], [0.1, 1]], labels: [person]}
+          gate: {line: [0.8, 0.3, 0.8, 1]}
+    """
+
+    inputs = ("detections", "image", "geometry", "zones")
+    optional = ("image", "geometry", "zones")
+    outputs = ("events",)
+    accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor(), "zones": "zones"}
+    gives = {"events": "events"}
+
+    zones: dict[str, Any]
+    """By name, each with a `polygon` of three or more [x, y], or a `line` [x1, y1, x2, y2], in shares of the
+    picture from its top left. With `sources` or `labels`, a zone is only for those."""
+    margin: Annotated[float, Field(ge=0, le=100)] = 0.25
+    """After an event, a track must get this far from the edge before it can make another there. It is a
+    share of the box's longer side, and never under 1% of the picture's."""
+    lost_s: Seconds = LOST_S
+    """A track that is out of sight for longer has ended. It should be no less than the tracker's."""
+    save: bool = True
+    """Whether to write events.jsonl. Only one node of a graph can."""
+    rotate_mb: Positive | None = None
+    """At this many megabytes events.jsonl becomes events.000001.jsonl, and so on, and starts anew."""
+
+    _cameras_own: Sequence[Zone] = ()
+
+    @cached_property
+    def _zones(self) -> list[Zone]:
+        return read_zones(self.zones)
+
+    @cached_property
+    def traits(self) -> Traits:
+        parts = [part_pattern("", "events", ".jsonl")]
+        return Traits(
+            zones=self.zones, writes_files=self.save, no_files_options={"save": False}, expendable=parts
+        )
+
+    def preflight(self) -> None:
+        _ = self._zones
+
+    def preflight_inputs(self, connected: Mapping[str, Sequence[Any]]) -> None:
+        if "image" not in connected and "geometry" not in connected:
+            raise FlowdetError(_NO_SIZE)
+        for carried in connected.get("zones", ()):
+            if isinstance(carried, OwnZones):
+                self._cameras_own = [*self._cameras_own, *carried.zones]
+
+    def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
+        check_names(self._zones, labels)
+        for zone in self._cameras_own:
+            try:
+                check_names([zone], labels)
+            except OptionError as error:  # it is not in this node's option
+                raise FlowdetError(
+                    f'under the camera "{next(iter(zone.sources or ()))}", {error.message}'
+                ) from None
+
+    def exclusive_resources(self) -> list[str]:
+        return [f'the file "{event_log.NAME}"'] if self.save else []
+
+    def setup(self) -> None:
+        self._log = EventLog(self.out_dir, self.rotate_mb) if self.save else None
+        self._cameras: dict[str, _Camera] = {}
+        # Each source's state, packed when it changes, so that a snapshot costs little with many cameras.
+        self._packed: dict[str, bytes] = {}
+
+    def process(
+        self,
+        frame: Frame,
+        detections: Detections,
+        image: NDArray[Any] | None = None,
+        geometry: Mapping[str, Any] | None = None,
+        zones: Mapping[str, Any] | None = None,
+    ) -> Outputs:
+        if geometry is not None:
+            size = int(geometry["width"]), int(geometry["height"])
+        elif image is not None:
+            size = image.shape[1], image.shape[0]
+        else:
+            raise FlowdetError(_NO_SIZE)
+        sightings, camera = _sightings(detections), self._camera(frame.source)
+        if zones != camera.own_zones:
+            state, camera.own_zones = camera.watch.state(), zones
+            camera.watch = self._watch(frame.source, zones)
+            camera.watch.restore(state)
+        if frame.index <= camera.done_until:
+            return self._given_before(frame)
+        now = (frame.index, None if frame.time is None else float(frame.time))
+        seconds = camera.before and seconds_between(camera.before, now)
+        events = camera.watch.end_all() if seconds is None else []
+        events += camera.watch.update(seconds or 0, now[1], size, sightings)
+        camera.before = now
+        return self._give(frame.source, now, events)
+
+    def on_source_end(self, frame: Frame) -> Outputs:
+        camera = self._camera(frame.source)
+        return camera.before and self._give(frame.source, camera.before, camera.watch.end_all(), "end")
+
+    def _camera(self, source: str) -> _Camera:
+        if source not in self._cameras:
+            before = state = own = None
+            if source in self._packed:
+                before, state, own = msgpack.unpackb(self._packed[source], unicode_errors="surrogatepass")
+            self._cameras[source] = camera = _Camera(self._watch(source, own), own)
+            if before and state:
+                camera.before, camera.done_until = tuple(before), before[0]
+                camera.watch.restore(state)
+        return self._cameras[source]
+
+    def _watch(self, source: str, own: Mapping[str, Any] | None) -> ZoneWatch:
+        return ZoneWatch(zones_on(source, self._zones, own), self.margin, self.lost_s)
+
+    def _give(self, source: str, moment: Moment, found: list[Event], mark: str = "") -> Outputs:
+        index, time = moment
+        where = {"source": source, "index": index, "time": time}
+        events = [
+            {"version": EVENT_VERSION, "id": f"{source}-{index:06d}-{mark}{number}", **where, **event}
+            for number, event in enumerate(found, 1)
+        ]
+        camera = self._cameras.pop(source)  # if the write fails, it goes back to its packed state
+        if events and self._log:
+            self._log.add(events)
+        self._cameras[source] = camera
+        self._packed[source] = msgpack.packb(
+            [moment, camera.watch.state(), camera.own_zones], unicode_errors="surrogatepass"
+        )
+        for event in events:
+            tally(event["kind"])
+        return {"events": events} if events else None
+
+    def _given_before(self, frame: Frame) -> Outputs:
+        """Beside a camera this node cannot go back, yet a resume reads a file's last frames again."""
+        recent = recent_events(self.out_dir) if self._log else []
+        events = [one for one in recent if (one["source"], one["index"]) == (frame.source, frame.index)]
+        return {"events": events} if events else None
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"version": 1, "sources": dict(self._packed), "log": self._log and self._log.state()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._cameras, self._packed = {}, dict(state["sources"])
+        if self._log and state["log"]:
+            self._log.rewind(state["log"])
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+
+
+def _sightings(detections: Detections) -> list[Sighting]:
+    if isinstance(detections, Mapping) and "track" not in detections:
+        raise FlowdetError('The detections have no column "track". Put a `track` node before this one.')
+    table: Mapping[str, Any] = checked(detections, ["track"])
+    labels = table.get("label", table.get("class"))
+    try:
+        tracks = np.asarray(table["track"], np.int64).reshape(len(table["box"]))
+    except (TypeError, ValueError):
+        raise FlowdetError('The column "track" should have a whole number for each box.') from None
+    boxes = table["box"].astype(np.float64)
+    rows = np.flatnonzero((tracks >= 0) & np.isfinite(boxes).all(axis=1)).tolist()
+    return [
+        Sighting(int(tracks[row]), None if labels is None else str(labels[row]), boxes[row].tolist())
+        for row in rows
+    ]

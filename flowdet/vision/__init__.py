@@ -1,1 +1,0 @@
-"""Functions on arrays: resizing, packing, DetPost, decoding, NMS, fusion and drawing."""

@@ -1,0 +1,1 @@
+"""Scoring a run against labels: mAP and precision-recall curves."""

@@ -1,0 +1,80 @@
+"""The model for Icraft's compiler: float, one picture of a fixed size, raw heads, opset 11."""
+
+import dataclasses
+
+import onnx
+
+from flowdet.errors import FlowdetError
+from flowdet.model import proto
+from flowdet.model.detector import Detector
+from flowdet.model.facts import Facts
+from flowdet.model.families.yolov5_raw import YoloV5Raw
+from flowdet.model.prepare import surgery
+from flowdet.model.proto import Model
+from flowdet.model.recognition.trial import run_once
+from flowdet.workshop.comparing.agreement import Similarity
+from flowdet.workshop.exporting import preparation
+from flowdet.workshop.exporting.opset import lower
+
+OPSET = 11
+
+
+def detpost_reading(facts: Facts) -> YoloV5Raw:
+    """Refuses a model that ImageMake cannot feed or whose heads DetPost cannot read."""
+    reading = facts.with_anchors()
+    if type(reading) is not YoloV5Raw or reading.axes != "nchw":
+        raise FlowdetError(
+            f"{facts.name} is read as {facts.family}, but the board's DetPost is set up only for NCHW heads "
+            "of logits with anchors. Give a DOD, or a YOLOv5 or v7."
+        )
+    if facts.precision not in ("float32", "float16"):
+        raise FlowdetError(
+            f"{facts.name} is {facts.precision}, but Icraft quantises for itself. Give the float model, and "
+            "for mixed precision also --layers."
+        )
+    if facts.packed or facts.channels_last or facts.uint8 or set(facts.channels) != {3}:
+        raise FlowdetError(
+            f"{facts.name} does not take float NCHW pictures of three channels, which this export needs. If "
+            "`flowdet model prepare` wrote it, give the original."
+        )
+    return reading
+
+
+def cut(detector: Detector) -> tuple[Model, Similarity]:
+    """With its outputs' similarity to the original's."""
+    before, original = detector.facts, detector.load()
+    reading = detpost_reading(before)
+    height, width = before.input_size()
+    size = height + -height % before.stride, width + -width % before.stride
+    facts = dataclasses.replace(
+        before, reading=reading, exported=reading, exported_as=before.family, size=size, fixed=True, batch=1
+    )
+    surgery.widen(original)
+    model = surgery.with_opset(proto.copied(original), OPSET, facts.name)
+    surgery.set_outputs(model, reading.heads)
+    ports = [proto.port(port.name, "float32", (1, 3, *size)) for port in model.graph.input]
+    proto.replace(model.graph.input, ports)
+    proto.tidy(model)
+    _fold_constants(model, facts, size)
+    lower(model, OPSET, facts.name)
+    preparation.store_facts(model, facts)
+    preparation.declare_outputs(model, facts, size)
+    onnx.checker.check_model(model)
+    return model, preparation.verified(original, before, model, facts, size)
+
+
+def _fold_constants(model: Model, facts: Facts, size: tuple[int, int]) -> None:
+    """Exporters leave arithmetic on shapes and weights, which an NPU's compiler need not know."""
+    varying = {port.name for port in model.graph.input}
+    for op in model.graph.node:
+        if op.op_type != "Shape" and varying.intersection(op.input):
+            varying.update(op.output)
+    computed = proto.producers(model).keys() - varying
+    wanted = {name for op in model.graph.node if op.output[0] in varying for name in op.input} & computed
+    if not wanted:
+        return
+    opened = proto.copied(model)
+    proto.replace(opened.graph.output, [proto.Port(name=name) for name in sorted(wanted)])
+    values = run_once(opened, facts, facts.feed, size)
+    model.graph.initializer.extend(proto.tensor(name, value) for name, value in values.items())
+    proto.replace(model.graph.node, [op for op in model.graph.node if op.output[0] in varying])

@@ -1,0 +1,62 @@
+import pytest
+
+from flowdet.graph.load import load_plan
+from flowdet.profiling.report.remedy import what_to_try
+from flowdet.profiling.report.tables import time_shares
+from flowdet.profiling.tuning.advice import advise
+from flowdet.profiling.tuning.simulator import simulate
+from flowdet.profiling.tuning.timings import Timings
+from tests.runs import chain, node
+
+GRAPH = chain(node("Listed", count=1), node("Add"), node("Add"), node("Log"))
+
+
+def advised(settings=(), **slow):
+    """What the rules say, and what the simulator does, of a graph whose "n1" is slow."""
+    plan = load_plan(GRAPH, settings)
+    timings = Timings(cores=4, nodes={"*": 0.5, "n1": {"ms": 40, "cpu_ms": 0} | slow})
+    steady = simulate(plan, timings)
+    return what_to_try(plan, steady), advise(plan, timings, steady)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ([], "Try n1.replicas=2."),
+        (["n1.process=p", "n2.process=p"], "Try n1.replicas=2."),
+        (["n1.process=p", "n2.process=p", "log.process=p"], "Try n1.process=null"),
+        (["n1.replicas=4", "window=1"], "Try window=2."),
+        (["n1.replicas=4", "n1.device=npu", "devices.npu.slots=1"], "devices.npu.slots"),
+    ],
+)
+def test_each_verdict_has_a_setting_that_the_graph_takes(settings, words):
+    assert words in advised(settings)[0]
+
+
+def test_on_a_full_machine_the_hottest_node_is_the_verdicts():
+    """ "n1" is the busier for its one replica, but "n2" takes more of the cores."""
+    plan = load_plan(GRAPH, ["n2.replicas=4"])
+    steady = simulate(plan, Timings(cores=2, nodes={"*": 0.5, "n1": 10, "n2": 25}))
+    nodes = steady["nodes"]
+    assert (steady["verdict"]["cause"], steady["bottleneck"]) == ("cores", "n2")
+    assert max(nodes, key=lambda name: nodes[name]["busy"]) == "n1"
+    assert max(nodes, key=lambda name: nodes[name]["load"]) == "n2"
+    assert time_shares(nodes["n1"])["core"] > 0.1
+
+
+def test_a_node_that_leaks_gets_no_replicas():
+    rule, simulated = advised(leaking=True)
+    assert "leak" in rule and "leak" in simulated["text"]
+    assert "replicas=" not in rule + simulated["text"]
+
+
+def test_replicas_stay_within_the_memory():
+    assert advised()[1]["settings"] == ["n1.replicas=8"]
+    plan = load_plan(GRAPH)
+    for there_is, settings in ((3500, ["n1.replicas=3"]), (1900, [])):
+        nodes = {"*": 0.5, "n1": {"ms": 40, "cpu_ms": 0, "memory_mb": 1000}}
+        timings = Timings(cores=4, memory_mb=there_is, nodes=nodes)
+        steady = simulate(plan, timings)
+        advice = advise(plan, timings, steady)
+        assert advice["settings"] == settings
+    assert "would not fit" in advice["text"] and "would not fit" in what_to_try(plan, steady)

@@ -1,0 +1,225 @@
+"""From a camera's footage to clips, with the real camera source and no detector."""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+import flowdet
+from flowdet import Frame
+from flowdet.graph.load import load_plan
+from flowdet.nodes import Camera, Clips
+from flowdet.site import clips as clips_module
+from flowdet.site import footage
+from flowdet.site.excerpt import find_excerpt
+from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
+from tests.media.pictures import listening
+
+NOW = 1.8e9  # a camera's times are Unix times
+
+
+def played(path):
+    with av.open(str(path)) as container:
+        return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(video=0)]
+
+
+def numbers_in(path):
+    return [number_of(picture) for _, picture in played(path)]
+
+
+@contextlib.contextmanager
+def cutting(folder, **options):
+    node = Clips(**options)
+    node.out_dir = folder
+    with listening() as heard:
+        node.setup()
+        try:
+            yield node, heard
+        finally:
+            node.close()
+
+
+def event(name, time):
+    return {"id": name, "source": "gate", "time": time, "box": [4, 4, 30, 30], "label": "car", "track": 1}
+
+
+def keep(folder, path, start=NOW, port="rgb"):
+    """Puts a file's packets in the footage, as if a camera had sent them from that time on."""
+    writer = footage.FootageWriter(footage.stem_of(folder, "gate", port), None)
+    with av.open(str(path)) as container:
+        origin = container.streams.video[0].start_time
+        for packet in container.demux(video=0):
+            if packet.size:
+                stamp = float((packet.pts - origin) * packet.time_base)
+                writer.add_packet(packet, start + stamp, stamp)
+
+
+def pictures(count, size=(48, 64)):
+    return [numbered((*size, 3), number % 64) for number in range(count)]
+
+
+CODINGS = {
+    "h264": {"g": "25", "bf": "0", "sc_threshold": "0"},
+    "h264 with open groups": {"x264-params": "keyint=25:bframes=3:b-adapt=0:open-gop=1:scenecut=0"},
+    "h265": {"codec": "libx265", "x265-params": "keyint=25:scenecut=0:log-level=none:pools=none"},
+}
+
+
+@pytest.mark.parametrize("container", ["ts", "mp4"])  # with start codes, and with lengths
+@pytest.mark.parametrize("coding", CODINGS)
+def test_a_clip_has_the_cameras_own_frames_from_a_key_frame(tmp_path, coding, container):
+    sent = encode(tmp_path / f"sent.{container}", pictures(200), **CODINGS[coding])
+    keep(tmp_path, sent)
+    with cutting(tmp_path, before_s=1, after_s=2) as (node, heard):
+        node.process(Frame("gate"), [event("a", NOW + 4.5)])
+    original, clip = played(sent), played(tmp_path / "clips/a.mp4")
+    assert 101 <= len(clip) <= 105 and heard.counts == {"clips": 1}  # from 3 s to 7 s
+    for number, (shown_at, picture) in enumerate(clip):
+        assert (picture == original[75 + number][1]).all() and shown_at == pytest.approx(
+            number / 25, abs=1e-3
+        )
+    still = cv2.imread(str(tmp_path / "clips/a.jpg"))  # from the footage, as no picture came with the event
+    assert still.shape == (48, 64, 3)
+
+
+def test_events_of_one_moment_share_a_file_and_a_pair_has_two(tmp_path):
+    sent = encode(tmp_path / "sent.ts", pictures(100), **CODINGS["h264"])
+    keep(tmp_path, sent)
+    keep(tmp_path, sent, port="ir")
+    shown = {"rgb": np.zeros((48, 64, 3), np.uint8), "ir": np.zeros((48, 64), np.uint8)}
+    with cutting(tmp_path, before_s=0.1, after_s=0.1) as (node, _):
+        node.process(
+            Frame("gate"), [event("a", NOW + 1.4), event("../b", NOW + 1.5), event("c", NOW + 2.5)], **shown
+        )
+    folder = tmp_path / "clips"
+    names = {name + end for name in ("a", "_._b", "c") for end in (".mp4", ".ir.mp4", ".jpg")}
+    assert set(os.listdir(folder)) == names
+    assert (folder / "a.mp4").samefile(folder / "_._b.mp4") and not (folder / "a.mp4").samefile(
+        folder / "c.mp4"
+    )
+    still = cv2.imread(str(folder / "a.jpg"))
+    assert still.shape == (48, 128, 3) and still.max() > 100  # the box
+
+
+def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_path, monkeypatch):
+    sent = encode(tmp_path / "sent.ts", pictures(50), **CODINGS["h264"])
+    monkeypatch.setattr(clips_module, "QUIET_S", 600)
+    monkeypatch.setattr(clips_module, "_POLL_S", 0.01)
+    keep(tmp_path, sent)
+    with cutting(tmp_path, before_s=1, after_s=3) as (node, heard):
+        node.process(Frame("gate"), [event("a", NOW + 1), event("b", NOW + 6), event("c", NOW + 99)])
+        for start in (3, 6):  # after reconnections, with the stamps starting again
+            keep(tmp_path, sent, NOW + start)
+        wait_for(lambda: heard.counts["clips"] == 1)
+        assert not (tmp_path / "clips/b.mp4").exists()
+        monkeypatch.setattr(clips_module, "QUIET_S", 0)
+        wait_for(lambda: heard.counts == {"clips": 2, "without footage": 1})
+    times = [shown_at for shown_at, _ in played(tmp_path / "clips/a.mp4")]
+    assert times == pytest.approx([*np.arange(50) / 25, *np.arange(26) / 25 + 3], abs=1e-3)
+
+
+def test_a_clip_does_not_reach_back_across_an_outage(tmp_path):
+    sent = encode(tmp_path / "sent.ts", pictures(50), **CODINGS["h264"])
+    keep(tmp_path, sent)
+    keep(tmp_path, sent, NOW + 60)
+    with cutting(tmp_path) as (node, _):
+        node.process(Frame("gate"), [event("a", NOW + 61)])
+    assert numbers_in(tmp_path / "clips/a.mp4") == [*range(50)]
+
+
+def test_after_a_kill_logged_events_get_their_clips_from_torn_footage(tmp_path):
+    with cutting(tmp_path, catch_up=True):
+        pass
+    keep(tmp_path, encode(tmp_path / "sent.ts", pictures(60), **CODINGS["h264"]))
+    last = footage.segments(footage.stem_of(tmp_path, "gate", "rgb"))[-1].path
+    last.write_bytes(last.read_bytes()[:-3])
+    keep(tmp_path, encode(tmp_path / "larger.ts", pictures(10, (64, 96))), NOW + 3)
+    (tmp_path / "events.jsonl").write_text(json.dumps(event("a", NOW + 1)) + "\n")
+    with cutting(tmp_path, catch_up=True):
+        pass
+    assert numbers_in(tmp_path / "clips/a.mp4") == [*range(59)] and (tmp_path / "clips/a.jpg").exists()
+
+
+def test_footage_is_bounded_and_outlasts_an_outage(tmp_path, monkeypatch):
+    monkeypatch.setattr(footage, "_LEAST_AGE_S", -1)
+    stem = footage.stem_of(tmp_path, "gate", "rgb")
+    writer = footage.FootageWriter(stem, lambda picture: picture)
+    for tenth in (*range(0, 4000, 2), *range(90_000, 90_100, 2)):
+        writer.add_picture(np.zeros((15, 17), np.uint8), NOW + tenth / 10)
+    starts = [segment.start - NOW for segment in footage.segments(stem)]
+    assert 400 - footage.KEPT_S - 10 < starts[0] < 400 - footage.KEPT_S + 30 and starts[-1] > 9000
+
+
+class Alarms(flowdet.Node):
+    inputs, outputs = ("image",), ("events",)
+    at: tuple[int, ...] = ()
+    rest_s: float = 0
+
+    def process(self, frame, image):
+        time.sleep(self.rest_s)
+        return {"events": [{"id": frame.index}]} if frame.index in self.at else None
+
+    def snapshot(self):
+        return 0
+
+    def restore(self, state):
+        pass
+
+
+def graph(camera, alarms, **clips):
+    return {
+        "nodes": {
+            "gate": {"type": "camera", "options": camera},
+            "alarms": {"type": Alarms, "inputs": {"image": "gate.rgb"}, "options": alarms},
+            "clips": {
+                "type": "clips",
+                "inputs": {"events": "alarms", "footage": "gate.footage"},
+                "options": clips,
+            },
+        }
+    }
+
+
+def test_each_file_of_a_folder_has_its_own_clips_also_across_a_resume(tmp_path):
+    film(tmp_path / "films/1.mp4", 20, rate=10)
+    film(tmp_path / "films/2.mp4", 60, rate=10)
+    made = graph({"rgb": str(tmp_path / "films")}, {"at": (5, 65)}, before_s=4, after_s=2)
+    for frames in (45, None):
+        flowdet.run(made, out=tmp_path / "run", executor="inline", resume=True, frames=frames)
+    assert numbers_in(tmp_path / "run/clips/5.mp4") == [*range(20)]
+    assert numbers_in(tmp_path / "run/clips/65.mp4") == [*range(60)]
+
+
+def test_a_source_that_keeps_no_footage_is_refused():
+    made = graph({"rgb": "synthetic"}, {})
+    del made["nodes"]["clips"]["inputs"]["footage"]
+    with pytest.raises(flowdet.GraphError, match="`camera` source"):
+        load_plan(made)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg4"])
+def test_over_rtsp_the_footage_has_every_frame_though_none_is_taken(tmp_path, codec):
+    options = {"libx264": CODINGS["h264"], "libx265": CODINGS["h265"], "mpeg4": {"codec": codec, "qmax": "2"}}
+    sent = encode(tmp_path / "sent.mp4", pictures(64 * 8), **options[codec])
+    server, stem = Server(tmp_path), footage.stem_of(tmp_path, "gate", "rgb")
+    node = Camera(rgb=server.url("a"), silence_s=60)
+    node.out_dir, node.node_name = tmp_path, "gate"
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.stop)
+        server.start()
+        server.loop({"a": sent})
+        frames = stack.enter_context(contextlib.closing(pulled(node)))
+        frame, _ = next(filter(None, frames))
+        wait_for(lambda: len(footage.segments(stem)) > 1)
+    excerpt = find_excerpt(footage.segments(stem), frame.time - 5, frame.time, frame.time + 60)
+    (tmp_path / "clip.mp4").write_bytes(excerpt.mp4())
+    clip, original = played(tmp_path / "clip.mp4")[:-4], {picture.tobytes() for _, picture in played(sent)}
+    steps = {(b - a) % 64 for a, b in itertools.pairwise(number_of(picture) for _, picture in clip)}
+    assert len(clip) > 10 and steps == {1}
+    assert all(picture.tobytes() in original for _, picture in clip) == (codec != "mpeg4")

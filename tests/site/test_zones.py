@@ -1,0 +1,264 @@
+import json
+import re
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import simplejpeg
+
+import flowdet
+from flowdet import FlowdetError, Frame
+from flowdet.dashboard.view import Viewer, with_view
+from flowdet.engine.resume.journal import read_journal
+from flowdet.engine.workers.snapshots import restore_state, save_state
+from flowdet.graph.load import load_plan
+from flowdet.nodes import Zones
+from tests.runs import Running, saved, until
+from tests.support import read_lines, read_report
+
+WALKERS = Path(__file__).with_name("walkers.py")
+SIZE = {"width": 1000, "height": 500}
+YARD = {"polygon": [[0.3, 0.2], [0.6, 0.2], [0.6, 1], [0.3, 1]]}
+GATE = {"line": [0.5, 0.2, 0.5, 1]}
+TREMBLE = [4, -6, 7, -3] * 10
+
+
+@pytest.fixture
+def opened(tmp_path):
+    nodes = []
+
+    def open_(state=None, **zones):
+        while nodes:
+            nodes.pop().close()
+        nodes.append(node := Zones(zones=zones))
+        node.out_dir = tmp_path
+        node.setup()
+        if state:
+            restore_state(node, state)
+        return node
+
+    yield open_
+    while nodes:
+        nodes.pop().close()
+
+
+def standing(*feet, **columns):
+    feet = [one if isinstance(one, tuple) else (one, 300) for one in feet]
+    boxes = [[x - 20, y - 100, x + 20, y] for x, y in feet]
+    return {"box": boxes, "label": ["person"] * len(feet), "track": list(range(1, len(feet) + 1))} | columns
+
+
+def walk(node, path, source="north", start=0, fps=10):
+    """A step is where one person's feet are, None for nobody, or detections."""
+    events = []
+    for index, step in enumerate(path, start):
+        found = step if isinstance(step, dict) else standing(*[] if step is None else [step])
+        outputs = node.process(Frame(source, index, "", fps and index / fps), found, geometry=SIZE)
+        assert outputs is None or outputs["events"]
+        events += outputs["events"] if outputs else []
+    return events
+
+
+def told(events):
+    return [(event.get("direction", event["kind"]), event["index"]) for event in events]
+
+
+def test_a_walk_through_a_yard_and_over_a_line(opened, tmp_path):
+    events = walk(opened(yard=YARD, gate=GATE), range(210, 700, 20))
+    assert events == read_lines(tmp_path / "events.jsonl")
+    same = {"version": 1, "source": "north", "track": 1, "label": "person", "count": 1}
+    assert all(event.items() >= same.items() for event in events)
+    assert [(event["id"], event["index"], event["time"]) for event in events] == [
+        ("north-000005-1", 5, 0.5),
+        ("north-000015-1", 15, 1.5),
+        ("north-000020-1", 20, 2),
+    ]
+    enter, cross, leave = (event.items() for event in events)
+    assert enter >= {"kind": "enter", "zone": "yard", "inside": 1, "box": [290, 200, 330, 300]}.items()
+    assert cross >= {"kind": "cross", "zone": "gate", "direction": "right"}.items()
+    assert leave >= {"kind": "leave", "zone": "yard", "inside": 0, "dwell_s": 1.5}.items()
+
+
+@pytest.mark.parametrize(
+    ("zone", "path", "expected"),
+    [
+        (GATE, [400, *(500 + by for by in TREMBLE), 600], [("right", 1)]),
+        (GATE, [400, *(500 + by for by in TREMBLE), 400], [("right", 1), ("left", 41)]),
+        (GATE, [500 + by for by in TREMBLE], [("left", 1)]),
+        (GATE, [400, 500, 500, 600, 500, 400], [("right", 3), ("left", 4)]),
+        (GATE, [400, None, None, 600], [("right", 3)]),
+        (GATE, [(400, 50), (600, 50), 600, 400], [("left", 3)]),
+        (GATE, [(400, 500), (600, 520)], [("right", 1)]),
+        (GATE, [400, *[None] * 40, 600], []),
+        ({"line": [0.5, 1, 0.5, 0.2]}, [400, 600], [("right", 1)]),
+        ({"line": [0, 0.5, 1, 0.6]}, [(9, 100), (9, 400), (9, 100)], [("down", 1), ("up", 2)]),
+        ({"line": [1, 0.5, 0, 0.6]}, [(9, 100), (9, 400), (9, 100)], [("down", 1), ("up", 2)]),
+        (YARD, [200, *(300 + by for by in TREMBLE), 400], [("enter", 1)]),
+        (YARD, [400, *(600 + by for by in TREMBLE), 700], [("enter", 0), ("leave", 1)]),
+        (YARD, [400, (400, 500), (400, 540), 400], [("enter", 0)]),
+        (YARD, [400, *[None] * 25, 400], [("enter", 0)]),
+        (YARD, [standing(400, track=[-1])], []),
+        (YARD | {"labels": ["car"]}, [400], []),
+        (YARD | {"sources": ["south"]}, [400], []),
+        (YARD | {"sources": "north", "labels": "person"}, [400], [("enter", 0)]),
+        (
+            {"polygon": [[0.5, 0], [0.51, 0], [0.51, 1], [0.5, 1]]},
+            [450, 505, 560],
+            [("enter", 1), ("leave", 2)],
+        ),
+    ],
+)
+def test_what_makes_an_event(opened, zone, path, expected):
+    assert told(walk(opened(zone=zone), path)) == expected
+
+
+def test_a_track_that_ends_inside_leaves(opened):
+    node = opened(yard=YARD)
+    events = walk(node, [standing(400, 500)] * 3 + [standing(400)] * 20, fps=4)
+    assert [(one["kind"], one["track"], one["count"], one["inside"]) for one in events] == [
+        ("enter", 1, 1, 1),
+        ("enter", 2, 2, 2),
+        ("leave", 2, 1, 1),
+    ]
+    assert (events[-1]["time"], events[-1]["dwell_s"]) == (3.75, 0.5)
+    next_clip = node.process(Frame("north", 23, "", 0), standing(400), geometry=SIZE)["events"]
+    assert [(one["kind"], one.get("dwell_s")) for one in next_clip] == [("leave", 5.5), ("enter", None)]
+    (last,) = node.on_source_end(Frame("north", 24))["events"]
+    assert (last["kind"], last["time"], last["inside"]) == ("leave", 0, 0)
+    assert len({one["id"] for one in [*events, *next_clip, last]}) == 6
+    assert node.on_source_end(Frame("north", 24)) is node.on_source_end(Frame("unseen")) is None
+
+
+def test_stills_have_events_without_times_and_sources_are_apart(opened):
+    node = opened(yard=YARD)
+    events = walk(node, [400], fps=None) + walk(node, [700], "south") + walk(node, [700], start=1, fps=None)
+    assert [(one["source"], one["time"]) for one in events] == [("north", None)] * 2
+    assert events[1]["dwell_s"] is None
+
+
+def test_a_restart_at_every_frame_gives_the_same_events_once(opened, tmp_path):
+    path = (450 + np.cumsum(np.random.default_rng(3).normal(0, 60, 40))).tolist()
+    first = opened(yard=YARD, gate=GATE)
+    state, expected = save_state(first), walk(first, path)
+    assert {event["kind"] for event in expected} == {"enter", "leave", "cross"}
+    for index, step in enumerate(path):
+        walk(opened(state, yard=YARD, gate=GATE), [step], start=index)
+        with (tmp_path / "events.jsonl").open("a") as file:
+            file.write('{"torn')
+        walk(node := opened(state, yard=YARD, gate=GATE), [step], start=index)
+        state = save_state(node)
+    # Beside a camera it keeps its newest state, and gets a file's frames again.
+    assert (
+        walk(opened(state, yard=YARD, gate=GATE), path) == expected == read_lines(tmp_path / "events.jsonl")
+    )
+
+
+def test_a_live_run_may_go_on_with_other_zones(opened):
+    walk(node := opened(yard=YARD, gate=GATE), [400])
+    moved = opened(save_state(node), yard=GATE, gate={"line": [0.1, 0, 0.1, 1]})
+    assert told(walk(moved, [410, 600], start=1)) == [("right", 2)]
+
+
+def test_detections_without_tracks_are_named(opened):
+    with pytest.raises(FlowdetError, match="Put a `track` node before this one"):
+        walk(opened(yard=YARD), [{"box": []}])
+
+
+GRAPH = """version: 1
+extends: dod
+nodes:
+  track: {type: track, inputs: {detections: nms}}
+  zones:
+    type: zones
+    inputs: {detections: track, image: read.rgb}
+    options:
+      zones:
+        gate: {line: [0.5, 0, 0.5, 1], sources: [read], labels: [person]}
+        yard:
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "line", "message"),
+    [
+        ("polygon:\n- [0, 0]\n- [640, 0]\n- [1, 1]", 14, r"\[640, 0\], which is outside the picture"),
+        ("line: [0, 0, 1, .nan]", 12, "outside the picture"),
+        ("labels: [car]\npolygon: [[0, 0], [1, 1]]", 13, "has 2 point"),
+        ("polygon: [[0, 0], [0.5, 0.5], [1, 1]]", 12, "on one line"),
+        ("polygon: [0, 0, 1, 0, 1, 1]", 12, "has 0 for a point"),
+        ("line: [[0, 0], [1, 1]]", 12, "four numbers"),
+        ("line: [1, 1, 1, 1]", 12, "no length"),
+        ("labels: [car]", 11, "either a polygon or a line"),
+        ("line: [0, 0, 1, 1]\nlabel: car", 13, 'Did you mean "labels"'),
+        ("line: [0, 0, 1, 1]\nlabels: []", 13, "has no labels"),
+        ("line: [0, 0, 1, 1]\nsources: [reed]", 13, 'no camera here. Did you mean "read"'),
+        ("line: [0, 0, 1, 1]\nlabels:\n- car\n- persons", 15, 'Did you mean "person"'),
+    ],
+)
+def test_a_wrong_zone_is_refused_at_its_line(tmp_path, entry, line, message):
+    (tmp_path / "site.yaml").write_text(GRAPH + re.sub("(?m)^", " " * 10, entry))
+    with pytest.raises(flowdet.GraphError, match=rf'site.yaml:{line}: .*the zone "yard" .*{message}'):
+        load_plan(tmp_path / "site.yaml", ["model=dod-n"])
+
+
+def test_any_label_is_allowed_after_a_node_that_may_change_them(tmp_path):
+    (tmp_path / "own.py").write_text("def rename(detections):\n    return detections\n")
+    rename = "  rename: {type: own.py:rename, inputs: {detections: nms}}\n  track:"
+    graph = GRAPH.replace("detections: nms", "detections: rename").replace("  track:", rename)
+    (tmp_path / "site.yaml").write_text(graph + " " * 10 + "{line: [0, 0, 1, 1], labels: [guard]}")
+    assert "zones" in load_plan(tmp_path / "site.yaml", ["model=dod-n"]).nodes
+
+
+def test_events_are_the_same_through_dead_workers_a_kill_and_a_cut_short_run(tmp_path):
+    nodes = {
+        "read": {
+            "type": f"{WALKERS}:Street",
+            "each": {"north": 20, "south": -15},
+            "options": {"speed": "${each}"},
+        },
+        "track": {"type": f"{WALKERS}:DyingTrack", "inputs": {"detections": "read.detections"}},
+        "zones": {
+            "type": f"{WALKERS}:DyingZones",
+            "inputs": {"detections": "track", "geometry": "read.geometry"},
+            "options": {"zones": {"yard": YARD, "gate": GATE}},
+        },
+        "keep": {"type": f"{WALKERS}:Keep", "inputs": {"events": "zones"}},
+    }
+    graph, whole, out = saved(tmp_path, {"nodes": nodes}), tmp_path / "whole", tmp_path / "out"
+    whole.mkdir()
+    for switch in ("spare", "open"):
+        (whole / switch).touch()
+    flowdet.run(graph, out=whole, executor="inline")
+
+    flowdet.run(graph, out=out, frames=12)
+    assert all(read_report(out)["nodes"][name]["restarts"] >= 2 for name in ("track", "zones"))
+    assert "-end" in (out / "events.jsonl").read_text()
+    with Running(graph, "--out", out, "--resume") as run:
+        until(lambda: max(read_journal(out / "journal.jsonl").cut.positions.values()) > 20)
+        run.kill()
+        run.finish(-signal.SIGKILL)
+    (out / "open").touch()
+    flowdet.run(graph, out=out, resume=True, executor="inline")
+
+    expected, events = (
+        sorted(read_lines(folder / "events.jsonl"), key=lambda event: event["source"])
+        for folder in (whole, out)
+    )
+    assert events == expected and len({event["id"] for event in events}) == len(events) > 15
+    assert events == [json.loads((out / f"{event['id']}.json").read_text()) for event in events]
+
+
+def test_the_dashboard_shows_the_zones_and_trails_that_draw_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("flowdet.dashboard.view.WANTED_S", 600)
+    (tmp_path / "site.yaml").write_text(GRAPH + " " * 10 + "{line: [0, 0, 1, 1]}")
+    draw = ["draw.zones={gate: {line: [0.5, 0, 0.5, 1]}}", "draw.inputs.trails=track.trails"]
+    tracks = ["model=dod-n", "track.trail_s=2", "zones.inputs.detections=track.detections"]
+    viewer = Viewer()
+    plan = with_view(load_plan(tmp_path / "site.yaml", draw + tracks), viewer, inline=True)
+    assert "trails" in plan.nodes["dashboard"].inputs
+    viewer.picture_after({"read": 0}, wait_s=0)
+    black = np.zeros((200, 400, 3), np.uint8)
+    viewer.offer(Frame("read"), {"detections": standing(), "rgb": black, "trails": np.empty((0, 3))})
+    picture = simplejpeg.decode_jpeg(viewer.picture_after({"read": 0}, wait_s=0).jpeg)
+    assert picture[100, 200].min() > 150 > picture[100, 100].max()
