@@ -23,10 +23,13 @@ test-oldest: $(VENV)/.test
 test-newest: $(VENV)/.test
 	VENV=$(VENV) tools/platforms/newest_python.sh
 
+# mypy runs twice. A library's stubs are written for the Python that it is installed in, so in the run for 3.10
+# some of numpy's types turn into Any. That run ignores the two warnings which this sets off, and the first keeps them.
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores
 	$(BIN)/lint-imports
 
 $(BIN)/python:

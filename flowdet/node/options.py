@@ -97,7 +97,8 @@ def evaluated(annotation: Any, owner: Any) -> Any:
 def _option(name: str, annotation: Any, default: Any) -> Option:
     if isinstance(default, FieldInfo):
         value = REQUIRED if default.is_required() else default.get_default(call_default_factory=True)
-        constrained: Any = Annotated[(annotation, *default.metadata)] if default.metadata else annotation
+        arguments = (annotation, *default.metadata)
+        constrained: Any = Annotated[arguments] if default.metadata else annotation
         return Option(name, constrained, value)
     return Option(name, annotation, default)
 
