@@ -1,5 +1,6 @@
 """Turning a stored picture the way it is displayed. An orientation is EXIF's number: 1 (upright) to 8."""
 
+import struct
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ TAG = 274  # in EXIF and TIFF
 SIDEWAYS = (5, 6, 7, 8)
 
 _FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's, for after the transposition
+_BROKEN_TAG_ERRORS = (SyntaxError, ValueError, OSError, OverflowError, struct.error)  # what Pillow raises
 
 
 def upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -24,13 +26,15 @@ def from_exif(open_image: Callable[[], Any]) -> int:
     """Of the Pillow image that `open_image` gives. Pillow states an AVIF's rotation as EXIF too."""
     from PIL import Image
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tags = Image.Exif()
+    tags = Image.Exif()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
             tags.load(open_image().info.get("exif", b""))
-            return int(tags.get(TAG, 1))
-    except Exception:  # viewers show a picture with broken tags as it is stored
-        return 1
+            stated = tags.get(TAG, 1)
+        except _BROKEN_TAG_ERRORS:  # viewers show a picture with broken tags as it is stored
+            return 1
+    return int(stated) if stated in range(1, 9) else 1
 
 
 def from_display_matrix(matrix: Any) -> int:

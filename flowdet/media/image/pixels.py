@@ -55,12 +55,16 @@ class DecodedImage(NamedTuple):
 
 @contextlib.contextmanager
 def damage_reported() -> Iterator[None]:
-    """Image libraries raise errors of many kinds for a damaged file. This makes a ValueError of each."""
+    """Makes a ValueError of whatever an image library raises for a damaged file.
+
+    No list of exceptions would do, since tifffile raises even TypeError for one. So a mistake in the block
+    also passes for damage: keep in the block only the work on the file's contents.
+    """
     try:
         yield
     except Exception as error:
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise ValueError(f"it is damaged, cut short or of an unusual kind ({reason:.200})") from None
+        raise ValueError(f"it is damaged, cut short or of an unusual kind ({reason:.200})") from error
 
 
 def conform(

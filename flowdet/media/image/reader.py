@@ -24,6 +24,7 @@ from flowdet.media.image.pixels import (
     conform,
     damage_reported,
 )
+from flowdet.media.video.reader import open_container
 from flowdet.media.video.suffixes import VIDEOS
 from flowdet.node import note
 
@@ -50,7 +51,7 @@ def read_picture(
         raise BadFrame(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         reason = "it is a video, listed among images" if Path(path).suffix.lower() in VIDEOS else error
-        raise BadFrame(f"{path} cannot be read: {reason}.") from None
+        raise BadFrame(f"{path} cannot be read: {reason}.") from error
     if pages > 1:
         note(f"{path} holds {pages:,} pages or frames, of which only one is read.")
     return image
@@ -112,9 +113,7 @@ def _heic(data: bytes, wanted: PortFormat) -> tuple[DecodedImage, int]:
 
 def _check_tiles(data: bytes) -> None:
     """libheif leaves a tile black if the file ends before it. FFmpeg tells where each lies."""
-    import av
-
-    with av.open(io.BytesIO(data), "r", format="mp4") as file:
+    with open_container(io.BytesIO(data), format="mp4") as file:
         if any(tile.pos + tile.size > len(data) for stream in file.streams for tile in stream.index_entries):
             raise ValueError("its last tiles are absent")
 
@@ -141,8 +140,10 @@ def _checked_header(data: bytes, wanted: PortFormat) -> Any:
     for name in _PILLOW_FORMATS:
         opener, accepts = Image.OPEN.get(name, (None, None))
         if opener and accepts and accepts(data[:16]) is True:
-            with damage_reported(), warnings.catch_warnings(action="ignore"):
-                header = opener(io.BytesIO(data), "")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                with damage_reported():
+                    header = opener(io.BytesIO(data), "")
             wanted.check_size(*header.size)
             return header
     raise ValueError("it is not an image, or not of a kind that flowdet reads")

@@ -20,6 +20,7 @@ from flowdet.node import note
 
 _NO_DATA_TAG = 42113  # GDAL's
 _PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
+_FAX_COMPRESSIONS = (2, 3, 4)  # CCITT's, which the last tifffile for Python 3.10 does not decode
 
 tifffile.logger().addHandler(logging.NullHandler())  # keeps its remarks on odd tags off stderr
 
@@ -74,8 +75,7 @@ def read(path: str | Path, wanted: PortFormat, offset: int | None) -> tuple[Deco
             raise ValueError(f"{length:,} bytes are too many for the reader's option max_pixels")
         with damage_reported():
             _check_complete(page, file.filehandle.size)
-            made_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-            if page.photometric not in _PLAIN and not (made_rgb and page.planarconfig == PLANARCONFIG.CONTIG):
+            if _needs_libtiff(page):
                 return DecodedImage.of(conform(_by_opencv(path, file, page), wanted)), pictures
             image, missing = _pixels(path, page)
             turn = int(page.tags.valueof(orientation.TAG, 1))
@@ -91,13 +91,22 @@ def _check_complete(page: Any, file_size: int) -> None:
         raise ValueError("part of its pixels is absent")
 
 
+def _needs_libtiff(page: Any) -> bool:
+    """Faxes do, and so do CMYK, Lab and YCbCr, which tifffile gives as stored, and libtiff as colours."""
+    if page.compression in _FAX_COMPRESSIONS:
+        return True
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG:
+        return bool(page.planarconfig != PLANARCONFIG.CONTIG)  # JPEG's decoder makes RGB of interleaved bands
+    return page.photometric not in _PLAIN
+
+
 def _by_opencv(path: str | Path, file: Any, page: Any) -> NDArray[Any]:
-    """For CMYK, Lab and YCbCr, which tifffile gives as stored and libtiff turns into colours."""
+    """By the libtiff in OpenCV, which also turns the picture upright."""
     index = next(index for index, other in enumerate(file.pages) if other.offset == page.offset)
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     _, images = cv2.imdecodemulti(np.fromfile(path, np.uint8), flags, range=(index, index + 1))
     if not images:
-        raise ValueError(f"its colours, of the kind {page.photometric!r}, cannot be converted")
+        raise ValueError(f"libtiff cannot decode its {page.photometric!r} with {page.compression!r}")
     return images[0]
 
 

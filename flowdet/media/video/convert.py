@@ -16,6 +16,7 @@ _FULL_RANGE = 2
 _USUAL_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
 _BT601_MATRICES = (2, 5, 6)
 _YCGCO = 8
+_STAND_IN_MATRICES = {"ITU601": 6, "BT2020": 9}
 _WIDE_GAMUT_MATRICES = (10, 14)
 _YCGCO_TO_BGR = np.array([[1, -1, -1, 256], [1, 1, 0, -128], [1, -1, 1, 0]], np.float32)
 
@@ -77,16 +78,17 @@ class FrameConverter:
             luma = _plane(frame, 0, "u1")  # gives the scaler's values in under half its time
             return cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
         how = {"dst_color_range": "JPEG"}
+        if frame.colorspace == _YCGCO:
+            planes = self._reformat(frame, "yuv444p", src_colorspace="ITU601", dst_colorspace="ITU601", **how)
+            return cv2.transform(cv2.merge(list(planes.to_ndarray())), _YCGCO_TO_BGR)
         if frame.colorspace not in _USUAL_MATRICES:
             stand_in = "BT2020" if frame.colorspace in _WIDE_GAMUT_MATRICES else "ITU601"
-            how |= {"src_colorspace": stand_in, "dst_colorspace": stand_in}
-            if frame.colorspace == _YCGCO:
-                planes = self._reformat(frame, "yuv444p", **how).to_ndarray()
-                return cv2.transform(cv2.merge(list(planes)), _YCGCO_TO_BGR)
             note(
                 f"The video states colour matrix {frame.colorspace} (ITU-T H.273), which FFmpeg cannot apply."
                 f" {stand_in} is used in its place, so colours may be off."
             )
+            # The frame is relabelled because the scaler of PyAV 17 cannot be asked for BT.2020.
+            frame.colorspace = _STAND_IN_MATRICES[stand_in]
         return np.asarray(self._reformat(frame, layout, **how).to_ndarray())
 
 

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import unquote
 
 from flowdet.errors import hide_passwords
@@ -73,6 +73,17 @@ def reason(error: Exception) -> str:
     return hide_passwords(str(getattr(error, "strerror", None) or error))
 
 
+def open_container(source: str | BinaryIO, **arguments: Any) -> Any:
+    """`av.open` for reading, whatever the encoding of the tags."""
+    import av
+
+    # Up to version 18, PyAV refuses tags that are not UTF-8 unless it is given this argument. Version 19
+    # reads such tags and refuses the argument, but does not exist for Python 3.10.
+    if hasattr(av.container.Container, "metadata_errors"):
+        arguments["metadata_errors"] = "replace"
+    return av.open(source, "r", **arguments)
+
+
 class VideoInput:
     """An open file or camera, and the decoder of its video. Raises ValueError, OSError or PyAV's errors."""
 
@@ -104,8 +115,6 @@ class VideoInput:
         decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads would each hold a frame back
 
     def _open(self, port: str, place: str, options: VideoOptions, live: bool) -> Any:
-        import av
-
         libav = {"max_pixels": str(min(options.max_pixels, 2**31 - 1))}
         if place.lower().startswith("rtsp"):
             libav["rtsp_transport"] = "tcp"
@@ -114,14 +123,11 @@ class VideoInput:
         libav |= options.libav_for(port)
         if device := device_of(place) if live else None:  # no time limit can end a blocking read of one
             libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
-        # PyAV 18 refuses tags that are not UTF-8, unless told. Later ones read them, and lack the argument.
-        lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-        return av.open(
+        return open_container(
             device or (place if is_url(place) else f"file:{place}"),
             format="v4l2" if device else None,
             options=libav,
             timeout=(max(10, options.silence_s), self.read_limit_s),
-            **lenient,
         )
 
     def decode(self, packet: Any) -> list[DecodedFrame]:

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from flowdet import BadFrame
 from flowdet.media.image import png
+from flowdet.media.image.orientation import from_exif
 from flowdet.media.image.pixels import PortFormat
 from flowdet.media.image.reader import read_image, read_picture
 from tests.media.films import film
@@ -224,6 +225,24 @@ def test_a_picture_is_turned_as_viewers_show_it(tmp_path, orientation, extension
     Image.fromarray(picture()).save(path := tmp_path / f"a{extension}", exif=exif)
     shown = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(path.read_bytes()))))
     assert close(read_image(path), shown[..., ::-1], 2)
+
+
+@pytest.mark.parametrize("extension", [".jpg", ".webp"])
+def test_a_picture_with_broken_exif_is_still_read(tmp_path, extension):
+    exif = Image.Exif()
+    exif[274], exif[271] = 3, "A camera's maker"
+    Image.fromarray(picture()).save(path := tmp_path / f"a{extension}", exif=exif)
+    whole, tags = path.read_bytes(), exif.tobytes().removeprefix(b"Exif\0\0")
+    start = whole.index(tags)
+    for place in range(start, start + len(tags)):
+        for byte in (b"\0", b"\2", b"\5", b"\x2b", b"\xff"):
+            path.write_bytes(whole[:place] + byte + whole[place + 1 :])
+            assert read_image(path).size == picture().size
+
+
+def test_a_mistake_in_reading_exif_is_not_taken_for_an_upright_picture():
+    with pytest.raises(TypeError):
+        from_exif(lambda: Image.open(unknown_argument=True))
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,8 @@ def test_every_layout_gives_the_stored_values(tmp_path, layout, planar, dtype):
     ("mode", "compression"),
     [
         ("P", "tiff_lzw"),
+        ("1", "tiff_ccitt"),
+        ("1", "group3"),
         ("1", "group4"),
         ("CMYK", "tiff_lzw"),
         ("RGB", "jpeg"),
