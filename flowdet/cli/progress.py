@@ -8,7 +8,7 @@ from typing import Any
 
 from flowdet.api import log
 from flowdet.api.running import Run
-from flowdet.engine.scheduling.account import FrameCounts
+from flowdet.engine.statistics import FrameCounts
 from flowdet.profiling.report.build import frame_account
 
 RATE_OVER_S = 5.0

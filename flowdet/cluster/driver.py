@@ -15,7 +15,7 @@ from flowdet.cluster.records import FrameRecord, ShardReply
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split, as_replayed
 from flowdet.engine.executors.process import ProcessExecutor
-from flowdet.engine.scheduling.layout import threads_for
+from flowdet.engine.layout import threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.statistics import ReplicaTimes

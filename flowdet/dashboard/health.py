@@ -73,16 +73,12 @@ class SourceWatch:
             return SourceHealth("ended")
         if stall and nodes[name].process and nodes[name].process == nodes[stall.node].process:
             return SourceHealth("stuck")  # it gets no turn, so its silence says nothing of the camera
-        if not whole.nodes[name].total.frames and not whole.nodes[name].tallies.get("outages"):
+        if not whole.nodes[name].total.frames and not source.outages:
             if not nodes[name].live or self._started_at is None or now < self._started_at + CONNECTING_S:
                 return SourceHealth("starting")
             return SourceHealth("down", f'The source "{name}" has given no frame.')
         if source.down:
             return SourceHealth("down", f'The source "{name}" is down: {source.down[:300]}')
-        if source.missed_s > QUIET_S:
-            return SourceHealth(
-                "down", f'The source "{name}" has given no frame for {source.missed_s:.0f} s.'
-            )
         return SourceHealth("stuck") if stall else None
 
 

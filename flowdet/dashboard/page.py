@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from html import escape
 
-from flowdet.graph.plan import Plan
-from flowdet.graph.render.drawing import svg, with_groups_folded
+from flowdet.api.plans import Plan, svg, with_groups_folded
 from flowdet.profiling.pages import asset, card, page
 from flowdet.profiling.report.summary import own_nodes
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from flowdet.api.plans import Plan
 from flowdet.dashboard import clips, metrics
 from flowdet.dashboard.broadcast import Broadcast
 from flowdet.dashboard.files import file_response
@@ -18,7 +19,6 @@ from flowdet.dashboard.server import Request, Response, Server
 from flowdet.dashboard.view import Viewer, with_view
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.statistics import RunStatistics
-from flowdet.graph.plan import Plan
 from flowdet.profiling.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.api.plans import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
 
 if TYPE_CHECKING:

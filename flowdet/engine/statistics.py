@@ -8,13 +8,31 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
-from flowdet.engine.scheduling.account import Failure, FrameCounts
 from flowdet.engine.wire.messages import Call
 from flowdet.graph.plan import Plan
 
 _BUCKETS_PER_DOUBLING = 32
+
+
+class Failure(TypedDict):
+    name: str
+    node: str
+    reason: str
+    source: str
+    index: int
+
+
+@dataclass(slots=True)
+class FrameCounts:
+    done: int = 0
+    dropped: int = 0
+    failed: int = 0
+
+    @property
+    def read(self) -> int:
+        return self.done + self.dropped + self.failed
 
 
 @dataclass(slots=True)
@@ -154,7 +172,7 @@ class SourceStatistics:
     window: int  # 0 for a source that was taken out of the graph before a resume
     down: str | None  # why it gives no frames, if it should
     ended: bool  # it has nothing more to give, and nothing in flight
-    missed_s: float  # of a live source: its silence, once that is ten times its usual gap between frames
+    outages: int  # how often a live source has raised an error and been started again
 
 
 class WorkerStatistics(NamedTuple):

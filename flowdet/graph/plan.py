@@ -114,7 +114,7 @@ class NodePlan:
         return self.traits.role == "reader" and self.kind == "listing"
 
     @property
-    def tries_again(self) -> int:
+    def max_retries(self) -> int:
         return DEFAULT_RETRIES if self.retries is None else self.retries
 
     @property

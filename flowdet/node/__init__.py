@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -22,7 +22,6 @@ __all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "Traits", "note", "
 
 Outputs = Mapping[str, Any] | None
 Role = Literal["reader", "npu", "nms", "writer", "draw", "video"]
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @dataclass(slots=True)
@@ -104,6 +103,8 @@ class Traits:
     """A source that is not live, yet waits for each frame's time. Those waits are not counted as work."""
     down: str | None = None
     """Why a live source cannot open at present. The run is refused only if no other source can."""
+    warning_tallies: Mapping[str, str] = field(default_factory=dict)
+    """Tallies that mean trouble, each with the words that the dashboard shows while that tally rises."""
     failure_input: str | None = None
     """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
 
@@ -125,20 +126,12 @@ class Traits:
     """Runs on a thread of the calling process, where it can reach the caller's objects."""
     ordered_if_unread: bool = False
     """Though stateless, it sees frames in order if nothing reads it and it has one replica."""
+    nothing_to_save: bool = False
+    """The node takes its frames in order, but a new instance can go on from any frame without a snapshot."""
     skips_stills: bool = False
     """Does nothing with a frame that has no time, so behind a reader of stills it can be sharded."""
     wait_ms: float | None = None
     """It only waits, this long for each frame. The simulator then needs no timing of it."""
-
-
-def _optional(method: _Method) -> _Method:
-    """Declares a method that has no default, so that it does not hide a mixin's or a `__getattr__`'s."""
-
-    class Declared:
-        def __get__(self, node: "Node | None", cls: type) -> Any:
-            return method if node is None else getattr(super(Node, node), method.__name__)
-
-    return cast(_Method, Declared())
 
 
 class Node:
@@ -211,25 +204,23 @@ class Node:
             results = self.process_batch([frame], **{port: [value] for port, value in inputs.items()})
             return each_frames_result(results, 1)[0]
 
+    # These four have no default, because the engine treats a node differently once it defines one.
     if TYPE_CHECKING:
         process_batch: Callable[..., Sequence[Outputs] | None]
-    else:
+        """Replaces `process` where `batch` is over 1. Each input is a list, and so is the result."""
 
-        @_optional
-        def process_batch(self, frames, **inputs):
-            """Replaces `process` where `batch` is over 1. Each input is a list, and so is the result."""
+        def snapshot(self) -> Any:
+            """The node's state as a small plain value. Taken after `setup` and after each frame."""
 
-    @_optional
-    def snapshot(self) -> Any:
-        """The node's state as a small plain value. Taken after `setup` and after each frame."""
+        def restore(self, state: Any) -> None:
+            """Called after `setup` in a worker that replaces a dead one or resumes a run."""
 
-    @_optional
-    def restore(self, state: Any) -> None:
-        """Follows `setup` in a worker that replaces a dead one or resumes a run."""
+        def on_source_end(self, frame: Frame) -> Outputs:
+            """Called once after a source's last frame. Its outputs go on as a frame that is not counted."""
 
-    @_optional
-    def on_source_end(self, frame: Frame) -> Outputs:
-        """Called once after a source's last frame. What it returns goes on as a closing frame, uncounted."""
+    def time_parts(self) -> Mapping[str, float]:
+        """The milliseconds that each part of the node's work takes. `flowdet profile` asks after the run."""
+        return {}
 
     def close(self) -> None:
         """Runs once in each worker, after its last frame."""
@@ -238,12 +229,6 @@ class Node:
 def defines(node: Node, method: str) -> bool:
     """Whether the node has one of the contract's optional methods."""
     return callable(getattr(node, method, None))
-
-
-def traits_of(node: Node) -> Traits:
-    """A node may use the name `traits` for something of its own. It then has those of its base class."""
-    candidates = (node.traits, *(vars(cls).get("traits") for cls in type(node).__mro__))
-    return next(traits for traits in candidates if isinstance(traits, Traits))
 
 
 def each_frames_result(results: Any, frames: int) -> list[Outputs]:

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.plans import NodePlan, Plan, load_plan
 from flowdet.detection.nms import Nms
 from flowdet.detection.preprocess import Preprocess
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
-from flowdet.graph.load import load_plan
-from flowdet.graph.plan import NodePlan, Plan
 from flowdet.model.detector import Detector
 from flowdet.node import Frame, Role, note
 from flowdet.node.caller import NodeCaller

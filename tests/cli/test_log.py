@@ -5,7 +5,7 @@ import json
 
 from flowdet.api import log
 from flowdet.cli.progress import progress_text
-from flowdet.engine.scheduling.account import FrameCounts
+from flowdet.engine.statistics import FrameCounts
 from tests.runs import chain, node, saved
 from tests.support import cli, read_report
 

@@ -93,22 +93,16 @@ def graph_with(target, **keys):
     return graph
 
 
-def test_a_node_may_use_the_contracts_newer_names_for_itself():
+def test_an_attribute_named_traits_that_is_something_else_is_refused():
     class Own(flowdet.Node):
         inputs = ("value",)
-        traits: list[str] = ["tall"]  # noqa: RUF012
-        role: str = "writer"
-        hosted = snapshot = True
+        traits = ("tall",)
 
         def process(self, frame, value):
             pass
 
-    def log(value, traits="tall") -> None:
-        pass
-
-    own = load_plan(graph_with(Own)).nodes["own"]
-    assert own.traits == flowdet.Traits() and not own.snapshots
-    assert not load_plan(graph_with(log)).nodes["own"].stateless
+    with pytest.raises(flowdet.GraphError, match=r"Own\.traits must be a flowdet\.Traits"):
+        load_plan(graph_with(Own))
 
 
 def test_optional_methods_may_come_from_a_mixin_or_from_getattr():

@@ -11,8 +11,8 @@ from typing import Any
 
 from typing_extensions import Self
 
+from flowdet.engine.layout import device_of, threads_for
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.scheduling.layout import device_of, threads_for
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire.messages import TaskRequest, make_request

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.node import traits_of
 
 
 def with_earlier_choices(plan: Plan, before: Mapping[str, Any]) -> Plan:
@@ -19,7 +18,7 @@ def _resumed(node: NodePlan, facts: Mapping[str, Any]) -> NodePlan:
     traits = node.traits
     if traits.resume_options and (options := traits.resume_options(facts)):
         node = replace(node.with_options(options), first_options=node.options)
-        traits = traits_of(node.build())
+        traits = node.build().traits
     # A fact that the journal lacks cannot be compared. It stays absent, so every resume chooses alike.
     identity = {fact: value for fact, value in traits.identity.items() if fact in facts}
     return replace(node, traits=replace(traits, identity=identity))

@@ -10,8 +10,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.engine.scheduling.account import FrameCounts
 from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.statistics import FrameCounts
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.platform.disk import sync

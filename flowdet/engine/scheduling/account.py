@@ -1,30 +1,11 @@
 """The frame account: how each source's frames ended."""
 
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
 
 from flowdet.engine.scheduling.state import Flight
+from flowdet.engine.statistics import Failure, FrameCounts
 
 MAX_FAILURES_LISTED = 1000
-
-
-class Failure(TypedDict):
-    name: str
-    node: str
-    reason: str
-    source: str
-    index: int
-
-
-@dataclass(slots=True)
-class FrameCounts:
-    done: int = 0
-    dropped: int = 0
-    failed: int = 0
-
-    @property
-    def read(self) -> int:
-        return self.done + self.dropped + self.failed
 
 
 @dataclass

@@ -74,7 +74,7 @@ class Admission:
             return bool(feed.entries)
         # A source that is down keeps trying while others go on, but holds the run open only for its retries.
         node = feed.stage.node
-        given_up = feed.failed_starts > (node.tries_again if node.on_error == "skip" else 0)
+        given_up = feed.failed_starts > (node.max_retries if node.on_error == "skip" else 0)
         return feed.newest is not None or not (feed.ended or given_up or feed.next_index >= self.limit)
 
     def admit(self, now: float) -> list[tuple[Worker, Task]]:

@@ -2,15 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from flowdet.engine.scheduling.account import FrameCounts
-from flowdet.engine.scheduling.layout import threads_for
+from flowdet.engine.layout import threads_for
 from flowdet.engine.scheduling.state import Feed, Worker
-from flowdet.engine.statistics import NodeStatistics, RunStatistics, SourceStatistics, WorkerStatistics
+from flowdet.engine.statistics import (
+    FrameCounts,
+    NodeStatistics,
+    RunStatistics,
+    SourceStatistics,
+    WorkerStatistics,
+)
 
 if TYPE_CHECKING:
     from flowdet.engine.scheduling.scheduler import Scheduler
 
-SILENT_S = 10.0  # a live source that is silent for this long, and for ten of its usual gaps, is down
+SILENT_S = 3.0  # a live source that is silent for this long, and for ten of its usual gaps, is down
 
 
 def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatistics:
@@ -47,7 +52,7 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
                 window=feeds[name].window if name in feeds else 0,
                 down=_why_down(feeds[name], scheduler) if name in feeds else None,
                 ended=name not in feeds or (_has_ended(feeds[name], scheduler) and not feeds[name].in_flight),
-                missed_s=_missed_s(feeds[name], scheduler) if name in feeds else 0.0,
+                outages=meter.nodes[name].tallies["outages"] if name in feeds else 0,
             )
             for name, counts in account.sources.items()
         },

@@ -11,8 +11,9 @@ Files and cameras need different things.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from flowdet.engine.scheduling.account import Account, Failure, FrameCounts, failure_of
+from flowdet.engine.scheduling.account import Account, failure_of
 from flowdet.engine.scheduling.state import Flight, Lane, Task
+from flowdet.engine.statistics import Failure, FrameCounts
 from flowdet.graph.plan import Plan
 
 

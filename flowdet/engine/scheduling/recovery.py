@@ -10,7 +10,7 @@ def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str
     A shared process gets the frame once more, for its other nodes, with orders to fail it at this one.
     """
     task.deaths += 1
-    if not last and task.deaths <= node.tries_again:
+    if not last and task.deaths <= node.max_retries:
         return None
     reason = f"the worker {cause} on " + (
         "its only try" if task.deaths == 1 else f"each of {task.deaths} tries"
@@ -24,7 +24,7 @@ def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str
 def why_fatal(stage: Stage, node: NodePlan, cause: str, blamed: Task | None) -> str | None:
     """`node` is the stage's member that was at work."""
     # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
-    if stage.deaths > 5 * (stage.node.tries_again + 1) + 2 * stage.replicas:
+    if stage.deaths > 5 * (stage.node.max_retries + 1) + 2 * stage.replicas:
         return (
             f'node "{node.name}" died {stage.deaths} times with no frame done in between. '
             f"The last time, it {cause}."

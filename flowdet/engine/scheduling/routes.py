@@ -2,9 +2,33 @@
 
 from collections.abc import Mapping
 
+from flowdet.engine.layout import as_one, most_replicas
 from flowdet.engine.scheduling.ledger import Cut
-from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Stage, Step
+from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Slots, Stage, Step
 from flowdet.graph.plan import Plan
+
+# An automatic node that does heavy work starts with this many replicas, if there are the cores.
+HEAD_START = 4
+
+
+def make_stages(plan: Plan, cores: int) -> dict[str, Stage]:
+    """By each node's name, in the order of work. Nodes that share a process have the same stage."""
+    stages: dict[str, Stage] = {}
+    for names in plan.processes:
+        members = tuple(plan.nodes[name] for name in names)
+        node = as_one(members)
+        most = most_replicas(plan, node, cores)
+        first = most if node.replicas != "auto" else min(most, HEAD_START if node.multithreaded else 1)
+        stage = Stage(node, members, len(members) > 1, node.name in plan.side_nodes, first, most)
+        stages |= dict.fromkeys(names, stage)
+    for name, device in plan.devices.items():
+        on_it = [stage for stage in dict.fromkeys(stages.values()) if stage.node.device == name]
+        if device.slots and sum(stage.most_replicas for stage in on_it) > device.slots:
+            slots = Slots(name, device.slots, device.slots, on_it)
+            for stage in on_it:
+                # A stream blocks until its next frame, and would hold the slot while it did.
+                stage.slots = None if stage.node.kind == "stream" else slots
+    return stages
 
 
 def make_lanes(plan: Plan) -> dict[str, Lane]:

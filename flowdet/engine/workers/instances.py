@@ -13,7 +13,7 @@ from flowdet.engine.workers.live_source import LiveSource
 from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame
-from flowdet.node import Frame, Outputs, defines
+from flowdet.node import Frame, Outputs
 from flowdet.node.caller import NodeCaller
 from flowdet.node.classes import load_class
 
@@ -125,7 +125,7 @@ class NodeInstances:
     def time_parts(self) -> dict[str, float]:
         """Of the first object. A source that is wrapped, to be restarted or resumed, is not asked."""
         caller = next(iter(self.callers.values()), None)
-        asked = isinstance(caller, NodeCaller) and defines(caller.node, "time_parts")
+        asked = isinstance(caller, NodeCaller)
         parts = caller.node.time_parts() if caller and asked else {}
         return {str(name): float(ms) for name, ms in parts.items() if 0 <= ms < math.inf}
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame, FlowdetError
-from flowdet.node import Frame, Outputs, note, traits_of
+from flowdet.node import Frame, Outputs, note
 from flowdet.node.caller import NodeCaller
 
 
@@ -37,7 +37,7 @@ class ResumableSource:
         self._wanted = next_index  # frames before this one have been delivered already
         self._caller = set_up()
         node = self._caller.node
-        self._moves = traits_of(node).position_moves
+        self._moves = node.traits.position_moves
         self._probe: Probe | None = None
         self._last: bytes | None = None  # the state at the last frame
         self._last_moved = False

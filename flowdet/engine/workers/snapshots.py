@@ -6,17 +6,19 @@ import numpy as np
 
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.errors import FlowdetError
+from flowdet.node import defines
 
 
 def save_state(node: Any) -> bytes:
     try:
-        return pack_value([None, node.snapshot()])  # the pair is the layout that journals hold
+        return pack_value([None, node.snapshot() if defines(node, "snapshot") else None])
     except FlowdetError as error:
         raise FlowdetError(f"snapshot(): {error}") from None
 
 
 def restore_state(node: Any, state: bytes) -> None:
-    node.restore(_writable(unpack_value(state)[1]))
+    if defines(node, "restore"):
+        node.restore(_writable(unpack_value(state)[1]))
 
 
 def _writable(state: Any) -> Any:

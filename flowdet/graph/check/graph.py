@@ -11,7 +11,7 @@ from flowdet.graph.check.whole_graph import check_whole_graph
 from flowdet.graph.check.wiring import Wiring
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.each import Groups
-from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, DeviceKeys, GraphKeys
+from flowdet.graph.parse.keys import NODE_KEYS, DeviceKeys, GraphKeys
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.values import mapping_of, read_keys
 from flowdet.graph.plan import Device
@@ -95,10 +95,7 @@ def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) ->
     takers = [spec for spec, options in offered.items() if not path or path[0] in options]
     for spec in takers:
         spec.entry = assign(spec.entry, ("options", *path), setting.item)
-    if setting.path[1] in KEYS_THAT_OPTIONS_MAY_SHARE and not takers:
-        for spec in named:
-            spec.entry = assign(spec.entry, path, setting.item)
-    elif offered and not takers:
+    if offered and not takers:
         known = {*NODE_KEYS, *(name for options in offered.values() for name in options)}
         problems.append(
             f'{setting.item.place.label}: "{setting.path[0]}" has no key or option "{path[0]}". '

@@ -12,10 +12,10 @@ from typing import Any
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.files.yaml_tree import Item
 from flowdet.graph import classes
-from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, BatchKeys, NodeKeys, names_of
+from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
-from flowdet.node import Node, Source, Tensor, defines, listener, traits_of
+from flowdet.node import Node, Source, Tensor, Traits, defines, listener
 from flowdet.node.classes import node_class
 from flowdet.node.listing import Listing
 from flowdet.node.options import InputPath, options_of
@@ -130,7 +130,7 @@ class NodeSpec:
             return
         if "each" in self.entry.value:
             self.complain(' has no "each" to set. Add that key in the graph, on the source.', "each")
-        for name in sorted(options_of(cls).keys() & set(NODE_KEYS) - set(KEYS_THAT_OPTIONS_MAY_SHARE)):
+        for name in sorted(options_of(cls).keys() & set(NODE_KEYS)):
             self.complain(f': {cls.__name__} has an option "{name}", which is a node key. Rename it.', "type")
         subject = f'node "{self.name}"'
         options = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
@@ -165,6 +165,8 @@ class NodeSpec:
         saves, restores = defines(node, "snapshot"), defines(node, "restore")
         if saves != restores:
             raise FlowdetError(f"{cls.__name__} defines only one of snapshot() and restore(). Add the other.")
+        if not isinstance(traits := node.traits, Traits):
+            raise FlowdetError(f"{cls.__name__}.traits must be a flowdet.Traits. Rename that attribute.")
         kind: Any = "node"
         stateless, live = bool(node.stateless), False
         if isinstance(node, Source):
@@ -193,10 +195,10 @@ class NodeSpec:
             kind=kind,
             stateless=stateless,
             live=live,
-            snapshots=saves and not stateless and not live,
+            snapshots=(saves or traits.nothing_to_save) and not stateless and not live,
             multithreaded=bool(node.multithreaded),
             can_batch=kind == "node" and defines(node, "process_batch"),
-            traits=traits_of(node),
+            traits=traits,
             reads=tuple(_input_paths(node, self.plan.options)),
             closes=kind == "node" and defines(node, "on_source_end"),
         )
@@ -206,15 +208,13 @@ class NodeSpec:
 
     def read_per_source(self, node: Node) -> None:
         plan = self.plan
-        by_class = (
-            node.per_source is True and "per_source" not in options_of(type(node)) and not plan.is_source
-        )
+        by_class = bool(node.per_source) and not plan.is_source
         self.plan = plan = replace(plan, per_source_by_class=by_class)
         if self.per_source and plan.is_source:
             self.complain(' is a source, so it cannot be "per_source". For many, use "each".', "per_source")
         elif by_class if self.per_source is None else self.per_source:
             # One that keeps nothing can still start afresh after a death.
-            retries = plan.tries_again if plan.stateless else plan.retries
+            retries = plan.max_retries if plan.stateless else plan.retries
             self.plan = replace(plan, per_source=True, stateless=False, retries=retries)
 
     def read_map(self, cls: type[Node]) -> None:

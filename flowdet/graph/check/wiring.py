@@ -50,7 +50,7 @@ class Wiring:
         for name, spec in self.specs.items():
             plan = spec.plan
             if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1 and not plan.map:
-                spec.plan = replace(plan, stateless=False, retries=plan.tries_again)
+                spec.plan = replace(plan, stateless=False, retries=plan.max_retries)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:
         """The (node, port, where written) that an input names, through sub-graphs' outputs and groups."""

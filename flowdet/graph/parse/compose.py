@@ -9,7 +9,7 @@ from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import Item, Place, assign, from_python
 from flowdet.graph.parse.each import Groups, expand_each, has_each, set_each
 from flowdet.graph.parse.inherit import read_sections
-from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.params import ParamFiller
 from flowdet.graph.parse.settings import Setting, assign_node_key, nodes_named, with_whole_name
 from flowdet.graph.parse.shipped_maps import without_unwanted_maps
@@ -138,7 +138,7 @@ def _devices(
 def _set_node_keys(
     graph: Expansion, groups: Groups, settings: list[Setting]
 ) -> list[tuple[Setting, list[str]]]:
-    """Returns the settings that are, or may be, for options instead."""
+    """Returns the settings that are for options instead."""
     nodes, option_settings = graph.nodes, []
     for setting in settings:
         pattern, *path = setting.path
@@ -148,7 +148,7 @@ def _set_node_keys(
         elif not names and pattern not in graph.broken:
             advice = did_you_mean(pattern, [*nodes, *groups])
             graph.problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
-        elif path[0] in NODE_KEYS and path[0] not in ("options", *KEYS_THAT_OPTIONS_MAY_SHARE):
+        elif path[0] in NODE_KEYS and path[0] != "options":
             nodes |= {name: assign_node_key(nodes[name], path, setting.item) for name in names}
         else:
             option_settings.append((setting, names))

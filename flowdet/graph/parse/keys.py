@@ -14,9 +14,6 @@ Count = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 GRAPH_SECTIONS = ("version", "description", "extends", "include", "params", "devices", "nodes")
 SUB_GRAPH_SECTIONS = ("inputs", "outputs")
 NODE_SECTIONS = ("type", "inputs", "options", "when", "each")
-# Keys that are younger than the first release, so a node's class may have an option of the same name. Such an
-# option is written under `options`, and the setting `node.NAME=VALUE` sets it and not the key.
-KEYS_THAT_OPTIONS_MAY_SHARE = ("each", "map", "per_source", "process")
 
 
 def _at_least_a_megabyte(size: int) -> int:

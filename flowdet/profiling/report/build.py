@@ -3,8 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from flowdet.engine.scheduling.account import FrameCounts
-from flowdet.engine.statistics import RunStatistics
+from flowdet.engine.statistics import FrameCounts, RunStatistics
 from flowdet.profiling.report.summary import per, summarise
 
 VERSION = 1

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flowdet.engine.scheduling.layout import cores_for
+from flowdet.engine.layout import cores_for
 from flowdet.graph.plan import MAX_REPLICAS, Plan
 from flowdet.profiling.report.memory import replicas_fit
 from flowdet.profiling.report.processes import by_process

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from flowdet.engine.scheduling.layout import device_of
+from flowdet.engine.layout import device_of
 from flowdet.engine.statistics import Histogram, MemoryUse, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.profiling.report.memory import MB, leak_sentences, memory_figures

@@ -5,7 +5,7 @@ import math
 import random
 import statistics
 
-from flowdet.engine.scheduling.layout import device_of, threads_for
+from flowdet.engine.layout import device_of, threads_for
 from flowdet.engine.wire.messages import Payload
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import NodePlan, Plan, Port

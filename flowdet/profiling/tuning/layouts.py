@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowdet.engine.scheduling.layout import cores_for, device_of
+from flowdet.engine.layout import cores_for, device_of
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import MAX_REPLICAS, Plan
 from flowdet.profiling.report.memory import replicas_fit

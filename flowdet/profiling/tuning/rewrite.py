@@ -17,7 +17,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files.text import read_text
 from flowdet.files.yaml_tree import Item, Place, assign, from_python, parse
 from flowdet.graph.load import load_plan
-from flowdet.graph.parse.keys import KEYS_THAT_OPTIONS_MAY_SHARE, NODE_KEYS, GraphKeys, names_of
+from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
 from flowdet.graph.parse.settings import assign_node_key, nodes_named, read_settings, with_whole_name
 from flowdet.graph.parse.shipped import find_graph, shipped_graphs, shipped_parts
 from flowdet.graph.plan import FORMAT_VERSION, Plan
@@ -185,8 +185,7 @@ class _Rewriter:
 
     def _set_on_nodes(self, pattern: str, path: list[str], value: Item) -> None:
         nodes = [self.plan.nodes[name] for name in nodes_named(pattern, self.plan.nodes, self.plan.groups)]
-        shared = path[0] in KEYS_THAT_OPTIONS_MAY_SHARE and any(path[0] in node.options for node in nodes)
-        if shared or path[0] not in NODE_KEYS:
+        if path[0] not in NODE_KEYS:
             path = ["options", *path]
         for node in nodes:
             if path[0] != "options" or not path[1:] or path[1] in node.options:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from flowdet.api.executors import open_executor
+from flowdet.api.plans import Plan
 from flowdet.api.running import Run
 from flowdet.detection.detections import Boxes
 from flowdet.errors import RunError
-from flowdet.graph.plan import Plan
 from flowdet.model.detector import Detector
 from flowdet.node import note
 from flowdet.node.listing import Listing

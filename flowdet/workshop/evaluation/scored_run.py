@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.plans import NodePlan, Plan, writable
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some
-from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.workshop.evaluation.matching import likely_mapping, match_classes, match_frames
 from flowdet.workshop.evaluation.pr_curves import curves_svg
 from flowdet.workshop.evaluation.scoring import score

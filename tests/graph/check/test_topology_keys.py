@@ -72,20 +72,6 @@ def test_a_mistake_is_refused_at_its_line(tmp_path, nodes, line, why):
         load(tmp_path, nodes)
 
 
-def test_options_of_these_names_stay_options(tmp_path):
-    plan = load(
-        tmp_path, [READ + "}", own("old", "a", "options: {map: x}")], ["b.per_source=false", "a.process=p"]
-    )
-    node = plan.nodes["b"]
-    assert (node.options, node.map, node.process, node.per_source) == (
-        {"map": "x", "per_source": False},
-        (),
-        None,
-        False,
-    )
-    assert plan.nodes["a"].process == "p"
-
-
 def test_the_stored_graph_keeps_the_keys(tmp_path):
     nodes = [READ + "}", delay("a", "map: value"), own("Window", "b", "per_source: true, process: p")]
     (tmp_path / "stored.yaml").write_text(load(tmp_path, nodes).to_yaml())

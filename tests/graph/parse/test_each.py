@@ -166,21 +166,6 @@ def test_a_part_that_an_entry_lacks_is_refused_at_the_entry(load):
     )
 
 
-def test_a_released_node_keeps_its_option_named_each(load):
-    Path("old.py").write_text(
-        "import flowdet\nclass Thin(flowdet.Node):\n inputs = ('v',)\n each: int = 1\n"
-        " def process(self, frame, v): ...\n"
-    )
-    text = SITE + "  thin: {type: 'old.py:Thin', inputs: {v: hold}, options: {each: 2}}\n"
-    assert load(text).nodes["thin"].options == {"each": 2}
-    for setting in ("thin.each=5", "*.each=5"):
-        plan = load(text, setting)
-        assert plan.nodes["thin"].options == {"each": 5}
-        assert write_tuned("g.yaml", [setting], plan, {}, Path("tuned.yaml"), "")
-    with pytest.raises(GraphError, match='has no "each" to set'):
-        load(text, "hold.each=5")
-
-
 def test_odd_names_are_profiled_simulated_tuned_and_run_again(load):
     settings = [cameras(ODD_NAMES), "cam.1.count=3", "a[1].count=1"]
     plan = load(SITE, *settings)

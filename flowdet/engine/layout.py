@@ -1,14 +1,10 @@
-"""Lays a plan out on a machine: processes, replicas, threads and device slots."""
+"""Lays a plan out on a machine: processes, replicas and threads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from flowdet.engine.scheduling.state import Slots, Stage
 from flowdet.graph.plan import MAX_REPLICAS, Device, NodePlan, Plan
-
-# An automatic node that does heavy work starts with this many replicas, if there are the cores.
-HEAD_START = 4
 
 
 def device_of(plan: Plan, node: NodePlan) -> Device:
@@ -77,26 +73,6 @@ def as_one(members: Sequence[NodePlan]) -> NodePlan:
         threads=max(member.threads or 0 for member in members) or None,
         batch=batching.batch,
         batch_wait_ms=batching.batch_wait_ms,
-        retries=max(member.tries_again for member in members),
+        retries=max(member.max_retries for member in members),
         timeout_s=None if None in limits else sum(filter(None, limits)),
     )
-
-
-def make_stages(plan: Plan, cores: int) -> dict[str, Stage]:
-    """By each node's name, in the order of work. Nodes that share a process have the same stage."""
-    stages: dict[str, Stage] = {}
-    for names in plan.processes:
-        members = tuple(plan.nodes[name] for name in names)
-        node = as_one(members)
-        most = most_replicas(plan, node, cores)
-        first = most if node.replicas != "auto" else min(most, HEAD_START if node.multithreaded else 1)
-        stage = Stage(node, members, len(members) > 1, node.name in plan.side_nodes, first, most)
-        stages |= dict.fromkeys(names, stage)
-    for name, device in plan.devices.items():
-        on_it = [stage for stage in dict.fromkeys(stages.values()) if stage.node.device == name]
-        if device.slots and sum(stage.most_replicas for stage in on_it) > device.slots:
-            slots = Slots(name, device.slots, device.slots, on_it)
-            for stage in on_it:
-                # A stream blocks until its next frame, and would hold the slot while it did.
-                stage.slots = None if stage.node.kind == "stream" else slots
-    return stages
