@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.files.yaml_tree import to_yaml
 from flowdet.node import Traits
-from flowdet.node.classes import load_class
+from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
 from flowdet.node.options import options_of
 
@@ -46,6 +46,7 @@ class NodePlan:
     optional: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     group: str | None = None  # the node whose `each` has this source as an entry
+    agreed: Mapping[str, Any] = field(default_factory=dict)  # what the check told the node, as plain values
 
     # What the class says of itself.
     kind: Literal["node", "listing", "stream"] = "node"
@@ -75,7 +76,7 @@ class NodePlan:
 
     def build(self) -> Any:
         """An instance in this process, to ask it things that the plan does not hold."""
-        node = load_class(self.import_path, self.target)(**self.options)
+        node = make_node(self.import_path, self.target, self.options, self.agreed)
         node.node_name = self.name
         return node
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,13 @@ def module_of(import_path: str) -> ModuleType:
 
 def load_class(import_path: str, target: Any = None) -> type[Node]:
     return node_class(target or getattr(module_of(import_path), import_path.rpartition(":")[2]))
+
+
+def make_node(import_path: str, target: Any, options: Mapping[str, Any], agreed: Mapping[str, Any]) -> Node:
+    """A new instance. `agreed` holds the attributes that the graph's check worked out for the node."""
+    node = load_class(import_path, target)(**options)
+    vars(node).update(agreed)
+    return node
 
 
 def node_class(target: Any) -> type[Node]:
