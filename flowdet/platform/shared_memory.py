@@ -5,6 +5,7 @@ not limit it. Windows and macOS cannot make shared memory longer, so there each 
 """
 
 import contextlib
+import ctypes
 import hashlib
 import mmap
 import os
@@ -16,6 +17,8 @@ from flowdet.platform import portable
 from flowdet.platform.interpreter import SegmentAddress, map_access
 
 MemoryHandle = int | str  # a file descriptor, or the secret from which the segments' names are made
+
+_MFD_CLOEXEC = 1
 
 
 class Segment(mmap.mmap):
@@ -68,6 +71,11 @@ def open_shared_memory(handle: MemoryHandle) -> SharedMemory:
     return _NamedSegments(handle) if isinstance(handle, str) else _NamelessFile(handle)
 
 
+def _memfd_create() -> int:
+    """Gives -1 if the kernel refuses. libc is called because conda's Python lacks os.memfd_create."""
+    return int(ctypes.CDLL(None).memfd_create(b"flowdet", _MFD_CLOEXEC))
+
+
 class _NamelessFile(SharedMemory):
     kind = "memfd"
 
@@ -79,9 +87,9 @@ class _NamelessFile(SharedMemory):
     @classmethod
     def create(cls) -> "_NamelessFile":
         assert sys.platform == "linux"
-        try:
-            memory = cls(os.memfd_create("flowdet"))
-        except (AttributeError, OSError):
+        if (descriptor := _memfd_create()) >= 0:
+            memory = cls(descriptor)
+        else:
             with tempfile.TemporaryFile(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as file:
                 memory = cls(os.dup(file.fileno()))
             memory.kind = "/dev/shm"

@@ -134,7 +134,7 @@ def test_mangled_bytes_are_a_value_or_a_clear_error(seed):
 
 
 def test_posix_shared_memory_serves_where_memfd_is_missing(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr("flowdet.platform.shared_memory._memfd_create", lambda: -1)
     memory = create_shared_memory()
     assert os.readlink(f"/proc/self/fd/{memory.handle}").endswith("(deleted)")
     sender, receiver = views_on(Arena(memory))
