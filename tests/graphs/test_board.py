@@ -26,7 +26,7 @@ def test_the_boards_times_give_the_rate_that_the_docs_state(graph, ms, cause):
     plan = load_plan(graph)
     result = simulate(plan, timings_for(plan, ["100tai"])[0])
     assert (result["fps"], result["verdict"]["cause"]) == (pytest.approx(1000 / ms, rel=0.002), cause)
-    rows = (ROOT / "docs/internals/board.md").read_text().splitlines()
+    rows = (ROOT / "docs/guides/board.md").read_text().splitlines()
     assert any(f"`{graph}`" in row and f"{result['fps']:.1f}" in row for row in rows)
 
 
