@@ -17,7 +17,7 @@ from tests import zoo
 from tests.support import ROOT, cli, need
 from tools import node_reference
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?ms)^( *)```(\w*)\n(.*?)^ *```")
 
 
@@ -48,6 +48,7 @@ def follow(page, folder, adapt=str):
 
 SELF_CONTAINED = [
     "start/tutorial.md",
+    "start/concepts.md",
     "guides/topologies.md",
     "guides/embedding.md",
     "reference/python.md",
