@@ -11,21 +11,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-_TARGET = 0.9  # of the budget; the rest is for what is written until the next look
+from flowdet.files.rotation import split_number
+
+_TARGET = 0.9  # of the budget; the rest is for what is written until the next scan
 _EVERY_S = 1.0
-_SHARE_OF_A_CORE = 0.02  # so a folder of very many files is looked at less often
+_SHARE_OF_A_CORE = 0.02  # the most that scanning may take, so a large folder is scanned less often
 _BLOCK = 4096
-_NUMBERED = re.compile(r"(.*)\.(\d{6,})(\.\w+)")
 
 
 class _StoredFile(NamedTuple):
     written_at: float
     name: str  # within the run folder
-    size: float  # its share, where links share a file
+    size: float  # divided by the number of hard links, so that linked files count once
 
 
 class DiskBudget:
-    """Works on a thread while it is entered. What it has to say waits in `notes`."""
+    """Works on a thread while it is entered. Its messages for the user collect in `notes`."""
 
     def __init__(self, folder: Path, limit: int, expendable: Sequence[str]) -> None:
         self._folder, self._limit = folder, limit
@@ -58,7 +59,7 @@ class DiskBudget:
         for file in self._spare(files) if used > self._limit * _TARGET else ():
             if used <= self._limit * _TARGET:
                 break
-            with contextlib.suppress(OSError):  # its node was first, or on Windows it is open
+            with contextlib.suppress(OSError):  # its node has deleted it, or on Windows it is open
                 (self._folder / file.name).unlink()
                 used -= file.size
                 self._note("is reached, so the oldest files are deleted from here on.")
@@ -69,10 +70,13 @@ class DiskBudget:
         return used
 
     def _spare(self, files: Sequence[_StoredFile]) -> list[_StoredFile]:
-        """Of a numbered series, the last is still being written."""
-        matches = [_NUMBERED.fullmatch(file.name) for file in files]
-        parts = sorted((int(match[2]), (match[1], match[3]), match[0]) for match in matches if match)
-        in_use = set({series: name for _, series, name in parts}.values())
+        """The files that may be deleted. The last of a numbered series is still being written."""
+        last: dict[str, tuple[int, str]] = {}
+        for file in files:
+            series, number = split_number(file.name)
+            if number is not None:
+                last[series] = max(last.get(series, (-1, "")), (number, file.name))
+        in_use = {name for _, name in last.values()}
         return [file for file in files if file.name not in in_use and self._expendable.match(file.name)]
 
     def _files(self, folder: str | Path, prefix: str) -> Iterator[_StoredFile]:

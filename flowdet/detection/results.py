@@ -20,7 +20,7 @@ import msgpack
 from flowdet.detection import formats
 from flowdet.detection.formats import FORMATS, FrameResult
 from flowdet.files import write_whole, writing
-from flowdet.files.rotation import Rotation, free_parts
+from flowdet.files.rotation import Rotation, Series, free_parts
 from flowdet.files.storage import GrowingFile, safe_name
 from flowdet.node import note
 
@@ -80,13 +80,11 @@ class ResultFiles:
             tables = {}
             for kind in self._kinds:
                 if kind in _TABLES:
-                    moved_on = self._rotation.remove_after(
-                        self._folder / "detections", _TABLES[kind], self._part
-                    )
+                    moved_on = self._rotation.remove_after(self._series(kind), self._part)
                     tables[kind] = file = self._open(kind)
                     size = state["sizes"].get(kind, 0)
                     self._mend(kind, file, size)
-                    may_be_pruned = moved_on or self._rotation.keep  # by that, or by the disk budget
+                    may_be_pruned = moved_on or self._rotation.keep  # by `keep`, or by the disk budget
                     file.rewind(size if file.stored() or not may_be_pruned else 0)
             self._tables = tables
             for kind, source, name, size in state.get("source_files", ()):
@@ -141,8 +139,8 @@ class ResultFiles:
     def _source_file(self, kind: str, source: str) -> GrowingFile:
         if (kind, source) not in self._source_files:
             form = FORMATS[kind]
-            stem = self._folder / str(form.folder) / safe_name(source)
-            parts = (Rotation().path(stem, form.suffix, part) for part in itertools.count())
+            series = Series(self._folder / str(form.folder) / safe_name(source), form.suffix)
+            parts = (Rotation().path(series, part) for part in itertools.count())
             path = next(path for path in parts if not self._ledger.has(self._ledger_line(path)))
             self._ledger.add(self._ledger_line(path))
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -200,10 +198,13 @@ class ResultFiles:
             for kind in kinds:
                 self._tables[kind] = self._open(kind)
                 self._tables[kind].rewind(0)
-                self._rotation.prune(self._folder / "detections", _TABLES[kind], self._part)
+                self._rotation.prune(self._series(kind), self._part)
+
+    def _series(self, kind: str) -> Series:
+        return Series(self._folder / "detections", _TABLES[kind])
 
     def _open(self, kind: str) -> GrowingFile:
-        path = self._rotation.path(self._folder / "detections", _TABLES[kind], self._part)
+        path = self._rotation.path(self._series(kind), self._part)
         return GrowingFile(path, b"\n]\n" if kind == "coco" else b"")
 
     def _finish_tables(self) -> None:

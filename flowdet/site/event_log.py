@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.files import writing
-from flowdet.files.rotation import Rotation, part_pattern
+from flowdet.files.rotation import Rotation, Series
 from flowdet.files.storage import GrowingFile
 
 NAME = "events.jsonl"
@@ -20,11 +20,11 @@ _RECENT_BYTES = 1 << 20
 
 class EventLog:
     def __init__(self, folder: Path, rotate_mb: float | None = None) -> None:
-        self._folder, self._rotation = folder, Rotation(rotate_mb)
+        self._series, self._rotation = _series(folder), Rotation(rotate_mb)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            self._file = GrowingFile(folder / NAME)
-            self._parts = _count_parts(folder)
+            self._file = GrowingFile(self._series.unnumbered)
+            self._parts = self._series.last_number()
         self._file.size = self._file.stored()  # unless a state is restored, it is another node's, and stays
 
     def state(self) -> dict[str, Any]:
@@ -34,9 +34,9 @@ class EventLog:
         with writing(self._file.path):
             size = state["size"]
             if self._parts > state["parts"]:  # it has been renamed since
-                renamed = _part(self._folder, state["parts"] + 1)
-                size *= self._rename(renamed, self._folder / NAME)
-                self._rotation.remove_after(self._folder / "events", ".jsonl", state["parts"])
+                if not self._rename(self._series.path(state["parts"] + 1), self._series.unnumbered):
+                    size = 0
+                self._series.remove_after(state["parts"] + 1)
             self._parts = state["parts"]
             self._file.rewind(size)
 
@@ -48,7 +48,7 @@ class EventLog:
         except (FileNotFoundError, PermissionError):
             return False
         finally:
-            self._file = GrowingFile(self._folder / NAME)
+            self._file = GrowingFile(self._series.unnumbered)
             self._file.size = self._file.stored()
         return True
 
@@ -56,7 +56,7 @@ class EventLog:
         """All of them, or none."""
         with writing(self._file.path):
             if self._rotation.due(self._file.size, 0):
-                self._parts += self._rename(self._file.path, _part(self._folder, self._parts + 1))
+                self._parts += self._rename(self._file.path, self._series.path(self._parts + 1))
             try:
                 self._file.add("".join(json.dumps(event) + "\n" for event in events).encode())
             except OSError:
@@ -69,8 +69,8 @@ class EventLog:
 
 def recent_events(folder: Path, most_bytes: int = _RECENT_BYTES) -> list[dict[str, Any]]:
     """Those at the end of the log, oldest first. The log may be written meanwhile."""
-    text = b""
-    for path in (folder / NAME, _part(folder, _count_parts(folder))):
+    text, series = b"", _series(folder)
+    for path in (series.unnumbered, series.path(series.last_number())):
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             wanted = most_bytes - len(text)
             file.seek(max(0, file.seek(0, os.SEEK_END) - wanted))
@@ -82,11 +82,6 @@ def recent_events(folder: Path, most_bytes: int = _RECENT_BYTES) -> list[dict[st
     return [event for event in events if isinstance(event, dict)]
 
 
-def _part(folder: Path, number: int) -> Path:
-    return folder / f"events.{number:06d}.jsonl"
-
-
-def _count_parts(folder: Path) -> int:
-    return max(
-        (int(path.suffixes[0][1:]) for path in folder.glob(part_pattern("", "events", ".jsonl"))), default=0
-    )
+def _series(folder: Path) -> Series:
+    path = folder / NAME
+    return Series(path.with_suffix(""), path.suffix)

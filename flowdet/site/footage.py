@@ -17,6 +17,7 @@ import msgpack
 from numpy.typing import NDArray
 
 from flowdet.files import writing
+from flowdet.files.rotation import Series
 from flowdet.files.storage import safe_name
 from flowdet.media.video.mp4 import H264Encoder, even_sized
 
@@ -64,10 +65,14 @@ def stem_of(run_folder: Path, source: str, port: str) -> Path:
     return run_folder / FOLDER / safe_name(source) / port
 
 
+def _series(stem: Path) -> Series:
+    """A segment's number is the time of its start, in milliseconds."""
+    return Series(stem, SUFFIX, digits=13)
+
+
 def segments(stem: Path) -> list[Segment]:
     """Oldest first."""
-    paths = stem.parent.glob(f"{stem.name}.*{SUFFIX}")
-    return sorted(Segment(int(path.suffixes[0][1:]) / 1000, path) for path in paths)
+    return [Segment(milliseconds / 1000, path) for milliseconds, path in _series(stem).files()]
 
 
 def written_at(segment: Segment) -> float:
@@ -140,7 +145,7 @@ class FootageWriter:
     def _begin(self, coding: Coding, at: float) -> Segment:
         self._stem.parent.mkdir(parents=True, exist_ok=True)
         milliseconds = max(0, int(at * 1000))
-        segment = Segment(milliseconds / 1000, Path(f"{self._stem}.{milliseconds:013d}{SUFFIX}"))
+        segment = Segment(milliseconds / 1000, _series(self._stem).path(milliseconds))
         for spent in _spent(segments(self._stem), segment.start):
             with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows spares what is being read
                 spent.path.unlink()

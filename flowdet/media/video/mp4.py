@@ -17,7 +17,7 @@ import cv2
 from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.files.rotation import Rotation
+from flowdet.files.rotation import Rotation, Series
 from flowdet.files.storage import GrowingFile
 
 TICKS = 90_000  # a second
@@ -104,13 +104,14 @@ class Mp4Writer:
     """One source's pictures. A new part starts when the size changes, time goes back, or rotation is due."""
 
     def __init__(self, stem: Path, rotation: Rotation, crf: int, threads: int, state: Any = None) -> None:
-        self._stem, self._rotation, self._crf, self._threads = stem, rotation, crf, threads
+        self._series = Series(stem, ".mp4")
+        self._rotation, self._crf, self._threads = rotation, crf, threads
         self._state = _PartState(**state or {})
         self._encoder: H264Encoder | None = None
         self._header_is_own = False
         stem.parent.mkdir(parents=True, exist_ok=True)
-        rotation.remove_after(stem, ".mp4", self._state.part)
-        self._file = GrowingFile(rotation.path(stem, ".mp4", self._state.part))
+        rotation.remove_after(self._series, self._state.part)
+        self._file = GrowingFile(rotation.path(self._series, self._state.part))
         if self._file.stored() < self._state.size:  # deleted or shortened since the snapshot, so leave it
             self._next_part()
         self._file.rewind(self._state.size)
@@ -154,8 +155,8 @@ class Mp4Writer:
     def _next_part(self) -> None:
         self.close()
         self._state = _PartState(self._state.part + 1)
-        self._file = GrowingFile(self._rotation.path(self._stem, ".mp4", self._state.part))
-        self._rotation.prune(self._stem, ".mp4", self._state.part)
+        self._file = GrowingFile(self._rotation.path(self._series, self._state.part))
+        self._rotation.prune(self._series, self._state.part)
 
     def close(self) -> None:
         if self._encoder:
