@@ -31,14 +31,3 @@ def leak_sentences(nodes: Mapping[str, Any]) -> list[str]:
                 f"{size(node['memory_growth_mb_per_s'] * MB)} a second."
             )
     return sentences
-
-
-def replicas_fit(summary: Mapping[str, Any], replicas: Mapping[str, int]) -> bool:
-    """Whether the nodes may have these numbers of replicas. One that leaks may have no more than it has."""
-    more_mb = 0.0
-    for node in by_process(summary["nodes"]).values():
-        added = max(replicas.get(name, 0) for name in node["members"]) - node["replicas"]
-        if added > 0 and node["leaking"]:
-            return False
-        more_mb += max(0, added) * node["peak_memory_mb"] / node["replicas"]
-    return not more_mb or summary["spare_memory_mb"] is None or more_mb <= summary["spare_memory_mb"]

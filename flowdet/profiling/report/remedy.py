@@ -1,19 +1,26 @@
-"""What to try for a verdict, by rule. `flowdet profile` goes further, and simulates each change."""
+"""What to try for a verdict, and the one rule for how many replicas a process may have.
+
+The dashboard advises by that rule alone. `profile`, `simulate` and `tune` take their candidates from the same
+rule, and then simulate each one.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
 from flowdet.engine.layout import cores_for
 from flowdet.graph.plan import MAX_REPLICAS, Plan
-from flowdet.profiling.report.memory import replicas_fit
 from flowdet.profiling.report.processes import by_process
 from flowdet.profiling.report.verdict import replica_limit
 
 SEE_PROFILE = '"flowdet profile" shows where its time goes.'
+COMPUTING_SHARE = 0.7  # a node that is on a core for less of its working time counts as waiting
+# A waiting node may have more replicas than there are cores: the first number at once, and then by doubling.
+WAITING_REPLICAS = 8
+MAX_WAITING_REPLICAS = 32
 
 
 def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
-    """Empty where nothing is wrong, or the verdict has said it."""
+    """Empty if nothing is wrong, or if the verdict's own text gives the advice."""
     cause, name = summary["verdict"]["cause"], summary["bottleneck"]
     if cause == "window":
         return f"Try window={2 * (plan.window or 1)}."
@@ -27,19 +34,57 @@ def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
 
 
 def _for_a_slow_node(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
-    node = next(one for one in by_process(summary["nodes"]).values() if name in one["members"])
-    if node["leaking"]:
-        return "Mend its leak first: each replica would leak too."
-    most = replica_limit(plan, node["members"]) or MAX_REPLICAS
-    most = min(most, summary["devices"].get(node["device"], {}).get("slots") or most)
-    if node["cpu_ms"] > (node["mean_ms"] - node["core_wait_ms"]) / 2:  # it computes
-        most = min(most, cores_for(plan, plan.nodes[name], summary["cores"]) // node["threads"])
-    counts = range(min(most, 2 * node["replicas"]), node["replicas"], -1)
-    if count := next((count for count in counts if replicas_fit(summary, {name: count})), None):
-        fixed = [one for one in node["members"] if one == name or plan.nodes[one].replicas not in (1, "auto")]
-        return f"Try {' '.join(f'{one}.replicas={count}' for one in fixed)}."
-    if counts:
-        return f'Another replica of "{name}" would not fit in memory. Make it quicker; {SEE_PROFILE}'
-    if len(node["members"]) > 1:
+    process = _process_of(summary, name)
+    count = min(2 * process["replicas"], max_replicas(plan, summary, process))
+    if count > process["replicas"]:
+        # All the nodes of a process that state a number of replicas must state the same one.
+        names = [n for n in process["members"] if n == name or plan.nodes[n].replicas not in (1, "auto")]
+        return f"Try {' '.join(f'{one}.replicas={count}' for one in names)}."
+    if obstacle := memory_obstacle(plan, summary, name):
+        return obstacle
+    if len(process["members"]) > 1:
         return f"Try {name}.process=null, which gives it a process of its own."
     return f'Make "{name}" quicker; {SEE_PROFILE}'
+
+
+def max_replicas(plan: Plan, summary: Mapping[str, Any], process: Mapping[str, Any]) -> int:
+    """The most replicas that are worth trying for `process`, which is an entry of `by_process`."""
+    most = _useful_replicas(plan, summary, process)
+    while most > process["replicas"] and not replicas_fit(summary, {process["members"][0]: most}):
+        most -= 1
+    return most
+
+
+def memory_obstacle(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
+    """Says so if a leak or a lack of memory rules out another replica of the node. Otherwise empty."""
+    process = _process_of(summary, name)
+    if process["leaking"]:
+        return f'Mend the leak first: each replica of "{name}" would leak too.'
+    if max_replicas(plan, summary, process) <= process["replicas"] < _useful_replicas(plan, summary, process):
+        return f'Another replica of "{name}" would not fit in memory.'
+    return ""
+
+
+def replicas_fit(summary: Mapping[str, Any], replicas: Mapping[str, int]) -> bool:
+    """Whether memory allows these numbers of replicas. A node that leaks may have no more than it has."""
+    more_mb = 0.0
+    for process in by_process(summary["nodes"]).values():
+        added = max(replicas.get(name, 0) for name in process["members"]) - process["replicas"]
+        if added > 0 and process["leaking"]:
+            return False
+        more_mb += max(0, added) * process["peak_memory_mb"] / process["replicas"]
+    return not more_mb or summary["spare_memory_mb"] is None or more_mb <= summary["spare_memory_mb"]
+
+
+def _useful_replicas(plan: Plan, summary: Mapping[str, Any], process: Mapping[str, Any]) -> int:
+    """The limit that the cores, the device's slots and the nodes' state set."""
+    most = cores_for(plan, plan.nodes[process["members"][0]], summary["cores"])
+    if process["cpu_ms"] < COMPUTING_SHARE * (process["mean_ms"] - process["core_wait_ms"]):
+        most = max(most, WAITING_REPLICAS, min(2 * process["replicas"], MAX_WAITING_REPLICAS))
+    slots = summary["devices"].get(process["device"], {}).get("slots")
+    return min(most, replica_limit(plan, process["members"]) or MAX_REPLICAS, slots or MAX_REPLICAS)
+
+
+def _process_of(summary: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    processes: dict[str, Mapping[str, Any]] = by_process(summary["nodes"])
+    return next(process for process in processes.values() if name in process["members"])

@@ -5,7 +5,7 @@ from typing import Any
 
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.build import VERSION
-from flowdet.profiling.report.memory import replicas_fit
+from flowdet.profiling.report.remedy import memory_obstacle
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.tuning.layouts import (
     Layout,
@@ -47,24 +47,14 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
         settings = as_settings(layout)
         text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
         return {"settings": settings, "predicted_fps": fps, "text": text}
-    text = _why_no_replicas(steady) or (
-        "No change of replicas, threads, processes or window is predicted to give more."
-    )
+    text = "No change of replicas, threads, processes or window is predicted to give more."
+    if steady["verdict"]["cause"] == "node":
+        text = memory_obstacle(plan, steady, steady["bottleneck"]) or text
     return {
         "settings": [],
         "predicted_fps": steady["fps"],
         "text": text + _with_more_hardware(plan, timings, steady),
     }
-
-
-def _why_no_replicas(steady: Summary) -> str:
-    name = steady["bottleneck"]
-    node = steady["nodes"][name]
-    if steady["verdict"]["cause"] != "node" or replicas_fit(steady, {name: node["replicas"] + 1}):
-        return ""
-    if node["leaking"]:
-        return f'Mend the leak first: each replica of "{name}" would leak too.'
-    return f'Another replica of "{name}" would not fit in memory.'
 
 
 def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:

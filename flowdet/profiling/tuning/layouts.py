@@ -8,17 +8,14 @@ from typing import Any
 from flowdet.engine.layout import cores_for, device_of
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import MAX_REPLICAS, Plan
-from flowdet.profiling.report.memory import replicas_fit
 from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.remedy import max_replicas, replicas_fit
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.report.verdict import replica_limit
 from flowdet.profiling.tuning import grouping
 
 Layout = Mapping[str, Any]  # as on the command line: {"read.replicas": 2, "nms.process": "post", "window": 8}
 
-# A node that mostly waits may have more replicas than there are cores, up to these limits.
-WAITING_REPLICAS = 8
-MOST_WAITING_REPLICAS = 32
 HEADROOM = 1.15
 
 
@@ -89,7 +86,7 @@ def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     plain = [node for node in plan.nodes.values() if not node.map and node.name not in plan.side_nodes]
     base = {f"{node.name}.batch": 1 for node in plain if node.batch > 1}
     for name, node in nodes.items():
-        wanted = min(math.ceil(node.get("items", 1)), _max_replicas(plan, summary, node, name))
+        wanted = min(math.ceil(node.get("items", 1)), max_replicas(plan, summary, node))
         if wanted > node["replicas"]:
             base[f"{name}.replicas"] = wanted
     layouts = [base]
@@ -110,7 +107,7 @@ def _resizings(plan: Plan, summary: Summary) -> Iterator[Layout]:
         yield wider
     enough = _replicas_needed(plan, summary)
     for name in busy[:2]:
-        now, most = nodes[name]["replicas"], _max_replicas(plan, summary, nodes[name], name)
+        now, most = nodes[name]["replicas"], max_replicas(plan, summary, nodes[name])
         counts = {now + 1, 2 * now, enough.get(f"{name}.replicas", now)}
         if nodes[name]["busy"] > 0.6:
             yield from ({f"{name}.replicas": count} for count in sorted(counts) if now < count <= most)
@@ -127,7 +124,7 @@ def without_excess(plan: Plan, summary: Summary) -> Layout:
     """No more replicas or threads than there are cores for. Only a real run shows what the excess costs."""
     layout, nodes = {}, by_process(summary["nodes"])
     for name in _replicable(plan, nodes):
-        node, most = nodes[name], _max_replicas(plan, summary, nodes[name], name)
+        node, most = nodes[name], max_replicas(plan, summary, nodes[name])
         if node["replicas"] > most:
             layout[f"{name}.replicas"] = most
         threads = max(1, summary["cores"] // min(most, node["replicas"]))
@@ -141,17 +138,6 @@ def _replicable(plan: Plan, processes: Mapping[str, Any]) -> list[str]:
     return [name for name in main if replica_limit(plan, processes[name]["members"]) != 1]
 
 
-def _max_replicas(plan: Plan, summary: Summary, node: Mapping[str, Any], name: str) -> int:
-    """`node` is an entry of `by_process`."""
-    most = cores_for(plan, plan.nodes[name], summary["cores"])
-    if node["cpu_ms"] < 0.7 * (node["mean_ms"] - node["core_wait_ms"]):
-        most = max(most, WAITING_REPLICAS, min(2 * node["replicas"], MOST_WAITING_REPLICAS))
-    most = min(most, replica_limit(plan, node["members"]) or most)
-    while most > node["replicas"] and not replicas_fit(summary, {name: most}):
-        most -= 1
-    return min(most, summary["devices"].get(node["device"], {}).get("slots") or MAX_REPLICAS)
-
-
 def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
     """The replicas that each node needs to keep up with whatever replicas cannot speed up."""
     nodes = by_process(summary["nodes"])
@@ -161,7 +147,7 @@ def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
         for name, node in nodes.items()
         if name not in plan.side_nodes and not node["live"]
     }
-    most = {name: _max_replicas(plan, summary, nodes[name], name) for name in workers}
+    most = {name: max_replicas(plan, summary, nodes[name]) for name in workers}
     fullest = max(
         summary["cores_used"] / summary["cores"],
         summary["supervisor"]["cores_used"],

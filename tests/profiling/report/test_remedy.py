@@ -1,9 +1,12 @@
+import re
+
 import pytest
 
 from flowdet.graph.load import load_plan
 from flowdet.profiling.report.remedy import what_to_try
 from flowdet.profiling.report.tables import time_shares
 from flowdet.profiling.tuning.advice import advise
+from flowdet.profiling.tuning.layouts import next_layouts
 from flowdet.profiling.tuning.simulator import simulate
 from flowdet.profiling.tuning.timings import Timings
 from tests.runs import chain, node
@@ -31,6 +34,18 @@ def advised(settings=(), **slow):
 )
 def test_each_verdict_has_a_setting_that_the_graph_takes(settings, words):
     assert words in advised(settings)[0]
+
+
+@pytest.mark.parametrize("replicas", [1, 3, 4, 16, 32])
+@pytest.mark.parametrize("cpu_ms", [0, 24, 36])
+def test_the_dashboard_advises_replicas_just_where_the_tuner_would_try_them(replicas, cpu_ms):
+    plan = load_plan(GRAPH)
+    steady = simulate(plan, Timings(cores=4, nodes={"*": 0.5, "n1": {"ms": 40, "cpu_ms": cpu_ms}}))
+    steady["nodes"]["n1"]["replicas"] = replicas  # as if it were still the limit with that many
+    tried = [layout["n1.replicas"] for layout in next_layouts(plan, steady) if "n1.replicas" in layout]
+    advised = [int(count) for count in re.findall(r"n1\.replicas=(\d+)", what_to_try(plan, steady))]
+    assert bool(advised) == bool(tried) == (replicas < (4 if cpu_ms == 36 else 32))
+    assert all(min(tried) <= count <= max(tried) for count in advised)
 
 
 def test_on_a_full_machine_the_hottest_node_is_the_verdicts():
