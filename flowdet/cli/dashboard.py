@@ -17,7 +17,8 @@ def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tup
         return
     from flowdet.dashboard.routes import Dashboard
 
-    with contextlib.closing(Dashboard(address, plan, executor)) as dashboard:
+    dashboard = Dashboard(address, plan, inline=executor.inline, local=executor.local)
+    with contextlib.closing(dashboard):
         warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures and clips."
         say(f"the dashboard is at {dashboard.server.url}{warning}")
         seen: Run | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from flowdet.dashboard.monitor import Snapshot
 
 NEXT_REQUEST_S = 3.0  # within which a page that has just loaded, or a program that polls, asks again
-LAST_WORDS_S = 5.0  # the longest that readers may hold up the end of the process
+MAX_DELAY_AT_EXIT_S = 5.0  # the longest that readers may hold up the end of the process
 
 
 class Broadcast:
@@ -54,4 +54,4 @@ class Broadcast:
             self.ended = True
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._expected_until, self._expected_until - time.monotonic())
-            self._changed.wait_for(lambda: not self._followers, LAST_WORDS_S)
+            self._changed.wait_for(lambda: not self._followers, MAX_DELAY_AT_EXIT_S)

@@ -1,6 +1,7 @@
 """What is wrong with a run at this moment: a node that holds it up, and sources that are silent or stuck.
 
-Rates cannot show either, as a task counts only when it ends.
+Rates cannot show either, as a task counts only when it ends. Whether a source is down is not decided here:
+the statistics say so, for the report and the dashboard alike.
 """
 
 from collections.abc import Mapping
@@ -9,8 +10,7 @@ from typing import Literal, NamedTuple
 from flowdet.engine.statistics import RunStatistics
 from flowdet.files.text import some
 
-QUIET_S = 3.0  # without a frame, from the whole graph or from a source, before that is news
-CONNECTING_S = 5.0  # a camera's time for its first frame
+QUIET_S = 3.0  # the least time without a finished frame that counts as a stall
 STUCK_S = 10.0
 MOST_SOURCES_NAMED = 3  # more than these share one warning
 
@@ -45,17 +45,14 @@ def find_stall(whole: RunStatistics, at_work: Mapping[str, float], now: float) -
 
 class SourceWatch:
     def __init__(self) -> None:
-        self._started_at: float | None = None
         self._progress: dict[str, tuple[int, float]] = {}  # a source's frames done, and since when
 
     def check(
         self, whole: RunStatistics, earlier: RunStatistics | None, stall: Stall | None, now: float
     ) -> dict[str, SourceHealth]:
-        if self._started_at is None and whole.started:
-            self._started_at = now
         found, patience_s = {}, max(STUCK_S, 4 * whole.latency.percentile(0.99))
         for name, source in whole.sources.items():
-            health = self._delivery(name, whole, stall, now) or _blank_ports(name, whole, earlier)
+            health = _interruption(name, whole, stall) or _tally_warnings(name, whole, earlier)
             done, since = self._progress.get(name, (-1, now))
             if done != source.done or health.state not in ("running", "partial"):
                 self._progress[name] = (source.done, now)
@@ -64,34 +61,31 @@ class SourceWatch:
             found[name] = health
         return found
 
-    def _delivery(
-        self, name: str, whole: RunStatistics, stall: Stall | None, now: float
-    ) -> SourceHealth | None:
-        """None while its frames come in."""
-        source, nodes = whole.sources[name], whole.plan.nodes
-        if source.ended and not source.down:
-            return SourceHealth("ended")
-        if stall and nodes[name].process and nodes[name].process == nodes[stall.node].process:
-            return SourceHealth("stuck")  # it gets no turn, so its silence says nothing of the camera
-        if not whole.nodes[name].total.frames and not source.outages:
-            if not nodes[name].live or self._started_at is None or now < self._started_at + CONNECTING_S:
-                return SourceHealth("starting")
-            return SourceHealth("down", f'The source "{name}" has given no frame.')
-        if source.down:
-            return SourceHealth("down", f'The source "{name}" is down: {source.down[:300]}')
-        return SourceHealth("stuck") if stall else None
+
+def _interruption(name: str, whole: RunStatistics, stall: Stall | None) -> SourceHealth | None:
+    """None while the source's frames come in."""
+    source, nodes = whole.sources[name], whole.plan.nodes
+    if source.ended and not source.down:
+        return SourceHealth("ended")
+    if stall and nodes[name].process and nodes[name].process == nodes[stall.node].process:
+        return SourceHealth("stuck")  # it gets no turn, so its silence says nothing of the camera
+    if source.down:
+        return SourceHealth("down", f'The source "{name}" is down: {source.down[:300]}')
+    if not whole.nodes[name].total.frames:
+        return SourceHealth("starting")
+    return SourceHealth("stuck") if stall else None
 
 
-def _blank_ports(name: str, whole: RunStatistics, earlier: RunStatistics | None) -> SourceHealth:
-    """A reader that carries on without one of its cameras counts the black pictures as "blank PORT"."""
-    node, counts = whole.plan.nodes[name], whole.nodes[name].tallies
+def _tally_warnings(name: str, whole: RunStatistics, earlier: RunStatistics | None) -> SourceHealth:
+    """A source is "partial" while one of its `Traits.warning_tallies` rises."""
+    counts = whole.nodes[name].tallies
     before = earlier.nodes[name].tallies if earlier else counts
-    for port in node.outputs:
-        if counts.get(f"blank {port}", 0) > before.get(f"blank {port}", 0):
-            return SourceHealth(
-                "partial", f'The source "{name}" has no "{port}" picture: black is in its place.'
-            )
-    return SourceHealth("running")
+    warnings = [
+        f'The source "{name}" {words}'
+        for tally, words in whole.plan.nodes[name].traits.warning_tallies.items()
+        if counts.get(tally, 0) > before.get(tally, 0)
+    ]
+    return SourceHealth("partial", " ".join(warnings)) if warnings else SourceHealth("running")
 
 
 def source_warnings(sources: Mapping[str, SourceHealth], stall: Stall | None) -> list[str]:

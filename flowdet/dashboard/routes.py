@@ -17,7 +17,6 @@ from flowdet.dashboard.monitor import Monitor, Snapshot
 from flowdet.dashboard.page import dashboard_html
 from flowdet.dashboard.server import Request, Response, Server
 from flowdet.dashboard.view import Viewer, with_view
-from flowdet.engine.executors.executor import Executor
 from flowdet.engine.statistics import RunStatistics
 from flowdet.profiling.report.verdict import cores_wanted
 
@@ -29,10 +28,11 @@ _STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAI
 class Dashboard:
     """Listens once it is made. Run `plan`, which has the view added; `update` it when due, then `finish`."""
 
-    def __init__(self, address: str, plan: Plan, executor: Executor) -> None:
+    def __init__(self, address: str, plan: Plan, *, inline: bool, local: bool) -> None:
+        """`inline`: the nodes run in this process. `local`: they all run on this machine."""
         self.folder: Path | None = None  # the run's, once it has one
-        self._monitor, self._viewer, self._broadcast = Monitor(executor.inline), Viewer(), Broadcast()
-        self.plan = with_view(plan, self._viewer, executor.inline) if executor.local else plan
+        self._monitor, self._viewer, self._broadcast = Monitor(inline), Viewer(), Broadcast()
+        self.plan = with_view(plan, self._viewer, inline) if local else plan
         self._html = dashboard_html(plan, self._viewer.sources).encode(errors="replace")
         routes = {
             "/": self._page,

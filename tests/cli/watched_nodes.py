@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 import flowdet
+from flowdet.node import Traits
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -14,6 +15,7 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 class Cameras(flowdet.Source):
     outputs = ("rgb", "ir")
     live = True
+    traits = Traits(warning_tallies={"dazzled": "is dazzled by the sun."})
     ms: float = 10
 
     def frames(self):
@@ -26,6 +28,8 @@ class Cameras(flowdet.Source):
             if (self.out_dir / f"unplug-{self.node_name}").exists():
                 yield None
                 continue
+            if (self.out_dir / "sun").exists():
+                flowdet.tally("dazzled")
             self.next_frame().name = f"{HOSTILE} é{index}"
             red = np.full((120, 160, 3), (0, 0, 200), np.uint8)
             yield {"rgb": red, "ir": np.full((120, 160), 90, np.uint8)}

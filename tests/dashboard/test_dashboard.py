@@ -142,6 +142,30 @@ def test_half_a_pair_and_a_leak_are_warned_of_and_frames_that_all_fail_are_unhea
         until(lambda: get(run, "/healthz") == (503, cause))
 
 
+def test_a_users_source_is_warned_of_in_its_own_words_while_its_tally_rises(graph, tmp_path):
+    with watched(graph, tmp_path) as run:
+        assert state(run)["warnings"] == []
+        (tmp_path / "sun").touch()
+        until(lambda: state(run)["warnings"] == ['The source "read" is dazzled by the sun.'])
+        until(lambda: get(run, "/healthz")[0] == 200)
+        (tmp_path / "sun").unlink()
+        until(lambda: state(run)["sources"]["read"]["state"] == "running")
+
+
+def test_a_silent_camera_is_down_in_the_report_on_the_page_and_in_healthz_alike(graph, tmp_path):
+    with watched(graph, tmp_path) as run:
+        (tmp_path / "unplug-read").touch()
+        until(lambda: state(run)["sources"]["read"]["state"] == "down")
+        status, causes = get(run, "/healthz")
+        assert status == 503 and b'The source "read" is down: it has given no frame for' in causes
+        reported = until(lambda: read_report(tmp_path)["sources"]["read"].get("down"))
+        assert reported.startswith("it has given no frame for")
+        (tmp_path / "end").touch()
+        last = until(lambda: (seen := state(run))["status"] == "finished" and seen)
+    assert last["sources"]["read"]["state"] == "ended"
+    assert "down" not in read_report(tmp_path)["sources"]["read"]
+
+
 def test_the_inline_executor_has_a_view_too(graph, tmp_path):
     with watched(graph, tmp_path, "--executor", "inline") as run:
         assert picture(run).shape == (120, 320, 3)
