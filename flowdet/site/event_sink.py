@@ -8,11 +8,14 @@ from flowdet.errors import FlowdetError
 from flowdet.files.storage import safe_name
 from flowdet.node import Node
 from flowdet.site.event_log import recent_events
-from flowdet.site.spool import VERSION, Spool
+from flowdet.site.spool import Spool
 
 
 class EventSink(Node):
-    """Puts events in a spool on disk, for a thread to work through. So it never slows the graph."""
+    """Puts events in a spool on disk, for a thread to work through. So it never slows the graph.
+
+    The spool needs no snapshot, as it never goes back: what has been sent cannot be taken back either.
+    """
 
     catch_up: bool = False
     """After a kill, also takes the events in events.jsonl that were still on their way to it. Set it where it
@@ -50,10 +53,3 @@ class EventSink(Node):
             return list(json.loads(json.dumps(events, default=lambda array: array.tolist(), allow_nan=False)))
         except (AttributeError, TypeError, ValueError):
             raise FlowdetError(f"An event may hold only what JSON can, unlike {events!r:.200}.") from None
-
-    # The state is in the spool, and never goes back: what has been sent cannot be taken back either.
-    def snapshot(self) -> Any:
-        return VERSION
-
-    def restore(self, state: Any) -> None:
-        pass

@@ -62,7 +62,7 @@ class Notify(EventSink):
             "url": self._receiver and self._receiver.shown,
             "headers": dict.fromkeys(self.headers, "***"),
         }
-        return Traits(writes_files=True, shown_options=shown)
+        return Traits(writes_files=True, nothing_to_save=True, shown_options=shown)
 
     def preflight(self) -> None:
         if self._receiver and self._receiver.is_mqtt and self.headers:
