@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 from urllib.parse import unquote
 
 from flowdet.errors import hide_passwords
@@ -16,12 +16,22 @@ from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
 
-if TYPE_CHECKING:
-    from flowdet.site.footage import FootageWriter
-
 SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
 _NON_BLOCKING = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among the fflags
 _NEARLY_SQUARE = 0.01  # scaling a video to an even width leaves such pixel aspects
+
+
+class FootageSink(Protocol):
+    """Is given all that one camera sends, whatever the graph drops. `at` is on the clock of its frames."""
+
+    def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
+        """`packet` is PyAV's, and has been decoded. `stamp` is its time on the camera's own clock."""
+
+    def add_picture(self, image: Any, at: float) -> None:
+        """`image` is a decoded frame."""
+
+    def reconnected(self) -> None:
+        """Later packets may be of another codec."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class VideoOptions:
     libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
     max_pixels: int = MAX_PIXELS
     threads: int = 1
-    footage: Mapping[str, "FootageWriter"] = field(default_factory=dict)  # for the ports that keep any
+    footage: Mapping[str, FootageSink] = field(default_factory=dict)  # for the ports that keep any
     source: str = "read"  # the reader's name in its graph, for messages
 
     def offset(self, port: str) -> float:
