@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowdet.api.log import write_line
-from flowdet.cli import align, check, doctor, draw, graphs, nodes, profile, run, schema, simulate, tune
+from flowdet.cli import align, describe, doctor, profile, run, simulate, tune
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, export, inspect, ops, prepare, quantize, train
 from flowdet.errors import FlowdetError, RunError
@@ -36,14 +36,14 @@ model = _group("Inspect, prepare, quantise, compare, export and train models.")
 app.command()(run.run)
 app.command("eval")(evaluate)
 app.command()(align.align)
-app.command()(check.check)
-app.command()(draw.draw)
+app.command()(describe.check)
+app.command()(describe.draw)
 app.command()(profile.profile)
 app.command()(simulate.simulate)
 app.command()(tune.tune)
-app.command()(nodes.nodes)
-app.command()(graphs.graphs)
-app.command()(schema.schema)
+app.command()(describe.nodes)
+app.command()(describe.graphs)
+app.command()(describe.schema)
 app.command()(doctor.doctor)
 model.command()(inspect.inspect)
 model.command()(prepare.prepare)

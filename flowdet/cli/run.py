@@ -37,8 +37,7 @@ def run(
 
     log.log_format = log_format
     with open_executor(executor_name) as executor:
-        from flowdet.cli.dashboard import watched
-        from flowdet.cli.running import account_text, closing_text, run_plan
+        from flowdet.cli.running import account_text, closing_text, run_plan, watched
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))

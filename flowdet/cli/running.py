@@ -1,19 +1,29 @@
-"""Runs a plan for a command: progress while it goes, then the closing table and any error."""
+"""Runs a plan for a command: progress and the dashboard while it goes, then the closing table.
+
+Progress goes to stderr, as a bar on a terminal and as plain lines anywhere else.
+"""
 
 import contextlib
+import datetime
 import itertools
-from collections.abc import Iterable
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from flowdet.api import log
 from flowdet.api.log import say
 from flowdet.api.running import Run, Watcher
 from flowdet.cli import STARTED
-from flowdet.cli.progress import Progress
 from flowdet.cli.tables import table
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.resume.journal import NAME as JOURNAL
+from flowdet.engine.statistics import FrameCounts
 from flowdet.graph.plan import Plan
+from flowdet.profiling.report.build import frame_account
+
+RATE_OVER_S = 5.0
 
 
 def run_plan(
@@ -79,3 +89,103 @@ def outputs_text(folder: Path) -> str:
     paths = sorted(itertools.islice(folder.glob("[!.]*"), 12))
     listed = [f"  {path}{'/' if path.is_dir() else ''}" for path in paths if path.name != JOURNAL]
     return "\n".join(["Results:", *listed])
+
+
+def progress_text(before: FrameCounts, after: FrameCounts, seconds: float, total: int | None) -> str:
+    """The rate leaves dropped frames out. The time left counts them, as they use up the input too."""
+    read, dropped = after.read - before.read, after.dropped - before.dropped
+    text = f"{after.read}{'' if total is None else f'/{total}'} frames, {(read - dropped) / seconds:.1f}/s"
+    if total is not None and read:
+        text += f", {datetime.timedelta(seconds=round(max(0, total - after.read) * seconds / read))} left"
+    lost = (("dropped", after.dropped), ("failed", after.failed))
+    return text + "".join(f", {count} {word}" for word, count in lost if count)
+
+
+class Progress:
+    """A watcher for `Run.execute`. Messages go through `tell`, so that they do not tear the bar."""
+
+    def __init__(self) -> None:
+        self.on_terminal = log.log_format == "plain" and sys.stderr is not None and sys.stderr.isatty()
+        self.bar: Any = None
+        self.samples: deque[tuple[float, FrameCounts]] = deque()
+        self.due = 0.0
+        self.interval = 0.1 if self.on_terminal else 2.0
+
+    def tell(self, text: str) -> None:
+        if self.bar:
+            with contextlib.suppress(OSError):  # the terminal has closed
+                self.bar.console.print(f"flowdet: {text}", markup=False, highlight=False, soft_wrap=True)
+        else:
+            log.warn(text)
+
+    def __call__(self, run: Run, now: float) -> None:
+        if now < self.due or not (statistics := run.scheduler.statistics()).last_done:
+            return
+        account = statistics.frames
+        self.samples.append((now, account))
+        self.due = now + self.interval
+        while len(self.samples) > 2 and now - self.samples[0][0] > RATE_OVER_S:
+            self.samples.popleft()
+        if len(self.samples) < 2:
+            return
+        (then, before), total = self.samples[0], run.plan.total
+        text = progress_text(before, account, now - then, total)
+        if self.on_terminal:
+            with contextlib.suppress(OSError):
+                self.draw(text, account.read, total)
+        else:
+            log.say(text, frames=frame_account(account))
+            self.interval = min(1.2 * self.interval, 60.0)  # a log of a long run stays short
+
+    def draw(self, text: str, completed: int, total: int | None) -> None:
+        if self.bar is None:
+            from rich import console, progress
+
+            columns = (progress.BarColumn(), progress.TextColumn("{task.description}"))
+            self.bar = progress.Progress(
+                *columns,
+                console=console.Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self.bar.add_task(text, total=total)
+            self.bar.start()
+        self.bar.update(self.bar.task_ids[0], description=text, completed=completed, refresh=True)
+
+    def close(self) -> None:
+        if self.bar:
+            with contextlib.suppress(OSError):
+                self.bar.stop()
+            self.bar = None
+
+
+@contextlib.contextmanager
+def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tuple[Plan, list[Watcher]]]:
+    """The plan to run and the watchers to run it with. An address that will not do refuses the run."""
+    if address is None:
+        yield plan, []
+        return
+    from flowdet.dashboard.routes import Dashboard
+
+    dashboard = Dashboard(address, plan, inline=executor.inline, local=executor.local)
+    with contextlib.closing(dashboard):
+        warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures and clips."
+        say(f"the dashboard is at {dashboard.server.url}{warning}")
+        seen: Run | None = None
+
+        def watch(run: Run, now: float) -> None:
+            nonlocal seen
+            seen, dashboard.folder = run, run.folder.path
+            if dashboard.is_due(now):
+                dashboard.update(run.scheduler.statistics(now), run.notes, _nodes_at_work(executor), now)
+
+        yield dashboard.plan, [watch]
+        if seen:
+            dashboard.finish(seen.scheduler.statistics(), seen.report())
+
+
+def _nodes_at_work(executor: Executor) -> dict[str, float]:
+    """Since when each has been in its oldest call. Of a shared process, only the node whose turn it is."""
+    newest_first = sorted(executor.running_tasks(), key=lambda running: -running[2])
+    return {executor.node_at_work(worker).name: since for worker, _, since in newest_first}

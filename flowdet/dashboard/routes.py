@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import threading
 import time
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,6 @@ from urllib.parse import quote
 
 from flowdet.api.plans import Plan
 from flowdet.dashboard import clips, metrics
-from flowdet.dashboard.broadcast import Broadcast
-from flowdet.dashboard.files import file_response
 from flowdet.dashboard.monitor import Monitor, Snapshot
 from flowdet.dashboard.page import dashboard_html
 from flowdet.dashboard.server import Request, Response, Server
@@ -23,6 +22,9 @@ from flowdet.profiling.report.verdict import cores_wanted
 PICTURE_WAIT_S = 2.0
 UNANSWERED_S = 10.0  # a snapshot this old means that the supervisor itself is held up
 _STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
+
+NEXT_REQUEST_S = 3.0  # within which a page that has just loaded, or a program that polls, asks again
+MAX_DELAY_AT_EXIT_S = 5.0  # the longest that readers may hold up the end of the process
 
 
 class Dashboard:
@@ -127,7 +129,7 @@ class Dashboard:
     def _clip(self, request: Request) -> Response:
         if self.folder and (path := clips.media_file(self.folder, request.name)):
             with contextlib.suppress(OSError):
-                return file_response(path, clips.MEDIA_TYPES[path.suffix], request.range)
+                return clips.file_response(path, clips.MEDIA_TYPES[path.suffix], request.range)
         return Response(b"There is no such clip or still.\n", status=HTTPStatus.NOT_FOUND)
 
     def _metrics(self, request: Request) -> Response:
@@ -142,3 +144,52 @@ class Dashboard:
             causes = [*causes, f"The supervisor has not answered for {age:.0f} s."]
         text = "".join(f"{line}\n" for line in causes or ["ok"]).encode(errors="replace")
         return Response(text, status=HTTPStatus.SERVICE_UNAVAILABLE if causes else HTTPStatus.OK)
+
+
+class Broadcast:
+    """Hands each snapshot from the supervisor's thread to the server's, and sees that the last arrives."""
+
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None
+        self.ended = False
+        self._changed = threading.Condition()
+        self._followers = 0
+        self._expected_until = 0.0
+
+    def publish(self, snapshot: Snapshot, last: bool = False) -> None:
+        with self._changed:
+            self.snapshot, self.ended = snapshot, last
+            self._changed.notify_all()
+
+    def expect_a_reader(self) -> None:
+        self._expected_until = time.monotonic() + NEXT_REQUEST_S
+
+    def follow(self, once: bool = False) -> Iterator[Snapshot]:
+        """Each new snapshot up to the last. One counts as delivered when the next is asked for."""
+        sent = None
+        with self._changed:
+            self._followers += 1
+            self._expected_until = time.monotonic() + NEXT_REQUEST_S if once and not self.ended else 0.0
+        try:
+            while True:
+                with self._changed:
+                    while self.snapshot is sent and not self.ended:
+                        self._changed.wait()
+                    if self.snapshot is sent or self.snapshot is None:
+                        return
+                    sent = self.snapshot
+                yield sent
+                if once:
+                    return
+        finally:
+            with self._changed:
+                self._followers -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Returns at once if nobody is looking."""
+        with self._changed:
+            self.ended = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._expected_until, self._expected_until - time.monotonic())
+            self._changed.wait_for(lambda: not self._followers, MAX_DELAY_AT_EXIT_S)

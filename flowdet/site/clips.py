@@ -18,9 +18,8 @@ from flowdet.files.storage import safe_name
 from flowdet.media.video.frames import CLOCK_TIME
 from flowdet.node import Frame, Tensor, Traits, note, tally
 from flowdet.site import footage
-from flowdet.site.event_sink import EventSink
 from flowdet.site.excerpt import Excerpt, find_excerpt
-from flowdet.site.spool import Waiting
+from flowdet.site.spool import EventSink, Waiting
 
 FOLDER = "clips"
 QUIET_S = 15  # with no new footage for this long, a clip is cut from what there is

@@ -8,8 +8,7 @@ from pydantic import Field
 from flowdet.errors import OptionError
 from flowdet.node import Frame, Traits, note, tally
 from flowdet.site.delivery import Receiver, Rejected, Undelivered
-from flowdet.site.event_sink import EventSink
-from flowdet.site.spool import Waiting
+from flowdet.site.spool import EventSink, Waiting
 
 BACK_OFF_S = (0.25, 0.5, 1, 2, 4, 8, 15)
 _ENDING_BACK_OFF_S = 0.5

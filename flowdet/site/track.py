@@ -1,19 +1,22 @@
+"""The `track` node, and the trails that show where each track has lately been."""
+
 import math
 import zlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.detection.detections import Detections, checked
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Node
-from flowdet.site.frame_clock import Moment, seconds_between
-from flowdet.site.tracking import LOST_S, Tracker
-from flowdet.site.trails import Trails
+from flowdet.site.tracking import LOST_S, Moment, Tracker, seconds_between
 
 Seconds = Annotated[float, Field(ge=0, le=3600)]
+
+_POINTS = 12  # in a full trail, at any frame rate
 
 
 class Track(Node):
@@ -103,3 +106,19 @@ def _classes(table: Mapping[str, Any]) -> list[float]:
     if "class" not in table and "label" in table:
         return [zlib.crc32(ascii(str(label)).encode()) for label in table["label"]]
     return _numbers(table, "class", 0)
+
+
+class Trails:
+    def __init__(self, length_s: float) -> None:
+        self._step_s = length_s / _POINTS
+        self.points: NDArray[np.float64] = np.empty((0, 4))  # track, age, x, y; oldest first
+
+    def extend(self, seconds: float, ids: NDArray[Any], boxes: NDArray[Any]) -> NDArray[np.float64]:
+        """Rows of track, x and y, oldest first, that end at the feet of these boxes."""
+        boxes, ids = boxes[ids >= 0], ids[ids >= 0]
+        newest = np.column_stack([ids, 0 * ids, (boxes[:, 0] + boxes[:, 2]) / 2, boxes[:, 3]])
+        earlier = self.points + np.array([0, seconds, 0, 0])
+        earlier = earlier[earlier[:, 1] <= self._step_s * _POINTS]
+        points = np.concatenate([earlier, newest])
+        self.points = earlier if len(earlier) and earlier[-1, 1] < self._step_s else points
+        return points[:, [0, 2, 3]]

@@ -2,17 +2,28 @@
 
 A box goes to the track under which it is likeliest, and not to the one that it overlaps most: at a low frame
 rate nothing overlaps. Scores are compared only with the source's other scores, so no threshold has to suit
-the detector. `tools/score_tracking.py` measures a change to the constants, here or in the filter.
+the detector. `tools/score_tracking.py` measures a change to the constants.
+
+Each track is a Kalman filter of constant velocity. Its lengths are in units of the track's own size and its
+times in seconds, so the same constants serve any resolution and frame rate. It is plain Python, which is
+quicker than NumPy for the few boxes that a frame usually has.
 """
 
 import math
 import operator
 from bisect import bisect
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
-from flowdet.site.track_filter import NO_TRACK, Observation, TrackFilter, reach
+NO_TRACK = -1
+
+# Variances.
+_CENTRE_NOISE = 0.07**2  # of a detector's box
+_SIZE_NOISE = 0.12**2
+_FIRST_SPEED = 4.0**2  # in sizes a second
+_SPEED_DRIFT = 0.25**2  # gained in a second
+_SIZE_DRIFT = 0.3**2
 
 LOST_S = 3.0
 
@@ -33,6 +44,103 @@ _UNCONFIRMED_LOST_S = 0.15
 _STANDSTILL_S = 1.0  # held for this long, things have stopped
 _PAN_S = 0.3  # a shift of the whole picture is taken to have built up over this long
 _PAN_NOISE = 0.5  # a shift whose square is under this share of its variance is none
+
+STILLS_FPS = 15  # assumed of frames that have no time
+_MOST_JITTER_S = 0.5
+
+Moment = tuple[int, float | None]  # a frame's index and time
+
+
+class Observation(NamedTuple):
+    """A box, as the filter sees it."""
+
+    x: float
+    y: float
+    log_width: float
+    log_height: float
+    kind: float  # its class
+    worth: float  # from 0 to 1, by its score
+    row: int  # in the frame's detections
+
+
+@dataclass(slots=True)
+class TrackFilter:
+    x: float
+    y: float
+    log_width: float
+    log_height: float
+    kind: float
+    evidence: float  # the worth of all its boxes
+    last_x: float  # of its last box
+    last_y: float
+    id: int = NO_TRACK
+    unseen_s: float = 0.0
+    vx: float = 0.0
+    vy: float = 0.0
+    # Both axes share their variances.
+    centre_var: float = _CENTRE_NOISE
+    covar: float = 0.0
+    speed_var: float = _FIRST_SPEED
+    size_var: float = _SIZE_NOISE
+
+    @classmethod
+    def starting_at(cls, box: Observation) -> "TrackFilter":
+        return cls(box.x, box.y, box.log_width, box.log_height, box.kind, box.worth, box.x, box.y)
+
+    def turned(self) -> "TrackFilter":
+        """Itself at its last box, with its course forgotten."""
+        x, y = self.last_x, self.last_y
+        shape = (x, y, self.log_width, self.log_height)
+        return TrackFilter(*shape, self.kind, self.evidence, x, y, self.id, size_var=self.size_var)
+
+    def predict(self, seconds: float) -> None:
+        drift = _SPEED_DRIFT * seconds
+        self.x += seconds * self.vx
+        self.y += seconds * self.vy
+        self.centre_var += seconds * (2 * self.covar + seconds * (self.speed_var + drift / 3))
+        self.covar += seconds * (self.speed_var + drift / 2)
+        self.speed_var += drift
+        self.size_var += _SIZE_DRIFT * seconds
+
+    def correct(self, box: Observation) -> None:
+        x, y, log_width, log_height, _, worth, _ = box
+        spread, dx, dy = self.centre_var + _CENTRE_NOISE, x - self.x, y - self.y
+        gain, speed_gain = self.centre_var / spread, self.covar / spread
+        size_gain = self.size_var / (self.size_var + _SIZE_NOISE)
+        self.x += gain * dx
+        self.y += gain * dy
+        self.vx += speed_gain * dx
+        self.vy += speed_gain * dy
+        self.log_width += size_gain * (log_width - self.log_width)
+        self.log_height += size_gain * (log_height - self.log_height)
+        self.speed_var -= speed_gain * self.covar
+        self.centre_var *= 1 - gain
+        self.covar *= 1 - gain
+        self.size_var *= 1 - size_gain
+        self.evidence += worth
+        self.unseen_s, self.last_x, self.last_y = 0.0, x, y
+
+    def pixel_variance(self) -> float:
+        """Of its next box's centre."""
+        return (self.centre_var + _CENTRE_NOISE) * math.exp(self.log_width + self.log_height)
+
+    def vagueness(self) -> float:
+        """The negative log-likelihood of a box that fits it exactly."""
+        return math.log1p(self.centre_var / _CENTRE_NOISE)
+
+    def misfit(self, box: Observation, pixel_variance: float) -> float:
+        """What the box's errors add to that. They follow Student's t, as a half-hidden object is far off."""
+        dx, dy = box.x - self.x, box.y - self.y
+        wider, taller = box.log_width - self.log_width, box.log_height - self.log_height
+        # Widths vary more than heights: legs and arms swing sideways.
+        size_errors = (wider * wider / 2 + taller * taller * 2) / (self.size_var + _SIZE_NOISE)
+        return 4 * math.log1p(((dx * dx + dy * dy) / pixel_variance + size_errors) / 4)
+
+
+def reach(misfit: float, pixel_variance: float) -> float:
+    """The distance in pixels that alone makes that misfit."""
+    return math.sqrt(4 * math.expm1(misfit / 4) * pixel_variance)
+
 
 _values_of = operator.attrgetter(*(field.name for field in fields(TrackFilter)))
 
@@ -203,3 +311,14 @@ def _camera_shift(matches: Collection[tuple[TrackFilter, float, Observation]]) -
     noise = _PAN_NOISE / total
     dx, dy = (mean - noise / mean if mean * mean > noise else 0 for mean in (sum_x / total, sum_y / total))
     return dx, dy
+
+
+def seconds_between(before: Moment, now: Moment) -> float | None:
+    """Always over zero. None where time goes back, as it does at the start of the next clip."""
+    (index_before, time_before), (index, time) = before, now
+    if time is not None and time_before is not None:
+        if 0 < time - time_before < math.inf:
+            return float(time - time_before)
+        if time_before - time > _MOST_JITTER_S:
+            return None
+    return max(1, index - index_before) / STILLS_FPS

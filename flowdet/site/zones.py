@@ -16,9 +16,8 @@ from flowdet.files.rotation import part_pattern
 from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site import event_log
 from flowdet.site.event_log import EventLog, recent_events
-from flowdet.site.frame_clock import Moment, seconds_between
 from flowdet.site.track import Seconds
-from flowdet.site.tracking import LOST_S
+from flowdet.site.tracking import LOST_S, Moment, seconds_between
 from flowdet.site.zone_watch import Event, Sighting, ZoneWatch
 
 EVENT_VERSION = 1

@@ -4,7 +4,7 @@ import datetime
 import json
 
 from flowdet.api import log
-from flowdet.cli.progress import progress_text
+from flowdet.cli.running import progress_text
 from flowdet.engine.statistics import FrameCounts
 from tests.runs import chain, node, saved
 from tests.support import cli, read_report

@@ -1,16 +1,27 @@
 """Keeps a picture from being both the colour and the thermal one, where two ports' files overlap."""
 
+import contextlib
 import os
-from collections.abc import Hashable, Mapping
+import random
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs import modality
 from flowdet.media.inputs.left_out import LeftOut, Reason
-from flowdet.media.inputs.listing import ListedFile, identity
-from flowdet.media.inputs.mixed_folder import two_kinds
+from flowdet.media.inputs.listing import ListedFile, identity, suffix
+from flowdet.media.video.suffixes import VIDEOS
 from flowdet.node import note
 
 Listings = Mapping[str, list[ListedFile]]
+
+_SAMPLED_FILES = 24
+_AFTER_LAST_NUMBER = re.compile(r"(?<=\d)[^\d/]*$")
+_NEARLY_GREY = 8  # compression tints a grey picture by up to this much
 
 
 def separate(listings: Listings, left_out: LeftOut, asked: bool = False) -> Listings:
@@ -83,3 +94,55 @@ def _thermal_by_name(keys: Mapping[str, str]) -> dict[str, bool | None]:
     marked = set(said.values()) - {None}
     unmarked = marked == {False} if marked else None
     return {path: unmarked if thermal is None else thermal for path, thermal in said.items()}
+
+
+def two_kinds(paths: Sequence[str]) -> tuple[str, str] | None:
+    """An example of each, if about half the files differ from the rest in ending, colour or size."""
+    shots = _grouped(paths, (_AFTER_LAST_NUMBER.sub("", os.path.splitext(path)[0]) for path in paths))
+    twins = [files for files in shots if len(files) > 1]  # as 7.jpg and 7_b.jpg are
+    if sum(map(len, twins)) >= 0.8 * len(paths):
+        return twins[0][0], twins[0][1]
+
+    sample = sorted(random.Random(0).sample(paths, min(len(paths), _SAMPLED_FILES)))
+    looks = {path: _look(picture) for path in sample if (picture := _first_picture(path)) is not None}
+    for trait, least in ((0, 1), (1, 2)):  # any two photos may differ in size
+        kinds = _grouped(list(looks), (look[trait] for look in looks.values()))
+        if len(kinds) == 2 and min(map(len, kinds)) >= max(least, len(looks) / 5):
+            return kinds[0][0], kinds[1][0]
+    return None
+
+
+def _grouped(paths: Sequence[str], keys: Iterable[Hashable]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for path, key in zip(paths, keys, strict=True):
+        groups[key].append(path)
+    return list(groups.values())
+
+
+def _look(picture: NDArray[Any]) -> tuple[bool, tuple[int, ...]]:
+    """Whether it is grey, and its size either way up."""
+    some = picture[::4, ::4]
+    return bool((some.max(axis=2) - some.min(axis=2)).max() <= _NEARLY_GREY), tuple(sorted(picture.shape[:2]))
+
+
+def _first_picture(path: str) -> NDArray[Any] | None:
+    """None for a file that will fail by name when its turn comes."""
+    from flowdet.media.image.reader import read_image
+
+    if suffix(path) not in VIDEOS:
+        with contextlib.suppress(FlowdetError):
+            return read_image(path)
+        return None
+
+    from flowdet.media.image.pixels import PortFormat
+    from flowdet.media.video.clip_reader import ClipReader
+    from flowdet.media.video.convert import FrameConverter
+    from flowdet.media.video.reader import VideoOptions
+
+    with (
+        contextlib.suppress(FlowdetError),
+        contextlib.closing(ClipReader("", path, VideoOptions(""))) as clip,
+    ):
+        first = next(clip.images()).image
+        return None if isinstance(first, str) else FrameConverter(PortFormat())(first)
+    return None
