@@ -16,7 +16,7 @@ from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
 from flowdet.errors import FlowdetError, RunError, hide_passwords
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.build import build_report
+from flowdet.profiling.report.summary import build_report
 
 REPORT_EVERY_S = 5.0
 MAX_NOTES = 200

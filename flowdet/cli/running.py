@@ -21,7 +21,7 @@ from flowdet.engine.executors.executor import Executor
 from flowdet.engine.resume.journal import NAME as JOURNAL
 from flowdet.engine.statistics import FrameCounts
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.build import frame_account
+from flowdet.profiling.report.summary import frame_account
 
 RATE_OVER_S = 5.0
 

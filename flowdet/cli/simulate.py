@@ -30,8 +30,8 @@ def simulate(
     from flowdet.api.log import say
     from flowdet.graph.load import load_plan
     from flowdet.profiling.report import tables
+    from flowdet.profiling.simulation.timing_files import timings_for
     from flowdet.profiling.tuning.advice import predict
-    from flowdet.profiling.tuning.timing_files import timings_for
 
     plan = load_plan(graph, settings or (), this_machine=False)
     costs, notes = timings_for(plan, timings)

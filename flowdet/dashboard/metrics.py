@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from flowdet.dashboard.monitor import Snapshot
 from flowdet.engine.statistics import Histogram
-from flowdet.profiling.report.memory import MB
+from flowdet.profiling.report.units import MB
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)

@@ -14,9 +14,8 @@ from flowdet.dashboard.health import (
     why_unhealthy,
 )
 from flowdet.engine.statistics import RunStatistics
-from flowdet.profiling.report.build import VERSION, frame_account
 from flowdet.profiling.report.remedy import what_to_try
-from flowdet.profiling.report.summary import Summary, per, summarise
+from flowdet.profiling.report.summary import VERSION, Summary, frame_account, per, summarise
 from flowdet.profiling.report.verdict import Verdict, judge
 
 EVERY_S = 1.0

@@ -77,7 +77,7 @@ def test_the_trace_has_each_task_once_on_its_process_lane_with_arrows_between(fi
 @pytest.mark.parametrize("name", ["", "timings.yaml", "report.json", "profile.json", "profile.html"])
 def test_simulate_reads_whatever_a_profile_left(graph, first, name):
     from flowdet.graph.load import load_plan
-    from flowdet.profiling.tuning.timing_files import timings_for
+    from flowdet.profiling.simulation.timing_files import timings_for
 
     timings, notes = timings_for(load_plan(graph), [str(first[0] / name)])
     assert notes == []

@@ -17,8 +17,8 @@ from flowdet.engine.executors.inline import InlineExecutor
 from flowdet.graph.load import load_plan
 from flowdet.media.synthetic.scenes import NAMES, scene
 from flowdet.nodes import BUILT_IN
+from flowdet.profiling.simulation.timing_files import timings_for
 from flowdet.profiling.tuning.profiled_run import Profiling
-from flowdet.profiling.tuning.timing_files import timings_for
 from flowdet.workshop.evaluation.scored_run import Evaluation
 from flowdet.workshop.graph_inputs import GraphFrames
 from tests import zoo

@@ -1,15 +1,18 @@
 """profile.html. All but the timeline is plain HTML, so it reads without scripts too."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from html import escape
+from pathlib import PurePath
 from typing import Any
 
-from flowdet.engine.statistics import RunStatistics, Span
+from flowdet.engine.statistics import RunStatistics, Span, Stack
+from flowdet.engine.wire.messages import Call
 from flowdet.errors import hide_passwords
 from flowdet.graph.render.drawing import svg
 from flowdet.profiling.pages import asset, card, page
-from flowdet.profiling.profile.flame import flame_html
+from flowdet.profiling.profile.hot_spots import ENGINE, function_of
 from flowdet.profiling.profile.trace import lanes_of
 from flowdet.profiling.report import tables
 from flowdet.profiling.report.summary import Summary
@@ -34,6 +37,8 @@ _TIMELINE = (
     '<button id="further" aria-label="Zoom out">&minus;</button><button id="all">All</button></div>'
     '<div id="tooltip" role="status"></div><canvas id="timeline"></canvas><canvas id="overview"></canvas>'
 )
+
+NARROWEST_CALL = 0.003  # of the node's time
 
 
 def profile_html(
@@ -115,7 +120,7 @@ def _inside(whole: RunStatistics, profile: Summary) -> str:
             sections.append(
                 f'<details data-node="{escape(name)}"{"" if sections else " open"}><summary>'
                 f'<b>{escape(name)}</b> <span class="soft">{tables.samples_sentence(node)}</span></summary>'
-                f'{flame_html(stacks) if stacks else ""}<p class="soft"></p>'
+                f'{_flame_graph(stacks) if stacks else ""}<p class="soft"></p>'
                 f'<div class="lists">{"".join(map(_table, lists))}</div></details>'
             )
     if unseen := [name for name, node in profile["nodes"].items() if not (node["samples"] or node["parts"])]:
@@ -202,3 +207,34 @@ def _data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict
 
 def _first_line(reason: str) -> str:
     return hide_passwords(reason).partition("\n")[0][:200]
+
+
+def _flame_graph(stacks: Mapping[Stack, float]) -> str:
+    """A node's flame graph: each function is as wide as its time, with its callees below it."""
+    whole = sum(stacks.values())
+    shares = [(stack or (ENGINE,), seconds / whole) for stack, seconds in stacks.items()]
+    return f'<div class="flame">{_flame_row(shares, 1.0)}</div>'
+
+
+def _flame_row(stacks: list[tuple[Stack, float]], caller_share: float) -> str:
+    below: defaultdict[Call, list[tuple[Stack, float]]] = defaultdict(list)
+    for stack, share in stacks:
+        if stack:
+            below[function_of(stack[0])].append((stack[1:], share))
+    shares = {call: sum(share for _, share in inner) for call, inner in below.items()}
+    boxes = [
+        _flame_box(call, share, caller_share, _flame_row(below[call], share))
+        for call, share in sorted(shares.items(), key=lambda pair: -pair[1])
+        if share >= NARROWEST_CALL
+    ]
+    return f'<div class="calls">{"".join(boxes)}</div>' if boxes else ""
+
+
+def _flame_box(call: Call, share: float, caller_share: float, callees: str) -> str:
+    place = f", {PurePath(call.file).name}:{call.line}" if call.file else ""
+    hue = 15 + sum(map(ord, PurePath(call.file).name)) % 9 * 5  # one colour for each file
+    return (
+        f'<div class="call" style="width:{share / caller_share:.2%}">'
+        f'<button style="--hue:{hue}" title="{escape(call.function + place)}: {share:.1%}">'
+        f"{escape(call.function)} <small>{share:.0%}</small></button>{callees}</div>"
+    )

@@ -13,8 +13,8 @@ from typing import Any
 from flowdet.engine.statistics import RunStatistics, Span
 from flowdet.graph.parse.names import split_reference
 from flowdet.profiling.profile.hot_spots import hot_spots
-from flowdet.profiling.report.memory import MB
 from flowdet.profiling.report.summary import Summary, per, summarise
+from flowdet.profiling.report.units import MB
 
 MAX_SPANS = 100_000  # the trace stops there; the figures go on
 ENOUGH_FRAMES = 30

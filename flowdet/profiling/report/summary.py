@@ -1,16 +1,50 @@
-"""Rates, loads and the verdict for a stretch of a run, real or simulated, as JSON would hold them."""
+"""Rates, loads, memory and the verdict for a stretch of a run, real or simulated, as JSON holds them.
 
-from dataclasses import replace
+report.json is the summary of the whole run, with the count of what became of its frames.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from flowdet.engine.layout import device_of
-from flowdet.engine.statistics import Histogram, MemoryUse, ReplicaTimes, RunStatistics
+from flowdet.engine.statistics import FrameCounts, Histogram, MemoryUse, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.profiling.report.memory import MB, leak_sentences, memory_figures
 from flowdet.profiling.report.processes import by_process, with_usage_shared_out
+from flowdet.profiling.report.units import MB, size
 from flowdet.profiling.report.verdict import judge, loads_behind
 
+VERSION = 1
+
 Summary = dict[str, Any]
+
+
+def build_report(statistics: RunStatistics, startup_s: float) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "graph": statistics.plan.name,
+        "frames": frame_account(statistics.frames),
+        "sources": _source_accounts(statistics),
+        "failures": list(statistics.failures),
+        "startup_s": round(startup_s, 3),
+        "shared_memory_bytes": statistics.peak_memory_bytes,
+        **summarise(statistics),
+    }
+
+
+def frame_account(counts: FrameCounts) -> dict[str, int]:
+    return {"read": counts.read, **asdict(counts)}
+
+
+def _source_accounts(statistics: RunStatistics) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            **frame_account(source.frames),
+            "fps": per(source.done, statistics.seconds),
+            **({"down": source.down} if source.down else {}),
+        }
+        for name, source in statistics.sources.items()
+    }
 
 
 def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
@@ -37,7 +71,7 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
             "memory_mb": round(statistics.own_memory_bytes / MB, 1),
         },
         "spare_memory_mb": _spare_memory_mb(statistics),
-        "leaks": leak_sentences(nodes),
+        "leaks": _leak_sentences(nodes),
         "window": statistics.window,
         "nodes": nodes,
         "devices": _devices(statistics.plan, nodes),
@@ -103,13 +137,13 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
         **times(total, [other.total for other in others], counted.replicas, at_once),
-        **memory_figures(list(memory.values()), len(members)),
+        **_memory_figures(list(memory.values()), len(members)),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
     }
     if by_replica:
         node["by_replica"] = [
-            times(own, beside, 1, 1) | memory_figures([memory.get(number, MemoryUse())], len(members))
+            times(own, beside, 1, 1) | _memory_figures([memory.get(number, MemoryUse())], len(members))
             for number in range(counted.replicas)
             for own, *beside in [[one.times.get(number) or ReplicaTimes() for one in (counted, *others)]]
         ]
@@ -201,3 +235,26 @@ def _edges(statistics: RunStatistics, nodes: dict[str, Any]) -> list[dict[str, A
             }
         )
     return edges
+
+
+def _memory_figures(replicas: Sequence[MemoryUse], sharers: int = 1) -> dict[str, Any]:
+    """The nodes that share a process get equal parts, as the system counts only the whole."""
+    return {
+        "memory_mb": round(sum(use.bytes for use in replicas) / sharers / MB, 1),
+        "peak_memory_mb": round(sum(use.peak_bytes for use in replicas) / sharers / MB, 1),
+        "memory_growth_mb_per_s": round(sum(use.bytes_per_s for use in replicas) / sharers / MB, 4),
+        "leaking": any(use.leaking for use in replicas),
+    }
+
+
+def _leak_sentences(nodes: Mapping[str, Any]) -> list[str]:
+    sentences = []
+    for name, node in by_process(nodes).items():
+        if node["leaking"] and node["memory_growth_mb_per_s"]:  # a simulation knows of no rate
+            members = ", ".join(f'"{one}"' for one in node["members"])
+            who = f'One of {members}, in the process "{node["process"]}",' if node["process"] else f'"{name}"'
+            sentences.append(
+                f"{who} seems to leak memory: it holds {size(node['memory_mb'] * MB)}, and gains "
+                f"{size(node['memory_growth_mb_per_s'] * MB)} a second."
+            )
+    return sentences

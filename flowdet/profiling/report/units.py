@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+MB = 1e6
+
 
 def figure(value: float) -> str:
     """Three digits or more, and no exponent."""

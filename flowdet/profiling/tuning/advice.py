@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.build import VERSION
 from flowdet.profiling.report.remedy import memory_obstacle
-from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.report.summary import VERSION, Summary
+from flowdet.profiling.simulation.timings import MAX_CORES, Timings
 from flowdet.profiling.tuning.layouts import (
     Layout,
     allowed,
@@ -16,7 +16,6 @@ from flowdet.profiling.tuning.layouts import (
     within_memory,
 )
 from flowdet.profiling.tuning.simulator import simulate
-from flowdet.profiling.tuning.timings import MAX_CORES, Timings
 
 MIN_ADVISED_GAIN = 1.05
 AS_GOOD = 0.97  # the smaller change is preferred if it gives this much of the best

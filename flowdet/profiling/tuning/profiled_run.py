@@ -13,10 +13,10 @@ from flowdet.profiling.profile.page import profile_html
 from flowdet.profiling.profile.profiler import MAX_SPANS, Profiler
 from flowdet.profiling.profile.trace import trace_json
 from flowdet.profiling.report.summary import Summary
-from flowdet.profiling.tuning import timing_files
+from flowdet.profiling.simulation import timing_files
+from flowdet.profiling.simulation.timings import measured_timings
 from flowdet.profiling.tuning.advice import advise
 from flowdet.profiling.tuning.simulator import simulate
-from flowdet.profiling.tuning.timings import measured_timings
 
 NAME = "profile.json"
 DOUBTFUL = 0.15  # a simulation this far from the run that it was made from is pointed out

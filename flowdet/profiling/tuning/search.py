@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.simulation.timings import Timings, measured_timings
 from flowdet.profiling.tuning import grouping
 from flowdet.profiling.tuning.advice import AS_GOOD
 from flowdet.profiling.tuning.layouts import (
@@ -21,7 +22,6 @@ from flowdet.profiling.tuning.layouts import (
     without_excess,
 )
 from flowdet.profiling.tuning.simulator import simulate
-from flowdet.profiling.tuning.timings import Timings, measured_timings
 
 ROUNDS = 8
 MIN_GAIN = 1.03

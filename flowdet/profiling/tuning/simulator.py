@@ -20,11 +20,11 @@ from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskRes
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node.listing import Entry
 from flowdet.platform import machine
-from flowdet.profiling.report.memory import MB
 from flowdet.profiling.report.summary import Summary, per, summarise
-from flowdet.profiling.tuning.costs import LEAST_S, NodeCosts
-from flowdet.profiling.tuning.timings import Timings
-from flowdet.profiling.tuning.virtual_clock import Activity, VirtualClock, Work
+from flowdet.profiling.report.units import MB
+from flowdet.profiling.simulation.costs import LEAST_S, NodeCosts
+from flowdet.profiling.simulation.timings import Timings
+from flowdet.profiling.simulation.virtual_clock import Activity, VirtualClock, Work
 
 MEMORY = 1 << 40
 # Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.

@@ -14,8 +14,8 @@ from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Port
 from flowdet.graph.render import drawing
 from flowdet.graph.render.schema import json_schema
+from flowdet.profiling.simulation.timing_files import timings_for
 from flowdet.profiling.tuning.rewrite import write_tuned
-from flowdet.profiling.tuning.timing_files import timings_for
 from tests.runs import CAST
 from tests.support import cli, read_lines, read_report
 

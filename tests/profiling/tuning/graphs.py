@@ -1,7 +1,7 @@
 """Plans and timings for the simulator, which need no real nodes."""
 
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.profiling.tuning.timings import Timings
+from flowdet.profiling.simulation.timings import Timings
 
 
 def line(*names, window=None, devices=None, **keys):

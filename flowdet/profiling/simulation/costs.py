@@ -9,7 +9,7 @@ from flowdet.engine.layout import device_of, threads_for
 from flowdet.engine.wire.messages import Payload
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.profiling.tuning.timings import PARALLEL, Output, Timings
+from flowdet.profiling.simulation.timings import PARALLEL, Output, Timings
 
 LEAST_S = 1e-5  # of a task, so that the clock moves even if nothing is said to take time
 

@@ -11,7 +11,7 @@ from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import Item, read_file, to_yaml
 from flowdet.graph.parse.shipped import FOLDER, label_of
 from flowdet.graph.plan import NodePlan, Plan, writable
-from flowdet.profiling.tuning.timings import (
+from flowdet.profiling.simulation.timings import (
     VERSION,
     Copy,
     DeviceSlots,

@@ -4,7 +4,7 @@ import pytest
 
 from flowdet.errors import GraphError
 from flowdet.nodes import Delay
-from flowdet.profiling.tuning.timing_files import timings_for, timings_text
+from flowdet.profiling.simulation.timing_files import timings_for, timings_text
 from tests.profiling.tuning.graphs import line, table
 
 PLAN = line("read", "pre_a", "pre_b", pre_b={"device": "pl"})

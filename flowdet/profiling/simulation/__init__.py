@@ -1,0 +1,1 @@
+"""Predicts a graph's rate from a table of timings, without running it."""
