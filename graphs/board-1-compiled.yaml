@@ -1,5 +1,5 @@
 version: 1
-description: The board's first step, the model as compiled. An emulation of timing; see docs/internals/board.md.
+description: The board's first step, the model as compiled. An emulation of timing; see docs/guides/board.md.
 window: 1                   # one pair at a time, and one operator after another
 devices:
   ps: {}

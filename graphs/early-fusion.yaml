@@ -4,9 +4,10 @@ params:
   rgb: synthetic
   ir: synthetic
   model: null               # no such model is bundled
-include:
-  detector: {image: stack.image}
-  results: {detections: nms, geometry: pre.geometry, rgb: read.rgb, ir: read.ir}
+  draw: true                # annotated pictures
+  formats: [jsonl]          # also yolo, board, coco, csv and mot
+include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
+  detector: {image: stack.image}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:
   read:
     type: reader
@@ -19,4 +20,20 @@ nodes:
     inputs: {rgb: read.rgb, ir: read.ir}
     options: {model: "${model}", family: "${family}"}
     replicas: auto
+    device: ps
+  write:
+    type: writer
+    inputs: {detections: nms.detections, geometry: pre.geometry}
+    options: {formats: "${formats}"}
+    device: ps
+  draw:
+    type: draw
+    when: ${draw}
+    inputs: {detections: nms.detections, rgb: read.rgb, ir: read.ir}
+    replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

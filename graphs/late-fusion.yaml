@@ -13,8 +13,12 @@ params:
   names: null
   anchors: null
   family: null
-include:
-  results: {detections: fuse, geometry: rgb.geometry, rgb: read.rgb, ir: read.ir}
+  draw: true                # annotated pictures
+  formats: [jsonl]          # also yolo, board, coco, csv and mot
+devices:
+  ps: {}                    # the ARM cores
+  pl: {}                    # the programmable logic
+  npu: {}
 nodes:
   read:
     type: reader
@@ -22,16 +26,18 @@ nodes:
       paths: {rgb: "${rgb}", ir: "${ir}"}
     replicas: auto
     device: ps
-  rgb:                      # becomes pre_rgb, make_rgb, npu_rgb, detpost_rgb and nms_rgb
+  rgb:                      # becomes pre_rgb, make_rgb, npu_rgb, detpost_rgb and nms_rgb: see parts/detector.yaml
     type: detector
     inputs: {image: read.rgb}
-    options: &shared
+    options:
       {model: "${rgb_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
        conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
-  ir:
+  ir:                       # becomes pre_ir, make_ir, npu_ir, detpost_ir and nms_ir
     type: detector
     inputs: {image: read.ir}
-    options: {<<: *shared, model: "${ir_model}"}
+    options:
+      {model: "${ir_model}", family: "${family}", size: "${size}", names: "${names}", anchors: "${anchors}",
+       conf: "${conf}", iou: "${iou}", backend: "${backend}", pad: "${pad}"}
   fuse:
     type: fuse
     inputs: {rgb: rgb.detections, ir: ir.detections}
@@ -40,4 +46,20 @@ nodes:
       score: max            # an object that one camera saw keeps its score; mean would halve it
       models: ["${rgb_model}", "${ir_model}"]
     replicas: auto
+    device: ps
+  write:
+    type: writer
+    inputs: {detections: fuse.detections, geometry: rgb.geometry}
+    options: {formats: "${formats}"}
+    device: ps
+  draw:
+    type: draw
+    when: ${draw}
+    inputs: {detections: fuse.detections, rgb: read.rgb, ir: read.ir}
+    replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

@@ -3,13 +3,30 @@ description: One camera through any supported detector.
 params:
   source: synthetic         # a folder, glob, file, list, video or stream; synthetic makes up street scenes
   model: dod-n-rgb          # an ONNX file; dod-n-rgb and dod-n-ir are the bundled model with one camera black
-include:                    # these add nodes, and params such as conf and draw: "flowdet nodes NAME" prints one
-  detector: {image: read.image}                                           # pre, make, npu, detpost and nms
-  results: {detections: nms, geometry: pre.geometry, image: read.image}   # write, draw and video
+  draw: true                # annotated pictures
+  formats: [jsonl]          # also yolo, board, coco, csv and mot
+include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
+  detector: {image: read.image}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:
   read:
     type: reader
     options:
       paths: {image: "${source}"}
     replicas: auto
+    device: ps
+  write:
+    type: writer
+    inputs: {detections: nms.detections, geometry: pre.geometry}
+    options: {formats: "${formats}"}
+    device: ps
+  draw:
+    type: draw
+    when: ${draw}
+    inputs: {detections: nms.detections, image: read.image}
+    replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
     device: ps

@@ -6,13 +6,22 @@ params:
   right_rgb: synthetic
   right_ir: synthetic
   model: auto               # an ONNX file or a bundled model; auto takes dod-t or dod-t-int8, the faster here
-include:                    # read.rgb merges the cameras; each result names its source
-  pair-detector: {rgb: read.rgb, ir: read.ir}
-  results: {detections: nms, geometry: rgb.geometry, rgb: read.rgb, ir: read.ir}
+  conf: 0.25
+  iou: 0.45
+  backend: onnxruntime      # or openvino
+  pad: null                 # centre, corner or stretch; by default as the model's family does
+  size: null                # these four only for a model that does not state its own
+  names: null
+  anchors: null
+  family: null
+  draw: true                # annotated pictures
+  formats: [jsonl]          # also yolo, board, coco, csv and mot
 devices:
+  ps: {}                    # the ARM cores
+  pl: {}                    # the programmable logic
   npu: {slots: 1}           # one frame at a time, from either camera
 nodes:
-  read:
+  read:                     # read.rgb merges the cameras; each result names its source
     type: reader
     each:                   # a source for each line. The seed gives the right one other synthetic scenes
       left: {rgb: "${left_rgb}", ir: "${left_ir}", seed: null}
@@ -22,4 +31,46 @@ nodes:
       seed: ${each.seed}
     replicas: auto
     device: ps
-  npu: {replicas: 1}
+  rgb:                      # becomes pre_rgb and make_rgb: see parts/branch.yaml, or "flowdet nodes branch"
+    type: branch
+    inputs: {image: read.rgb}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+  ir:                       # becomes pre_ir and make_ir
+    type: branch
+    inputs: {image: read.ir}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+  npu:
+    type: npu
+    inputs: {rgb: rgb.tensor, ir: ir.tensor}
+    options: {model: "${model}", family: "${family}", backend: "${backend}", pictures: 2}
+    replicas: 1
+    device: npu
+  detpost:
+    type: detpost
+    inputs: {heads: npu.heads}
+    options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    replicas: auto
+    device: pl
+  nms:
+    type: nms
+    inputs: {records: detpost.records, geometry: rgb.geometry}
+    options:
+      {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    replicas: auto
+    device: ps
+  write:
+    type: writer
+    inputs: {detections: nms.detections, geometry: rgb.geometry}
+    options: {formats: "${formats}"}
+    device: ps
+  draw:
+    type: draw
+    when: ${draw}
+    inputs: {detections: nms.detections, rgb: read.rgb, ir: read.ir}
+    replicas: auto
+    device: ps
+  video:                    # an MP4 of the pictures, when the input is video
+    type: video
+    when: ${draw}
+    inputs: {picture: draw.picture}
+    device: ps

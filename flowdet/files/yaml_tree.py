@@ -236,7 +236,12 @@ class _TreeBuilder:
             name = key.text if key.text is not None else key.value
             if not isinstance(name, str):
                 self.problems.append(f"{key.place.label}: a key must be a name, not a list or a mapping.")
-            elif key.text == "<<" and item.value != "${each}":  # which is merged once it is known
+            elif key.text == "<<" and item.value == "${each}":
+                raise GraphError(
+                    f'{key.place.label}: "<<" merges mappings only. Remove it, and write '
+                    'each_options: ${each} beside "options".'
+                )
+            elif key.text == "<<":
                 for base in item.value if isinstance(item.value, list) else [item]:
                     if isinstance(base.value, dict):
                         merged = base.value | merged

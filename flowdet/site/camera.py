@@ -39,7 +39,7 @@ class Camera(Reader):
       each:
         gate: {rgb: synthetic, ir: synthetic, zones: {fence: {line: [0.5, 0, 0.5, 1]}}}
         shed: {ir: synthetic}
-      options: {<<: "${each}"}
+      each_options: ${each}
     """
 
     outputs = ("rgb", "ir", "size", "zones", "footage")

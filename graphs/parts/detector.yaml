@@ -11,11 +11,22 @@ params:
   anchors: null
   family: null
 inputs: [image]
-include:
-  branch: {image: inputs.image}   # pre and make
 devices:
+  ps: {}                    # the ARM cores
+  pl: {}                    # the programmable logic
   npu: {}
 nodes:
+  pre:
+    type: preprocess
+    inputs: {image: inputs.image}
+    options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
+    replicas: auto
+    device: ps
+  make:
+    type: imgmake
+    inputs: {image: pre.image}
+    replicas: auto
+    device: pl
   npu:
     type: npu
     inputs: {image: make.tensor}

@@ -92,7 +92,7 @@ def test_recorded_npu_outputs_give_the_same_boxes_through_the_graph_in_the_docs(
     (graph,) = re.findall(r"(?s)```yaml\n(# post.yaml.*?)```", (ROOT / "docs/guides/cameras.md").read_text())
     (tmp_path / "post.yaml").write_text(graph)
     records = ["--record", "npu.heads", "--record", "pre_rgb.geometry"]
-    cli("run", "dod", "model=dod-n", "draw=false", "--frames", 2, *records, "--out", tmp_path / "board")
+    cli("run", "dod", "draw=false", "--frames", 2, *records, "--out", tmp_path / "board")
     flowdet.run(tmp_path / "post.yaml", out=tmp_path / "pc", executor="inline")
     lines = read_lines(tmp_path / "pc/detections.jsonl")
     assert lines == read_lines(tmp_path / "board/detections.jsonl") and lines[0]["detections"]

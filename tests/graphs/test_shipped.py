@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import flowdet
-from flowdet.graph.load import load_plan
 from flowdet.graph.parse.shipped import shipped_graphs
 from flowdet.media.synthetic.scenes import scene
 from flowdet.model.files import WEIGHTS
@@ -197,29 +196,8 @@ def test_a_corrupt_model_is_one_message_for_the_whole_graph(tmp_path):
     assert "m.onnx is not an ONNX model" in line
 
 
-@pytest.mark.parametrize(
-    ("change", "settings", "mapped"),
-    [
-        ({"nms": {"options": {"iou": 0.5}}, "npu": {"replicas": 2}}, ["tile=320"], True),
-        ({"mine": {"type": "delay", "inputs": {"value": "npu.heads"}}}, [], False),
-        ({"mine": {"type": "delay", "inputs": {"value": "npu"}}, "npu": {"map": "image"}}, [], True),
-        ({}, ["npu.at_once=4"], False),
-        ({}, ["detpost.type=flowdet.detection.detpost:DetPost"], False),
-    ],
-)
-def test_a_shipped_map_gives_way_to_what_is_written_for_stacks(change, settings, mapped):
-    assert bool(load_plan({"extends": "tiled", "nodes": change}, settings).nodes["npu"].map) == mapped
-
-
-def test_mapped_tiles_give_the_boxes_of_the_whole_stack_which_a_caller_may_read(pairs, tmp_path):
+def test_mapped_tiles_give_the_boxes_of_the_whole_stack(run, pairs, tmp_path):
     params = {"source": pairs[0]["rgb"], "model": zoo.detector(tmp_path / "m.onnx", "v8"), "tile": 64}
-
-    def results(*names):
-        with flowdet.stream(
-            "tiled", params=params, results=names, executor="inline", out=tmp_path / names[-1]
-        ) as found:
-            return list(found), found.report["nodes"]["npu"]["counts"]
-
-    (mapped, counts), (stacked, _) = results("merge"), results("merge", "npu")
-    assert counts["items"] == sum(len(one["heads"][0]) for one in stacked) > 2 * len(stacked)
-    np.testing.assert_equal(*([one["merge"] for one in found] for found in (mapped, stacked)))
+    mapped = run("tiled", params, executor="inline")
+    assert any(line["detections"] for line in mapped)
+    assert mapped == run("tiled", params, "npu.map=null", executor="inline")

@@ -1,5 +1,6 @@
 """Today's code against what each release wrote and accepted. Only the public surface may be used here."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -12,6 +13,8 @@ from tests.support import need
 
 GIVEN = ("user", "inputs", "models", "cache")
 ROUNDING = 0.002  # the share by which a model's numbers may differ between CPUs
+# Entries of surface.json whose spelling was withdrawn, with the new spelling that the refusal must name.
+WITHDRAWN = {"graph site, copied": "each_options: ${each}"}
 
 
 def assert_covers(today, released, within=ROUNDING, where="answer"):
@@ -108,15 +111,28 @@ def test_a_stored_file_gives_the_values_that_it_gave(release, files_entry):
 
 
 def test_what_was_accepted_still_is_and_means_the_same(release, surface_entry):
-    _, entry = surface_entry
+    name, entry = surface_entry
     function, *arguments = entry["ask"]
     if function not in ("flags", "node_options", "parameters"):
         release(*GIVEN, "recorded", "graphs")
+    if name in WITHDRAWN:
+        with pytest.raises(flowdet.GraphError, match=re.escape(WITHDRAWN[name])):
+            flowdet.run(arguments[0].strip(), frames=0, executor="inline")
+        return
     today = getattr(observe, function)(*arguments)
-    assert_covers(today, entry["answer"])
+    assert_covers(today, with_track_for_count(entry["answer"]) if name == "graph live" else entry["answer"])
     if function in ("flags", "node_options", "parameters"):
         added = {name: today[name] for name in today.keys() - entry["answer"].keys()}
         assert not [name for name, facts in added.items() if is_required(facts)]
+
+
+def with_track_for_count(live):
+    """The shipped `live` has `track` and `zones` in place of its node `count`. All else is as released."""
+    graph = json.loads(json.dumps(live).replace('"count.detections"', '"track.detections"'))
+    count = graph["nodes"].pop("count")
+    graph["nodes"]["track"] = {"type": "track", "inputs": {"detections": count["inputs"]["detections"]}}
+    graph["nodes"]["zones"] = {"type": "zones", "options": {"zones": {"line": count["options"]}}}
+    return graph
 
 
 def is_required(facts):

@@ -7,12 +7,11 @@ from typing import Any
 
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import Item, Place, assign, from_python
-from flowdet.graph.parse.each import Groups, expand_each, has_each, set_each
+from flowdet.graph.parse.each import Groups, expand_each, has_each, refuse_unexpanded, set_each
 from flowdet.graph.parse.inherit import read_sections
 from flowdet.graph.parse.keys import NODE_KEYS, GraphKeys, names_of
-from flowdet.graph.parse.params import ParamFiller
+from flowdet.graph.parse.params import ParamFiller, like_default
 from flowdet.graph.parse.settings import Setting, assign_node_key, nodes_named, with_whole_name
-from flowdet.graph.parse.shipped_maps import without_unwanted_maps
 from flowdet.graph.parse.sub_graphs import Expansion, is_wanted
 from flowdet.graph.parse.values import mapping_of
 
@@ -48,14 +47,14 @@ def compose(
     sections = _fill_params(sections, [setting for setting in settings if not setting.path[1:]], problems)
     settings = [setting for setting in settings if setting.path[1:]]
 
-    expansion = Expansion(problems)
+    expansion = Expansion(problems, settings)
     expansion.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))
     expansion.add_all(from_python(extra_nodes, Place("the command", Path.cwd())).value)
     if not expansion.nodes:
         expansion.refuse_unclaimed()
         empty = f'{root.place.label}: the graph has no "nodes". Add a source and what reads it.'
         raise GraphError(*problems or [empty])
-    settings = set_each(expansion, settings)
+    settings = set_each(expansion, expansion.settings)
     if source:
         _replace_source(expansion, source, root.place)
     groups = expand_each(expansion)
@@ -64,6 +63,7 @@ def compose(
     settings = [with_whole_name(setting, nodes) for setting in settings]
     devices = _devices(sections.get("devices"), expansion.devices, nodes, settings, problems)
     option_settings = _set_node_keys(expansion, groups, [s for s in settings if s.path[0] != "devices"])
+    refuse_unexpanded(expansion)
     left_out = {name for name, entry in nodes.items() if not is_wanted(entry, problems)}
     wanted = {name: entry for name, entry in nodes.items() if name not in left_out}
     return FlatGraph(
@@ -71,7 +71,7 @@ def compose(
         description=str(description or "").strip(),
         keys={key: sections[key] for key in names_of(GraphKeys) if key in sections},
         devices=devices,
-        nodes=without_unwanted_maps(wanted, option_settings, results),
+        nodes=wanted,
         left_out=left_out,
         broken=expansion.broken,
         sub_graph_outputs=expansion.outputs,
@@ -85,7 +85,7 @@ def _fill_params(sections: dict[str, Item], settings: list[Setting], problems: l
     given, graph_keys = {}, {}
     for (name,), item in settings:
         if name in declared:
-            given[name] = item
+            given[name] = like_default(item, declared[name])
         elif name in names_of(GraphKeys):
             graph_keys[name] = item
         else:
@@ -142,11 +142,12 @@ def _set_node_keys(
     nodes, option_settings = graph.nodes, []
     for setting in settings:
         pattern, *path = setting.path
-        names = nodes_named(pattern, nodes, groups)
+        written = graph.members.get(pattern, [pattern])  # a sub-graph's name stands for all its nodes
+        names = [name for one in written for name in nodes_named(one, nodes, groups)]
         if not path:
             graph.problems.append(f"{setting.item.place.label}: write it as {pattern}.KEY=VALUE.")
         elif not names and pattern not in graph.broken:
-            advice = did_you_mean(pattern, [*nodes, *groups])
+            advice = did_you_mean(pattern, [*nodes, *groups, *graph.members])
             graph.problems.append(f'{setting.item.place.label}: no node is named "{pattern}". {advice}')
         elif path[0] in NODE_KEYS and path[0] != "options":
             nodes |= {name: assign_node_key(nodes[name], path, setting.item) for name in names}

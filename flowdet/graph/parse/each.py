@@ -48,12 +48,26 @@ def set_each(graph: Expansion, settings: list[Setting]) -> list[Setting]:
     others = []
     for setting in settings:
         name, key, *within = setting.path
-        if key == "each" and name in graph.nodes and has_each(node := graph.nodes[name]):
-            before = _from_file(name, node.value["each"], graph.problems) if within else None
+        if key == "each" and name in graph.nodes:
+            node = graph.nodes[name]
+            before = (
+                _from_file(name, node.value["each"], graph.problems) if within and has_each(node) else None
+            )
             graph.nodes[name] = assign(node, ["each"], assign(before, within, setting.item))
         else:
             others.append(setting)
     return others
+
+
+def refuse_unexpanded(graph: Expansion) -> None:
+    """Called last, when either of these keys would otherwise be ignored."""
+    for name, node in graph.nodes.items():
+        for key in ("each", "each_options"):
+            if key in node.value and node.value[key].value is not None:
+                graph.problems.append(
+                    f'{node.value[key].key_place.label}: "{key}" has no effect on node "{name}". Write it on '
+                    'a source that has "each". The options of one node go under "options".'
+                )
 
 
 def _entries(group: str, node: Item, problems: list[str]) -> dict[str, Item]:
@@ -102,7 +116,8 @@ class _Sources:
                 continue
             self.taken[caseless(name)] = (name, entry)
             before = len(self.graph.problems)
-            if source := self.changed(name, _with_entry_as_options(fill_entry(template, name, entry))):
+            filled = _with_each_options(name, fill_entry(template, name, entry), self.graph.problems)
+            if source := self.changed(name, filled):
                 if len(self.graph.problems) == before:
                     yield name, source
                 else:
@@ -131,14 +146,19 @@ class _Sources:
         return merge(source, replace(change, value=keys))
 
 
-def _with_entry_as_options(source: Item) -> Item:
-    """`<<: ${each}` among the options lays the entry over them, so entries need not have the same keys."""
-    options = source.value.get("options")
-    if options is None or not isinstance(options.value, dict) or "<<" not in options.value:
+def _with_each_options(name: str, source: Item, problems: list[str]) -> Item:
+    """Lays `each_options` over `options`, so that the entries need not all have the same keys."""
+    keys = dict(source.value)
+    own = keys.pop("each_options", None)
+    if own is None or own.value is None:
+        return replace(source, value=keys)
+    if not isinstance(own.value, dict):
+        problems.append(
+            f'{own.place.label}: "{name}" must be a mapping of options, such as {{rgb: ADDRESS}}.'
+        )
         return source
-    entry, others = options.value["<<"], {key: item for key, item in options.value.items() if key != "<<"}
-    own = entry.value if isinstance(entry.value, dict) else {}  # the node then says what it lacks
-    return Item(source.value | {"options": Item(others | own, entry.place)}, entry.place)
+    shared = mapping_of(keys.get("options"), '"options"', problems)
+    return Item(keys | {"options": Item(shared | own.value, own.place)}, own.place)
 
 
 def _is_change(node: Item, entry: Item, group: Item) -> bool:

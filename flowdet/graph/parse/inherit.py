@@ -100,7 +100,8 @@ def merge(base: Item | None, change: Item, deep: bool = True) -> Item:
     if not deep:
         return replace(change, value=old | new)
     if "type" in old and "type" in new and old["type"].value != new["type"].value:
-        old.pop("options", None)  # they belonged to the other type
+        for key in ("options", "each_options"):  # they belonged to the other type
+            old.pop(key, None)
     return replace(change, value=old | {key: merge(old.get(key), item) for key, item in new.items()})
 
 

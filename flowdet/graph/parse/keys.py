@@ -13,7 +13,7 @@ Count = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 
 GRAPH_SECTIONS = ("version", "description", "extends", "include", "params", "devices", "nodes")
 SUB_GRAPH_SECTIONS = ("inputs", "outputs")
-NODE_SECTIONS = ("type", "inputs", "options", "when", "each")
+NODE_SECTIONS = ("type", "inputs", "options", "when", "each", "each_options")
 
 
 def _at_least_a_megabyte(size: int) -> int:

@@ -33,6 +33,21 @@ def fill_entry(item: Item, name: str, entry: Item) -> Item:
     return value.filler.fill(replace(item, value=value.text))
 
 
+def like_default(given: Item, default: Item) -> Item:
+    """Reads the setting `1,2` as a list, if the param's default is a list of numbers.
+
+    Most options read it so by their own type, but a value deep inside a free-form option has no type.
+    """
+    parts = [from_text(part.strip(), given.place) for part in (given.text or "").split(",")]
+    if isinstance(default.value, list) and len(parts) > 1 and _are_numbers([*default.value, *parts]):
+        return replace(given, value=parts)
+    return given
+
+
+def _are_numbers(items: list[Item]) -> bool:
+    return all(type(item.value) in (int, float) for item in items)
+
+
 def _is_each(reference: str) -> bool:
     return reference.partition(".")[0] == "each"
 
@@ -40,6 +55,11 @@ def _is_each(reference: str) -> bool:
 class ParamFiller:
     def __init__(self, declared: Mapping[str, Item], given: Mapping[str, Item], problems: list[str]) -> None:
         """`given` values are final; `declared` defaults may refer to other params."""
+        if "each" in declared:
+            problems.append(
+                f'{declared["each"].place.label}: a param cannot be named "each", as ${{each}} is an '
+                'entry of a source\'s key "each". Rename the param.'
+            )
         self.declared = declared
         self.problems = problems
         self.ready = {name: (item, 1) for name, item in given.items()}  # with the number of values in each
@@ -55,7 +75,7 @@ class ParamFiller:
         }
 
     def fill_nodes(self, nodes: Item) -> Item:
-        """Outside a node that has the key `each`, and in that key's own value, `${each}` is a param."""
+        """In a node that has the key `each`, text with `${each}` is left for `fill_entry`."""
         if not isinstance(nodes.value, dict):
             return self.fill(nodes)
         filled = {}

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
-from flowdet.files.yaml_tree import Item, read_file
+from flowdet.files.yaml_tree import Item, assign, read_file
 from flowdet.graph.parse.inherit import input_binder, merge, read_sections
 from flowdet.graph.parse.keys import MAX_NESTING, MAX_NODES, NODE_KEYS, NODE_SECTIONS
 from flowdet.graph.parse.names import is_node_name
 from flowdet.graph.parse.params import ParamFiller
+from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import find_sub_graph, label_of
 from flowdet.graph.parse.values import known_keys, mapping_of
 
@@ -33,9 +34,11 @@ class Expansion:
     """Nodes by their final names, and what each sub-graph's outputs stand for."""
 
     problems: list[str]
+    settings: list[Setting]  # those that are not applied yet
     nodes: dict[str, Item] = field(default_factory=dict)
     devices: dict[str, Item] = field(default_factory=dict)
     outputs: dict[str, dict[str, Item]] = field(default_factory=dict)
+    members: dict[str, list[str]] = field(default_factory=dict)  # the nodes that each sub-graph became
     broken: set[str] = field(default_factory=set)
     # Entries that are mistakes, unless `each` turns out to give a source of their name.
     unclaimed: dict[str, tuple[Item, str]] = field(default_factory=dict)
@@ -83,9 +86,28 @@ class Expansion:
             )
             self.broken.add(name)
         elif path:
-            self.expand(name, entry, path, within)
+            before = set(self.nodes)
+            self.expand(name, self.with_settings(name, entry), path, within)
+            self.members[name] = [inner for inner in self.nodes if inner not in before]
         else:
             self.nodes[name] = entry
+
+    def with_settings(self, name: str, entry: Item) -> Item:
+        """A sub-graph's entry with the settings of its params and inputs, which are needed to expand it.
+
+        A key such as `replicas` is set later, so that it wins over what the file says of an inner node.
+        """
+        remaining = []
+        for setting in self.settings:
+            target, key, *rest = setting.path
+            if target != name or (key in NODE_KEYS and key not in NODE_SECTIONS) or key == "when":
+                remaining.append(setting)
+            elif key in ("inputs", "options"):
+                entry = assign(entry, [key, *rest], setting.item)
+            else:
+                entry = assign(entry, ["options", key, *rest], setting.item)
+        self.settings = remaining
+        return entry
 
     def expand(self, name: str, entry: Item, path: Path, within: tuple[Path, ...]) -> None:
         where, problems, subject = entry.place.label, self.problems, f'sub-graph "{name}"'

@@ -17,6 +17,7 @@ from flowdet.node.options import options_of
 Schema = dict[str, Any]
 
 _PARAM = r"\$\{[^}]+\}"
+_OR_PARAM: Schema = {"type": ["object", "string", "null"], "pattern": _PARAM}  # in place of a whole mapping
 
 
 def json_schema() -> Schema:
@@ -41,7 +42,8 @@ def json_schema() -> Schema:
             "examples": [*built_ins, *shipped_parts()],
         },
         inputs=_ref("inputs"),
-        options=_mapping(True, "The node's options, or a sub-graph's params."),
+        options=_mapping(True, "The node's options, or a sub-graph's params.") | _OR_PARAM,
+        each_options=_mapping(True, "Options from the entry of `each`, laid over `options`.") | _OR_PARAM,
         when={"description": "False leaves the node out.", **_or_param({"type": "boolean"})},
         each={
             "description": "On a source: name: value for each source to make, or a file of those lines.",
@@ -58,7 +60,6 @@ def json_schema() -> Schema:
         }
         for name in built_ins
     ]
-    entry: dict[str, Schema] = {"<<": {"description": "The entry of `each`, as options.", "const": "${each}"}}
     port = {"type": ["string", "array", "null"], "items": {"type": "string"}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -70,7 +71,7 @@ def json_schema() -> Schema:
             "device": _keys_of(DeviceKeys),
             "node": node,
             **{
-                f"{n}-options": {"description": summary(cls), **_keys_of(cls, **entry)}
+                f"{n}-options": {"description": summary(cls), **_keys_of(cls), **_OR_PARAM}
                 for n, cls in built_ins.items()
             },
         },

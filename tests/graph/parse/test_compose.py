@@ -227,6 +227,22 @@ def test_a_graph_that_extends_can_change_or_remove_a_sub_graphs_inner_node(folde
         load(folder, "extends: dod\nnodes: {mak_rgb: null}")
 
 
+def test_a_setting_on_a_sub_graph_reaches_its_nodes_params_and_inputs(folder):
+    text = "extends: dod\nnodes: {pre_rgb: {replicas: 5}}"
+    nodes = load(folder, text, "rgb.replicas=2", "make_rgb.replicas=3", "ir.pad=corner").nodes
+    assert [nodes[name].replicas for name in ("pre_rgb", "make_rgb", "pre_ir")] == [2, 3, "auto"]
+    assert [nodes[name].options.get("pad") for name in ("pre_rgb", "pre_ir")] == [None, "corner"]
+    rewired = load(folder, text, "ir.inputs.image=read.rgb").nodes["pre_ir"]
+    assert rewired.inputs == {"image": (Port("read", "rgb"),)}
+    with pytest.raises(GraphError, match=r'sub-graph "rgb" has no key "sise"\. Did you mean "size"'):
+        load(folder, text, "rgb.sise=3")
+
+
+def test_a_param_that_is_a_list_of_numbers_is_set_with_commas_wherever_it_is_used(folder):
+    text = "params: {p: [1, 2]}\nnodes: {s: {type: typed.py:Typed, options: {anything: {a: '${p}'}}}}"
+    assert load(folder, text, "p=3,0.5").nodes["s"].options == {"anything": {"a": [3, 0.5]}}
+
+
 def test_the_graph_as_it_ran_reads_back_the_same_from_anywhere(folder):
     plan = load(
         folder,

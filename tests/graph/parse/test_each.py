@@ -57,13 +57,13 @@ def test_entries_become_sources_that_the_nodes_name_merges(load):
     assert plan.sources_of["one"] == {"yard"}
 
 
-def test_parts_of_an_entry_fill_keys_and_text_and_a_param_may_be_named_each(load):
+def test_parts_of_an_entry_fill_keys_and_text(load):
     plan = load("""\
-params: {each: {a: {n: 3, on: true}, b: {n: 4, on: true}, c: {n: 5, on: false}}}
+params: {entries: {a: {n: 3, on: true}, b: {n: 4, on: true}, c: {n: 5, on: false}}}
 nodes:
   read:
     type: reader
-    each: ${each}
+    each: ${entries}
     when: ${each.on}
     replicas: ${each.n}
     options: {paths: {image: synthetic}, split: "n${each.n} $${each}"}
@@ -73,11 +73,27 @@ nodes:
         (3, "n3 ${each}"),
         (4, "n4 ${each}"),
     ]
-    released = (
-        "params: {each: 7}\nnodes:\n"
-        "  read: {type: reader, options: {paths: {a: synthetic}, count: '${each}'}}"
-    )
-    assert (load(released).total, load(released, "each=3").total) == (7, 3)
+
+
+def test_each_options_go_over_the_options_that_a_graph_or_its_child_gives(load):
+    load("""\
+nodes:
+  read:
+    type: reader
+    each: {a: {count: 3}, b: null, c: {seed: 4}}
+    options: {paths: {image: synthetic}, count: 2}
+    each_options: ${each}
+""")
+    assert load_plan("g.yaml").lengths == {"a": 3, "b": 2, "c": 2}
+    child = {"extends": "g.yaml", "nodes": {"read": {"options": {"count": 5}}}}
+    assert load_plan(child).lengths == {"a": 3, "b": 5, "c": 5}
+    assert load_plan(child, ["read.count=7"]).lengths == {"a": 7, "b": 7, "c": 7}
+
+
+def test_an_entry_may_be_all_of_the_options(load):
+    text = "nodes: {read: {type: reader, each: {a: {paths: {x: synthetic}, count: 3}}, options: '${each}'}}"
+    assert load(text).lengths == {"a": 3}
+    jsonschema.validate(yaml.safe_load(text), json_schema())
 
 
 def test_settings_reach_every_entry_or_the_one_named(load):
@@ -144,6 +160,9 @@ def test_a_file_of_entries_has_its_own_folder_and_keeps_passwords_hidden(load, m
             4,
             "a node of that name",
         ),
+        ("count: 2", '<<: "${each}"', 9, "write each_options: ${each}"),
+        ("params:\n", "params:\n  each: 7\n", 2, "Rename the param"),
+        ("type: delay,", "type: delay, each_options: {ms: 1},", 10, 'has no effect on node "hold"'),
         ("count: 2", "cuont: 2", 9, 'node "read", option "cuont"'),
         ("read.rgb", "read.rbg", 10, 'reads "read.rbg", but "read" has no such output'),
         ("yard: {rgb: synthetic,", "yard: {", 10, 'reads "yard.rgb", but "yard" has no such output'),
