@@ -1,3 +1,4 @@
+import functools
 import json
 import lzma
 import os
@@ -17,9 +18,24 @@ def pytest_generate_tests(metafunc):
         cases = [
             pytest.param(release, (name, entry), id=f"{release.name}-{name}")
             for release in RELEASES
-            for name, entry in json.loads((release / f"{argument[:-6]}.json").read_text()).items()
+            for index in release.glob(f"{argument[:-6]}.json")  # 0.1.0 had no site
+            for name, entry in json.loads(index.read_text()).items()
+            if not _is_repeat(index, name, entry)
         ]
         metafunc.parametrize(("release", argument), cases, indirect=["release"])
+
+
+def _is_repeat(index, name, entry):
+    """Whether an earlier release has the same promise about the surface, which is then tested there."""
+    if index.name != "surface.json" or name.endswith(", copied"):  # each release has its own copies
+        return False
+    earlier = RELEASES[: RELEASES.index(index.parent)]
+    return any(_surface(release).get(name) == entry for release in earlier)
+
+
+@functools.cache
+def _surface(release):
+    return observe.read_json(release / "surface.json")
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ the same ones. Each works in the current folder, which is a copy of the release'
 """
 
 import contextlib
+import http.server
 import inspect
 import io
 import json
+import math
 import os
 import re
 import runpy
@@ -15,6 +17,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -22,6 +25,7 @@ from pathlib import Path
 from unittest import mock
 
 import av
+import cv2
 import numpy as np
 import onnxruntime
 import yaml
@@ -32,6 +36,7 @@ import flowdet
 
 FLOWDET = [sys.executable, "-m", "flowdet"]
 SHIPPED_GRAPHS = Path(flowdet.__file__).parent.parent / "graphs"
+RECEIVER = "@RECEIVER@"  # stands in a journal for a webhook, whose port differs from run to run
 INPUT_DATE = (
     1_700_000_000  # of every input file: a journal knows them by their dates, which git does not keep
 )
@@ -143,8 +148,8 @@ def parameters(name):
     }
 
 
-def program():
-    result = subprocess.run([sys.executable, "user/program.py"], capture_output=True, text=True)
+def program(file="user/program.py"):
+    result = subprocess.run([sys.executable, file], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -163,6 +168,32 @@ def running(command, **kwargs):
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def receiver(accepted=math.inf):
+    """A webhook on loopback. Gives its URL and the events that it took. It refuses all after `accepted`."""
+    events = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if len(events) < accepted:
+                events.append(event)
+                self.send_response(200)
+            else:
+                self.send_response(503)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/events", events
+        finally:
+            server.shutdown()
 
 
 def published():
@@ -218,6 +249,16 @@ def video_frames(file):
     """Each frame's time, and its mean brightness."""
     with av.open(os.fspath(file)) as container:
         return [[frame.time, frame.to_ndarray(format="gray").mean()] for frame in container.decode(video=0)]
+
+
+def site_results(folder):
+    """A site's events by id, each clip's frames, and each still's shape."""
+    clips = Path(folder, "clips")
+    return {
+        "events": {event["id"]: event for event in rows(f"{folder}/events.jsonl")},
+        "clips": {file.name: video_frames(file) for file in sorted(clips.glob("*.mp4"))},
+        "stills": {file.name: list(cv2.imread(str(file)).shape) for file in sorted(clips.glob("*.jpg"))},
+    }
 
 
 def trained(command, folder):

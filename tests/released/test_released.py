@@ -71,6 +71,8 @@ def test_a_half_done_run_resumes_to_the_files_of_an_unbroken_one(release, resume
             assert_covers(observe.video_frames(today), observe.video_frames(released), within=0.01)
         elif name.startswith("two-sources"):  # how sources interleave depends on timing
             assert by_source(today) == by_source(released)
+        elif entry.get("interleaved"):
+            assert_covers(by_source(today), by_source(released), where=str(file))
         elif "model=" in entry["command"]:
             assert today.read_bytes().startswith(begun.get(today, b""))
             numbers = [words_and_numbers(path.read_text()) for path in (today, released)]
@@ -100,13 +102,48 @@ def test_a_live_run_goes_on_with_its_files_and_counts(release, live_entry):
         assert rows[3]["detections"][0]["total"] == "[3, 4] 2 2"
 
 
+def test_a_killed_site_keeps_its_events_cuts_its_clips_and_sends_each_alert_once(release, site_entry):
+    name, entry = site_entry
+    half = Path("half", name)
+    release(*GIVEN, half)
+    logged = observe.rows(half / "events.jsonl")
+    saved = {path: path.read_bytes() for path in half.glob("clips/*.mp4")}
+    changes = {path: path.read_bytes() for path in half.glob("changes.jsonl")}
+    waiting = [event for event in logged if event["id"] not in entry["delivered"]]
+    assert waiting and not any((half / f"clips/{event['id']}.mp4").exists() for event in waiting)
+
+    with observe.receiver() as (url, received):
+        journal = half / "journal.jsonl"
+        journal.write_text(journal.read_text().replace(observe.RECEIVER, url.removesuffix("/events")))
+        report = resume(f"{entry['command']} notify={url} --executor inline", half)
+
+    events = observe.rows(half / "events.jsonl")
+    results = observe.site_results(half)
+    assert report["status"] == "finished"
+    assert sorted(event["id"] for event in events) == sorted(entry["results"]["events"])
+    assert results["clips"].keys() == entry["results"]["clips"].keys()
+    assert_covers(results, entry["results"], within=0.01)  # x264's pixels depend on its version
+    assert all(event in events for event in logged)
+    assert received[: len(waiting)] == waiting
+    assert by_id(received) == by_id(event for event in events if event["id"] not in entry["delivered"])
+    assert {path: path.read_bytes() for path in saved} == saved
+    for path, begun in changes.items():
+        assert path.read_bytes().startswith(begun)
+        assert len(observe.rows(path)) == begun.count(b"\n") + 1
+
+
+def by_id(events):
+    return sorted(events, key=lambda event: event["id"])
+
+
 def test_a_stored_file_gives_the_values_that_it_gave(release, files_entry):
     _, entry = files_entry
     function, *arguments = entry["ask"]
     if function == "trained":
         need("torch")
     trained = ["trained"] if "trained" in str(arguments) else []
-    release(*GIVEN, "recorded", "scored", "profiled", "tuned.yaml", *trained)
+    rig = ["rig.yaml"] if "aligned" in str(arguments) else []
+    release(*GIVEN, "recorded", "scored", "profiled", "tuned.yaml", *trained, *rig)
     assert_covers(getattr(observe, function)(*arguments), entry["answer"], entry.get("within", ROUNDING))
 
 

@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -20,11 +21,13 @@ from pathlib import Path
 import flowdet
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT))  # last, so that `flowdet` stays the release's
+sys.path.insert(0, str(ROOT))  # The release has `tests` and `tools` too, and this checkout's are meant.
 
 from tests.released import observe  # noqa: E402
 from tests.released.observe import cli  # noqa: E402
-from tools.store_release import generated  # noqa: E402
+from tools.store_release import generated, sites  # noqa: E402
+
+sys.path.remove(str(ROOT))  # Workers inherit the path, and must find the release's `flowdet`.
 
 # A journal holds a digest of its input files' full paths, which no placeholder can mend. This path is the
 # same in every copy of the folder.
@@ -49,7 +52,16 @@ HALF_DONE = {
     "listed": (f"run user/one-source.yaml source=Listed {INLINE}", 3),
     "two-sources": (f"run user/two-sources.yaml {INLINE}", 3),
     "two-sources-killed": ("run user/two-sources.yaml", None),
+    "tiled": (f"run tiled source={PHOTOS} {TINY} tile=32 nms.max_boxes=2 {INLINE}", 2),
+    "cascade": (
+        f"run cascade source={PHOTOS} {TINY} classifier=models/classifier.onnx kinds=r,g,b {INLINE}",
+        2,
+    ),
+    "two-cameras": (f"run two-cameras {DOD} read.count=2 {INLINE}", 1),
+    "windows": (f"run user/windows.yaml {INLINE}", 4),
+    "shared-process": ("run user/windows.yaml", 4),
 }
+INTERLEAVED = ("two-cameras", "windows", "shared-process")  # Their sources share a writer.
 LIVE = {
     "camera": "run user/one-source.yaml source=Camera",
     "live": f"run live {DOD} read.count=100 window=16 --frames 3",
@@ -64,10 +76,17 @@ RATES = ("fps", "bottleneck", "bottleneck_kind")
 FACTS = ("family", "inputs", "size", "strides", "anchors", "names")
 # The share by which numbers may differ, where it is more than float rounding: training takes bfloat16 on some
 # CPUs, and the simulator draws random times.
-LOOSER = {"timings": 0.03, "int8": 0.03, "checkpoint, trained on": 0.05, "trained model, tuned": 0.05}
+LOOSER = {
+    "rig file": 0.01,
+    "timings": 0.03,
+    "int8": 0.03,
+    "checkpoint, trained on": 0.05,
+    "trained model, tuned": 0.05,
+}
 CALLABLES = (
     *("Frame", "Frame.empty", "Tensor", "function", "note", "tally", "run", "stream", "testing.run_node"),
     *("Graph", "Graph.add", "Graph.change", "Graph.remove", "OptionError", "Source.next_frame"),
+    *("Traits", "Pipeline", "Pipeline.submit", "Pipeline.call", "Pipeline.map", "Pipeline.close"),
 )
 
 
@@ -82,9 +101,12 @@ def half_done_runs():
         frames = json.loads(Path("whole", name, "report.json").read_text())["frames"]
         for file in ("report.json", "journal.jsonl", "graph.yaml", ".writer-last", ".writer-files"):
             Path("whole", name, file).unlink(missing_ok=True)
-        yield name, {"command": command, "status": status, "frames": frames}
-    centred = observe.detections(f"single source=inputs/photos {TINY} pad=centre {INLINE}")
-    corner = observe.rows("whole/single/detections.jsonl")
+        yield (
+            name,
+            {"command": command, "status": status, "frames": frames, "interleaved": name in INTERLEAVED},
+        )
+    corner = observe.detections(f"single source=inputs/photos {TINY} pad=corner {INLINE}")
+    centred = observe.rows("whole/single/detections.jsonl")
     assert all(one != other for one, other in zip(centred, corner, strict=True)), "the padding must matter"
     shutil.rmtree("out")
     for name, command in LIVE.items():
@@ -119,10 +141,12 @@ def stored_files():
         yield f"{precision} model", ("detections", f"{corner} model={made} nms.max_boxes=2 --frames 1")
     yield "cascade", ("detections", f"cascade {photos} pad=corner {TINY} {NEEDED['cascade']} kinds=r,g,b")
 
+    cli("align --rgb inputs/rig-rgb --ir inputs/rig-ir -o rig.yaml")
+    Path("rig.preview.png").unlink()
+    yield "rig file", ("detections", f"user/aligned.yaml {INLINE}")
+
     generated.labels("inputs/labels.json", observe.rows("whole/single/detections.jsonl"))
-    evaluate = (
-        f"eval single {TINY} pad=corner source={PHOTOS} --labels inputs/labels.json {INLINE} --out scored"
-    )
+    evaluate = f"eval single {TINY} source={PHOTOS} --labels inputs/labels.json {INLINE} --out scored"
     cli(f"{evaluate} nms.max_boxes=6")
     Path("scored/precision-recall.svg").unlink()
     yield "metrics", ("metrics", f"{evaluate} nms.max_boxes=6 --resume", "scored")
@@ -157,6 +181,8 @@ def stored_files():
 
 def surface():
     yield "program", ("program",)
+    yield "program with a pipeline", ("program", "user/service.py")
+    yield "included detector", ("detections", f"user/included.yaml {INLINE}")
     yield "message", ("published",)
     yield "dashboard", ("dashboard",)
     profile = "profile user/slow.yaml read.repeat=3 --out new"
@@ -174,7 +200,7 @@ def surface():
     for name in (line.split()[0] for line in cli("graphs").splitlines()[1:]):
         yield f"graph {name}", ("flat_graph", f"{name} {NEEDED.get(name, '')}")
         yield f"graph {name}, copied", ("flat_graph", f"graphs/{name}.yaml {NEEDED.get(name, '')}")
-    for name in ("extends-dod", "parts"):
+    for name in ("extends-dod", "parts", "windows", "each-value", "farm", "colour"):
         yield f"graph {name}", ("flat_graph", f"user/{name}.yaml")
     defaults = [
         f"{kind}.{option}={default.strip(QUOTE)}"
@@ -225,19 +251,28 @@ def store(target):
         if entry.stat().st_size < 50_000:
             Path("cache/flowdet/models").mkdir(parents=True, exist_ok=True)
             shutil.copy(entry, "cache/flowdet/models")
+    files = [path for path in Path().rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    contents = {path: portable(path) for path in files}  # before the target goes, which holds `user/`
     shutil.rmtree(target, ignore_errors=True)
-    for path in Path().rglob("*"):
-        if path.is_file() and "__pycache__" not in path.parts:
-            content = path.read_bytes()
-            for placeholder, place in observe.placeholders().items():
-                if path.suffix in (".json", ".jsonl", ".yaml"):
-                    content = content.replace(place.encode(), placeholder.encode())
-            assert str(Path.cwd().parent).encode() not in content, path
-            assert str(observe.SHIPPED_GRAPHS.parent).encode() not in content, path
-            if len(content) > 1e6:
-                path, content = Path(f"{path}.xz"), lzma.compress(content)
-            (target / path).parent.mkdir(parents=True, exist_ok=True)
-            (target / path).write_bytes(content)
+    for path, content in contents.items():
+        if len(content) > 1e6:
+            path, content = Path(f"{path}.xz"), lzma.compress(content)
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        (target / path).write_bytes(content)
+
+
+def portable(path):
+    """The file's content, without the paths of this machine."""
+    content = path.read_bytes()
+    code_folders = [str(observe.SHIPPED_GRAPHS.parent), sys.prefix, sysconfig.get_path("stdlib")]
+    if path.suffix in (".json", ".jsonl", ".yaml"):
+        for placeholder, place in observe.placeholders().items():
+            content = content.replace(place.encode(), placeholder.encode())
+        for folder in code_folders:  # A profile names the file of each function, and never opens it.
+            content = content.replace(f"{folder}/".encode(), b"")
+    for folder in (str(Path.cwd().parent), *code_folders):
+        assert folder.encode() not in content, f"{path} names {folder}"
+    return content
 
 
 def main():
@@ -250,6 +285,7 @@ def main():
             generated.inputs_and_models()
             write_index("resume.json", list(half_done_runs()))
             write_index("live.json", LIVE.items())
+            write_index("site.json", list(sites.half_done_sites()))
             write_index("files.json", list(answered(stored_files())))
             write_index("surface.json", list(answered(surface())))
             store(releases / flowdet.__version__)

@@ -26,6 +26,7 @@ def inputs_and_models():
         cv2.imwrite(f"inputs/photos/{number}.png", picture)
         cv2.imwrite(f"inputs/photos-ir/{number}.png", 255 - picture[..., 0])
     _clip("inputs/clip.mkv")
+    _misaligned_pair("inputs/rig-rgb", "inputs/rig-ir")
     for path in Path("inputs").rglob("*"):
         os.utime(path, (INPUT_DATE, INPUT_DATE))
     _yolov5("models/yolov5.onnx", 3, random)
@@ -41,6 +42,20 @@ def _clip(path):
             picture = np.full((48, 64, 3), 20 + 40 * number, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         container.mux(stream.encode())
+
+
+def _misaligned_pair(rgb_folder, ir_folder):
+    """Grey rectangles, which the thermal camera sees smaller, turned and shifted."""
+    random = np.random.default_rng(1)
+    picture = np.full((240, 320), 128, np.uint8)
+    for _ in range(150):
+        left, top, width, height = random.integers((0, 0, 8, 8), (320, 240, 50, 50))
+        picture[top : top + height, left : left + width] = random.integers(256)
+    to_thermal = cv2.getRotationMatrix2D((20, 10), 3, 0.6)
+    thermal = cv2.warpAffine(255 - picture, to_thermal, (160, 120), borderMode=cv2.BORDER_REPLICATE)
+    for folder, image in ((rgb_folder, cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)), (ir_folder, thermal)):
+        Path(folder).mkdir()
+        cv2.imwrite(f"{folder}/0.png", image)
 
 
 def labels(path, results):

@@ -1,0 +1,71 @@
+version: 1
+description: Two RGB + thermal cameras that share one NPU.
+devices:
+  ps: {}
+  pl: {}
+  npu: {slots: 1}
+nodes:
+  read:
+    each: {left: null, right: null}
+  left:
+    type: reader
+    options:
+      paths: {rgb: synthetic, ir: synthetic}
+      count: 2
+    replicas: auto
+    device: ps
+  right:
+    type: reader
+    options:
+      paths: {rgb: synthetic, ir: synthetic}
+      seed: 1
+      count: 2
+    replicas: auto
+    device: ps
+  pre_rgb:
+    type: preprocess
+    inputs:
+      image: [left.rgb, right.rgb]
+    options: {model: dod-n, family: null, size: 256, pad: null}
+    replicas: auto
+    device: ps
+  make_rgb:
+    type: imgmake
+    inputs: {image: pre_rgb.image}
+    replicas: auto
+    device: pl
+  pre_ir:
+    type: preprocess
+    inputs:
+      image: [left.ir, right.ir]
+    options: {model: dod-n, family: null, size: 256, pad: null}
+    replicas: auto
+    device: ps
+  make_ir:
+    type: imgmake
+    inputs: {image: pre_ir.image}
+    replicas: auto
+    device: pl
+  npu:
+    type: npu
+    inputs: {rgb: make_rgb.tensor, ir: make_ir.tensor}
+    options: {model: dod-n, family: null, backend: onnxruntime, pictures: 2}
+    device: npu
+  detpost:
+    type: detpost
+    inputs: {heads: npu.heads}
+    options: {model: dod-n, family: null, anchors: null, conf: 0.25}
+    replicas: auto
+    device: pl
+  nms:
+    type: nms
+    inputs: {records: detpost.records, geometry: pre_rgb.geometry}
+    options: {model: dod-n, family: null, anchors: null, names: null, conf: 0.25, iou: 0.45}
+    replicas: auto
+    device: ps
+  write:
+    type: writer
+    inputs: {detections: nms.detections, geometry: pre_rgb.geometry}
+    options:
+      formats: [jsonl]
+    device: ps

@@ -1,0 +1,3 @@
+extends: site
+params: {cameras: cameras.yaml, model: dod-n, size: 256}
+disk: 1GB
