@@ -35,7 +35,9 @@ def tune(
     if goal not in ("rate", "latency"):
         raise GraphError(f'there is no goal "{goal}". Give --goal rate or --goal latency.')
     lone = goal == "latency"
-    settings = [*(settings or ()), *["window=1"] * lone]
+    settings = list(settings or ())
+    if lone:
+        settings.append("window=1")
     plan = load_plan(graph, settings)
     tuner = Tuner(plan, latency_ms, seconds, say, lone)
     _check_writable(output)
@@ -54,10 +56,10 @@ def tune(
     header = ("layout", "", "predicted/s", "measured/s", *["p50 ms"] * lone, "p99 ms")
     print(table(header, rows, text_columns=2), end="\n\n")
     print(f"{tuner.simulated} layouts were simulated, and {len(rows)} run.")
-    if tuner.least_open < UNDISTURBED:
+    if tuner.least_free_share < UNDISTURBED:
         say(
-            f"Other programs took up to {1 - tuner.least_open:.0%} of the cores during a trial, so this "
-            "comparison may mislead. Tune again when the machine is as idle as it will be in use."
+            f"Other programs took up to {1 - tuner.least_free_share:.0%} of the cores during a trial, so "
+            "this comparison may mislead. Tune again when the machine is as idle as it will be in use."
         )
     if best is None:
         least = min(row.p99_ms for row in tuner.rows if row.runs and not row.rejection)

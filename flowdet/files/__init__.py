@@ -11,7 +11,7 @@ from flowdet.platform.disk import replace
 
 @contextlib.contextmanager
 def writing(place: Path) -> Iterator[None]:
-    """Turns the system's refusal into one clear message."""
+    """Turns an OSError into a FlowdetError that names the file and says what to do."""
     try:
         yield
     except OSError as error:
@@ -23,7 +23,7 @@ def writing(place: Path) -> Iterator[None]:
 def write_whole(
     path: Path, data: bytes | memoryview, tag: str = "", before_rename: Callable[[Path], None] | None = None
 ) -> None:
-    """The file appears complete or not at all. A second try replaces what a killed one left.
+    """The file appears complete or not at all. The next call overwrites the partial file of a kill.
 
     Processes that may write one path at once each give their own `tag`.
     """

@@ -1,4 +1,4 @@
-"""Output files that can go back to an earlier length, under names that stay in their folder."""
+"""Output files that can be cut back to an earlier length, and file names that cannot leave their folder."""
 
 import hashlib
 import mmap
@@ -10,20 +10,20 @@ from flowdet.errors import FlowdetError
 from flowdet.platform.disk import allowed_name, open_locked
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
-_MOST_NAME_BYTES = 150
+_MAX_NAME_BYTES = 150
 
 
 def safe_name(text: str) -> str:
-    """One visible file name, whatever the text holds. Different texts may give the same name."""
+    """A file name with no folder and no leading dot. Different texts may give the same name."""
     name = allowed_name(_UNSAFE.sub("_", text) or "_")
-    if len(encoded := name.encode()) > _MOST_NAME_BYTES:
+    if len(encoded := name.encode()) > _MAX_NAME_BYTES:
         digest = hashlib.sha256(encoded).hexdigest()[:8]
-        name = f"{encoded[: _MOST_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
+        name = f"{encoded[: _MAX_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
     return os.fsdecode(name.encode())  # UTF-8 on disk, whatever the locale
 
 
 class GrowingFile:
-    """A file that only grows, so that its length names every earlier state of it.
+    """A file that only grows, so any earlier state of it can be recorded as a length.
 
     Nothing is buffered, and opening changes nothing. A `tail`, such as a closing bracket, is kept after
     the last addition and is not counted in `size`.
@@ -37,6 +37,7 @@ class GrowingFile:
             raise FlowdetError(f"Two nodes write {path}. Give one of them another folder.") from None
 
     def stored(self) -> int:
+        """The length on the disk. After a kill it may differ from `size`."""
         return os.fstat(self._file).st_size
 
     def read(self, start: int) -> bytes:
@@ -44,7 +45,7 @@ class GrowingFile:
         return os.read(self._file, max(0, self.stored() - start))
 
     def has(self, data: bytes) -> bool:
-        """Looks from the end, where what is asked for mostly lies."""
+        """Searches from the end, since callers mostly ask about recent data."""
         if not self.size:
             return False
         with mmap.mmap(self._file, self.size, access=mmap.ACCESS_READ) as content:
@@ -70,7 +71,7 @@ class GrowingFile:
                 " Start again without --resume."
             )
         tail = self._tail if size else b""
-        self.put(size, tail)  # before cutting, so that it needs no new space
+        self.put(size, tail)  # before truncating, so that this write needs no new disk space
         os.ftruncate(self._file, size + len(tail))
         self.size = size
 

@@ -1,4 +1,4 @@
-"""All that differs by operating system. It imports nothing else of flowdet, so any layer may use it.
+"""All that differs by operating system. It imports no other part of flowdet, so any layer may use it.
 
                     Linux                        the portable path: Windows and macOS
     starter         forked workers               spawned workers

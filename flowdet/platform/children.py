@@ -1,7 +1,7 @@
 """Child processes that call one function, and that can be ended with all that they have started.
 
 A child is a new interpreter, which never imports the parent's `__main__`. Its arguments come by pipe, so they
-may hold secrets. It leads a process group of its own, which keeps the terminal's Ctrl-C from it.
+may hold secrets. It leads its own process group, so the terminal's Ctrl-C does not reach it.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ if sys.platform == "win32":
 
     from flowdet.platform.windows import Job
 
-# Only `sys` is imported before the path is set, or a json.py in the working folder would be taken.
+# Only `sys` is imported before the path is set, or a user's json.py could shadow the real module.
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; del sys.argv[2:]; import {__name__} as it; it.boot()"
 
 
@@ -54,15 +54,15 @@ class Child:
                 os.close(reading)
             self.pid = self.process.pid
             if sys.platform == "win32":
-                # It waits for its arguments, so it has started nothing that the job would miss.
+                # The child is still waiting for its arguments, so it has started nothing outside the job.
                 self._job = held.enter_context(contextlib.closing(Job(self.pid))) if tied else None
-            with contextlib.suppress(OSError):  # it has died already, as its exit status will say
-                orders = [function, arguments, control and _share(control, self.pid), passed, tied]
-                os.write(writing, json.dumps(orders).encode() + b"\n")
+            with contextlib.suppress(OSError):  # the child has died, as its exit status will show
+                call = [function, arguments, control and _share(control, self.pid), passed, tied]
+                os.write(writing, json.dumps(call).encode() + b"\n")
             self._held = held.pop_all()
 
     def kill(self) -> None:
-        """With its descendants, apart from those that have left its process group."""
+        """Kills the child and its descendants, apart from those that have left its process group."""
         if sys.platform != "win32":
             kill_group(self.pid)
         elif self._job:
@@ -96,7 +96,7 @@ def _popen(pipe: int, inherited: Sequence[int], environment: dict[str, str]) -> 
         return subprocess.Popen(
             [python, "-c", _BOOT, str(pipe), *search_path()],
             env=environment,
-            # Beside a list of handles, the standard streams are passed on only if one of them is named.
+            # With a `handle_list`, the standard streams are inherited only if one of them is given.
             stderr=sys.__stderr__ or subprocess.DEVNULL,
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [pipe]}),
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
@@ -110,19 +110,22 @@ def search_path() -> list[str]:
 
 
 def parent_lives(pid: int) -> bool:
-    """Something that a parent has forked may hold its sockets open after it. Windows has no fork."""
+    """An open socket does not prove that the parent lives, as a process that it forked may hold the socket.
+
+    Windows has no fork, so there the socket is proof enough.
+    """
     return sys.platform == "win32" or os.getppid() == pid
 
 
 def kill_group(leader: int) -> None:
-    """Windows needs none of this: a tied child's job ends it and its descendants."""
+    """Does nothing on Windows, where a job object ends a tied child and its descendants."""
     if sys.platform != "win32":
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)
 
 
 def boot() -> NoReturn:
-    """The child's side."""
+    """Runs in the child: reads the function and its arguments from the pipe, and calls it."""
     disregard(console_signals())
     pipe = int(sys.argv.pop())
     if sys.platform == "win32":
@@ -151,7 +154,7 @@ def _end_with_parent(pipe: int) -> None:
 
 
 def call_and_exit(function: Callable[[], object]) -> NoReturn:
-    """Without Python's shutdown, which would wait for any thread that a node has left running."""
+    """Exits without Python's shutdown, which would wait for any thread that a node has left running."""
     status = 1
     try:
         function()

@@ -1,4 +1,4 @@
-"""What the system knows of another process. Of one that is gone, it knows nothing."""
+"""The CPU time, memory and open files of another process. One that has ended gives None, 0 or no files."""
 
 import contextlib
 import mmap
@@ -29,7 +29,7 @@ def cpu_seconds(pid: int) -> tuple[float, float] | None:
 def own_bytes(pid: int) -> int:
     """Resident memory without the shared buffers and mapped files, which come and go with the frames.
 
-    Windows gives the memory that it has committed for itself. macOS does not tell shared from own.
+    On Windows this is the private committed memory. On macOS it includes shared memory.
     """
     if not portable():
         return max(0, _field(f"/proc/{pid}/statm", 1) - _field(f"/proc/{pid}/statm", 2)) * mmap.PAGESIZE
@@ -51,7 +51,7 @@ def open_files(pid: int) -> set[Path]:
 
 
 def _field(path: str, position: int) -> int:
-    """0 if the process is gone, or the kernel keeps no such file."""
+    """A number from a file in /proc. It is 0 if the process is gone, or the kernel keeps no such file."""
     try:
         with open(path, "rb", buffering=0) as file:
             return int(file.read(256).split()[position])

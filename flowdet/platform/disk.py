@@ -1,4 +1,4 @@
-"""Locking, replacing, naming and syncing files. The system drops a lock with its holder, so none is stale."""
+"""Locking, replacing, naming and syncing files. A lock ends with its process, so no lock is ever stale."""
 
 import contextlib
 import ctypes
@@ -17,19 +17,19 @@ else:
     import fcntl
 
 _BINARY = getattr(os, "O_BINARY", 0)
-_PAST_ANY_DATA = 1 << 40  # Windows keeps readers out of the bytes that are locked
-_IN_USE_S = 2.0
+_LOCKED_OFFSET = 1 << 40  # past any data, since Windows lets nobody read locked bytes
+_REPLACE_RETRY_S = 2.0
 _NOT_A_WINDOWS_NAME = re.compile(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))|(?<=[. ])$")
 
 
 def open_locked(path: Path) -> int:
-    """A descriptor for reading and writing. Raises BlockingIOError if another holds the file like this."""
+    """A descriptor for reading and writing. Raises BlockingIOError if the file is already locked."""
     return _locked(os.open(path, os.O_RDWR | os.O_CREAT | _BINARY, 0o666))
 
 
 def lock_folder(folder: Path) -> int:
-    """Until the descriptor is closed. Raises BlockingIOError if another holds it."""
-    if sys.platform == "win32":  # which locks only files
+    """The lock lasts until the descriptor is closed. Raises BlockingIOError if it is already locked."""
+    if sys.platform == "win32":  # Windows can lock only files
         return open_locked(folder / ".lock")
     return _locked(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
@@ -37,12 +37,12 @@ def lock_folder(folder: Path) -> int:
 def _locked(descriptor: int) -> int:
     try:
         if sys.platform == "win32":
-            os.lseek(descriptor, _PAST_ANY_DATA, os.SEEK_SET)
+            os.lseek(descriptor, _LOCKED_OFFSET, os.SEEK_SET)
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         else:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        # Any other error is from a file system without locks, as some on networks are.
+        # Any other error means that the file system has no locks, like some network file systems.
         if error.errno == (errno.EACCES if sys.platform == "win32" else errno.EWOULDBLOCK):
             os.close(descriptor)
             raise BlockingIOError(errno.EWOULDBLOCK, "it is locked") from None
@@ -50,8 +50,8 @@ def _locked(descriptor: int) -> int:
 
 
 def replace(source: Path, target: Path) -> None:
-    """Windows refuses while either is open anywhere, as in a virus scanner, so there it waits a little."""
-    give_up_at = time.monotonic() + _IN_USE_S
+    """Renames over `target`. Retries on Windows, which refuses while a virus scanner has a file open."""
+    give_up_at = time.monotonic() + _REPLACE_RETRY_S
     while sys.platform == "win32" and time.monotonic() < give_up_at:
         with contextlib.suppress(PermissionError):
             return os.replace(source, target)
@@ -60,7 +60,7 @@ def replace(source: Path, target: Path) -> None:
 
 
 def allowed_name(name: str) -> str:
-    """On Windows, NUL and its like are devices, and a last dot or blank is dropped. There they get a "_"."""
+    """Adds a "_" on Windows to a device's name, such as NUL, and to a name that ends in a dot or space."""
     return _NOT_A_WINDOWS_NAME.sub("_", name) if sys.platform == "win32" else name
 
 
@@ -77,7 +77,7 @@ def sync(path: str | Path) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system that has no such thing
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot sync
             raise
     finally:
         os.close(descriptor)
@@ -87,7 +87,7 @@ def _open_to_sync(path: str | Path) -> int:
     if sys.platform == "win32":
         import _winapi
 
-        # For writing, as Windows demands, and so that a node may rename or delete the file meanwhile.
+        # Windows syncs only a file that is open for writing. Sharing lets a node rename or delete it.
         share_all = 0x7
         handle = _winapi.CreateFile(
             str(path), _winapi.GENERIC_WRITE, share_all, 0, _winapi.OPEN_EXISTING, 0, 0
@@ -100,7 +100,7 @@ def flush_drive(folder: Path) -> None:
     """On macOS, what was synced may still be in the drive's own cache until this returns."""
     if sys.platform == "darwin":
         descriptor = os.open(folder, os.O_RDONLY)
-        with contextlib.suppress(OSError):  # only Apple's own file systems and FAT can
+        with contextlib.suppress(OSError):  # only Apple's own file systems and FAT support this
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         os.close(descriptor)
 

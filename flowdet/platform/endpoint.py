@@ -24,7 +24,7 @@ class Endpoint(NamedTuple):
     keys: Sequence[str]  # public and secret, or none
 
     def bind(self, signals: "zmq.Socket[bytes]") -> "Endpoint":
-        """Returns it with the port that the system chose."""
+        """Returns the endpoint with the port that the system chose."""
         if not self.keys:
             signals.bind(self.address)
             return self
@@ -40,7 +40,7 @@ class Endpoint(NamedTuple):
 
 
 def new_keys() -> list[str]:
-    """They must reach other processes by pipe only: a command line can be read by anyone."""
+    """Pass the keys to other processes only by pipe, since anyone can read a command line."""
     if not portable():
         return []
     import zmq
@@ -51,7 +51,7 @@ def new_keys() -> list[str]:
 def new_address() -> str:
     if portable():
         return "tcp://127.0.0.1:*"
-    # A socket's path may be 107 bytes at most, which a long TMPDIR would pass.
+    # A socket's path may be 107 bytes at most, which a long TMPDIR would exceed.
     for base in (os.environ.get("TMPDIR"), "/tmp", os.environ.get("XDG_RUNTIME_DIR"), "/var/tmp", "/dev/shm"):
         if base and len(os.fsencode(os.path.abspath(base))) <= 70:
             with contextlib.suppress(OSError):
@@ -65,7 +65,7 @@ def remove_address(address: str) -> None:
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
-    """Windows makes one through a loopback port, where older Pythons accept whoever connects first."""
+    """Windows makes the pair through a loopback port, where older Pythons accept whoever connects first."""
     one, other = socket.socketpair()
     if one.family in (socket.AF_INET, socket.AF_INET6) and (
         one.getpeername() != other.getsockname() or other.getpeername() != one.getsockname()

@@ -1,8 +1,8 @@
-"""A child that is another Python, perhaps as old as 3.8, and has none of this one's packages.
+"""A child process that runs another Python, perhaps as old as 3.8, without this Python's packages.
 
-It imports flowdet from this one's files, and so only the modules that need no more than numpy. Plain values
-pass over its standard input and output, which every system hands on, also through a wrapper script. It
-stays in this process's group, so whatever ends a worker ends it too.
+The child imports flowdet from this installation, so it can use only the modules that need nothing but numpy.
+Plain values pass over its standard input and output, which work on every system and through a wrapper
+script. The child stays in this process's group, so whatever ends a worker ends the child too.
 """
 
 from __future__ import annotations
@@ -62,14 +62,16 @@ class Channel(NamedTuple):
 
 class Interpreter:
     def __init__(self, python: str, module: str, on_death: Callable[[int], None] | None = None) -> None:
-        """Calls `module`'s `serve(channel)` there, or raises OSError. If it ends before `close`, `on_death`
-        gets its status, on another thread."""
+        """Calls `serve(channel)` of `module` in the child, or raises OSError.
+
+        If the child ends before `close`, another thread calls `on_death` with its exit status.
+        """
         self._on_death = on_death
         environment = {key: value for key, value in os.environ.items() if key != "PYTHONHOME"}
         folders = filter(None, environment.pop("PYTHONPATH", "").split(os.pathsep))
         command = [python, "-c", _BOOT, str(sys.modules["flowdet"].__file__), module, os.getcwd(), *folders]
         started: Future[subprocess.Popen[bytes]] = Future()
-        # Linux ends the child with the thread that started it, so that is one which lasts as long.
+        # Linux kills the child when the thread that started it ends, so this thread waits for the child.
         self._parent = threading.Thread(target=self._watch, args=(command, environment, started), daemon=True)
         self._parent.start()
         self._process = started.result()
@@ -92,11 +94,11 @@ class Interpreter:
             self._on_death(status)
 
     def greets(self) -> bool:
-        """Waits until it listens, past whatever a wrapper script prints. False if it ends first."""
+        """Waits for the child's greeting, skipping what a wrapper script prints. False if it ends first."""
         return any(line.endswith(_GREETING) for line in self.channel.incoming)
 
     def status(self) -> int:
-        """Once its channel has broken."""
+        """Waits for the child to end, and kills it if it takes too long. For when its channel has broken."""
         self._parent.join(_CLOSE_S)
         self._process.kill()
         self._parent.join()
@@ -115,7 +117,7 @@ class Interpreter:
 
 
 def boot(module: str) -> None:
-    """The child's side. What it prints goes to stderr."""
+    """Runs in the child. Its stdout carries the channel, so whatever it prints goes to stderr."""
     disregard(console_signals())
     if sys.platform == "linux":  # elsewhere it ends with its group or job, or when it next reads
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -128,11 +130,11 @@ def boot(module: str) -> None:
 
 
 def exit_as(status: int) -> NoReturn:
-    """Ends this process as a child of that status ended."""
+    """Ends this process in the way that gives this exit status, or by the same signal."""
     if sys.platform != "win32" and status < 0:
         import resource
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the child's core is the one of use
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # only the child's core dump is useful
         ctypes.CDLL(None).signal(-status, 0)  # SIG_DFL, which `signal` sets only on the main thread
         signal.raise_signal(-status)
     os._exit(ctypes.c_int32(status).value)
@@ -149,7 +151,7 @@ def map_access(writable: bool) -> int:
 
 
 def map_segment(address: SegmentAddress, length: int, writable: bool) -> mmap.mmap:
-    """Of the parent's shared memory."""
+    """Maps a segment of the parent's shared memory."""
     if sys.platform == "win32":
         return mmap.mmap(-1, length, tagname=address.name, access=map_access(writable))
     if address.inode:

@@ -54,7 +54,7 @@ def keep_to_cpus(cpus: Sequence[int]) -> None:
 
 @lru_cache(maxsize=None)
 def cpu_features() -> frozenset[str]:
-    """By Linux's names. The other systems tell only of avx2 and asimddp."""
+    """The CPU's features, as Linux names them. On other systems only avx2 and asimddp are detected."""
     if sys.platform == "win32":
         from flowdet.platform import windows
 
@@ -101,7 +101,7 @@ def memory(root: Path = CGROUPS) -> int:
 
 
 def boot_id() -> str:
-    """Changes each time the machine starts. Off Linux, it may also change when the clock is set."""
+    """Changes each time the machine starts. On Windows and macOS, setting the clock may change it too."""
     if sys.platform == "linux":
         return "".join(_read(Path("/proc/sys/kernel/random/boot_id")))
     import psutil
@@ -109,7 +109,7 @@ def boot_id() -> str:
     return str(int(psutil.boot_time()) // 60)  # in minutes, since Windows' answer wavers by a second
 
 
-def cpu_open_to_us_s() -> float:
+def available_cpu_s() -> float:
     """A clock of CPU seconds that were idle, or used by this process and the children that it has reaped."""
     words, allowed = _read(Path("/proc/stat")), {f"cpu{number}" for number in allowed_cpus()}
     idle = sum(int(words[at + 4]) + int(words[at + 5]) for at, word in enumerate(words) if word in allowed)

@@ -41,29 +41,29 @@ class SharedMemory(ABC):
 
     @abstractmethod
     def add_segment(self, start: int, length: int) -> None:
-        """Does nothing if it is there. A new one starts where the last one ends."""
+        """Does nothing if the segment exists. A new segment starts where the last one ends."""
 
     @abstractmethod
     def map(self, start: int, length: int, writable: bool) -> mmap.mmap:
-        """From the start of a segment. The mapping keeps its memory alive, also after `close`."""
+        """`start` is the start of a segment. The mapping keeps its memory alive, also after `close`."""
 
     @abstractmethod
     def address(self, start: int) -> SegmentAddress | None:
-        """By which a child of this process can map a segment, if it can."""
+        """The address by which a child of this process can map the segment, or None if it cannot."""
 
     def take_pages(self, offset: int, size: int) -> None:  # noqa: B027
-        """Before their first use. Found missing at a write, they would be a SIGBUS."""
+        """Reserves pages before their first use. A write to a page that cannot be had would be a SIGBUS."""
 
     def release_pages(self, offset: int, size: int) -> None:  # noqa: B027
-        """Gives them back to the system, if it can take them."""
+        """Gives the pages back, on a system that allows it."""
 
     @abstractmethod
     def close(self) -> None:
-        """After this, no process can count on mapping it."""
+        """After this, no process can count on mapping the memory."""
 
 
 def create_shared_memory(private: bool = False) -> SharedMemory:
-    """What is `private` to this process leaves nothing behind even if it is never closed."""
+    """`private` memory is for this process alone, and leaves nothing behind even if it is never closed."""
     return _NamedSegments(os.urandom(16).hex(), private) if portable() else _NamelessFile.create()
 
 
@@ -134,14 +134,16 @@ class _NamedSegments(SharedMemory):
         self._unnamed: dict[int, int] = {}  # descriptors, by the segment's start
 
     def _name(self, start: int) -> str:
-        """Other users can list these, but cannot tell the next one and take it first. macOS allows 31
-        characters."""
+        """A hash, so that other users, who can list the names, cannot guess the next one and take it.
+
+        macOS allows 31 characters.
+        """
         return "flowdet-" + hashlib.sha256(f"{self._secret} {start}".encode()).hexdigest()[:20]
 
     def address(self, start: int) -> SegmentAddress | None:
         return None if start in self._unnamed else SegmentAddress(self._name(start))
 
-    if sys.platform == "win32":  # a segment and its name go with the last handle to it
+    if sys.platform == "win32":  # a segment and its name vanish when the last handle to it is closed
 
         def add_segment(self, start: int, length: int) -> None:
             if start not in self._added:
@@ -189,7 +191,7 @@ class _NamedSegments(SharedMemory):
                 return Segment(descriptor, length, access=map_access(writable)).of(self, start)
 
         def close(self) -> None:
-            """Each segment's length leads to the next, so a process that added none can remove them all."""
+            """Each segment's length gives the start of the next, so any process can remove them all."""
             self._held.close()
             start = 0
             with contextlib.suppress(FileNotFoundError):

@@ -13,21 +13,21 @@ _WINDOWS_FAULTS = {0xC0000005: " (an access violation)", 0xC00000FD: " (a stack 
 
 
 def console_signals() -> list[signal.Signals]:
-    """Those that keys send, to the workers as well. Only the supervisor may act on them."""
+    """The signals that the keyboard sends. Workers get them too, but only the supervisor may act."""
     if sys.platform == "win32":
         return [signal.SIGINT, signal.SIGBREAK]
     return [signal.SIGINT]
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that ask a run to stop. Under nohup, SIGHUP is not one."""
+    """The signals that ask a run to stop. Under nohup, SIGHUP is not one of them."""
     hangup = [signal.Signals(HANGUP)] if HANGUP and signal.getsignal(HANGUP) != signal.SIG_IGN else []
     return [*console_signals(), signal.SIGTERM, *hangup]
 
 
 def disregard(numbers: list[signal.Signals]) -> None:
     for number in numbers:
-        signal.signal(number, lambda *_: None)  # SIG_IGN would pass to the programs that it runs
+        signal.signal(number, lambda *_: None)  # child programs would inherit SIG_IGN
 
 
 def describe_exit(status: int) -> str:

@@ -1,6 +1,6 @@
 """Starting and ending workers, for the launcher: by fork on Linux, and as new interpreters elsewhere.
 
-What a worker has started is killed when it exits, and the workers end when the launcher dies.
+The processes that a worker has started are killed when it exits, and the workers end when the launcher dies.
 """
 
 import atexit
@@ -25,10 +25,10 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
 
 class Starter(ABC):
-    """Its methods are for the main thread."""
+    """Call its methods only on the main thread."""
 
     def __init__(self) -> None:
-        self.woken, self._wake = socket.socketpair()  # `woken` is readable once there may be one to reap
+        self.woken, self._wake = socket.socketpair()  # `woken` is readable when a worker may have ended
         self._wake.setblocking(False)
 
     @abstractmethod
@@ -37,20 +37,20 @@ class Starter(ABC):
 
     @abstractmethod
     def kill(self, pid: int) -> None:
-        """It must not have been reaped yet, so that the pid cannot be anyone else's."""
+        """The worker must not have been reaped yet, or its pid could belong to another process."""
 
     @abstractmethod
     def reap(self) -> Iterator[tuple[int, int]]:
-        """The pid and the status of each that has exited."""
+        """The pid and the status of each worker that has exited."""
 
     @abstractmethod
     def end_all(self) -> None:
-        """Returns when none is left."""
+        """Kills every worker, and returns when all have ended."""
 
 
 class Forker(Starter):
     def __init__(self, private: socket.socket) -> None:
-        """The workers are not to hold the `private` socket open."""
+        """Each worker closes its inherited copy of the `private` socket."""
         assert sys.platform == "linux"
         super().__init__()
         self._private = (private, self.woken, self._wake)
@@ -97,7 +97,7 @@ class Forker(Starter):
 
     def end_all(self) -> None:
         for pid in self._pids:
-            self.kill(pid)  # one just forked has no group yet
+            self.kill(pid)  # a worker that was just forked has no group yet
             kill_group(pid)
         for pid in self._pids:
             os.waitpid(pid, 0)
@@ -127,7 +127,8 @@ class Spawner(Starter):
     def reap(self) -> Iterator[tuple[int, int]]:
         while self._exited:
             child = self._children.pop(self._exited.popleft().pid)
-            child.kill()  # its descendants. While there are any, its group's id is no one else's
+            # This kills the child's descendants. The group's id cannot be reused while any of them lives.
+            child.kill()
             child.close()
             yield child.pid, child.process.returncode
 
@@ -140,14 +141,14 @@ class Spawner(Starter):
 
 @contextlib.contextmanager
 def dying_with(parent: int) -> Iterator[None]:
-    """For a stretch in which this process cannot watch its parent. Linux only."""
+    """Has Linux kill this process if its parent dies, while this process is too busy to watch for that."""
     _die_with(parent)
     yield
     _prctl(_PR_SET_PDEATHSIG, 0)
 
 
 def name_this_process(name: str) -> None:
-    """As `top` shows it, where the system allows. Linux keeps 15 bytes."""
+    """Sets the name that `top` shows. Only Linux allows it, and keeps 15 bytes."""
     if sys.platform == "linux":
         _prctl(_PR_SET_NAME, name.encode())
 

@@ -11,13 +11,14 @@ def asset(name: str, package: str = __name__) -> str:
 
 
 def card(title: str, content: str, hint: str = "", name: str = "") -> str:
-    """All three are HTML."""
+    """`title`, `content` and `hint` are HTML, and `name` is the element's id."""
     heading = f'<div class="title"><h2>{title}</h2><span class="hint">{hint}</span></div>'
-    return f'<section class="card"{f" id={name}" * bool(name)}>{heading}{content}</section>'
+    attributes = f" id={name}" if name else ""
+    return f'<section class="card"{attributes}>{heading}{content}</section>'
 
 
 def page(title: str, body: str, script: str, style: str) -> str:
-    """The policy lets no other script run, so a name that slipped through unescaped could do nothing."""
+    """The Content-Security-Policy allows only this script, so an unescaped name could run no code."""
     code = asset("common.js") + script
     style = asset("style.css") + style
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()

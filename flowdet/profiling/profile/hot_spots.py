@@ -18,7 +18,7 @@ _FLOWDET = Path(__file__).parents[2]
 
 
 def hot_spots(inside: Inside, mean_ms: float) -> dict[str, Any]:
-    """A library's time counts for the node's own line that called it, which is the one to change."""
+    """Time in a library is charged to the node's line that called it, as that is what a user can change."""
     lines: defaultdict[Call, float] = defaultdict(float)
     functions: defaultdict[Call, float] = defaultdict(float)
     with_callees: defaultdict[Call, float] = defaultdict(float)
@@ -50,7 +50,7 @@ def hot_spots(inside: Inside, mean_ms: float) -> dict[str, Any]:
 
 
 def function_of(call: Call) -> Call:
-    """The same for all of a function's lines."""
+    """The call with its line set to the function's first, so that all lines of a function are equal."""
     return call._replace(line=call.first_line)
 
 
@@ -59,7 +59,7 @@ def _largest(amounts: Any) -> list[tuple[Any, float]]:
 
 
 def _library(file: str) -> str | None:
-    """The installed package that a file belongs to."""
+    """The installed package that a file belongs to, or None for the user's own code."""
     path = PurePath(file)
     if path.is_relative_to(_FLOWDET):
         return "flowdet"

@@ -19,9 +19,9 @@ from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.report.tables import Table
 from flowdet.profiling.report.units import figure, size
 
-MOST_DRAWN = 30_000
+MAX_DRAWN_SPANS = 30_000
 HOT_SPOTS = 8
-_PARTS = {
+_TIME_LABELS = {
     "working": "working",
     "core": "waiting for a core",
     "input": "for input",
@@ -29,7 +29,7 @@ _PARTS = {
     "device": "for a device",
     "process": "for its process",
 }
-_LOAD_IS = {"cores": "share of the run's CPU time", "window": "share of a frame's time"}
+_MEANING_OF_LOAD = {"cores": "share of the run's CPU time", "window": "share of a frame's time"}
 _TIMELINE = (
     '<div class="tools"><input id="find" type="search" placeholder="Find a frame by name" '
     'aria-label="Find a frame by name"><button id="failed" class="bad">Next failed</button>'
@@ -49,8 +49,8 @@ def profile_html(
         name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['load']:.0%}"
         for name, n in profile["nodes"].items()
     }
-    legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _PARTS.items())
-    load_is = _LOAD_IS.get(profile["verdict"]["cause"], "load")
+    legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _TIME_LABELS.items())
+    meaning_of_load = _MEANING_OF_LOAD.get(profile["verdict"]["cause"], "load")
     crossings = tables.crossing_table(profile)
     sections = [
         _head(profile),
@@ -58,10 +58,10 @@ def profile_html(
         card(
             "Load",
             f'<div id="graph">{svg(plan, captions)}</div>',
-            f'replicas · time a frame · {load_is} <i class="scale"></i>',
+            f'replicas · time a frame · {meaning_of_load} <i class="scale"></i>',
         ),
         card("Nodes", _node_table(profile), legend),
-        _inside(whole, profile),
+        _hot_spot_card(whole, profile),
         card(
             "Timeline",
             _TIMELINE,
@@ -75,7 +75,7 @@ def profile_html(
         else "",
         "</div>",
     ]
-    data = json.dumps(_data(whole, profile, spans), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(_timeline_data(whole, profile, spans), separators=(",", ":")).replace("<", "\\u003c")
     body = f'<main>{"".join(sections)}</main><script type="application/json" id="data">{data}</script>'
     return page(f"{plan.name}: profile", body, asset("profile.js"), asset("profile.css"))
 
@@ -111,8 +111,8 @@ def _head(profile: Summary) -> str:
     )
 
 
-def _inside(whole: RunStatistics, profile: Summary) -> str:
-    """The limiting node comes first, and open."""
+def _hot_spot_card(whole: RunStatistics, profile: Summary) -> str:
+    """The hot spots of each node. The limiting node comes first, and its section is unfolded."""
     sections: list[str] = []
     for name, node in sorted(profile["nodes"].items(), key=lambda pair: pair[0] != profile["bottleneck"]):
         if lists := tables.hot_spot_tables(node, HOT_SPOTS):
@@ -142,15 +142,18 @@ def _table(table: Table, name: str = "", extra: Sequence[str] = (), classes: Seq
             escape(cell.replace(" -> ", " → ").replace(" > ", " → ") if arrows else cell) for cell in row
         )
         return "".join(
-            f"<{tag}{' class=text' * (n < table.text_columns)}>{text}</{tag}>" for n, text in enumerate(texts)
+            f"<{tag}{' class=text' if n < table.text_columns else ''}>{text}</{tag}>"
+            for n, text in enumerate(texts)
         )
 
     rows = "".join(
         f'<tr class="{classes[n] if classes else ""}">{cells("td", row)}{extra[n] if extra else ""}</tr>'
         for n, row in enumerate(table.rows)
     )
-    head = f"<thead><tr>{cells('th', table.header)}{'<th></th>' * bool(extra)}</tr></thead>"
-    return f'<div class="scroll"><table{f" id={name}" * bool(name)}>{head}<tbody>{rows}</tbody></table></div>'
+    extra_header = "<th></th>" if extra else ""
+    head = f"<thead><tr>{cells('th', table.header)}{extra_header}</tr></thead>"
+    attributes = f" id={name}" if name else ""
+    return f'<div class="scroll"><table{attributes}>{head}<tbody>{rows}</tbody></table></div>'
 
 
 def _node_table(profile: Summary) -> str:
@@ -159,17 +162,17 @@ def _node_table(profile: Summary) -> str:
         "limit" if name == profile["bottleneck"] else "" if name in profile["nodes"] else "replica"
         for name, _ in rows
     ]
-    return _table(tables.node_table(profile), "nodes", [_split(times) for _, times in rows], classes)
+    return _table(tables.node_table(profile), "nodes", [_time_bar(times) for _, times in rows], classes)
 
 
-def _split(times: Mapping[str, Any]) -> str:
+def _time_bar(times: Mapping[str, Any]) -> str:
     shares = tables.time_shares(times)
     bars = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.items())
     return f'<td><div class="split">{bars}</div></td>'
 
 
-def _data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
-    spans, origin = spans[:MOST_DRAWN], whole.first_read or 0.0
+def _timeline_data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
+    spans, origin = spans[:MAX_DRAWN_SPANS], whole.first_read or 0.0
     lanes = lanes_of(whole.plan, spans)
     lane_number = {lane: number for number, lane in enumerate(lanes)}
     sources = list(dict.fromkeys(span.source for span in spans))

@@ -16,7 +16,7 @@ from flowdet.profiling.profile.hot_spots import hot_spots
 from flowdet.profiling.report.summary import Summary, per, summarise
 from flowdet.profiling.report.units import MB
 
-MAX_SPANS = 100_000  # the trace stops there; the figures go on
+MAX_SPANS = 100_000  # later tasks are left out of the trace, but still count in the figures
 ENOUGH_FRAMES = 30
 
 
@@ -34,7 +34,7 @@ class Profiler:
 
     def summary(self, whole: RunStatistics) -> Summary:
         first, last = self._steady_stretch(whole)
-        # The figures are the stretch's, but restarts, tallies, memory and the layout are those at the end.
+        # Times come from the steady stretch. Restarts, tallies, memory and the layout come from the end.
         steady = last.since(first) if first else last
         nodes = {name: replace(node, times=steady.nodes[name].times) for name, node in whole.nodes.items()}
         steady = replace(steady, plan=whole.plan, cores=whole.cores, sources=whole.sources, nodes=nodes)
@@ -66,23 +66,29 @@ class Profiler:
         }
 
     def _steady_stretch(self, whole: RunStatistics) -> tuple[RunStatistics | None, RunStatistics]:
-        """At best, from the last new replica until the sources ran out. A short run settles for less."""
-        if full := list(filter(_is_full, self.samples)):
+        """The samples between which the run was steady. None stands for the start of the run.
+
+        That is from the start of the last replica until the sources ran out. If too few frames lie in
+        between, the stretch begins earlier.
+        """
+        if full := list(filter(_is_under_way, self.samples)):
             last = full[-1]
-            grown = next(sample for sample in full if _ready(sample) >= _ready(last))
-            for first in (grown, full[0]):
+            with_all_replicas = next(
+                sample for sample in full if _ready_workers(sample) >= _ready_workers(last)
+            )
+            for first in (with_all_replicas, full[0]):
                 if last.done - first.done >= max(ENOUGH_FRAMES, whole.done // 4):
                     return first, last
         return next((sample for sample in self.samples if 0 < sample.done <= whole.done // 2), None), whole
 
 
-def _is_full(sample: RunStatistics) -> bool:
+def _is_under_way(sample: RunStatistics) -> bool:
     """The first frames are through, and the sources still have more."""
     window = min(source.window for source in sample.sources.values() if source.window)
     return sample.done >= max(2, window) and not sample.exhausted
 
 
-def _ready(sample: RunStatistics) -> int:
+def _ready_workers(sample: RunStatistics) -> int:
     return sum(worker.ready for worker in sample.workers)
 
 
@@ -102,6 +108,7 @@ def _without_first_tasks(node: Summary, spans: list[Span], steady: list[Span]) -
 
 
 def _spread(spans: list[Span], computes: bool) -> float:
+    """The standard deviation of the tasks' times, divided by their mean."""
     times = [span.cpu if computes else span.end - span.start for span in spans[:2000]]
     return round(statistics.pstdev(times) / (statistics.fmean(times) or 1), 2) if times else 0.0
 

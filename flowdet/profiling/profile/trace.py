@@ -8,11 +8,12 @@ from flowdet.engine.statistics import Span
 from flowdet.graph.plan import Plan
 
 VERSION = 1
-ARROWS_FOR = 10_000  # tasks. Arrows treble the file, and viewers draw them for one task at a time.
+# Arrows treble the size of the file, and viewers draw them for only one task at a time.
+MAX_TASKS_WITH_ARROWS = 10_000
 
 
 def lanes_of(plan: Plan, spans: Sequence[Span]) -> dict[tuple[str, int], str]:
-    """A label for each node's replica that did any work, in the graph's order."""
+    """The rows of a timeline: a label for each replica that did any work, in the graph's order."""
     order = {name: number for number, name in enumerate(plan.nodes)}
     used = sorted({(span.node, span.replica) for span in spans}, key=lambda lane: (order[lane[0]], lane[1]))
     several = {name for name, replica in used if replica}
@@ -30,7 +31,7 @@ def trace_json(plan: Plan, spans: Sequence[Span], origin: float) -> str:
 
 
 def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[str, Any]]:
-    def micro(moment: float) -> int:
+    def microseconds(moment: float) -> int:
         return max(0, round((moment - origin) * 1e6))
 
     places = {}
@@ -45,8 +46,8 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
             "name": span.node,
             "cat": "task",
             **places[span.node, span.replica],
-            "ts": micro(span.start),
-            "dur": micro(span.end) - micro(span.start),
+            "ts": microseconds(span.start),
+            "dur": microseconds(span.end) - microseconds(span.start),
             "args": {
                 "source": span.source,
                 "frame": span.frame,
@@ -55,7 +56,7 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
                 "queued_ms": round(1000 * (span.start - span.ready), 3),
             },
         }
-    early = {(span.node, span.source, span.frame): span for span in spans[:ARROWS_FOR]}
+    early = {(span.node, span.source, span.frame): span for span in spans[:MAX_TASKS_WITH_ARROWS]}
     senders = {name: set(node.upstream) for name, node in plan.nodes.items()}
     arrows = (
         (before, span)
@@ -66,4 +67,4 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
     for number, ends in enumerate(arrows):
         for phase, span in zip("sf", ends, strict=True):
             arrow = {"ph": phase, "name": "frame", "cat": "frame", "id": number, "bp": "e"}
-            yield arrow | places[span.node, span.replica] | {"ts": micro((span.start + span.end) / 2)}
+            yield arrow | places[span.node, span.replica] | {"ts": microseconds((span.start + span.end) / 2)}

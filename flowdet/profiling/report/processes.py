@@ -1,4 +1,4 @@
-"""Nodes that share a process: each one's part of what it used, and all of them as one worker."""
+"""Nodes that share a process: each node's part of what the process used, and their sum as one worker."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,8 +8,11 @@ from flowdet.engine.statistics import ReplicaTimes, RunStatistics
 
 
 def with_usage_shared_out(statistics: RunStatistics) -> RunStatistics:
-    """The kernel counts for a whole process. Its nodes get equal parts of its signalling, and its waits for a
-    core in step with their computing."""
+    """Divides among a process's nodes what the kernel counts only for the whole process.
+
+    The CPU time spent on signals is divided equally. Time spent waiting for a core is divided in proportion
+    to each node's own CPU time.
+    """
     nodes = dict(statistics.nodes)
     for names in (names for names in statistics.plan.processes if len(names) > 1):
         shared: dict[str, dict[int, ReplicaTimes]] = {name: {} for name in names}
@@ -35,13 +38,13 @@ def by_process(nodes: Mapping[str, Any]) -> dict[str, Any]:
         processes.setdefault(node.get("process") or (name,), []).append(name)
     joined = {}
     for names in processes.values():
-        heaviest = max(names, key=lambda name: _work(nodes[name]))
+        heaviest = max(names, key=lambda name: _working_ms(nodes[name]))
         sums = _added_up([nodes[name] for name in names]) if len(names) > 1 else {}
         joined[heaviest] = {**nodes[heaviest], **sums, "members": names}
     return joined
 
 
-def _work(node: Mapping[str, Any]) -> float:
+def _working_ms(node: Mapping[str, Any]) -> float:
     return float(node["frames"] * (node["mean_ms"] - node["core_wait_ms"]))
 
 

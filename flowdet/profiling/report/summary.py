@@ -66,7 +66,7 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "cores_used": round(per(signalling, seconds) + sum(node["cores_used"] for node in nodes.values()), 3),
         "supervisor": {
             "cores_used": per(signalling, seconds),
-            "task_ms": _each_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
+            "task_ms": _mean_ms(max(0.0, signalling - statistics.upkeep_cpu), tasks),
             "upkeep_cores": per(min(signalling, statistics.upkeep_cpu), seconds),
             "memory_mb": round(statistics.own_memory_bytes / MB, 1),
         },
@@ -88,11 +88,12 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
 
 
 def own_nodes(plan: Plan) -> dict[str, NodePlan]:
-    """Without those that only watch, such as the dashboard's view. Their CPU counts as the supervisor's."""
+    """Leaves out observers, such as the dashboard's view, whose CPU time counts as the supervisor's."""
     return {name: node for name, node in plan.nodes.items() if not (node.hosted and name in plan.side_nodes)}
 
 
 def per(amount: float, whole: float) -> float:
+    """The rounded quotient, or 0 if there is nothing to divide by."""
     return round(amount / whole, 3) if whole > 0 else 0.0
 
 
@@ -103,29 +104,31 @@ def percentiles(histogram: Histogram) -> dict[str, float]:
 
 
 def _spare_memory_mb(statistics: RunStatistics) -> float | None:
-    """What was available when the run began, less the most that it has taken."""
+    """The memory that was available when the run began, minus the run's peak use."""
     if statistics.available_memory_bytes is None:
         return None
     workers = sum(use.peak_bytes for node in statistics.nodes.values() for use in node.memory.values())
     return round(max(0, statistics.available_memory_bytes - workers - statistics.peak_memory_bytes) / MB, 1)
 
 
-def _each_ms(seconds: float, frames: float) -> float:
+def _mean_ms(seconds: float, frames: float) -> float:
     return round(1000 * seconds / frames, 4) if frames else 0.0
 
 
 def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_replica: bool) -> dict[str, Any]:
     planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
-    at_once = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
+    concurrency = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
     total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
     items = total.tasks / total.frames if planned.map and total.frames else None
     memory = statistics.nodes[members[0]].memory
 
-    def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, at_once: int) -> dict[str, Any]:
+    def times(
+        own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, concurrency: int
+    ) -> dict[str, Any]:
         if planned.traits.paced:
             own = replace(own, working=min(own.working, own.cpu + own.for_core))
-        turns = sum(other.working for other in beside) if others else None
-        return _times(own, statistics.seconds, replicas, at_once, items, turns)
+        others_s = sum(other.working for other in beside) if others else None
+        return _times(own, statistics.seconds, replicas, concurrency, items, others_s)
 
     node = {
         "replicas": counted.replicas,
@@ -136,7 +139,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         **({"paced": True} if planned.traits.paced else {}),
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
-        **times(total, [other.total for other in others], counted.replicas, at_once),
+        **times(total, [other.total for other in others], counted.replicas, concurrency),
         **_memory_figures(list(memory.values()), len(members)),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
@@ -151,13 +154,22 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
 
 
 def _times(
-    times: ReplicaTimes, seconds: float, replicas: int, at_once: int, items: float | None, turns: float | None
+    times: ReplicaTimes,
+    seconds: float,
+    replicas: int,
+    concurrency: int,
+    items: float | None,
+    others_s: float | None,
 ) -> dict[str, Any]:
-    """`items` are a `map`'s, a frame. `turns` is the time at work of the other nodes in its process."""
-    # A wait is counted when it ends, so the first ones of a stretch may have begun before it.
+    """The figures of a node or of one replica.
+
+    `items` is the mean number of items in a frame, for a node with `map`. `others_s` is how long the other
+    nodes of its process have worked, or None if it has a process to itself.
+    """
+    # A wait is counted when it ends, so some of it may lie before this stretch. Hence the cap in `share`.
     waited = times.for_input + times.for_room + times.for_device
     busy = min(1.0, per(times.working, seconds * replicas))
-    taken = min(1 - busy, per(turns or 0, seconds * replicas))
+    taken = min(1 - busy, per(others_s or 0, seconds * replicas))
 
     def share(spent: float) -> float:
         return min(per(spent, seconds * replicas), per(spent * (1 - busy - taken), waited))
@@ -166,27 +178,27 @@ def _times(
     return {
         "frames": round(frames),
         "fps": per(frames, seconds),
-        "capacity_fps": per(frames * at_once, times.working),
-        "mean_ms": _each_ms(times.working, frames),
+        "capacity_fps": per(frames * concurrency, times.working),
+        "mean_ms": _mean_ms(times.working, frames),
         **{f"{name}_ms": value for name, value in percentiles(times.durations).items()},
-        "cpu_ms": _each_ms(times.cpu, frames),
-        "core_wait_ms": _each_ms(_core_wait(times), frames),
-        "overhead_ms": _each_ms(max(0.0, times.process_cpu - times.cpu), frames),
+        "cpu_ms": _mean_ms(times.cpu, frames),
+        "core_wait_ms": _mean_ms(_core_wait(times), frames),
+        "overhead_ms": _mean_ms(max(0.0, times.process_cpu - times.cpu), frames),
         "cores_used": per(max(times.cpu, times.process_cpu), seconds),
         "busy": busy,
         "waiting": {
             "input": share(times.for_input),
             "room": share(times.for_room),
             "device": share(times.for_device),
-            **({} if turns is None else {"process": round(taken, 3)}),
+            **({} if others_s is None else {"process": round(taken, 3)}),
         },
         "queue": per(times.queued / (items or 1), seconds),
     }
 
 
 def _core_wait(times: ReplicaTimes) -> float:
-    """The part of `working` spent waiting for a core. The kernel also counts waits between tasks."""
-    if times.cpu > 1.2 * times.working:  # several threads. One alone can be a little over, by the clocks
+    """The part of `working` spent waiting for a core. The kernel's count includes waits between tasks."""
+    if times.cpu > 1.2 * times.working:  # several threads; the margin allows for clocks that differ
         return min(times.for_core, times.working / 2)
     off_cpu = max(0.0, times.working - times.cpu)
     # A node that mostly sleeps, or waits for hardware, does so even in its quickest tasks.
@@ -220,7 +232,7 @@ def _edges(statistics: RunStatistics, nodes: dict[str, Any]) -> list[dict[str, A
             continue
         frames, nbytes = statistics.edges.get(f"{output} -> {reader}", (0, 0))
         ends = [nodes[output.node], nodes[reader.node]]
-        if inside := ends[0]["process"] == ends[1]["process"] is not None:  # nothing is sent, or counted
+        if inside := ends[0]["process"] == ends[1]["process"] is not None:  # such edges are not counted
             frames = min(end["frames"] for end in ends)
         sides = [end["device"] for end in ends]
         edges.append(
@@ -250,7 +262,7 @@ def _memory_figures(replicas: Sequence[MemoryUse], sharers: int = 1) -> dict[str
 def _leak_sentences(nodes: Mapping[str, Any]) -> list[str]:
     sentences = []
     for name, node in by_process(nodes).items():
-        if node["leaking"] and node["memory_growth_mb_per_s"]:  # a simulation knows of no rate
+        if node["leaking"] and node["memory_growth_mb_per_s"]:  # a simulation gives no rate of growth
             members = ", ".join(f'"{one}"' for one in node["members"])
             who = f'One of {members}, in the process "{node["process"]}",' if node["process"] else f'"{name}"'
             sentences.append(

@@ -13,7 +13,7 @@ from flowdet.profiling.report.units import figure, growth, size
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
-    text_columns: int
+    text_columns: int  # how many columns, from the left, hold text and not figures
 
 
 def node_rows(summary: Summary) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -25,28 +25,23 @@ def node_rows(summary: Summary) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def node_table(summary: Summary) -> Table:
-    slots = any(node["waiting"]["device"] for node in summary["nodes"].values())
-    shared = any(node.get("process") for node in summary["nodes"].values())
-    waits = ["input", "room", *["device"] * slots, *["process"] * shared]
-    memory = "memory_bytes" in summary["supervisor"] or "memory_mb" in summary["supervisor"]
-    header = [
-        "node",
-        "device",
-        *["process"] * shared,
-        "replicas",
-        "frames/s",
-        "capacity/s",
-        "p50 ms",
-        "p99 ms",
-        "working",
-        "for core",
-    ]
-    header += [*(f"for {what}" for what in waits), "cores", *["memory", "growth"] * memory]
+    nodes = summary["nodes"].values()
+    shared = any(node.get("process") for node in nodes)
+    has_memory = "memory_bytes" in summary["supervisor"] or "memory_mb" in summary["supervisor"]
+    labels, waits = ["device"], ["input", "room"]
+    if any(node["waiting"]["device"] for node in nodes):
+        waits.append("device")
+    if shared:
+        labels.append("process")
+        waits.append("process")
+    header = ["node", *labels, "replicas", "frames/s", "capacity/s", "p50 ms", "p99 ms", "working"]
+    header += [*(f"for {what}" for what in ("core", *waits)), "cores"]
+    if has_memory:
+        header += ["memory", "growth"]
     rows = [
         [
-            label,
-            times.get("device") or "",
-            *[times.get("process") or ""] * shared,
+            name,
+            *(times.get(key) or "" for key in labels),
             str(times.get("replicas", ""))
             + (f" x{times['threads']}t" if times.get("threads", 1) > 1 else ""),
             figure(times["fps"]),
@@ -55,15 +50,15 @@ def node_table(summary: Summary) -> Table:
             figure(times["p99_ms"]),
             *(f"{time_shares(times).get(what, 0):.0%}" for what in ("working", "core", *waits)),
             f"{times['cores_used']:.2f}",
-            *_memory_cells(times) * memory,
+            *(_memory_cells(times) if has_memory else ()),
         ]
-        for label, times in node_rows(summary)
+        for name, times in node_rows(summary)
     ]
-    return Table(header, rows, 2 + shared)
+    return Table(header, rows, 1 + len(labels))
 
 
 def time_shares(times: Mapping[str, Any]) -> dict[str, float]:
-    """Where a node's or a replica's time went. `busy` includes its waits for a core, which are apart here."""
+    """Where a node's or a replica's time went. `busy` is split into "working" and waiting for a "core"."""
     for_core = times["busy"] * min(1.0, times["core_wait_ms"] / times["mean_ms"]) if times["mean_ms"] else 0.0
     return {"working": times["busy"] - for_core, "core": for_core, **times["waiting"]}
 
@@ -118,7 +113,7 @@ def edge_table(summary: Summary) -> Table:
 
 
 def crossing_table(summary: Summary) -> Table:
-    """An output that several nodes on one device read crosses once."""
+    """The bytes that pass between devices. An output crosses once, however many nodes read it there."""
     crossings = {(edge["from"], *edge["crosses"]): edge for edge in summary["edges"] if edge["crosses"]}
     totals: dict[str, Counter[str]] = {}
     for (_, *sides), edge in crossings.items():

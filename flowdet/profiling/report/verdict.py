@@ -1,7 +1,7 @@
 """What limits a graph. report.json, the closing table, profile, simulate and the dashboard all ask here.
 
 Each node, device and the machine's cores has a load between 0 and 1, and the fullest is the limit. A node's
-load leaves out its waits for a core: they make every node on a full machine look slow. Nodes that share
+load leaves out its waits for a core, which make every node on a full machine look slow. Nodes that share
 a process take turns, so their loads add up.
 """
 
@@ -12,8 +12,9 @@ from flowdet.graph.plan import Plan
 from flowdet.profiling.report.processes import by_process
 from flowdet.profiling.report.units import figure
 
-SATURATED = 0.8
-CORES_NEARLY_AS_FULL = 0.85  # as a computing node: more replicas of that node would then gain little
+SATURATED = 0.8  # a load from which something counts as full
+# If the cores have this share of a computing node's load, more replicas of that node would gain little.
+CORES_NEARLY_AS_FULL = 0.85
 
 
 class Verdict(NamedTuple):
@@ -40,15 +41,15 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
     cores = summary["cores_used"] / summary["cores"]
     signalling = summary["supervisor"]["cores_used"]
     fullest = max(load, cores, signalling, *(process["busy"] for process in processes.values()))
-    if fullest < SATURATED and (starved := _starved(plan, summary, nodes, fullest)):
+    if fullest < SATURATED and (starved := _starvation_verdict(plan, summary, nodes, fullest)):
         return starved
     limiting = processes.get(limit.node, nodes[limit.node])
     computes = limiting["cpu_ms"] > 0.25 * _own_ms(limiting)
-    # Where other programs take the cores, this run is out of them only if it could fill them all itself.
+    # If other programs use the cores, blame the cores only if this run could fill them all by itself.
     crowded = cores >= SATURATED or cores_wanted(summary) >= summary["cores"]
     if crowded and cores >= max(load, signalling) * (CORES_NEARLY_AS_FULL if computes else 1.0):
         return _cores_verdict(summary, nodes)
-    # A supervisor that never sleeps may still have room, as it then reads more signals at once.
+    # A supervisor that never sleeps may not be the limit, as it then reads several signals at once.
     if signalling > SATURATED > load:
         return Verdict(
             "supervisor",
@@ -60,7 +61,7 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
 
 
 def loads_behind(verdict: Verdict, plan: Plan, summary: Mapping[str, Any]) -> dict[str, float]:
-    """Each node's part of whatever is the limit. Pages colour by it, so the hottest node is the verdict's."""
+    """Each node's share of the limit. Pages colour nodes by it, so the verdict's node is the hottest."""
     nodes = _candidates(plan, summary)
     loads = {name: _load(process) for process in by_process(nodes).values() for name in process["members"]}
     for name, node in nodes.items():
@@ -75,7 +76,7 @@ def loads_behind(verdict: Verdict, plan: Plan, summary: Mapping[str, Any]) -> di
 
 
 def _candidates(plan: Plan, summary: Mapping[str, Any]) -> dict[str, Any]:
-    """A side branch holds nothing up, and a camera's time is mostly waiting."""
+    """The nodes that can be the limit: a side branch holds nothing up, and a camera mostly waits."""
     nodes: dict[str, Any] = summary["nodes"]
     main = (name for name in nodes if name not in plan.side_nodes and not plan.nodes[name].live)
     return {name: nodes[name] for name in main} or nodes
@@ -88,7 +89,7 @@ def cores_wanted(summary: Mapping[str, Any]) -> float:
 
 
 def replica_limit(plan: Plan, members: Sequence[str]) -> int | None:
-    """The most replicas that the state of a process's nodes allows, or None if they have none."""
+    """The most replicas that the state of a process's nodes allows, or None if they are stateless."""
     stateful = [plan.nodes[name] for name in members if not plan.nodes[name].stateless]
     if not all(node.per_source for node in stateful):
         return 1
@@ -96,6 +97,7 @@ def replica_limit(plan: Plan, members: Sequence[str]) -> int | None:
 
 
 def _own_ms(node: Mapping[str, Any]) -> float:
+    """The time for a frame, without the waits for a core."""
     return float(node["mean_ms"] - node["core_wait_ms"])
 
 
@@ -105,7 +107,7 @@ def _load(node: Mapping[str, Any]) -> float:
 
 
 def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any], nodes: Mapping[str, Any]) -> Verdict:
-    """`node` stands for its whole process."""
+    """`node` is an entry of `by_process`, so its figures are the whole process's."""
     shared = len(node["members"]) > 1
     text = f'The slowest process is "{node["process"]}"' if shared else f'The slowest node is "{name}"'
     items = f" of {figure(node['items'])} items" if "items" in node else ""
@@ -125,18 +127,20 @@ def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any], nodes: Mapping
 def _device_verdicts(devices: Mapping[str, Any], nodes: Mapping[str, Any]) -> list[tuple[Verdict, float]]:
     verdicts = []
     for name, device in devices.items():
-        on_it = {key: node for key, node in nodes.items() if node["device"] == name}
+        on_device = {key: node for key, node in nodes.items() if node["device"] == name}
         for unit, used in (("slot", "mean_ms"), ("cpu", "cpu_ms")):
-            if on_it and (count := device[f"{unit}s"]):
-                most = max(on_it, key=lambda key: on_it[key]["frames"] * on_it[key][used])
+            if on_device and (count := device[f"{unit}s"]):
+                most = max(on_device, key=lambda key: on_device[key]["frames"] * on_device[key][used])
                 full = device[f"{unit}s_full"]
                 its = f"its {unit} is" if count == 1 else f"its {count} {unit}s are"
                 text = (
                     f'The device "{name}" is full: {its.replace("cpu", "CPU")} in use {full:.0%} of the time'
                 )
-                text += f', {"by" if len(on_it) == 1 else "most by"} "{most}".'
+                text += f', {"by" if len(on_device) == 1 else "most by"} "{most}".'
                 if unit == "slot":
-                    full = min(1.0, sum(_load(node) * node["replicas"] for node in on_it.values()) / count)
+                    full = min(
+                        1.0, sum(_load(node) * node["replicas"] for node in on_device.values()) / count
+                    )
                 verdicts.append((Verdict("device", most, text), full))
     return sorted(verdicts, key=lambda pair: pair[1])
 
@@ -156,18 +160,23 @@ def _cores_verdict(summary: Mapping[str, Any], nodes: Mapping[str, Any]) -> Verd
     return Verdict("cores", most, text)
 
 
-def _starved(plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any], load: float) -> Verdict | None:
-    """Nothing is full, so too few frames come in. None where the run was only too short to fill the graph."""
+def _starvation_verdict(
+    plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any], load: float
+) -> Verdict | None:
+    """The verdict when nothing is full: the window or a source lets too few frames in.
+
+    Returns None if the run was merely too short to fill the graph.
+    """
     streams = [name for name, node in plan.nodes.items() if node.kind == "stream"]
     live = [name for name in streams if plan.nodes[name].live]
     dropping = bool(live) and summary["dropped_per_s"] > 0.05 * summary["fps"]
     if plan.window and (dropping or not live):
         longest = max(nodes, key=lambda name: nodes[name]["frames"] * nodes[name]["mean_ms"])
-        flying = "1 frame is" if plan.window == 1 else f"{plan.window} frames are"
+        frames_are = "1 frame is" if plan.window == 1 else f"{plan.window} frames are"
         return Verdict(
             "window",
             longest,
-            f'Only {flying} in flight at a time, so the nodes take turns; "{longest}" takes the longest.',
+            f'Only {frames_are} in flight at a time, so the nodes take turns; "{longest}" takes the longest.',
         )
     if not dropping and (live or (streams and summary["seconds"] > 20 * summary["latency_ms"]["p50"] / 1000)):
         # A dead camera sets no pace.

@@ -11,7 +11,7 @@ from flowdet.errors import FlowdetError
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.profiling.simulation.timings import PARALLEL, Output, Timings
 
-LEAST_S = 1e-5  # of a task, so that the clock moves even if nothing is said to take time
+LEAST_S = 1e-5  # the shortest task, so that the clock moves even if every timing is 0
 
 
 class NodeCosts:
@@ -27,9 +27,11 @@ class NodeCosts:
         self.cpu_s = timing.computing_ms / 1000 / tasks
         self.wait_s = max(0.0, max(LEAST_S, timing.ms / 1000 / tasks) - self.cpu_s)
         self.overhead_s = timing.overhead_ms / 1000 / tasks
+        # The share of the time that a batch pays only once.
         self.once = min(1.0, timing.call_ms / timing.ms) if timing.ms else 0.0
         parallel = PARALLEL * node.multithreaded if timing.parallel is None else timing.parallel
         own_threads = max(1.0, timing.computing_ms / timing.ms) if timing.ms else 1.0
+        # How many cores a task keeps busy, by Amdahl's law.
         self.width = own_threads / (1 - parallel + parallel / threads_for(plan, node, cores))
 
         def copy_s(output: Port, parts: float) -> float:
@@ -40,7 +42,8 @@ class NodeCosts:
             port: max((copy_s(one, tasks if port in node.map else 1) for one in outputs), default=0.0)
             for port, outputs in node.inputs.items()
         }
-        self.outputs: dict[Port, tuple[int, float, float | None]] = {}  # bytes, share, and items for a `map`
+        # For each output: its bytes, the share of frames that have it, and its items if a `map` reads it.
+        self.outputs: dict[Port, tuple[int, float, float | None]] = {}
         for port in (Port(node.name, name) for name in plan.outputs_read[node.name]):
             output, items = _output(timings, plan, port), None if node.map else timings.items_on(plan, port)
             self.outputs[port] = (round(output.bytes / tasks), output.share, items)
@@ -49,12 +52,16 @@ class NodeCosts:
             for name, reader in plan.readers[node.name]
             if not node.process or plan.nodes[reader.node].process != node.process
         }
+        # The outputs that leave the process and are large enough to need a shared buffer.
         self.sizes = [size for port, (size, _, _) in self.outputs.items() if port in sent and size >= 4096]
         self.factors = itertools.cycle(_factors(timing.spread, node.name))
         self.made = 0
 
     def give(self, index: int, closing: bool) -> dict[Port, Payload]:
-        """An output that only some frames have is spread evenly over them, and so are a `map`'s items."""
+        """Stand-ins for the outputs of one task.
+
+        An output that only some frames have is spread evenly over the frames, and so are a `map`'s items.
+        """
         given = {}
         for port, (nbytes, share, items) in self.outputs.items():
             if closing or _evenly(share, self.made):
@@ -76,7 +83,11 @@ def _output(timings: Timings, plan: Plan, port: Port) -> Output:
 
 
 def _factors(spread: float, seed: str, count: int = 31) -> list[float]:
-    """Evenly spaced quantiles of a log-normal, whose mean is exactly 1: variety without sampling error."""
+    """Factors by which tasks differ from the mean time.
+
+    They are evenly spaced quantiles of a log-normal distribution, so their mean is exactly 1. Random samples
+    would add an error to the predicted rate.
+    """
     sigma = math.sqrt(math.log1p(spread**2))
     factors = [math.exp(sigma * statistics.NormalDist().inv_cdf((n + 0.5) / count)) for n in range(count)]
     random.Random(seed).shuffle(factors)

@@ -1,4 +1,4 @@
-"""Finds and reads timings: a table, one that ships, or the folder, report or profile of a run."""
+"""Finds and reads timings: a user's table, a shipped table, or the folder, report or profile of a run."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -35,12 +35,12 @@ def timings_text(timings: Timings) -> str:
 
 
 def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
-    """Each file laid over those before it, and notes on where they may not fit the plan."""
+    """Later files override earlier ones. The notes say where the timings may not fit the plan."""
     timings, changed = Timings(), {}
     for name in names:
         path = _find(name)
         layer = _read(path)
-        timings = timings.under(layer)
+        timings = timings.overridden_by(layer)
         ran_with = _options_as_run(path)
         for node in plan.nodes.values():
             if layer.of(node):
@@ -71,7 +71,7 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
             f"the timings have nothing for {', '.join(missing)}. Profile this graph, or add a file of times "
             f"with a second --timings, such as: nodes: {{{missing[0]}: {{ms: 5}}}}"
         )
-    return timings.under(Timings(nodes=stated)), list(dict.fromkeys(notes))
+    return timings.overridden_by(Timings(nodes=stated)), list(dict.fromkeys(notes))
 
 
 def _timed_sibling(plan: Plan, node: NodePlan, timings: Timings) -> Timing | None:
@@ -154,7 +154,7 @@ def _explain(item: Item, detail: Mapping[str, Any]) -> str:
 
 
 def _options_as_run(path: Path) -> dict[str, Any]:
-    """Each node's options, where the timings lie in the folder of the run that measured them."""
+    """Each node's options in the run that measured the timings. Empty if `path` is in no run folder."""
     if path.name not in (NAME, "report.json", "profile.json"):
         return {}
     try:

@@ -17,7 +17,7 @@ from flowdet.profiling.report.processes import by_process
 
 VERSION = 1
 MAX_CORES = 4096
-PARALLEL = 0.85  # assumed of a multithreaded node that was timed with one thread
+PARALLEL = 0.85  # the default of `Timing.parallel`, for a multithreaded node that was timed with one thread
 
 _Ms = Annotated[float, Field(ge=0, le=3_600_000)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -31,18 +31,18 @@ class _Section(BaseModel):
 
 class Output(_Section):
     bytes: Annotated[int, Field(ge=0, le=1 << 40)] = 0
-    share: _Share = 1  # of the node's frames that give this output
+    share: _Share = 1  # the share of the node's frames that have this output
 
 
 class Timing(_Section):
-    ms: _Ms  # a frame, with one thread, on an idle machine
-    cpu_ms: _Ms | None = None  # by default all of `ms`; more than it if the node has threads of its own
+    ms: _Ms  # for one frame, with one thread, on an idle machine
+    cpu_ms: _Ms | None = None  # by default equal to `ms`; more if the node starts threads of its own
     call_ms: _Ms = 0  # the part of `ms` that a batch pays only once
     parallel: _Share | None = None  # the share of the computing that `threads` divide
-    overhead_ms: _Ms = 0  # the worker's CPU time round each frame
+    overhead_ms: _Ms = 0  # the worker's CPU time for each frame, outside the node
     spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
-    fps: _Rate | None = None  # of a source with a pace of its own
-    items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # of a `map`, a frame; `ms` is for all
+    fps: _Rate | None = None  # the rate of a source that sets its own pace
+    items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # in a frame of a `map`; `ms` covers all
     memory_mb: _Mb = 0  # of one replica
     leaking: bool = False
     outputs: dict[str, Output] = {}
@@ -58,7 +58,7 @@ class Timing(_Section):
 
 
 class Copy(_Section):
-    """The cost of each value that crosses between two devices. It holds the reader, and so its slot."""
+    """The cost of each value that crosses between two devices. The reading node waits, holding its slot."""
 
     source: Annotated[str, Field(alias="from")] = "*"
     to: str = "*"
@@ -75,7 +75,7 @@ class Timings(_Section):
     description: str = ""
     cores: Annotated[int, Field(ge=1, le=MAX_CORES)] | None = None
     signal_ms: _Ms = 0  # the supervisor's CPU time for each task
-    upkeep_cores: Annotated[float, Field(ge=0, le=0.5)] = 0  # what it uses whatever the rate
+    upkeep_cores: Annotated[float, Field(ge=0, le=0.5)] = 0  # the supervisor's use at any frame rate
     memory_mb: _Mb | None = None  # for all the workers together
     devices: dict[str, DeviceSlots] = {}
     copies: list[Copy] = []
@@ -90,7 +90,7 @@ class Timings(_Section):
         return None
 
     def tasks_a_frame(self, plan: Plan, node: NodePlan) -> float:
-        """One, or with `map` its items."""
+        """One, or for a node with `map` the number of items in a frame."""
         mapped = (output for port in node.map for output in node.inputs[port])
         return max((self.items_on(plan, output) or 0 for output in mapped), default=1)
 
@@ -112,8 +112,8 @@ class Timings(_Section):
                 return copy.ms + (nbytes / copy.mb_per_s / 1000 if copy.mb_per_s else 0)
         return 0.0
 
-    def under(self, later: "Timings") -> "Timings":
-        """With what `later` states laid over it."""
+    def overridden_by(self, later: "Timings") -> "Timings":
+        """These timings, with every value that `later` states taken from `later`."""
         kept = {key: timing for key, timing in self.nodes.items() if key not in later.nodes}
         return self.model_copy(
             update={key: getattr(later, key) for key in later.model_fields_set}
@@ -126,22 +126,22 @@ class Timings(_Section):
 
 
 def measured_timings(summary: Mapping[str, Any]) -> Timings:
-    """From a report or a profile."""
+    """The timings of a run, from its report or its profile."""
     nodes = {}
-    # Each node of a shared process would pay all of its signalling, were it alone.
+    # A node of a shared process would pay the whole process's overhead if it ran alone.
     overheads = {
         n: one["overhead_ms"] for one in by_process(summary["nodes"]).values() for n in one["members"]
     }
     for name, node in summary["nodes"].items():
         outputs = {
-            port: Output(bytes=edge["bytes_per_frame"], share=_share(edge["frames"], node))
+            port: Output(bytes=edge["bytes_per_frame"], share=_output_share(edge["frames"], node))
             for edge in sorted(
                 summary["edges"], key=lambda edge: (not edge.get("in_process"), edge["frames"])
             )
             for owner, port in [split_reference(edge["from"], summary["nodes"])]
             if owner == name
         }
-        timing: dict[str, Any] = _split(node) | {
+        timing: dict[str, Any] = _computing_and_waiting(node) | {
             "overhead_ms": round(overheads[name], 4),
             "spread": min(node.get("spread", 0), 3),
             "items": node.get("items"),
@@ -163,12 +163,12 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
     )
 
 
-def _share(given: int, node: Mapping[str, Any]) -> float:
-    """A live source's dropped frames were given too, and are the simulator's to drop."""
+def _output_share(given: int, node: Mapping[str, Any]) -> float:
+    """Always 1 for a live source: it also made the dropped frames, and the simulator drops its own."""
     return 1.0 if node["live"] or given >= node["frames"] else round(given / node["frames"], 3)
 
 
-def _split(node: Mapping[str, Any]) -> dict[str, Any]:
+def _computing_and_waiting(node: Mapping[str, Any]) -> dict[str, Any]:
     cpu, threads = node["cpu_ms"], node["threads"]
     alone = round(max(0.0, node["mean_ms"] - node["core_wait_ms"]), 4)
     if threads > 1 and cpu > alone:

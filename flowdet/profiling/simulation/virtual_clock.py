@@ -43,8 +43,8 @@ class VirtualClock:
         heapq.heappush(self._sleeping, (self.now + after, next(self._order), activity))
 
     def advance(self) -> bool:
-        """Moves to the next thing that happens. False if nothing ever will."""
-        groups = self._share_out()
+        """Moves the clock to the next event and handles it. Returns False if no event is left."""
+        groups = self._divide_cores()
         soonest, first = (self._sleeping[0][0] - self.now if self._sleeping else math.inf), None
         for group in groups:
             if (left := (group.running[0][0] - group.progress) / group.speed) < soonest:
@@ -63,8 +63,8 @@ class VirtualClock:
             self._resume(activity)
         return True
 
-    def _share_out(self) -> list[_Group]:
-        """What a pinned group cannot use goes to the others."""
+    def _divide_cores(self) -> list[_Group]:
+        """Sets the speed of each busy group. Cores that a pinned group cannot use go to the other groups."""
         groups = [group for group in self._groups.values() if group.running]
         if len(groups) > 1:
             groups.sort(key=lambda group: group.cores / group.demand)

@@ -18,11 +18,11 @@ from flowdet.profiling.tuning.layouts import (
 from flowdet.profiling.tuning.simulator import simulate
 
 MIN_ADVISED_GAIN = 1.05
-AS_GOOD = 0.97  # the smaller change is preferred if it gives this much of the best
+AS_GOOD = 0.97  # a smaller change is preferred if it gives this share of the best rate
 
 
 def predict(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
-    """What `flowdet simulate` says."""
+    """The result of `flowdet simulate`: the simulated summary, and the advice."""
     steady = simulate(plan, timings, cores)
     result = steady if frames is None else simulate(plan, timings, cores, frames)
     return {

@@ -1,4 +1,4 @@
-"""Which nodes might share a process, and where a shared one might be split. Each gives `process` keys."""
+"""Which nodes might share a process, and where a shared process might be split."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,55 +13,59 @@ ProcessKeys = dict[str, str | None]  # {"nms.process": "post"}
 
 
 def joins(plan: Plan, summary: Summary) -> Iterator[ProcessKeys]:
-    """Fewer processes, the boldest last."""
+    """Layouts with fewer processes. The one that joins the most nodes comes last."""
     nodes = summary["nodes"]
     busy = {name: node["busy"] * node["replicas"] for name, node in nodes.items()}
     rules: list[Callable[[list[str]], bool]] = [
         lambda names: sum(busy[name] for name in names) <= max(busy.values()) / 2,  # far from being the limit
-        lambda names: all(plan.nodes[name].stateless for name in names),  # it can still have replicas
-        lambda names: not _has_branches(plan, names),  # those still work at the same time
+        lambda names: all(plan.nodes[name].stateless for name in names),  # the process can have replicas
+        lambda names: not _has_branches(plan, names),  # parallel branches stay parallel
         lambda names: True,
     ]
-    return filter(None, (_keys(plan, _joined(plan, rule)) for rule in rules))
+    return filter(None, (_process_keys(plan, _joined(plan, rule)) for rule in rules))
 
 
 def join_across_devices(plan: Plan) -> ProcessKeys:
-    """The boldest join of all, with the `device` keys that it needs taken off. Empty if it needs none.
+    """Joins as many nodes as possible, removing `device` keys to do so. Empty if none must be removed.
 
-    Only a device without `cpus` or `slots` gives way, as that is just a label in the profile.
+    Only a device without `cpus` or `slots` is removed, as such a device is just a label in the profile.
     """
     labelled = [name for name, node in plan.nodes.items() if plan.devices.get(node.device or "") == Device()]
     bare = replace(plan, nodes={**plan.nodes, **{n: replace(plan.nodes[n], device=None) for n in labelled}})
     groups = _joined(bare, lambda names: True)
     mixed = (names for names in groups if len({plan.nodes[name].device for name in names}) > 1)
-    taken_off = {f"{name}.device": None for names in mixed for name in names if name in labelled}
-    return _keys(plan, groups) | taken_off if taken_off else {}
+    removed_devices = {f"{name}.device": None for names in mixed for name in names if name in labelled}
+    return _process_keys(plan, groups) | removed_devices if removed_devices else {}
 
 
 def splits(plan: Plan, summary: Summary) -> Iterator[dict[str, str | int | None]]:
-    """A busy process in halves of equal work, or without its heaviest node, which may then have replicas."""
+    """Splits a busy process into halves of equal work, or takes out its heaviest node to be replicated."""
     for heaviest, process in by_process(summary["nodes"]).items():
         names = process["members"]
         if len(names) == 1 or process["busy"] <= 0.6:
             continue
         work = list(itertools.accumulate(summary["nodes"][name]["busy"] for name in names))
         middle = min(range(1, len(names)), key=lambda cut: abs(2 * work[cut - 1] - work[-1]))
-        yield {**_keys(plan, [names[:middle], names[middle:]])}
+        yield {**_process_keys(plan, [names[:middle], names[middle:]])}
         at = names.index(heaviest)
-        apart = _keys(plan, [names[:at], [heaviest], names[at + 1 :]])
+        apart = _process_keys(plan, [names[:at], [heaviest], names[at + 1 :]])
         yield {**apart}
         if plan.nodes[heaviest].stateless and plan.nodes[heaviest].replicas != "auto":
             yield {**apart, f"{heaviest}.replicas": 2 * process["replicas"]}
 
 
 def _joined(plan: Plan, is_wanted: Callable[[list[str]], bool]) -> list[tuple[str, ...]]:
-    """Joins neighbours for as long as the rule and `check` allow: along edges, then those that meet."""
+    """Joins pairs of nodes for as long as `is_wanted` and `flowdet check` allow.
+
+    Connected nodes are tried first, and then nodes that feed the same node.
+    """
     free = {name for name, node in plan.nodes.items() if _may_join(plan, node)}
     feeding = {name: [one for one in node.upstream if one in free] for name, node in plan.nodes.items()}
     pairs = [(one, name) for name, before in feeding.items() if name in free for one in before]
     pairs += [pair for before in feeding.values() for pair in itertools.pairwise(before)]
     processes = plan.processes
-    for pair in pairs * 2:  # a join that would have made a cycle may not, once the way round is inside
+    # Two passes, as a join that would make a cycle may be allowed once the nodes in between have joined.
+    for pair in pairs * 2:
         both = [names for names in processes if not set(pair).isdisjoint(names)]
         joined = [name for names in both for name in names]
         if len(both) == 2 and free.issuperset(joined) and is_wanted(joined):
@@ -76,7 +80,7 @@ def _joined(plan: Plan, is_wanted: Callable[[list[str]], bool]) -> list[tuple[st
 
 
 def _may_join(plan: Plan, node: NodePlan) -> bool:
-    """A neighbour's crash restarts it too, which must lose nothing."""
+    """A crash restarts every node of a process, so only a node that loses nothing by that may join."""
     loses_nothing = node.stateless or node.snapshots or node.traits.ordered_if_unread
     return (
         loses_nothing
@@ -92,8 +96,8 @@ def _has_branches(plan: Plan, names: list[str]) -> bool:
     return any(one not in plan.nodes[other].upstream for one, other in itertools.pairwise(in_order))
 
 
-def _keys(plan: Plan, groups: Sequence[Sequence[str]]) -> ProcessKeys:
-    """The keys that must change. A group keeps a name that it has, or else takes its first node's."""
+def _process_keys(plan: Plan, groups: Sequence[Sequence[str]]) -> ProcessKeys:
+    """The `process` keys that must change. A group keeps its process's name, or takes its first node's."""
     moved = {name for names in groups for name in names}
     taken = {node.process for name, node in plan.nodes.items() if name not in moved} | {None}
     keys: ProcessKeys = {}

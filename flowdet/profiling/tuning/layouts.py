@@ -1,4 +1,4 @@
-"""The choices that change a graph's speed and not its results, and the ones worth trying next."""
+"""Layouts, which are the settings that change a graph's speed and not its results, and which to try next."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from flowdet.profiling.tuning import grouping
 
 Layout = Mapping[str, Any]  # as on the command line: {"read.replicas": 2, "nms.process": "post", "window": 8}
 
-HEADROOM = 1.15
+HEADROOM = 1.15  # a node gets this many times the replicas that would just keep up
 
 
 def as_settings(layout: Layout) -> list[str]:
@@ -24,7 +24,7 @@ def as_settings(layout: Layout) -> list[str]:
 
 
 def describe(layout: Layout) -> str:
-    """Its settings, with the nodes of one process in braces, which a shell expands."""
+    """The layout's settings, with the nodes of one process in braces, as a shell would expand them."""
     parts: dict[str, list[str]] = {}
     for key, setting in zip(layout, as_settings(layout), strict=True):
         name = key.rpartition(".")[0] if key.endswith((".process", ".device")) else ""
@@ -35,8 +35,8 @@ def describe(layout: Layout) -> str:
     return " ".join(listed) or "as given"
 
 
-def extent(layout: Layout) -> tuple[int, int]:
-    """Sorts the smaller change first."""
+def size_of_change(layout: Layout) -> tuple[int, int]:
+    """A sort key that puts the smaller change first."""
     return len(layout), sum(value for value in layout.values() if isinstance(value, int))
 
 
@@ -51,7 +51,7 @@ def with_layout(plan: Plan, layout: Layout) -> Plan:
 
 
 def allowed(plan: Plan, layouts: Iterable[Layout]) -> Iterator[Layout]:
-    """Those that `check` accepts, each once. A count of replicas is given to a whole process."""
+    """The layouts that `flowdet check` accepts, each once. A node's replicas apply to its whole process."""
     seen = []
     for layout in layouts:
         changed, whole = with_layout(plan, layout), dict(layout)
@@ -67,14 +67,14 @@ def allowed(plan: Plan, layouts: Iterable[Layout]) -> Iterator[Layout]:
 
 def next_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     """Changes that might raise the rate of a plan that behaved as `summary` says, the smallest first."""
-    layouts = [*_resizings(plan, summary), *grouping.splits(plan, summary)]
-    if summary["verdict"]["cause"] in ("supervisor", "cores", "window"):  # there, signals cost frames
+    layouts = [*_changes_of_size(plan, summary), *grouping.splits(plan, summary)]
+    if summary["verdict"]["cause"] in ("supervisor", "cores", "window"):  # fewer signals would help these
         layouts += grouping.joins(plan, summary)
     return within_memory(summary, allowed(plan, layouts))
 
 
 def within_memory(summary: Summary, layouts: Iterable[Layout]) -> Iterator[Layout]:
-    """Those whose further replicas fit in memory, and are not of a node that leaks."""
+    """The layouts whose added replicas fit in memory, and that add none to a leaking node."""
     for layout in layouts:
         if replicas_fit(summary, {name: layout.get(f"{name}.replicas", 0) for name in summary["nodes"]}):
             yield layout
@@ -97,7 +97,7 @@ def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     return within_memory(summary, allowed(plan, layouts))
 
 
-def _resizings(plan: Plan, summary: Summary) -> Iterator[Layout]:
+def _changes_of_size(plan: Plan, summary: Summary) -> Iterator[Layout]:
     nodes = by_process(summary["nodes"])
     busy = sorted(_replicable(plan, nodes), key=lambda name: -nodes[name]["busy"])
     wider: dict[str, int] = {}
@@ -121,7 +121,7 @@ def _resizings(plan: Plan, summary: Summary) -> Iterator[Layout]:
 
 
 def without_excess(plan: Plan, summary: Summary) -> Layout:
-    """No more replicas or threads than there are cores for. Only a real run shows what the excess costs."""
+    """Cuts replicas and threads down to what the cores can run. Only a real run shows what that gains."""
     layout, nodes = {}, by_process(summary["nodes"])
     for name in _replicable(plan, nodes):
         node, most = nodes[name], max_replicas(plan, summary, nodes[name])
@@ -139,7 +139,7 @@ def _replicable(plan: Plan, processes: Mapping[str, Any]) -> list[str]:
 
 
 def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
-    """The replicas that each node needs to keep up with whatever replicas cannot speed up."""
+    """The replicas that each node needs to keep up with the limit that replicas cannot raise."""
     nodes = by_process(summary["nodes"])
     # The workers that each node keeps busy now. All of these grow in step with the rate.
     workers = {

@@ -19,7 +19,7 @@ from flowdet.profiling.tuning.advice import advise
 from flowdet.profiling.tuning.simulator import simulate
 
 NAME = "profile.json"
-DOUBTFUL = 0.15  # a simulation this far from the run that it was made from is pointed out
+MAX_SILENT_ERROR = 0.15  # the user is told if the simulated rate differs from the measured one by this share
 
 
 class Profiling:
@@ -29,18 +29,18 @@ class Profiling:
         self._profiler: Profiler | None = None
 
     def __call__(self, run: Run, now: float) -> None:
-        profiler = self._of(run)
+        profiler = self._profiler_of(run)
         del profiler.spans[MAX_SPANS:]
         if now >= profiler.due:
             sample_usage(run.scheduler, now, force=True)
             profiler.add(run.scheduler.statistics(), now)
 
-    def _of(self, run: Run) -> Profiler:
+    def _profiler_of(self, run: Run) -> Profiler:
         self._profiler = self._profiler or Profiler(run.scheduler.spans)
         return self._profiler
 
     def summary(self, run: Run) -> Summary:
-        return self._of(run).summary(run.scheduler.statistics())
+        return self._profiler_of(run).summary(run.scheduler.statistics())
 
     def write(self, run: Run, report: Mapping[str, Any], before: Summary | None = None) -> Summary:
         """Call it after the run. `before` is an earlier run for the page to compare this one with."""
@@ -52,7 +52,7 @@ class Profiling:
         if profile["fps"]:
             steady = simulate(plan, timings)
             advice = profile["advice"] = advise(plan, timings, steady) | {"simulated_fps": steady["fps"]}
-            if abs(steady["fps"] / profile["fps"] - 1) > DOUBTFUL:
+            if abs(steady["fps"] / profile["fps"] - 1) > MAX_SILENT_ERROR:
                 advice["text"] += (
                     f" Predictions are for a long run on an idle machine, where the graph as it is would do "
                     f"{steady['fps']:.1f}."
@@ -67,7 +67,7 @@ class Profiling:
             try:
                 with writing(run.folder.path / name):
                     write_whole(run.folder.path / name, text.encode(errors="backslashreplace"))
-            except FlowdetError as error:  # the run is over, so this is no refusal
+            except FlowdetError as error:  # the run has happened, so its exit status is 1 and not 2
                 raise RunError(str(error)) from None
         return profile
 

@@ -1,6 +1,6 @@
 """Writes a tuned graph: the user's own file with its comments, the command's settings, and the new layout.
 
-Which values are paths is known only to the nodes, so a value is taken for one if the plan holds it as one.
+Which values are paths is known only to the nodes, so a value counts as a path if the plan has it as one.
 The new file is then loaded, and accepted only if it gives the plan that was tuned.
 """
 
@@ -31,7 +31,7 @@ MARK = "# Tuned by flowdet tune"
 def write_tuned(
     graph: str, settings: Sequence[str], plan: Plan, layout: Layout, target: Path, remark: str
 ) -> bool:
-    """False if the file had to be written flat, without its comments and params."""
+    """Returns False if the graph had to be written out in full, without its comments and params."""
     draft = target.with_name(f".{target.name}.{os.getpid()}.yaml")
     try:
         edited = _edited(find_graph(graph), settings, plan, layout, draft)
@@ -52,24 +52,30 @@ def _edited(graph: Path, settings: Sequence[str], plan: Plan, layout: Layout, dr
         rewriter.add_layout(layout)
         text = edit_yaml(rewriter.original, rewriter.root)
         draft.write_text(text, encoding="utf-8")
-        if _essence(load_plan(draft)) == _essence(with_layout(plan, layout)):
+        if _comparable(load_plan(draft)) == _comparable(with_layout(plan, layout)):
             return text
     return None
 
 
-def _essence(plan: Plan) -> Any:
+def _comparable(plan: Plan) -> Any:
     nodes = {
-        name: replace(node, type=_real(node.type), options=_real(node.options), reads=(), target=None)
+        name: replace(
+            node,
+            type=_with_real_paths(node.type),
+            options=_with_real_paths(node.options),
+            reads=(),
+            target=None,
+        )
         for name, node in plan.nodes.items()
     }
     return nodes, dict(plan.devices), plan.window, plan.memory
 
 
-def _real(value: Any) -> Any:
+def _with_real_paths(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _real(inner) for key, inner in value.items()}
+        return {key: _with_real_paths(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_real(inner) for inner in value]
+        return [_with_real_paths(inner) for inner in value]
     return os.path.realpath(value) if isinstance(value, str | Path) and os.path.isabs(value) else value
 
 
@@ -81,16 +87,16 @@ def _paths_in(value: Any) -> Iterator[str]:
         yield os.path.normpath(value)
 
 
-def _within(item: Item | None) -> dict[str, Item]:
+def _children(item: Item | None) -> dict[str, Item]:
     return item.value if item and isinstance(item.value, dict) else {}
 
 
-def _changed(item: Item, change: Callable[[Item], Item]) -> Item:
+def _map_scalars(item: Item, change: Callable[[Item], Item]) -> Item:
     """The tree with `change` applied to each scalar."""
     if isinstance(item.value, dict):
-        return replace(item, value={key: _changed(inner, change) for key, inner in item.value.items()})
+        return replace(item, value={key: _map_scalars(inner, change) for key, inner in item.value.items()})
     if isinstance(item.value, list):
-        return replace(item, value=[_changed(inner, change) for inner in item.value])
+        return replace(item, value=[_map_scalars(inner, change) for inner in item.value])
     return change(item)
 
 
@@ -104,7 +110,7 @@ class _Rewriter:
 
     def __init__(self, source: Path, plan: Plan, target: Path) -> None:
         self.plan = plan
-        self.home = target.absolute().parent
+        self.target_folder = target.absolute().parent
         self.paths = set(_paths_in([node.options for node in plan.nodes.values()]))
         shipped = source in shipped_graphs().values()
         text = f"version: {FORMAT_VERSION}\nextends: {source.stem}\n" if shipped else read_text(source)
@@ -119,37 +125,43 @@ class _Rewriter:
             file = find_graph(str(base.value), folder, source)
             if file not in shipped_graphs().values():
                 name = file.name if file.name.startswith(f"{base.value}.") else str(base.value)
-                self._set(["extends"], self._from_home(name, folder))
-        if included := _within(sections.get("include")):
+                self._set(["extends"], self._from_target(name, folder))
+        if included := _children(sections.get("include")):
             parts = shipped_parts()
-            moved = {n if n in parts else self._from_home(n, folder): one for n, one in included.items()}
+            moved = {n if n in parts else self._from_target(n, folder): one for n, one in included.items()}
             self._set(["include"], moved)
-        for name, value in _within(sections.get("params")).items():
-            self._set(["params", name], self._moved(value, self._leads_paths(name)))
-        for name, node in _within(sections.get("nodes")).items():
-            kind = _within(node).get("type")
+        for name, value in _children(sections.get("params")).items():
+            self._set(["params", name], self._with_moved_paths(value, self._starts_paths(name)))
+        for name, node in _children(sections.get("nodes")).items():
+            kind = _children(node).get("type")
             if kind and re.fullmatch(r"[^$].*\.(py:.*|ya?ml)", kind.as_text):
-                self._set(["nodes", name, "type"], self._from_home(kind.as_text, folder))
-            for key in _within(node).keys() & {"options", "each"}:
-                self._set(["nodes", name, key], self._moved(node.value[key]))
+                self._set(["nodes", name, "type"], self._from_target(kind.as_text, folder))
+            for key in _children(node).keys() & {"options", "each"}:
+                self._set(["nodes", name, key], self._with_moved_paths(node.value[key]))
 
-    def _leads_paths(self, param: str) -> bool:
-        """As in "${root}/images". A param that this file never uses may be used so by the one it extends."""
+    def _starts_paths(self, param: str) -> bool:
+        """Whether a param may be the start of a path, as in "${root}/images".
+
+        A param that this file never uses may be used in that way by the file that it extends.
+        """
         return f"${{{param}}}/" in self.original or f"${{{param}}}" not in self.original
 
-    def _moved(self, item: Item, may_lead: bool = False) -> Item:
-        """With relative paths respelled for the new file. `may_lead` counts a path's first part as one."""
+    def _with_moved_paths(self, item: Item, may_start_path: bool = False) -> Item:
+        """The item with its relative paths changed to start from the new file's folder.
+
+        With `may_start_path`, the first part of a path also counts as a path.
+        """
 
         def move(scalar: Item) -> Item:
             text, folder = scalar.as_text, scalar.place.folder
-            if not self._is_path(text, folder, may_lead and scalar is item):
+            if not self._is_path(text, folder, may_start_path and scalar is item):
                 return scalar
-            moved = self._from_home(text, folder)
+            moved = self._from_target(text, folder)
             return scalar if moved == text else Item(moved, scalar.place)
 
-        return _changed(item, move)
+        return _map_scalars(item, move)
 
-    def _is_path(self, text: str, folder: Path, may_lead: bool) -> bool:
+    def _is_path(self, text: str, folder: Path, may_start_path: bool) -> bool:
         if self.plan.groups and text.endswith((".yaml", ".yml", ".json")) and os.path.isfile(folder / text):
             return True  # it may hold the entries of `each`
         head, reference, _ = text.partition("${")
@@ -157,23 +169,32 @@ class _Rewriter:
             path = os.path.normpath(os.path.join(base, head))
             start = path if reference else path + os.sep
             if path in self.paths or (
-                (may_lead or reference) and any(p.startswith(start) for p in self.paths)
+                (may_start_path or reference) and any(p.startswith(start) for p in self.paths)
             ):
                 return True
         return False
 
-    def _from_home(self, path: str, folder: Path) -> str:
-        """Relative, so that the files can move together, unless they share no folder but the root."""
-        home, folder = self.home.resolve(), folder.resolve()
-        if path.startswith("~") or home == folder:
+    def _from_target(self, path: str, folder: Path) -> str:
+        """The path as the new file must spell it.
+
+        It is relative, so that the files can move together, unless they share no folder but the root.
+        """
+        target_folder, folder = self.target_folder.resolve(), folder.resolve()
+        if path.startswith("~") or target_folder == folder:
             return path
-        way = os.path.relpath(folder, home) if folder.parts[:2] == home.parts[:2] else str(folder)
-        return with_slashes(os.path.join(way, path))  # which every system reads
+        way = (
+            os.path.relpath(folder, target_folder)
+            if folder.parts[:2] == target_folder.parts[:2]
+            else str(folder)
+        )
+        return with_slashes(os.path.join(way, path))  # every system reads forward slashes
 
     def add_settings(self, settings: Sequence[str]) -> None:
         for setting in read_settings(settings, []):
             name, *rest = with_whole_name(setting, self.plan.nodes).path
-            value = _changed(self._moved(setting.item, not rest and self._leads_paths(name)), _escaped)
+            value = _map_scalars(
+                self._with_moved_paths(setting.item, not rest and self._starts_paths(name)), _escaped
+            )
             if not rest:
                 self._set([name] if name in names_of(GraphKeys) else ["params", name], value)
             elif name == "devices":
@@ -200,7 +221,7 @@ class _Rewriter:
                 self._set([key], value)
 
     def _set_on_node(self, name: str, path: Sequence[str], value: Item) -> None:
-        node = _within(self.root.value.get("nodes")).get(name)
+        node = _children(self.root.value.get("nodes")).get(name)
         self._set(["nodes", name], assign_node_key(node, path, value))
 
     def _set(self, path: Sequence[str], value: Any) -> None:

@@ -33,7 +33,7 @@ def result_ports(plan: Plan) -> list[Port]:
 
 
 def kept(value: Any) -> Any:
-    """Small enough to hold for every frame: of a large array, its shape and an even sample."""
+    """The value, made small enough to keep for every frame: a large array becomes its shape and a sample."""
     if isinstance(value, np.ndarray) and value.size > MAX_SAMPLED:
         return [value.shape, value.flat[:: value.size // MAX_SAMPLED | 1]]
     if isinstance(value, Mapping):

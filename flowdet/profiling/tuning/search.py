@@ -14,8 +14,8 @@ from flowdet.profiling.tuning.advice import AS_GOOD
 from flowdet.profiling.tuning.layouts import (
     Layout,
     allowed,
-    extent,
     next_layouts,
+    size_of_change,
     thread_splits,
     with_layout,
     within_memory,
@@ -26,7 +26,7 @@ from flowdet.profiling.tuning.simulator import simulate
 ROUNDS = 8
 MIN_GAIN = 1.03
 PROBED_BATCH = 4
-MOST_BATCH = 32
+MAX_BATCH = 32
 WINDOWS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
 
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
 
 def probes(plan: Plan, first: Summary) -> Iterator[Layout]:
-    """Real runs that teach the simulator about the nodes that matter."""
+    """Layouts to run for real, which measure what batches and threads do for the heaviest nodes."""
     return within_memory(first, allowed(plan, _probes(plan, first)))
 
 
@@ -77,9 +77,9 @@ def timings_from_probes(first: Summary, probed: list[Trial]) -> Timings:
                 nodes[name] = own.model_copy(update={"parallel": other.parallel})
             elif before["batch"] != after["batch"] and own.ms:
                 # ms = per_frame + per_call / batch, solved from the two batch sizes.
-                once = max(0.0, (own.ms - other.ms) / (1 / before["batch"] - 1 / after["batch"]))
-                ms = max(0.0, own.ms - once / before["batch"]) + once
-                update = {"ms": ms, "call_ms": once, "cpu_ms": own.computing_ms * ms / own.ms}
+                call_ms = max(0.0, (own.ms - other.ms) / (1 / before["batch"] - 1 / after["batch"]))
+                ms = max(0.0, own.ms - call_ms / before["batch"]) + call_ms
+                update = {"ms": ms, "call_ms": call_ms, "cpu_ms": own.computing_ms * ms / own.ms}
                 nodes[name] = own.model_copy(update=update)
     return timings.model_copy(update={"nodes": nodes})
 
@@ -115,7 +115,7 @@ class Search:
             return sorted(trials, key=lambda trial: (trial.p99_ms, len(trial.layout)))[:count]
         # Of those that are about as fast as the best, the one that changes least comes first.
         good = AS_GOOD * max(trial.fps for trial in meeting)
-        return sorted(meeting, key=lambda t: (-min(t.fps, good), extent(t.layout)))[:count]
+        return sorted(meeting, key=lambda t: (-min(t.fps, good), size_of_change(t.layout)))[:count]
 
     def predict(self, layout: Layout) -> Trial:
         if (key := frozenset(layout.items())) not in self.simulated:
@@ -123,6 +123,7 @@ class Search:
         return self.simulated[key]
 
     def _climb(self) -> list[Trial]:
+        """Hill climbing: the layouts on the way from the given one to the fastest that was found."""
         path = [self.predict({})]
         for _ in range(ROUNDS):
             here = path[-1]
@@ -140,11 +141,11 @@ class Search:
     def _batches(self, plan: Plan) -> Iterator[Layout]:
         for name, node in plan.nodes.items():
             timing = self.timings.nodes[name]
-            if timing.call_ms > 0.05 * timing.ms and 2 * node.batch <= MOST_BATCH:
+            if timing.call_ms > 0.05 * timing.ms and 2 * node.batch <= MAX_BATCH:
                 yield {f"{name}.batch": 2 * node.batch} | ({"window": 2 * plan.window} if plan.window else {})
 
     def _windows(self, layout: Layout) -> Iterator[Trial]:
-        """Wider and wider, until the limit is passed or the rate has stopped rising."""
+        """Tries ever wider windows, until the latency limit is passed or the rate stops rising."""
         fps = 0.0
         for window in WINDOWS:
             trial = self.predict({**layout, "window": window})

@@ -25,8 +25,8 @@ from flowdet.profiling.tuning.layouts import (
     Layout,
     allowed,
     describe,
-    extent,
     lone_frame_layouts,
+    size_of_change,
     with_layout,
 )
 from flowdet.profiling.tuning.profiled_run import Profiling
@@ -35,7 +35,7 @@ from flowdet.profiling.tuning.search import MIN_GAIN, Search, Trial, probes, tim
 SHORTLIST = 3
 MIN_LATENCY_GAIN = 1.01  # a lone frame's median varies less than a full machine's rate
 CLEAR_GAIN = 1.5  # a gain that no noise explains
-UNDISTURBED = 0.85  # of the cores, left to a trial by other programs
+UNDISTURBED = 0.85  # a trial is trusted if other programs leave it this share of the cores
 CHECKED_FRAMES = 48
 WINDOWS_A_TRIAL = 4  # a slow graph runs on until this many windows of frames are done
 
@@ -100,8 +100,8 @@ class Tuner:
         self.lone = lone
         self.rows: list[Candidate] = []
         self.simulated = 0
-        self.least_open = 1.0  # the share of the cores that other programs left to a trial, at worst
-        self.checked = ""  # what the comparison of results came to
+        self.least_free_share = 1.0  # the least share of the cores that other programs left free
+        self.checked = ""  # a sentence on which results were compared
         self._reference: same_results.Results | None = None
         self._nondeterministic: set[str] | None = None
 
@@ -141,11 +141,11 @@ class Tuner:
         search = Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
         for trial in search.shortlist(SHORTLIST):
             self._measure(trial.layout, again=False)
-        self._narrow_until_met()
+        self._shrink_window_until_met()
         return search
 
     def _try_for_latency(self, first: Summary) -> Search:
-        """All by real runs, as what a hop costs a lone frame is mostly waking up and cold caches."""
+        """Uses only real runs, as the simulator leaves out the wake-ups and cold caches of a lone frame."""
         probed = [
             run for layout in lone_frame_layouts(self.plan, first) for run in self._measure(layout).runs
         ]
@@ -160,16 +160,16 @@ class Tuner:
         return not row.rejection and all(run.meets(self.latency_ms) for run in row.runs)
 
     def _best(self) -> Candidate | None:
-        """Of those within the noise of the fastest, the one that changes least."""
+        """Of the candidates that are as fast as the best, within the noise, the one that changes least."""
         rows = [row for row in self.rows if self._meets(row)]
         fastest = max(map(self.gain, rows), default=0.0)
         close = (
             row for row in rows if self.gain(row) * (MIN_LATENCY_GAIN if self.lone else MIN_GAIN) >= fastest
         )
-        return min(close, key=lambda row: extent(row.layout), default=None)
+        return min(close, key=lambda row: size_of_change(row.layout), default=None)
 
-    def _narrow_until_met(self) -> None:
-        """Where the simulator was too hopeful about latency, real runs go on with smaller windows."""
+    def _shrink_window_until_met(self) -> None:
+        """If no real run has met the latency limit that the simulator promised, tries smaller windows."""
         while self.latency_ms and not any(map(self._meets, self.rows)):
             nearest = min((row for row in self.rows if row.runs), key=lambda row: row.p99_ms)
             narrower = {**nearest.layout, "window": max(1, nearest.runs[0].summary["window"] // 2)}
@@ -184,7 +184,7 @@ class Tuner:
         elif not again:
             return row
         name = describe(layout)
-        began, open_s = time.monotonic(), machine.cpu_open_to_us_s()
+        began, available_s = time.monotonic(), machine.available_cpu_s()
         try:
             trial = Trial(layout, timed_run(with_layout(self.plan, layout), self.seconds))
         except RunError as error:
@@ -195,11 +195,12 @@ class Tuner:
         else:
             row.runs.append(trial)
             self.tell(f"{name}: {trial.fps:.1f} frames/s, p99 {trial.p99_ms:.1f} ms")
-            share = (machine.cpu_open_to_us_s() - open_s) / (time.monotonic() - began) / machine.cores()
-            self.least_open = min(self.least_open, share)
+            share = (machine.available_cpu_s() - available_s) / (time.monotonic() - began) / machine.cores()
+            self.least_free_share = min(self.least_free_share, share)
         return row
 
     def _changed_results(self, layout: Layout) -> str:
+        """Says how the layout changes the graph's results. Empty if it does not."""
         if self._reference is None:
             self._reference = self._results({})
         try:

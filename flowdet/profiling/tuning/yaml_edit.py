@@ -15,11 +15,15 @@ _ALIAS = re.compile(r"\s*\*[^\s,\]}]+")
 _PLAIN_ANYWHERE = re.compile(r"[\w./][\w./-]*")
 _PLAIN_IN_A_BLOCK = re.compile(r"[\w./$][^#:\n]*(?<!\s)")
 
-Edit = tuple[int, int, str]  # from, to, and the text that goes there
+Edit = tuple[int, int, str]  # start, end, and the text to put in between
 
 
 def edit_yaml(text: str, wanted: Item) -> str:
-    """One edit at a time, since an edit under an anchor also changes the aliases, which are then set back."""
+    """Edits `text` until it parses as `wanted`.
+
+    The text is parsed again after each edit. An edit under an anchor also changes its aliases, and later
+    edits must set those back.
+    """
     text = re.sub(r"(?m)\t[ \t]*(?=#|$)", " ", text)  # PyYAML's own scanner stops at these tabs
     for _ in range(_MOST_EDITS):
         now = parse(text, wanted.place, [])
@@ -83,7 +87,7 @@ def _spell_key(name: str) -> str:
 
 
 def _spell(item: Item, indent: str | None) -> str:
-    """What follows a key's colon. `indent` is the key's, or None inside brackets."""
+    """The text that follows a key's colon. `indent` is the key's, or None inside brackets."""
     value = item.value
     if isinstance(value, dict) and value and indent is not None:
         indent += "  "
