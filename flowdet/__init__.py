@@ -18,16 +18,35 @@ if TYPE_CHECKING:
     from flowdet.api.pipeline import Pipeline
     from flowdet.api.run import run
     from flowdet.api.stream import stream
-    from flowdet.node import Frame, InputPath, Node, Source, Tensor, Traits, note, tally
+    from flowdet.node import (
+        LONG_SIDE,
+        MIN_SCORE,
+        ORIGINAL_SIZE,
+        Fact,
+        Frame,
+        InputPath,
+        Need,
+        Node,
+        Source,
+        Tensor,
+        Traits,
+        note,
+        tally,
+    )
     from flowdet.node.functions import function
 
 __all__ = [
+    "LONG_SIDE",
+    "MIN_SCORE",
+    "ORIGINAL_SIZE",
     "BadFrame",
+    "Fact",
     "FlowdetError",
     "Frame",
     "Graph",
     "GraphError",
     "InputPath",
+    "Need",
     "Node",
     "OptionError",
     "Pipeline",

@@ -16,7 +16,7 @@ from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.errors import BadFrame
 from flowdet.graph.check.node_spec import list_items, port_names
 from flowdet.graph.classes import absolute_type, find_target
-from flowdet.node import Frame, Node, Outputs, Source
+from flowdet.node import Fact, Frame, Need, Node, Outputs, Source, agreed_values, tell
 from flowdet.node.caller import NodeCaller
 from flowdet.node.classes import node_class
 from flowdet.node.listing import Listing
@@ -31,10 +31,13 @@ def run_node(
     options: Mapping[str, Any] | None = None,
     frames: int | None = None,
     out_dir: str | Path | None = None,
+    facts: Mapping[str, Mapping[Fact[Any], Any]] | None = None,
+    needs: Mapping[str, Mapping[Need[Any], Any]] | None = None,
 ) -> list[dict[str, Any] | None]:
     """The node's outputs for each frame of `inputs`, or for a source's first `frames` frames.
 
-    `node` is an instance, a class, a function, or a type as in a graph file.
+    `node` is an instance, a class, a function, or a type as in a graph file. `facts` are those of its
+    inputs, and `needs` those of its outputs' readers, by port, as the check of a graph would find them.
     """
     if not isinstance(node, Node):
         target = find_target(absolute_type(node, Path.cwd())) if isinstance(node, str) else node
@@ -43,6 +46,9 @@ def run_node(
         node.out_dir = Path(out_dir or scratch)
         checked = copy.copy(node)  # in a graph, these two run in the supervisor and the rest in a worker
         checked.preflight()
+        if facts or needs:
+            by_source = {port: {"source": known} for port, known in (facts or {}).items()}
+            tell(node, _as_sent(agreed_values(by_source, needs or {})))
         items = list_items(checked) if isinstance(checked, Source) else None
         declared = port_names(node, "outputs")
         with contextlib.closing(NodeCaller(node, declared, port_names(node, "optional"))) as caller:

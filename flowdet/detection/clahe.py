@@ -5,7 +5,7 @@ import cv2
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.node import Frame, Node, Tensor
+from flowdet.node import Frame, Node, Tensor, Traits
 
 _PICTURES = [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))]
 
@@ -22,6 +22,7 @@ class Clahe(Node):
     inputs = ("image",)
     outputs = ("image",)
     stateless = True
+    traits = Traits(passes_on={"image": "image"}, preload=("cv2",))
     accepts = gives = {"image": _PICTURES}
 
     clip: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2

@@ -11,9 +11,9 @@ from flowdet.detection.detections import Detections, checked
 from flowdet.detection.letterbox import convert_colour
 from flowdet.detection.with_model import Side
 from flowdet.errors import OptionError
-from flowdet.model.files import find
+from flowdet.model.files import find, weight_files
 from flowdet.model.signature import ModelPort, signature_of
-from flowdet.node import Frame, InputPath, Node, Tensor
+from flowdet.node import LONG_SIDE, Frame, InputPath, Node, Tensor, Traits
 
 
 class _CropFormat(NamedTuple):
@@ -61,6 +61,13 @@ class Crop(Node):
 
     bgr: bool = False
     """Keep OpenCV's colour order."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(extra_files=weight_files(self.model), preload=("cv2",))
+
+    def input_needs(self) -> dict[str, Any]:
+        return {"image": {LONG_SIDE: None}}  # Boxes are cut out of the file's own pixels.
 
     @cached_property
     def _format(self) -> _CropFormat:

@@ -25,7 +25,7 @@ class Delay(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(wait_ms=self.ms)
+        return Traits(wait_ms=self.ms, passes_on={"value": "value"})
 
     def process(self, frame: Frame, value: Any) -> dict[str, Any]:
         if self.ms:

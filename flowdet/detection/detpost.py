@@ -1,14 +1,14 @@
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
-from flowdet.detection.with_model import FromModel, Share, WithHeads, with_auto_model
+from flowdet.detection.with_model import MODEL, Share, WithHeads, model_fact
 from flowdet.errors import FlowdetError
 from flowdet.model.families.base import OtherModel
-from flowdet.node import Frame, Tensor, Traits
+from flowdet.node import MIN_SCORE, Frame, Tensor, Traits
 
 
 class DetPost(WithHeads):
@@ -20,7 +20,7 @@ class DetPost(WithHeads):
     detpost:
       type: detpost
       inputs: {heads: npu.heads}
-      options: {model: dod-n, conf: 0.25}
+      options: {conf: 0.25}
     """
 
     inputs = ("heads",)
@@ -28,16 +28,23 @@ class DetPost(WithHeads):
     accepts = {"heads": "heads"}
     gives = {"records": "records"}
 
+    _model_input = "heads"
+
     conf: Share = 0.25
-    """The score to beat. Keep it no higher than the nms node's."""
+    """The score to beat. Where a node after this one has a lower threshold, that one is used."""
 
     @cached_property
     def traits(self) -> Traits:
-        return with_auto_model(Traits(accuracy_options={"conf": 0.001}), self.model)
+        return self._model_traits(Traits(accuracy_options={"conf": 0.001}))
 
-    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
-        origin = self._origin_of(connected.get("heads", ()))
-        return {"records": FromModel.of("records", origin or self.detector.facts)}
+    def output_facts(self, source: str) -> dict[str, Any]:
+        # The npu's model goes on, as it may differ from this node's own in the class names.
+        model = self.facts_at("heads", MODEL).get(source) or model_fact(self.model_facts)
+        return {"records": {MODEL: model | {"anchors": self.anchors}}}
+
+    @cached_property
+    def _threshold(self) -> float:
+        return min(self.conf, self.need_at("records", MIN_SCORE, unread=self.conf) or 0)
 
     def process(self, frame: Frame, heads: Sequence[Any]) -> dict[str, Any]:
         mapped = isinstance(heads, list) and all(isinstance(one, list | dict) for one in heads)
@@ -47,10 +54,10 @@ class DetPost(WithHeads):
         if isinstance(heads, dict):  # from the board's own DetPost
             return list(heads["records"])
         with contextlib.suppress(OtherModel):
-            if len(heads) == len(self.reading.heads):
+            if len(heads) == len(self.decoder.heads):
                 pictures = zip(*heads, strict=True)
-                return [part for own in pictures for part in self.reading.select(own, self.conf)]
+                return [part for own in pictures for part in self.decoder.select(own, self._threshold)]
         found = ", ".join(str(Tensor(head.dtype, head.shape)) for head in heads)
         raise FlowdetError(
-            f"{found} are not the heads of {self.detector.facts.name}. Give this node the npu's model."
+            f"{found} are not the heads of {self.model_facts.name}. Give this node the npu's model."
         )

@@ -1,3 +1,4 @@
+import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from flowdet.detection.zone_shapes import Zone, check_names, read_zones, zones_o
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.storage import safe_name
-from flowdet.node import Frame, Node, Tensor, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Tensor, Traits
 
 _PICTURES = ("image", "rgb", "ir")
 _NO_PICTURE = 'There is nothing to draw on: connect the input "image", "rgb" or "ir".'
@@ -26,7 +27,7 @@ class Draw(Node):
 
     Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
     disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
-    `geometry` is needed only where the reader decodes at a reduced size. Tracked boxes get their id, and a
+    Where the reader reduces pictures, `geometry` is connected for you. Tracked boxes get their id, and a
     colour each; for their paths, set `trail_s` on the `track` node and connect its `trails`. The input
     `zones` takes each `camera`'s own.
 
@@ -61,7 +62,18 @@ class Draw(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(role="draw", zones=self.zones, writes_files=True, no_files_options={"save": "none"})
+        return Traits(
+            role="draw",
+            zones=self.zones,
+            writes_files=True,
+            no_files_options={"save": "none"},
+            fact_inputs={"geometry": ORIGINAL_SIZE},
+            preload=("cv2",),
+        )
+
+    def input_needs(self) -> dict[str, Any]:
+        # It wants every pixel, but can draw on a picture that the user has chosen to reduce.
+        return {port: {LONG_SIDE: math.inf} for port in _PICTURES}
 
     def preflight(self) -> None:
         _ = self._zones

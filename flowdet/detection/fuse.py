@@ -10,6 +10,7 @@ from flowdet.detection.fusion import fuse
 from flowdet.detection.with_model import Count, Share
 from flowdet.errors import OptionError
 from flowdet.model.detector import open_detector
+from flowdet.model.files import weight_files
 from flowdet.node import Frame, InputPath, Node, Traits
 
 _Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -30,7 +31,6 @@ class Fuse(Node):
     outputs = ("detections",)
     gives = {"detections": "detections"}
     stateless = True
-    traits = Traits(accuracy_options={"conf": 0.001})
 
     weights: Annotated[dict[str, _Weight], Field(min_length=1)] = {"rgb": 1, "ir": 1}
     """The weight of each input's scores."""
@@ -49,6 +49,10 @@ class Fuse(Node):
 
     models: list[InputPath] = []
     """The detectors, in case they number their classes differently: the first one's numbers then hold."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(accuracy_options={"conf": 0.001}, extra_files=weight_files(*self.models))
 
     @property
     def inputs(self) -> tuple[str, ...]:

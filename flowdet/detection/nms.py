@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -9,12 +9,12 @@ from flowdet.detection.decode import Thresholds, finish, passing
 from flowdet.detection.detections import Detections
 from flowdet.detection.letterbox import Geometry, padded_size
 from flowdet.detection.suppression import MAX_CANDIDATES
-from flowdet.detection.with_model import Count, Share, WithHeads, with_auto_model
+from flowdet.detection.with_model import Count, Share, WithHeads
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.facts import Facts
 from flowdet.model.families.base import OtherModel
 from flowdet.model.names import expand_names
-from flowdet.node import Frame, Traits, note, tally
+from flowdet.node import MIN_SCORE, Frame, Traits, note, tally
 
 
 class Nms(WithHeads):
@@ -27,13 +27,14 @@ class Nms(WithHeads):
     nms:
       type: nms
       inputs: {records: detpost.records, geometry: pre.geometry}
-      options: {model: dod-n, conf: 0.25, iou: 0.45}
+      options: {conf: 0.25, iou: 0.45}
     """
 
     inputs = ("records", "geometry")
     outputs = ("detections",)
     accepts = {"records": "records", "geometry": "geometry"}
     gives = {"detections": "detections"}
+    _model_input = "records"
 
     conf: Share = 0.25
     """A box is kept if its score is strictly above this."""
@@ -62,21 +63,28 @@ class Nms(WithHeads):
     names: list[str] | None = None
     """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
 
-    @cached_property
+    @property
     def traits(self) -> Traits:
-        kept, inside = self._thresholds.classes, self.detector.facts.nms_inside or {}
-        scored = {"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300, **inside}
+        scored: dict[str, Any] = {"conf": 0.001, "iou": 0.6, "multi_label": True, "max_boxes": 300}
+        classes = []
+        if self._knows_model:  # The traits are read again once the input's facts are known.
+            scored |= self.model_facts.nms_inside or {}
+            kept = self._thresholds.classes
+            classes = [name for number, name in enumerate(self.labels) if kept is None or number in kept]
         traits = Traits(
             role="nms",
             accuracy_options=scored | {"fpga": True} if self.fpga else scored,
-            classes=[name for number, name in enumerate(self.labels) if kept is None or number in kept],
+            classes=classes,
             pinned_options={"names": expand_names(self.names)},
         )
-        return with_auto_model(traits, self.model)
+        return self._model_traits(traits)
+
+    def input_needs(self) -> dict[str, Any]:
+        return {"records": {MIN_SCORE: self.conf}}
 
     @cached_property
     def labels(self) -> list[str]:
-        return self.detector.facts.labels(self.reading.classes, expand_names(self.names))
+        return self.model_facts.labels(self.decoder.classes, expand_names(self.names))
 
     @cached_property
     def _thresholds(self) -> Thresholds:
@@ -93,9 +101,9 @@ class Nms(WithHeads):
             "classes", f'the model has no class "{wanted}". {did_you_mean(str(wanted), self.labels)}'
         )
 
-    def preflight(self) -> None:
+    def _prepare(self) -> None:
         _ = self.labels, self._thresholds
-        facts = self.detector.facts
+        facts = self.model_facts
         if facts.nms_inside is not None:
             fixed = "".join(f", {name} {value:g}" for name, value in facts.nms_inside.items())
             note(
@@ -103,13 +111,13 @@ class Nms(WithHeads):
                 "conf or another iou has no effect, so mAP comes out lower than for an export without NMS."
             )
 
-    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
-        self._origin_of(connected.get("records", ()))
-
     def _differences_from(self, origin: Facts) -> list[str]:
-        own = self.detector.facts.names
+        own = self.model_facts.names
         mislabels = not self.names and origin.names and own and origin.names != own
-        return super()._differences_from(origin) + ["class names"] * bool(mislabels)
+        differences = super()._differences_from(origin)
+        if mislabels:
+            differences.append("class names")
+        return differences
 
     def process(
         self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]
@@ -121,14 +129,14 @@ class Nms(WithHeads):
         return {"detections": found}
 
     def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> Detections:
-        reading, rule, labels = self.reading, self._thresholds, self.labels
+        decoder, rule, labels = self.decoder, self._thresholds, self.labels
         try:
-            found = passing(reading.decode(records, padded_size(geometry)), rule)
+            found = passing(decoder.decode(records, padded_size(geometry)), rule)
         except OtherModel:
             raise FlowdetError(
-                f"these are not records of {self.detector.facts.name}. Give this node the npu's model."
+                f"these are not records of {self.model_facts.name}. Give this node the npu's model."
             ) from None
         if len(found.score) > rule.most_compared:
             tally("pictures over max_candidates")
-        found = finish(found, geometry, rule, needs_nms=reading.needs_nms)
+        found = finish(found, geometry, rule, needs_nms=decoder.needs_nms)
         return found.columns([labels[n] if 0 <= n < len(labels) else str(n) for n in found.kind.tolist()])

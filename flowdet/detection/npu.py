@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
-from flowdet.detection.with_model import Count, FromModel, WithModel, with_auto_model
+from flowdet.detection.with_model import MODEL, Count, FamilyName, model_fact, with_auto_model
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, weight_files
 from flowdet.model.packing import LANES
-from flowdet.node import Frame, Tensor, Traits, note
+from flowdet.node import Frame, InputPath, Tensor, Traits, note
 
 
-class Npu(WithModel, OnRuntime):
+class Npu(OnRuntime):
     """Runs a detector on packed tensors, as the board's NPU does.
 
     Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
@@ -29,12 +29,18 @@ class Npu(WithModel, OnRuntime):
     npu:
       type: npu
       inputs: {rgb: make_rgb.tensor, ir: make_ir.tensor}
-      options: {model: dod-n}
+      options: {model: auto}
       replicas: auto
     """
 
     outputs = ("heads",)
     gives = {"heads": "heads"}
+
+    model: InputPath
+    """An ONNX detector, a bundled one such as `dod-t` or `dod-n-int8`, or `auto` for the faster dod-t."""
+
+    family: FamilyName | None = None
+    """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
 
     pictures: Literal[1, 2] | None = None
     """How many pictures the graph feeds in, so that a model of another kind is refused with advice."""
@@ -49,7 +55,12 @@ class Npu(WithModel, OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = Traits(role="npu", identity=self.detector.file.identity)
+        traits = Traits(
+            role="npu",
+            identity=self.detector.file.identity,
+            extra_files=weight_files(self.model),
+            preload=self._runtime_modules,
+        )
         return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property
@@ -83,13 +94,19 @@ class Npu(WithModel, OnRuntime):
                 f'{facts.name} calls its first input "{facts.inputs[0]}", but is given RGB first. Swap them?'
             )
 
-    def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Any]:
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
         for carried in connected.values():
             shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
             sizes = {shape[2:4] if len(shape) == 5 else (None,) for shape in shapes}
             if len(sizes) == 1 and None not in (size := sizes.pop()):
                 self._check_size(*size)
-        return {"heads": FromModel.of("heads", self.detector.facts)}
+
+    def output_facts(self, source: str) -> dict[str, Any]:
+        return {"heads": {MODEL: self._model_fact}}
+
+    @cached_property
+    def _model_fact(self) -> dict[str, Any]:
+        return model_fact(self.detector.facts)
 
     def _check_size(self, *size: Any) -> None:
         facts = self.detector.facts

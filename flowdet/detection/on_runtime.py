@@ -32,6 +32,11 @@ class OnRuntime(Node):
         """What `close` lets go of."""
         return ExitStack()
 
+    @property
+    def _runtime_modules(self) -> tuple[str, ...]:
+        """The modules for `Traits.preload`. Other runtimes may start threads when they are imported."""
+        return ("onnxruntime",) if self.backend == "onnxruntime" and not self.python else ()
+
     def _check_backend(self) -> None:
         if self.python:
             check_in(self.python, self.backend, self.provider)

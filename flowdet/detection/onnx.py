@@ -12,7 +12,7 @@ from flowdet.errors import FlowdetError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
 from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.files import find
+from flowdet.model.files import find, weight_files
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
 
@@ -46,7 +46,11 @@ class Onnx(OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = Traits(identity=find(self.model).identity)
+        traits = Traits(
+            identity=find(self.model).identity,
+            extra_files=weight_files(self.model),
+            preload=self._runtime_modules,
+        )
         return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property

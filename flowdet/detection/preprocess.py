@@ -11,7 +11,8 @@ from flowdet.detection.with_model import FamilyName, Side, pinned_model
 from flowdet.errors import FlowdetError
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
-from flowdet.node import Frame, InputPath, Node, Tensor, Traits
+from flowdet.model.files import weight_files
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
 _PADDING = "the padding"
 _ALWAYS_CENTRED = ("yolov8", "yolov10")
@@ -40,13 +41,13 @@ class Preprocess(Node):
     The long side is scaled to `size`, bilinearly, and the rest is padded with 114; or the picture is
     stretched, for a model that was trained so. A model of dynamic size is padded only to its stride, which
     saves a quarter of its work on a 4:3 picture. A list of pictures, such as tiles, gives one stack and a
-    list of geometries. The optional input `original` is the reader's `size`, for a picture that was decoded
-    smaller than it is.
+    list of geometries. The optional input `original` is the size of a picture that the reader decoded
+    smaller than it is, and is connected for you.
 
     pre:
       type: preprocess
       inputs: {image: read.rgb}
-      options: {model: dod-n}
+      options: {model: auto}
     """
 
     inputs = ("image", "original")
@@ -75,7 +76,13 @@ class Preprocess(Node):
             identity={_PADDING: self._resizing.pad} if self.model and not self.pad else {},
             resume_options=self._earlier_padding,
             pinned_options=pinned_model(self.model),
+            extra_files=weight_files(self.model),
+            fact_inputs={"original": ORIGINAL_SIZE},
+            preload=("cv2",),
         )
+
+    def input_needs(self) -> dict[str, Any]:
+        return {"image": {LONG_SIDE: max(self._resizing.size)}}
 
     def _earlier_padding(self, identity: Mapping[str, str]) -> dict[str, str]:
         if not self.model or self.pad or _PADDING in identity:

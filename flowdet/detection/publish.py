@@ -10,7 +10,7 @@ from pydantic import Field
 from flowdet.detection.formats import FrameResult, record_of
 from flowdet.detection.writer import ResultSink
 from flowdet.errors import FlowdetError, OptionError
-from flowdet.node import note
+from flowdet.node import ORIGINAL_SIZE, Traits, note
 
 MESSAGE_VERSION = 1
 
@@ -26,6 +26,9 @@ class Publish(ResultSink):
       inputs: {detections: nms, geometry: pre.geometry}
       options: {address: "tcp://127.0.0.1:5555"}
     """
+
+    # It keeps nothing, but is not `stateless`: one socket must send the frames in order.
+    traits = Traits(nothing_to_save=True, fact_inputs={"geometry": ORIGINAL_SIZE})
 
     address: str = "tcp://127.0.0.1:5555"
     """tcp://HOST:PORT or ipc://PATH; a port alone means this machine only. There is no authentication."""
@@ -70,13 +73,6 @@ class Publish(ResultSink):
             self._wait_ms = 0
         self._wait_ms = 0
         self._socket.send(json.dumps({"version": MESSAGE_VERSION, **record_of(result)}).encode())
-
-    # It keeps nothing, but is not `stateless`: one socket must send the frames in order.
-    def snapshot(self) -> int:
-        return MESSAGE_VERSION
-
-    def restore(self, state: int) -> None:
-        pass
 
     def close(self) -> None:
         self._context.destroy(linger=1000)

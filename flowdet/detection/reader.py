@@ -23,7 +23,7 @@ from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced
 from flowdet.media.video.reader import VideoOptions
-from flowdet.node import Frame, InputPath, Source, Tensor, Traits, note, tally
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note, tally
 from flowdet.node.lazy_list import LazyList, repeated
 
 _Count = Annotated[int, Field(ge=1)]
@@ -86,7 +86,8 @@ class Reader(Source):
     max_pixels: _Count = pixels.MAX_PIXELS
     """A larger picture fails before it is decoded."""
     reduce_to: _Count | None = None
-    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Adds the output `size`."""
+    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Sizes and boxes stay in the
+    file's own pixels. It has no effect where a node needs every pixel. Adds the output `size`."""
     pair: Literal["auto", "frame", "time"] = "auto"
     """How video files pair up. "auto" goes by frame number while they have one rate and no gap."""
     tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
@@ -122,12 +123,29 @@ class Reader(Source):
             position_moves="before_yield",
             paced=self.realtime and not self.live and self._inputs.kind != "images",
             down=down,
-            preload=preload,
+            preload=("cv2", *preload),
+            fact_outputs={port: {ORIGINAL_SIZE: output} for port, output in self._size_outputs.items()},
+            warning_tallies={
+                f"blank {port}": f'has no "{port}" picture: black is in its place.' for port in self._places
+            },
         )
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return (*self._places, *["size"] * bool(self.reduce_to))
+        return tuple(dict.fromkeys([*self._places, *self._size_outputs.values()]))
+
+    @cached_property
+    def _size_outputs(self) -> dict[str, str]:
+        """For each port that may be reduced, the output that carries the size in the file."""
+        if not self.reduce_to:
+            return {}
+        like_lead = [self._lead, *self._thermal] if self.align or self._homography else [self._lead]
+        return {port: "size" if port in like_lead else f"{port}_size" for port in self._places}
+
+    @property
+    def _every_pixel_is_needed(self) -> bool:
+        """The ports are reduced together or not at all, as a node may join them."""
+        return any(self.need_at(port, LONG_SIDE, unread=0) is None for port in self._places)
 
     @property
     def gives(self) -> dict[str, Tensor]:
@@ -168,7 +186,8 @@ class Reader(Source):
 
     @cached_property
     def _formats(self) -> dict[str, pixels.PortFormat]:
-        reduce_to = None if self._homography else self.reduce_to  # the matrix is in the files' own pixels
+        # A homography is in the files' own pixels.
+        reduce_to = None if self._homography or self._every_pixel_is_needed else self.reduce_to
         wanted = pixels.PortFormat(
             3, self.percentiles, self.levels, self.keep_depth, self.max_pixels, reduce_to
         )
@@ -236,6 +255,13 @@ class Reader(Source):
             raise OptionError("homography", "it needs a colour port and a thermal one, such as rgb and ir.")
         if not self._rig and np.linalg.matrix_rank(np.array(self._homography)) < 3:
             raise OptionError("homography", "this matrix has no inverse.")
+
+    def setup(self) -> None:
+        if self.reduce_to and self._every_pixel_is_needed:
+            note(
+                f'reduce_to has no effect on "{self.node_name}": a node after it needs every pixel, or does '
+                "not say what size it needs."
+            )
 
     def items(self) -> Sequence[Any] | None:
         inputs = self._inputs
@@ -343,8 +369,9 @@ class Reader(Source):
         if self.align or self._homography:
             for port in self._thermal:
                 outputs[port] = self._aligned(frame, lead.pixels, outputs[port], port)
-        if self.reduce_to:
-            outputs["size"] = {"width": lead.width, "height": lead.height}
+        for port, output in self._size_outputs.items():
+            original = lead if output == "size" else pictures[port]
+            outputs[output] = {"width": original.width, "height": original.height}
         return outputs
 
     def _aligned(self, frame: Frame, colour: NDArray[Any], thermal: NDArray[Any], port: str) -> NDArray[Any]:

@@ -9,7 +9,8 @@ from flowdet.detection.letterbox import channels_of
 from flowdet.detection.with_model import FamilyName
 from flowdet.errors import BadFrame, OptionError
 from flowdet.model.detector import open_detector
-from flowdet.node import Frame, InputPath, Node, Tensor
+from flowdet.model.files import weight_files
+from flowdet.node import Frame, InputPath, Node, Tensor, Traits
 
 
 class Stack(Node):
@@ -43,6 +44,11 @@ class Stack(Node):
 
     channels: Literal[4, 6] = 4
     """How many to give when there is no model."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        passes_on = {"rgb": "image", "ir": "image"}
+        return Traits(passes_on=passes_on, extra_files=weight_files(self.model), preload=("cv2",))
 
     @cached_property
     def _count(self) -> int:

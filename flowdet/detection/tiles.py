@@ -8,7 +8,7 @@ from pydantic import Field
 from flowdet.detection.detections import Detections, as_boxes, checked, joined
 from flowdet.detection.tiling import merge_tiles, tile_places
 from flowdet.detection.with_model import Count, Share
-from flowdet.node import Frame, Node
+from flowdet.node import LONG_SIDE, Frame, Node
 
 
 class Tile(Node):
@@ -35,6 +35,9 @@ class Tile(Node):
 
     whole: bool = False
     """Add the whole picture as a last tile, for objects larger than a tile."""
+
+    def input_needs(self) -> dict[str, Any]:
+        return {"image": {LONG_SIDE: None}}  # Tiles exist to keep every pixel.
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         height, width = image.shape[:2]

@@ -1,21 +1,24 @@
-"""What the nodes around a detector share: its options, and its facts read once and only when needed."""
+"""What the nodes around a detector share: their options, and the way they tell each other the model."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from flowdet.errors import OptionError
-from flowdet.model.detector import Detector, open_detector
+from flowdet.errors import FlowdetError, OptionError
+from flowdet.model.detector import open_detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
 from flowdet.model.families.registry import BUILT_IN, family_class
-from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, find
-from flowdet.node import InputPath, Node, Traits
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, find, weight_files
+from flowdet.node import Fact, InputPath, Node, Traits
 
 _NETWORK = "the network of auto"
+
+MODEL: Fact[dict[str, Any]] = Fact("model")
+"""The detector whose heads or records a port carries, with any anchors that a node has added."""
 
 
 def _flat(value: Any) -> Any:
@@ -63,61 +66,102 @@ def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Trait
     )
 
 
-class FromModel(str):
-    """The kind "heads" or "records", with the model whose numbers they are."""
-
-    facts: Facts
-
-    @classmethod
-    def of(cls, kind: str, facts: Facts) -> "FromModel":
-        tagged = cls(kind)
-        tagged.facts = facts
-        return tagged
+def model_fact(facts: Facts) -> dict[str, Any]:
+    """The value of MODEL. It holds all that decoding takes, so the nodes after npu need no model file."""
+    return {"name": facts.name, "facts": facts.to_bytes()}
 
 
-class WithModel(Node):
+class WithHeads(Node):
+    """A node that reads a detector's output. It learns which detector from the input."""
+
     stateless = True
 
-    model: InputPath
-    """An ONNX detector, a bundled one such as `dod-t` or `dod-n-int8`, or `auto` for the faster dod-t."""
+    model: InputPath | None = None
+    """The detector. Needed only where no node before this one states it, as `npu` does."""
 
     family: FamilyName | None = None
-    """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
+    """With `model`: a family's name, or package.module:Class. Needed only where flowdet asks for it."""
 
-    @cached_property
-    def detector(self) -> Detector:
-        return open_detector(self.model, self.family)
-
-
-class WithHeads(WithModel):
     anchors: Anchors | None = None
     """For raw heads that state none: width, height in pixels for each anchor, finest head first."""
 
+    _model_input: ClassVar[str]
+
     @cached_property
-    def reading(self) -> Family:
-        return self.detector.facts.with_anchors(self.anchors)
-
-    def preflight(self) -> None:
-        _ = self.reading
-
-    def setup(self) -> None:
-        self.preflight()
-
-    def _origin_of(self, carried: Iterable[Any]) -> Facts | None:
-        """The model that its input is known to come from. Refuses one that this node would misread."""
-        origins = (one.facts for one in carried if isinstance(one, FromModel))
-        origin = min(origins, key=lambda facts: len(self._differences_from(facts)), default=None)
-        if origin and (differences := self._differences_from(origin)):
+    def model_facts(self) -> Facts:
+        if self.model:
+            return open_detector(self.model, self.family).facts
+        stated = self._stated_models()
+        if not stated or None in stated:
             raise OptionError(
                 "model",
-                f"it is {self.detector.facts.name}, but the input comes from {origin.name}, which differs in "
-                f"{', '.join(differences)}. Give npu, detpost and nms one model, as model=FILE does.",
+                f"no node before this one says which model the {self._model_input} come from. Give the model "
+                "here, or read them from an npu node.",
             )
-        return origin
+        return cast(Facts, stated[0])
+
+    @cached_property
+    def decoder(self) -> Family:
+        return self.model_facts.with_anchors(self.anchors or self._stated_anchors())
+
+    def _stated(self) -> list[dict[str, Any] | None]:
+        """The different values of MODEL that the sources bring to the input."""
+        values = list(self.facts_at(self._model_input, MODEL).values())
+        return [value for place, value in enumerate(values) if value not in values[:place]]
+
+    def _stated_models(self) -> list[Facts | None]:
+        return [Facts.from_bytes(one["facts"], one["name"]) if one else None for one in self._stated()]
+
+    def _stated_anchors(self) -> list[float] | None:
+        stated = None if self.model else next(iter(self._stated()), None)
+        return stated.get("anchors") if stated else None
+
+    @property
+    def _knows_model(self) -> bool:
+        return bool(self.model or self._stated())
+
+    def _model_traits(self, traits: Traits) -> Traits:
+        if not self.model:
+            return traits
+        return with_auto_model(dataclasses.replace(traits, extra_files=weight_files(self.model)), self.model)
+
+    def _prepare(self) -> None:
+        """Works out all that depends on the model, and refuses options that do not fit it."""
+        _ = self.decoder
+
+    def preflight(self) -> None:
+        if self.model:
+            self._prepare()
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        self._prepare()
+        for origin in self._origins:
+            if differences := self._differences_from(origin):
+                own, unlike = (
+                    self.model_facts.name,
+                    f"{origin.name}, which differs in {', '.join(differences)}",
+                )
+                if not self.model:
+                    raise FlowdetError(
+                        f"its {self._model_input} come from {own} and from {unlike}. Give each model a "
+                        "detpost and an nms of its own."
+                    )
+                raise OptionError(
+                    "model",
+                    f"it is {own}, but the input comes from {unlike}. Leave the option out, or give npu, "
+                    "detpost and nms one model, as model=FILE does.",
+                )
+
+    @cached_property
+    def _origins(self) -> list[Facts]:
+        return [facts for facts in self._stated_models() if facts]
+
+    def setup(self) -> None:
+        self._prepare()
 
     def _differences_from(self, origin: Facts) -> list[str]:
-        """Another file will do where it is read the same way, such as a quantised copy for float heads."""
-        own, other = self.detector.facts.reading, origin.reading
+        """Another file will do where it is decoded the same way, such as a quantised copy for float heads."""
+        own, other = self.model_facts.reading, origin.reading
         if type(own) is not type(other):
             return ["family"]
         ignored = {"heads", "corner"}  # the tensors' names, and the padding

@@ -10,7 +10,7 @@ from flowdet.detection.formats import FORMATS, FrameResult, rows_of
 from flowdet.detection.results import CocoIds, ResultFiles
 from flowdet.errors import FlowdetError
 from flowdet.files.rotation import Rotation, part_pattern
-from flowdet.node import Frame, InputPath, Node, Tensor, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
 
 def _inside(folder: str) -> str:
@@ -34,6 +34,10 @@ class ResultSink(Node):
     inputs = ("detections", "geometry", "image")
     optional = ("geometry", "image")
     accepts = {"detections": "detections", "geometry": "geometry", "image": Tensor()}
+
+    def input_needs(self) -> dict[str, Any]:
+        # Only the size is used. A subclass with other traits may not be told the original size.
+        return {"image": {LONG_SIDE: 0}} if "geometry" in self.traits.fact_inputs else {}
 
     def process(
         self,
@@ -84,6 +88,7 @@ class Writer(ResultSink):
         formats = list(dict.fromkeys(["jsonl", *self.formats]))
         return Traits(
             role="writer",
+            fact_inputs={"geometry": ORIGINAL_SIZE},
             writes_files=True,
             expendable=[part_pattern(self.folder, "detections", ".*")],
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},

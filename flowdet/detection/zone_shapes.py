@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import OptionError, did_you_mean
+from flowdet.node import Fact
+
+OWN_ZONES: Fact[dict[str, Any]] = Fact("own zones")
+"""The option `zones` of the camera whose output this is, so that the labels in it can be checked."""
 
 _KEYS = ("polygon", "line", "sources", "labels")
 _EXAMPLE = "{polygon: [[0, 0.5], [0.4, 0.5], [0.4, 1]]} or {line: [0.5, 0, 0.5, 1]}"
@@ -33,22 +37,13 @@ def read_zones(option: Mapping[str, Any]) -> list[Zone]:
     return [_read_zone(name, entry) for name, entry in option.items()]
 
 
-class OwnZones(str):
-    """What a camera's output `zones` is known to carry, so that their labels can be checked."""
-
-    zones: list[Zone]
-
-    @classmethod
-    def of(cls, source: str, option: Mapping[str, Any] | None) -> "OwnZones":
-        carried = cls("zones")
-        carried.zones = []
-        for zone in read_zones(option or {}):
-            if zone.sources not in (None, [source]):
-                _refuse(
-                    zone.name, f'is written under "{source}", so it cannot name other cameras.', "sources"
-                )
-            carried.zones.append(replace(zone, sources=[source]))
-        return carried
+def read_own_zones(source: str, option: Mapping[str, Any] | None) -> list[Zone]:
+    """The zones that are written under one camera."""
+    zones = read_zones(option or {})
+    for zone in zones:
+        if zone.sources not in (None, [source]):
+            _refuse(zone.name, f'is written under "{source}", so it cannot name other cameras.', "sources")
+    return [replace(zone, sources=[source]) for zone in zones]
 
 
 def zones_on(source: str, shared: Sequence[Zone], own: Mapping[str, Any] | None) -> list[Zone]:

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.files.yaml_tree import to_yaml
-from flowdet.node import Traits
+from flowdet.graph.agreement import Agreement
+from flowdet.node import Node, Traits, listener, tell
 from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
 from flowdet.node.options import options_of
@@ -41,12 +42,15 @@ class NodePlan:
     target: Any = None  # the class or function itself, where a worker could not find it by `type`
     registered: str = ""  # the package.module:NAME for which a built-in's or a plugin's name stands
     options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
-    first_options: Mapping[str, Any] | None = None  # before a resume laid the run's earlier choices over them
-    inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several ports merge sources
+    first_options: Mapping[str, Any] | None = None  # `options` before a resume added its `resume_options`
+    inputs: Mapping[str, tuple[Port, ...]] = field(default_factory=dict)  # several outputs merge sources
     optional: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    described_outputs: tuple[str, ...] = ()  # those that the class names in `gives`
     group: str | None = None  # the node whose `each` has this source as an entry
-    agreed: Mapping[str, Any] = field(default_factory=dict)  # what the check told the node, as plain values
+    agreed: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # the facts and needs at its ports, as plain values
 
     # What the class says of itself.
     kind: Literal["node", "listing", "stream"] = "node"
@@ -81,7 +85,7 @@ class NodePlan:
         return node
 
     def with_options(self, options: Mapping[str, Any]) -> "NodePlan":
-        """With options that its traits ask for laid over its own."""
+        """With options from its traits laid over its own. Follow it with `Plan.agreed_again`."""
         known = options_of(load_class(self.import_path, self.target)) if options else {}
         if unknown := [name for name in options if name not in known]:
             raise GraphError(
@@ -140,6 +144,29 @@ class Plan:
     notes: tuple[str, ...] = ()
     tallies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
+    def agreed_again(self) -> "Plan":
+        """The plan with its facts and needs worked out anew, after its options or its nodes have changed."""
+        agreement = Agreement(self)
+
+        def asked(node: NodePlan) -> Node | None:
+            cls = load_class(node.import_path, node.target)
+            if cls.output_facts is Node.output_facts and cls.input_needs is Node.input_needs:
+                return None
+            instance: Node = node.build()
+            tell(instance, agreement.learned_by(node.name))
+            return instance
+
+        token = listener.set(_Unheard())
+        try:
+            for node in self.nodes.values():
+                agreement.pass_facts(node, asked(node))
+            for node in reversed(list(self.nodes.values())):
+                agreement.pass_needs(node, asked(node))
+        finally:
+            listener.reset(token)
+        nodes = {name: replace(node, agreed=agreement.learned_by(name)) for name, node in self.nodes.items()}
+        return replace(self, nodes=nodes)
+
     @cached_property
     def sources_of(self) -> dict[str, frozenset[str]]:
         """The sources whose frames reach each node."""
@@ -160,7 +187,7 @@ class Plan:
 
     @cached_property
     def side_nodes(self) -> frozenset[str]:
-        """Lossy nodes and all that follow them. They stay outside the window and the frame account."""
+        """Lossy nodes and all that follow them. The window does not wait for them, nor do counts."""
         side: set[str] = set()
         for node in self.nodes.values():
             if node.lossy or side.intersection(node.upstream):
@@ -235,24 +262,31 @@ class Plan:
         """A graph file that runs the same from any folder, with passwords hidden."""
         watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
         groups = {group: {"each": dict.fromkeys(names)} for group, names in self.groups.items()}
-        nodes = {name: _written(node) for name, node in self.nodes.items() if name not in watchers}
+        nodes = {name: _as_graph_entry(node) for name, node in self.nodes.items() if name not in watchers}
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "description": self.description or None,
             "window": self.window,
             "memory": self.memory,
             "disk": self.disk,
-            "devices": {name: _given(vars(device)) for name, device in self.devices.items()} or None,
+            "devices": {name: _without_none(vars(device)) for name, device in self.devices.items()} or None,
             "nodes": groups | nodes,
         }
-        return to_yaml(writable(_given(graph)))
+        return to_yaml(writable(_without_none(graph)))
 
 
-def _given(keys: Mapping[str, Any]) -> dict[str, Any]:
+class _Unheard:
+    """Drops the notes and tallies that the check has reported already."""
+
+    def note(self, text: str) -> None: ...
+    def tally(self, name: str, amount: int) -> None: ...
+
+
+def _without_none(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _written(node: NodePlan) -> dict[str, Any]:
+def _as_graph_entry(node: NodePlan) -> dict[str, Any]:
     inputs = {port: [str(one) for one in ports] for port, ports in node.inputs.items()}
     keys: dict[str, Any] = {
         "type": node.type,
@@ -275,7 +309,7 @@ def _written(node: NodePlan) -> dict[str, Any]:
             keys[key] = getattr(node, key)
     if node.per_source != node.per_source_by_class:
         keys["per_source"] = node.per_source
-    return _given(keys)
+    return _without_none(keys)
 
 
 def writable(value: Any) -> Any:

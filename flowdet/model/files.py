@@ -103,6 +103,17 @@ def weights_path(model: Path, location: str) -> Path:
     raise FlowdetError(f'{model} keeps its weights in "{location}", which is not beside it. Copy both.')
 
 
+def weight_files(*models: str | None) -> dict[Path, Path]:
+    """The models' separate files of weights, as `Traits.extra_files` takes them."""
+    files = {}
+    for model in filter(None, models):
+        if model != AUTO and model not in BUNDLED:
+            path = find(model).path.absolute()
+            for location in _scan(path, _stamp(path))[1]:
+                files[path.parent / location] = weights_path(path, location)
+    return files
+
+
 def _read_weights(model: Path, where: dict[str, str]) -> bytes:
     """onnx's own reader refuses a file that is a symbolic link or has a second hard link."""
     path = weights_path(model, where["location"])
@@ -139,9 +150,9 @@ def _stamp(path: Path) -> object:
 @lru_cache(maxsize=32)
 def _scan(path: Path, stamp: object, *, is_model: bool = True) -> tuple[bytes, list[str]]:
     """The file's digest, and the files of weights that it names."""
-    data, weight_files = _read(path), []
+    data, locations = _read(path), []
     if is_model and _EXTERNAL_TENSOR in data:
         from flowdet.model import proto
 
-        weight_files = proto.weight_files(proto.parse(data, path))
-    return hashlib.sha256(data).digest(), weight_files
+        locations = proto.weight_files(proto.parse(data, path))
+    return hashlib.sha256(data).digest(), locations

@@ -16,9 +16,24 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from flowdet.errors import FlowdetError
+from flowdet.node.facts import LONG_SIDE, MIN_SCORE, ORIGINAL_SIZE, Fact, Need, T
 from flowdet.node.options import InputPath, check_options
 
-__all__ = ["Frame", "InputPath", "Node", "Source", "Tensor", "Traits", "note", "tally"]
+__all__ = [
+    "LONG_SIDE",
+    "MIN_SCORE",
+    "ORIGINAL_SIZE",
+    "Fact",
+    "Frame",
+    "InputPath",
+    "Need",
+    "Node",
+    "Source",
+    "Tensor",
+    "Traits",
+    "note",
+    "tally",
+]
 
 Outputs = Mapping[str, Any] | None
 Role = Literal["reader", "npu", "nms", "writer", "draw", "video"]
@@ -92,13 +107,22 @@ class Traits:
     )
     """From the identity that a run began with, the options that make the same choices again.
 
-    A fact is absent if the node did not yet state it then. With these options it must still state its facts.
+    Keys that were added after that run began are missing. With these options, `identity` keeps its keys.
     """
     pinned_options: Mapping[str, Any] = field(default_factory=dict)
     """Options as they resolve here, for a cluster's machines, where `auto` or a file name might not."""
+    extra_files: Mapping[Path, Path] = field(default_factory=dict)
+    """Files that no option names but a cluster must be sent: where the node will look, and where each is."""
+
+    passes_on: Mapping[str, str] = field(default_factory=dict)
+    """Inputs whose meaning an output keeps, each with that output. Facts and needs go straight through."""
+    fact_outputs: Mapping[str, Mapping[Fact[Any], str]] = field(default_factory=dict)
+    """For an output, its facts that differ from frame to frame, each with the output that carries it."""
+    fact_inputs: Mapping[str, Fact[Any]] = field(default_factory=dict)
+    """Optional inputs that the check connects, if the graph does not, to such a fact of the other inputs."""
 
     position_moves: Literal["before_yield", "after_yield"] | None = None
-    """When a `frames` source moves the position in its snapshot past a frame. Unstated, it is tested."""
+    """When a `frames` source moves its snapshot past a frame. With None, a resume finds out by trying."""
     paced: bool = False
     """A source that is not live, yet waits for each frame's time. Those waits are not counted as work."""
     down: str | None = None
@@ -106,16 +130,16 @@ class Traits:
     warning_tallies: Mapping[str, str] = field(default_factory=dict)
     """Tallies that mean trouble, each with the words that the dashboard shows while that tally rises."""
     failure_input: str | None = None
-    """With this optional input it also gets the frames that an earlier node failed, and the reason there."""
+    """An optional input for the reason why an earlier node failed a frame. The node gets those frames too."""
 
     writes_files: bool = False
-    """A Pipeline that has no `out` leaves it out, unless its outputs are needed."""
+    """A Pipeline that has no `out` leaves the node out, unless its outputs are needed."""
     no_files_options: Mapping[str, Any] = field(default_factory=dict)
-    """The options with which it then gives its outputs and writes nothing."""
+    """The options with which such a node gives its outputs and writes nothing."""
     expendable: Sequence[str] = ()
     """Patterns of its files, such as "crops/*.jpg", that may be deleted to keep within the graph's `disk`.
 
-    The last of a numbered series, NAME.000001.EXT and on, never is.
+    The last file of a numbered series, NAME.000001.EXT and on, is never deleted.
     """
     shown_options: Mapping[str, Any] = field(default_factory=dict)
     """Options that hold secrets, as the run folder may record them."""
@@ -162,23 +186,59 @@ class Node:
     threads = 1
     source_name = ""  # only with `per_source`
 
-    def __init__(self, **options: Any) -> None:
+    _agreed: Mapping[str, Any] = {}  # what `facts_at` and `need_at` answer from
+
+    def __init__(self, /, **options: Any) -> None:
         values, mistakes = check_options(type(self), options)
         if mistakes:
             raise mistakes[0]
+        self._store_options(values)
+
+    def _store_options(self, values: Mapping[str, Any]) -> None:
         vars(self).update(values)
 
     def preflight(self) -> None:
         """Runs once, before any worker starts. Raise OptionError or FlowdetError to refuse the run."""
 
     def preflight_inputs(self, connected: Mapping[str, Sequence[Tensor | str]]) -> Outputs:
-        """Follows `preflight`, for each source, with the inputs that its frames reach and what each is known
-        to carry. It may refuse too, or return a more exact `gives` for the nodes after it to see here."""
+        """Called after `preflight`, for each source, with the inputs that the source's frames reach.
+
+        `connected` says what each input is known to carry. Raise to refuse the graph, or return a more
+        exact `gives`, which the next nodes then find in their own `connected`.
+        """
         return None
 
     def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
-        """Follows that, once, for a node whose options name sources or labels. It gets each source that
-        reaches the node, with the labels that its detections can have there, or None if not known."""
+        """Called once after `preflight_inputs`. Check options that name sources or labels here.
+
+        `labels` has each source that reaches the node, with the labels that the source's detections can
+        have there, or None if they are not known.
+        """
+
+    def output_facts(self, source: str) -> Mapping[str, Mapping[Fact[Any], Any]]:
+        """What the node knows of each output, for the frames of one source. It may use `facts_at`."""
+        return {}
+
+    def input_needs(self) -> Mapping[str, Mapping[Need[Any], Any]]:
+        """What the node needs of each input, for the nodes before it. It may use `facts_at` and `need_at`."""
+        return {}
+
+    def facts_at(self, port: str, fact: Fact[T]) -> dict[str, T | None]:
+        """A fact of an input, for each source that reaches the input. None where it is not known.
+
+        There is an answer from `preflight_inputs` on, and in every worker.
+        """
+        groups = self._agreed.get("facts", {}).get(port, ())
+        return {source: facts.get(fact.name) for sources, facts in groups for source in sources}
+
+    def need_at(self, port: str, need: Need[T], unread: T | None = None) -> T | None:
+        """What the readers of an output need together, or `unread` if it has none. None means everything.
+
+        There is an answer in `input_needs`, and in every worker.
+        """
+        needs = self._agreed.get("needs", {}).get(port)
+        value: T | None = unread if needs is None else needs.get(need.name, need.default)
+        return value
 
     def exclusive_resources(self) -> Iterable[str]:
         """What no other node of the graph may use as well, in words, such as "the port 5555".
@@ -226,6 +286,31 @@ class Node:
         """Runs once in each worker, after its last frame."""
 
 
+def agreed_values(
+    facts: Mapping[str, Mapping[str, Mapping[Fact[Any], Any]]], needs: Mapping[str, Mapping[Need[Any], Any]]
+) -> dict[str, Any]:
+    """Facts by input and source, and needs by output, as the plain values that a node is given.
+
+    Sources with the same facts share one entry, so that many cameras do not each repeat a model.
+    """
+    grouped: dict[str, list[Any]] = {}
+    for port, by_source in facts.items():
+        groups = grouped[port] = []
+        for source, known in by_source.items():
+            named = {fact.name: value for fact, value in known.items()}
+            if groups and groups[-1][1] == named:
+                groups[-1][0].append(source)
+            else:
+                groups.append([[source], named])
+    asked = {port: {need.name: value for need, value in own.items()} for port, own in needs.items()}
+    return {"facts": grouped, "needs": asked}
+
+
+def tell(node: Node, agreed: Mapping[str, Any]) -> None:
+    """Gives a node the result of `agreed_values`."""
+    vars(node)["_agreed"] = agreed
+
+
 def defines(node: Node, method: str) -> bool:
     """Whether the node has one of the contract's optional methods."""
     return callable(getattr(node, method, None))
@@ -240,7 +325,7 @@ def each_frames_result(results: Any, frames: int) -> list[Outputs]:
     return list(results)
 
 
-# Set by the caller of `frames`. Not kept on the source, so that one wrapped in another sees it too.
+# Set by the caller of `frames`. It is not kept on the source, so that a source inside another sees it too.
 frame_to_yield: ContextVar[Frame | None] = ContextVar("frame_to_yield", default=None)
 
 
@@ -256,8 +341,8 @@ class Source(Node):
 
         With `snapshot` and `restore` it survives a crash and a resume: the snapshot is taken while the
         generator rests at a `yield`, and a new generator is started after `restore`. The position may
-        move before the `yield` or after it. To fail one frame
-        and go on, yield a BadFrame: raising it would end the generator.
+        move before the `yield` or after it. To fail one frame and go on, yield a BadFrame: raising it
+        would end the generator.
         """
         raise NotImplementedError(f"{type(self).__name__} defines neither frames() nor items()")
 
@@ -287,27 +372,29 @@ class Source(Node):
 
 
 class Listener(Protocol):
+    """Takes the notes and tallies of the node that is being called."""
+
     def note(self, text: str) -> None: ...
     def tally(self, name: str, amount: int) -> None: ...
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-process_listener: list[Listener] = []  # a worker's, for the threads that its node starts
+process_listener: list[Listener] = []  # a worker's listener, for the threads that its node starts
 
 
-def _heard_by() -> Listener | None:
+def _current_listener() -> Listener | None:
     return listener.get() or next(iter(process_listener), None)
 
 
 def note(text: str) -> None:
     """Tells the user something, on stderr and in the report. The same text is shown once."""
-    if heard_by := _heard_by():
-        heard_by.note(text)
+    if current := _current_listener():
+        current.note(text)
     else:
         logging.getLogger("flowdet").warning(text)
 
 
 def tally(name: str, amount: int = 1) -> None:
     """Adds to a named count in this node's part of the report, such as "reconnects"."""
-    if heard_by := _heard_by():
-        heard_by.tally(name, amount)
+    if current := _current_listener():
+        current.tally(name, amount)

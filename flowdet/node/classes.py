@@ -7,8 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from flowdet.errors import FlowdetError
-from flowdet.node import Node
+from flowdet.node import Node, tell
 from flowdet.node.functions import class_for
+from flowdet.node.options import refuse_reserved_options
 from flowdet.node.user_files import file_of, import_file
 
 
@@ -23,14 +24,15 @@ def load_class(import_path: str, target: Any = None) -> type[Node]:
 
 
 def make_node(import_path: str, target: Any, options: Mapping[str, Any], agreed: Mapping[str, Any]) -> Node:
-    """A new instance. `agreed` holds the attributes that the graph's check worked out for the node."""
+    """A new instance. `agreed` holds the facts and needs that the graph's check found at its ports."""
     node = load_class(import_path, target)(**options)
-    vars(node).update(agreed)
+    tell(node, agreed)
     return node
 
 
 def node_class(target: Any) -> type[Node]:
     if isinstance(target, type) and issubclass(target, Node):
+        refuse_reserved_options(target)
         return target
     if inspect.isfunction(target):
         return class_for(target)

@@ -4,11 +4,11 @@ Parameters without a default are inputs, and the rest are options. One named `fr
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from flowdet.node import Frame, Node, Outputs, Source, Traits
-from flowdet.node.options import evaluated
+from flowdet.node.options import declare_options, evaluated
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,9 +25,11 @@ def function(
     return declare
 
 
-class _FunctionNode(Node):
-    # A function that nothing reads is there for its side effects, which people expect in order.
-    traits = Traits(ordered_if_unread=True)
+class _OptionsApart(Node):
+    """Keeps its options out of its attributes, so that a parameter may be called `out_dir` or `setup`."""
+
+    def _store_options(self, values: Mapping[str, Any]) -> None:
+        self._options = values
 
 
 def class_for(target: Callable[..., Any]) -> type[Node]:
@@ -55,13 +57,13 @@ def class_for(target: Callable[..., Any]) -> type[Node]:
             return None
         return {outputs[0]: result} if len(outputs) == 1 else result
 
-    def process(self: Node, frame: Frame, **values: Any) -> Outputs:
+    def process(self: _OptionsApart, frame: Frame, /, **values: Any) -> Outputs:
         if "frame" in signature.parameters:
             values["frame"] = frame
-        return ports(target(**values, **{name: getattr(self, name) for name in options}))
+        return ports(target(**values, **self._options))
 
-    def frames(self: Source) -> Iterator[Outputs]:
-        yield from map(ports, target(**{name: getattr(self, name) for name in options}))
+    def frames(self: _OptionsApart) -> Iterator[Outputs]:
+        yield from map(ports, target(**self._options))
 
     is_source = inspect.isgeneratorfunction(target)
     if is_source:  # a source has no inputs, so all its parameters are options
@@ -69,16 +71,18 @@ def class_for(target: Callable[..., Any]) -> type[Node]:
     namespace = {
         "__doc__": target.__doc__,
         "__module__": target.__module__,
-        "__annotations__": {name: _type_of(parameter, target) for name, parameter in options.items()},
         "inputs": () if is_source else tuple(inputs),
         "outputs": outputs,
         "optional": optional,
         "stateless": not is_source if stateless is None else stateless,
         **({"frames": frames} if is_source else {"process": process}),
-        **{name: option.default for name, option in options.items() if option.default is not option.empty},
     }
-    base = Source if is_source else _FunctionNode if stateless is None else Node
-    return type(target.__name__, (base,), namespace)
+    if stateless is None and not is_source:
+        # A function that nothing reads is there for its side effects, which people expect in order.
+        namespace["traits"] = Traits(ordered_if_unread=True)
+    cls = type(target.__name__, (_OptionsApart, Source) if is_source else (_OptionsApart,), namespace)
+    declare_options(cls, {name: (_type_of(one, target), one.default) for name, one in options.items()})
+    return cls
 
 
 def _type_of(parameter: inspect.Parameter, target: Callable[..., Any]) -> Any:

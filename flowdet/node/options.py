@@ -14,22 +14,33 @@ from weakref import WeakKeyDictionary
 from pydantic import BeforeValidator, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from flowdet.errors import OptionError, did_you_mean
+from flowdet.errors import FlowdetError, OptionError, did_you_mean
 
 INPUT_MARK = "flowdet input"
 InputPath = Annotated[
     str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v), INPUT_MARK
 ]
-"""A file, folder or glob that the node reads, or else a URL or a bare name such as `dod-n`.
+"""A file, folder or glob that the node reads, or else a URL or a bare name such as `dod-t`.
 
 A relative path arrives resolved, and --resume notices when the file has changed.
 """
 
 REQUIRED: Any = inspect.Parameter.empty
 
+_SET_BY_THE_ENGINE = ("out_dir", "node_name", "source_name")  # and `threads`, which is refused as a node key
 # A typed subclass may annotate these without making options of them.
 _DECLARATIONS = frozenset(
-    {"inputs", "outputs", "optional", "stateless", "multithreaded", "live", "accepts", "gives", "out_dir"}
+    {
+        "inputs",
+        "outputs",
+        "optional",
+        "stateless",
+        "multithreaded",
+        "live",
+        "accepts",
+        "gives",
+        *_SET_BY_THE_ENGINE,
+    }
 )
 
 
@@ -52,11 +63,12 @@ class Option:
         try:
             return self.adapter.validate_python(value)
         except ValidationError as error:
-            wishes = dict.fromkeys(_wish(detail["msg"]) for detail in error.errors())
-            raise OptionError(self.name, f"{' or '.join(wishes)}, but it is {value!r:.80}.") from None
+            demands = dict.fromkeys(_demand_in(detail["msg"]) for detail in error.errors())
+            raise OptionError(self.name, f"{' or '.join(demands)}, but it is {value!r:.80}.") from None
 
 
-def _wish(message: str) -> str:
+def _demand_in(message: str) -> str:
+    """The part of pydantic's message that says what the value should be."""
     return message.removeprefix("Input ").removeprefix("Value error, ").split(", unable to")[0]
 
 
@@ -68,6 +80,21 @@ def options_of(cls: type) -> dict[str, Option]:
     if cls not in _options_by_class:
         _options_by_class[cls] = _read_options(cls)
     return _options_by_class[cls]
+
+
+def declare_options(cls: type, options: Mapping[str, tuple[Any, Any]]) -> None:
+    """Gives a class options that are not its attributes, each as an annotation and a default."""
+    _options_by_class[cls] = {name: _option(name, *declared) for name, declared in options.items()}
+
+
+def refuse_reserved_options(cls: type) -> None:
+    """The engine would overwrite such an option. An annotation without a value only states a type."""
+    for base in cls.__mro__:
+        for name in _SET_BY_THE_ENGINE:
+            if name in vars(base) and name in inspect.get_annotations(base):
+                raise FlowdetError(
+                    f'{cls.__name__} has an option "{name}", but flowdet sets that attribute. Rename it.'
+                )
 
 
 def _read_options(cls: type) -> dict[str, Option]:
@@ -85,6 +112,7 @@ def _read_options(cls: type) -> dict[str, Option]:
 
 
 def evaluated(annotation: Any, owner: Any) -> Any:
+    """An annotation as a type, also where it was written as text."""
     if not isinstance(annotation, str):
         return annotation
     module = sys.modules.get(owner.__module__)

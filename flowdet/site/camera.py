@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from flowdet.detection.reader import Reader
-from flowdet.detection.zone_shapes import OwnZones
+from flowdet.detection.zone_shapes import OWN_ZONES, read_own_zones
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs
@@ -42,8 +42,6 @@ class Camera(Reader):
       each_options: ${each}
     """
 
-    outputs = ("rgb", "ir", "size", "zones", "footage")
-
     rgb: InputPath | None = None
     """The colour camera: a URL, a device, a video, a folder of videos, or "synthetic"."""
     ir: InputPath | None = None
@@ -67,15 +65,22 @@ class Camera(Reader):
         return dataclasses.replace(
             super().traits,
             role=None,  # not all its outputs are pictures
-            preload=["av"],
+            preload=("av", "cv2"),
             writes_files=self.footage,
             no_files_options={"footage": False},
             expendable=[f"{footage.FOLDER}/*{footage.SUFFIX}"],
         )
 
     @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(["rgb", "ir", "size", "zones", "footage", *self._size_outputs.values()]))
+
+    @property
     def gives(self) -> dict[str, Any]:
-        return {**super().gives, "zones": OwnZones.of(self.node_name, self.zones), "footage": "footage"}
+        return {**super().gives, "zones": "zones", "footage": "footage"}
+
+    def output_facts(self, source: str) -> dict[str, Any]:
+        return {"zones": {OWN_ZONES: self.zones}}
 
     @cached_property
     def _inputs(self) -> ResolvedInputs:
@@ -93,7 +98,7 @@ class Camera(Reader):
                 raise OptionError(
                     port, f"{fault} A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
                 )
-        _ = self.gives
+        read_own_zones(self.node_name, self.zones)
         super().preflight()
 
     def frames(self) -> Iterator[Any]:

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from flowdet.detection.detections import Detections, checked
 from flowdet.detection.writer import Positive
-from flowdet.detection.zone_shapes import OwnZones, Zone, check_names, read_zones, zones_on
+from flowdet.detection.zone_shapes import OWN_ZONES, Zone, check_names, read_own_zones, read_zones, zones_on
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.files.rotation import part_pattern
-from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site import event_log
 from flowdet.site.event_log import EventLog, recent_events
 from flowdet.site.track import Seconds
@@ -40,7 +40,7 @@ class Zones(Node):
     makes one event. The events of all sources are written to events.jsonl in the run folder, once each
     through crashes and --resume, and a frame that has any gives them as a list.
 
-    Connect `image`, or `geometry` where the reader decodes at a reduced size. The input `zones` takes each
+    Connect `image` or `geometry`, for the picture's size. The input `zones` takes each
     `camera`'s own.
 
     zones:
@@ -71,8 +71,6 @@ class Zones(Node):
     rotate_mb: Positive | None = None
     """At this many megabytes events.jsonl becomes events.000001.jsonl, and so on, and starts anew."""
 
-    _cameras_own: Sequence[Zone] = ()
-
     @cached_property
     def _zones(self) -> list[Zone]:
         return read_zones(self.zones)
@@ -81,8 +79,15 @@ class Zones(Node):
     def traits(self) -> Traits:
         parts = [part_pattern("", "events", ".jsonl")]
         return Traits(
-            zones=self.zones, writes_files=self.save, no_files_options={"save": False}, expendable=parts
+            zones=self.zones,
+            writes_files=self.save,
+            no_files_options={"save": False},
+            expendable=parts,
+            fact_inputs={"geometry": ORIGINAL_SIZE},
         )
+
+    def input_needs(self) -> dict[str, Any]:
+        return {"image": {LONG_SIDE: 0}}  # Only the size is used.
 
     def preflight(self) -> None:
         _ = self._zones
@@ -90,19 +95,14 @@ class Zones(Node):
     def preflight_inputs(self, connected: Mapping[str, Sequence[Any]]) -> None:
         if "image" not in connected and "geometry" not in connected:
             raise FlowdetError(_NO_SIZE)
-        for carried in connected.get("zones", ()):
-            if isinstance(carried, OwnZones):
-                self._cameras_own = [*self._cameras_own, *carried.zones]
 
     def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
         check_names(self._zones, labels)
-        for zone in self._cameras_own:
+        for source, own in self.facts_at("zones", OWN_ZONES).items():
             try:
-                check_names([zone], labels)
-            except OptionError as error:  # it is not in this node's option
-                raise FlowdetError(
-                    f'under the camera "{next(iter(zone.sources or ()))}", {error.message}'
-                ) from None
+                check_names(read_own_zones(source, own), labels)
+            except OptionError as error:  # The mistake is not in this node's option.
+                raise FlowdetError(f'under the camera "{source}", {error.message}') from None
 
     def exclusive_resources(self) -> list[str]:
         return [f'the file "{event_log.NAME}"'] if self.save else []

@@ -13,7 +13,7 @@ from flowdet.api.plans import NodePlan, Plan, load_plan
 from flowdet.detection.nms import Nms
 from flowdet.detection.preprocess import Preprocess
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
-from flowdet.model.detector import Detector
+from flowdet.model.detector import Detector, open_detector
 from flowdet.node import Frame, Role, note
 from flowdet.node.caller import NodeCaller
 from flowdet.workshop.comparing.samples import PackedSample, evenly_spaced
@@ -33,14 +33,14 @@ def stated_detector(model: str, settings: Sequence[str], *, only_facts: bool = F
             raise FlowdetError(f'"{setting}" is not a setting of this command. {did_you_mean(key, FACTS)}')
     size = Preprocess(size=given.pop("size", None)).size
     nms = Nms(model=model, **given)
-    facts = nms.detector.facts
+    facts = nms.model_facts
     if size:
         facts = dataclasses.replace(facts, size=facts.input_size(size))
     if nms.anchors:
-        facts = dataclasses.replace(facts, reading=nms.reading)
+        facts = dataclasses.replace(facts, reading=nms.decoder)
     if nms.names:
         facts = dataclasses.replace(facts, names=tuple(nms.labels))
-    return dataclasses.replace(nms.detector, facts=facts)
+    return dataclasses.replace(open_detector(model, nms.family), facts=facts)
 
 
 def plan_for(

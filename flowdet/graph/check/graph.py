@@ -30,7 +30,7 @@ class CheckedGraph(NamedTuple):
 def check_graph(
     flat: FlatGraph, findings: Findings, limit: int | None, this_machine: bool
 ) -> CheckedGraph | None:
-    """None if there is any mistake, from this step or an earlier one."""
+    """Returns None if this step or an earlier one found any mistake."""
     problems = findings.problems
     devices = {
         name: _read_device(name, entry, problems, this_machine) for name, entry in flat.devices.items()
@@ -60,12 +60,12 @@ def check_graph(
             spec.complain(f": {spec.plan.traits.down}", "options")
     if not problems:
         check_whole_graph(nodes, devices)
-    problems[:] = _once_for_a_group(problems, flat.groups)
+    problems[:] = _merge_within_groups(problems, flat.groups)
     memory, disk = (keys[size] and int(keys[size]) for size in ("memory", "disk"))
     return None if problems else CheckedGraph(nodes, devices, keys["window"], memory, disk)
 
 
-def _once_for_a_group(problems: list[str], groups: Groups) -> list[str]:
+def _merge_within_groups(problems: list[str], groups: Groups) -> list[str]:
     """A mistake that all the sources of a group have is one mistake, in the node that has `each`."""
     for group, names in groups.items():
         any_name = re.compile(f'(?<= ")({"|".join(map(re.escape, names))})(?=[".])')
@@ -89,7 +89,7 @@ def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool
 
 
 def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) -> None:
-    """Of the nodes that a pattern names, those that have the option take it."""
+    """Sets the option on those of the named nodes that have it. It is a mistake if none does."""
     path = setting.path[2:] if setting.path[1] == "options" else setting.path[1:]
     offered = {spec: options_of(spec.cls) for spec in named if spec.cls}
     takers = [spec for spec, options in offered.items() if not path or path[0] in options]

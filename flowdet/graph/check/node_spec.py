@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     tallies: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    refusals: set[str] = field(default_factory=set)
+    refusals: set[str] = field(default_factory=set)  # the messages of the errors that nodes have raised
 
 
 class NodeSpec:
@@ -41,7 +42,7 @@ class NodeSpec:
         self.plan = NodePlan(name, group=group)
         self.cls: type[Node] | None = None
         self.node: Node | None = None
-        # None until known: a node that is already at fault should not make its neighbours look wrong.
+        # The ports are None until known, so that a faulty node does not make its neighbours look wrong.
         self.inputs: tuple[str, ...] | None = None
         self.outputs: tuple[str, ...] | None = None
         self.accepts: dict[str, list[Tensor | str]] = {}
@@ -158,7 +159,9 @@ class NodeSpec:
         inputs, outputs, optional = (port_names(node, side) for side in ("inputs", "outputs", "optional"))
         self.inputs, self.outputs = tuple(dict.fromkeys(inputs + optional)), outputs
         self.accepts, self.gives = as_choices(node.accepts), as_choices(node.gives)
-        self.plan = replace(self.plan, outputs=outputs, optional=optional)
+        self.plan = replace(
+            self.plan, outputs=outputs, described_outputs=tuple(self.gives), optional=optional
+        )
 
     def read_contract(self, node: Node, limit: int | None) -> None:
         cls = type(node)
@@ -167,6 +170,7 @@ class NodeSpec:
             raise FlowdetError(f"{cls.__name__} defines only one of snapshot() and restore(). Add the other.")
         if not isinstance(traits := node.traits, Traits):
             raise FlowdetError(f"{cls.__name__}.traits must be a flowdet.Traits. Rename that attribute.")
+        self.check_trait_ports(traits)
         kind: Any = "node"
         stateless, live = bool(node.stateless), False
         if isinstance(node, Source):
@@ -206,6 +210,27 @@ class NodeSpec:
         self.read_map(cls)
         self.check_keys_fit(cls)
 
+    def check_trait_ports(self, traits: Traits) -> None:
+        carriers = [output for facts in traits.fact_outputs.values() for output in facts.values()]
+        for trait, named, side, ports in (
+            ("passes_on", traits.passes_on, "inputs", self.inputs),
+            ("passes_on", traits.passes_on.values(), "outputs", self.outputs),
+            ("fact_outputs", [*traits.fact_outputs, *carriers], "outputs", self.outputs),
+            ("fact_inputs", traits.fact_inputs, "optional inputs", self.plan.optional),
+        ):
+            for port in named:
+                if port not in (ports or ()):
+                    advice = did_you_mean(port, ports or ())
+                    raise FlowdetError(
+                        f'its trait "{trait}" names "{port}", which is not among its {side}. {advice}'
+                    )
+
+    def read_traits_again(self, node: Node) -> None:
+        """Traits may depend on the facts at the inputs, as the labels of `nms` do on the model."""
+        if isinstance(inspect.getattr_static(type(node), "traits"), cached_property):
+            vars(node).pop("traits", None)
+        self.plan = replace(self.plan, traits=node.traits)
+
     def read_per_source(self, node: Node) -> None:
         plan = self.plan
         by_class = bool(node.per_source) and not plan.is_source
@@ -213,7 +238,7 @@ class NodeSpec:
         if self.per_source and plan.is_source:
             self.complain(' is a source, so it cannot be "per_source". For many, use "each".', "per_source")
         elif by_class if self.per_source is None else self.per_source:
-            # One that keeps nothing can still start afresh after a death.
+            # A class that keeps no state can still be started afresh when its worker dies.
             retries = plan.max_retries if plan.stateless else plan.retries
             self.plan = replace(plan, per_source=True, stateless=False, retries=retries)
 
@@ -258,7 +283,7 @@ class NodeSpec:
 
 
 def _part_of(item: Item, path: Iterable[str | int]) -> Item:
-    """As far as the path leads."""
+    """The part of an option's value at `path`, or the nearest part above it that exists."""
     for step in path:
         parts = dict(enumerate(item.value)) if isinstance(item.value, list) else item.value
         if not isinstance(parts, dict) or step not in parts:

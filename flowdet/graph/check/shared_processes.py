@@ -1,4 +1,4 @@
-"""Checks that the nodes which name one `process` can run as one stage."""
+"""Checks that the nodes which name one `process` can run together in each worker."""
 
 import graphlib
 from collections.abc import Iterator, Mapping
@@ -30,12 +30,12 @@ def mistakes_of_sharing(plan: Plan) -> Iterator[tuple[NodePlan, str]]:
     for names in processes:
         members = [plan.nodes[name] for name in names]
         for node in members if len(members) > 1 else ():
-            if mistake := _why_alone(plan, node) or _clash(plan, node, members):
+            if mistake := _why_it_cannot_share(plan, node) or _clash(plan, node, members):
                 yield node, mistake
                 break
 
 
-def _why_alone(plan: Plan, node: NodePlan) -> str | None:
+def _why_it_cannot_share(plan: Plan, node: NodePlan) -> str | None:
     if node.live:
         return f"but a live source must be read while the others work. {ALONE}"
     if node.map:

@@ -15,6 +15,8 @@ def check_whole_graph(specs: list[NodeSpec], devices: Mapping[str, Device]) -> N
     for spec in specs:
         _check_sources(plan, spec, carried)
         _check_lossy_inputs(plan, spec)
+    for spec in reversed(specs):
+        carried.pass_needs(spec)
     _check_exclusive_resources(plan, specs)
     _check_worker_count(specs)
 
@@ -39,6 +41,7 @@ def _check_sources(plan: Plan, spec: NodeSpec, carried: Carried) -> None:
             "into one input with a list.",
             "inputs",
         )
+        carried.refused.add(spec.name)
     else:
         carried.preflight(spec)
 

@@ -1,8 +1,9 @@
 """Checks the connections between nodes, and puts the nodes in order."""
 
 import graphlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from flowdet.errors import did_you_mean
 from flowdet.files.yaml_tree import Item
@@ -11,7 +12,7 @@ from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.parse.names import split_reference
 from flowdet.graph.plan import Port
-from flowdet.node import Tensor
+from flowdet.node import Fact, Tensor
 
 
 class Wiring:
@@ -24,7 +25,7 @@ class Wiring:
 
     def connect(self) -> list[NodeSpec]:
         """The nodes that remain, each after those it reads."""
-        while orphans := [name for name, spec in self.specs.items() if self.needs_one_left_out(spec)]:
+        while orphans := [name for name, spec in self.specs.items() if self.needs_a_node_left_out(spec)]:
             for name in orphans:
                 del self.specs[name]
             self.left_out.update(orphans)
@@ -42,7 +43,34 @@ class Wiring:
                 "inputs",
             )
             return list(self.specs.values())
+        for spec in self.specs.values():
+            self.connect_fact_inputs(spec)
         return [self.specs[name] for name in _in_written_order(upstream)]
+
+    def connect_fact_inputs(self, spec: NodeSpec) -> None:
+        """A fact that differs by frame travels on an output of its own, which the graph need not connect."""
+        inputs = spec.plan.inputs
+        read = [output for port in spec.inputs or () for output in inputs.get(port, ())]
+        for port, fact in spec.plan.traits.fact_inputs.items():
+            if port not in inputs and (carriers := self.carriers_of(fact, read)):
+                spec.plan = replace(spec.plan, inputs={**spec.plan.inputs, port: carriers})
+
+    def carriers_of(self, fact: Fact[Any], outputs: Iterable[Port]) -> tuple[Port, ...]:
+        """The outputs that carry a fact of these outputs: of each node that states it, the first."""
+        found: list[Port] = []
+        for output in outputs:
+            node = self.specs[output.node].plan
+            if carrier := node.traits.fact_outputs.get(output.name, {}).get(fact):
+                found.append(Port(node.name, carrier))
+            else:
+                origins = [port for port, onward in node.traits.passes_on.items() if onward == output.name]
+                found += self.carriers_of(
+                    fact, [one for port in origins for one in node.inputs.get(port, ())]
+                )
+        first: dict[str, Port] = {}
+        for port in found:
+            first.setdefault(port.node, port)
+        return tuple(first.values())
 
     def order_function_sinks(self) -> None:
         """A function that nothing reads is there for its side effects, which people expect in order."""
@@ -70,7 +98,8 @@ class Wiring:
                     + did_you_mean(port, outputs)
                 )
 
-    def needs_one_left_out(self, spec: NodeSpec) -> bool:
+    def needs_a_node_left_out(self, spec: NodeSpec) -> bool:
+        """Whether `when` has removed all that a required input reads, or all that the node reads."""
         gone = {
             port: all(node in self.left_out for node in nodes)
             for port, item in spec.section("inputs").items()
@@ -112,6 +141,9 @@ class Wiring:
         outputs = self.specs[node].outputs
         if outputs is None or port in outputs:
             return Port(node, port)
+        if not port:  # An output that only carries a fact of another is not meant by the bare name.
+            facts = self.specs[node].plan.traits.fact_outputs.values()
+            outputs = tuple(one for one in outputs if not any(one in own.values() for own in facts))
         if not outputs:
             self.problems.append(f'{reads} "{node}" has no outputs. Read from the node before it.')
         elif port:
@@ -135,7 +167,7 @@ class Wiring:
                         f'{_in_words(given)}, which is no list. Read a list, or take "{port}" out of "map".'
                     )
                 continue
-            if giver.plan.map and port not in spec.plan.map:  # a list of what it gives, which has no type
+            if giver.plan.map and port not in spec.plan.map:  # the input gets a list, which has no type
                 continue
             if accepted and given and not any(_fits(a, b) for a in accepted for b in given):
                 self.problems.append(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flowdet.detection.decode import Thresholds
 from flowdet.model.families import Candidates, TrialRun
 from flowdet.model.families.candidates import are_probabilities
 
+_SEEN = 0.25  # the score above which a candidate counts as an object
 _BY_CHANCE = 0.005  # the share of its candidates in which a good detector sees something in noise
 
 
@@ -33,5 +33,5 @@ def fault_of(found: Candidates, trial: TrialRun) -> str | None:
 def odds_of_an_object(found: Candidates) -> float:
     """How readily the reading finds objects where there are none."""
     best = found.score if found.kind is not None else found.score.max(axis=1)
-    share = np.count_nonzero(best > Thresholds.conf) / max(len(best), 1)
+    share = np.count_nonzero(best > _SEEN) / max(len(best), 1)
     return float((share + _BY_CHANCE) / (1 - share + _BY_CHANCE))

@@ -133,7 +133,7 @@ def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan
             continue
         nodes[name] = node.with_options(options)
         drawing -= set(node.upstream)
-    return replace(plan, nodes=dict(reversed(nodes.items())))
+    return replace(plan, nodes=dict(reversed(nodes.items()))).agreed_again()
 
 
 def _value_of(node: NodePlan, option: str) -> Any:

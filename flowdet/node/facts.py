@@ -1,0 +1,39 @@
+"""What nodes tell each other through their ports while a graph is checked.
+
+A fact goes down a port, from the node that gives a value to the nodes that read it. A need goes up, so that
+a node can leave out work whose result nobody wants. Both are plain values, because workers are sent them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fact(Generic[T]):
+    """Something that is known of the values on a port. Two facts of one name are the same fact."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Need(Generic[T]):
+    """Something that a node asks of the values on an input. Two needs of one name are the same need."""
+
+    name: str
+    combine: Callable[[Sequence[T]], T] = field(compare=False)
+    """Makes one value of those of several readers, as `min` and `max` do."""
+    default: T | None = field(default=None, compare=False)
+    """What a reader that does not state this need counts as. None means everything, and always wins."""
+
+
+ORIGINAL_SIZE: Fact[dict[str, int]] = Fact("original size")
+"""The `width` and `height` of a picture in its file. It differs by frame: see `Traits.fact_inputs`."""
+
+LONG_SIDE: Need[float] = Need("long side", max)
+"""The pixels that are wanted on a picture's long side. A node that states it accepts a reduced picture."""
+
+MIN_SCORE: Need[float] = Need("min score", min, default=1.0)
+"""The lowest score that is still wanted. A node may let more through, but must drop nothing above this."""
