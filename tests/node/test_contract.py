@@ -72,7 +72,8 @@ def test_nothing_outside_the_built_ins_knows_them():
 
 def test_the_whole_contract_is_documented():
     names = {*dir(flowdet.Source), *(field.name for field in dataclasses.fields(flowdet.Traits))}
-    documented = set(re.findall(r"`(?:self\.)?(\w+)", (ROOT / "docs/reference/python.md").read_text()))
+    pages = "".join((ROOT / f"docs/reference/{page}.md").read_text() for page in ("python", "traits"))
+    documented = set(re.findall(r"`(?:self\.)?(\w+)", pages))
     assert {name for name in names if name[0] != "_"} - documented == set()
 
 

@@ -2,6 +2,9 @@
 
 import dataclasses
 import json
+import re
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -11,9 +14,11 @@ import flowdet
 from flowdet import LONG_SIDE, MIN_SCORE, Fact, GraphError, Need, Node
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.graph.load import load_plan
+from flowdet.graph.plan import NodePlan, Port
 from flowdet.media.synthetic.scenes import scene
 from flowdet.testing import run_node
 from tests import zoo
+from tests.support import ROOT
 
 UNIT, DIGITS = Fact("unit"), Need("digits", max)
 
@@ -72,8 +77,15 @@ def test_a_silent_node_passes_facts_on_and_needs_everything(between, needed):
     assert (digits(plan, "a"), digits(plan, "b")) == (needed, "unread")
 
 
-def test_results_that_the_caller_reads_need_everything():
-    assert digits(load_plan(gauges(show=reads(Show, "a")), results=["a.value"]), "a") is None
+def test_a_reader_that_is_added_to_a_plan_needs_everything():
+    plan = load_plan(gauges(show=reads(Show, "a")))
+    added = NodePlan("added", "results:same", same, inputs={"value": (Port("a", "value"),)})
+    assert digits(dataclasses.replace(plan, nodes={**plan.nodes, "added": added}).agreed_again(), "a") is None
+
+
+def test_the_manuals_example_runs():
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/traits.md").read_text())
+    subprocess.run([sys.executable, "-c", example], check=True)
 
 
 def test_options_laid_over_a_plan_are_agreed_on_again():
