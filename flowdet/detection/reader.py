@@ -24,7 +24,7 @@ from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced
 from flowdet.media.video.reader import VideoOptions
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note, tally
-from flowdet.node.lazy_list import LazyList, repeated
+from flowdet.node.listing import LazyList, repeated
 
 _Count = Annotated[int, Field(ge=1)]
 _Percent = Annotated[float, Field(ge=0, le=100)]

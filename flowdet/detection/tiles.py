@@ -1,3 +1,10 @@
+"""Cutting a large picture into overlapping tiles, and putting their boxes together again.
+
+Plain NMS does not mend a seam, since half an object overlaps the whole too little. Two tiles' boxes are
+compared only where both tiles can see, and there two views of one object agree.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -5,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.detection.detections import Detections, as_boxes, checked, joined
-from flowdet.detection.tiling import merge_tiles, tile_places
+from flowdet.detection.detections import Boxes, Detections, as_boxes, checked, joined
 from flowdet.detection.with_model import Count, Share
 from flowdet.node import LONG_SIDE, Frame, Node
 
@@ -84,3 +90,72 @@ class Merge(Node):
             values = [value for own in tables for value in own[column]]
             merged[column] = [values[row] for row in rows]
         return {"detections": merged}
+
+
+_EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
+
+
+def tile_places(height: int, width: int, size: int, overlap: float) -> NDArray[np.int64]:
+    """xyxy of equal tiles, evenly spread, that cover the picture and overlap by at least that share."""
+
+    def spans(length: int) -> list[tuple[int, int]]:
+        side = min(size, length)
+        count = 1 + math.ceil((length - side) / max(1, int(side * (1 - overlap))))
+        return [(start, start + side) for start in np.linspace(0, length - side, count).round().astype(int)]
+
+    return np.array([(x1, y1, x2, y2) for y1, y2 in spans(height) for x1, x2 in spans(width)], np.int64)
+
+
+def merge_tiles(
+    found: Boxes, tile: NDArray[Any], places: NDArray[Any], *, iou: float, max_boxes: int
+) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Each object's best row and its box, best first. `tile` says in which of `places` each was found."""
+    view = places[tile]
+    whole = np.concatenate([places[:, :2].min(axis=0), places[:, 2:].max(axis=0)])
+    near = np.abs(found.box - view) <= _EDGE * np.tile(view[:, 2:] - view[:, :2], 2)
+    is_cut = (near & (view != whole)).any(axis=1)
+
+    free = np.ones(len(tile), bool)
+    leaders: list[int] = []
+    boxes = []
+    for leader in np.argsort(-found.score, kind="stable").tolist():
+        if len(leaders) == max_boxes:
+            break
+        if not free[leader]:
+            continue
+        group, free[leader] = [leader], False
+        for member in group:  # grows as it goes, along an object that spans many tiles
+            box = found.box[member]
+            touching = (found.box[:, :2] < box[2:]).all(axis=1) & (found.box[:, 2:] > box[:2]).all(axis=1)
+            rows = np.flatnonzero(free & touching & (found.kind == found.kind[leader]))
+            match = _agreement(box, view[member], found.box[rows], view[rows])
+            for row in rows[np.argsort(-match, kind="stable")[: np.count_nonzero(match > iou)]].tolist():
+                if tile[row] not in tile[group]:
+                    group.append(row)
+                    free[row] = False
+        parts = found.box[group]
+        uncut = [row for row in group if not is_cut[row]]
+        leaders.append(leader)
+        if uncut:
+            boxes.append(found.box[max(uncut, key=found.score.__getitem__)])
+        else:
+            boxes.append(np.concatenate([parts[:, :2].min(axis=0), parts[:, 2:].max(axis=0)]))
+    return np.array(leaders, np.intp), np.array(boxes, np.float32).reshape(-1, 4)
+
+
+def _agreement(
+    box: NDArray[Any], view: NDArray[Any], boxes: NDArray[Any], views: NDArray[Any]
+) -> NDArray[Any]:
+    """IoU of a box with each of the others, within what both of their tiles see."""
+    both = _common(view, views)
+    ours, theirs = _common(box, both), _common(boxes, both)
+    shared = _area(_common(ours, theirs))
+    return np.asarray(shared / np.maximum(_area(ours) + _area(theirs) - shared, 1e-30))
+
+
+def _common(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    return np.hstack([np.maximum(first[..., :2], second[:, :2]), np.minimum(first[..., 2:], second[:, 2:])])
+
+
+def _area(boxes: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(axis=1))

@@ -1,7 +1,8 @@
 """A source's `items()`, in whichever form it was given, as a sequence of named entries."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -41,3 +42,19 @@ class Listing(Sequence[Entry]):
         if isinstance(item, PurePath):
             return Entry(item.stem, None, item)
         return Entry(str(item if isinstance(item, str | int) else index), None, item)
+
+
+class LazyList(Sequence[Any]):
+    def __init__(self, length: int, item_at: Callable[[int], Any]) -> None:
+        self._indices, self._item_at = range(min(length, sys.maxsize)), item_at
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._indices[index]
+        return list(map(self._item_at, chosen)) if isinstance(chosen, range) else self._item_at(chosen)
+
+
+def repeated(once: Sequence[Any], times: int) -> Sequence[Any]:
+    return LazyList(len(once) * times, lambda index: once[index % len(once)])

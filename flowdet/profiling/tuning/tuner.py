@@ -16,8 +16,7 @@ from flowdet.api.running import Run
 from flowdet.api.stream import Stream
 from flowdet.errors import GraphError, RunError
 from flowdet.graph.plan import Plan
-from flowdet.node.lazy_list import repeated
-from flowdet.node.listing import Listing
+from flowdet.node.listing import Listing, repeated
 from flowdet.platform import machine
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.tuning import grouping, same_results
