@@ -20,11 +20,11 @@ import numpy as np
 from flowdet import Frame
 from flowdet.detection.detections import Boxes
 from flowdet.detection.npu import Npu
+from flowdet.media.labels import load_labels
 from flowdet.model.files import BUNDLED, find
 from flowdet.workshop.comparing.agreement import box_agreement
 from flowdet.workshop.evaluation.scoring import score
 from flowdet.workshop.graph_inputs import GraphFrames, plan_for, stated_detector
-from flowdet.workshop.labels import load_labels
 
 RECIPES = {
     "int8": [],

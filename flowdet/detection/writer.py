@@ -108,7 +108,7 @@ class Writer(ResultSink):
     def _coco_ids(self) -> CocoIds | None:
         if self.annotations is None:
             return None
-        from flowdet.workshop.labels.coco import ids_of
+        from flowdet.media.labels.coco import ids_of
 
         return CocoIds(*ids_of(self.annotations))
 

@@ -1,8 +1,8 @@
 import pytest
 
 from flowdet import FlowdetError
+from flowdet.media.labels import load_labels
 from flowdet.model.names import expand_names, numbered_names
-from flowdet.workshop.labels import load_labels
 
 NAMES = ["person", "traffic light", "car"]
 

@@ -14,6 +14,7 @@ from flowdet.api.plans import Plan
 from flowdet.api.running import Run
 from flowdet.detection.detections import Boxes
 from flowdet.errors import RunError
+from flowdet.media.labels import load_labels
 from flowdet.model.detector import Detector
 from flowdet.node import note
 from flowdet.node.listing import Listing
@@ -22,7 +23,6 @@ from flowdet.workshop.comparing.stages import Finding, ModelStage, StageRunner, 
 from flowdet.workshop.evaluation.matching import match_classes
 from flowdet.workshop.evaluation.scored_run import for_scoring
 from flowdet.workshop.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
-from flowdet.workshop.labels import load_labels
 from flowdet.workshop.quantising.quantise import Progress, Recipe, quantise
 
 _CALIBRATION_FRAMES = 32

@@ -16,6 +16,7 @@ from flowdet.detection.decode import ACCURACY, Thresholds, finish, passing
 from flowdet.detection.detections import Boxes
 from flowdet.detection.letterbox import Geometry, padded_size
 from flowdet.errors import FlowdetError
+from flowdet.media.labels import Labels
 from flowdet.model import proto
 from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
@@ -27,7 +28,6 @@ from flowdet.workshop.comparing.agreement import Similarity, box_agreement
 from flowdet.workshop.comparing.samples import PackedSample
 from flowdet.workshop.evaluation.scoring import Scores, score
 from flowdet.workshop.exporting.preparation import as_exported, comparable, exported_heads
-from flowdet.workshop.labels import Labels
 from flowdet.workshop.quantising.qdq import LOGIT_LIMIT
 
 QUANTISED, PL_NMS = "quantised", "PL NMS"  # the stages that round

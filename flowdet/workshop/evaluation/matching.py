@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.files.text import some
-from flowdet.workshop.labels import Labels
-from flowdet.workshop.labels.lookup import plain
+from flowdet.media.labels import Labels
+from flowdet.media.labels.lookup import plain
 
 # Names that public data sets give to the same class.
 _SYNONYMS = (

@@ -14,10 +14,10 @@ from flowdet.api.plans import NodePlan, Plan, writable
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some
+from flowdet.media.labels import ClassNames, load_labels
 from flowdet.workshop.evaluation.matching import likely_mapping, match_classes, match_frames
 from flowdet.workshop.evaluation.pr_curves import curves_svg
 from flowdet.workshop.evaluation.scoring import score
-from flowdet.workshop.labels import ClassNames, load_labels
 
 METRICS_VERSION = 1
 CURVES = "precision-recall.svg"

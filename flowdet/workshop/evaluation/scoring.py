@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from flowdet.detection.formats import rows_of
 from flowdet.errors import FlowdetError
+from flowdet.media.labels import ImageLabels, Labels
 from flowdet.workshop.evaluation.matching import ClassMatch, match_classes, match_frames
-from flowdet.workshop.labels import ImageLabels, Labels
 
 
 @dataclass

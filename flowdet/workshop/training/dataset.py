@@ -12,10 +12,10 @@ from flowdet.files.text import some
 from flowdet.media.image.pixels import align
 from flowdet.media.image.reader import read_image
 from flowdet.media.inputs.pairing import find_pairs
+from flowdet.media.labels import ImageLabels, Labels, load_labels
 from flowdet.media.synthetic.scenes import scene
 from flowdet.node import note
 from flowdet.workshop.evaluation.matching import match_classes, match_frames
-from flowdet.workshop.labels import ImageLabels, Labels, load_labels
 from flowdet.workshop.training.samples import IGNORED, Pair, Sample
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from flowdet import FlowdetError
-from flowdet.workshop.labels import ImageLabels, Labels
-from flowdet.workshop.labels.coco import ids_of
+from flowdet.media.labels import ImageLabels, Labels
+from flowdet.media.labels.coco import ids_of
 from tests.media.pictures import listening
 from tests.workshop.evaluation.exports import (
     CAR,

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet import FlowdetError
-from flowdet.workshop.labels import ImageLabels, LabelledBox, Labels, load_labels
+from flowdet.media.labels import ImageLabels, LabelledBox, Labels, load_labels
 from tests.workshop.evaluation import exports
 
 VOC = """<?xml version="1.0" encoding="utf-8"?>

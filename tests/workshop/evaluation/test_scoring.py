@@ -6,9 +6,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from flowdet import FlowdetError
+from flowdet.media.labels import ImageLabels, LabelledBox, Labels, load_labels
 from flowdet.workshop.evaluation.matching import match_classes
 from flowdet.workshop.evaluation.scoring import score
-from flowdet.workshop.labels import ImageLabels, LabelledBox, Labels, load_labels
 
 BOX = (10, 10, 30, 50)
 

@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 
 import flowdet
+from flowdet.media.labels import ImageLabels, LabelledBox, Labels
 from flowdet.media.synthetic.scenes import NAMES
 from flowdet.model.files import find
-from flowdet.workshop.labels import ImageLabels, LabelledBox, Labels
 from flowdet.workshop.training.dataset import LabelledSet, labelled_set, scene_samples
 from flowdet.workshop.training.validation import validate
 from tests.support import read_lines

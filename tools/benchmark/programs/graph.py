@@ -19,8 +19,8 @@ def steady_rate(run: Run, node: str) -> float:
 
 
 def map50(frames: list[dict], labels: str) -> float:
+    from flowdet.media.labels import load_labels
     from flowdet.workshop.evaluation.scoring import score
-    from flowdet.workshop.labels import load_labels
 
     return 100 * score(frames, load_labels(labels)).map50
 

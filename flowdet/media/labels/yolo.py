@@ -8,9 +8,9 @@ import numpy as np
 
 from flowdet.errors import FlowdetError
 from flowdet.media.inputs.data_yaml import DataYaml
+from flowdet.media.labels import shapes
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.node import note
-from flowdet.workshop.labels import shapes
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 _MOST_OVERHANG = 1.5  # of a share of the image; more than this is pixels
 _MOST_KEYPOINTS = 500

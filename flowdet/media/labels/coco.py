@@ -6,8 +6,8 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.files.text import read_json
-from flowdet.workshop.labels import shapes
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels import shapes
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 
 def read(document: Any, path: str) -> Labels:

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 from flowdet.errors import FlowdetError
 from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs.listing import suffix
-from flowdet.workshop.labels import shapes
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels import shapes
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
 _Fields = dict[str, Any]

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from flowdet.errors import FlowdetError
-from flowdet.workshop.labels import shapes
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels import shapes
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 _OUTLINES = ("rectangle", "polygon", "mask", "rotation", "oriented_rectangle", "quadrilateral")
 

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from flowdet.errors import FlowdetError
-from flowdet.workshop.labels.lookup import LabelIndex
-from flowdet.workshop.labels.shapes import Box
+from flowdet.media.labels.lookup import LabelIndex
+from flowdet.media.labels.shapes import Box
 
 
 class LabelledBox(NamedTuple):

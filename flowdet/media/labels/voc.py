@@ -8,9 +8,9 @@ from defusedxml.ElementTree import fromstring
 
 from flowdet.errors import FlowdetError
 from flowdet.files.text import read_text
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox
-from flowdet.workshop.labels.shapes import from_corners, is_set, number, size_or_none
-from flowdet.workshop.labels.text_lines import kaist_object
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox
+from flowdet.media.labels.shapes import from_corners, is_set, number, size_or_none
+from flowdet.media.labels.text_lines import kaist_object
 
 _MAX_BYTES = 2**24
 _MAX_CVAT_BYTES = 2**28  # one file holds all images

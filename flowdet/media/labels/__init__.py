@@ -12,9 +12,9 @@ from flowdet.media.inputs import class_names
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut
 from flowdet.media.inputs.listing import ListedFile, keyed, list_files, suffix, walk
+from flowdet.media.labels import coco, cvat, label_studio, labelme, text_lines, voc
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 from flowdet.node import note
-from flowdet.workshop.labels import coco, cvat, label_studio, labelme, text_lines, voc
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 __all__ = ["ClassNames", "ImageLabels", "LabelledBox", "Labels", "load_labels"]
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from xml.etree.ElementTree import Element
 
 from flowdet.errors import FlowdetError
-from flowdet.workshop.labels import shapes
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels import shapes
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
 
 _MOST_FRAMES = 2_000_000
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from flowdet.errors import FlowdetError
 from flowdet.files.text import read_lines
-from flowdet.workshop.labels import yolo
-from flowdet.workshop.labels.ground_truth import ImageLabels, LabelledBox, Labels
-from flowdet.workshop.labels.shapes import around, from_corners, number
-from flowdet.workshop.labels.yolo import Line
+from flowdet.media.labels import yolo
+from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels.shapes import around, from_corners, number
+from flowdet.media.labels.yolo import Line
 
 _VEDAI_CLASSES = {
     1: "car",
