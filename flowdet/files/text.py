@@ -9,7 +9,8 @@ from typing import Any
 from flowdet.errors import FlowdetError
 
 MAX_BYTES = 2**31
-# A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+# The encoding that an XML file declares. UTF names are skipped: a file whose declaration matches as ASCII
+# is not UTF-16, even if it says so.
 _XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
@@ -40,7 +41,7 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that say something, stripped, with their numbers. A comment starts with #, % or ```."""
+    """Each line's number and stripped text, without blank lines and those that start with #, % or ```."""
     lines = (line.strip() for line in read_text(path).split("\n"))
     return [
         (number, line)

@@ -1,6 +1,6 @@
 """The one YAML reader: a tree in which every value remembers where, and how, it was written.
 
-Built from PyYAML's events rather than its loader, which reads YAML 1.1 (`no` is false, `010` is eight),
+The tree is built from PyYAML's events, because its loader reads YAML 1.1 (`no` is false, `010` is eight),
 lets a repeated key win, and expands aliases without limit.
 """
 
@@ -19,7 +19,7 @@ from flowdet.files.text import read_text
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
-_MOST_OPEN_BRACKETS = 1000  # far over MAX_DEPTH, as those in comments and strings count too
+_MOST_OPEN_BRACKETS = 1000  # far over MAX_DEPTH, as brackets in comments and strings count too
 MAX_VALUES = 200_000  # after aliases and params are expanded
 
 
@@ -37,12 +37,12 @@ class Item:
     place: Place
     text: str | None = None  # an unquoted scalar as it was spelled, for an option that wants a string
     from_shell: bool = False  # a setting or an environment variable, where "null" may be meant as text
-    param: str | None = None  # the param that it came through
+    param: str | None = None  # the name of the param that gave this value
     used_at: Place | None = None  # where that param was referred to
 
     @property
     def key_place(self) -> Place:
-        """Where its key is, for a mistake in the key and not in the value."""
+        """Where the key of this value was written, which differs from `place` if a param gave the value."""
         return self.used_at or self.place
 
     @property
@@ -98,7 +98,7 @@ def from_python(value: Any, place: Place) -> Item:
 def from_text(text: str, place: Place) -> Item:
     """A value from the command line or the environment, where nothing is quoted and "#" is no comment."""
     if text[:1] in ("[", "{"):
-        with contextlib.suppress(GraphError):  # a path such as "[old] frames/"
+        with contextlib.suppress(GraphError):  # a path such as "[old] frames/" is not YAML, and stays text
             return replace(_TreeBuilder(text, place, [], line_numbers=False).document(), text=text)
     return Item(read_scalar(text), place, text, from_shell=True)
 
@@ -143,12 +143,12 @@ class _TreeBuilder:
         self.problems = problems
         self.line_numbers = line_numbers
         self.ignore_tags = ignore_tags
-        self.anchors: dict[str, tuple[Item, int]] = {}  # with the number of values in each
-        self.values = 0
+        self.anchors: dict[str, tuple[Item, int]] = {}  # each anchor's item and its number of values
+        self.value_count = 0
         self.events: Iterator[Any] = yaml.parse(self.text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
     def document(self) -> Item:
-        # The scanner takes quadratic time over brackets that never close, before it gives its first event.
+        # PyYAML takes quadratic time over brackets that never close, so they are counted before it starts.
         depths = itertools.accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", self.text))
         if max(depths, default=0) > _MOST_OPEN_BRACKETS:
             raise GraphError(
@@ -197,7 +197,7 @@ class _TreeBuilder:
         place = self.at(event.start_mark.line)
         if depth > MAX_DEPTH:
             raise GraphError(f"{place.label}: values may nest {MAX_DEPTH} deep at most. Flatten this one.")
-        before = self.values
+        before = self.value_count
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise GraphError(f'{place.label}: "*{event.anchor}" has no anchor above it. Quote a glob.')
@@ -215,12 +215,12 @@ class _TreeBuilder:
         else:
             item = Item(self.mapping(list(self.children(depth))), place)
         if event.anchor:
-            self.anchors[event.anchor] = (item, self.values - before)
+            self.anchors[event.anchor] = (item, self.value_count - before)
         return item
 
     def count(self, values: int, place: Place) -> None:
-        self.values += values
-        if self.values > MAX_VALUES:
+        self.value_count += values
+        if self.value_count > MAX_VALUES:
             raise GraphError(
                 f"{place.label}: the file expands to over {MAX_VALUES:,} values. Use fewer aliases."
             )

@@ -18,18 +18,19 @@ from flowdet.graph.parse.values import mapping_of
 
 @dataclass(frozen=True)
 class FlatGraph:
-    """Nothing in it is checked yet, and no node's code has run."""
+    """A graph with no params, sub-graphs or `each` left. Nothing is checked yet, and no node has run."""
 
     root: Item
     description: str
     keys: dict[str, Item]  # window, memory and disk
     devices: dict[str, Item]
     nodes: dict[str, Item]
-    left_out: set[str]  # by their `when`
-    broken: set[str]  # already reported, so the nodes that read them are not blamed
+    left_out: set[str]  # nodes whose `when` is false
+    broken: set[str]  # nodes with a mistake that is already reported, so their readers are not blamed
     sub_graph_outputs: dict[str, dict[str, Item]]
     groups: Groups
-    option_settings: list[tuple[Setting, list[str]]]  # with the nodes named; their classes say which take it
+    # Each setting of an option, with the nodes that it names. Only their classes know which have the option.
+    option_settings: list[tuple[Setting, list[str]]]
 
 
 def compose(
@@ -44,21 +45,21 @@ def compose(
 ) -> FlatGraph:
     sections = read_sections(root, path, problems)
     description = sections.pop("description", Item(None, root.place)).plain()
-    sections = _fill_params(sections, [setting for setting in settings if not setting.path[1:]], problems)
-    settings = [setting for setting in settings if setting.path[1:]]
+    param_settings = [setting for setting in settings if len(setting.path) == 1]
+    sections = _fill_params(sections, param_settings, problems)
 
-    expansion = Expansion(problems, settings)
+    expansion = Expansion(problems, [setting for setting in settings if len(setting.path) > 1])
     expansion.add_all(mapping_of(sections.get("nodes"), '"nodes"', problems))
     expansion.add_all(from_python(extra_nodes, Place("the command", Path.cwd())).value)
     if not expansion.nodes:
-        expansion.refuse_unclaimed()
+        expansion.report_pending()
         empty = f'{root.place.label}: the graph has no "nodes". Add a source and what reads it.'
         raise GraphError(*problems or [empty])
     settings = set_each(expansion, expansion.settings)
     if source:
         _replace_source(expansion, source, root.place)
     groups = expand_each(expansion)
-    expansion.refuse_unclaimed()
+    expansion.report_pending()
     nodes = expansion.nodes
     settings = [with_whole_name(setting, nodes) for setting in settings]
     devices = _devices(sections.get("devices"), expansion.devices, nodes, settings, problems)
@@ -97,15 +98,18 @@ def _fill_params(sections: dict[str, Item], settings: list[Setting], problems: l
 
 
 def _replace_source(graph: Expansion, source: type, place: Place) -> None:
+    """Puts the caller's source in place of the graph's own, or adds it as "feed" if the graph has none."""
     nodes = graph.nodes
     sources = [name for name, entry in nodes.items() if "inputs" not in entry.value]
     if groups := [name for name in sources if has_each(nodes[name])]:
-        # What is said of single entries goes with the entries.
-        has_type = "type" in nodes[groups[0]].value
-        changes = [n for n in sources if n not in groups and not (has_type and "type" in nodes[n].value)]
+        # The entries of `each` are replaced, so the lines that change single entries are dropped too.
+        # A run's graph.yaml gives the group no type, and there every source belongs to the group.
+        group_has_type = "type" in nodes[groups[0]].value
+        separate = [name for name in sources if group_has_type and "type" in nodes[name].value]
+        changes = [name for name in sources if name not in groups and name not in separate]
         nodes = {name: entry for name, entry in nodes.items() if name not in changes}
         sources = [name for name in sources if name in nodes]
-        graph.unclaimed.clear()
+        graph.pending.clear()
     if len(sources) > 1:
         raise GraphError(f"{place.label}: a feed replaces one source, but there are {', '.join(sources)}.")
     name = sources[0] if sources else "feed"
@@ -122,7 +126,7 @@ def _devices(
 ) -> dict[str, Item]:
     devices = of_sub_graphs | mapping_of(section, '"devices"', problems)
     set_on_nodes = [item for path, item in settings if path[1:] == ("device",)]
-    if section is None:  # with no list to check a name against, naming a device makes it
+    if section is None:  # without a "devices" section, any name that a node gives becomes a device
         named = [*set_on_nodes, *(entry.value.get("device") for entry in nodes.values())]
         devices = {n.value: Item(None, n.place) for n in named if n and isinstance(n.value, str)} | devices
     for (first, name, *key), item in settings:
@@ -138,7 +142,7 @@ def _devices(
 def _set_node_keys(
     graph: Expansion, groups: Groups, settings: list[Setting]
 ) -> list[tuple[Setting, list[str]]]:
-    """Returns the settings that are for options instead."""
+    """Applies the settings of keys such as `replicas`, and returns the settings of options."""
     nodes, option_settings = graph.nodes, []
     for setting in settings:
         pattern, *path = setting.path

@@ -1,4 +1,4 @@
-"""Expands a source that has `each` into a source for every entry. Together they are its group."""
+"""Expands a source that has `each` into a source for every entry. Those sources are called a group."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,21 +15,21 @@ from flowdet.graph.parse.shipped import label_of
 from flowdet.graph.parse.sub_graphs import Expansion
 from flowdet.graph.parse.values import known_keys, mapping_of
 
-Groups = dict[str, tuple[str, ...]]  # a node that had `each`, and the sources that it became
+Groups = dict[str, tuple[str, ...]]  # each node that had `each`, with the sources that it became
 
 _EXAMPLE = "gate: rtsp://... or gate: {rgb: gate.mp4, ir: gate_ir.mp4}"
 
 
 def expand_each(graph: Expansion) -> Groups:
-    """Replaces those nodes in `graph`, each at its own place in the order."""
+    """Replaces every node that has `each` by its sources, which take its place in the order of nodes."""
     entries = {
         name: _entries(name, node, graph.problems) for name, node in graph.nodes.items() if has_each(node)
     }
     if entries and len(graph.nodes) + sum(map(len, entries.values())) > MAX_NODES:
         where = graph.nodes[max(entries, key=lambda name: len(entries[name]))].value["each"].place.label
         raise GraphError(f"{where}: a graph may have {MAX_NODES} nodes at most. Use fewer entries.")
-    sources = _Sources(graph, entries)
-    made = {group: dict(sources.of(group)) for group in entries}
+    maker = _SourceMaker(graph, entries)
+    made = {group: dict(maker.sources_of(group)) for group in entries}
     graph.broken.update(group for group in made if not made[group])
     graph.nodes = {
         name: node
@@ -60,7 +60,7 @@ def set_each(graph: Expansion, settings: list[Setting]) -> list[Setting]:
 
 
 def refuse_unexpanded(graph: Expansion) -> None:
-    """Called last, when either of these keys would otherwise be ignored."""
+    """Reports `each` and `each_options` on nodes where they would be ignored. Call it after `expand_each`."""
     for name, node in graph.nodes.items():
         for key in ("each", "each_options"):
             if key in node.value and node.value[key].value is not None:
@@ -86,7 +86,7 @@ def _entries(group: str, node: Item, problems: list[str]) -> dict[str, Item]:
 
 
 def _from_file(group: str, each: Item, problems: list[str]) -> Item:
-    """What the file holds, if `each` names one."""
+    """The entries of the file that `each` names, or `each` itself if it is no path."""
     if not isinstance(each.value, str | os.PathLike) or not each.value or "://" in str(each.value):
         return each
     path = each.place.folder / os.path.expanduser(each.value)
@@ -95,35 +95,38 @@ def _from_file(group: str, each: Item, problems: list[str]) -> Item:
     except GraphError as error:
         subject = f'{each.place.label}: "each" of node "{group}"'
         raise GraphError(f"{subject} must be a mapping, or a YAML file that holds one: {error}") from None
-    if isinstance(entries.value, dict) and list(entries.value) == [each.param]:  # copied with its heading
+    # Entries that were copied out of a graph may still stand under the param's name, such as "cameras:".
+    if isinstance(entries.value, dict) and list(entries.value) == [each.param]:
         (entries,) = entries.value.values()
     return ParamFiller({}, {}, problems).fill(entries)  # for ${env:NAME}
 
 
-class _Sources:
+class _SourceMaker:
+    """Makes a source of each entry, and refuses an entry whose name cannot be used."""
+
     def __init__(self, graph: Expansion, entries: Mapping[str, Mapping[str, Item]]) -> None:
         self.graph = graph
         self.entries = entries
         self.names = {*graph.nodes, *graph.outputs, *(name for group in entries.values() for name in group)}
-        self.taken: dict[str, tuple[str, Item]] = {}  # by caseless name
+        self.taken: dict[str, tuple[str, Item]] = {}  # each source's name and entry, by its caseless name
 
-    def of(self, group: str) -> Iterator[tuple[str, Item]]:
+    def sources_of(self, group: str) -> Iterator[tuple[str, Item]]:
         node = self.graph.nodes[group]
         template = replace(node, value={key: item for key, item in node.value.items() if key != "each"})
         for name, entry in self.entries[group].items():
-            if fault := source_name_fault(name) or self.clash(name, entry, node):
+            if fault := source_name_fault(name) or self.name_clash(name, entry, node):
                 self.graph.problems.append(f'{entry.key_place.label}: "{name}" cannot name a source: {fault}')
                 continue
             self.taken[caseless(name)] = (name, entry)
             before = len(self.graph.problems)
             filled = _with_each_options(name, fill_entry(template, name, entry), self.graph.problems)
-            if source := self.changed(name, filled):
+            if source := self.with_changes(name, filled):
                 if len(self.graph.problems) == before:
                     yield name, source
                 else:
                     self.graph.broken.add(name)
 
-    def clash(self, name: str, entry: Item, group: Item) -> str | None:
+    def name_clash(self, name: str, entry: Item, group: Item) -> str | None:
         if twin := self.taken.get(caseless(name)):
             how = "has that name" if twin[0] == name else "differs only by case, so they would share files"
             return f'"{twin[0]}", at {twin[1].key_place.label}, {how}. Rename one of them.'
@@ -134,9 +137,9 @@ class _Sources:
             return f'it reads as a port of "{start}". Choose another, such as "{name.replace(".", "-")}".'
         return None
 
-    def changed(self, name: str, source: Item) -> Item | None:
-        """The source with what `nodes` says under its own name, where null removes it."""
-        change = self.graph.nodes.pop(name, None) or self.graph.claim(name)
+    def with_changes(self, name: str, source: Item) -> Item | None:
+        """Applies what the graph's `nodes` say under the source's name. None if they remove the source."""
+        change = self.graph.nodes.pop(name, None) or self.graph.take_pending(name)
         if change is None:
             return source
         if change.value is None:
@@ -162,7 +165,7 @@ def _with_each_options(name: str, source: Item, problems: list[str]) -> Item:
 
 
 def _is_change(node: Item, entry: Item, group: Item) -> bool:
-    """Whether a node with an entry's name is meant to change that source, and is no node in its own right."""
+    """Whether a node with an entry's name changes that entry's source, rather than being another node."""
     if "inputs" in node.value or "each" in node.value:
         return False
     if "type" not in node.value or "type" not in group.value:

@@ -78,7 +78,7 @@ class _Inheritance:
                 )
             nodes[inner] = _rewired(node, rewire, entry.place)
         shared = {key: part[key] for key in ("params", "devices") if key in part}
-        # The including graph goes on top, as the sub-graph's params are only defaults.
+        # The sub-graph's params are only defaults, so what the graph already inherited wins over them.
         return self.overlay(shared | {"nodes": Item(nodes, entry.place)}, base)
 
     def overlay(self, base: Sections, own: Sections) -> Sections:
@@ -94,6 +94,7 @@ class _Inheritance:
 
 
 def merge(base: Item | None, change: Item, deep: bool = True) -> Item:
+    """Lays `change` over `base`. Mappings merge key by key, and any other value replaces the old one."""
     if base is None or not isinstance(base.value, dict) or not isinstance(change.value, dict):
         return change
     old, new = dict(base.value), change.value
@@ -108,7 +109,10 @@ def merge(base: Item | None, change: Item, deep: bool = True) -> Item:
 def input_binder(
     sub_graph: Sections, given: Item | None, subject: str, problems: list[str], suffix: str = ""
 ) -> Callable[[Item], Item]:
-    """Rewrites a reference inside a sub-graph: `inputs.PORT` to what is given, and a node to NODE+suffix."""
+    """Makes a function that rewrites the references inside a sub-graph.
+
+    `inputs.PORT` becomes the output that `given` connects to that port, and a node's name gets `suffix`.
+    """
     listed = sub_graph["inputs"].plain() if "inputs" in sub_graph else []
     ports = [str(port) for port in (listed if isinstance(listed, list | dict) else [listed])]
     wired = known_keys(mapping_of(given, '"inputs"', problems), ports, subject, problems)

@@ -1,4 +1,4 @@
-"""The keys of a graph file. Declared like a node's options, so one checker and one schema serve both."""
+"""The keys of a graph file. They are declared like a node's options, to share their checks and schema."""
 
 from typing import Annotated, Literal
 

@@ -32,7 +32,7 @@ def caseless(name: str) -> str:
 
 
 def split_reference(reference: str, names: Container[str]) -> tuple[str, str]:
-    """The node's name and the rest. A source's name may hold dots, and so may a port's."""
+    """Splits `node.port` after the node's name, which is looked up because either name may hold dots."""
     parts = reference.split(".")
     length = next((n for n in range(1, len(parts) + 1) if ".".join(parts[:n]) in names), 1)
     return ".".join(parts[:length]), ".".join(parts[length:])

@@ -14,14 +14,14 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 
 @dataclass(frozen=True)
 class _Template:
-    """Text with `${each}` in it. It waits for `fill_entry`, as a setting may yet change the entries."""
+    """Text that holds `${each}`. `fill_entry` fills it in later, as settings may still change the entries."""
 
     text: str
     filler: "ParamFiller"
 
 
 def fill_entry(item: Item, name: str, entry: Item) -> Item:
-    """A node that has `each`, as it is for one of the entries."""
+    """A copy of a node that has `each`, with `${each}` filled in from one entry."""
     value = item.value
     if isinstance(value, dict):
         return replace(item, value={key: fill_entry(inner, name, entry) for key, inner in value.items()})
@@ -62,10 +62,11 @@ class ParamFiller:
             )
         self.declared = declared
         self.problems = problems
-        self.ready = {name: (item, 1) for name, item in given.items()}  # with the number of values in each
+        # Each finished param, with its number of values, which counts towards MAX_VALUES at every use.
+        self.filled = {name: (item, 1) for name, item in given.items()}
         self.being_filled: list[str] = []
-        self.values = 0
-        self.entry: tuple[str, Item] | None = None  # what ${each} stands for, and its name
+        self.value_count = 0
+        self.entry: tuple[str, Item] | None = None  # the name and value of the entry that ${each} stands for
 
     def fill_sections(self, sections: Mapping[str, Item]) -> dict[str, Item]:
         return {
@@ -88,8 +89,8 @@ class ParamFiller:
         return replace(nodes, value=filled)
 
     def fill(self, item: Item, depth: int = 0, keep_each: bool = False) -> Item:
-        self.values += 1
-        if self.values > MAX_VALUES or depth > 2 * MAX_DEPTH:
+        self.value_count += 1
+        if self.value_count > MAX_VALUES or depth > 2 * MAX_DEPTH:
             raise GraphError(f"{item.place.label}: this expands too far. Use fewer references and aliases.")
         value = item.value
         if isinstance(value, dict):
@@ -107,7 +108,8 @@ class ParamFiller:
             found = self.look_up(first[1], item, depth)
             if first.end() == len(value):
                 return replace(found, used_at=place)
-            place = replace(place, folder=found.place.folder)  # "${root}/images" is relative to root
+            # The path "${root}/images" is relative to the place where root was set.
+            place = replace(place, folder=found.place.folder)
         return Item(self.join(value, item, depth), place)
 
     def join(self, template: str, item: Item, depth: int) -> str:
@@ -127,18 +129,18 @@ class ParamFiller:
 
         return _REFERENCE.sub(spell, template)
 
-    def look_up(self, name: str, user: Item, depth: int) -> Item:
-        where = user.place.label
+    def look_up(self, name: str, used_in: Item, depth: int) -> Item:
+        where = used_in.place.label
         if self.entry and _is_each(name) and not self.being_filled:
-            return self.part_of_entry(name, *self.entry, user)
+            return self.part_of_entry(name, *self.entry, used_in)
         if name.startswith("env:"):
             variable = name.removeprefix("env:")
             if variable in os.environ:
                 return from_text(os.environ[variable], Place(f"{where} (${variable})", Path.cwd()))
             self.problems.append(f"{where}: the environment variable {variable} is not set. Export it first.")
-        elif name in self.ready:
-            item, size = self.ready[name]
-            self.values += size
+        elif name in self.filled:
+            item, size = self.filled[name]
+            self.value_count += size
             return replace(item, param=item.param or name)
         elif name not in self.declared:
             advice = did_you_mean(name, self.declared)
@@ -152,13 +154,13 @@ class ParamFiller:
             )
         else:
             self.being_filled.append(name)
-            before = self.values
-            self.ready[name] = (self.fill(self.declared[name], depth + 1), self.values - before)
+            before = self.value_count
+            self.filled[name] = (self.fill(self.declared[name], depth + 1), self.value_count - before)
             self.being_filled.pop()
-            return self.look_up(name, user, depth)
-        return Item(None, user.place)
+            return self.look_up(name, used_in, depth)
+        return Item(None, used_in.place)
 
-    def part_of_entry(self, reference: str, name: str, entry: Item, user: Item) -> Item:
+    def part_of_entry(self, reference: str, name: str, entry: Item, used_in: Item) -> Item:
         part = entry
         for key in reference.split(".")[1:]:
             parts = part.value if isinstance(part.value, dict) else {}
@@ -166,8 +168,8 @@ class ParamFiller:
                 has = f" It has: {', '.join(map(str, parts))}." if parts else ""
                 self.problems.append(
                     f'{entry.key_place.label}: "{name}" has no "{key}", which ${{{reference}}} at '
-                    f"{user.place.label} asks for.{has} Add it, as {{{key}: VALUE}}."
+                    f"{used_in.place.label} asks for.{has} Add it, as {{{key}: VALUE}}."
                 )
-                return Item(None, user.place)
+                return Item(None, used_in.place)
             part = parts[key]
         return part if part.value is None else replace(part, param=part.param or reference)

@@ -41,13 +41,13 @@ def read_settings(given: Iterable[str] | Mapping[str, Any], problems: list[str])
 
 
 def with_whole_name(setting: Setting, nodes: Collection[str]) -> Setting:
-    """Joins again the parts of a source's name that holds dots."""
+    """A setting's path is split at every dot. This rejoins a source's name that holds dots, such as cam.1."""
     name, rest = split_reference(".".join(setting.path), nodes)
     return Setting((name, *(rest.split(".") if rest else ())), setting.item)
 
 
 def nodes_named(pattern: str, nodes: Collection[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
-    """By a node's name, by that of a source with `each`, or by a glob over the nodes' names."""
+    """The nodes that `pattern` means: one node, all the sources of a group, or those that a glob matches."""
     if pattern in nodes or pattern in groups:
         return list(groups.get(pattern, [pattern]))
     return [name for name in nodes if fnmatch.fnmatchcase(name, pattern)]

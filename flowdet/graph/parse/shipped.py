@@ -24,7 +24,7 @@ def description_of(path: Path) -> str:
 
 
 def find_graph(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
-    """The file `unless` is passed over, so that a user's own dod.yaml can say `extends: dod`."""
+    """The file `unless` is never returned, so that a user's own dod.yaml can say `extends: dod`."""
     shipped = shipped_graphs()
     candidates = [folder / name, shipped.get(name), folder / f"{name}.yaml", folder / f"{name}.yml"]
     for path in filter(None, candidates):
@@ -39,7 +39,7 @@ def find_graph(name: str, folder: Path = Path(), unless: Path | None = None) -> 
 
 
 def find_sub_graph(name: str, folder: Path) -> Path | None:
-    """None if `name` is some other type of node."""
+    """The file of a node type that is a sub-graph, or None for any other type."""
     if name.endswith((".yaml", ".yml")) and "\0" not in name:
         return (folder / name).resolve()
     return shipped_parts().get(name)

@@ -40,35 +40,36 @@ class Expansion:
     outputs: dict[str, dict[str, Item]] = field(default_factory=dict)
     members: dict[str, list[str]] = field(default_factory=dict)  # the nodes that each sub-graph became
     broken: set[str] = field(default_factory=set)
-    # Entries that are mistakes, unless `each` turns out to give a source of their name.
-    unclaimed: dict[str, tuple[Item, str]] = field(default_factory=dict)
+    # Entries that look wrong, each with its problem. One is right if `each` makes a source of its name.
+    pending: dict[str, tuple[Item, str]] = field(default_factory=dict)
 
-    def claim(self, name: str) -> Item | None:
-        return self.unclaimed.pop(name)[0] if name in self.unclaimed else None
+    def take_pending(self, name: str) -> Item | None:
+        return self.pending.pop(name)[0] if name in self.pending else None
 
-    def refuse_unclaimed(self) -> None:
-        for name, (entry, problem) in self.unclaimed.items():
+    def report_pending(self) -> None:
+        for name, (entry, problem) in self.pending.items():
             self.problems.append(f'{entry.place.label}: "{name}" {problem}')
             self.broken.add(name)
 
-    def add_all(self, entries: Mapping[str, Item], within: tuple[Path, ...] = ()) -> None:
+    def add_all(self, entries: Mapping[str, Item], parents: tuple[Path, ...] = ()) -> None:
         """An entry with the name of a sub-graph's inner node changes that node, or with null removes it."""
         suffixes = tuple(f"_{name}" for name, entry in entries.items() if _sub_graph_file(entry))
-        late = [name for name in entries if str(name).endswith(suffixes)]  # once the inner nodes are there
+        # An entry such as pre_rgb may change a node of the sub-graph rgb, so it is added after rgb.
+        late = [name for name in entries if str(name).endswith(suffixes)]
         for name in [*(name for name in entries if name not in late), *late]:
             entry = entries[name]
             if entry.value is None and self.nodes.pop(name, None) is None:
                 advice = did_you_mean(str(name), map(str, self.nodes))
-                self.unclaimed[name] = (entry, f"is empty, and there is no such node to remove. {advice}")
+                self.pending[name] = (entry, f"is empty, and there is no such node to remove. {advice}")
             elif entry.value is not None:
                 inner = self.nodes.pop(name, None) if name in late else None
-                self.add(name, merge(inner, entry), within)
+                self.add(name, merge(inner, entry), parents)
 
-    def add(self, name: str, entry: Item, within: tuple[Path, ...]) -> None:
+    def add(self, name: str, entry: Item, parents: tuple[Path, ...]) -> None:
         where = entry.place.label
         if not is_node_name(name):
             advice = 'Use letters, digits, "_" and "-", and neither "devices" nor "inputs".'
-            self.unclaimed[name] = (entry, f"cannot name a node. {advice}")
+            self.pending[name] = (entry, f"cannot name a node. {advice}")
             return
         if len(self.nodes) + len(self.outputs) >= MAX_NODES:
             raise GraphError(f"{where}: a graph may have {MAX_NODES} nodes at most. Use fewer sub-graphs.")
@@ -87,7 +88,7 @@ class Expansion:
             self.broken.add(name)
         elif path:
             before = set(self.nodes)
-            self.expand(name, self.with_settings(name, entry), path, within)
+            self.expand(name, self.with_settings(name, entry), path, parents)
             self.members[name] = [inner for inner in self.nodes if inner not in before]
         else:
             self.nodes[name] = entry
@@ -109,9 +110,10 @@ class Expansion:
         self.settings = remaining
         return entry
 
-    def expand(self, name: str, entry: Item, path: Path, within: tuple[Path, ...]) -> None:
+    def expand(self, name: str, entry: Item, path: Path, parents: tuple[Path, ...]) -> None:
+        """Adds the nodes of the sub-graph at `path`. `parents` are the sub-graphs that it is nested in."""
         where, problems, subject = entry.place.label, self.problems, f'sub-graph "{name}"'
-        if path in within or len(within) >= MAX_NESTING:
+        if path in parents or len(parents) >= MAX_NESTING:
             raise GraphError(
                 f"{where}: {subject} contains itself, or nests over {MAX_NESTING} deep. Remove the recursion."
             )
@@ -140,10 +142,11 @@ class Expansion:
             keys = mapping_of(node, f'node "{inner_name}"', problems) | shared
             inputs = mapping_of(keys.get("inputs"), '"inputs"', problems)
             inputs = {port: rename(one) for port, one in inputs.items()}
-            left_open = any(one.value is None for one in inputs.values())  # a fault of the line that uses it
+            # An unconnected input is reported at the line that uses the sub-graph, where it can be mended.
+            left_open = any(one.value is None for one in inputs.values())
             keys["inputs"] = Item(inputs, (entry.value.get("inputs", entry) if left_open else node).place)
             renamed[f"{inner_name}_{name}"] = replace(node, value=keys)
-        self.add_all(renamed, (*within, path))
+        self.add_all(renamed, (*parents, path))
 
 
 def _sub_graph_file(entry: Item) -> Path | None:

@@ -50,6 +50,7 @@ def members(annotation: Any) -> Iterator[Any]:
 
 
 def _container(kinds: list[Any], family: Any) -> Any:
+    """The first of the types that is a container of this family, such as Mapping, or None."""
     for kind in kinds:
         origin = typing.get_origin(kind) or kind
         if isinstance(origin, type) and issubclass(origin, family) and origin not in (str, bytes):
@@ -58,17 +59,19 @@ def _container(kinds: list[Any], family: Any) -> Any:
 
 
 def _element(container: Any, position: int) -> Any:
+    """The type of a container's element. For a mapping, position 0 is the key and 1 is the value."""
     arguments = [argument for argument in typing.get_args(container) if argument is not ...]
     return arguments[min(position, len(arguments) - 1)] if arguments else Any
 
 
 def coerce(item: Item, annotation: Any) -> Any:
-    """The plain value that pydantic should see."""
+    """Converts a written value to the plain value that pydantic then checks against `annotation`."""
     kinds = list(members(annotation))
     value = item.value
     wants_text = str in kinds or InputPath in kinds or Path in kinds
     as_list, as_dict = _container(kinds, (Sequence, Set)), _container(kinds, Mapping)
-    bracketed_text = wants_text and item.text is not None  # a setting such as name=[2024]
+    # A setting such as name=[2024] reads as a list, but stays text if the option takes text and no list.
+    bracketed_text = wants_text and item.text is not None
     if isinstance(value, dict) and (as_dict or not bracketed_text):
         numbered = as_dict is not None and _element(as_dict, 0) is int
         return {
@@ -79,14 +82,16 @@ def coerce(item: Item, annotation: Any) -> Any:
         return [coerce(inner, _element(as_list, position)) for position, inner in enumerate(value)]
     if value is None:
         return None
-    if as_list and item.text is not None and not wants_text and type(value) not in kinds:  # a,b
+    # A list may be written without brackets, as a,b.
+    if as_list and item.text is not None and not wants_text and type(value) not in kinds:
         parts = [from_text(part.strip(), item.place) for part in item.text.split(",")]
         needs_several = len([one for one in typing.get_args(as_list) if one is not ...]) > 1
         if len(parts) > 1 or not (needs_several or {int, float} & set(kinds)):
             return coerce(Item(parts, item.place), as_list)
     if item.text is not None:
         exact = type(value) in kinds or (type(value) is int and float in kinds)
-        flag_for_number = isinstance(value, bool) and Any not in kinds and not exact  # true is not 1
+        # pydantic would take true for the number 1. Passed as text, it is refused.
+        flag_for_number = isinstance(value, bool) and Any not in kinds and not exact
         if flag_for_number or (wants_text and not exact):
             value = item.text
     if InputPath in kinds and isinstance(value, str | PurePath):
@@ -97,7 +102,7 @@ def coerce(item: Item, annotation: Any) -> Any:
 
 
 def _input_path(text: str, folder: Path) -> str:
-    """Absolute, unless it is a URL or a bare name, such as dod-n, that no file here has."""
+    """Makes a path absolute. A URL stays as it is, and so does a bare name that is no file, such as dod-t."""
     text = os.path.expanduser(text)
     if "://" in text or not text or os.path.isabs(text):
         return text

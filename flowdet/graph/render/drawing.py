@@ -53,12 +53,15 @@ def by_device(plan: Plan) -> dict[str | None, list[NodePlan]]:
 
 
 def _nested(
-    plan: Plan, box: Callable[[NodePlan], str], frame: Callable[[str, str], tuple[str, str]]
+    plan: Plan, box: Callable[[NodePlan], str], enclose: Callable[[str, str], tuple[str, str]]
 ) -> list[str]:
-    """A line for each node, inside its process and device. `frame(id, title)` opens and closes those."""
+    """A line for each node, nested in its process and its device.
 
-    def framed(lines: list[str], key: str, title: str) -> list[str]:
-        first, last = frame(key, title)
+    `enclose(id, title)` gives the lines that open and close the outline of a process or a device.
+    """
+
+    def enclosed(lines: list[str], key: str, title: str) -> list[str]:
+        first, last = enclose(key, title)
         return [first, *(f"  {line}" for line in lines), last]
 
     drawn = []
@@ -66,8 +69,8 @@ def _nested(
         lines = [box(node) for node in nodes if not node.process]
         for inner, process in enumerate(dict.fromkeys(node.process for node in nodes if node.process)):
             members = [box(node) for node in nodes if node.process == process]
-            lines += framed(members, f"{number}_{inner}", f"process {process}")
-        drawn += lines if device is None else framed(lines, str(number), device_title(plan, device))
+            lines += enclosed(members, f"{number}_{inner}", f"process {process}")
+        drawn += lines if device is None else enclosed(lines, str(number), device_title(plan, device))
     return [f"  {line}" for line in drawn]
 
 
@@ -81,7 +84,7 @@ def mermaid(plan: Plan) -> str:
     def quoted(text: str) -> str:
         return '"' + escape(text).replace("&quot;", "#quot;").replace("\n", "<br/>") + '"'
 
-    # Numbered, as a node may be named "end" or "graph".
+    # The ids are numbers, because Mermaid reserves words and a node may be named "end" or "graph".
     key = {name: f"n{number}" for number, name in enumerate(plan.nodes)}
     lines = ["flowchart LR"]
     lines += _nested(
@@ -120,10 +123,10 @@ _BANDS = ("#e8f0fb", "#e9f6ec", "#fdf1e0", "#f3ebf8")
 
 
 def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
-    """A band for each device, and a column for each step from the sources.
+    """A band for each device, and a column for each distance from the sources.
 
     Each node is a `<g data-node="NAME">`, so that a page can colour it and rewrite its `.caption`.
-    A page gives `captions` and must fit a screen, so there long names are cut and the columns are closer.
+    Only pages pass `captions`. A page must fit a screen, so long names are then cut and the columns closer.
     """
     labels = {name: _shortened(name) if captions else name for name in plan.nodes}
     gap = _PAGE_GAP if captions else _GAP
@@ -158,11 +161,11 @@ def svg(plan: Plan, captions: Mapping[str, str] | None = None) -> str:
         (x1, y1), (x2, y2) = place[output.node], place[reader.node]
         x1 += box_w
         path = f"M{x1},{y1}C{x1 + gap / 2},{y1} {x2 - gap / 2},{y2} {x2},{y2}"
-        if x2 - x1 > gap:  # it passes other columns, so it runs in the gap under its own row
-            lane, out, back = y1 + _ROW / 2, x1 + gap / 2, x2 - gap / 2
+        if x2 - x1 > gap:  # the arrow passes other columns, so it runs in the gap under its first row
+            below, out, back = y1 + _ROW / 2, x1 + gap / 2, x2 - gap / 2
             path = (
-                f"M{x1},{y1}C{out},{y1} {out},{lane} {x1 + gap},{lane}"
-                f"H{x2 - gap}C{back},{lane} {back},{y2} {x2},{y2}"
+                f"M{x1},{y1}C{out},{y1} {out},{below} {x1 + gap},{below}"
+                f"H{x2 - gap}C{back},{below} {back},{y2} {x2},{y2}"
             )
         dashes = ' stroke-dasharray="5 4"' if reader.node in plan.side_nodes else ""
         process = plan.nodes[reader.node].process
@@ -187,7 +190,7 @@ def _shortened(name: str) -> str:
 
 
 def _process_label(process: str, x: int, y: int) -> str:
-    """A process's nodes need not lie side by side, so each bears its name."""
+    """A process's nodes need not lie side by side, so each node is labelled with the process."""
     return (
         f'<text class="process" x="{x + 4}" y="{y + _BOX_H + 9}" font-size="9" fill="{_PROCESS}">'
         f"process {escape(process)}</text>"

@@ -47,7 +47,7 @@ def _ports(cls: type[Node], side: str) -> str:
 
 
 def _split_doc(cls: type) -> tuple[str, str]:
-    """The prose, and the graph fragment that ends it."""
+    """Splits a class's docstring into its prose and the example of a graph at its end."""
     paragraphs = inspect.cleandoc(cls.__doc__ or "").split("\n\n")
     first = next((n for n, text in enumerate(paragraphs) if "  type: " in text), len(paragraphs))
     return "\n\n".join(paragraphs[:first]), textwrap.dedent("\n\n".join(paragraphs[first:]))

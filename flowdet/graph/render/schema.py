@@ -1,7 +1,7 @@
 """The JSON Schema of graph files, made from the classes that check them.
 
-Any value may also be a `${param}`, or null. A keyword such as `minimum` or `pattern` binds only values of its
-own type, so a list of types says that without branches. Only a choice of fixed values needs `anyOf`.
+Any value may also be a `${param}`, or null. A keyword such as `minimum` or `pattern` applies only to
+values of its own type, so a list of types is enough. Only a choice of fixed values needs `anyOf`.
 """
 
 from typing import Any
