@@ -161,7 +161,7 @@ class WithHeads(Node):
 
     def _differences_from(self, origin: Facts) -> list[str]:
         """Another file will do where it is decoded the same way, such as a quantised copy for float heads."""
-        own, other = self.model_facts.reading, origin.reading
+        own, other = self.model_facts.decoder, origin.decoder
         if type(own) is not type(other):
             return ["family"]
         ignored = {"heads", "corner"}  # the tensors' names, and the padding

@@ -59,7 +59,7 @@ class NodePlan:
     live: bool = False
     multithreaded: bool = False
     can_batch: bool = False
-    closes: bool = False  # it has on_source_end()
+    closes: bool = False  # whether the class has on_source_end()
     per_source_by_class: bool = False
     reads: tuple[str, ...] = ()  # the input paths among its options
     traits: Traits = field(default_factory=Traits)
@@ -196,7 +196,7 @@ class Plan:
 
     @cached_property
     def readers(self) -> dict[str, list[tuple[str, Port]]]:
-        """For each node, its connections: the output's name, and the input that reads it."""
+        """For each node, the connections that leave it: the output's name, and the input that reads it."""
         readers: dict[str, list[tuple[str, Port]]] = {name: [] for name in self.nodes}
         for output, reader in self.edges():
             readers[output.node].append((output.name, reader))
@@ -204,7 +204,7 @@ class Plan:
 
     @cached_property
     def sinks(self) -> frozenset[str]:
-        """The nodes whose outputs no frame needs."""
+        """The nodes that nothing reads, except perhaps a lossy branch."""
         needed = {
             name for node in self.nodes.values() if node.name not in self.side_nodes for name in node.upstream
         }
@@ -212,7 +212,7 @@ class Plan:
 
     @cached_property
     def processes(self) -> list[tuple[str, ...]]:
-        """The nodes of each kind of worker, each after those that it reads. Raises graphlib.CycleError."""
+        """The nodes that share each process, with upstream processes first. Raises graphlib.CycleError."""
         members: dict[str | tuple[str], list[str]] = {}
         for name, node in self.nodes.items():
             members.setdefault(node.process or (name,), []).append(name)
@@ -226,7 +226,7 @@ class Plan:
         return list(order.static_order())
 
     def states_of(self, name: str) -> dict[str, frozenset[str]]:
-        """A node's instances, by the name under which each one's snapshot is kept, and their sources."""
+        """For each instance of a node, the name under which its snapshot is kept, and its sources."""
         if self.nodes[name].per_source:
             return {f"{name}/{source}": frozenset([source]) for source in sorted(self.sources_of[name])}
         return {name: self.sources_of[name]}

@@ -51,7 +51,7 @@ class Detector:
         from flowdet.model.prepare.surgery import adapt, with_opset
         from flowdet.model.prepare.symmetric import make_symmetric
 
-        facts = replace(self.facts, reading=replace(self.facts.reading, scales=()))  # for float heads
+        facts = replace(self.facts, decoder=replace(self.facts.decoder, scales=()))  # for float heads
         with explained(facts.name):
             model = with_opset(self.load(), 11, facts.name)
             model = adapt(model, facts, keep_half=facts.precision == "float16")

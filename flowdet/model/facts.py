@@ -49,7 +49,7 @@ class Facts(PictureInputs):
     names: tuple[str, ...] | None
 
     family: str
-    reading: Family  # of the tensors that flowdet runs it for
+    decoder: Family  # of the tensors that flowdet runs it for
     exported_as: str
     exported: Family  # of the file's own outputs, which differ where a Detect tail is cut off
 
@@ -59,7 +59,7 @@ class Facts(PictureInputs):
 
     @property
     def feed(self) -> InputFormat:
-        feed = self.reading.feed
+        feed = self.decoder.feed
         if self.uint8:
             feed = dataclasses.replace(feed, white=255, mean=(), std=())
         return dataclasses.replace(feed, pad="stretch") if feed.pad == "none" and self.fixed else feed
@@ -93,8 +93,8 @@ class Facts(PictureInputs):
         return DEFAULT_SIZE, DEFAULT_SIZE
 
     def with_anchors(self, anchors: Sequence[float] | None = None) -> Family:
-        """The reading, ready to decode."""
-        return self.reading.with_anchors(anchors, self.name)
+        """The decoder, with the given anchors in place of those that the model states."""
+        return self.decoder.with_anchors(anchors, self.name)
 
     def labels(self, classes: int, names: Sequence[str] | None = None) -> list[str]:
         """A name for each class. With 0 classes, the model does not show how many it has."""
@@ -119,8 +119,8 @@ class Facts(PictureInputs):
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Facts":
         fields = _frozen(json.loads(data)) | {"name": name}
-        for family, reading in (("family", "reading"), ("exported_as", "exported")):
-            fields[reading] = family_class(fields[family])(**fields[reading])
+        for family, decoder in (("family", "decoder"), ("exported_as", "exported")):
+            fields[decoder] = family_class(fields[family])(**fields[decoder])
         return cls(**fields)
 
 

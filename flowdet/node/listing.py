@@ -22,8 +22,8 @@ class Listing(Sequence[Entry]):
             items = ((str(name), item) for name, item in items.items())
         self._items = items if isinstance(items, Sequence) else list(itertools.islice(items, limit))
         self._length = len(self._items) if limit is None else min(limit, len(self._items))
-        cut_off = not isinstance(items, Sequence) and limit is not None
-        self.whole_length = None if cut_off else len(self._items)
+        may_be_cut_off = not isinstance(items, Sequence) and limit is not None
+        self.whole_length = None if may_be_cut_off else len(self._items)
 
     def __len__(self) -> int:
         return self._length
@@ -45,6 +45,8 @@ class Listing(Sequence[Entry]):
 
 
 class LazyList(Sequence[Any]):
+    """A list whose items are made when they are asked for, so that a billion cost no memory."""
+
     def __init__(self, length: int, item_at: Callable[[int], Any]) -> None:
         self._indices, self._item_at = range(min(length, sys.maxsize)), item_at
 

@@ -1,7 +1,7 @@
 """Imports a user's FILE.py as a module that any other process can import too.
 
-A pool that spawns its processes sends them a function as its module's name. So that name holds the file's
-path, and lies under this module: importing it imports this module first, which then finds the file.
+A process pool sends a function to its processes by the name of the function's module. That name therefore
+holds the file's path, and is a submodule of this module, so importing it first installs the finder below.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ def import_file(path: Path) -> ModuleType:
     digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
     without_dots = quote(bytes(path.with_suffix(""))).replace(".", "%2E")
     module = importlib.import_module(f"{__name__}.{without_dots}@{digest}")
-    # A stored snapshot may hold the node's own pickle, which names the module as its release did.
+    # A stored snapshot may hold a pickle that the node made, with the module's name in an earlier release.
     sys.modules[f"flowdet_user_{digest}"] = sys.modules[f"flowdet.node_files.{without_dots}@{digest}"] = (
         module
     )

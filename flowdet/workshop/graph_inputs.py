@@ -37,7 +37,7 @@ def stated_detector(model: str, settings: Sequence[str], *, only_facts: bool = F
     if size:
         facts = dataclasses.replace(facts, size=facts.input_size(size))
     if nms.anchors:
-        facts = dataclasses.replace(facts, reading=nms.decoder)
+        facts = dataclasses.replace(facts, decoder=nms.decoder)
     if nms.names:
         facts = dataclasses.replace(facts, names=tuple(nms.labels))
     return dataclasses.replace(open_detector(model, nms.family), facts=facts)

@@ -8,6 +8,7 @@ import pytest
 import flowdet
 from flowdet import FlowdetError
 from flowdet.model.files import find
+from flowdet.nodes import Npu, Preprocess
 from tests import zoo
 from tests.dense import Dense, assert_same_boxes
 
@@ -119,3 +120,12 @@ def test_a_model_cannot_name_a_file_outside_its_folder(tmp_path, split, absolute
     (tmp_path / "inner/m.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(FlowdetError, match="outside its folder"):
         find(tmp_path / "inner/m.onnx")
+
+
+def test_model_nodes_state_their_separate_weights(tmp_path):
+    file = tmp_path / "split.onnx"
+    whole = onnx.load(zoo.detector(tmp_path / "whole.onnx"))
+    onnx.save(whole, file, save_as_external_data=True, location="split.data", size_threshold=0)
+    for node in (Npu, Preprocess):
+        assert node(model=str(file)).traits.extra_files == {tmp_path / "split.data": tmp_path / "split.data"}
+        assert node(model="auto").traits.extra_files == {}

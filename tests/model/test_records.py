@@ -65,9 +65,9 @@ def test_a_row_passes_only_strictly_above_the_integer_threshold():
 def test_no_box_that_dense_decoding_keeps_is_ever_dropped(seed, classes, dtype, scale, conf, multi_label):
     heads = random_heads(seed, classes, dtype)
     scale = {"float32": 1, "int8": scale, "int16": scale / 256}[dtype]
-    reading = YoloV5Raw.dod(classes, scales=() if dtype == "float32" else (scale,) * 3)
-    records = reading.select([head[0] for head in heads], conf)
-    found = passing(reading.decode(records, SIZE), Thresholds(conf=conf, multi_label=multi_label))
+    decoder = YoloV5Raw.dod(classes, scales=() if dtype == "float32" else (scale,) * 3)
+    records = decoder.select([head[0] for head in heads], conf)
+    found = passing(decoder.decode(records, SIZE), Thresholds(conf=conf, multi_label=multi_label))
     rows = dense.decode_maps([head.astype(np.float64) * scale for head in heads])
     expected = dense.candidates(rows, conf, multi_label)
     assert found.kind.tolist() == [kind for _, _, kind in expected]
@@ -85,6 +85,6 @@ def test_most_cells_are_dropped_before_decoding():
 
 def test_nan_fails_the_frame_rather_than_reading_as_an_empty_scene():
     heads = [head[0] * np.nan for head in random_heads(0, 1, "float32")]
-    reading = YoloV5Raw.dod(1)
+    decoder = YoloV5Raw.dod(1)
     with pytest.raises(BadFrame, match="NaN"):
-        passing(reading.decode(reading.select(heads, 0.25), SIZE), Thresholds())
+        passing(decoder.decode(decoder.select(heads, 0.25), SIZE), Thresholds())

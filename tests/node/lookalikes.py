@@ -7,6 +7,7 @@ import flowdet.nodes
 from flowdet.node.options import REQUIRED, options_of
 
 _SET_BY_THE_ENGINE = ("out_dir", "node_name", "threads", "source_name")
+_OPTIONAL_METHODS = ("process_batch", "snapshot", "restore", "on_source_end")
 
 
 def wrapper_of(built_in):
@@ -24,6 +25,7 @@ def wrapper_of(built_in):
         return getattr(inner(self), name)
 
     contract = [name for name in dir(base) if name[0] != "_" and name not in _SET_BY_THE_ENGINE]
+    contract += [name for name in _OPTIONAL_METHODS if hasattr(built_in, name)]
     members = {name: property(functools.partial(passed_on, name=name)) for name in contract}
     members |= {name: option.default for name, option in options.items() if option.default is not REQUIRED}
     members["__annotations__"] = {name: option.annotation for name, option in options.items()}

@@ -32,7 +32,7 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
         "pictures": str(facts.feed),
         "size": _size(facts),
         "classes": f"{classes or 'an unknown number'}: " + ", ".join(facts.names or ["no names; set names="]),
-        **facts.reading.details(),
+        **facts.decoder.details(),
         **({"tail": "read before the Detect tail, which is cut off"} if facts.has_tail else {}),
         "nms": _nms(facts),
         "run it": f"flowdet run {facts.graph} model={model}",
@@ -50,12 +50,12 @@ def _size(facts: "Facts") -> str:
 
 def _nms(facts: "Facts") -> str:
     if facts.nms_inside is None:
-        return "by the nms node" if facts.reading.needs_nms else "not needed"
+        return "by the nms node" if facts.decoder.needs_nms else "not needed"
     return "inside the model" + "".join(f", {name} {value:g}" for name, value in facts.nms_inside.items())
 
 
 def _document(facts: "Facts", classes: int | None) -> dict[str, Any]:
-    own = {key: value for key, value in vars(facts).items() if key not in ("reading", "exported")}
+    own = {key: value for key, value in vars(facts).items() if key not in ("decoder", "exported")}
     of_some = {"depth": 0, "axes": "nchw", "anchors_per_cell": None, "anchors": None}
     summary = {"classes": classes, "graph": facts.graph, "feed": vars(facts.feed)}
-    return {"version": 1, **own, **of_some, **vars(facts.reading), **summary}
+    return {"version": 1, **own, **of_some, **vars(facts.decoder), **summary}

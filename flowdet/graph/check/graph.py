@@ -106,6 +106,7 @@ def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) ->
 
 
 def check_whole_graph(specs: list[NodeSpec], devices: Mapping[str, Device]) -> None:
+    """The checks that need every node: what reaches each input, and what the nodes compete for."""
     plan = Plan({spec.name: spec.plan for spec in specs}, devices=devices)
     check_shared_processes(plan, {spec.name: spec for spec in specs})
     carried = Carried(plan)

@@ -266,10 +266,10 @@ class NodeSpec:
                 "Remove one of the two.",
                 "type",
             )
-        one_only = not plan.stateless and not plan.per_source
-        if one_only and plan.replicas == "auto":
+        needs_one_replica = not plan.stateless and not plan.per_source
+        if needs_one_replica and plan.replicas == "auto":
             self.plan = replace(plan, replicas=1)
-        elif one_only and plan.replicas != 1:
+        elif needs_one_replica and plan.replicas != 1:
             remedy = "define items() and load()" if plan.is_source else "set stateless = True on the class"
             self.complain(
                 f" cannot have {plan.replicas} replicas, as {cls.__name__} takes its frames one by one, in "
@@ -346,8 +346,9 @@ def as_choices(declared: Mapping[str, Any]) -> dict[str, list[Tensor | str]]:
 
 
 def _input_paths(node: Node, given: Mapping[str, Any]) -> Iterator[str]:
+    """The paths among the node's options that it reads."""
     # A plain Path option of a sink or a stateful node may name its output, which --resume must not compare.
-    reads_only = node.stateless and node.outputs or isinstance(node, Source)  # noqa: RUF021
+    reads_only = (node.stateless and node.outputs) or isinstance(node, Source)
     for name, option in options_of(type(node)).items():
         kinds = list(members(option.annotation))
         kinds += [inner for kind in kinds for inner in getattr(kind, "__args__", ())]

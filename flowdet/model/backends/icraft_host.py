@@ -22,7 +22,7 @@ COMPILED = "compiled"  # the compiler's folder, beside the exported model
 def checked_settings(detector: Detector, given: Mapping[str, Any]) -> dict[str, Any]:
     facts, model = detector.facts, detector.file.path
     note("The icraft backend has never run on a board. Compare its boxes with those of a run on the CPU.")
-    if not (type(facts.reading) is YoloV5Raw and facts.fixed and facts.batch == 1) or facts.reading.scales:
+    if not (type(facts.decoder) is YoloV5Raw and facts.fixed and facts.batch == 1) or facts.decoder.scales:
         raise OptionError(
             "model", f"icraft cannot run {facts.name}. Give the file that `flowdet model export` wrote of it."
         )
@@ -70,9 +70,9 @@ class RecordRunner:
 
     def _records(self, picture: Arrays) -> list[NDArray[Any]]:
         *heads, scales = self._backend.run(picture)
-        reading = self._facts.reading
-        fields = 5 + reading.classes
-        if not len(heads) == len(scales) == len(reading.heads) or not all(
+        decoder = self._facts.decoder
+        fields = 5 + decoder.classes
+        if not len(heads) == len(scales) == len(decoder.heads) or not all(
             head.dtype.kind == "i"
             and head.ndim == 4
             and head.shape[3] == record_length(fields, head.itemsize)

@@ -61,7 +61,7 @@ class OtherModel(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """A class is a family of detectors. An instance is one reading of one model's outputs.
+    """A class is a family of detectors. An instance is a decoder: one way to read one model's outputs.
 
     A subclass that learns more of a model is a frozen dataclass too. Its fields are cached as JSON.
     """
@@ -86,7 +86,7 @@ class Family:
 
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterable[Self]:
-        """Each reading that the outputs' shapes allow. One that decodes to nonsense is then dropped."""
+        """Each decoder that the outputs' shapes allow. One that decodes to nonsense is then dropped."""
         raise NotImplementedError(f"{cls.__name__} defines no recognise()")
 
     def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
@@ -100,7 +100,7 @@ class Family:
     # The rest matters to few families.
 
     def without_tail(self, trial: TrialRun) -> "Family":
-        """A reading of inner tensors that gives the same boxes for less work."""
+        """A decoder of inner tensors that gives the same boxes for less work."""
         return self
 
     def with_anchors(self, anchors: Sequence[float] | None, model: str) -> Self:

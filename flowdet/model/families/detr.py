@@ -131,10 +131,10 @@ class DetrImageNet(Detr):
 
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
-        for reading in super().recognise(trial):
-            hinted = reading.classes == _COCO_IDS or "dets" in reading.heads
-            if trial.named or (reading.scores == "sigmoid" and hinted):
-                yield reading
+        for decoder in super().recognise(trial):
+            hinted = decoder.classes == _COCO_IDS or "dets" in decoder.heads
+            if trial.named or (decoder.scores == "sigmoid" and hinted):
+                yield decoder
 
 
 def _are_shares(boxes: NDArray[Any]) -> bool:

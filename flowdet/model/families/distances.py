@@ -51,7 +51,7 @@ class DistanceFamily(Family):
 
 
 def paired_tables(trial: TrialRun) -> dict[str, Any] | None:
-    """A reading's fields, if each stride has a table of distances and one of probabilities, and no more."""
+    """A decoder's fields, if each stride has a table of distances and one of probabilities, and no more."""
     levels: dict[int, list[str]] = {}
     for name, output in trial.outputs.items():
         levels.setdefault(stride_of(trial.size, output.shape[:1]) if output.ndim == 2 else 0, []).append(name)

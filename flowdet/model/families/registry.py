@@ -60,8 +60,8 @@ def family_class(name: str) -> type[Family]:
     return found
 
 
-def name_of(reading: Family) -> str:
-    place = f"{type(reading).__module__}:{type(reading).__qualname__}"
+def name_of(decoder: Family) -> str:
+    place = f"{type(decoder).__module__}:{type(decoder).__qualname__}"
     return next((name for name, own in BUILT_IN.items() if own == place), place)
 
 

@@ -41,7 +41,7 @@ class TableFamily(Family):
 
     @classmethod
     def of(cls, trial: TrialRun, table: FoundTable, **more: Any) -> Iterator[Self]:
-        """The reading of a table whose classes have a column each, if it has room for any."""
+        """The decoder of a table whose classes have a column each, if it has room for any."""
         keypoints, masks = extras(trial, table.rows, cls.first_class)
         depth = table.rows.shape[1]
         classes = depth - cls.first_class - masks - (keypoints[0] * keypoints[1] if keypoints else 0)

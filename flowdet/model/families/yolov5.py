@@ -36,10 +36,10 @@ class YoloV5(TableFamily):
             if table.transposed and not (anchored or is_yolov6):  # that is YOLOv8's shape
                 continue
             strides = anchored or anchor_free_strides(trial.size, len(rows)) or STRIDES
-            for reading in cls.of(trial, table, strides=strides, corner=is_for_the_board(trial)):
-                untrained = reading.classes == 1 and is_untrained(rows[:, 4], rows[:, 5])
-                if not reading.lacks_objectness(trial, rows):
-                    yield replace(reading, objectness_only=untrained)
+            for decoder in cls.of(trial, table, strides=strides, corner=is_for_the_board(trial)):
+                untrained = decoder.classes == 1 and is_untrained(rows[:, 4], rows[:, 5])
+                if not decoder.lacks_objectness(trial, rows):
+                    yield replace(decoder, objectness_only=untrained)
 
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
         if self.objectness_only:

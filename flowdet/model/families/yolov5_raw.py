@@ -55,7 +55,7 @@ class YoloV5Raw(Family):
 
     @classmethod
     def dod(cls, classes: int, scales: tuple[float, ...] = ()) -> Self:
-        """The reading of a DOD that is not yet a file."""
+        """The decoder of a DOD that is not yet a file."""
         known: dict[str, Any] = {
             "strides": STRIDES,
             "anchors": ANCHORS,
@@ -84,7 +84,7 @@ class YoloV5Raw(Family):
                 continue
             if len(cell := cells.pop()) == rank - 2 and cell[-1] >= 6:
                 heads = tuple(sorted(maps, key=strides.__getitem__))
-                reading = cls(
+                decoder = cls(
                     heads=heads,
                     strides=tuple(strides[name] for name in heads),
                     depth=math.prod(cell),
@@ -92,7 +92,7 @@ class YoloV5Raw(Family):
                     anchors_per_cell=cell[0] if rank == 4 else None,
                     corner=is_for_the_board(trial),
                 )
-                yield from reading._with_stated_anchors(trial)._checked(trial)
+                yield from decoder._with_stated_anchors(trial)._checked(trial)
                 return
 
     def _with_stated_anchors(self, trial: TrialRun) -> Self:

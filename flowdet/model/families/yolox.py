@@ -27,8 +27,8 @@ class YoloXDecoded(TableFamily):
             strides = anchor_free_strides(trial.size, len(table.rows))
             is_yolov6 = np.all(table.rows[:, 4] == 1)  # which has the same shape, but no objectness
             if not table.transposed and (trial.named or (strides and not is_yolov6)):
-                readings = cls.of(trial, table, strides=strides or STRIDES)
-                yield from (one for one in readings if not one.lacks_objectness(trial, table.rows))
+                decoders = cls.of(trial, table, strides=strides or STRIDES)
+                yield from (one for one in decoders if not one.lacks_objectness(trial, table.rows))
 
 
 class YoloX(YoloXDecoded):

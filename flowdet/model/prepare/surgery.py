@@ -23,8 +23,8 @@ def adapt(
     model = with_opset(model, 10, facts.name)
     if not keep_half:
         widen(model)
-    heads = list(facts.reading.heads)
-    if facts.reading.scales:
+    heads = list(facts.decoder.heads)
+    if facts.decoder.scales:
         set_integer_outputs(model, heads)
     elif keep_half:
         set_outputs(model, [add_op(model, "Cast", [name], f"{name}/float", to=_FLOAT) for name in heads])

@@ -1,4 +1,4 @@
-"""Whether a reading of a model's outputs makes sense, judged by what it decodes from the test picture."""
+"""Whether a decoder of a model's outputs makes sense, judged by what it decodes from the test picture."""
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def fault_of(found: Candidates, trial: TrialRun) -> str | None:
 
 
 def odds_of_an_object(found: Candidates) -> float:
-    """How readily the reading finds objects where there are none."""
+    """How readily the decoder finds objects where there are none."""
     best = found.score if found.kind is not None else found.score.max(axis=1)
     share = np.count_nonzero(best > _SEEN) / max(len(best), 1)
     return float((share + _BY_CHANCE) / (1 - share + _BY_CHANCE))

@@ -1,6 +1,6 @@
 """A detector's facts, from its ports, its metadata and one run on a test picture.
 
-Shape alone misleads, so every family offers the readings that the shapes allow, each is decoded, and those
+Shape alone misleads, so every family offers the decoders that the shapes allow, each is decoded, and those
 that give nonsense are dropped. What that leaves open is asked for, never guessed.
 """
 
@@ -26,12 +26,12 @@ from flowdet.model.recognition.trial import let_all_through_nms, nms_thresholds,
 # Quick to run, not square so that the axes can be told apart, and whole cells at a stride of 64.
 _SMALL = (128, 192)
 _TASKS_WITH_BOXES = ("detect", "segment", "pose")
-_CLEARLY_BUSIER = 4  # times the odds of the quietest reading
+_CLEARLY_BUSIER = 4  # times the odds of the quietest decoder
 
 
 class _Judged(NamedTuple):
     family: str
-    reading: Family
+    decoder: Family
     fault: str | None
     odds: float
 
@@ -64,17 +64,17 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
         )
         trial, unbatched = run_trial(model, form, about)
         exported_as, exported = _only_reading(name, trial, family, "" if unbatched else f"{form.batch or 1},")
-        reading = exported.without_tail(trial) if precision.startswith("float") else exported
-        if reading.integer_heads:
-            reading = dataclasses.replace(reading, scales=surgery.head_scales(model, reading.heads))
+        decoder = exported.without_tail(trial) if precision.startswith("float") else exported
+        if decoder.integer_heads:
+            decoder = dataclasses.replace(decoder, scales=surgery.head_scales(model, decoder.heads))
         may_vary = nms_inside is not None or selects(model)
         return Facts(
             **vars(form),
             precision=precision,
-            stride=int(max([1, *positive_numbers(stated.get("stride")), *reading.strides])),
+            stride=int(max([1, *positive_numbers(stated.get("stride")), *decoder.strides])),
             names=names,
-            family=exported_as if reading.heads == exported.heads else registry.name_of(reading),
-            reading=reading,
+            family=exported_as if decoder.heads == exported.heads else registry.name_of(decoder),
+            decoder=decoder,
             exported_as=exported_as,
             exported=exported,
             unbatched=unbatched,
@@ -99,7 +99,7 @@ def _only_reading(model: str, trial: TrialRun, family: str | None, batch: str) -
     if len(fitting) != 1:
         shapes = (f"[{batch}{','.join(map(str, output.shape))}]" for output in trial.outputs.values())
         _refuse(f"{model} gives {', '.join(shapes)}", family, fitting, judged)
-    return fitting[0].family, fitting[0].reading
+    return fitting[0].family, fitting[0].decoder
 
 
 def _judge(trial: TrialRun, families: Iterable[str]) -> list[_Judged]:
@@ -107,11 +107,11 @@ def _judge(trial: TrialRun, families: Iterable[str]) -> list[_Judged]:
     for family in families:
         cls = registry.family_class(family)
         try:
-            for reading in cls.recognise(trial):
-                records = reading.select([trial.outputs[head] for head in reading.heads], -math.inf)
-                with np.errstate(all="ignore"):  # a wrong reading may overflow
-                    found = reading.decode(records, trial.size)
-                judged.append(_Judged(family, reading, fault_of(found, trial), odds_of_an_object(found)))
+            for decoder in cls.recognise(trial):
+                records = decoder.select([trial.outputs[head] for head in decoder.heads], -math.inf)
+                with np.errstate(all="ignore"):  # a wrong decoder may overflow
+                    found = decoder.decode(records, trial.size)
+                judged.append(_Judged(family, decoder, fault_of(found, trial), odds_of_an_object(found)))
         except FlowdetError:
             raise
         except Exception as error:  # one family's trouble with a strange model must not hide the right one
@@ -123,14 +123,14 @@ def _fitting(trial: TrialRun, judged: list[_Judged]) -> list[_Judged]:
     """Those without a fault, narrowed by the number of class names, or to one that is clearly quietest."""
     fitting = [one for one in judged if not one.fault]
     if trial.classes:
-        fitting = [one for one in fitting if one.reading.classes in (trial.classes, 0)] or fitting
+        fitting = [one for one in fitting if one.decoder.classes in (trial.classes, 0)] or fitting
     quiet = [one for one in fitting if one.odds <= _CLEARLY_BUSIER * min(one.odds for one in fitting)]
     return quiet if len(quiet) == 1 else fitting
 
 
 def _refuse(gives: str, family: str | None, fitting: list[_Judged], judged: list[_Judged]) -> NoReturn:
     if fitting:
-        choices = "".join(f"\n  family={one.family}: {_described(one.reading)}" for one in fitting)
+        choices = "".join(f"\n  family={one.family}: {_described(one.decoder)}" for one in fitting)
         raise OptionError("family", f"{gives}, which can be read in {len(fitting)} ways. Set one:{choices}")
     faults = "".join(f" Read as {one.family}, it gives {one.fault}." for one in judged)
     if family:
@@ -144,9 +144,9 @@ def _refuse(gives: str, family: str | None, fitting: list[_Judged], judged: list
     )
 
 
-def _described(reading: Family) -> str:
-    classes = f"; {reading.classes} classes" if reading.classes > 1 else ""
-    return f"{reading.description}{classes}; takes {reading.feed}"
+def _described(decoder: Family) -> str:
+    classes = f"; {decoder.classes} classes" if decoder.classes > 1 else ""
+    return f"{decoder.description}{classes}; takes {decoder.feed}"
 
 
 def _precision(model: Model) -> str:

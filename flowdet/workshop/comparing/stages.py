@@ -61,7 +61,7 @@ class StageRunner:
         fpga_nms: bool = False,
     ) -> None:
         self._facts = facts = detector.facts
-        self._reading = facts.with_anchors()
+        self._decoder = facts.with_anchors()
         self._torch = self._load_checkpoint(checkpoint) if checkpoint else None
         model = detector.load()
         self._dtypes = [proto.dtype_of(port) for port in model.graph.input]
@@ -74,7 +74,7 @@ class StageRunner:
                 if _kind(one.facts) != _kind(facts):
                     raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
                 runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
-                self._adapted[name] = runner, replace(self._reading, scales=one.facts.reading.scales)
+                self._adapted[name] = runner, replace(self._decoder, scales=one.facts.decoder.scales)
         names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost", *[PL_NMS] * fpga_nms]
         self.stages = {name: ModelStage(name) for name in names}
         self.frames: list[dict[str, Any]] = []
@@ -104,24 +104,24 @@ class StageRunner:
 
         outputs = self._exported.run([x.astype(dtype) for x, dtype in zip(inputs, self._dtypes, strict=True)])
         before = exported_heads(dict(zip(self._outputs, outputs, strict=True)), facts)
-        self._decode("exported", before, facts.exported if facts.has_tail else self._reading, geometry)
+        self._decode("exported", before, facts.exported if facts.has_tail else self._decoder, geometry)
         if self._torch:
             heads = [head[0] for head in self._torch(*inputs)]
             self._compare("exported", heads, before)
-            self._decode("PyTorch", heads, self._reading, geometry)
+            self._decode("PyTorch", heads, self._decoder, geometry)
 
-        for name, (runner, reading) in self._adapted.items():
+        for name, (runner, decoder) in self._adapted.items():
             raw = [head[0] for head in runner(sample.tensors)]
-            heads = [h * reading.scales[n] if reading.scales else h for n, h in enumerate(raw)]
+            heads = [h * decoder.scales[n] if decoder.scales else h for n, h in enumerate(raw)]
             if name == QUANTISED:
-                self._compare(name, before, heads, LOGIT_LIMIT[8] if reading.integer_heads else None)
+                self._compare(name, before, heads, LOGIT_LIMIT[8] if decoder.integer_heads else None)
             else:
                 self._compare(name, before, as_exported(heads, facts))
-            self._decode(name, heads, reading, geometry)
+            self._decode(name, heads, decoder, geometry)
             before = heads
-        self._decode("DetPost", raw, reading, geometry, ACCURACY.conf)
+        self._decode("DetPost", raw, decoder, geometry, ACCURACY.conf)
         if PL_NMS in self.stages:
-            self._decode(PL_NMS, raw, reading, geometry, ACCURACY.conf, replace(ACCURACY, fpga=True))
+            self._decode(PL_NMS, raw, decoder, geometry, ACCURACY.conf, replace(ACCURACY, fpga=True))
 
     def _compare(
         self, name: str, first: Sequence[Any], second: Sequence[Any], limit: float | None = None
@@ -138,18 +138,18 @@ class StageRunner:
         self,
         name: str,
         heads: Sequence[Any],
-        reading: Family,
+        decoder: Family,
         geometry: Geometry,
         conf: float = 0,
         rule: Thresholds = ACCURACY,
     ) -> None:
         """With a `conf` of 0 no cell is dropped, which is dense decoding."""
-        found = passing(reading.decode(reading.select(heads, conf), padded_size(geometry)), rule)
-        self.stages[name].boxes.append(finish(found, geometry, rule, needs_nms=reading.needs_nms))
+        found = passing(decoder.decode(decoder.select(heads, conf), padded_size(geometry)), rule)
+        self.stages[name].boxes.append(finish(found, geometry, rule, needs_nms=decoder.needs_nms))
 
 
 def _kind(facts: Facts) -> tuple[Any, ...]:
-    return facts.family, facts.reading.classes, facts.reading.strides, facts.channels
+    return facts.family, facts.decoder.classes, facts.decoder.strides, facts.channels
 
 
 def scored(

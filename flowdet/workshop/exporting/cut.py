@@ -19,10 +19,10 @@ from flowdet.workshop.exporting.opset import lower
 OPSET = 11
 
 
-def detpost_reading(facts: Facts) -> YoloV5Raw:
+def detpost_decoder(facts: Facts) -> YoloV5Raw:
     """Refuses a model that ImageMake cannot feed or whose heads DetPost cannot read."""
-    reading = facts.with_anchors()
-    if type(reading) is not YoloV5Raw or reading.axes != "nchw":
+    decoder = facts.with_anchors()
+    if type(decoder) is not YoloV5Raw or decoder.axes != "nchw":
         raise FlowdetError(
             f"{facts.name} is read as {facts.family}, but the board's DetPost is set up only for NCHW heads "
             "of logits with anchors. Give a DOD, or a YOLOv5 or v7."
@@ -37,21 +37,21 @@ def detpost_reading(facts: Facts) -> YoloV5Raw:
             f"{facts.name} does not take float NCHW pictures of three channels, which this export needs. If "
             "`flowdet model prepare` wrote it, give the original."
         )
-    return reading
+    return decoder
 
 
 def cut(detector: Detector) -> tuple[Model, Similarity]:
     """With its outputs' similarity to the original's."""
     before, original = detector.facts, detector.load()
-    reading = detpost_reading(before)
+    decoder = detpost_decoder(before)
     height, width = before.input_size()
     size = height + -height % before.stride, width + -width % before.stride
     facts = dataclasses.replace(
-        before, reading=reading, exported=reading, exported_as=before.family, size=size, fixed=True, batch=1
+        before, decoder=decoder, exported=decoder, exported_as=before.family, size=size, fixed=True, batch=1
     )
     surgery.widen(original)
     model = surgery.with_opset(proto.copied(original), OPSET, facts.name)
-    surgery.set_outputs(model, reading.heads)
+    surgery.set_outputs(model, decoder.heads)
     ports = [proto.port(port.name, "float32", (1, 3, *size)) for port in model.graph.input]
     proto.replace(model.graph.input, ports)
     proto.tidy(model)

@@ -17,7 +17,7 @@ from flowdet.model.backends.icraft_host import COMPILED
 from flowdet.model.facts import Facts
 from flowdet.model.proto import Model
 from flowdet.workshop.comparing.samples import PackedSample
-from flowdet.workshop.exporting.cut import detpost_reading
+from flowdet.workshop.exporting.cut import detpost_decoder
 from flowdet.workshop.quantising.network import layer_name
 
 CONFIG, OPERATORS, MIXED = "icraft.toml", "customop.toml", "mixed_precision.csv"
@@ -63,7 +63,7 @@ def compile_config(name: str, facts: Facts, bits: int) -> bytes:
 
 
 def operators_config(facts: Facts, threshold: float) -> bytes:
-    reading = detpost_reading(facts)
+    decoder = detpost_decoder(facts)
 
     def plugin(operator: str) -> dict[str, Any]:
         return {
@@ -72,7 +72,7 @@ def operators_config(facts: Facts, threshold: float) -> bytes:
             "quantized": True,
         }
 
-    heads = {"groups": len(reading.heads), "anchor_num": reading.depth // (5 + reading.classes)}
+    heads = {"groups": len(decoder.heads), "anchor_num": decoder.depth // (5 + decoder.classes)}
     return _toml(
         ImageMake={**plugin("ImageMake"), "no_imkpad": 1},
         DetPost={**plugin("DetPost"), "thr_f": threshold, "cmp_en": 1, **heads, "position": _OBJECTNESS},

@@ -34,14 +34,14 @@ def prepare(detector: Detector, *, dynamic: bool = True, packed: bool = True) ->
     model = surgery.with_opset(proto.copied(original), 10, facts.name)
     surgery.widen(model)
     surgery.widen(original)
-    surgery.set_outputs(model, facts.reading.heads)
+    surgery.set_outputs(model, facts.decoder.heads)
     proto.tidy(model)
     store_facts(model, facts)
     if facts.precision == "float16":
         steps.append("Widened float16 to float32.")
     if facts.has_tail:
-        steps.append(f"Cut the Detect tail, leaving {len(facts.reading.heads)} raw heads.")
-    elif len(facts.reading.heads) == 1:
+        steps.append(f"Cut the Detect tail, leaving {len(facts.decoder.heads)} raw heads.")
+    elif len(facts.decoder.heads) == 1:
         steps.append("Kept the decoding tail: only YOLOv5's kind is cut off.")
 
     if dynamic and facts.fixed:
@@ -71,7 +71,7 @@ def store_facts(model: Model, facts: Facts) -> None:
         "imgsz": facts.size and list(facts.size),
         "names": facts.names and list(facts.names),
         "flowdet_uint8": facts.uint8,
-        **facts.reading.metadata(),
+        **facts.decoder.metadata(),
     }
     proto.set_metadata(model, **{key: value for key, value in known.items() if value})
 
@@ -92,7 +92,7 @@ def _of_any_size(model: Model, facts: Facts, size: tuple[int, int]) -> Model | N
         own, doubled = (run_once(model, facts, facts.feed, (n * size[0], n * size[1])) for n in (1, 2))
     except FlowdetError:
         return None
-    growth = 4 if facts.reading.needs_nms else 1
+    growth = 4 if facts.decoder.needs_nms else 1
     grown = all(doubled[name].size == growth * own[name].size for name in own)
     return model if grown and not all(np.array_equal(doubled[name], own[name]) for name in own) else None
 
@@ -134,16 +134,16 @@ def declare_outputs(model: Model, facts: Facts, size: tuple[int, int]) -> None:
 
 def as_exported(heads: Sequence[NDArray[Any]], facts: Facts) -> list[NDArray[Any]]:
     """One picture's heads, decoded if the file's own output is."""
-    if facts.has_tail and isinstance(facts.reading, YoloV5Raw):
-        return [facts.reading.as_table(heads)]
+    if facts.has_tail and isinstance(facts.decoder, YoloV5Raw):
+        return [facts.decoder.as_table(heads)]
     return list(heads)
 
 
 def comparable(heads: Sequence[NDArray[Any]], facts: Facts) -> Sequence[NDArray[Any]]:
     """Of a list of the best boxes only the scores: rounding reorders rows of nearly equal score."""
-    if facts.reading.needs_nms:
+    if facts.decoder.needs_nms:
         return heads
-    scores = facts.reading.decode(facts.reading.select(heads, 0), (1, 1)).score.ravel()
+    scores = facts.decoder.decode(facts.decoder.select(heads, 0), (1, 1)).score.ravel()
     return [np.sort(np.pad(scores, (_SCORES_COMPARED, 0)))[-_SCORES_COMPARED:]]
 
 
@@ -155,7 +155,7 @@ def exported_heads(outputs: Mapping[str, NDArray[Any]], facts: Facts) -> list[ND
 def verified(original: Model, before: Facts, model: Model, after: Facts, size: tuple[int, int]) -> Similarity:
     expected = exported_heads(run_once(original, before, before.feed, size), before)
     heads = as_exported(exported_heads(run_once(model, after, after.feed, size), after), before)
-    similarity, step = Similarity(), max(before.reading.scales, default=0)
+    similarity, step = Similarity(), max(before.decoder.scales, default=0)
     for ours, theirs in zip(comparable(heads, before), comparable(expected, before), strict=True):
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3, atol=0.01 + 2 * step):
             raise FlowdetError(

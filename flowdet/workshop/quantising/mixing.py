@@ -63,7 +63,7 @@ class LayerTrials:
 
     def __init__(self, writer: QdqWriter, frames: Sequence[Arrays], threads: int) -> None:
         self._writer, self._frames, self._threads = writer, frames, threads
-        self._facts, self._reading = writer.network.facts, writer.network.facts.with_anchors()
+        self._facts, self._decoder = writer.network.facts, writer.network.facts.with_anchors()
         self._exact = self._candidates(writer.network.model, _CANDIDATES)
 
     def effect(self, number: int) -> float:
@@ -74,8 +74,8 @@ class LayerTrials:
     def _candidates(self, model: Model, most: int) -> list[Boxes]:
         runtime, found = OnnxRuntime(model.SerializeToString(), threads=self._threads), []
         for inputs in self._frames:
-            records = self._reading.select(self._facts.first_picture(runtime.run(inputs)), ACCURACY.conf)
-            boxes = passing(self._reading.decode(records, self._facts.size_of(inputs[0])), ACCURACY)
+            records = self._decoder.select(self._facts.first_picture(runtime.run(inputs)), ACCURACY.conf)
+            boxes = passing(self._decoder.decode(records, self._facts.size_of(inputs[0])), ACCURACY)
             found.append(boxes.take(np.argsort(-boxes.score)[:most]))
         return found
 

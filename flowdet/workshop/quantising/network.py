@@ -70,7 +70,7 @@ class Network:
             raise FlowdetError(f"{facts.name} is {facts.precision} already. Give the float model.")
         model = detector.load()
         surgery.widen(model)
-        surgery.set_outputs(model, facts.reading.heads)
+        surgery.set_outputs(model, facts.decoder.heads)
         proto.tidy(model)
         self.model = model = surgery.with_opset(model, opset, facts.name)
         store_facts(model, facts)
@@ -78,8 +78,8 @@ class Network:
         self._made_by, self._read_by = proto.producers(model), proto.readers(model)
         self._stored = proto.constants(model)
 
-        heads = facts.reading.heads
-        self.heads = set(heads) if facts.reading.integer_heads else set()
+        heads = facts.decoder.heads
+        self.heads = set(heads) if facts.decoder.integer_heads else set()
         body = proto.ancestors(model, heads if self.heads else surgery.last_convolutions(model, heads))
         values = (
             InnerTensors(model, [name for op in body for name in op.output if name])(example) if body else {}

@@ -30,7 +30,7 @@ def detections(
     heads: Heads, samples: Sequence[Sample], classes: int, image_size: int
 ) -> Iterator[dict[str, Any]]:
     """A frame for each sample, as `score` takes them. One that cannot be read counts as missed."""
-    reading = YoloV5Raw.dod(classes)
+    decoder = YoloV5Raw.dod(classes)
     for sample in samples:
         try:
             pair = sample.read()
@@ -42,8 +42,8 @@ def detections(
         geometry = fit(height, width, image_size, stride=STRIDES[-1])
         ir = _tensor(pair.ir, geometry)
         rgb = np.zeros_like(ir) if pair.rgb is None else _tensor(pair.rgb, geometry)
-        records = reading.select([head[0] for head in heads(rgb, ir)], ACCURACY.conf)
-        found = finish(passing(reading.decode(records, padded_size(geometry)), ACCURACY), geometry, ACCURACY)
+        records = decoder.select([head[0] for head in heads(rgb, ir)], ACCURACY.conf)
+        found = finish(passing(decoder.decode(records, padded_size(geometry)), ACCURACY), geometry, ACCURACY)
         yield {"name": sample.name, "width": width, "height": height, "detections": found.columns()}
 
 

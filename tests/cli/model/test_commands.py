@@ -100,7 +100,7 @@ def test_quantize_calibrates_on_what_the_graphs_own_nodes_make(place, tmp_path):
     for name, more in (("plain", ()), ("dark", ("--graph", "g.yaml"))):
         model_command("quantize", "m.onnx", "--rgb", place / "rgb", "-o", f"{name}.onnx", *more, cwd=tmp_path)
     plain, dark = (
-        open_detector(tmp_path / f"{name}.onnx").facts.reading.scales[0] for name in ("plain", "dark")
+        open_detector(tmp_path / f"{name}.onnx").facts.decoder.scales[0] for name in ("plain", "dark")
     )
     assert dark < 0.7 * plain
 

@@ -62,7 +62,7 @@ def test_on_a_gpu_a_frame_and_a_batch_give_the_cpus_heads(provider, model):
     def logits(node):
         results = [node.process(Frame(), rgb=one, ir=one) for one in pictures]
         results += node.process_batch([Frame()] * 3, rgb=pictures, ir=pictures)
-        scales = node.detector.facts.reading.scales
+        scales = node.detector.facts.decoder.scales
         levels = [level for result in results for level in enumerate(result["heads"])]
         return np.concatenate([(h * scales[n] if h.dtype.kind == "i" else h).ravel() for n, h in levels])
 

@@ -70,7 +70,7 @@ def test_detpost_keeps_only_the_cells_that_can_pass(file, export):
     _, _, options, make = EXPORTS[export]
     outputs = make(plants.Scene((160, 160), 3, True, **options))
     by_name = dict(zip((port.name for port in onnx.load(file).graph.output), outputs, strict=True))
-    heads = [by_name[name][None] for name in open_detector(file).facts.reading.heads]
+    heads = [by_name[name][None] for name in open_detector(file).facts.decoder.heads]
     (records,) = DetPost(model=str(file), conf=0.5).process(Frame(), heads=heads)["records"]
     assert records.shape[2] == 5  # of the six cells that see a box, one scores 0.4
 
@@ -130,7 +130,7 @@ def test_yolov5s_raw_heads_as_deep_as_yolov8s_are_told_apart(file, monkeypatch, 
 
     monkeypatch.setitem(EXPORTS, "voc", (None, plants.YOLO, {}, heads))
     facts = open_detector(planted(file, "voc", classes=classes)).facts
-    assert (facts.family, facts.reading.classes) == ("yolov5-raw", classes)
+    assert (facts.family, facts.decoder.classes) == ("yolov5-raw", classes)
 
 
 @pytest.mark.parametrize("classes", [2, 8, 80])
@@ -140,7 +140,7 @@ def test_even_distances_are_not_taken_for_yolov5s_anchors(file, monkeypatch, cla
 
     monkeypatch.setitem(EXPORTS, "even", (None, plants.YOLO, {}, heads))
     facts = open_detector(planted(file, "even", classes=classes)).facts
-    assert (facts.family, facts.reading.classes) == ("yolov8-raw", classes)
+    assert (facts.family, facts.decoder.classes) == ("yolov8-raw", classes)
 
 
 def test_several_readings_are_refused_and_listed(file, monkeypatch):

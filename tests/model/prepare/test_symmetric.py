@@ -33,7 +33,7 @@ def for_tensorrt(name):
     for port in model.graph.input:
         assert [op.op_type for op in read_by[port.name]] == ["DequantizeLinear"]
 
-    inputs, scales = [PICTURE] * len(model.graph.input), detector.facts.reading.scales
+    inputs, scales = [PICTURE] * len(model.graph.input), detector.facts.decoder.scales
     heads = OnnxRuntime(model.SerializeToString(), optimise=False).run(inputs)
     expected = OnnxRuntime(detector.adapted(provider="cuda"), optimise=False).run(inputs)
     for level, (head, usual) in enumerate(zip(heads, expected, strict=True)):

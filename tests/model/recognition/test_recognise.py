@@ -102,7 +102,7 @@ def test_heads_may_come_in_any_order(file):
 def test_a_decoded_export_loses_its_tail_and_yields_its_anchors(file, caplog):
     facts = open_detector(zoo.detector(file, "v5", anchors=OWN_ANCHORS)).facts
     assert (facts.exported_as, facts.family) == ("yolov5", "yolov5-raw")
-    assert np.array_equal(facts.reading.anchors, np.reshape(OWN_ANCHORS, (3, 4)))
+    assert np.array_equal(facts.decoder.anchors, np.reshape(OWN_ANCHORS, (3, 4)))
     agree(file, "v5", picture())
     assert "anchors" not in caplog.text
 

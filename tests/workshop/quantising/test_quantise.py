@@ -59,7 +59,7 @@ def heads(file):
 
 
 def cosine(file, other):
-    similarity, scales = Similarity(), open_detector(other).facts.reading.scales or (1, 1, 1)
+    similarity, scales = Similarity(), open_detector(other).facts.decoder.scales or (1, 1, 1)
     for exact, rounded, scale in zip(heads(file), heads(other), scales, strict=False):
         similarity.add(exact, rounded * scale, 7 if rounded.dtype.kind == "i" else None)
     return similarity.cosine
@@ -71,10 +71,10 @@ def test_heads_are_true_integers_that_give_the_files_own_boxes(tmp_path, channel
     file = zoo.detector(tmp_path / "m.onnx", "v5", channels=channels, names=zoo.NAMES)
     out, rows = quantised(file, precision=precision)
     facts = open_detector(out).facts
-    assert (facts.precision, facts.names, facts.reading.anchors) == (
+    assert (facts.precision, facts.names, facts.decoder.anchors) == (
         precision,
         tuple(zoo.NAMES),
-        open_detector(file).facts.reading.anchors,
+        open_detector(file).facts.decoder.anchors,
     )
     assert {f"int{row.bits}" for row in rows} == {head.dtype.name for head in heads(out)} == {precision}
     records = DetPost(model=str(out)).process(Frame(), heads=heads(out))["records"]

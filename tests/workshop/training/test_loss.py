@@ -30,9 +30,9 @@ def test_the_loss_is_least_where_the_graphs_decoding_gives_the_labels():
         optimiser.zero_grad()
         detection_loss(heads, targets).sum().backward()
         optimiser.step()
-    reading, rule = YoloV5Raw.dod(2), Thresholds(conf=0.5)
-    records = reading.select([head[0].detach().numpy() for head in heads], rule.conf)
-    found = finish(passing(reading.decode(records, (96, 128)), rule), fit(96, 128, 128, stride=32), rule)
+    decoder, rule = YoloV5Raw.dod(2), Thresholds(conf=0.5)
+    records = decoder.select([head[0].detach().numpy() for head in heads], rule.conf)
+    found = finish(passing(decoder.decode(records, (96, 128)), rule), fit(96, 128, 128, stride=32), rule)
     assert sorted(found.kind) == [0, 1]
     np.testing.assert_allclose(found.box[np.argsort(found.kind)], targets[:, 2:], atol=2)
 
