@@ -13,7 +13,7 @@ from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
 from flowdet.engine.resume.recorder import CutRecorder, last_recorded
 from flowdet.engine.resume.restart import plan_restart
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.files.text import some
 from flowdet.graph.plan import NodePlan, Plan, Port
 

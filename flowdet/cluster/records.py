@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from flowdet.cluster.job import RemotePlan
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.scheduling.items import ItemTask
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.state import Flight, Task, Worker
+from flowdet.engine.scheduling.state import Flight, ItemTask, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import Payload, TaskResult
 from flowdet.engine.wire.values import pack_value, unpack_value

@@ -12,7 +12,7 @@ from typing_extensions import Self
 
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.engine.statistics import FrameCounts
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing

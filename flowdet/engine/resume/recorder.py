@@ -16,7 +16,7 @@ from flowdet.engine.resume import journal
 from flowdet.engine.resume.fingerprint import InputDigests
 from flowdet.engine.resume.journal import Journal, Recorded, read_journal
 from flowdet.engine.resume.syncing import FolderSync
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
 from flowdet.platform.machine import boot_id

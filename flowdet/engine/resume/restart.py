@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flowdet.engine.resume.fingerprint import InputDigests, differences
 from flowdet.engine.resume.journal import Recorded
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.graph.plan import Plan
 
 Fingerprint = dict[str, Any]

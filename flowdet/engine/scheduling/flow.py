@@ -10,20 +10,31 @@
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling import items
-from flowdet.engine.scheduling.items import Gather, ItemTask
-from flowdet.engine.scheduling.ledger import Ledger
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.state import OVER, READY, RUNNING, WAITING, Edge, Feed, Flight, Stage, Task
-from flowdet.engine.wire.messages import ITEM, ORDERS, STOPPED, Payload
+from flowdet.engine.scheduling.progress import Ledger
+from flowdet.engine.scheduling.state import (
+    OVER,
+    READY,
+    RUNNING,
+    WAITING,
+    Edge,
+    Feed,
+    Flight,
+    Gather,
+    ItemTask,
+    Stage,
+    Task,
+)
+from flowdet.engine.wire.messages import ITEM, ORDERS, STOPPED, Payload, make_payload
 from flowdet.engine.wire.values import pack_value
 from flowdet.errors import hide_passwords
 
 MAX_REASON = 2000
 
+Inputs = dict[str, Payload]
 Ending = tuple[Task, dict[str, Payload] | None]  # a task, and its outputs
 
 
@@ -154,7 +165,7 @@ class Flow:
         return bool(had) and not task.step.stage.fused
 
     def _begin_items(self, task: Task, now: float) -> Ending | None:
-        each_inputs = items.split(task)
+        each_inputs = _split_into_items(task)
         gather = Gather(task, [{} for _ in each_inputs])
         for position, inputs in enumerate(each_inputs):
             if inputs is not None:
@@ -196,7 +207,7 @@ class Flow:
             gather.items.clear()
 
     def _join(self, gather: Gather) -> dict[str, Payload]:
-        outputs = items.join(gather.outputs, gather.task.step.stage.node.outputs)
+        outputs = _join_items(gather.outputs, gather.task.step.stage.node.outputs)
         self.meter.joined(gather.task, outputs)
         return outputs
 
@@ -282,3 +293,31 @@ def _hears_of_stop(task: Task, edge: Edge) -> bool:
     task.skipped |= edge.required
     task.inputs[port] = Payload(pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0)
     return True
+
+
+def _split_into_items(task: Task) -> list[Inputs | None]:
+    """The inputs of each item, or None for one that lacks an input that the node needs."""
+    node = task.step.stage.node
+    lists = {
+        port: payload.body.get("items") if isinstance(payload.body, dict) else None
+        for port, payload in task.inputs.items()
+        if port in node.map
+    }
+    if None in lists.values() or len({len(items or ()) for items in lists.values()}) > 1:
+        return [task.inputs | {ORDERS: Payload({"not_items": True}, [], 0)}]
+    shared = {port: payload for port, payload in task.inputs.items() if port not in lists}
+    items: list[Inputs | None] = []
+    for parts in zip(*(items or () for items in lists.values()), strict=True):
+        own = {port: make_payload(part) for port, part in zip(lists, parts, strict=True) if part}
+        items.append(shared | own if all(port in own or port in node.optional for port in lists) else None)
+    return items
+
+
+def _join_items(outputs: list[Inputs], ports: Iterable[str]) -> Inputs:
+    """A list for each port, with None for an item that gave nothing on it."""
+    joined = {}
+    for port in ports:
+        parts = [own.get(port) for own in outputs]
+        buffers = {buffer for part in parts if part for buffer in part.buffers}
+        joined[port] = Payload({"items": parts}, list(buffers), sum(part.nbytes for part in parts if part))
+    return joined

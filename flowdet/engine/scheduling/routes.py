@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from flowdet.engine.layout import as_one, most_replicas
-from flowdet.engine.scheduling.ledger import Cut
+from flowdet.engine.scheduling.progress import Cut
 from flowdet.engine.scheduling.state import Edge, Feed, Lane, Line, Slots, Stage, Step
 from flowdet.graph.plan import Plan
 

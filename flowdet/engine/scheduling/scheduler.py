@@ -22,12 +22,11 @@ from flowdet.engine.scheduling.admission import Admission
 from flowdet.engine.scheduling.collect import collect_statistics
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.ledger import Cut, Ledger
 from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.pacing import Growth, Pacing
-from flowdet.engine.scheduling.recovery import count_try, why_fatal
+from flowdet.engine.scheduling.progress import Cut, Ledger
+from flowdet.engine.scheduling.recovery import count_try, explain_shortage, why_fatal
 from flowdet.engine.scheduling.routes import make_feeds, make_stages
-from flowdet.engine.scheduling.shortage import explain_shortage
 from flowdet.engine.scheduling.state import READY, SMOOTHING, Feed, Flight, Stage, Task, Worker
 from flowdet.engine.statistics import RunStatistics, Span
 from flowdet.engine.wire import messages

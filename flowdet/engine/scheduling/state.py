@@ -175,3 +175,20 @@ class Task:
     @property
     def orders(self) -> dict[str, Any]:
         return dict(self.inputs[ORDERS].body) if ORDERS in self.inputs else {}
+
+
+@dataclass(slots=True, eq=False)
+class Gather:
+    """A frame's items at a mapped stage."""
+
+    task: Task  # the frame's own, which ends with its last item
+    outputs: list[dict[str, Payload]]  # of each item so far
+    items: list["ItemTask"] = field(default_factory=list)
+    open: int = 0
+    failed: bool = False
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class ItemTask(Task):
+    gather: Gather
+    position: int

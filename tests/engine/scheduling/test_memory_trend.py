@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from flowdet.engine.scheduling.memory_trend import MemoryTrend
+from flowdet.engine.scheduling.meter import MemoryTrend
 
 MB = 1e6
 
