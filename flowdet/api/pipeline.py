@@ -16,7 +16,7 @@ from typing_extensions import Self
 from flowdet.api.background import BackgroundRun
 from flowdet.api.handover import Values
 from flowdet.api.requests import RequestQueue
-from flowdet.api.results import Result, chosen_ports, with_tap
+from flowdet.api.results import Result, chosen_ports, with_collector
 from flowdet.api.running import Run
 from flowdet.api.scratch import without_files
 from flowdet.engine.executors.executor import Executor
@@ -75,14 +75,14 @@ class Pipeline:
                 LEAST_WINDOW, run.scheduler.statistics().sources[feed].window
             )
 
-        plan = with_tap(plan, ports, requests.answer, failed=True, in_order=False)
-        *_, tap = plan.nodes
+        plan = with_collector(plan, ports, requests.answer, failed=True, in_order=False)
+        *_, collector = plan.nodes
         plan = replace(
             plan, nodes={name: replace(node, on_error="skip") for name, node in plan.nodes.items()}
         )
 
         def on_failure(node: str, frame: str, reason: str) -> None:
-            if node == tap and frame.isdigit():  # the tap tells of all other failures
+            if node == collector and frame.isdigit():  # the collector tells of all other failures
                 values = dict.fromkeys(map(str, ports))
                 error = f"its result cannot be read: {reason}"
                 requests.answer(Result(feed, int(frame), frame, None, values, error))

@@ -1,6 +1,6 @@
 """A Pipeline's requests, from the thread that makes one until its future is done.
 
-A request waits in line, is taken by the feed as a frame, and is answered by the tap. It may be cancelled only
+A request waits in line, is taken by the feed as a frame, and is answered by the collector. It may be cancelled only
 in line. Whoever removes it from `_waiting` or `_running` completes its future, and does so outside the lock,
 since a future's callbacks are the caller's code.
 """
@@ -34,7 +34,7 @@ class RequestQueue:
         self._feed_is_idle = False
         self._closed = False
         self._stopped: RunError | None = None
-        self._tap_thread: threading.Thread | None = None
+        self._collector_thread: threading.Thread | None = None
 
     # For callers
 
@@ -84,7 +84,7 @@ class RequestQueue:
 
     def in_callback(self) -> bool:
         """On the thread that answers requests, to wait for an answer is to wait for ever."""
-        return threading.current_thread() is self._tap_thread
+        return threading.current_thread() is self._collector_thread
 
     def _on_done(self, future: Future[Result]) -> None:
         with self._lock:
@@ -121,7 +121,7 @@ class RequestQueue:
         return values.copy(frame.empty) if isinstance(values, Handover) else values
 
     def answer(self, result: Result) -> None:
-        self._tap_thread = threading.current_thread()
+        self._collector_thread = threading.current_thread()
         with self._lock:
             future = self._running.pop(result.index, None)
         if future is None:  # the run has stopped meanwhile
@@ -142,7 +142,7 @@ class RequestQueue:
             left += [future for future in self._waiting if future.set_running_or_notify_cancel()]
             self._running.clear()
             self._waiting.clear()
-        self._tap_thread = threading.current_thread()
+        self._collector_thread = threading.current_thread()
         for future in left:
             self._fail(future, stopped)
         self.ready.set()

@@ -1,6 +1,6 @@
 """Bringing a graph's outputs back to the caller, for `stream` and `Pipeline`.
 
-The tap that collects them is an ordinary node, hosted on a thread of this process.
+The collector that collects them is an ordinary node, hosted on a thread of this process.
 """
 
 import copy
@@ -13,7 +13,7 @@ from flowdet.errors import GraphError, did_you_mean
 from flowdet.graph.plan import NodePlan, Plan, Port
 from flowdet.node import Frame, Node, Traits
 
-TAP = "results"
+COLLECTOR = "results"
 _FAILURE = "(failure)"
 
 
@@ -69,31 +69,31 @@ def _merged(plan: Plan, port: Port) -> tuple[Port, ...]:
     )
 
 
-def with_tap(
+def with_collector(
     plan: Plan, ports: list[Port], deliver: Callable[[Result], None], *, failed: bool, in_order: bool
 ) -> Plan:
     """The plan with a last node that hands each frame's result to `deliver`."""
     names = tuple(map(str, ports))
 
-    class Tap(Node):
+    class Collector(Node):
         def process(self, frame: Frame, **inputs: Any) -> None:
             # Copies, so that the caller may keep or change any number of results.
             values = copy.deepcopy({name: inputs[name] for name in names})
             deliver(Result(frame.source, frame.index, frame.name, frame.time, values, inputs[_FAILURE]))
 
-    if failed:  # any node may fail a frame, so the tap waits for each branch's end
+    if failed:  # any node may fail a frame, so the collector waits for each branch's end
         ports = ports + [
             Port(name, "(end)") for name in plan.nodes if name not in plan.side_nodes and name in plan.sinks
         ]
     inputs = {str(port): _merged(plan, port) for port in ports}
-    name = next(name for n in itertools.count() if (name := TAP + "_" * n) not in plan.nodes)
-    tap = NodePlan(
+    name = next(name for n in itertools.count() if (name := COLLECTOR + "_" * n) not in plan.nodes)
+    collector = NodePlan(
         name,
         "flowdet.stream:results",
-        Tap,
+        Collector,
         inputs=inputs,
         optional=(*inputs, _FAILURE),
         stateless=not in_order,
         traits=Traits(hosted=True, failure_input=_FAILURE if failed else None),
     )
-    return replace(plan, nodes={**plan.nodes, name: tap})
+    return replace(plan, nodes={**plan.nodes, name: collector})

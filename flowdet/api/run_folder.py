@@ -11,9 +11,9 @@ from typing import Any
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
-from flowdet.engine.resume.recorder import CutRecorder, last_recorded
+from flowdet.engine.resume.recorder import CheckpointRecorder, last_recorded
 from flowdet.engine.resume.restart import plan_restart
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some
@@ -35,7 +35,7 @@ class RunFolder:
         if resume and out is None:
             raise GraphError("--resume needs --out, the folder of the run to continue.")
         self.inputs = InputDigests(plan)
-        self.start = Cut()
+        self.start = Checkpoint()
         self.notes: list[str] = []
         self._lock = -1
         try:
@@ -49,7 +49,7 @@ class RunFolder:
             else:
                 self._check_unused(resume, plan.expendable)
             live = any(node.live for node in plan.nodes.values())
-            self.recorder = CutRecorder(self.path, facts, self.inputs, live)
+            self.recorder = CheckpointRecorder(self.path, facts, self.inputs, live)
             self.recorder.commit(self.start, has_data=resume)
             write_whole(self.path / "graph.yaml", plan.to_yaml().encode(errors="backslashreplace"))
         except OSError as error:
@@ -119,12 +119,12 @@ class RunFolder:
             raise FlowdetError(
                 f"cannot resume {self.shown}:{listed}\nMend that, or run again in a new folder."
             )
-        self.start, self.notes = restart.cut, restart.warnings
+        self.start, self.notes = restart.checkpoint, restart.warnings
         if restart.changes:
             entry = {
                 "version": CHANGES_VERSION,
                 "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-                "from_index": restart.cut.positions,
+                "from_index": restart.checkpoint.positions,
                 "changes": restart.changes,
             }
             with (self.path / CHANGES).open("a") as file:

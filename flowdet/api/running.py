@@ -85,12 +85,16 @@ class Run:
             with self._disk_budget or contextlib.nullcontext(), self.supervisor:
                 self.supervisor.run(tick, self._commit_first_snapshots, self._record)
                 sample_usage(self.scheduler, time.monotonic(), force=True)
-                self._last_words(self._record)  # for a camera, in case of a kill while the nodes close
-            self._last_words(lambda: self.folder.recorder.commit(self.scheduler.ledger.cut))
-            self._last_words(lambda: self.folder.write_report(self.report(), last=True))
+                self._write_or_record_error(
+                    self._record
+                )  # for a camera, in case of a kill while the nodes close
+            self._write_or_record_error(
+                lambda: self.folder.recorder.commit(self.scheduler.progress.checkpoint)
+            )
+            self._write_or_record_error(lambda: self.folder.write_report(self.report(), last=True))
         return self.report()
 
-    def _last_words(self, write: Callable[[], None]) -> None:
+    def _write_or_record_error(self, write: Callable[[], None]) -> None:
         try:
             write()
         except FlowdetError as error:
@@ -98,16 +102,16 @@ class Run:
 
     def _commit_first_snapshots(self) -> None:
         """Without them on the disk, a resume could not undo what the first frames wrote."""
-        ledger = self.scheduler.ledger
-        if ledger.changed:
-            ledger.changed = False
-            self.folder.recorder.commit(ledger.cut)
+        progress = self.scheduler.progress
+        if progress.changed:
+            progress.changed = False
+            self.folder.recorder.commit(progress.checkpoint)
 
     def _record(self) -> None:
-        ledger = self.scheduler.ledger
-        if ledger.changed:
-            ledger.changed = False
-            self.folder.recorder.record(ledger.cut)
+        progress = self.scheduler.progress
+        if progress.changed:
+            progress.changed = False
+            self.folder.recorder.record(progress.checkpoint)
 
     def _keep_records(self, now: float) -> None:
         self._record()
@@ -155,8 +159,8 @@ class Run:
         if self.supervisor.signals:
             return 128 + self.supervisor.signals[0]
         scheduler = self.scheduler
-        down = any(feed.down for feed in scheduler.feeds.values())
-        return 1 if scheduler.error or scheduler.ledger.account.failures or down else 0
+        down = any(source.down for source in scheduler.sources.values())
+        return 1 if scheduler.error or scheduler.progress.account.failures or down else 0
 
     def raise_if_cut_short(self, report: dict[str, Any]) -> None:
         """For callers in Python, where an exit status would go unseen."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.files.text import some
 from flowdet.graph.plan import NodePlan, Plan, Port
 
@@ -23,8 +23,8 @@ def without_files(plan: Plan, wanted: Collection[Port]) -> Plan:
 
 
 class _NoJournal:
-    def record(self, cut: Cut) -> None: ...
-    def commit(self, cut: Cut) -> None: ...
+    def record(self, checkpoint: Checkpoint) -> None: ...
+    def commit(self, checkpoint: Checkpoint) -> None: ...
     def tick(self, now: float) -> None: ...
 
 
@@ -34,7 +34,7 @@ class ScratchFolder:
     recorder = _NoJournal()
 
     def __init__(self, note: Callable[[str], None]) -> None:
-        self.start = Cut()
+        self.start = Checkpoint()
         self.notes: list[str] = []
         self._note = note
         self._temporary = tempfile.TemporaryDirectory(prefix="flowdet-scratch-", ignore_cleanup_errors=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from flowdet.api.background import BackgroundRun
-from flowdet.api.results import Result, chosen_ports, with_tap
+from flowdet.api.results import Result, chosen_ports, with_collector
 from flowdet.errors import add_note
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import Plan, Port
@@ -32,7 +32,7 @@ class Stream(Iterator[Result]):
     ) -> None:
         self.report: dict[str, Any] | None = None
         self._shared = shared = shared or _Shared()
-        plan = with_tap(plan, ports, shared.deliver, failed=failed, in_order=True)
+        plan = with_collector(plan, ports, shared.deliver, failed=failed, in_order=True)
         # The thread holds no reference to this object, so a stream that is abandoned gets closed.
         self._run = BackgroundRun(plan, out, executor, shared.drop_feed)
         self._run.start()

@@ -16,9 +16,8 @@ from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split, as_replayed
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.layout import threads_for
-from flowdet.engine.scheduling.scheduler import Commands, Scheduler
-from flowdet.engine.scheduling.state import Task, Worker
-from flowdet.engine.statistics import ReplicaTimes
+from flowdet.engine.scheduling.scheduler import Commands, RemoteTask, Scheduler
+from flowdet.engine.scheduling.state import Task
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError
@@ -56,11 +55,9 @@ class RayExecutor(ProcessExecutor):
         if any(node.process for node in self.actors.split.plan.nodes.values()):
             note('under Ray each node has a process of its own, whatever its key "process" says.')
         actors = self.actors
-        self.stand_ins = [scheduler.stages[name].workers[0] for name in actors.split.remote]
+        self.stand_ins = [scheduler.stand_in_for(name) for name in actors.split.remote]
         self.remote = set(self.stand_ins)
-        for worker in self.stand_ins:
-            worker.stage.slots = None  # each machine has its own devices
-        self.shards = Shards(scheduler.plan.listings, scheduler.ledger.cut.positions)
+        self.shards = Shards(scheduler.plan.listings, scheduler.progress.checkpoint.positions)
         self.records: dict[tuple[str, int], tuple[Machine, FrameRecord]] = {}  # by source and index
         self.numbers: dict[str, dict[tuple[Machine, int], int]] = {name: {} for name in actors.split.remote}
         self.replaced: str | None = None
@@ -83,40 +80,41 @@ class RayExecutor(ProcessExecutor):
         """Answers every call that can be answered, and says whether there was one."""
         now, answered = time.monotonic(), False
         for worker in self.stand_ins:
-            while worker.calls and (result := self.result_of(worker.calls[0][0], worker)):
-                self.scheduler.results(worker, [result], now)
-                worker.replica, answered = 0, True
-        if answered and self.scheduler.ledger.account.read >= self.forget_at:
+            while worker.calls and (answer := self.answer_for(worker.calls[0][0])):
+                self.scheduler.replay(worker, *answer, now)
+                answered = True
+        if answered and self.scheduler.progress.account.read >= self.forget_at:
             self.forget_retired()
         return answered
 
-    def result_of(self, task: Task, worker: Worker) -> TaskResult | None:
-        """Also gives the task and its stand-in the times and the replica of the real one, for the meter."""
-        flight, node, scheduler = task.flight, worker.stage.node, self.scheduler
-        source = flight.feed.name
-        if flight.order > scheduler.ledger.halted_at:
-            return TaskResult(task.id, messages.CANCELLED, None, flight.admitted, flight.admitted)
-        machine, record = self.records.get((source, flight.index), (None, None))
+    def answer_for(self, task: Task) -> tuple[TaskResult, RemoteTask | None] | None:
+        """None until the record of the task's frame has come."""
+        frame, node = task.frame, task.station.node
+        source = frame.source.name
+        if frame.order > self.scheduler.progress.halted_at:
+            return TaskResult(task.id, messages.CANCELLED, None, frame.admitted, frame.admitted), None
+        machine, record = self.records.get((source, frame.index), (None, None))
         if machine is None or record is None:
             return None
         if node.is_source:
-            self.shards.consumed[source] = flight.index + 1
-            flight.admitted = record.admitted + machine.offset
+            self.shards.consumed[source] = frame.index + 1
+        admitted = record.admitted + machine.offset
         if (outcome := record.tasks.get(node.name)) is None:  # its worker died on every try
-            moment = record.admitted + machine.offset
-            task.ready_at = task.sent_at = moment
-            return TaskResult(task.id, messages.FAILED, record.failure or "its worker died", moment, moment)
-        worker.replica = self.number(node.name, machine, outcome.replica)
-        task.ready_at, task.sent_at = outcome.ready + machine.offset, outcome.sent + machine.offset
-        start, end = outcome.start + machine.offset, outcome.end + machine.offset
-        return TaskResult(task.id, outcome.status, outcome.value, start, end, outcome.cpu)
+            reason = record.failure or "its worker died"
+            died = TaskResult(task.id, messages.FAILED, reason, admitted, admitted)
+            return died, RemoteTask(0, admitted, admitted, admitted)
+        ready, sent, start, end = (
+            moment + machine.offset for moment in (outcome.ready, outcome.sent, outcome.start, outcome.end)
+        )
+        elsewhere = RemoteTask(self.number(node.name, machine, outcome.replica), ready, sent, admitted)
+        return TaskResult(task.id, outcome.status, outcome.value, start, end, outcome.cpu), elsewhere
 
     def forget_retired(self) -> None:
         """Forgets the records of the frames that have retired."""
-        ledger = self.scheduler.ledger
-        positions = ledger.cut.positions
+        progress = self.scheduler.progress
+        positions = progress.checkpoint.positions
         self.records = {key: kept for key, kept in self.records.items() if key[1] >= positions.get(key[0], 0)}
-        self.forget_at = ledger.account.read + max(16, len(self.records) // 2)
+        self.forget_at = progress.account.read + max(16, len(self.records) // 2)
 
     def number(self, node: str, machine: Machine, replica: int) -> int:
         """A replica's number over the whole cluster."""
@@ -146,19 +144,15 @@ class RayExecutor(ProcessExecutor):
     def count(self, machine: Machine, reply: ShardReply) -> None:
         scheduler = self.scheduler
         for name, counts in reply.counts.items():
-            node = scheduler.meter.nodes[name]
-            for (kind, key), amount in counts.items():
-                if kind == "tally":
-                    node.tallies[key] += int(amount)
-                elif kind == "restarts":
-                    node.restarts += int(amount)
-                else:
-                    times = node.replicas.setdefault(self.number(name, machine, key), ReplicaTimes())
-                    setattr(times, kind, getattr(times, kind) + amount)
+            for tally, amount in counts.tallies.items():
+                scheduler.meter.add_tally(name, tally, amount)
+            scheduler.meter.add_restarts(name, counts.restarts)
+            for replica, usage in counts.usage.items():
+                scheduler.meter.add_usage(name, self.number(name, machine, replica), *usage)
         for name, replicas in reply.replicas.items():
             for replica in range(replicas):
                 self.number(name, machine, replica)
-            scheduler.stages[name].replicas = len(self.numbers[name])
+            scheduler.set_remote_replicas(name, len(self.numbers[name]))
         if not machine.frames:
             self.add_up_machines()
 
@@ -166,14 +160,13 @@ class RayExecutor(ProcessExecutor):
         """The report judges loads against the cores and the device slots of all the machines together."""
         scheduler, split = self.scheduler, self.actors.split
         machines = [machine for machine in self.actors.machines.values() if machine.replicas]
-        scheduler.cores = scheduler.pacing.cores = sum(machine.cores for machine in machines)
         devices = dict(split.plan.devices)
         for name in {node.device for node in split.remote.values() if node.device}:
             one = devices[name]
             devices[name] = replace(
                 one, slots=one.slots and one.slots * len(machines), cpus=one.cpus and one.cpus * len(machines)
             )
-        scheduler.plan = replace(scheduler.plan, devices=devices)
+        scheduler.set_capacity(sum(machine.cores for machine in machines), devices)
 
     def note_large_outputs(self, reply: ShardReply) -> None:
         for record in list(reply.records.values())[:1]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from flowdet.cluster.job import RemotePlan
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.state import Flight, ItemTask, Task, Worker
+from flowdet.engine.scheduling.state import FrameState, ItemTask, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import Payload, TaskResult
 from flowdet.engine.wire.values import pack_value, unpack_value
@@ -34,12 +34,26 @@ class FrameRecord(NamedTuple):
     tasks: dict[str, TaskRecord]
 
 
+class NodeCounts(NamedTuple):
+    tallies: dict[str, int]
+    restarts: int
+    usage: dict[int, tuple[float, float]]  # each replica's CPU time, and its wait for a core
+
+    def since(self, earlier: "NodeCounts") -> "NodeCounts":
+        tallies = {name: count - earlier.tallies.get(name, 0) for name, count in self.tallies.items()}
+        usage = {}
+        for replica, (cpu, waited) in self.usage.items():
+            cpu_before, waited_before = earlier.usage.get(replica, (0.0, 0.0))
+            usage[replica] = (cpu - cpu_before, waited - waited_before)
+        return NodeCounts(tallies, self.restarts - earlier.restarts, usage)
+
+
 class ShardReply(NamedTuple):
     records: dict[int, FrameRecord]  # by index
     error: str | None  # why the machine's engine has stopped
     files: dict[str, bytes]  # that nodes wrote into the run folder
     notes: list[str]
-    counts: dict[str, dict[Any, float]]  # each node's counters, since the last reply
+    counts: dict[str, NodeCounts]  # each node's counters, since the last reply
     replicas: dict[str, int]
     shard_frames: int  # how many this machine would like at a time
 
@@ -52,27 +66,30 @@ class ShardReply(NamedTuple):
                 if task.status == messages.OK:
                     messages.name_payloads(task.value)
             reply.records[index] = FrameRecord(admitted, failure, by_node)
+        reply.counts.update({node: NodeCounts._make(counts) for node, counts in reply.counts.items()})
         return reply
 
 
 class Recorder(Meter):
     """A meter that also keeps each task's outcome, taken while its buffers are still held."""
 
-    def __init__(self, part: RemotePlan, arena: Arena, on_frame: Callable[[Flight, list[Any]], None]) -> None:
+    def __init__(
+        self, part: RemotePlan, arena: Arena, on_frame: Callable[[FrameState, list[Any]], None]
+    ) -> None:
         super().__init__(list(part.nodes))
         self.crossing = part.crossing
         self.views = Views(arena, int)  # it only reads, so it never borrows
         self.on_frame = on_frame
-        self.tasks: dict[Flight, dict[str, TaskRecord]] = {}
+        self.tasks: dict[FrameState, dict[str, TaskRecord]] = {}
         self.frame_bytes = 0  # the most that one output has needed
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
         super().task(task, worker, result)
-        name, value, records = worker.stage.node.name, result.value, self.tasks.setdefault(task.flight, {})
+        name, value, records = worker.station.node.name, result.value, self.tasks.setdefault(task.frame, {})
         if result.status == messages.OK:
-            value = None if worker.stage.node.map else self._portable(name, value)
-        elif type(task) is ItemTask and messages.ORDERS not in task.inputs:
-            value = f"item {task.position}: {value}"
+            value = None if worker.station.node.map else self._portable(name, value)
+        elif type(task) is ItemTask:
+            value = task.explain(value)
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
         record = TaskRecord(result.status, value, worker.replica, *times)
         if earlier := records.get(name):  # a map's items make one record, which a failure decides
@@ -86,9 +103,9 @@ class Recorder(Meter):
 
     def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
         name, records, at = (
-            task.step.stage.node.name,
-            self.tasks.setdefault(task.flight, {}),
-            task.flight.admitted,
+            task.station.node.name,
+            self.tasks.setdefault(task.frame, {}),
+            task.frame.admitted,
         )
         no_items = TaskRecord(messages.OK, None, 0, at, at, at, at, 0.0)
         records[name] = records.get(name, no_items)._replace(value=self._portable(name, outputs))
@@ -104,9 +121,9 @@ class Recorder(Meter):
         self.frame_bytes = max(self.frame_bytes, len(packed))
         return packed
 
-    def frame(self, flight: Flight, now: float) -> None:
-        super().frame(flight, now)
+    def frame(self, frame: FrameState, now: float) -> None:
+        super().frame(frame, now)
         # A map that was never joined has lost an item with its worker, so it has no outcome.
-        tasks = {name: task for name, task in self.tasks.pop(flight, {}).items() if task.value is not None}
-        record = [flight.admitted, flight.failure and flight.failure[1], tasks]
-        self.on_frame(flight, record)
+        tasks = {name: task for name, task in self.tasks.pop(frame, {}).items() if task.value is not None}
+        record = [frame.admitted, frame.failure and frame.failure[1], tasks]
+        self.on_frame(frame, record)

@@ -10,7 +10,6 @@ import queue
 import tempfile
 import threading
 import time
-from collections import Counter
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,10 +19,10 @@ import ray
 
 from flowdet.cluster import job
 from flowdet.cluster.file_transfer import Outbox, folder_stamp
-from flowdet.cluster.records import Recorder, ShardReply
+from flowdet.cluster.records import NodeCounts, Recorder, ShardReply
 from flowdet.engine.executors.process import ProcessExecutor
 from flowdet.engine.scheduling.pacing import pace_s
-from flowdet.engine.scheduling.state import Flight
+from flowdet.engine.scheduling.state import FrameState
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
 from flowdet.engine.wire.values import pack_value, unpack_value
@@ -51,7 +50,7 @@ class RemoteEngine:
         self._lock = threading.Lock()
         self._open: dict[tuple[str, int], _OpenShard] = {}  # by each frame that it still waits for
         self._notes: list[str] = []
-        self._counts_sent: dict[str, Counter[Any]] = {}
+        self._counts_sent: dict[str, NodeCounts] = {}
         self._started: Future[bytes] = Future()
         self._ended: Future[bytes] = Future()
         self._reason = b""  # the reply to any shard after the end
@@ -108,8 +107,7 @@ class RemoteEngine:
                 self._supervisor = Supervisor(part, out_dir, executor, self._notes.append, cores=cores)
                 self._scheduler = scheduler = self._supervisor.scheduler
                 self._meter = Recorder(part, executor.arena, self._frame_ended)
-                scheduler.meter = scheduler.flow.meter = self._meter
-                scheduler.stops_at_errors = False
+                scheduler.act_as_machine(self._meter)
                 with self._supervisor:
                     self._serve()
                 last = self._reply({}, last=True)
@@ -143,18 +141,18 @@ class RemoteEngine:
 
     def _accept(self, shard: _OpenShard | None) -> None:
         if shard is not None:
-            self._scheduler.admission.extend(shard.source, shard.entries)
+            self._scheduler.extend(shard.source, shard.entries)
         else:
             self._closing = True
             if not self._scheduler.finished:
                 self._scheduler.abort(None, time.monotonic())
 
-    def _frame_ended(self, flight: Flight, record: list[Any]) -> None:
+    def _frame_ended(self, frame: FrameState, record: list[Any]) -> None:
         if self._scheduler.aborted:
             return  # its shard is answered with the reason, once the engine has ended
         with self._lock:
-            shard = self._open[flight.feed.name, flight.index]
-            shard.records[flight.index] = record
+            shard = self._open[frame.source.name, frame.index]
+            shard.records[frame.index] = record
             if len(shard.records) < len(shard.entries):
                 return
             for index, _ in shard.entries:
@@ -163,7 +161,7 @@ class RemoteEngine:
         # These files may belong to any frame in progress. In case this reply is lost, those frames' shards
         # carry them too.
         if reply.files:
-            flying = {(one.feed.name, one.index) for one in self._scheduler.flow.flights()}
+            flying = {(one.source.name, one.index) for one in self._scheduler.flow.frames_in_flight()}
             with self._lock:
                 for other in {one for key, one in self._open.items() if one.records or key in flying}:
                     other.files |= reply.files
@@ -174,27 +172,26 @@ class RemoteEngine:
         writers = None if last else [worker.pid for worker in scheduler.workers.values() if worker.pid]
         files = self._outbox.take(writers) if self._outbox else {}
         notes, self._notes[:] = list(self._notes), []
-        replicas = {name: stage.replicas for name, stage in scheduler.stages.items()}
+        replicas = {name: station.replicas for name, station in scheduler.stations.items()}
         return ShardReply(
             records, scheduler.error, files, notes, self._new_counts(), replicas, self._shard_frames()
         )
 
-    def _new_counts(self) -> dict[str, dict[Any, float]]:
-        fresh: dict[str, dict[Any, float]] = {}
+    def _new_counts(self) -> dict[str, NodeCounts]:
+        """What has been added to each node's counters since the last reply."""
+        fresh = {}
         for name, node in self._meter.nodes.items():
-            counts: dict[Any, Any] = {("tally", word): count for word, count in node.tallies.items()}
-            counts["restarts", None] = node.restarts
-            for number, times in node.replicas.items():
-                counts |= {("process_cpu", number): times.process_cpu, ("for_core", number): times.for_core}
-            sent, self._counts_sent[name] = self._counts_sent.get(name, Counter()), Counter(counts)
-            fresh[name] = {key: count - sent[key] for key, count in counts.items() if count != sent[key]}
+            usage = {number: (times.process_cpu, times.for_core) for number, times in node.replicas.items()}
+            counts = NodeCounts(dict(node.tallies), node.restarts, usage)
+            fresh[name] = counts.since(self._counts_sent.get(name, NodeCounts({}, 0, {})))
+            self._counts_sent[name] = counts
         return fresh
 
     def _shard_frames(self) -> int:
         scheduler = self._scheduler
-        pace = pace_s(scheduler.stages.values(), scheduler.cores)
+        pace = pace_s(scheduler.stations.values(), scheduler.cores)
         # Two shards behind the one that is ending must fill the window.
         wanted = max(
-            int(SHARD_S / pace) if pace else 1, *(-(-f.window // 2) for f in scheduler.feeds.values())
+            int(SHARD_S / pace) if pace else 1, *(-(-f.window // 2) for f in scheduler.sources.values())
         )
         return max(1, min(wanted, MAX_SHARD_FRAMES, MAX_SHARD_BYTES // (self._meter.frame_bytes + 1)))

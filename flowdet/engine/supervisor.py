@@ -12,7 +12,7 @@ from typing_extensions import Self
 
 from flowdet.engine.executors.executor import Executor
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.scheduling.scheduler import Scheduler
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
@@ -26,7 +26,7 @@ ERROR_DRAIN_S = 5.0  # for the frames ahead of one that raised to finish
 
 
 class Supervisor:
-    """`run` returns when the sources are spent, and may be called again after `scheduler.admission.extend`.
+    """`run` returns when the sources are spent, and may be called again after `scheduler.extend`.
     Leaving the `with` block closes the nodes, the account and the executor."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Supervisor:
         out_dir: Path,
         executor: Executor,
         note: Callable[[str], None],
-        start: Cut | None = None,
+        start: Checkpoint | None = None,
         trace: bool = False,
         cores: int | None = None,
     ) -> None:
@@ -77,7 +77,7 @@ class Supervisor:
         on_set_up: Callable[[], None] = lambda: None,
         record: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_set_up` is called once the nodes are set up, and `record` for a cut that must not wait for a
+        """`on_set_up` is called once the nodes are set up, and `record` for a checkpoint that must not wait for a
         tick. Both come before any more work is sent."""
         scheduler, executor = self.scheduler, self.executor
         tick_at, set_up = 0.0, scheduler.started
@@ -89,8 +89,8 @@ class Supervisor:
                 if scheduler.started and not set_up:
                     set_up = True
                     on_set_up()
-                if scheduler.ledger.urgent:
-                    scheduler.ledger.urgent = False
+                if scheduler.progress.urgent:
+                    scheduler.progress.urgent = False
                     record()
                 executor.carry_out(scheduler.step(now))
                 if scheduler.finished:
@@ -129,7 +129,7 @@ class Supervisor:
             stalls[task.id] = self._stalls.get(task.id, STALL_S)
             if now - since >= stalls[task.id] and not node.hosted:
                 stalls[task.id] *= 2
-                doing = "given no frame" if node.kind == "stream" else f'held frame "{task.flight.name}"'
+                doing = "given no frame" if node.kind == "stream" else f'held frame "{task.frame.name}"'
                 advice = "" if node.timeout_s else f" Set {node.name}.timeout_s to end a worker that hangs."
                 self.note(
                     f'node "{node.name}" (pid {worker.pid}) has {doing} for {now - since:.0f} s.{advice}'

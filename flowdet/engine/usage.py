@@ -27,7 +27,7 @@ def sample_usage(scheduler: Scheduler, now: float, force: bool = False) -> None:
         if worker.ready and worker.pid and (counters := cpu_seconds(worker.pid)):
             cpu, waited = before.get(worker.id, counters)
             meter.sampled[worker.id] = counters
-            meter.add_usage(worker, counters[0] - cpu, counters[1] - waited)
+            meter.add_usage(worker.station.node.name, worker.replica, counters[0] - cpu, counters[1] - waited)
             if nbytes := own_bytes(worker.pid):
                 meter.add_memory(worker, nbytes, now)
     meter.own_memory = own_bytes(os.getpid())

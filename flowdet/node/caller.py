@@ -1,12 +1,49 @@
-"""The one way to call a node, for workers, `flowdet.testing` and the `model` commands alike."""
+"""Whether a node is called for a frame, and how.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+The scheduler, the workers, the simulator, `flowdet.testing` and the `model` commands all go through this
+module, so that a graph means the same to each of them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from enum import Enum
 from typing import Any
 
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.node import Frame, Outputs, each_frames_result, frame_to_yield
 
 Inputs = Mapping[str, Any]
+
+
+class Action(Enum):
+    RUN = "the node gets the frame"
+    END_SOURCE = "the node's on_source_end() is called"
+    SKIP = "the node gives nothing for the frame, and a node after it may still run"
+    STOP = "the frame has failed before the node, so no node after it runs either"
+
+
+RUN, END_SOURCE, SKIP, STOP = Action
+
+
+def required_inputs(connected: Iterable[str], optional: Iterable[str]) -> frozenset[str]:
+    return frozenset(connected).difference(optional)
+
+
+def action_for(
+    node: str, required: Set[str], arrived: Set[str], ending_node: str | None = None, stopped: bool = False
+) -> Action:
+    """What a node does with a frame, once each of its inputs has arrived or is known to be absent.
+
+    On a closing frame, `ending_node` is the node whose `on_source_end` makes that frame. `stopped` says that
+    the frame has failed before one of the node's inputs, optional or not.
+    """
+    if stopped:
+        return STOP
+    if ending_node is not None:
+        if ending_node == node:
+            return END_SOURCE
+        if not arrived:  # the closing frame is of no concern even to a node whose inputs are all optional
+            return SKIP
+    return RUN if arrived >= required else SKIP
 
 
 class NodeCaller:

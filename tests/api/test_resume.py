@@ -13,7 +13,7 @@ from tests.support import cli, read_report
 
 
 def committed(out):
-    return (out / "journal.jsonl").exists() and read_journal(out / "journal.jsonl").cut.positions.get(
+    return (out / "journal.jsonl").exists() and read_journal(out / "journal.jsonl").checkpoint.positions.get(
         "read", 0
     )
 
@@ -136,7 +136,7 @@ def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path
     lines = (tmp_path / "journal.jsonl").read_text().splitlines()
     assert len(lines) < 10
     assert json.loads(lines[0])["version"] == 2
-    cut = read_journal(tmp_path / "journal.jsonl").cut
+    cut = read_journal(tmp_path / "journal.jsonl").checkpoint
     assert (cut.account.failures, cut.positions, set(cut.snapshots)) == (
         report["failures"],
         {"read": 200},

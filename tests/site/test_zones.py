@@ -235,7 +235,7 @@ def test_events_are_the_same_through_dead_workers_a_kill_and_a_cut_short_run(tmp
     assert all(read_report(out)["nodes"][name]["restarts"] >= 2 for name in ("track", "zones"))
     assert "-end" in (out / "events.jsonl").read_text()
     with Running(graph, "--out", out, "--resume") as run:
-        until(lambda: max(read_journal(out / "journal.jsonl").cut.positions.values()) > 20)
+        until(lambda: max(read_journal(out / "journal.jsonl").checkpoint.positions.values()) > 20)
         run.kill()
         run.finish(-signal.SIGKILL)
     (out / "open").touch()

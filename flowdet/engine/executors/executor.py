@@ -90,37 +90,39 @@ class Executor(ABC):
     # For subclasses
 
     def config_for(self, worker: Worker) -> WorkerConfig:
-        scheduler, stage = self.scheduler, worker.stage
-        nodes = [self._config_of(member, worker) for member in stage.members]
+        scheduler, station = self.scheduler, worker.station
+        nodes = [self._config_of(member, worker) for member in station.members]
         keys = (key for node in nodes for key in node.state_keys.values())
-        latest, feed = scheduler.ledger.latest, scheduler.feeds.get(stage.node.name)
+        latest, source = scheduler.progress.latest, scheduler.sources.get(station.node.name)
         return WorkerConfig(
             nodes=nodes,
-            cpus=device_of(scheduler.plan, stage.node).cpus,
+            cpus=device_of(scheduler.plan, station.node).cpus,
             out_dir=self.out_dir,
             snapshots={key: latest[key] for key in keys if key in latest},
-            next_index=feed.next_index if feed else 0,
+            next_index=source.next_index if source else 0,
         )
 
     def _config_of(self, node: NodePlan, worker: Worker) -> NodeConfig:
-        scheduler, stage = self.scheduler, worker.stage
+        scheduler, station = self.scheduler, worker.station
         plan = scheduler.plan
-        served = set(stage.sources[worker.replica if stage.node.per_source else 0])
-        readers = [
-            (port, to) for port, to in plan.readers[node.name] if scheduler.stages[to.node] is not stage
-        ]
+        served = set(station.partitions[worker.replica if station.node.per_source else 0])
+        readers = plan.readers[node.name]
+        inside = [(port, reader) for port, reader in readers if scheduler.stations[reader.node] is station]
+        outside = [connection for connection in readers if connection not in inside]
+        names = [member.name for member in station.members]
+        mapped = (port for port, reader in outside if reader.name in plan.nodes[reader.node].map)
         return NodeConfig(
             name=node.name,
             import_path=node.import_path,
             target=node.target,
             options=dict(node.options),
-            inputs={port: list(outputs) for port, outputs in node.inputs.items()},
+            agreed=dict(node.agreed),
+            inputs={station.port_key(node.name, port): port for port in (*node.inputs, *node.optional)},
             optional=node.optional,
             outputs=node.outputs,
-            sent={port for port, _ in readers} if stage.fused else set(plan.outputs_read[node.name]),
-            sent_as_items={
-                port for port, to in readers if to.name in plan.nodes[to.node].map and not node.map
-            },
+            sent={port: station.port_key(node.name, port) for port, _ in outside},
+            sent_as_items=set() if node.map else set(mapped),
+            readers_inside=[(port, names.index(reader.node), reader.name) for port, reader in inside],
             map=node.map,
             kind=node.kind,
             stateless=node.stateless,
@@ -151,21 +153,31 @@ class Executor(ABC):
             listener.reset(token)
 
     def tally(self, worker: Worker, name: str, amount: int, member: int = 0) -> None:
-        self.scheduler.meter.nodes[worker.stage.members[member].name].tallies[name] += amount
+        self.scheduler.meter.add_tally(worker.station.members[member].name, name, amount)
 
     def node_at_work(self, worker: Worker) -> NodePlan:
         """Which one, where several share the worker."""
-        return worker.stage.node
+        return worker.station.node
 
     def on_node_error(self, worker: Worker, method: str, reason: str, now: float, member: int = 0) -> None:
         self.scheduler.abort(
-            f'node "{worker.stage.members[member].name}" failed in {method}(): {reason}', now
+            f'node "{worker.station.members[member].name}" failed in {method}(): {reason}', now
         )
 
 
 def request_for(task: Task) -> TaskRequest:
-    flight, bodies = task.flight, {}
+    frame, bodies = task.frame, {}
     for port, payload in task.inputs.items():
         bodies[port] = payload.body
-    source = flight.feed.name
-    return make_request((task.id, source, flight.index, flight.name, flight.time, bodies, task.loans))
+    return make_request(
+        (
+            task.id,
+            frame.source.name,
+            frame.index,
+            frame.name,
+            frame.time,
+            bodies,
+            task.loans,
+            task.instructions,
+        )
+    )

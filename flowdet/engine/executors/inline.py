@@ -52,7 +52,7 @@ class InlineExecutor(Executor):
 
     def call(self, worker: Worker, call: list[Task]) -> None:
         runner = self.runners[worker]
-        runner.broken |= self.scheduler.aborted
+        runner.cancelling |= self.scheduler.aborted
         results = runner.call([*map(request_for, call)])
         self.scheduler.results(worker, results, results[-1].end)
 

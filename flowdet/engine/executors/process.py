@@ -96,7 +96,7 @@ class ProcessExecutor(Executor):
             self.status_page.begin(row, 0, time.monotonic())
             self.status_page.enter(row, 0, time.monotonic())
             self.by_identity[b"%d" % worker.id] = worker
-            if worker.stage.node.hosted:
+            if worker.station.node.hosted:
                 self.start_thread(worker, row)
             else:
                 orders.append(["start", worker.id, row])
@@ -104,7 +104,7 @@ class ProcessExecutor(Executor):
         self.launcher.send(*orders)
 
     def start_thread(self, worker: Worker, row: int) -> None:
-        node, own_page = worker.stage.node, StatusPage(self.launcher.status_page)
+        node, own_page = worker.station.node, StatusPage(self.launcher.status_page)
         arguments = (
             _IN_PROCESS,
             worker.id,
@@ -165,11 +165,11 @@ class ProcessExecutor(Executor):
 
     def on_hello(self, worker: Worker) -> None:
         self.connected.add(worker)
-        node = worker.stage.node
+        node = worker.station.node
         if not self.stopping or (node.snapshots and not self.scheduler.aborted):
             config = self.config_for(worker)
-            config.name = f"{node.process if worker.stage.fused else node.name}"
-            if worker.stage.most_replicas > 1:
+            config.name = f"{node.process if worker.station.shared else node.name}"
+            if worker.station.most_replicas > 1:
                 config.name += f" #{worker.replica}"
             if self.profiles_nodes and not node.hosted:
                 config.sample_every_s = sample_interval(len(self.scheduler.workers), self.scheduler.cores)
@@ -205,10 +205,10 @@ class ProcessExecutor(Executor):
         task_id, _ = self.status_page.current_task(row)
         died_in = (task_id, self.status_page.current_member(row), describe_exit(status))
         task_id, member, cause = self.killed.pop(worker, died_in)
-        node, scheduler = worker.stage.node, self.scheduler
+        node, scheduler = worker.station.node, self.scheduler
         if worker in self.closed or (self.stopping and (node.stateless or node.live or worker.calls)):
             return
-        name = worker.stage.members[member].name
+        name = worker.station.members[member].name
         restart = scheduler.meter.nodes[name].restarts + 1
         scheduler.worker_died(worker, task_id, cause, time.monotonic(), member)
         if scheduler.meter.nodes[name].restarts == restart:  # or else the run, or this camera, is given up
@@ -229,7 +229,7 @@ class ProcessExecutor(Executor):
         return begun
 
     def node_at_work(self, worker: Worker) -> NodePlan:
-        return worker.stage.members[
+        return worker.station.members[
             self.status_page.current_member(self.rows[worker]) if worker in self.rows else 0
         ]
 
@@ -266,7 +266,7 @@ class ProcessExecutor(Executor):
                 if all(now > self.close_deadline(worker, began, hurried_at) for worker in open_workers):
                     break
                 for worker in open_workers if now - began > SLOW_CLOSE_S else ():
-                    self.note(f'node "{worker.stage.node.name}" (pid {worker.pid}) is still in close().')
+                    self.note(f'node "{worker.station.node.name}" (pid {worker.pid}) is still in close().')
                 self.wait(0.02)
             for worker in open_workers - self.exited_at.keys():
                 if worker.ready and not worker.calls and not hurry():
@@ -294,8 +294,8 @@ class ProcessExecutor(Executor):
         a spare replica that is still setting up, has nothing to finish."""
         if worker in self.exited_at:
             return self.exited_at[worker] + GRACE_S
-        if worker.calls or (not worker.ready and worker.stage.node.stateless):
+        if worker.calls or (not worker.ready and worker.station.node.stateless):
             return began + GRACE_S
-        if hurried_at == math.inf and (limit := worker.stage.node.timeout_s):
+        if hurried_at == math.inf and (limit := worker.station.node.timeout_s):
             return began + GRACE_S + limit + SETUP_S * self.profiles_nodes  # time_parts() may load a model
         return hurried_at + GRACE_S

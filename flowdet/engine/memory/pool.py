@@ -46,7 +46,7 @@ class Pool:
     def has_free(self, nbytes: int) -> bool:
         return bool(self._free[size_class(nbytes)])
 
-    def hold(self, buffers: Iterable[Buffer]) -> None:
+    def retain(self, buffers: Iterable[Buffer]) -> None:
         holders = self.holders
         for buffer in buffers:
             holders[buffer] += 1

@@ -1,6 +1,6 @@
-"""The file that holds a run's last cut, from which --resume continues.
+"""The file that holds a run's last checkpoint, from which --resume continues.
 
-It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a cut, and holds
+It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and holds
 only the failures and snapshots that are new since the line before. A torn last line is ignored.
 """
 
@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.statistics import FrameCounts
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
@@ -23,8 +23,8 @@ COMPACT_AT = 1 << 20  # bytes added since it was last written whole
 
 class Recorded(NamedTuple):
     graph: dict[str, Any]  # the fingerprint of what ran
-    cut: Cut
-    inputs: dict[str, str]  # for each listing, a digest of the items before the cut
+    checkpoint: Checkpoint
+    inputs: dict[str, str]  # for each listing, a digest of the items before the checkpoint
 
 
 class Journal:
@@ -37,26 +37,28 @@ class Journal:
         self._snapshots: dict[str, bytes] = {}
 
     def restart(self) -> None:
-        """The next cut is written as a whole new file."""
+        """The next checkpoint is written as a whole new file."""
         self._added = COMPACT_AT
 
-    def write(self, cut: Cut, inputs: dict[str, str]) -> None:
+    def write(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
         afresh = self._added >= COMPACT_AT
         if afresh:
             self._added, self._failures, self._snapshots = 0, 0, {}
-        account = cut.account
-        changed = {name: state for name, state in cut.snapshots.items() if self._snapshots.get(name) != state}
+        account = checkpoint.account
+        changed = {
+            name: state for name, state in checkpoint.snapshots.items() if self._snapshots.get(name) != state
+        }
         line = _line(
             {
                 "frames": {
                     name: [one.done, one.dropped, one.failed] for name, one in account.sources.items()
                 },
-                "positions": cut.positions,
-                "node_positions": cut.node_positions,
+                "positions": checkpoint.positions,
+                "node_positions": checkpoint.node_positions,
                 "inputs": inputs,
                 "failures": account.failures[self._failures :],
-                "failures_ahead": cut.failures_ahead,
-                "closed": cut.closed,
+                "failures_ahead": checkpoint.failures_ahead,
+                "closed": checkpoint.closed,
                 "snapshots": {name: base64.b64encode(state).decode() for name, state in changed.items()},
             }
         )
@@ -70,7 +72,7 @@ class Journal:
             if self.synced:
                 sync(self.path.parent if afresh else self.path)
         self._added = added
-        self._failures, self._snapshots = len(account.failures), dict(cut.snapshots)
+        self._failures, self._snapshots = len(account.failures), dict(checkpoint.snapshots)
 
 
 def read_journal(path: Path) -> Recorded:
@@ -80,21 +82,25 @@ def read_journal(path: Path) -> Recorded:
         header, *entries = map(json.loads, lines)
         if header["version"] not in (1, VERSION):
             raise FlowdetError(f"{path} is of version {header['version']}. Resume it with a newer flowdet.")
-        cut, last = Cut(), entries[-1]
+        checkpoint, last = Checkpoint(), entries[-1]
         for entry in entries:
-            cut.account.failures += entry["failures"]
-            cut.snapshots |= {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
-        cut.positions = dict(last["positions"])
+            checkpoint.account.failures += entry["failures"]
+            checkpoint.snapshots |= {
+                name: base64.b64decode(state) for name, state in entry["snapshots"].items()
+            }
+        checkpoint.positions = dict(last["positions"])
         if header["version"] == 1:
-            cut.account.sources = _counts_by_source(last, cut)
+            checkpoint.account.sources = _counts_by_source(last, checkpoint)
         else:
-            cut.account.sources = {name: FrameCounts(*counts) for name, counts in last["frames"].items()}
-            cut.node_positions, cut.failures_ahead = (
+            checkpoint.account.sources = {
+                name: FrameCounts(*counts) for name, counts in last["frames"].items()
+            }
+            checkpoint.node_positions, checkpoint.failures_ahead = (
                 dict(last["node_positions"]),
                 list(last["failures_ahead"]),
             )
-            cut.closed = dict(last["closed"])
-        return Recorded(dict(header["graph"]), cut, dict(last["inputs"]))
+            checkpoint.closed = dict(last["closed"])
+        return Recorded(dict(header["graph"]), checkpoint, dict(last["inputs"]))
     except OSError as error:
         raise FlowdetError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -103,12 +109,14 @@ def read_journal(path: Path) -> Recorded:
         ) from None
 
 
-def _counts_by_source(entry: dict[str, Any], cut: Cut) -> dict[str, FrameCounts]:
+def _counts_by_source(entry: dict[str, Any], checkpoint: Checkpoint) -> dict[str, FrameCounts]:
     """Version 1 has totals only. Its drops, and failures past those listed, are shared out in proportion."""
     _, dropped, failed = entry["frames"]
-    listed = Counter(failure["source"] for failure in cut.account.failures)
-    counts = {name: FrameCounts(read - listed[name], 0, listed[name]) for name, read in cut.positions.items()}
-    cameras = [one for name, one in counts.items() if name not in {**entry["inputs"], **cut.snapshots}]
+    listed = Counter(failure["source"] for failure in checkpoint.account.failures)
+    counts = {
+        name: FrameCounts(read - listed[name], 0, listed[name]) for name, read in checkpoint.positions.items()
+    }
+    cameras = [one for name, one in counts.items() if name not in {**entry["inputs"], **checkpoint.snapshots}]
     for ending, amount, among in (
         ("dropped", dropped, cameras),
         ("failed", failed - listed.total(), [*counts.values()]),

@@ -1,9 +1,9 @@
 """Keeps a run's journal true through kills and power cuts.
 
-The journal must never point past the data. So a thread takes a cut, syncs the run folder, and only then
-writes that cut. The journal therefore lags, which costs a run over files a little rework.
+The journal must never point past the data. So a thread takes a checkpoint, syncs the run folder, and only then
+writes that checkpoint. The journal therefore lags, which costs a run over files a little rework.
 
-It would cost a camera the results written meanwhile. So a run with live sources also writes each cut at once
+It would cost a camera the results written meanwhile. So a run with live sources also writes each checkpoint at once
 to a second, unsynced journal. That is as good as the files themselves for as long as the machine stays up,
 and is named after this boot so that it is ignored afterwards.
 """
@@ -16,7 +16,7 @@ from flowdet.engine.resume import journal
 from flowdet.engine.resume.fingerprint import InputDigests
 from flowdet.engine.resume.journal import Journal, Recorded, read_journal
 from flowdet.engine.resume.syncing import FolderSync
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
 from flowdet.platform.machine import boot_id
@@ -31,7 +31,7 @@ def last_recorded(folder: Path) -> Recorded:
     return read_journal(unsynced if unsynced.exists() else folder / journal.NAME)
 
 
-class CutRecorder:
+class CheckpointRecorder:
     """Its methods are for one thread, the supervisor's."""
 
     def __init__(self, folder: Path, graph: dict[str, Any], inputs: InputDigests, live: bool) -> None:
@@ -40,37 +40,39 @@ class CutRecorder:
         self._sync_folder = FolderSync(folder)
         self._journal = Journal(folder / journal.NAME, graph, synced=True)
         self._unsynced = Journal(folder / _UNSYNCED.format(boot_id()), graph, synced=False) if live else None
-        self._waiting: tuple[Cut, dict[str, str]] | None = None  # the newest cut that is yet to be synced
+        self._waiting: tuple[Checkpoint, dict[str, str]] | None = (
+            None  # the newest checkpoint that is yet to be synced
+        )
         self._thread: threading.Thread | None = None
         self._sync_at = 0.0
         self._error: FlowdetError | None = None
 
-    def record(self, cut: Cut) -> None:
-        """Quick. The cut reaches the journal through `tick`."""
-        self._waiting = (cut, self._inputs.up_to(cut.positions))
+    def record(self, checkpoint: Checkpoint) -> None:
+        """Quick. The checkpoint reaches the journal through `tick`."""
+        self._waiting = (checkpoint, self._inputs.up_to(checkpoint.positions))
         if self._unsynced:
             self._unsynced.write(*self._waiting)
 
     def tick(self, now: float) -> None:
-        """Call it with the recorded cut unchanged. Raises what an earlier sync met."""
+        """Call it with the recorded checkpoint unchanged. Raises what an earlier sync met."""
         if self._thread and self._thread.is_alive():
             return
         if self._error:
             raise self._error
         if self._waiting and now >= self._sync_at:
-            (cut, inputs), self._waiting = self._waiting, None
+            (checkpoint, inputs), self._waiting = self._waiting, None
             self._sync_at = now + max(SYNC_EVERY_S, self._sync_folder.cost_s / SYNC_COST)
             self._thread = threading.Thread(
-                target=self._commit_aside, args=(cut.copy(), inputs), name="journal", daemon=True
+                target=self._commit_aside, args=(checkpoint.copy(), inputs), name="journal", daemon=True
             )
             self._thread.start()
 
-    def commit(self, cut: Cut, has_data: bool = True) -> None:
-        """Returns once the data and the cut are on the disk. A new run's first cut has no data."""
+    def commit(self, checkpoint: Checkpoint, has_data: bool = True) -> None:
+        """Returns once the data and the checkpoint are on the disk. A new run's first checkpoint has no data."""
         self.join()
         self._waiting = None
         write = self._commit if has_data else self._journal.write
-        write(cut, self._inputs.up_to(cut.positions))
+        write(checkpoint, self._inputs.up_to(checkpoint.positions))
         with writing(self._folder):
             for path in self._folder.glob(_UNSYNCED.format("*")):
                 path.unlink()
@@ -81,13 +83,13 @@ class CutRecorder:
         if self._thread:
             self._thread.join()
 
-    def _commit(self, cut: Cut, inputs: dict[str, str]) -> None:
+    def _commit(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
         with writing(self._folder):
             self._sync_folder()
-        self._journal.write(cut, inputs)
+        self._journal.write(checkpoint, inputs)
 
-    def _commit_aside(self, cut: Cut, inputs: dict[str, str]) -> None:
+    def _commit_aside(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
         try:
-            self._commit(cut, inputs)
+            self._commit(checkpoint, inputs)
         except FlowdetError as error:
             self._error = error

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from flowdet.engine.resume.fingerprint import InputDigests, differences
 from flowdet.engine.resume.journal import Recorded
-from flowdet.engine.scheduling.progress import Cut
+from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.graph.plan import Plan
 
 Fingerprint = dict[str, Any]
 
 
 class Restart(NamedTuple):
-    cut: Cut
+    checkpoint: Checkpoint
     refusals: list[str]
     changes: list[str]  # those that are allowed
     warnings: list[str]
@@ -24,14 +24,14 @@ class Restart(NamedTuple):
 
 def plan_restart(plan: Plan, graph: Fingerprint, recorded: Recorded, inputs: InputDigests) -> Restart:
     """`graph` is the plan's fingerprint."""
-    before, cut = recorded.graph, recorded.cut.copy()
+    before, checkpoint = recorded.graph, recorded.checkpoint.copy()
     refusals = changes = list(differences(before, graph))
     old_sources = _sources(before)
     old_files = {
         name
         for name in old_sources
         if name in recorded.inputs
-        or name in cut.snapshots
+        or name in checkpoint.snapshots
         or "the number of input items" in before["nodes"][name]
     }
     files = [name for name, node in plan.nodes.items() if node.is_source and not node.live]
@@ -39,16 +39,21 @@ def plan_restart(plan: Plan, graph: Fingerprint, recorded: Recorded, inputs: Inp
         refusals = list(differences(_reached_by(old_files, before), _reached_by(files, graph)))
         for name, facts in before["nodes"].items():
             if name not in plan.nodes or _class_name(plan.nodes[name].type) != _class_name(facts["the type"]):
-                cut.snapshots = {
-                    key: own for key, own in cut.snapshots.items() if key.partition("/")[0] != name
+                checkpoint.snapshots = {
+                    key: own for key, own in checkpoint.snapshots.items() if key.partition("/")[0] != name
                 }
-    _rename_states(plan, before, cut)
+    _rename_states(plan, before, checkpoint)
     refusals = refusals or [
         f'the input that "{source}" had read has changed, in its names, sizes or dates'
         for source, digest in recorded.inputs.items()
-        if inputs.up_to(cut.positions).get(source) != digest
+        if inputs.up_to(checkpoint.positions).get(source) != digest
     ]
-    return Restart(cut, [*refusals, *_forgetful(plan, cut)], changes, list(_seen_again(plan, cut)))
+    return Restart(
+        checkpoint,
+        [*refusals, *_nodes_without_snapshots(plan, checkpoint)],
+        changes,
+        list(_seen_again(plan, checkpoint)),
+    )
 
 
 def _reached_by(sources: Iterable[str], graph: Fingerprint) -> Fingerprint:
@@ -65,15 +70,15 @@ def _reached_by(sources: Iterable[str], graph: Fingerprint) -> Fingerprint:
     return graph | {"nodes": reached}
 
 
-def _rename_states(plan: Plan, before: Fingerprint, cut: Cut) -> None:
+def _rename_states(plan: Plan, before: Fingerprint, checkpoint: Checkpoint) -> None:
     """Where `per_source` has been turned on or off, a node that had one source keeps its state."""
-    for key in list(cut.snapshots):
+    for key in list(checkpoint.snapshots):
         name, slash, _ = key.partition("/")
         if name in plan.nodes and name in before["nodes"] and plan.nodes[name].per_source != bool(slash):
-            state = cut.snapshots.pop(key)
+            state = checkpoint.snapshots.pop(key)
             sources = [one for one in _sources(before) if name in _reached_by([one], before)["nodes"]]
             if len(sources) == 1:
-                cut.snapshots[name if slash else f"{name}/{sources[0]}"] = state
+                checkpoint.snapshots[name if slash else f"{name}/{sources[0]}"] = state
 
 
 def _sources(graph: Fingerprint) -> set[str]:
@@ -84,19 +89,19 @@ def _class_name(node_type: str) -> str:
     return node_type.rpartition(":")[2]
 
 
-def _forgetful(plan: Plan, cut: Cut) -> Iterator[str]:
-    for node in plan.nodes.values() if cut.positions else ():
+def _nodes_without_snapshots(plan: Plan, checkpoint: Checkpoint) -> Iterator[str]:
+    for node in plan.nodes.values() if checkpoint.positions else ():
         if not node.survives_death and node.name not in plan.side_nodes:
             excuse = "" if node.is_source else f", or accept a fresh start with {node.name}.retries=2"
             remedy = f"give it snapshot() and restore(){excuse}"
             yield f'node "{node.name}" cannot go back to where it was: {remedy}'
 
 
-def _seen_again(plan: Plan, cut: Cut) -> Iterator[str]:
+def _seen_again(plan: Plan, checkpoint: Checkpoint) -> Iterator[str]:
     """A camera's node cannot go back, yet the nodes after it need its outputs for the files' last frames."""
-    for name, positions in cut.node_positions.items():
+    for name, positions in checkpoint.node_positions.items():
         for source, position in positions.items():
-            again = position - cut.positions.get(source, 0) - cut.closed.get(source, 0)
+            again = position - checkpoint.positions.get(source, 0) - checkpoint.closed.get(source, 0)
             if again > 0 and name in plan.nodes and name not in plan.sinks:
                 yield (
                     f'node "{name}" also serves a live source, so it cannot go back. It gets {again} '

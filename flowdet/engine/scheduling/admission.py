@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from flowdet.engine.memory.pool import IDLE_S
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.progress import Cut
-from flowdet.engine.scheduling.state import Feed, Task, Worker
+from flowdet.engine.scheduling.progress import Checkpoint
+from flowdet.engine.scheduling.state import SourceState, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.engine.wire.values import pack_value
@@ -15,36 +16,42 @@ from flowdet.node.listing import Entry, Listing
 
 
 class Closing:
-    def __init__(self, feeds: Iterable[Feed], flow: Flow, start: Cut) -> None:
+    def __init__(self, sources: Iterable[SourceState], flow: Flow, start: Checkpoint) -> None:
         self.flow = flow
         self.start = start
-        self.due = [feed for feed in feeds if feed.closers]  # the sources that are yet to be closed
+        self.due = [
+            source for source in sources if source.ending_nodes
+        ]  # the sources that are yet to be closed
 
     def close_ended(self, now: float) -> None:
-        for feed in [feed for feed in self.due if feed.complete and not feed.entries and not feed.newest]:
-            self._close(feed, now, provisional=False)
+        for source in [
+            source
+            for source in self.due
+            if source.complete and not source.entries and not source.waiting_frame
+        ]:
+            self._close(source, now, undone_by_resume=False)
 
     def close_the_rest(self, now: float) -> None:
         """Call it whenever no frame is in flight, once none will be read. Cameras come first."""
-        live = [feed for feed in self.due if feed.lane.live]
-        for feed in live or list(self.due):
-            self._close(feed, now, provisional=not live)
+        live = [source for source in self.due if source.order_group.live]
+        for source in live or list(self.due):
+            self._close(source, now, undone_by_resume=not live)
 
-    def _close(self, feed: Feed, now: float, provisional: bool) -> None:
-        self.due.remove(feed)
-        read_more = feed.next_index != self.start.positions.get(feed.name, 0)
-        closed_before = 0 if read_more else self.start.closed.get(feed.name, 0)  # by an earlier run
-        for number, closer in enumerate(feed.closers):
+    def _close(self, source: SourceState, now: float, undone_by_resume: bool) -> None:
+        self.due.remove(source)
+        read_more = source.next_index != self.start.positions.get(source.name, 0)
+        closed_before = 0 if read_more else self.start.closed.get(source.name, 0)  # by an earlier run
+        for number, ending_node in enumerate(source.ending_nodes):
             if number >= closed_before:
-                task = self.flow.source_task(feed, now)
-                flight = task.flight
-                flight.index, flight.name = feed.next_index + number, f"end of {feed.name}"
-                flight.closer, flight.provisional = closer, provisional
+                task = self.flow.source_task(source, now)
+                frame = task.frame
+                frame.index, frame.name = source.next_index + number, f"end of {source.name}"
+                frame.ending_node, frame.undone_by_resume = ending_node, undone_by_resume
                 self.flow.admit(task)
                 self.flow.finish(task, {}, now)
 
 
-# Behind a frame that is stuck, no more than this are finished. Each is kept until the cut can pass it.
+# Behind a frame that is stuck, no more than this are finished. Each is kept until the checkpoint can pass it.
 MOST_RETIRED_EARLY = 4096
 
 EndTask = Callable[[Task, TaskResult, float], None]
@@ -56,23 +63,23 @@ def _from(listing: Listing, first: int) -> Iterator[tuple[int, Entry]]:
 
 class Admission:
     def __init__(
-        self, plan: Plan, feeds: Mapping[str, Feed], flow: Flow, start: Cut, end_task: EndTask
+        self, plan: Plan, sources: Mapping[str, SourceState], flow: Flow, start: Checkpoint, end_task: EndTask
     ) -> None:
-        self.feeds = feeds
+        self.sources = sources
         self.flow = flow
         self.end_task = end_task
         self.limit = float("inf") if plan.limit is None else plan.limit
         self.stopped = self.closed = False
         self.asked_until = 0.0  # the last moment at which frames were wanted
-        for name, feed in feeds.items():
+        for name, source in sources.items():
             if (listing := plan.listings.get(name)) is not None:
-                self.extend(name, _from(listing, feed.next_index))
-                feed.complete = len(listing) == listing.whole_length
-        self.closing = Closing(feeds.values(), flow, start)
+                self.extend(name, _from(listing, source.next_index))
+                source.complete = len(listing) == listing.whole_length
+        self.closing = Closing(sources.values(), flow, start)
 
     def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
         """Gives a warm engine another listing, as (index, entry) pairs."""
-        self.feeds[source].entries.append(iter(entries))
+        self.sources[source].entries.append(iter(entries))
 
     def stop(self, for_good: bool = False) -> None:
         """A stream's frame that is already on its way is still let in, unless this is for good."""
@@ -80,18 +87,18 @@ class Admission:
         self.closed |= for_good
         if for_good:
             self.closing.due.clear()
-        for feed in self.feeds.values():
-            self._shed(feed)
+        for source in self.sources.values():
+            self._drop_waiting_frame(source)
 
     def exhausted(self) -> bool:
         """No frame will be admitted from now on."""
-        return self.stopped or not any(self._has_more(feed) for feed in self.feeds.values())
+        return self.stopped or not any(self._has_more(source) for source in self.sources.values())
 
     def idle(self) -> bool:
         """No frame is in flight, nor will one be read. A request of a shared process is a frame's work."""
         if not self.flow.idle or not self.exhausted():
             return False
-        return not any(feed.pulls and feed.stage.fused for feed in self.feeds.values())
+        return not any(source.requests and source.station.shared for source in self.sources.values())
 
     def close_sources(self, now: float) -> None:
         self.closing.close_ended(now)
@@ -99,59 +106,69 @@ class Admission:
             self.stopped = self.closed = True  # nothing may follow a closing frame
             self.closing.close_the_rest(now)
 
-    def _has_more(self, feed: Feed) -> bool:
-        if feed.stage.node.kind == "listing":
-            return bool(feed.entries)
+    def _has_more(self, source: SourceState) -> bool:
+        if source.station.node.kind == "listing":
+            return bool(source.entries)
         # A source that is down keeps trying while others go on, but holds the run open only for its retries.
-        node = feed.stage.node
-        given_up = feed.failed_starts > (node.max_retries if node.on_error == "skip" else 0)
-        return feed.newest is not None or not (feed.ended or given_up or feed.next_index >= self.limit)
+        node = source.station.node
+        given_up = source.failed_starts > (node.max_retries if node.on_error == "skip" else 0)
+        return source.waiting_frame is not None or not (
+            source.ended or given_up or source.next_index >= self.limit
+        )
 
     def admit(self, now: float) -> list[tuple[Worker, Task]]:
         """Admits what there is room for, and returns the requests to make of streams."""
-        pulls: list[tuple[Worker, Task]] = []
+        requests: list[tuple[Worker, Task]] = []
         if self.stopped:
-            return pulls
+            return requests
         self.asked_until = now
         listings = []
-        for feed in self.feeds.values():
-            if feed.stage.node.kind == "listing":
-                listings.append(feed)
+        for source in self.sources.values():
+            if source.station.node.kind == "listing":
+                listings.append(source)
                 continue
-            if feed.newest and feed.in_flight < feed.window:
-                self._let_in(feed, now)
-            for worker in feed.stage.workers:
-                wanted = has_credit(worker, feed.stage.prefetch)
-                while wanted and self._wants_pull(feed):
-                    feed.pulls += 1
-                    pull = self.flow.source_task(feed, now)
-                    if feed.crashed:
-                        pull.inputs, pull.deaths = dict(feed.crashed.inputs), feed.crashed.deaths
-                    pulls.append((worker, pull))
+            if source.waiting_frame and source.in_flight < source.window:
+                self._admit_waiting_frame(source, now)
+            for worker in source.station.workers:
+                wanted = has_credit(worker, source.station.prefetch)
+                while wanted and self._wants_request(source):
+                    source.requests += 1
+                    request = self.flow.source_task(source, now)
+                    if source.crashed:
+                        request.instructions, request.deaths = (
+                            source.crashed.instructions,
+                            source.crashed.deaths,
+                        )
+                    requests.append((worker, request))
         while listings:  # in turns, so that no source has to wait behind another's whole window
-            listings = [feed for feed in listings if self._admit_entry(feed, now)]
-        return pulls
+            listings = [source for source in listings if self._admit_entry(source, now)]
+        return requests
 
-    def _wants_pull(self, feed: Feed) -> bool:
-        stage = feed.stage
+    def _wants_request(self, source: SourceState) -> bool:
+        station = source.station
         # After a death, one at a time: a frame that dies with its "done" unsent would look like no progress.
-        credit = 1 if stage.deaths else stage.prefetch
-        room = stage.node.live or _has_room(feed, feed.pulls)
-        return room and feed.pulls < credit and not feed.ended and feed.next_index + feed.pulls < self.limit
+        credit = 1 if station.deaths else station.prefetch
+        room = station.node.live or _has_room(source, source.requests)
+        return (
+            room
+            and source.requests < credit
+            and not source.ended
+            and source.next_index + source.requests < self.limit
+        )
 
-    def _admit_entry(self, feed: Feed, now: float) -> bool:
-        while feed.entries and _has_room(feed):
-            if (following := next(feed.entries[0], None)) is None:
-                feed.entries.popleft()
+    def _admit_entry(self, source: SourceState, now: float) -> bool:
+        while source.entries and _has_room(source):
+            if (following := next(source.entries[0], None)) is None:
+                source.entries.popleft()
                 continue
-            task = self.flow.source_task(feed, now)
-            flight = task.flight
-            flight.index, (flight.name, flight.time, item) = following
+            task = self.flow.source_task(source, now)
+            frame = task.frame
+            frame.index, (frame.name, frame.time, item) = following
             try:
                 task.inputs[messages.ITEM] = messages.make_payload((pack_value(item), [], 0))
             except FlowdetError as error:
-                raise FlowdetError(f'node "{feed.name}", item "{flight.name}": {error}') from None
-            feed.next_index = flight.index + 1
+                raise FlowdetError(f'node "{source.name}", item "{frame.name}": {error}') from None
+            source.next_index = frame.index + 1
             self.flow.admit(task)
             self.flow.enqueue(task)
             return True
@@ -159,46 +176,53 @@ class Admission:
 
     def answered(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         """A stream's answer to a request."""
-        flight = task.flight
-        feed = flight.feed
-        feed.pulls -= 1
+        frame = task.frame
+        source = frame.source
+        source.requests -= 1
         if result.identity:
-            flight.index, flight.name, flight.time = result.identity
+            frame.index, frame.name, frame.time = result.identity
         if result.status > messages.FAILED:
-            feed.ended |= result.status not in (messages.NOT_YET, messages.DOWN)
-            feed.complete |= result.status == messages.ENDED
+            source.ended |= result.status not in (messages.NOT_YET, messages.DOWN)
+            source.complete |= result.status == messages.ENDED
+            if result.end - source.last_read_at > IDLE_S:  # or an idle stream would be lent buffers for ever
+                source.station.sizes = ()
             return
-        feed.next_index, feed.crashed = flight.index + 1, None
-        feed.frames_read += 1
-        flight.read_at = feed.last_read_at = result.end
+        source.next_index, source.crashed = frame.index + 1, None
+        source.frames_read += 1
+        frame.read_at = source.last_read_at = result.end
         self.flow.meter.task(task, worker, result)
-        if not feed.lane.live and not self.closed:  # its room was taken when it was asked for
+        if not source.order_group.live and not self.closed:  # its room was taken when it was asked for
             self.flow.admit(task)
             self.end_task(task, result, now)
             return
-        self._shed(feed)
-        feed.newest = (task, result)
-        self.flow.pool.hold(_buffers(result))
+        self._drop_waiting_frame(source)
+        source.waiting_frame = (task, result)
+        self.flow.pool.retain(_buffers(result))
         if self.stopped:
-            self._shed(feed)
-        elif feed.in_flight < feed.window:
-            self._let_in(feed, now)
+            self._drop_waiting_frame(source)
+        elif source.in_flight < source.window:
+            self._admit_waiting_frame(source, now)
 
-    def _let_in(self, feed: Feed, now: float) -> None:
-        (task, result), feed.newest = feed.newest, None
+    def _admit_waiting_frame(self, source: SourceState, now: float) -> None:
+        assert source.waiting_frame
+        (task, result), source.waiting_frame = source.waiting_frame, None
         self.flow.admit(task)
         self.end_task(task, result, now)
         self.flow.pool.release(_buffers(result))
 
-    def _shed(self, feed: Feed) -> None:
-        if feed.newest:
-            (task, result), feed.newest = feed.newest, None
+    def _drop_waiting_frame(self, source: SourceState) -> None:
+        if source.waiting_frame:
+            (task, result), source.waiting_frame = source.waiting_frame, None
             self.flow.pool.release(_buffers(result))
-            self.flow.ledger.shed(task.flight, result.value if result.status == messages.FAILED else None)
+            self.flow.progress.drop_unadmitted(
+                task.frame, result.value if result.status == messages.FAILED else None
+            )
 
 
-def _has_room(feed: Feed, promised: int = 0) -> bool:
-    return feed.in_flight + promised < feed.window and feed.lane.retired_early < MOST_RETIRED_EARLY
+def _has_room(source: SourceState, promised: int = 0) -> bool:
+    return (
+        source.in_flight + promised < source.window and source.order_group.retired_early < MOST_RETIRED_EARLY
+    )
 
 
 def _buffers(result: TaskResult) -> list[int]:

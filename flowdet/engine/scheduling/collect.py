@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from flowdet.engine.layout import threads_for
-from flowdet.engine.scheduling.state import Feed, Worker
+from flowdet.engine.scheduling.state import SourceState, Worker
 from flowdet.engine.statistics import (
     FrameCounts,
     NodeStatistics,
@@ -19,9 +19,9 @@ SILENT_S = 3.0  # a live source that is silent for this long, and for ten of its
 
 
 def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatistics:
-    meter, account, feeds = scheduler.meter, scheduler.ledger.account.copy(), scheduler.feeds
+    meter, account, sources = scheduler.meter, scheduler.progress.account.copy(), scheduler.sources
     edges: dict[str, tuple[int, int]] = {}
-    for edge in (edge for feed in feeds.values() for step in feed.route for edge in step.edges):
+    for edge in (edge for source in sources.values() for visit in source.route for edge in visit.edges):
         frames, nbytes = edges.get(edge.name, (0, 0))
         edges[edge.name] = (frames + edge.frames, nbytes + edge.bytes)
     return RunStatistics(
@@ -49,10 +49,11 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
             name: SourceStatistics(
                 frames=counts,
                 done=meter.frames_of[name],
-                window=feeds[name].window if name in feeds else 0,
-                down=_why_down(feeds[name], scheduler) if name in feeds else None,
-                ended=name not in feeds or (_has_ended(feeds[name], scheduler) and not feeds[name].in_flight),
-                outages=meter.nodes[name].tallies["outages"] if name in feeds else 0,
+                window=sources[name].window if name in sources else 0,
+                down=_why_down(sources[name], scheduler) if name in sources else None,
+                ended=name not in sources
+                or (_has_ended(sources[name], scheduler) and not sources[name].in_flight),
+                outages=meter.nodes[name].tallies["outages"] if name in sources else 0,
             )
             for name, counts in account.sources.items()
         },
@@ -62,9 +63,9 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
 
 
 def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
-    plan, stage, counted = scheduler.plan, scheduler.stages[name], scheduler.meter.nodes[name]
+    plan, station, counted = scheduler.plan, scheduler.stations[name], scheduler.meter.nodes[name]
     return NodeStatistics(
-        replicas=stage.replicas,
+        replicas=station.replicas,
         threads=threads_for(plan, plan.nodes[name], scheduler.cores),
         restarts=counted.restarts,
         tallies={**plan.tallies.get(name, {}), **counted.tallies},
@@ -76,29 +77,34 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
 
 def _worker(worker: Worker) -> WorkerStatistics:
     busy_since = worker.calls[0][0].sent_at if worker.calls else None
-    return WorkerStatistics(worker.stage.node.name, worker.replica, worker.pid, worker.ready, busy_since)
+    return WorkerStatistics(worker.station.node.name, worker.replica, worker.pid, worker.ready, busy_since)
 
 
-def _has_ended(feed: Feed, scheduler: "Scheduler") -> bool:
-    if feed.stage.node.kind == "listing":
-        return not feed.entries
-    return feed.ended or feed.next_index >= scheduler.admission.limit
+def _has_ended(source: SourceState, scheduler: "Scheduler") -> bool:
+    if source.station.node.kind == "listing":
+        return not source.entries
+    return source.ended or source.next_index >= scheduler.admission.limit
 
 
-def _missed_s(feed: Feed, scheduler: "Scheduler") -> float:
+def _missed_s(source: SourceState, scheduler: "Scheduler") -> float:
     first_read = scheduler.meter.first_read
-    if not feed.stage.node.live or not feed.frames_read or first_read is None or _has_ended(feed, scheduler):
+    if (
+        not source.station.node.live
+        or not source.frames_read
+        or first_read is None
+        or _has_ended(source, scheduler)
+    ):
         return 0.0
-    silence = scheduler.admission.asked_until - feed.last_read_at
-    usual = (feed.last_read_at - first_read) / feed.frames_read
+    silence = scheduler.admission.asked_until - source.last_read_at
+    usual = (source.last_read_at - first_read) / source.frames_read
     return silence if silence > 10 * usual else 0.0
 
 
-def _why_down(feed: Feed, scheduler: "Scheduler") -> str | None:
-    awaited = feed.stage.node.live and scheduler.meter.first_read is not None
-    if feed.down or not awaited or _has_ended(feed, scheduler):
-        return feed.down
-    if not feed.frames_read:
+def _why_down(source: SourceState, scheduler: "Scheduler") -> str | None:
+    awaited = source.station.node.live and scheduler.meter.first_read is not None
+    if source.down or not awaited or _has_ended(source, scheduler):
+        return source.down
+    if not source.frames_read:
         return "it has given no frame."
-    missed_s = _missed_s(feed, scheduler)
+    missed_s = _missed_s(source, scheduler)
     return f"it has given no frame for {missed_s:.0f} s." if missed_s > SILENT_S else None

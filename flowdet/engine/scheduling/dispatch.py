@@ -6,37 +6,38 @@ import itertools
 from collections.abc import Callable
 
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.state import READY, RUNNING, Line, Slots, Stage, Task, Worker
+from flowdet.engine.scheduling.state import READY, RUNNING, OrderedQueue, Slots, Station, Task, Worker
 from flowdet.errors import FlowdetError
 
 ENOUGH_TOGETHER = 32  # calls in a message, at which its own cost no longer counts
+LARGEST_GUESS = 1 / 16  # of the run's memory: no larger buffer is lent before a task asks for it
 
 Sends = dict[Worker, list[list[Task]]]
 
 
-def _head(stage: Stage, lines: list[Line]) -> Task | None:
-    """The task that the stage must take next, if it is ready. A stateful one takes it from these lines."""
-    if not stage.queued:
+def _head(station: Station, queues: list[OrderedQueue]) -> Task | None:
+    """The task that the station must take next, if it is ready. A stateful one takes it from these lines."""
+    if not station.queued:
         return None
-    if lines:
+    if queues:
         oldest = None
-        for line in lines:
-            for task in line.values():  # only the first
-                if task.state == READY and (oldest is None or task.flight.order < oldest.flight.order):
+        for queue in queues:
+            for task in queue.values():  # only the first
+                if task.state == READY and (oldest is None or task.frame.order < oldest.frame.order):
                     oldest = task
                 break
         return oldest
-    while stage.ready[0][2].state != READY:  # cancelled while it queued
-        heapq.heappop(stage.ready)
-    return stage.ready[0][2]
+    while station.ready[0][2].state != READY:  # cancelled while it queued
+        heapq.heappop(station.ready)
+    return station.ready[0][2]
 
 
-def _take(stage: Stage, head: Task) -> Task:
-    stage.queued -= 1
-    if (line := head.step.line) is None:
-        heapq.heappop(stage.ready)
+def _take(station: Station, head: Task) -> Task:
+    station.queued -= 1
+    if (queue := head.visit.queue) is None:
+        heapq.heappop(station.ready)
     else:
-        line.popitem(last=False)
+        queue.popitem(last=False)
     return head
 
 
@@ -46,13 +47,13 @@ def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
     return worker.ready and room > 0 and (topping_up or 2 * room >= credit or room >= ENOUGH_TOGETHER)
 
 
-def _least_busy(stage: Stage, share: int, credit: int, sends: Sends) -> Worker | None:
+def _least_busy(station: Station, partition: int, credit: int, sends: Sends) -> Worker | None:
     """Of equally busy workers, the one that was given work longest ago is likely to be free first."""
     best, least = None, (float("inf"), 0.0)
-    for worker in stage.workers:
+    for worker in station.workers:
         calls = worker.calls
         load = (len(calls), calls[-1][0].sent_at if calls else 0.0)
-        if load >= least or (stage.node.per_source and worker.replica != share):
+        if load >= least or (station.node.per_source and worker.replica != partition):
             continue
         if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
             best, least = worker, load
@@ -64,93 +65,103 @@ def _least_busy(stage: Stage, share: int, credit: int, sends: Sends) -> Worker |
 class Dispatcher:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self._filling: dict[Stage, float] = {}  # stages with a part of a batch, and when they must send it
+        self._filling: dict[
+            Station, float
+        ] = {}  # stations with a part of a batch, and when they must send it
 
     @property
     def wake_at(self) -> float:
         return min(self._filling.values(), default=float("inf"))
 
     def dispatch(self, now: float, exhausted: Callable[[], bool], sends: Sends) -> None:
-        """Looks only at stages that something has happened to, so a hop costs the same in any graph."""
+        """Looks only at stations that something has happened to, so a hop costs the same in any graph."""
         runnable, self.flow.runnable = self.flow.runnable, {}
         if self._filling:
             runnable |= dict.fromkeys(self._filling)
             self._filling = {}
         devices: dict[Slots, None] = {}
-        for stage in runnable:
-            if stage.slots:
-                devices[stage.slots] = None
+        for station in runnable:
+            if station.slots:
+                devices[station.slots] = None
             else:
-                for share in range(len(stage.lines)):
-                    while stage.queued and self._send_next(
-                        stage, share, stage.prefetch, now, exhausted, sends
+                for partition in range(len(station.queues)):
+                    while station.queued and self._send_next(
+                        station, partition, station.prefetch, now, exhausted, sends
                     ):
                         pass
         for slots in devices:
             while slots.free:
                 heads = [
-                    (task.flight.order, stage, share)
-                    for stage in slots.stages
-                    for share, lines in enumerate(stage.lines)
-                    if (task := _head(stage, lines))
+                    (task.frame.order, station, partition)
+                    for station in slots.stations
+                    for partition, queues in enumerate(station.queues)
+                    if (task := _head(station, queues))
                 ]
                 heads.sort(key=lambda head: head[0])
                 if not any(self._send_next(*head[1:], 1, now, exhausted, sends) for head in heads):
                     break
 
     def _send_next(
-        self, stage: Stage, share: int, credit: int, now: float, exhausted: Callable[[], bool], sends: Sends
+        self,
+        station: Station,
+        partition: int,
+        credit: int,
+        now: float,
+        exhausted: Callable[[], bool],
+        sends: Sends,
     ) -> bool:
-        lines = stage.lines[share]
-        head = _head(stage, lines)
-        worker = head and _least_busy(stage, share, 1 if head.alone else credit, sends)
+        queues = station.queues[partition]
+        head = _head(station, queues)
+        worker = head and _least_busy(station, partition, 1 if head.alone else credit, sends)
         if not head or not worker:
             return False
-        size = 1 if head.alone else stage.node.batch
-        if size > 1 and stage.node.per_source:  # a batch is for one instance
-            lines = [line for line in lines if line is head.step.line]
-        if size > 1 and not _has_full_batch(stage, lines):
+        size = 1 if head.alone else station.node.batch
+        if size > 1 and station.node.per_source:  # a batch is for one instance
+            queues = [queue for queue in queues if queue is head.visit.queue]
+        if size > 1 and not _has_full_batch(station, queues):
             if worker.calls:
                 return False  # it may fill while the worker is busy
-            due = head.ready_at + stage.node.batch_wait_ms / 1000
-            if now < due and (stage.waiting or not exhausted()):
-                self._filling[stage] = min(due, self._filling.get(stage, due))
+            due = head.ready_at + station.node.batch_wait_ms / 1000
+            if now < due and (station.waiting or not exhausted()):
+                self._filling[station] = min(due, self._filling.get(station, due))
                 return False
-            if stage.node.map:  # idle replicas share out a batch that is short anyway
-                size = -(-stage.queued // sum(one.ready and not one.calls for one in stage.workers))
-        call = [_take(stage, head)]
-        while len(call) < size and (following := _head(stage, lines)) and not following.alone:
-            call.append(_take(stage, following))
+            if station.node.map:  # idle replicas share out a batch that is short anyway
+                size = -(-station.queued // sum(one.ready and not one.calls for one in station.workers))
+        call = [_take(station, head)]
+        while len(call) < size and (following := _head(station, queues)) and not following.alone:
+            call.append(_take(station, following))
         self.send(worker, call, now, sends)
         return True
 
     def send(self, worker: Worker, call: list[Task], now: float, sends: Sends) -> None:
-        stage = worker.stage
+        station = worker.station
         for task in call:
             task.state, task.sent_at = RUNNING, now
             # Lent on the guess that it needs what the last one did, which saves it a round trip.
-            for nbytes in stage.sizes:
+            for nbytes in station.sizes:
                 if (buffer := self._guess(nbytes)) is not None:
                     task.loans.append(buffer)
-        if stage.slots:
-            stage.slots.free -= 1
+        if station.slots:
+            station.slots.free -= 1
         worker.calls.append(call)
         sends.setdefault(worker, []).append(call)
 
     def _guess(self, nbytes: int) -> int | None:
         pool = self.flow.pool
+        # A wrong guess must not use up memory that a task really needs. If it was right, the task will ask.
+        if nbytes > pool.cap * LARGEST_GUESS:
+            return None
         if pool.has_free(nbytes):
             return pool.take(nbytes)
-        # A wrong guess must not use up memory that a task really needs. If it was right, the task will ask.
         if pool.resident + nbytes <= pool.cap // 2:
             with contextlib.suppress(FlowdetError):
                 return pool.take(nbytes)
         return None
 
 
-def _has_full_batch(stage: Stage, lines: list[Line]) -> bool:
-    size = stage.node.batch
-    if stage.queued < size or not lines:
-        return stage.queued >= size
-    runs = (itertools.takewhile(lambda task: task.state == READY, line.values()) for line in lines)
+def _has_full_batch(station: Station, queues: list[OrderedQueue]) -> bool:
+    size = station.node.batch
+    if station.queued < size or not queues:
+        return station.queued >= size
+    runs = (itertools.takewhile(lambda task: task.state == READY, queue.values()) for queue in queues)
     return sum(1 for _ in itertools.islice(itertools.chain.from_iterable(runs), size)) == size

@@ -14,23 +14,25 @@ from collections.abc import Callable, Iterable
 
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.progress import Ledger
+from flowdet.engine.scheduling.progress import Progress
 from flowdet.engine.scheduling.state import (
     OVER,
     READY,
     RUNNING,
     WAITING,
+    BranchState,
     Edge,
-    Feed,
-    Flight,
+    FrameState,
     Gather,
     ItemTask,
-    Stage,
+    SourceState,
+    Station,
     Task,
 )
-from flowdet.engine.wire.messages import ITEM, ORDERS, STOPPED, Payload, make_payload
+from flowdet.engine.wire.messages import ITEM, STOPPED, Payload, make_payload
 from flowdet.engine.wire.values import pack_value
 from flowdet.errors import hide_passwords
+from flowdet.node.caller import END_SOURCE, RUN, SKIP, action_for
 
 MAX_REASON = 2000
 
@@ -39,91 +41,91 @@ Ending = tuple[Task, dict[str, Payload] | None]  # a task, and its outputs
 
 
 class Flow:
-    def __init__(self, pool: Pool, ledger: Ledger, meter: Meter) -> None:
+    def __init__(self, pool: Pool, progress: Progress, meter: Meter) -> None:
         self.pool = pool
-        self.ledger = ledger
+        self.progress = progress
         self.meter = meter
-        self.runnable: dict[Stage, None] = {}  # stages that may have something to send
+        self.runnable: dict[Station, None] = {}  # stations that may have something to send
         self.on_failure: Callable[[str, str, str], None] = lambda node, frame, reason: None
-        self._flights: dict[Flight, None] = {}
-        self._orders = itertools.count()
+        self._in_flight: dict[FrameState, None] = {}
+        self._admissions = itertools.count()
         self._ids = itertools.count(1)
 
     @property
     def idle(self) -> bool:
-        return not self._flights
+        return not self._in_flight
 
-    def source_task(self, feed: Feed, now: float) -> Task:
+    def source_task(self, source: SourceState, now: float) -> Task:
         """The first task of a frame that is not admitted yet."""
-        flight = Flight(feed, -1, -1, "", None, now, now)
-        return Task(next(self._ids), feed.route[0], flight, 0, RUNNING, ready_at=now)
+        frame = FrameState(source, -1, -1, "", None, now, now)
+        return Task(next(self._ids), source.route[0], source.station, frame, 0, RUNNING, ready_at=now)
 
     def admit(self, first: Task) -> None:
-        flight = first.flight
-        flight.order = next(self._orders)
-        flight.feed.in_flight += 1
-        flight.open = 1
-        tasks = flight.tasks = [first]
-        if first.step.line is not None and first.inputs.get(ITEM):  # a listing in a stateful node's process
-            first.step.line[flight.order] = first
-        for step in flight.feed.route[1:]:
-            task = Task(next(self._ids), step, flight, step.inputs)
+        frame = first.frame
+        frame.order = next(self._admissions)
+        frame.source.in_flight += 1
+        frame.open = 1
+        tasks = frame.tasks = [first]
+        if first.visit.queue is not None and first.inputs.get(ITEM):  # a listing in a stateful node's process
+            first.visit.queue[frame.order] = first
+        for visit in frame.source.route[1:]:
+            task = Task(next(self._ids), visit, visit.station, frame, visit.inputs)
             tasks.append(task)
-            stage = step.stage
-            stage.waiting += 1
-            if step.line is not None:
-                step.line[flight.order] = task
-            if not stage.side:
-                flight.open += 1
-            for branch in step.branches:
-                flight.branches = flight.branches or {}
-                flight.branches.setdefault(branch, [0, False])[0] += 1
-        flight.unfinished, self._flights[flight] = len(tasks), None
-        self.ledger.admit(flight)
+            station = visit.station
+            station.waiting += 1
+            if visit.queue is not None:
+                visit.queue[frame.order] = task
+            if not station.side:
+                frame.open += 1
+            for branch in visit.branches:
+                frame.branches = frame.branches or {}
+                frame.branches.setdefault(branch, BranchState()).unfinished += 1
+        frame.unfinished, self._in_flight[frame] = len(tasks), None
+        self.progress.admit(frame)
 
     def enqueue(self, task: Task) -> None:
-        stage = task.step.stage
+        station = task.station
         task.state = READY
-        stage.queued += 1
-        if stage.node.stateless:
-            heapq.heappush(stage.ready, (task.flight.order, task.id, task))
-        self.runnable[stage] = None
+        station.queued += 1
+        if station.node.stateless:
+            heapq.heappush(station.ready, (task.frame.order, task.id, task))
+        self.runnable[station] = None
 
     def requeue(self, tasks: list[Task]) -> None:
         """Puts a dead worker's tasks back, ahead of those that were never sent."""
         for task in reversed(tasks):
-            if (line := task.step.line) is not None:
-                line[task.flight.order] = task
-                line.move_to_end(task.flight.order, last=False)
+            if (queue := task.visit.queue) is not None:
+                queue[task.frame.order] = task
+                queue.move_to_end(task.frame.order, last=False)
             self.enqueue(task)
 
     def finish(self, task: Task, outputs: dict[str, Payload] | None, now: float) -> None:
-        """Ends a task and hands on its outputs. With None, all after it is skipped, optional or not."""
+        """Ends a task and hands on its outputs. With None, the frame stops for every node after this one."""
         if task.state == RUNNING:
             task.state = OVER
         else:
             self._leave_queue(task)
         if type(task) is ItemTask:
             return self._finish_item(task, outputs, now)
-        tasks = task.flight.tasks
+        tasks = task.frame.tasks
         ending: list[Ending] = [(task, outputs)]
         while ending:
             task, outputs = ending.pop()
-            for edge in task.step.edges:
+            for edge in task.visit.edges:
                 reader = tasks[edge.reader]
                 if reader.state != WAITING:
                     continue
                 payload = STOPPED if outputs is None else outputs.get(edge.output)
                 reader.missing -= 1
                 if payload is None:
-                    reader.skipped |= edge.required
+                    pass  # the node gave nothing on this output
                 elif payload.body is not None:
                     reader.inputs[edge.input] = payload
                     if payload.buffers:
-                        self.pool.hold(payload.buffers)
+                        self.pool.retain(payload.buffers)
                     edge.bytes += payload.nbytes
                     edge.frames += 1
-                elif not _hears_of_stop(reader, edge):
+                elif not _runs_after_upstream_failure(reader, edge):
                     self._leave_queue(reader)
                     ending.append((reader, None))
                     continue
@@ -136,51 +138,60 @@ class Flow:
 
     def _begin(self, task: Task, now: float) -> Ending | None:
         """Queues a task whose inputs are all in, unless it ends without running."""
-        stage, flight = task.step.stage, task.flight
-        closes = False
-        if flight.closer:
-            closes = any(member.name == flight.closer for member in stage.members)
-            task.skipped = not closes and (task.skipped or not task.inputs)
-            if closes or stage.fused:
-                task.order("closer", flight.closer)
-                task.alone = True
-        if task.skipped or (task.step.had and self._was_had(task)):
+        station, frame = task.station, task.frame
+        ending_node = frame.ending_node
+        ends_here = ending_node and any(member.name == ending_node for member in station.members)
+        name = ending_node if ending_node and ends_here else station.node.name
+        action = action_for(name, station.required, task.inputs.keys(), ending_node)
+        if action is SKIP or (task.visit.written_until and self._already_written(task)):
             return task, {}
-        if stage.node.lossy and not closes and not self._enter_branch(task):
+        if action is END_SOURCE or (ending_node and station.shared):
+            task.instruct(ending_node=ending_node)
+            task.alone = True
+        if station.node.lossy and action is RUN and not self._enter_branch(task):
             return task, None
-        if stage.node.map:
+        if station.node.map:
             return self._begin_items(task, now)
-        stage.waiting -= 1
+        station.waiting -= 1
         task.ready_at = now
         self.enqueue(task)
         return None
 
-    def _was_had(self, task: Task) -> bool:
+    def _already_written(self, task: Task) -> bool:
         """Whether a resumed sink has had this frame. A shared process runs anyway, without that sink."""
-        flight = task.flight
-        if had := [name for name, index in (task.step.had or {}).items() if flight.index < index]:
-            if failure := self.ledger.earlier_failure(flight):
-                flight.failure = flight.failure or (failure["node"], failure["reason"])
-            task.order("had", had)
-        return bool(had) and not task.step.stage.fused
+        frame = task.frame
+        sinks = [name for name, index in task.visit.written_until.items() if frame.index < index]
+        if not sinks:
+            return False
+        if failure := self.progress.earlier_failure(frame):
+            frame.failure = frame.failure or (failure["node"], failure["reason"])
+        task.instruct(already_written=sinks)
+        return not task.station.shared
 
     def _begin_items(self, task: Task, now: float) -> Ending | None:
         each_inputs = _split_into_items(task)
+        unmappable = each_inputs is None
+        if each_inputs is None:  # only a worker can look inside the values, and say what is wrong with them
+            each_inputs = [dict(task.inputs)]
         gather = Gather(task, [{} for _ in each_inputs])
         for position, inputs in enumerate(each_inputs):
             if inputs is not None:
-                item = ItemTask(next(self._ids), task.step, task.flight, 0, gather=gather, position=position)
-                item.inputs, item.ready_at, item.alone = inputs, now, ORDERS in inputs
+                item = ItemTask(
+                    next(self._ids), task.visit, task.station, task.frame, 0, gather=gather, position=position
+                )
+                item.inputs, item.ready_at, item.alone = inputs, now, unmappable
+                if unmappable:
+                    item.instruct(unmappable=True)
                 for payload in inputs.values():
-                    self.pool.hold(payload.buffers)
+                    self.pool.retain(payload.buffers)
                 gather.items.append(item)
                 self.enqueue(item)
         gather.open = len(gather.items)
         self.meter.items(task, gather.open)
         if not gather.open:
             return task, self._join(gather)
-        task.flight.tasks += gather.items
-        task.step.stage.waiting -= 1
+        task.frame.tasks += gather.items
+        task.station.waiting -= 1
         task.state = RUNNING
         return None
 
@@ -188,7 +199,7 @@ class Flow:
         gather, pool = item.gather, self.pool
         gather.outputs[item.position] = outputs or {}
         for payload in gather.outputs[item.position].values():
-            pool.hold(payload.buffers)
+            pool.retain(payload.buffers)
         ended = [item]
         if outputs is None:  # the frame is lost, so its other items need not begin
             gather.failed = True
@@ -207,51 +218,51 @@ class Flow:
             gather.items.clear()
 
     def _join(self, gather: Gather) -> dict[str, Payload]:
-        outputs = _join_items(gather.outputs, gather.task.step.stage.node.outputs)
+        outputs = _join_items(gather.outputs, gather.task.station.node.outputs)
         self.meter.joined(gather.task, outputs)
         return outputs
 
     def record_failure(self, task: Task, node: str, reason: str) -> None:
         reason = hide_passwords(reason.split("\nTraceback")[0])[:MAX_REASON]
-        if type(task) is ItemTask and ORDERS not in task.inputs:
-            reason = f"item {task.position}: {reason}"
-        if task.step.stage.side:  # the frame may have retired already
+        if type(task) is ItemTask:
+            reason = task.explain(reason)
+        if task.station.side:  # the frame may have retired already
             self.meter.nodes[node].tallies["failed"] += 1
-        elif not task.flight.failure:
-            task.flight.failure = (node, reason)
-            self.ledger.fail(task.flight)
-        self.on_failure(node, task.flight.name, reason)
+        elif not task.frame.failure:
+            task.frame.failure = (node, reason)
+            self.progress.fail(task.frame)
+        self.on_failure(node, task.frame.name, reason)
 
     def cancel(self, task: Task, now: float) -> None:
-        if not task.step.stage.side:
-            task.flight.dropped = True
-            self.ledger.halted_at = min(self.ledger.halted_at, task.flight.order)
+        if not task.station.side:
+            task.frame.dropped = True
+            self.progress.halted_at = min(self.progress.halted_at, task.frame.order)
         self.finish(task, None, now)
 
-    def flights(self) -> list[Flight]:
+    def frames_in_flight(self) -> list[FrameState]:
         """The frames that still have a task, on a side branch too."""
-        return list(self._flights)
+        return list(self._in_flight)
 
     def _enter_branch(self, task: Task) -> bool:
-        stage = task.step.stage
-        if stage.in_branch >= stage.replicas * stage.node.batch:
-            self.meter.nodes[stage.node.name].tallies["skipped"] += 1
+        station = task.station
+        if station.in_branch >= station.replicas * station.node.batch:
+            self.meter.nodes[station.node.name].tallies["skipped"] += 1
             return False
-        stage.in_branch += 1
-        assert task.flight.branches is not None
-        task.flight.branches[stage][1] = True
+        station.in_branch += 1
+        assert task.frame.branches is not None
+        task.frame.branches[station].entered = True
         return True
 
     def _leave_queue(self, task: Task) -> None:
-        stage = task.step.stage
+        station = task.station
         if task.state <= READY:
             if task.state == WAITING:
-                stage.waiting -= 1
+                station.waiting -= 1
             else:
-                stage.queued -= 1
-            if task.step.line:
-                task.step.line.pop(task.flight.order, None)
-            self.runnable[stage] = None  # the task behind it may be ready
+                station.queued -= 1
+            if task.visit.queue:
+                task.visit.queue.pop(task.frame.order, None)
+            self.runnable[station] = None  # the task behind it may be ready
         task.state = OVER
 
     def _close(self, task: Task, now: float) -> None:
@@ -259,57 +270,56 @@ class Flow:
             if payload.buffers:
                 self.pool.release(payload.buffers)
         task.inputs.clear()
-        flight = task.flight
-        flight.unfinished -= 1
-        if not flight.unfinished:
-            del self._flights[flight]
-            flight.tasks = []  # they refer to each other, and need not wait for the collector
-        if flight.branches is not None:
-            for branch in task.step.branches:
-                progress = flight.branches[branch]
-                progress[0] -= 1
-                if not progress[0] and progress[1]:
+        frame = task.frame
+        frame.unfinished -= 1
+        if not frame.unfinished:
+            del self._in_flight[frame]
+            frame.tasks = []  # they refer to each other, and need not wait for the collector
+        if frame.branches is not None:
+            for branch in task.visit.branches:
+                in_branch = frame.branches[branch]
+                in_branch.unfinished -= 1
+                if in_branch.entered and not in_branch.unfinished:
                     branch.in_branch -= 1
-        if not task.step.stage.side:
-            flight.open -= 1
-            if not flight.open:
-                flight.feed.in_flight -= 1
-                flight.feed.measured = True
-                self.ledger.retire(flight)
-                if not flight.closer:
-                    self.meter.frame(flight, now)
+        if not task.station.side:
+            frame.open -= 1
+            if not frame.open:
+                frame.source.in_flight -= 1
+                frame.source.measured = True
+                self.progress.retire(frame)
+                if not frame.ending_node:
+                    self.meter.frame(frame, now)
 
 
-def _hears_of_stop(task: Task, edge: Edge) -> bool:
-    """Whether a task runs though the frame has stopped before one of its inputs. If so, it is told."""
-    stage, flight = task.step.stage, task.flight
-    if flight.dropped:
+def _runs_after_upstream_failure(task: Task, edge: Edge) -> bool:
+    """Whether a task runs though the frame has stopped before one of its inputs, and is told so there."""
+    station, frame = task.station, task.frame
+    if frame.dropped:
         return False
-    if stage.fused:  # some of its nodes may not follow from that input
+    if station.shared:  # some of its nodes may not follow from that input
         task.inputs[edge.input] = STOPPED
         return True
-    if (port := stage.node.traits.failure_input) is None or flight.failure is None:
+    if (port := station.node.traits.failure_input) is None or frame.failure is None:
         return False
-    task.skipped |= edge.required
-    task.inputs[port] = Payload(pack_value(f'node "{flight.failure[0]}": {flight.failure[1]}'), [], 0)
+    task.inputs[port] = Payload(pack_value(f'node "{frame.failure[0]}": {frame.failure[1]}'), [], 0)
     return True
 
 
-def _split_into_items(task: Task) -> list[Inputs | None]:
-    """The inputs of each item, or None for one that lacks an input that the node needs."""
-    node = task.step.stage.node
+def _split_into_items(task: Task) -> list[Inputs | None] | None:
+    """The inputs of each item, or None for a skipped item. None, too, unless the lists are of one length."""
+    node = task.station.node
     lists = {
         port: payload.body.get("items") if isinstance(payload.body, dict) else None
         for port, payload in task.inputs.items()
         if port in node.map
     }
     if None in lists.values() or len({len(items or ()) for items in lists.values()}) > 1:
-        return [task.inputs | {ORDERS: Payload({"not_items": True}, [], 0)}]
-    shared = {port: payload for port, payload in task.inputs.items() if port not in lists}
+        return None
+    whole = {port: payload for port, payload in task.inputs.items() if port not in lists}
     items: list[Inputs | None] = []
     for parts in zip(*(items or () for items in lists.values()), strict=True):
-        own = {port: make_payload(part) for port, part in zip(lists, parts, strict=True) if part}
-        items.append(shared | own if all(port in own or port in node.optional for port in lists) else None)
+        inputs = whole | {port: make_payload(part) for port, part in zip(lists, parts, strict=True) if part}
+        items.append(inputs if action_for(node.name, task.station.required, inputs.keys()) is RUN else None)
     return items
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from flowdet.engine.scheduling.state import SMOOTHING, Flight, ItemTask, Task, Worker
+from flowdet.engine.scheduling.state import SMOOTHING, FrameState, ItemTask, Task, Worker
 from flowdet.engine.statistics import Histogram, Inside, MemoryUse, ReplicaTimes, Span
 from flowdet.engine.wire.messages import Parts, Payload, Stacks, TaskResult
 
@@ -77,15 +77,15 @@ class Meter:
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
         """Adds the turn of each node that has worked on it: one, or several in a shared process."""
-        flight, stage, replica, ready = task.flight, worker.stage, worker.replica, task.ready_at
-        if self.first_read is None or flight.read_at < self.first_read:
-            self.first_read = flight.read_at
-        admitted = 0.0 if flight.feed.lane.live else flight.admitted  # a camera does not wait for room
+        frame, station, replica, ready = task.frame, worker.station, worker.replica, task.ready_at
+        if self.first_read is None or frame.read_at < self.first_read:
+            self.first_read = frame.read_at
+        admitted = 0.0 if frame.source.order_group.live else frame.admitted  # a camera does not wait for room
         is_a_frame = type(task) is not ItemTask or task is task.gather.items[0]
         if (turns := result.members) is None:
             turns = [(0, result.status, None, result.start, result.end, result.cpu)]
         for position, _, _, start, end, cpu in turns:
-            name = stage.members[position].name
+            name = station.members[position].name
             replicas = self.nodes[name].replicas
             times = replicas.get(replica) or replicas.setdefault(replica, ReplicaTimes())
             idle_since = times.last_end or start
@@ -94,7 +94,7 @@ class Meter:
                 if admitted > idle_since:
                     times.for_room += admitted - idle_since
                     idle = start - admitted
-                if stage.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:
+                if station.slots and (slot := task.sent_at - max(ready, idle_since)) > 0:
                     times.for_device += slot
                     idle -= slot
                 if idle > 0:
@@ -106,49 +106,57 @@ class Meter:
             times.durations.add(end - start)
             if self.spans is not None:
                 self.spans.append(
-                    Span(name, replica, flight.feed.name, flight.index, ready, start, end, cpu, flight.name)
+                    Span(name, replica, frame.source.name, frame.index, ready, start, end, cpu, frame.name)
                 )
             times.last_end = ready = end
 
     def items(self, task: Task, count: int) -> None:
         """A frame has reached a `map`."""
-        stage = task.step.stage
-        stage.items += SMOOTHING * (count - stage.items)
-        self.nodes[stage.node.name].tallies["items"] += count
+        station = task.station
+        station.items += SMOOTHING * (count - station.items)
+        self.nodes[station.node.name].tallies["items"] += count
         if not count:
-            self.nodes[stage.node.name].replicas.setdefault(0, ReplicaTimes()).frames += 1
+            self.nodes[station.node.name].replicas.setdefault(0, ReplicaTimes()).frames += 1
 
     def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
         """All of a frame's items have succeeded."""
 
-    def add_usage(self, worker: Worker, cpu: float, for_core: float) -> None:
-        """What a worker's whole process has used, and how long it has waited for a core."""
-        times = self.nodes[worker.stage.node.name].replicas.setdefault(worker.replica, ReplicaTimes())
+    def add_usage(self, node: str, replica: int, cpu: float, for_core: float) -> None:
+        """What a replica's whole process has used, and how long it has waited for a core."""
+        times = self.nodes[node].replicas.setdefault(replica, ReplicaTimes())
         times.process_cpu += cpu
         times.for_core += for_core
 
     def add_memory(self, worker: Worker, nbytes: int, now: float) -> None:
-        name, replica = key = worker.stage.node.name, worker.replica
+        name, replica = key = worker.station.node.name, worker.replica
         if key not in self._trends or self._trends[key][0] != worker.id:
             self._trends[key] = (worker.id, MemoryTrend())
         trend = self._trends[key][1]
-        times = (self.nodes[member.name].replicas.get(replica) for member in worker.stage.members)
+        times = (self.nodes[member.name].replicas.get(replica) for member in worker.station.members)
         trend.add(now, max((own.frames for own in times if own), default=0), nbytes)
         self.nodes[name].memory[replica] = trend.use
 
+    def add_tally(self, node: str, name: str, amount: int) -> None:
+        self.nodes[node].tallies[name] += amount
+
+    def add_restarts(self, node: str, count: int = 1) -> None:
+        self.nodes[node].restarts += count
+
     def add_stacks(self, worker: Worker, sampled: Stacks) -> None:
-        for position, member in enumerate(worker.stage.members):
+        for position, member in enumerate(worker.station.members):
             node = self.nodes[member.name]
             node.inside = node.inside.with_stacks(one for one in sampled.stacks if one[0] == position)
-        self.add_usage(worker, -sampled.cpu, 0.0)  # a plain run would not pay it, so no prediction should
+        self.add_usage(
+            worker.station.node.name, worker.replica, -sampled.cpu, 0.0
+        )  # a plain run would not pay it, so no prediction should
 
     def add_parts(self, worker: Worker, timed: Parts) -> None:
-        node = self.nodes[worker.stage.members[timed.member].name]
+        node = self.nodes[worker.station.members[timed.member].name]
         node.inside = replace(node.inside, parts=timed.milliseconds)
 
-    def frame(self, flight: Flight, now: float) -> None:
+    def frame(self, frame: FrameState, now: float) -> None:
         self.last_done = now
-        if not flight.failure and not flight.dropped:
+        if not frame.failure and not frame.dropped:
             self.frames += 1
-            self.frames_of[flight.feed.name] += 1
-            self.latency.add(now - flight.read_at)
+            self.frames_of[frame.source.name] += 1
+            self.latency.add(now - frame.read_at)

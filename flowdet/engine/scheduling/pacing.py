@@ -1,13 +1,13 @@
 """How many frames to have in flight, calls to queue at a worker, and replicas to give an automatic node.
 
-All follow from the layout and from the stages' measured times.
+All follow from the layout and from the stations' measured times.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
-from flowdet.engine.scheduling.state import PREFETCH, Feed, Stage
+from flowdet.engine.scheduling.state import PREFETCH, SourceState, Station
 from flowdet.graph.plan import Plan
 
 MOST_PREFETCH = 128
@@ -16,85 +16,89 @@ CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fi
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
 
 
-def _longest_path(feed: Feed, weight: Callable[[Stage], float]) -> float:
-    before = [0.0] * len(feed.route)
+def _longest_path(source: SourceState, weight: Callable[[Station], float]) -> float:
+    before = [0.0] * len(source.route)
     longest = 0.0
-    for position, step in enumerate(feed.route):
-        if not step.stage.side:
-            through = before[position] + weight(step.stage)
+    for position, visit in enumerate(source.route):
+        if not visit.station.side:
+            through = before[position] + weight(visit.station)
             longest = max(longest, through)
-            for edge in step.edges:
+            for edge in visit.edges:
                 before[edge.reader] = max(before[edge.reader], through)
     return longest
 
 
-def _frames_a_call(stage: Stage) -> int:
+def _frames_a_call(station: Station) -> int:
     """A `map` fills its batches with items, and needs no more frames for them unless it waits."""
-    if not stage.node.map:
-        return stage.node.batch
-    return math.ceil(stage.node.batch / max(1, stage.items)) if stage.node.batch_wait_ms else 1
+    if not station.node.map:
+        return station.node.batch
+    return math.ceil(station.node.batch / max(1, station.items)) if station.node.batch_wait_ms else 1
 
 
-def _places(stage: Stage) -> int:
-    return stage.replicas * _frames_a_call(stage)
+def _frames_held(station: Station) -> int:
+    return station.replicas * _frames_a_call(station)
 
 
-def _working(feed: Feed) -> list[Stage]:
+def _working(source: SourceState) -> list[Station]:
     """A live source's own time is waiting for its camera."""
-    return [step.stage for step in feed.route if not step.stage.side and not step.stage.node.live]
+    return [visit.station for visit in source.route if not visit.station.side and not visit.station.node.live]
 
 
-def pace_s(stages: Iterable[Stage], cores: int) -> float:
+def pace_s(stations: Iterable[Station], cores: int) -> float:
     """Seconds a frame at the tightest of the nodes, the devices and the cores."""
     by_device: defaultdict[str, float] = defaultdict(float)
     slowest = cpu = 0.0
-    for stage in stages:
-        slowest = max(slowest, stage.mean_s / stage.replicas)
-        cpu += stage.cpu_s
-        if stage.slots:
-            by_device[stage.slots.name] += stage.mean_s / stage.slots.count
+    for station in stations:
+        slowest = max(slowest, station.mean_s / station.replicas)
+        cpu += station.cpu_s
+        if station.slots:
+            by_device[station.slots.name] += station.mean_s / station.slots.count
     return max(slowest, cpu / cores, *by_device.values())
 
 
 class Pacing:
-    def __init__(self, plan: Plan, feeds: list[Feed], cores: int, memory: int) -> None:
-        self.feeds = feeds
+    def __init__(self, plan: Plan, sources: list[SourceState], cores: int, memory: int) -> None:
+        self.sources = sources
         self.fixed_window = plan.window
         self.cores = cores
         self.memory = memory
         self.update()
 
     def update(self) -> None:
-        depths: dict[Stage, int] = {}
-        for feed in self.feeds:
-            stages = _working(feed)
-            # Every worker on the longest path has a frame, and the widest stage has its next ones.
-            window = int(_longest_path(feed, _places)) + max(map(_places, stages), default=1) + 1
-            frame_bytes = 1 + sum(sum(step.stage.sizes) for step in feed.route)
+        depths: dict[Station, int] = {}
+        for source in self.sources:
+            stations = _working(source)
+            # Every worker on the longest path has a frame, and the widest station has its next ones.
+            window = (
+                int(_longest_path(source, _frames_held)) + max(map(_frames_held, stations), default=1) + 1
+            )
+            frame_bytes = 1 + sum(sum(visit.station.sizes) for visit in source.route)
             depth = PREFETCH
-            if feed.stage.node.live:
-                pace = pace_s(stages, self.cores) if feed.measured else 0
-                window = min(window, self.live_window(feed, pace))
-            elif feed.measured and (slowest := max(stage.mean_s / stage.replicas for stage in stages)):
+            if source.station.node.live:
+                pace = pace_s(stations, self.cores) if source.measured else 0
+                window = min(window, self.live_window(source, pace))
+            elif source.measured and (
+                slowest := max(station.mean_s / station.replicas for station in stations)
+            ):
                 fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
                 depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
                 window = window * depth // PREFETCH
-            feed.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
+            source.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
             # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
-            for step in () if feed.lane.live else feed.route:
-                depths[step.stage] = min(depth, depths.get(step.stage, depth))
-        for stage, depth in depths.items():
-            stage.prefetch = depth
+            for visit in () if source.order_group.live else source.route:
+                depths[visit.station] = min(depth, depths.get(visit.station, depth))
+        for station, depth in depths.items():
+            station.prefetch = depth
 
-    def live_window(self, feed: Feed, pace: float) -> int:
+    def live_window(self, source: SourceState, pace: float) -> int:
         """Just enough frames to keep the bottleneck fed: any more would only wait, and waiting is latency."""
         if not pace:
             return PREFETCH
         alone = _longest_path(
-            feed, lambda stage: 0 if stage.node.live else stage.mean_s * _frames_a_call(stage)
+            source, lambda station: 0 if station.node.live else station.mean_s * _frames_a_call(station)
         )
-        bottleneck = max(_working(feed), key=lambda stage: stage.mean_s / stage.replicas)
-        sharing = sum(map(len, bottleneck.sources))
+        bottleneck = max(_working(source), key=lambda station: station.mean_s / station.replicas)
+        sharing = sum(map(len, bottleneck.partitions))
         enough = max(math.floor(alone / pace) + 1, math.ceil(LIVE_JITTER_S / pace))
         return math.ceil(enough / sharing)
 
@@ -105,25 +109,25 @@ class Growth:
     PATIENCE_S = 0.1
     TOO_QUICK_S = 0.0002  # such a node queues because its signals are batched, not because it is slow
 
-    def __init__(self, stages: Collection[Stage], cores: int) -> None:
-        self.working = [stage for stage in stages if not stage.side and not stage.node.live]
+    def __init__(self, stations: Collection[Station], cores: int) -> None:
+        self.working = [station for station in stations if not station.side and not station.node.live]
         self.cores = cores
-        self.backed_up_since: dict[Stage, float | None] = dict.fromkeys(
-            stage for stage in stages if stage.replicas < stage.most_replicas
+        self.backed_up_since: dict[Station, float | None] = dict.fromkeys(
+            station for station in stations if station.replicas < station.most_replicas
         )
 
-    def wanted(self, now: float) -> list[tuple[Stage, int]]:
+    def wanted(self, now: float) -> list[tuple[Station, int]]:
         grown = []
         pace = pace_s(self.working, self.cores) if self.backed_up_since else 0
-        for stage, since in self.backed_up_since.items():
-            backlog = stage.queued + sum(len(worker.calls) - 1 for worker in stage.workers)
-            settled = all(worker.ready for worker in stage.workers)
+        for station, since in self.backed_up_since.items():
+            backlog = station.queued + sum(len(worker.calls) - 1 for worker in station.workers)
+            settled = all(worker.ready for worker in station.workers)
             # A wider window admits a burst, which queues even at a node that is far from being the limit.
-            keeps_up = 0 < stage.mean_s < max(self.TOO_QUICK_S, stage.replicas * pace / 2)
+            keeps_up = 0 < station.mean_s < max(self.TOO_QUICK_S, station.replicas * pace / 2)
             if backlog <= 0 or not settled or keeps_up:
-                self.backed_up_since[stage] = None
+                self.backed_up_since[station] = None
             elif since is None:
-                self.backed_up_since[stage] = now
-            elif now - since >= self.PATIENCE_S and stage.replicas < stage.most_replicas:
-                grown.append((stage, min(2 * stage.replicas, stage.most_replicas)))
+                self.backed_up_since[station] = now
+            elif now - since >= self.PATIENCE_S and station.replicas < station.most_replicas:
+                grown.append((station, min(2 * station.replicas, station.most_replicas)))
         return grown

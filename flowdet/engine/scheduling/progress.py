@@ -1,17 +1,17 @@
-"""Keeps the frame account, and the *cut*: the last point from which the run could be resumed.
+"""Keeps the frame account, and the *checkpoint*: the last point from which the run could be resumed.
 
 Files and cameras need different things.
 
 - A file can be read again, so its position moves only past frames that have retired, and a node in one
-  lane of files keeps the snapshot that it took at that position.
+  order group of files keeps the snapshot that it took at that position.
 - A camera cannot, so nothing written from it is taken back: its nodes keep their newest snapshot. So does a
-  node that several lanes share. Beside such a snapshot stands how far the node had come in each file.
+  node that several order groups share. Beside such a snapshot stands how far the node had come in each file.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from flowdet.engine.scheduling.state import Flight, Lane, Task
+from flowdet.engine.scheduling.state import FrameState, OrderGroup, Task
 from flowdet.engine.statistics import Failure, FrameCounts
 from flowdet.graph.plan import Plan
 
@@ -39,15 +39,15 @@ class Account:
     def read(self) -> int:
         return sum(counts.read for counts in self.sources.values())
 
-    def enter(self, flight: Flight) -> None:
-        counts = self.sources[flight.feed.name]
-        if flight.failure and len(self.failures) < MAX_FAILURES_LISTED:
-            self.failures.append(failure_of(flight))
-        if flight.closer:  # it was not read, so it is in no count
+    def enter(self, frame: FrameState) -> None:
+        counts = self.sources[frame.source.name]
+        if frame.failure and len(self.failures) < MAX_FAILURES_LISTED:
+            self.failures.append(failure_of(frame))
+        if frame.ending_node:  # it was not read, so it is in no count
             return
-        if flight.failure:
+        if frame.failure:
             counts.failed += 1
-        elif flight.dropped:
+        elif frame.dropped:
             counts.dropped += 1
         else:
             counts.done += 1
@@ -56,14 +56,14 @@ class Account:
         return Account({name: replace(counts) for name, counts in self.sources.items()}, self.failures[:])
 
 
-def failure_of(flight: Flight) -> Failure:
-    assert flight.failure
-    node, reason = flight.failure
-    return Failure(name=flight.name, node=node, reason=reason, source=flight.feed.name, index=flight.index)
+def failure_of(frame: FrameState) -> Failure:
+    assert frame.failure
+    node, reason = frame.failure
+    return Failure(name=frame.name, node=node, reason=reason, source=frame.source.name, index=frame.index)
 
 
 @dataclass
-class Cut:
+class Checkpoint:
     account: Account = field(default_factory=Account)
     positions: dict[str, int] = field(default_factory=dict)  # each source's next index
     snapshots: dict[str, bytes] = field(default_factory=dict)
@@ -73,8 +73,8 @@ class Cut:
     failures_ahead: list[Failure] = field(default_factory=list)
     closed: dict[str, int] = field(default_factory=dict)  # closing frames that followed each file's last
 
-    def copy(self) -> "Cut":
-        return Cut(
+    def copy(self) -> "Checkpoint":
+        return Checkpoint(
             self.account.copy(),
             dict(self.positions),
             dict(self.snapshots),
@@ -84,98 +84,110 @@ class Cut:
         )
 
 
-class Ledger:
-    def __init__(self, plan: Plan, lanes: Mapping[str, Lane], start: Cut) -> None:
-        self.cut = cut = start.copy()
+class Progress:
+    def __init__(self, plan: Plan, order_groups: Mapping[str, OrderGroup], start: Checkpoint) -> None:
+        self.checkpoint = checkpoint = start.copy()
         self.latest = dict(start.snapshots)  # what a worker that replaces a dead one starts from
         self._keeps_newest: set[str] = set()
         self._to_take: set[str] = set()  # the states whose first snapshot in this run counts
         for node in plan.nodes.values():
             for key, sources in plan.states_of(node.name).items() if node.snapshots else ():
-                own = {lanes[source] for source in sources}
-                live = any(lane.live for lane in own)
+                own = {order_groups[source] for source in sources}
+                live = any(order_group.live for order_group in own)
                 if live or len(own) > 1 or node.name in plan.side_nodes:
                     self._keeps_newest.add(key)
                 if live or key not in self.latest:  # a camera's node may have changed since the last run
                     self._to_take.add(key)
-        for source in lanes:
-            cut.account.sources.setdefault(source, FrameCounts())
-        for source, counts in cut.account.sources.items():  # a camera's frames that were in flight are gone
-            counts.dropped += cut.positions.get(source, 0) - counts.read
-        cut.failures_ahead = [
+        for source in order_groups:
+            checkpoint.account.sources.setdefault(source, FrameCounts())
+        for (
+            source,
+            counts,
+        ) in checkpoint.account.sources.items():  # a camera's frames that were in flight are gone
+            counts.dropped += checkpoint.positions.get(source, 0) - counts.read
+        checkpoint.failures_ahead = [
             failure
-            for failure in cut.failures_ahead
-            if any(failure["index"] < past.get(failure["source"], 0) for past in cut.node_positions.values())
+            for failure in checkpoint.failures_ahead
+            if any(
+                failure["index"] < past.get(failure["source"], 0)
+                for past in checkpoint.node_positions.values()
+            )
         ]
-        self.account = cut.account.copy()
-        self.changed = False  # the cut has moved since the journal last took it
+        self.account = checkpoint.account.copy()
+        self.changed = False  # the checkpoint has moved since the journal last took it
         self.urgent = False  # it has moved in a way that a kill must not undo
         self.halted_at: float = float("inf")  # frames from this order on were cut short, and are redone
 
     # Frames
 
-    def admit(self, flight: Flight) -> None:
-        lane = flight.feed.lane
-        if not lane.live and not flight.provisional:
-            lane.past_cut.append(flight)
-        elif not flight.closer:
-            self._move_past(flight)
+    def admit(self, frame: FrameState) -> None:
+        order_group = frame.source.order_group
+        if not order_group.live and not frame.undone_by_resume:
+            order_group.past_checkpoint.append(frame)
+        elif not frame.ending_node:
+            self._move_past(frame)
 
-    def shed(self, flight: Flight, failure: str | None) -> None:
+    def drop_unadmitted(self, frame: FrameState, failure: str | None) -> None:
         """A frame that was read but never admitted."""
-        flight.dropped = True
-        flight.failure = (flight.feed.name, failure) if failure else None
-        self.account.enter(flight)
-        if flight.feed.lane.live:
-            self.cut.account.enter(flight)
-            self._move_past(flight)
+        frame.dropped = True
+        frame.failure = (frame.source.name, failure) if failure else None
+        self.account.enter(frame)
+        if frame.source.order_group.live:
+            self.checkpoint.account.enter(frame)
+            self._move_past(frame)
 
-    def fail(self, flight: Flight) -> None:
-        if not flight.feed.lane.live and flight.order < self.halted_at and not self.earlier_failure(flight):
-            self.cut.failures_ahead.append(failure_of(flight))
+    def fail(self, frame: FrameState) -> None:
+        if (
+            not frame.source.order_group.live
+            and frame.order < self.halted_at
+            and not self.earlier_failure(frame)
+        ):
+            self.checkpoint.failures_ahead.append(failure_of(frame))
 
-    def earlier_failure(self, flight: Flight) -> Failure | None:
-        frame = (flight.feed.name, flight.index)
-        return next((one for one in self.cut.failures_ahead if (one["source"], one["index"]) == frame), None)
+    def earlier_failure(self, frame: FrameState) -> Failure | None:
+        wanted = (frame.source.name, frame.index)
+        return next(
+            (one for one in self.checkpoint.failures_ahead if (one["source"], one["index"]) == wanted), None
+        )
 
-    def retire(self, flight: Flight) -> None:
-        self.account.enter(flight)
-        lane = flight.feed.lane
-        if flight.provisional:
+    def retire(self, frame: FrameState) -> None:
+        self.account.enter(frame)
+        order_group = frame.source.order_group
+        if frame.undone_by_resume:
             return
-        if lane.live:
-            self.cut.account.enter(flight)
+        if order_group.live:
+            self.checkpoint.account.enter(frame)
             self.changed = True
             return
-        lane.retired_early += 1
-        frames = lane.past_cut
+        order_group.retired_early += 1
+        frames = order_group.past_checkpoint
         while frames and not frames[0].open and frames[0].order < self.halted_at:
             oldest = frames.popleft()
-            lane.retired_early -= 1
-            lane.in_batch.append(oldest)
-            lane.batched_until = max(lane.batched_until, oldest.batched_until)
-            if oldest.order >= lane.batched_until:
-                self._advance(lane)
+            order_group.retired_early -= 1
+            order_group.in_batch.append(oldest)
+            order_group.batched_until = max(order_group.batched_until, oldest.batched_until)
+            if oldest.order >= order_group.batched_until:
+                self._advance(order_group)
 
-    def _advance(self, lane: Lane) -> None:
-        cut = self.cut
-        for flight in lane.in_batch:
-            cut.account.enter(flight)
-            self._move_past(flight)
-            if flight.snapshots:
-                cut.snapshots.update(flight.snapshots)
-            if cut.failures_ahead and (failure := self.earlier_failure(flight)):
-                cut.failures_ahead.remove(failure)
-        lane.in_batch.clear()
+    def _advance(self, order_group: OrderGroup) -> None:
+        checkpoint = self.checkpoint
+        for frame in order_group.in_batch:
+            checkpoint.account.enter(frame)
+            self._move_past(frame)
+            if frame.snapshots:
+                checkpoint.snapshots.update(frame.snapshots)
+            if checkpoint.failures_ahead and (failure := self.earlier_failure(frame)):
+                checkpoint.failures_ahead.remove(failure)
+        order_group.in_batch.clear()
 
-    def _move_past(self, flight: Flight) -> None:
-        cut, source = self.cut, flight.feed.name
-        if flight.closer:
-            cut.closed[source] = flight.index + 1 - cut.positions.get(source, 0)
+    def _move_past(self, frame: FrameState) -> None:
+        checkpoint, source = self.checkpoint, frame.source.name
+        if frame.ending_node:
+            checkpoint.closed[source] = frame.index + 1 - checkpoint.positions.get(source, 0)
         else:
-            cut.positions[source] = flight.index + 1
-            if cut.closed:  # it had more to give after all
-                cut.closed.pop(source, None)
+            checkpoint.positions[source] = frame.index + 1
+            if checkpoint.closed:  # it had more to give after all
+                checkpoint.closed.pop(source, None)
         self.changed = True
 
     # Snapshots
@@ -183,28 +195,28 @@ class Ledger:
     def first_snapshots(self, snapshots: Mapping[str, bytes]) -> None:
         for key in self._to_take.intersection(snapshots):
             self._to_take.remove(key)
-            self.latest[key] = self.cut.snapshots[key] = snapshots[key]
+            self.latest[key] = self.checkpoint.snapshots[key] = snapshots[key]
             self.changed = True
 
     def snapshots(self, call: list[Task], snapshots: Mapping[str, bytes]) -> None:
         """The states of a worker's nodes after a call."""
         self.latest.update(snapshots)
-        first, last = call[0].flight, call[-1].flight
+        first, last = call[0].frame, call[-1].frame
         for key, snapshot in snapshots.items():
             if key not in self._keeps_newest:
                 last.snapshots = last.snapshots or {}
                 last.snapshots[key] = snapshot
                 first.batched_until = max(first.batched_until, last.order)
-            elif not last.provisional:
+            elif not last.undone_by_resume:
                 self._keep_newest(call, key, snapshot)
 
     def _keep_newest(self, call: list[Task], key: str, snapshot: bytes) -> None:
-        self.cut.snapshots[key] = snapshot
+        self.checkpoint.snapshots[key] = snapshot
         self.changed = True
         for task in call:
-            feed = task.flight.feed
-            if feed.lane.live:
+            source = task.frame.source
+            if source.order_group.live:
                 self.urgent = True
-            elif not task.step.stage.side:
-                positions = self.cut.node_positions.setdefault(key, {})
-                positions[feed.name] = max(positions.get(feed.name, 0), task.flight.index + 1)
+            elif not task.station.side:
+                positions = self.checkpoint.node_positions.setdefault(key, {})
+                positions[source.name] = max(positions.get(source.name, 0), task.frame.index + 1)

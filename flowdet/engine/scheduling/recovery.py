@@ -1,18 +1,18 @@
-"""What a worker's death means for the frame that it had in hand, and for the run."""
+"""What a worker's death or a full pool means for the frame in hand and for the run, put in words."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from flowdet.engine.memory.arena import Buffer, size_of
 from flowdet.engine.memory.pool import Pool
-from flowdet.engine.scheduling.state import Flight, Stage, Task, Worker
+from flowdet.engine.scheduling.state import FrameState, Station, Task, Worker
 from flowdet.graph.plan import NodePlan
 
 
 def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str | None:
     """Why the frame fails at this node, if that was its last try.
 
-    A shared process gets the frame once more, for its other nodes, with orders to fail it at this one.
+    A shared process gets the frame once more, for its other nodes, and is told to fail it at this one.
     """
     task.deaths += 1
     if not last and task.deaths <= node.max_retries:
@@ -20,24 +20,25 @@ def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str
     reason = f"the worker {cause} on " + (
         "its only try" if task.deaths == 1 else f"each of {task.deaths} tries"
     )
-    if task.step.stage.fused:
-        task.order("failed", task.orders.get("failed", {}) | {node.name: reason})
+    if task.station.shared:
+        earlier = task.instructions.crashed if task.instructions else {}
+        task.instruct(crashed={**earlier, node.name: reason})
         task.deaths = 0
     return reason
 
 
-def why_fatal(stage: Stage, node: NodePlan, cause: str, blamed: Task | None) -> str | None:
-    """`node` is the stage's member that was at work."""
+def why_fatal(station: Station, node: NodePlan, cause: str, blamed: Task | None) -> str | None:
+    """`node` is the station's member that was at work."""
     # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
-    if stage.deaths > 5 * (stage.node.max_retries + 1) + 2 * stage.replicas:
+    if station.deaths > 5 * (station.node.max_retries + 1) + 2 * station.replicas:
         return (
-            f'node "{node.name}" died {stage.deaths} times with no frame done in between. '
+            f'node "{node.name}" died {station.deaths} times with no frame done in between. '
             f"The last time, it {cause}."
         )
-    lost = next((member for member in stage.members if not member.survives_death), None)
-    if lost is None or not stage.was_ready:
+    lost = next((member for member in station.members if not member.survives_death), None)
+    if lost is None or not station.was_ready:
         return None
-    died = f'node "{node.name}" {cause}' + (f' on frame "{blamed.flight.name}"' if blamed else "")
+    died = f'node "{node.name}" {cause}' + (f' on frame "{blamed.frame.name}"' if blamed else "")
     if lost is not node:
         died += f'. Node "{lost.name}" died with it, as they share a process'
     if lost.is_source:
@@ -55,19 +56,21 @@ def _mib(nbytes: int) -> str:
     return f"{nbytes / (1 << 20):,.1f} MiB"
 
 
-def explain_shortage(nbytes: int, pool: Pool, workers: Iterable[Worker], flights: Iterable[Flight]) -> str:
+def explain_shortage(
+    nbytes: int, pool: Pool, workers: Iterable[Worker], frames_in_flight: Iterable[FrameState]
+) -> str:
     need = f"out of shared memory: {nbytes:,} bytes are needed, and the run may use {_mib(pool.cap)}."
     if nbytes > pool.cap:
         return f"{need} Check the array's shape, or raise the limit with memory=SIZE."
     held: defaultdict[str, set[Buffer]] = defaultdict(set)
     for worker in workers:
-        held[f'"{worker.stage.node.name}" keeps'] |= worker.kept
-        held[f'"{worker.stage.node.name}" is writing'].update(
+        held[f'"{worker.station.node.name}" keeps'] |= worker.kept
+        held[f'"{worker.station.node.name}" is writing'].update(
             loan for call in worker.calls for task in call for loan in task.loans
         )
-    for flight in flights:
-        for task in flight.tasks:
-            held[f'"{task.step.stage.node.name}" has inputs of'].update(
+    for frame in frames_in_flight:
+        for task in frame.tasks:
+            held[f'"{task.station.node.name}" has inputs of'].update(
                 buffer for payload in task.inputs.values() for buffer in payload.buffers
             )
     largest = sorted(

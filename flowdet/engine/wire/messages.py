@@ -3,7 +3,7 @@
 A message travels as a msgpack array: the number of its kind, then its fields.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -22,12 +22,6 @@ ENDED = 5  # a stream has no more
 DOWN = 6  # a live stream raised, and starts again when it is next asked
 
 ITEM = "item"  # the port on which a listing's item reaches `load`
-# On this port the scheduler tells a worker to treat a task specially. Its body is a dict of:
-#   closer      the node whose on_source_end() makes this closing frame
-#   not_items   True: the inputs of a `map` are no lists of one length, which the worker is to put in words
-#   failed      in a shared process, {node: reason} for those that have crashed on each try of this frame
-#   had         in a shared process, the sinks that had this frame before a resume
-ORDERS = "(orders)"
 
 
 class Payload(NamedTuple):
@@ -40,8 +34,18 @@ class Payload(NamedTuple):
 
 STOPPED = Payload(None, [], 0)  # on a shared process's ports: the frame failed at or before that node
 
-# In a shared process, a node's position, status, reason if it failed, start, end and CPU time.
+# What one node did with a frame: its position in the process, the status, the reason if it failed, the start,
+# the end and the CPU time.
 MemberResult = tuple[int, int, str | None, float, float, float]
+
+
+class Instructions(NamedTuple):
+    """What a worker is told of the few tasks that are no ordinary frame."""
+
+    ending_node: str | None = None  # on a closing frame, the node whose on_source_end() is to be called
+    unmappable: bool = False  # the inputs of a `map` are not lists of one length; the worker says why
+    crashed: Mapping[str, str] = {}  # the nodes that have died on every try of this frame, with the reason
+    already_written: Sequence[str] = ()  # the sinks that had this frame before a resume
 
 
 class TaskRequest(NamedTuple):
@@ -52,6 +56,7 @@ class TaskRequest(NamedTuple):
     frame_time: float | None
     inputs: dict[str, Any]  # the body of each port's payload
     loans: list[Buffer]  # for its outputs
+    instructions: Sequence[Any] | None  # the fields of Instructions
 
 
 class TaskResult(NamedTuple):
@@ -66,7 +71,7 @@ class TaskResult(NamedTuple):
     released: Sequence[Buffer] = ()  # buffers kept earlier whose last view has died
     snapshots: dict[str, bytes] | None = None
     identity: Sequence[Any] | None = None  # the index, name and time of the frame that a stream made
-    members: list[MemberResult] | None = None
+    members: list[MemberResult] | None = None  # None where the process has one node, whose result this is
 
 
 # These are made for every task. They take all the fields as one sequence, and skip the constructor, which

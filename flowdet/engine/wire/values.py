@@ -11,6 +11,9 @@ import numpy as np
 
 from flowdet.errors import FlowdetError
 
+# Up to this size, a copy of an array inside the signal is cheaper than a buffer's bookkeeping.
+INLINE_BYTES = 1024
+
 _PLAIN_TYPES: tuple[Any, ...] = (dict, list, int, float, bytes)  # a subclass is sent as its base
 
 

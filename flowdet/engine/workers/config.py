@@ -13,11 +13,13 @@ class NodeConfig:
     import_path: str
     target: Any
     options: dict[str, Any]
-    inputs: dict[str, list[tuple[str, str]]]  # the node and the output that each input reads
+    agreed: dict[str, Any]  # what the node learned from its neighbours when the graph was checked
+    inputs: dict[str, str]  # the ports, by their names in a task
     optional: tuple[str, ...]
     outputs: tuple[str, ...]
-    sent: set[str]  # the outputs that another process reads
-    sent_as_items: set[str]  # those of them that a `map` takes
+    sent: dict[str, str]  # the outputs that another process reads, with their names in a result
+    sent_as_items: set[str]  # the outputs that a `map` takes
+    readers_inside: list[tuple[str, int, str]]  # in this process: an output, its reader's position and input
     map: tuple[str, ...]
     kind: str
     stateless: bool
@@ -37,8 +39,8 @@ class WorkerConfig:
     out_dir: Path
     snapshots: dict[str, bytes]
     next_index: int  # of a stream
-    name: str = ""  # for a process of its own
-    sample_every_s: float | None = None  # its stack, for a profile
+    name: str = ""  # what the system calls the worker's process
+    sample_every_s: float | None = None  # how often a profile samples the worker's stack
 
     def pack(self) -> bytes:
         return pack_value(vars(self) | {"nodes": [vars(node) for node in self.nodes]})

@@ -30,7 +30,7 @@ from flowdet.platform.signals import disregard, stop_signals
 from flowdet.platform.starter import Forker, Spawner, Starter, dying_with, name_this_process
 
 WORKER = "flowdet.engine.workers.worker"
-PRELOADED = ("numpy", "cv2", "onnxruntime", WORKER)
+PRELOADED = ("numpy", WORKER)  # the nodes' own libraries follow, once the graph is known
 
 
 def _preload(modules: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """A worker's end of the socket.
 
-Results may be held, so that several travel in one message. But the next call may block for any time, so
-a second thread sends what has been held too long. The lock is between the threads of this one process.
+Results may be deferred, so that several travel in one message. But the next call may block for any time, so
+a second thread sends what has been deferred too long. The lock is between the threads of this one process.
 """
 
 import threading
@@ -34,14 +34,14 @@ class Link:
         self._inbox: deque[Message] = deque()  # what arrived while it waited for a loan
         self._notes: deque[Message] = deque()  # notes and tallies, which may come from any thread
         self.member = 0  # which of the worker's nodes is at work
-        self._held: deque[list[messages.TaskResult]] = deque()  # a deque, so that holding needs no lock
-        self._holding = threading.Event()
+        self._deferred: deque[list[messages.TaskResult]] = deque()  # a deque, which needs no lock
+        self._has_deferred = threading.Event()
         self._flusher: threading.Thread | None = None
 
     def close(self) -> None:
         with self._lock:
             self._socket.close(linger=1000)
-        self._holding.set()
+        self._has_deferred.set()
         if self._owns_context:
             self._socket.context.term()
 
@@ -52,7 +52,7 @@ class Link:
             self._socket.send(self._pack(message))
 
     def receive(self) -> Message:
-        """Nothing is held by now, so the other thread leaves the socket alone."""
+        """Nothing is deferred by now, so the other thread leaves the socket alone."""
         return self._inbox.popleft() if self._inbox else messages.read_message(self._socket.recv())
 
     def borrow(self, task: int, nbytes: int) -> Buffer:
@@ -77,27 +77,27 @@ class Link:
         """With the next message. Safe from any thread."""
         self._notes.append(message)
 
-    def hold(self, results: list[messages.TaskResult]) -> None:
-        self._held.append(results)
+    def defer(self, results: list[messages.TaskResult]) -> None:
+        self._deferred.append(results)
 
     def flush(self) -> None:
         with self._lock:
             results: list[messages.TaskResult] = []
-            while self._held:
-                results += self._held.popleft()
+            while self._deferred:
+                results += self._deferred.popleft()
             if results:
                 self.send(messages.Done(results))
 
     def flush_soon(self) -> None:
-        if not self._holding.is_set():
-            self._holding.set()
+        if not self._has_deferred.is_set():
+            self._has_deferred.set()
             if self._flusher is None:
                 self._flusher = threading.Thread(target=self._flush_the_overdue, daemon=True)
                 self._flusher.start()
 
     def _flush_the_overdue(self) -> None:
-        while self._holding.wait() and not self._socket.closed:
-            self._holding.clear()  # before looking, so that whatever is held later wakes it again
+        while self._has_deferred.wait() and not self._socket.closed:
+            self._has_deferred.clear()  # before looking, so that a later result wakes this thread again
             time.sleep(OVERDUE_S)
             with self._lock:
                 if not self._socket.closed:

@@ -1,5 +1,11 @@
-"""Runs a worker's tasks and turns whatever happens into results. Every executor calls nodes through this."""
+"""Takes each task through a worker's nodes, and turns whatever happens into a result.
 
+Every executor calls nodes through this. A worker has the nodes that share a `process`, and a lone node is a
+group of one, so there is one path for both. After each call of a node its outputs are made safe from it by
+the rule in `ownership`, whether their readers are in this process or in another.
+"""
+
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -9,14 +15,43 @@ import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer
 from flowdet.engine.wire import messages
-from flowdet.engine.wire.messages import Payload, TaskRequest, TaskResult, make_result
+from flowdet.engine.wire.messages import (
+    STOPPED,
+    Instructions,
+    MemberResult,
+    Payload,
+    TaskRequest,
+    TaskResult,
+    make_result,
+)
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain
-from flowdet.engine.workers.fused import FusedNodes, Passage
-from flowdet.engine.workers.instances import QUICK_S, Answer, NodeInstances, Outcome
+from flowdet.engine.workers.instances import NodeInstances
+from flowdet.engine.workers.ownership import LocalValue
 from flowdet.engine.workers.views import Views, items_of
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Outputs
+from flowdet.node.caller import END_SOURCE, RUN, STOP, Action, action_for
+
+# Work this quick has not slept, so its time is taken for its CPU time, whose clock is a system call.
+QUICK_S = 20e-6
+
+_NO_INSTRUCTIONS = Instructions()
+
+
+class _Work:
+    """One task on its way through the nodes."""
+
+    __slots__ = ("index", "inputs", "instructions", "name", "results", "sent", "snapshots", "task", "time")
+
+    def __init__(self, task: TaskRequest, inputs: list[dict[str, Any]]) -> None:
+        self.task = task
+        self.index, self.name, self.time = task.frame_index, task.frame_name, task.frame_time
+        self.instructions = Instructions(*task.instructions) if task.instructions else _NO_INSTRUCTIONS
+        self.inputs = inputs  # for each node, the encoded value on each port. None: the frame has stopped
+        self.sent: dict[str, Payload] = {}  # what leaves the process
+        self.results: list[MemberResult] = []
+        self.snapshots: dict[str, bytes] | None = None
 
 
 class Runner:
@@ -27,163 +62,298 @@ class Runner:
         borrow: Callable[[int, int], Buffer],
         enter: Callable[[int, float], None] = lambda position, now: None,
     ) -> None:
-        """`borrow(task, bytes)` asks the supervisor for a buffer. `enter(position, now)` hears which of the
-        nodes is about to work."""
+        """`borrow(task, bytes)` asks the supervisor for a buffer. `enter(position, now)` is told whenever
+        another of the nodes begins to work."""
         self.views = Views(arena, lambda nbytes: borrow(self.task, nbytes))
-        self.nodes = [NodeInstances(node, config) for node in config.nodes]
-        self.node = self.nodes[0]
-        self.fused = FusedNodes(self.nodes, self.views, enter) if len(self.nodes) > 1 else None
-        self.enter = enter
-        self.stateless = all(node.stateless for node in config.nodes)
-        self.is_stream = self.node.config.kind == "stream"
-        self.takes_snapshots = self.node.config.snapshots and not self.fused  # fused nodes take their own
-        prefix = "{}." if self.fused else ""
-        self.sent_as_items = {prefix.format(n.name) + port for n in config.nodes for port in n.sent_as_items}
-        self.task = 0
-        self.next_index = config.next_index
-        self.broken = False
-        self.thread = threading.get_ident()
+        self.nodes = [NodeInstances(position, node, config) for position, node in enumerate(config.nodes)]
+        self.task = 0  # the one in hand, or 0 between calls
+        self.cancelling = False  # further tasks are answered without being run
+        self._enter = enter
+        self._position = 0  # of the node that `enter` was last told of
+        self._stateless = all(node.stateless for node in config.nodes)
+        self._stream = self.nodes[0] if config.nodes[0].kind == "stream" else None
+        self._after_stream = self.nodes[1:] if self._stream else self.nodes
+        self._input_places = {
+            key: (node.position, port) for node in self.nodes for key, port in node.input_keys.items()
+        }
+        self._next_index = config.next_index
+        self._thread = threading.get_ident()
+        self._now = self._cpu = 0.0  # the clocks when the last node ended, which is when the next begins
 
     def start(self) -> dict[str, bytes]:
         """Sets the nodes up, and gives their first snapshots."""
         snapshots: dict[str, bytes] = {}
-        for position, node in enumerate(self.nodes):
-            self.enter(position, time.monotonic())
+        for node in self.nodes:
+            self._switch_to(node, time.monotonic())
             snapshots |= node.start()
         return snapshots
 
     def close(self) -> None:
-        """Every node, even if one raises. `enter` then names the first that did."""
-        first_failure: tuple[int, BaseException] | None = None
-        for position, node in enumerate(self.nodes):
-            self.enter(position, time.monotonic())
+        """Closes every node, even if one raises. `enter` is then told of the first that did."""
+        first_failure: tuple[NodeInstances, BaseException] | None = None
+        for node in self.nodes:
+            self._switch_to(node, time.monotonic())
             try:
                 node.close()
             except (Exception, SystemExit) as error:
-                first_failure = first_failure or (position, error)
+                first_failure = first_failure or (node, error)
         if first_failure:
-            self.enter(first_failure[0], time.monotonic())
+            self._switch_to(first_failure[0], time.monotonic())
             raise first_failure[1]
 
-    def allocate(self, shape: Any, dtype: Any) -> np.ndarray:
-        if self.task and threading.get_ident() == self.thread:
-            return self.views.empty(shape, dtype)
-        return np.empty(shape, dtype)  # there is no task to lend to; it is copied when it is sent
-
     def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        """One task, or a batch. A batch's time is shared out, and its last result speaks for its buffers."""
-        views, first, count = self.views, tasks[0], len(tasks)
-        views.loans = first.loans[:] if count == 1 else [loan for task in tasks for loan in task.loans]
+        """Runs one task, or a batch."""
+        views, first = self.views, tasks[0]
+        self._cpu = cpu = time.process_time()
+        self._now = start = time.monotonic()
+        if self.cancelling:
+            return [TaskResult(task.id, messages.CANCELLED, None, start, start) for task in tasks]
         views.sizes, self.task = [], first.id
-        cpu, start = time.process_time(), time.monotonic()
-        generator = None
-        if self.broken:
-            answers = [Answer(messages.CANCELLED, None) for _ in tasks]
-        elif self.is_stream:
-            answers = [self._pull(first, start, cpu)]
-            generator = self.node.callers[first.source].generator
-        elif count == 1:
-            answers = [self._run_one(first, start, cpu)]
-        else:
-            answers = self._run_batch(tasks, start, cpu)
-        if views.outputs_exposed(generator) or self.sent_as_items:
-            for answer in answers:
-                self._make_sendable(answer)
-        self.task, last = 0, answers[-1]
-        if self.takes_snapshots:
-            self._snapshot(first.source, answers)
-        # Frames queued behind an error must not reach a node that relies on their order.
-        if not self.stateless:
-            for answer in answers:
-                self.broken |= answer.status == messages.ERROR or answer.member_raised
-        each = (time.monotonic() - start) / count
-        cpu = (time.process_time() - cpu) / count if each > QUICK_S else each
-        results = []
-        if count > 1:
-            views.sizes = views.sizes[: len(views.sizes) // count]
-            for task, one in zip(tasks[:-1], answers, strict=False):
-                results.append(
-                    TaskResult(task.id, one.status, one.value, start, start + each, cpu, members=one.members)
-                )
-                start += each
-        timed = (tasks[-1].id, last.status, last.value, start, start + each, cpu, views.sizes)
-        results.append(make_result(timed + views.settle() + (last.snapshots, last.identity, last.members)))
-        return results
-
-    def _pull(self, task: TaskRequest, start: float, cpu: float) -> Answer:
-        index = self.next_index
-        frame = Frame(task.source, index, str(index), None, self.allocate)
-        if self.fused:
-            answer: Answer = self.fused.pull(Passage(task, frame), start, cpu)
-        else:
-            answer = Answer(*self.node.pull(frame, self._encode))
-        answer.identity = (index, frame.name, frame.time)
-        self.next_index += answer.status <= messages.FAILED
-        return answer
-
-    def _run_one(self, task: TaskRequest, start: float, cpu: float) -> Answer:
-        if self.fused:
-            return self.fused.run(Passage(task, self._frame(task)), start, cpu)
         try:
-            if messages.ORDERS in task.inputs:  # such a task is never in a batch
-                outputs = self._obey(task)
-            else:
-                outputs = self.node.run_one(self._frame(task), self._inputs(task))
-            return Answer(messages.OK, self._encode(outputs))
-        except (Exception, SystemExit) as error:
-            return Answer(*self.node.failure(error))
+            if len(tasks) > 1:
+                return self._call_batch(tasks, start, cpu)
+            views.loans = first.loans[:]
+            work = _Work(first, self._inputs_by_node(first))
+            if self._stream and (no_frame := self._pull(self._stream, work)):
+                return [self._result_without_frame(work, *no_frame, start)]
+            for node in self._after_stream:
+                self._run_frame(node, work)
+            return [self._result(work, start, self._now, self._cpu - cpu)]
+        finally:
+            self.task = 0
 
-    def _run_batch(self, tasks: list[TaskRequest], start: float, cpu: float) -> list[Answer]:
-        if self.fused:
-            return self.fused.run_batch([Passage(task, self._frame(task)) for task in tasks], start, cpu)
+    def _call_batch(self, tasks: list[TaskRequest], start: float, cpu: float) -> list[TaskResult]:
+        """The tasks share the time evenly, and the last result speaks for the buffers of all."""
+        views, count = self.views, len(tasks)
+        views.loans = [loan for task in tasks for loan in task.loans]
+        batch = [_Work(task, self._inputs_by_node(task)) for task in tasks]
+        for node in self.nodes:
+            size = node.config.batch
+            if size == 1:
+                for work in batch:
+                    self._run_frame(node, work)
+                continue
+            due = [work for work in batch if self._decide(node, work) is RUN]
+            for at in range(0, len(due), size):
+                self._run_batch(node, due[at : at + size])
+        views.sizes = views.sizes[: len(views.sizes) // count]
+        each, cpu = (self._now - start) / count, (self._cpu - cpu) / count
+        return [
+            self._result(work, start + n * each, start + (n + 1) * each, cpu, last=work is batch[-1])
+            for n, work in enumerate(batch)
+        ]
 
-        def work(batch: list[TaskRequest]) -> list[Outcome]:
-            results = self.node.run([*map(self._frame, batch)], [*map(self._inputs, batch)])
-            return [(messages.OK, self._encode(outputs)) for outputs in results]
+    def _inputs_by_node(self, task: TaskRequest) -> list[dict[str, Any]]:
+        inputs: list[dict[str, Any]] = [{} for _ in self.nodes]
+        for key, body in task.inputs.items():
+            position, port = self._input_places[key]
+            inputs[position][port] = body
+        return inputs
 
-        return [Answer(*outcome) for outcome in self.node.attempt(work, tasks)]
+    # One node's part
 
-    def _frame(self, task: TaskRequest) -> Frame:
-        return Frame(task.source, task.frame_index, task.frame_name, task.frame_time, self.allocate)
+    def _decide(self, node: NodeInstances, work: _Work) -> Action | None:
+        """What the node does with the frame. Unless the node is to be called, this has dealt with it."""
+        if work.task.source not in node.callers:
+            return None
+        name, inputs, told = node.config.name, work.inputs[node.position], work.instructions
+        action = action_for(name, node.required, inputs.keys(), told.ending_node, None in inputs.values())
+        if action is STOP:
+            self._stop_frame(node, work)
+        elif name in told.crashed:
+            self._record(node, [work], messages.FAILED, told.crashed[name])
+        elif name not in told.already_written:
+            return action
+        return None
 
-    def _inputs(self, task: TaskRequest) -> dict[str, Any]:
-        return {port: self.views.decode(body) for port, body in task.inputs.items()}
-
-    def _snapshot(self, source: str, answers: list[Answer]) -> None:
-        if answers[0].status <= messages.FAILED:
-            try:
-                answers[-1].snapshots = {self.node.config.state_keys[source]: self.node.snapshot(source)}
-            except Exception as error:
-                for answer in answers:
-                    answer.status, answer.value = messages.ERROR, explain(error)
-
-    def _obey(self, task: TaskRequest) -> Outputs:
-        if "closer" in task.inputs[messages.ORDERS]:
-            outputs: Outputs = self.node.callers[task.source].end_source(self._frame(task))
-            return outputs
-        lengths = {}
-        for port in self.node.config.map:
-            if port in task.inputs:
-                if (items := items_of(value := self.views.decode(task.inputs[port]))) is None:
-                    raise FlowdetError(
-                        f'its "map" needs a list or a stacked array on "{port}", but that is a '
-                        f'{type(value).__name__}. Send a list, or take "{port}" out of "map".'
-                    )
-                lengths[port] = len(items)
-        listed = " and ".join(f'{length} on "{port}"' for port, length in lengths.items())
-        raise FlowdetError(f'its "map" needs as many items on each input, but there are {listed}.')
-
-    def _encode(self, outputs: Outputs) -> dict[str, Payload]:
-        return self.views.encode_outputs(outputs, self.node.config.sent) if outputs else {}
-
-    def _make_sendable(self, answer: Answer) -> None:
-        """Copies what the node could still write to, and splits what a `map` takes into items."""
-        if answer.status != messages.OK:
+    def _run_frame(self, node: NodeInstances, work: _Work) -> None:
+        action = self._decide(node, work)
+        if action is not RUN and action is not END_SOURCE:
             return
+        if node.position != self._position:
+            self._switch_to(node, self._now)
         try:
-            for port, payload in answer.value.items():
-                if payload.body is not None:
-                    safe = self.views.copy_if_exposed(payload)
-                    answer.value[port] = self.views.with_items(safe) if port in self.sent_as_items else safe
+            # No variable holds the outputs, or the node would seem to have kept them.
+            if action is END_SOURCE:
+                self._pass_on(node, work, node.callers[work.task.source].end_source(self._frame(work)))
+            else:
+                self._pass_on(node, work, node.process(self._frame(work), self._decoded(node, work)))
+            self._secure(node, [work])
+        except (Exception, SystemExit) as error:
+            self._end(node, [work], *node.failure(error))
+        else:
+            self._end(node, [work], messages.OK, None)
+
+    def _run_batch(self, node: NodeInstances, batch: list[_Work]) -> None:
+        self._switch_to(node, self._now)
+        status, reason = messages.OK, None
+        try:
+            frames, inputs = [*map(self._frame, batch)], [self._decoded(node, work) for work in batch]
+            results = node.process_batch(frames, inputs)
+            for work in batch:
+                self._pass_on(node, work, results.pop(0))
+            del inputs
+            self._secure(node, batch)
+        except (Exception, SystemExit) as error:
+            status, reason = node.failure(error)
+        if status == messages.FAILED and len(batch) > 1 and node.config.stateless:
+            for work in batch:  # only the frame at fault should fail
+                self._withdraw_outputs(node, work)
+                self._run_frame(node, work)
+        else:
+            self._end(node, batch, status, reason)
+
+    def _pull(self, node: NodeInstances, work: _Work) -> tuple[int, str | None] | None:
+        """Asks a stream for its next frame. If none comes, gives the status and the reason."""
+        if self._position:
+            self._switch_to(node, self._now)
+        work.index = self._next_index
+        frame = Frame(work.task.source, work.index, str(work.index), None, self._allocate)
+        status, reason = node.pull(frame, functools.partial(self._pass_on, node, work))
+        work.name, work.time = frame.name, frame.time
+        if status > messages.FAILED:
+            return status, reason
+        self._next_index += 1
+        try:
+            self._secure(node, [work], node.callers[frame.source].generator)
         except FlowdetError as error:  # no shared memory is left
-            answer.status, answer.value = self.node.error_status, str(error)
+            status, reason = node.failure(error)
+        self._end(node, [work], status, reason)
+        return None
+
+    def _switch_to(self, node: NodeInstances, now: float) -> None:
+        self._position = node.position
+        self._enter(node.position, now)
+
+    def _frame(self, work: _Work) -> Frame:
+        return Frame(work.task.source, work.index, work.name, work.time, self._allocate)
+
+    def _allocate(self, shape: Any, dtype: Any) -> np.ndarray:
+        if self.task and threading.get_ident() == self._thread:
+            return self.views.empty(shape, dtype)
+        return np.empty(shape, dtype)  # there is no task to lend to, so it is copied when it is sent
+
+    def _decoded(self, node: NodeInstances, work: _Work) -> dict[str, Any]:
+        inputs = {}
+        for port, body in work.inputs[node.position].items():
+            inputs[port] = body.read() if type(body) is LocalValue else self.views.decode(body)
+        if work.instructions.unmappable:
+            raise FlowdetError(
+                _why_unmappable({port: inputs[port] for port in node.config.map if port in inputs})
+            )
+        return inputs
+
+    # Its outputs
+
+    def _pass_on(self, node: NodeInstances, work: _Work, outputs: Outputs) -> None:
+        """Encodes the outputs for their readers. They may not be read until `_secure` has run."""
+        if not outputs:
+            return
+        for port, key, readers in node.routes:
+            if (value := outputs.get(port)) is None:
+                continue
+            try:
+                if key is None:
+                    body = LocalValue(value)
+                else:
+                    payload = work.sent[key] = self.views.encode(value)
+                    body = payload.body
+            except FlowdetError as error:
+                raise FlowdetError(f'output "{port}": {error}') from None
+            for position, name in readers:
+                work.inputs[position][name] = body
+
+    def _secure(self, node: NodeInstances, batch: list[_Work], generator: Any = None) -> None:
+        """Copies each output that the node could still write to, and splits what a `map` takes into items."""
+        views = self.views
+        if views.find_still_writable(generator) or node.needs_securing:
+            for work in batch:
+                for port, key, readers in node.routes:
+                    if key is None:
+                        position, name = readers[0]
+                        if local := work.inputs[position].get(name):
+                            local.secure(views, generator)
+                    elif payload := work.sent.get(key):
+                        payload = views.copy_if_still_writable(payload)
+                        for position, name in readers:
+                            work.inputs[position][name] = payload.body
+                        work.sent[key] = (
+                            views.with_items(payload) if port in node.config.sent_as_items else payload
+                        )
+
+    def _withdraw_outputs(self, node: NodeInstances, work: _Work) -> None:
+        for _, key, readers in node.routes:
+            work.sent.pop(key or "", None)
+            for position, name in readers:
+                work.inputs[position].pop(name, None)
+
+    def _stop_frame(self, node: NodeInstances, work: _Work) -> None:
+        """Tells each reader of the node, here or in another process, that the frame has stopped."""
+        for _, key, readers in node.routes:
+            if key is not None:
+                work.sent[key] = STOPPED
+            for position, name in readers:
+                work.inputs[position][name] = None
+
+    # Results
+
+    def _end(self, node: NodeInstances, batch: list[_Work], status: int, reason: str | None) -> None:
+        """Takes the node's snapshot, and records what came of its call."""
+        if node.config.snapshots and status != messages.ERROR:
+            last = batch[-1]
+            try:
+                last.snapshots = (last.snapshots or {}) | node.snapshot(last.task.source)
+            except Exception as error:
+                status, reason = messages.ERROR, explain(error)
+        self._record(node, batch, status, reason)
+
+    def _record(self, node: NodeInstances, batch: list[_Work], status: int, reason: str | None) -> None:
+        start, self._now = self._now, time.monotonic()
+        seconds = cpu = self._now - start
+        if seconds > QUICK_S:
+            cpu = max(0.0, time.process_time() - self._cpu)
+        self._cpu += cpu
+        seconds, cpu = seconds / len(batch), cpu / len(batch)
+        for work in batch:
+            work.results.append((node.position, status, reason, start, start + seconds, cpu))
+            start += seconds
+            if status != messages.OK:
+                self._stop_frame(node, work)
+        # Frames queued behind an error must not reach a node that relies on their order.
+        if status == messages.ERROR and not self._stateless:
+            self.cancelling = True
+
+    def _result(self, work: _Work, start: float, end: float, cpu: float, last: bool = True) -> TaskResult:
+        status, members = messages.OK, work.results or None
+        value: Any = work.sent
+        if members and len(self.nodes) == 1:  # the task's own fields say it all, in a shorter message
+            if (status := members[0][1]) != messages.OK:
+                value = members[0][2]
+            members = None
+        work.inputs.clear()  # or the arrays that passed between the nodes would seem to be kept
+        buffers = (self.views.sizes, *self.views.settle()) if last else ((), (), ())
+        identity = (work.index, work.name, work.time) if self._stream else None
+        return make_result(
+            (work.task.id, status, value, start, end, cpu, *buffers, work.snapshots, identity, members)
+        )
+
+    def _result_without_frame(self, work: _Work, status: int, reason: str | None, start: float) -> TaskResult:
+        self.cancelling |= status == messages.ERROR
+        kept, released = self.views.settle()
+        identity = (work.index, work.name, work.time)
+        return TaskResult(
+            work.task.id, status, reason, start, time.monotonic(), 0.0, (), kept, released, identity=identity
+        )
+
+
+def _why_unmappable(mapped: dict[str, Any]) -> str:
+    lengths = {}
+    for port, value in mapped.items():
+        if (items := items_of(value)) is None:
+            return (
+                f'its "map" needs a list or a stacked array on "{port}", but that is a '
+                f'{type(value).__name__}. Send a list, or take "{port}" out of "map".'
+            )
+        lengths[port] = len(items)
+    listed = " and ".join(f'{length} on "{port}"' for port, length in lengths.items())
+    return f'its "map" needs as many items on each input, but there are {listed}.'

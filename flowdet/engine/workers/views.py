@@ -1,9 +1,8 @@
 """A worker's arrays in shared memory: making them, sending them without a copy, and noticing which are kept.
 
-Every array that a node gets is a *root*, and numpy makes each view of it refer to that root. So a weak
-reference to the root tells whether the node still holds any part of the buffer.
-
-An output that the node still holds could be written to while later nodes read it. It is sent as a copy.
+Every array that a node gets in shared memory is a *base*, and numpy makes each view of it refer to that base.
+So a weak reference to the base tells whether the node still holds any part of the buffer. An output that the
+node still holds is sent as a copy, by the rule in `ownership`.
 """
 
 import gc
@@ -11,19 +10,23 @@ import math
 import operator
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from flowdet.engine.memory.arena import Arena, Buffer, size_of
 from flowdet.engine.wire.messages import Payload, make_payload
-from flowdet.engine.wire.values import describe_dtype, inline_array, pack_value, read_dtype, unpack_value
-from flowdet.engine.workers.frozen_locals import freeze
-from flowdet.errors import FlowdetError
+from flowdet.engine.wire.values import (
+    INLINE_BYTES,
+    describe_dtype,
+    inline_array,
+    pack_value,
+    read_dtype,
+    unpack_value,
+)
+from flowdet.engine.workers.ownership import freeze
 
-# Below this, a copy inside the signal is cheaper than a buffer's bookkeeping.
-INLINE_BYTES = 1024
 # Above this, a value without arrays, such as an encoded image, goes through shared memory as well.
 SIGNAL_BYTES = 32 << 10
 
@@ -35,7 +38,7 @@ def items_of(value: Any) -> Sequence[Any] | np.ndarray | None:
     )
 
 
-class _Root(weakref.ref[np.ndarray]):
+class _Base(weakref.ref[np.ndarray]):
     __slots__ = ("buffer", "key", "offset", "writable")
     buffer: Buffer
     offset: int
@@ -49,12 +52,13 @@ class Views:
         self.borrow = borrow
         self.loans: list[Buffer] = []  # lent for the call in hand, and not used yet
         self.sizes: list[int] = []  # what the call in hand has needed
-        self._new: dict[int, _Root] = {}  # the roots of the call in hand, by id. Most die with the call
-        self._old: dict[int, _Root] = {}  # those that have outlived theirs
-        self._dead: deque[_Root] = deque()  # an old root may die on any thread, or inside the collector
-        self._kept: Counter[Buffer] = Counter()  # old roots in each buffer
-        self._sent: list[_Root] = []  # the writable roots in which the call's outputs lie
-        self._exposed: set[Buffer] = set()  # those of their buffers that the node can still write to
+        self._new: dict[int, _Base] = {}  # the bases of the call in hand, by id. Most die with the call
+        self._old: dict[int, _Base] = {}  # those that have outlived theirs
+        self._dead: deque[_Base] = deque()  # an old base may die on any thread, or inside the collector
+        self._kept: Counter[Buffer] = Counter()  # old bases in each buffer
+        self._sent: list[_Base] = []  # the writable bases in which the call's outputs lie
+        self._still_writable: set[Buffer] = set()  # those of their buffers that the node can still write to
+        self._frozen: dict[int, Any] = {}  # by id: private arrays that have passed between the call's nodes
         self._collect_at = 16
 
     def empty(self, shape: Any, dtype: Any) -> np.ndarray:
@@ -64,7 +68,7 @@ class Views:
         if nbytes <= 0 or dtype.hasobject:
             return np.empty(shape, dtype)
         self.sizes.append(nbytes)
-        return self._root(self._buffer(nbytes), 0, dtype, shape, None, True)
+        return self._new_base(self._buffer(nbytes), 0, dtype, shape, None, True)
 
     def _buffer(self, nbytes: int) -> Buffer:
         for position, loan in enumerate(self.loans):
@@ -72,36 +76,36 @@ class Views:
                 return self.loans.pop(position)
         return self.borrow(nbytes)
 
-    def _root(
+    def _new_base(
         self, buffer: Buffer, offset: int, dtype: Any, shape: Any, strides: Any, writable: bool
     ) -> np.ndarray:
         mapping, start = self.arena.locate(buffer, writable)
         array = np.ndarray(shape, dtype, mapping, start + offset, strides)
-        root = self._new[id(array)] = _Root(array)
-        root.buffer, root.offset, root.writable = buffer, offset, writable
+        base = self._new[id(array)] = _Base(array)
+        base.buffer, base.offset, base.writable = buffer, offset, writable
         return array
 
     def _view(self, place: list[Any]) -> np.ndarray:
         buffer, offset, dtype, shape, strides = place
-        return self._root(buffer, offset, read_dtype(dtype), shape, strides, False)
+        return self._new_base(buffer, offset, read_dtype(dtype), shape, strides, False)
 
     def _place(self, array: np.ndarray) -> list[Any] | None:
         """Where an array lies in shared memory, after one copy if need be; None if it should go inline."""
         if not array.size or (array.nbytes <= INLINE_BYTES and not self._new and not self._old):
             return None
-        base: Any = array
-        while base is not None:
-            root = self._new.get(id(base)) or self._old.get(id(base))
-            if root is not None and id(root()) == id(base):
-                if root.buffer in self._exposed:
+        ancestor: Any = array
+        while ancestor is not None:
+            base = self._new.get(id(ancestor)) or self._old.get(id(ancestor))
+            if base is not None and id(base()) == id(ancestor):
+                if base.buffer in self._still_writable:
                     break
-                if root.writable:
-                    self._sent.append(root)
-                offset = root.offset
-                if base is not array:
-                    offset += array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-                return [root.buffer, offset, describe_dtype(array.dtype), array.shape, array.strides]
-            base = getattr(base, "base", None)
+                if base.writable:
+                    self._sent.append(base)
+                offset = base.offset
+                if ancestor is not array:
+                    offset += array.__array_interface__["data"][0] - ancestor.__array_interface__["data"][0]
+                return [base.buffer, offset, describe_dtype(array.dtype), array.shape, array.strides]
+            ancestor = getattr(ancestor, "base", None)
         if array.nbytes <= INLINE_BYTES:
             return None
         description = describe_dtype(array.dtype)
@@ -135,16 +139,6 @@ class Views:
             return make_payload(({"packed": place}, [*buffers, place[0]], nbytes))
         return make_payload((packed, buffers, nbytes))
 
-    def encode_outputs(self, outputs: Mapping[str, Any], ports: Container[str]) -> dict[str, Payload]:
-        payloads = {}
-        for port, value in outputs.items():
-            if value is not None and port in ports:
-                try:
-                    payloads[port] = self.encode(value)
-                except FlowdetError as error:
-                    raise FlowdetError(f'output "{port}": {error}') from None
-        return payloads
-
     def with_items(self, payload: Payload) -> Payload:
         """Adds a payload for each item, so that the scheduler can hand them out. Nothing is copied again."""
         if (items := items_of(self.decode(payload.body))) is None:
@@ -164,50 +158,72 @@ class Views:
             return self.decode(body["whole"])
         return [part and self.decode(make_payload(part).body) for part in body["items"]]
 
-    def outputs_exposed(self, generator: Any) -> bool:
-        """After a call, with its outputs encoded and dropped: whether the node can still write to any."""
+    def find_still_writable(self, generator: Any) -> bool:
+        """After a node's call, with its outputs encoded and dropped: whether it can still write to any."""
         if not self._sent:
             return False
-        for root in self._sent:
-            if root() is not None and not (generator and freeze(root, generator)):
-                self._exposed.add(root.buffer)
+        for base in self._sent:
+            if base() is not None and not (generator and freeze(base, generator)):
+                self._still_writable.add(base.buffer)
         self._sent.clear()
-        return bool(self._exposed)
+        return bool(self._still_writable)
 
-    def copy_if_exposed(self, payload: Payload) -> Payload:
-        return (
-            payload if self._exposed.isdisjoint(payload.buffers) else self.encode(self.decode(payload.body))
-        )
+    def copy_if_still_writable(self, payload: Payload) -> Payload:
+        if self._still_writable.isdisjoint(payload.buffers):
+            return payload
+        return self.encode(self.decode(payload.body))
+
+    def take_over(self, owner: weakref.ref[np.ndarray], arrays: list[np.ndarray], generator: Any) -> bool:
+        """Whether no node can write to that array any more. `arrays` has the engine's own views of it."""
+        key, memory = id(owner()), getattr(owner(), "base", None)
+        base = self._new.get(key) or self._old.get(key)
+        if base is not None and base() is owner():
+            if base.writable and freeze(owner, arrays, *filter(None, [generator])):
+                base.writable = False
+            return not base.writable
+        if key in self._frozen or type(memory) is bytes:
+            return True
+        # Memory that numpy did not allocate, such as a bytearray's, can be written to without any array.
+        if not getattr(owner(), "flags").owndata or not freeze(owner, arrays):  # noqa: B009
+            return False
+        self._frozen[key] = owner()
+        return True
+
+    def remember_frozen(self, array: np.ndarray) -> np.ndarray:
+        """For a read-only array that no node has had, so that passing it on needs no copy."""
+        self._frozen[id(array)] = array
+        return array
 
     def settle(self) -> tuple[list[Buffer], list[Buffer]]:
-        """After a call: the buffers that the node has begun to keep, and those that it has let go."""
-        self._exposed.clear()
+        """After a call: the buffers that the nodes have begun to keep, and those that they have let go."""
+        self._still_writable.clear()
+        self._frozen.clear()
         if not self._new and not self._dead:
             return [], []
         full = len(self._kept) >= self._collect_at
         if full:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
         kept, released = [], []
-        for root in self._new.values():
-            if (array := root()) is not None:
-                if root.buffer not in self._kept:
-                    kept.append(root.buffer)
-                self._keep(root, array)
+        for base in self._new.values():
+            if (array := base()) is not None:
+                if base.buffer not in self._kept:
+                    kept.append(base.buffer)
+                self._keep(base, array)
         self._new.clear()
         while self._dead:
-            root = self._dead.popleft()
-            if self._old.get(root.key) is root:
-                del self._old[root.key]
-            self._kept[root.buffer] -= 1
-            if not self._kept[root.buffer]:
-                del self._kept[root.buffer]
-                released.append(root.buffer)
+            base = self._dead.popleft()
+            if self._old.get(base.key) is base:
+                del self._old[base.key]
+            self._kept[base.buffer] -= 1
+            if not self._kept[base.buffer]:
+                del self._kept[base.buffer]
+                released.append(base.buffer)
         if full:
             self._collect_at = 2 * len(self._kept) + 16
         return kept, released
 
-    def _keep(self, root: _Root, array: np.ndarray) -> None:
+    def _keep(self, base: _Base, array: np.ndarray) -> None:
         array.flags.writeable = False  # it may have been sent, and then others are reading it
-        old = self._old[id(array)] = _Root(array, self._dead.append)
-        old.buffer, old.offset, old.writable, old.key = root.buffer, root.offset, root.writable, id(array)
-        self._kept[root.buffer] += 1
+        old = self._old[id(array)] = _Base(array, self._dead.append)
+        old.buffer, old.offset, old.writable, old.key = base.buffer, base.offset, base.writable, id(array)
+        self._kept[base.buffer] += 1

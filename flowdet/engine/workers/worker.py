@@ -5,6 +5,7 @@ import contextlib
 import gc
 import io
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from flowdet.platform.shared_memory import MemoryHandle, open_shared_memory
 from flowdet.platform.starter import name_this_process
 
 # Results of quick calls that came together go back together, about this often.
-HOLD_S = 0.001
+DEFER_S = 0.001
 
 
 def main(
@@ -119,19 +120,19 @@ class _WorkerLoop:
 
     def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
         status_page, row = self.status_page, self.row
-        hold_s = HOLD_S if len(calls) > PREFETCH else 0.0
-        now = held_since = time.monotonic()
+        defer_s = DEFER_S if len(calls) > PREFETCH else 0.0
+        now = deferred_since = time.monotonic()
         for call in calls:
             if status_page.stopping:
-                runner.broken = True
+                runner.cancelling = True
             status_page.begin(row, call[0].id, now)
             results = runner.call(call)
             status_page.end(row)
             now = results[-1].end
-            self.link.hold(results)
-            if now - held_since >= hold_s or results[-1].status:
+            self.link.defer(results)
+            if now - deferred_since >= defer_s or results[-1].status:
                 self.link.flush()
-                held_since = now
+                deferred_since = now
             else:
                 self.link.flush_soon()
         self.link.flush()
@@ -157,9 +158,8 @@ def _configure_process(config: WorkerConfig) -> None:
         keep_to_cpus(config.cpus)
     threads = max(node.threads for node in config.nodes)
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-    with contextlib.suppress(Exception):  # a broken OpenCV is for the node that needs it to report
-        import cv2
-
+    os.environ["OPENCV_FOR_THREADS_NUM"] = str(threads)  # for a node that has yet to import OpenCV
+    if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(threads)
     if threads > 1:
         from threadpoolctl import threadpool_limits

@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 
 from flowdet.engine.memory.pool import Pool
 from flowdet.engine.scheduling.scheduler import REVIEW_S, Scheduler
-from flowdet.engine.scheduling.state import Stage, Task, Worker
+from flowdet.engine.scheduling.state import Station, Task, Worker
 from flowdet.engine.statistics import MemoryUse
 from flowdet.engine.supervisor import TICK_S
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskResult
 from flowdet.graph.plan import NodePlan, Plan, Port
+from flowdet.node.caller import SKIP, action_for, required_inputs
 from flowdet.node.listing import Entry
 from flowdet.platform import machine
 from flowdet.profiling.report.summary import Summary, per, summarise
@@ -48,7 +49,7 @@ def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int
 
 
 @dataclass(slots=True)
-class _Passage:
+class _Work:
     """One task on its way through a worker's nodes."""
 
     task: Task
@@ -65,8 +66,8 @@ class _Simulation:
         if timings.memory_mb is not None:
             scheduler.meter.available_memory = round(timings.memory_mb * MB)
         self.costs = {
-            stage: [NodeCosts(node, scheduler.plan, timings, cores) for node in stage.members]
-            for stage in dict.fromkeys(scheduler.stages.values())
+            station: [NodeCosts(node, scheduler.plan, timings, cores) for node in station.members]
+            for station in dict.fromkeys(scheduler.stations.values())
         }
         self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
         self.answers: list[tuple[Worker, list[TaskResult]]] = []
@@ -75,11 +76,11 @@ class _Simulation:
         self.grown_at = (self.clock.now, 0)
         self.done_at: list[float] = []
         self.first_frame_at = self.clock.now
-        self.pulled: dict[Stage, int] = {}  # the camera's number for each paced source's last frame
-        for name, feed in scheduler.feeds.items():
-            if feed.stage.node.kind == "listing":
+        self.pulled: dict[Station, int] = {}  # the camera's number for each paced source's last frame
+        for name, source in scheduler.sources.items():
+            if source.station.node.kind == "listing":
                 entries = zip(itertools.count(), itertools.repeat(Entry("", None, None)))
-                scheduler.admission.extend(name, itertools.islice(entries, plan.limit))
+                scheduler.extend(name, itertools.islice(entries, plan.limit))
         self.step()
         self.step()
 
@@ -108,10 +109,10 @@ class _Simulation:
         return summary | {"fps": per(half, statistics.fmean(spans))} if half > 10 else summary
 
     def window(self) -> int:
-        return sum(feed.window for feed in self.scheduler.feeds.values())
+        return sum(source.window for source in self.scheduler.sources.values())
 
     def may_grow(self) -> bool:
-        return any(stage.replicas < stage.most_replicas for stage in self.costs)
+        return any(station.replicas < station.most_replicas for station in self.costs)
 
     # The supervisor
 
@@ -167,87 +168,89 @@ class _Simulation:
     # A worker
 
     def take_memory(self, worker: Worker) -> None:
-        timings = [costs.timing for costs in self.costs[worker.stage]]
+        timings = [costs.timing for costs in self.costs[worker.station]]
         nbytes = round(MB * sum(timing.memory_mb for timing in timings))
         use = MemoryUse(nbytes, nbytes, leaking=any(timing.leaking for timing in timings))
-        self.scheduler.meter.nodes[worker.stage.node.name].memory[worker.replica] = use
+        self.scheduler.meter.nodes[worker.station.node.name].memory[worker.replica] = use
 
     def work(self, worker: Worker) -> Activity:
-        stage, calls, members = worker.stage, self.calls[worker], self.costs[worker.stage]
+        station, calls, members = worker.station, self.calls[worker], self.costs[worker.station]
         while calls:
-            passages = [_Passage(task) for task in calls.popleft()]
-            overhead = max(costs.overhead_s for costs in members) * len(passages)
+            batch = [_Work(task) for task in calls.popleft()]
+            overhead = max(costs.overhead_s for costs in members) * len(batch)
             yield Work(overhead, 1.0, members[0].cpus)
-            self.scheduler.meter.add_usage(worker, overhead, 0.0)
+            self.scheduler.meter.add_usage(worker.station.node.name, worker.replica, overhead, 0.0)
             start = self.clock.now
-            for position, node in enumerate(stage.members):
-                due = [one for one in passages if not stage.fused or self.is_due(node, one)]
+            for position, node in enumerate(station.members):
+                due = [one for one in batch if not station.shared or self.is_due(station, node, one)]
                 for at in range(0, len(due), node.batch):
                     yield from self.run(worker, position, due[at : at + node.batch])
-            each = (self.clock.now - start) / len(passages)
+            each = (self.clock.now - start) / len(batch)
             results = [
                 TaskResult(
                     one.task.id,
                     messages.OK,
-                    {str(port) if stage.fused else port.name: sent for port, sent in one.outputs.items()},
+                    {station.port_key(*port): sent for port, sent in one.outputs.items()},
                     start + n * each,
                     start + (n + 1) * each,
                     sum(member[-1] for member in one.members),
-                    members=one.members if stage.fused else None,
+                    members=one.members if station.shared else None,
                 )
-                for n, one in enumerate(passages)
+                for n, one in enumerate(batch)
             ]
             results[-1] = results[-1]._replace(sizes=[size for costs in members for size in costs.sizes])
-            if stage.node.kind == "stream":
+            if station.node.kind == "stream":
                 results[-1] = results[-1]._replace(identity=[members[0].made - 1, "", None])
             self.answers.append((worker, results))
             self.wake()
         del self.calls[worker]
 
-    def is_due(self, node: NodePlan, passage: _Passage) -> bool:
-        """Whether a node of a shared process has what it needs of this frame."""
-        flight, sent = passage.task.flight, passage.task.inputs
-        if flight.feed.name not in self.scheduler.plan.sources_of[node.name]:
+    def is_due(self, station: Station, node: NodePlan, work: _Work) -> bool:
+        frame, sent = work.task.frame, work.task.inputs
+        if frame.source.name not in self.scheduler.plan.sources_of[node.name]:
             return False
-        missing = {
+        arrived = {
             port
             for port, outputs in node.inputs.items()
-            if sent.get(f"{node.name}.{port}", STOPPED).body is None
-            and passage.outputs.keys().isdisjoint(outputs)
+            if sent.get(station.port_key(node.name, port), STOPPED).body is not None
+            or not work.outputs.keys().isdisjoint(outputs)
         }
-        if flight.closer and missing == node.inputs.keys():
-            return flight.closer == node.name
-        return flight.closer == node.name or missing.issubset(node.optional)
+        required = required_inputs(node.inputs, node.optional)
+        return node.is_source or action_for(node.name, required, arrived, frame.ending_node) is not SKIP
 
-    def run(self, worker: Worker, position: int, batch: list[_Passage]) -> Activity:
+    def run(self, worker: Worker, position: int, batch: list[_Work]) -> Activity:
         """One call of one node."""
-        stage, clock = worker.stage, self.clock
-        costs, start = self.costs[stage][position], clock.now
+        station, clock = worker.station, self.clock
+        costs, start = self.costs[station][position], clock.now
         node = costs.node
         if costs.timing.fps and node.is_source:
-            yield self.until_next_frame(stage, costs.timing.fps)
+            yield self.until_next_frame(station, costs.timing.fps)
         amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(batch))
         cpu, began = costs.cpu_s * amount, clock.now
         yield Work(cpu, costs.width, costs.cpus)
-        self.scheduler.meter.add_usage(worker, cpu, clock.now - began - cpu / costs.width)
-        prefix = f"{node.name}." * stage.fused
+        self.scheduler.meter.add_usage(
+            worker.station.node.name, worker.replica, cpu, clock.now - began - cpu / costs.width
+        )
         copies = (
-            s for port, s in costs.copies_s.items() for one in batch if prefix + port in one.task.inputs
+            s
+            for port, s in costs.copies_s.items()
+            for one in batch
+            if station.port_key(node.name, port) in one.task.inputs
         )
         yield costs.wait_s * amount + sum(copies)
         each = (clock.now - start) / len(batch)
         for n, one in enumerate(batch):
-            flight = one.task.flight
+            frame = one.task.frame
             # A stream's frame gets its index only when the scheduler hears of it.
-            index = costs.made if stage.node.kind == "stream" else flight.index
-            one.outputs |= costs.give(index, closing=flight.closer == node.name)
+            index = costs.made if station.node.kind == "stream" else frame.index
+            one.outputs |= costs.give(index, closing=frame.ending_node == node.name)
             one.members.append(
                 (position, messages.OK, None, start + n * each, start + (n + 1) * each, cpu / len(batch))
             )
 
-    def until_next_frame(self, stage: Stage, fps: float) -> float:
+    def until_next_frame(self, station: Station, fps: float) -> float:
         """A camera does not keep the frames that nobody came for; a paced file does."""
         elapsed = self.clock.now - self.first_frame_at
-        number = self.pulled.get(stage, -1) + 1
-        self.pulled[stage] = number = max(number, int(elapsed * fps)) if stage.node.live else number
+        number = self.pulled.get(station, -1) + 1
+        self.pulled[station] = number = max(number, int(elapsed * fps)) if station.node.live else number
         return number / fps - elapsed

@@ -147,14 +147,9 @@ def test_nodes_of_one_process_pass_arrays_without_a_copy_and_are_reported_apart(
 
 
 def test_a_reused_array_cannot_change_under_a_reader_that_keeps_it(tmp_path):
-    def run(out, keeps):
-        maker, reader = (own("Where", None, one, process="p") for one in ({"reuses": True}, {"keeps": keeps}))
-        flowdet.run(chain(node("Listed"), maker, reader, node("Log")), out=tmp_path / out)
-
-    run("passing", keeps=False)
-    assert values(tmp_path / "passing") == list(range(2, 22))
-    with pytest.raises(flowdet.RunError, match="read-only"):
-        run("keeping", keeps=True)
+    maker, reader = (own("Where", None, one, process="p") for one in ({"reuses": True}, {"keeps": True}))
+    flowdet.run(chain(node("Listed"), maker, reader, node("Log")), out=tmp_path)
+    assert values(tmp_path) == list(range(2, 22))
 
 
 @pytest.mark.parametrize(("source", "how"), [("Listed", "kill"), ("Replayable", "kill"), ("Listed", "hang")])

@@ -93,7 +93,8 @@ class Where(flowdet.Node):
 
     def process(self, frame, image):
         assert not image.flags.writeable
-        self.kept += [image[1:]] * self.keeps
+        self.kept += [(image[1:], int(image[1, 0]))] * self.keeps
+        assert all(view[0, 0] == was for view, was in self.kept)
         out = np.add(image, 1, out=self.own if self.reuses else None)
         flowdet.tally("calls")
         with (self.out_dir / f"{self.node_name}.jsonl").open("a") as file:

@@ -58,7 +58,7 @@ class Disk:
         self.kept = []
         monkeypatch.setattr(os, "fsync", watched)
 
-    def cut(self):
+    def checkpoint(self):
         copy = self.folder.with_name(f"cut-{len(self.copies)}")
         # The journal first: its thread may go on meanwhile, but only ever to sync more.
         journal = (self.folder / "journal.jsonl").read_bytes()
@@ -99,18 +99,18 @@ def run_with_cuts(tmp_path, monkeypatch, source):
 
     def tick(run, now):
         keep_records(run, now)
-        done = run.scheduler.ledger.account.done
+        done = run.scheduler.progress.account.done
         if done % 7 == 0:
             run.folder.recorder.join()  # so that some cuts come just after a sync, however slow the disk
         if done > 3 * len(disk.copies):
-            disk.cut()
+            disk.checkpoint()
 
     with monkeypatch.context() as patch:
         patch.setattr("flowdet.engine.supervisor.TICK_S", 0)
         patch.setattr(recorder, "SYNC_EVERY_S", 0.01)
         patch.setattr(Run, "_keep_records", tick)
         flowdet.run(graph(source), out=disk.folder, frames=FRAMES, executor="inline")
-    disk.cut()
+    disk.checkpoint()
     monkeypatch.undo()
     disk.close()
     return disk
@@ -125,7 +125,10 @@ def test_a_run_over_files_resumes_to_the_same_bytes(tmp_path, monkeypatch):
     disk = run_with_cuts(tmp_path, monkeypatch, Numbers)
     whole = results(disk.folder)
     assert results(disk.copies[-1]) == whole, "a finished run is on the disk"
-    assert len({read_journal(copy / "journal.jsonl").cut.positions.get("read") for copy in disk.copies}) > 3
+    assert (
+        len({read_journal(copy / "journal.jsonl").checkpoint.positions.get("read") for copy in disk.copies})
+        > 3
+    )
     for copy in disk.copies:
         assert (
             flowdet.run(graph(Numbers), out=copy, resume=True, executor="inline")["frames"]["done"] == FRAMES
@@ -137,7 +140,7 @@ def test_a_live_run_goes_on_from_what_was_synced(tmp_path, monkeypatch):
     disk = run_with_cuts(tmp_path, monkeypatch, Camera)
     monkeypatch.setattr(recorder, "boot_id", lambda: "the next boot")
     for copy in disk.copies:
-        synced = read_journal(copy / "journal.jsonl").cut.account.done
+        synced = read_journal(copy / "journal.jsonl").checkpoint.account.done
         report = flowdet.run(graph(Camera), out=copy, frames=FRAMES + 5, resume=True, executor="inline")
         rows = read_lines(copy / "detections.jsonl")
         assert rows[:synced] == read_lines(disk.folder / "detections.jsonl")[:synced]

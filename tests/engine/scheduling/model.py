@@ -77,18 +77,18 @@ def expected(plan):
     seen, failed = {name: [] for name in plan.nodes}, set()
     for source, length in plan.lengths.items():
         for index in range(length):
-            given, cut = set(), set()
+            given, checkpoint = set(), set()
             for name, node in plan.nodes.items():
                 if source not in plan.sources_of[name]:
                     continue
                 ports = sorted(port for port, outputs in node.inputs.items() if given & set(outputs))
-                if any(output.node in cut for outputs in node.inputs.values() for output in outputs):
-                    cut.add(name)
+                if any(output.node in checkpoint for outputs in node.inputs.values() for output in outputs):
+                    checkpoint.add(name)
                 elif node.is_source or set(node.inputs) - set(node.optional) <= set(ports):
                     seen[name].append([source, index, ports])
                     given |= {Port(name, port) for port in ports_of(name, source, index)}
                     if fate(name, source, index) == "fail":
-                        cut.add(name)
+                        checkpoint.add(name)
                         if name not in plan.side_nodes:
                             failed.add((source, index))
     return seen, failed
@@ -100,12 +100,12 @@ class Pretend:
     def __init__(self, worker, scheduler):
         self.worker = worker
         self.inbox, self.unsent, self.kept = deque(), [], {}
-        self.state = json.loads(scheduler.ledger.latest.get(worker.stage.node.name, "[]"))
-        feed = scheduler.feeds.get(worker.stage.node.name)
-        self.next_index = len(self.state) if worker.stage.node.snapshots else feed and feed.next_index
+        self.state = json.loads(scheduler.progress.latest.get(worker.station.node.name, "[]"))
+        source = scheduler.sources.get(worker.station.node.name)
+        self.next_index = len(self.state) if worker.station.node.snapshots else source and source.next_index
 
     def snapshots(self):
-        node = self.worker.stage.node
+        node = self.worker.station.node
         return {node.name: json.dumps(self.state).encode()} if node.snapshots else None
 
 
@@ -130,7 +130,7 @@ class World:
                 return True
             self.now += self.rng.choice([1e-5, 1e-3, 1e-2])
             able = [p for p in self.pretends.values() if p.inbox or p.unsent or not p.worker.ready]
-            able = [p for p in able if p.worker.stage.node.name != self.hung or not p.worker.ready]
+            able = [p for p in able if p.worker.station.node.name != self.hung or not p.worker.ready]
             if not able and self.hung and scheduler.wake_at == float("inf"):
                 return True
             if not able:
@@ -150,10 +150,10 @@ class World:
         self.check_limits()
 
     def check_limits(self):
-        on_npu = [p for p in self.pretends.values() if p.worker.stage.node.device == "npu"]
+        on_npu = [p for p in self.pretends.values() if p.worker.station.node.device == "npu"]
         assert sum(bool(p.worker.calls) for p in on_npu) <= self.plan.devices["npu"].slots
         if self.plan.window:
-            assert all(feed.in_flight <= self.plan.window for feed in self.scheduler.feeds.values())
+            assert all(source.in_flight <= self.plan.window for source in self.scheduler.sources.values())
         for pretend in self.pretends.values():
             assert all(self.memory[buffer] == tag for buffer, tag in pretend.kept.items())
 
@@ -164,23 +164,23 @@ class World:
         self.scheduler.worker_died(pretend.worker, in_hand, "was killed", self.now)
 
     def report(self, pretend):
-        self.seen[pretend.worker.stage.node.name] += [sight for _, sight in pretend.unsent if sight]
+        self.seen[pretend.worker.station.node.name] += [sight for _, sight in pretend.unsent if sight]
         results, pretend.unsent = [result for result, _ in pretend.unsent], []
         self.scheduler.results(pretend.worker, results, self.now)
 
     def advance(self, pretend):
-        worker, node = pretend.worker, pretend.worker.stage.node
+        worker, node = pretend.worker, pretend.worker.station.node
         if not worker.ready:
             self.scheduler.worker_ready(worker, pretend.snapshots())
         elif pretend.unsent and (not pretend.inbox or self.rng.random() < 0.5):
             self.report(pretend)
-        elif any((node.name, task.flight.index) in self.poison for task in pretend.inbox[0]):
+        elif any((node.name, task.frame.index) in self.poison for task in pretend.inbox[0]):
             self.kill(pretend, blame=True)
         else:
             self.call(pretend, pretend.inbox.popleft())
 
     def call(self, pretend, call):
-        node, before = pretend.worker.stage.node, set(pretend.kept)
+        node, before = pretend.worker.station.node, set(pretend.kept)
         assert len(call) <= node.batch
         answers = [self.answer(pretend, call, task) for task in call]
         for buffer in list(pretend.kept):
@@ -195,8 +195,8 @@ class World:
         pretend.unsent += [*answers[:-1], (last, answers[-1][1])]
 
     def answer(self, pretend, call, task):
-        node = pretend.worker.stage.node
-        source, index, identity = task.flight.feed.stage.node.name, task.flight.index, None
+        node = pretend.worker.station.node
+        source, index, identity = task.frame.source.station.node.name, task.frame.index, None
         if node.kind == "stream":
             index = pretend.next_index
             if index >= self.plan.lengths[source] or self.rng.random() < 0.05:

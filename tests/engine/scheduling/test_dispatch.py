@@ -24,5 +24,5 @@ def test_a_frame_waits_behind_the_replica_that_has_been_busy_longest():
         world.call(pretend, pretend.inbox.popleft())
         world.report(pretend)
         world.step()
-    queued = [[call[0].flight.index for call in replica.inbox] for replica in (first, second)]
+    queued = [[call[0].frame.index for call in replica.inbox] for replica in (first, second)]
     assert queued == [[2], [1, 3]]

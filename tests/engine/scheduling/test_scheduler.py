@@ -22,14 +22,14 @@ def assert_every_buffer_returns(world):
     """Only views that a node keeps, and loans for a stream's unanswered requests, may still be out."""
     workers = world.scheduler.workers.values()
     asked = [call[0] for worker in workers for call in worker.calls]
-    assert all(task.step.stage.node.kind == "stream" for task in asked)
+    assert all(task.station.node.kind == "stream" for task in asked)
     assert set(world.pool.holders) == set().union(*(w.kept for w in workers), *(task.loans for task in asked))
     world.scheduler.abandon(world.now)
     assert not world.pool.holders
 
 
 def assert_as_expected(world):
-    plan, account = world.plan, world.scheduler.ledger.account
+    plan, account = world.plan, world.scheduler.progress.account
     seen, failed = expected(plan)
     assert world.scheduler.error is None
     for name, node in plan.nodes.items():
@@ -55,9 +55,9 @@ def test_each_frame_is_seen_once_and_in_order_and_every_buffer_returns(seed):
 def test_workers_may_die_at_any_step_and_state_stays_exact(seed):
     world = World(random_plan(random.Random(seed)), seed, death_rate=0.05)
     assert world.run()
-    for name, stage in world.scheduler.stages.items():
-        if stage.node.snapshots:
-            assert json.loads(world.scheduler.ledger.latest[name]) == world.seen[name]
+    for name, station in world.scheduler.stations.items():
+        if station.node.snapshots:
+            assert json.loads(world.scheduler.progress.latest[name]) == world.seen[name]
     assert_as_expected(world)
 
 
@@ -80,15 +80,15 @@ def test_a_run_resumed_from_any_moment_ends_in_the_same_state(seed, steps):
     plan = random_plan(random.Random(seed))
     killed = World(plan, seed, death_rate=0.02)
     killed.run(steps=steps)
-    resumed = World(plan, seed + 1, start=killed.scheduler.ledger.cut)
+    resumed = World(plan, seed + 1, start=killed.scheduler.progress.checkpoint)
     assert resumed.run()
     seen, failed = expected(plan)
-    for name, stage in resumed.scheduler.stages.items():
-        for source in plan.lengths if stage.node.snapshots else ():
-            assert of_source(json.loads(resumed.scheduler.ledger.latest[name]), source) == of_source(
+    for name, station in resumed.scheduler.stations.items():
+        for source in plan.lengths if station.node.snapshots else ():
+            assert of_source(json.loads(resumed.scheduler.progress.latest[name]), source) == of_source(
                 seen[name], source
             )
-    account = resumed.scheduler.ledger.account
+    account = resumed.scheduler.progress.account
     assert (account.read, account.failed) == (plan.total, len(failed))
 
 
@@ -100,7 +100,7 @@ def test_side_branches_skip_frames_and_leave_the_rest_whole(seed):
     seen, _ = expected(world.plan)
     for name in world.plan.side_nodes:
         assert all(sight in seen[name] for sight in world.seen[name])
-    assert all(stage.in_branch == 0 for stage in world.scheduler.stages.values())
+    assert all(station.in_branch == 0 for station in world.scheduler.stations.values())
     assert_as_expected(world)
 
 
@@ -110,7 +110,7 @@ def test_a_live_source_accounts_for_what_it_drops(seed):
     plan = random_plan(random.Random(seed), live_share=1)
     world = World(plan, seed, death_rate=0.02)
     assert world.run()
-    assert world.scheduler.ledger.account.read == plan.total
+    assert world.scheduler.progress.account.read == plan.total
     for name, node in plan.nodes.items():
         for source in () if node.stateless else plan.lengths:
             indices = [sight[1] for sight in of_source(world.seen[name], source)]
@@ -124,16 +124,18 @@ def test_stopping_at_any_moment_balances_the_account(seed, steps, at_once):
     world = World(random_plan(random.Random(seed), lossy=True), seed)
     world.run(steps=steps)
     scheduler = world.scheduler
-    admitted = scheduler.ledger.account.read + sum(feed.in_flight for feed in scheduler.feeds.values())
+    admitted = scheduler.progress.account.read + sum(
+        source.in_flight for source in scheduler.sources.values()
+    )
     if at_once:
         scheduler.abandon(world.now)
-        assert scheduler.ledger.account.read == admitted
+        assert scheduler.progress.account.read == admitted
         assert not world.pool.holders
     else:
         scheduler.drain()
         assert world.run()
-        assert scheduler.ledger.account.read >= admitted
-        assert scheduler.ledger.account.dropped == 0
+        assert scheduler.progress.account.read >= admitted
+        assert scheduler.progress.account.dropped == 0
 
 
 def chain(frames, **keys):
@@ -156,7 +158,7 @@ def test_only_the_frame_that_kills_workers_is_blamed(keys, seed):
     plan = chain(20, **keys)
     world = World(plan, seed, poison={("n", victim)})
     assert world.run()
-    failures = {failure["index"]: failure["reason"] for failure in world.scheduler.ledger.account.failures}
+    failures = {failure["index"]: failure["reason"] for failure in world.scheduler.progress.account.failures}
     assert failures.pop(victim) == "the worker was killed on each of 3 tries"
     assert {("a", index) for index in failures} == expected(plan)[1] - {("a", victim)}
 
@@ -174,6 +176,6 @@ def test_requests_that_all_kill_their_worker_fail_one_by_one():
     world.scheduler.serving = True
     assert world.run()
     assert world.scheduler.error is None
-    reasons = [failure["reason"] for failure in world.scheduler.ledger.account.failures]
+    reasons = [failure["reason"] for failure in world.scheduler.progress.account.failures]
     reaching = sum("x" in ports_of("a", "a", index) for index in range(40))
     assert reasons.count("the worker was killed on each of 3 tries") == reaching > 25

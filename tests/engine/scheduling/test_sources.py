@@ -21,7 +21,7 @@ def several_sources(seed, live_share=0.5):
 
 
 def state(world, name):
-    return json.loads(world.scheduler.ledger.cut.snapshots.get(name, "[]"))
+    return json.loads(world.scheduler.progress.checkpoint.snapshots.get(name, "[]"))
 
 
 def of(sights, *sources):
@@ -48,20 +48,20 @@ def hang_one_branch(seed):
 def test_a_hung_node_holds_up_only_its_own_lane(seed):
     world, stuck = hang_one_branch(seed)
     scheduler = world.scheduler
-    for name, feed in scheduler.feeds.items():
-        if feed.lane is not scheduler.feeds[stuck].lane:
-            assert not feed.in_flight
-            assert scheduler.ledger.cut.account.sources[name].read == world.plan.lengths[name]
-            assert not feed.lane.past_cut
-        if feed.stage.node.live:
-            assert not feed.lane.past_cut, "nothing is kept of a camera's frames"
+    for name, source in scheduler.sources.items():
+        if source.order_group is not scheduler.sources[stuck].order_group:
+            assert not source.in_flight
+            assert scheduler.progress.checkpoint.account.sources[name].read == world.plan.lengths[name]
+            assert not source.order_group.past_checkpoint
+        if source.station.node.live:
+            assert not source.order_group.past_checkpoint, "nothing is kept of a camera's frames"
 
 
 def assert_resumes(killed, seed):
     plan = killed.plan
     live = [name for name in plan.lengths if plan.nodes[name].live]
     files = [name for name in plan.lengths if name not in live]
-    resumed = World(plan, seed + 1, start=killed.scheduler.ledger.cut, death_rate=0.01)
+    resumed = World(plan, seed + 1, start=killed.scheduler.progress.checkpoint, death_rate=0.01)
     assert resumed.run()
     seen, failed = expected(plan)
     for name in stateful(plan):
@@ -77,7 +77,7 @@ def assert_resumes(killed, seed):
             own = of(final, source)
             once = own if exact else [sight for n, sight in enumerate(own) if sight not in own[:n]]
             assert once == of(seen[name], source)
-    account = resumed.scheduler.ledger.account
+    account = resumed.scheduler.progress.account
     assert {name: counts.read for name, counts in account.sources.items()} == plan.lengths
     for source in files:
         assert account.sources[source].dropped == 0
@@ -131,11 +131,11 @@ def test_a_frame_that_failed_stays_failed_once_a_shared_writer_has_gone_past_it(
     good = [n for n in range(40) if {fate(name, "a", n) for name in plan.nodes} <= {"both", "only x"}]
     killed = World(plan, 0, poison={("work", good[2])}, hung="aside")
     assert killed.run()
-    assert killed.scheduler.ledger.cut.positions.get("a", 0) <= good[2]
-    resumed = World(plan, 1, start=killed.scheduler.ledger.cut)
+    assert killed.scheduler.progress.checkpoint.positions.get("a", 0) <= good[2]
+    resumed = World(plan, 1, start=killed.scheduler.progress.checkpoint)
     assert resumed.run()
     assert ["a", good[2], ["p"]] not in state(resumed, "write")
-    failures = {(one["source"], one["index"]): one for one in resumed.scheduler.ledger.account.failures}
+    failures = {(one["source"], one["index"]): one for one in resumed.scheduler.progress.account.failures}
     assert failures["a", good[2]]["node"] == "work"
 
 
@@ -151,7 +151,7 @@ def test_frames_do_not_pile_up_behind_one_that_is_stuck(monkeypatch):
             scheduler.worker_ready(worker, None)
         calls += [(worker, call[0]) for worker, own in sends.items() for call in own]
         stuck = {
-            worker for worker, task in calls if worker.stage.node.name == "work" and not task.flight.index
+            worker for worker, task in calls if worker.station.node.name == "work" and not task.frame.index
         }
         for worker, task in calls:
             if worker not in stuck:
@@ -161,9 +161,9 @@ def test_frames_do_not_pile_up_behind_one_that_is_stuck(monkeypatch):
                     1.0,
                 )
         calls = [call for call in calls if call[0] in stuck]
-    counts = scheduler.ledger.account.sources
+    counts = scheduler.progress.account.sources
     assert counts["b"].done == 40
-    assert 5 <= counts["a"].done < 5 + scheduler.feeds["a"].window
+    assert 5 <= counts["a"].done < 5 + scheduler.sources["a"].window
 
 
 def test_the_workers_of_a_source_that_has_ended_may_die_any_number_of_times():
@@ -171,7 +171,7 @@ def test_the_workers_of_a_source_that_has_ended_may_die_any_number_of_times():
     world = World(plan, 0, hung="work")
     for _ in range(30):
         assert world.run()
-        world.kill(next(one for one in world.pretends.values() if one.worker.stage.node.name == "a"))
+        world.kill(next(one for one in world.pretends.values() if one.worker.station.node.name == "a"))
     world.hung = None
     assert world.run()
-    assert (world.scheduler.error, world.scheduler.ledger.account.read) == (None, 80)
+    assert (world.scheduler.error, world.scheduler.progress.account.read) == (None, 80)

@@ -1,9 +1,10 @@
 """Random graphs with `map`, `per_source`, `process` and closing frames, through deaths and resumes.
 
 Real runners take their calls in any order that workers could. The results must be those of the same graph
-written without those keys.
+written without those keys, though the nodes reuse their arrays, keep their inputs and write through views.
 """
 
+import contextlib
 import functools
 import random
 import zlib
@@ -38,11 +39,34 @@ def plain(value):
     return value if value is None else [plain(item) for item in value]
 
 
-def outputs_for(frame, number, one_item=False):
+HABITS = ("shared", "shared", "private", "reuses", "reuses bytes", "keeps a view", "keeps a shared view")
+
+
+def array_for(node, frame, shape):
+    """An array to fill, got in the node's habit. First it spoils the last one, wherever it can still write."""
+    spoilable = vars(node).setdefault("spoilable", [])
+    for view in spoilable if not getattr(node, "in_batch", False) else ():
+        with contextlib.suppress(ValueError):  # read-only
+            view[...] = -1
+    if node.habit == "shared":
+        return frame.empty(shape, np.int64)
+    if node.habit == "private":
+        return np.empty(shape, np.int64)
+    if node.habit.startswith("keeps") or getattr(node, "in_batch", False):
+        array = (frame.empty if node.habit == "keeps a shared view" else np.empty)(shape, np.int64)
+        spoilable[:] = [*spoilable[-3:], array[:, 1:]]
+        return array
+    if not hasattr(node, "memory"):
+        node.memory = np.empty(3 * WORDS, np.int64) if node.habit == "reuses" else bytearray(3 * WORDS * 8)
+    whole = node.memory if node.habit == "reuses" else np.frombuffer(node.memory, np.int64)
+    return whole[: shape[0] * WORDS].reshape(shape)
+
+
+def outputs_for(node, frame, number, one_item=False):
     """Stacked arrays and lists of zero to three items; now and then nothing, or a failure."""
     if number % 23 == 0:
         raise flowdet.BadFrame("bad")
-    stacked = frame.empty((1 if one_item else number % 4, WORDS), np.int64)
+    stacked = array_for(node, frame, (1 if one_item else number % 4, WORDS))
     stacked[:] = number + np.arange(len(stacked))[:, None]
     outputs = {"x": stacked[0], "y": stacked[0] + 1} if one_item else {"x": stacked, "y": list(stacked + 1)}
     return {port: value for port, value in outputs.items() if digest(number, port) % 9}
@@ -51,24 +75,26 @@ def outputs_for(frame, number, one_item=False):
 class Listed(flowdet.Source):
     outputs = ("x", "y")
     count: int
+    habit: str
 
     def items(self):
         return range(self.count)
 
     def load(self, frame, item):
-        return outputs_for(frame, digest(self.node_name, item))
+        return outputs_for(self, frame, digest(self.node_name, item))
 
 
 class Streamed(flowdet.Source):
     outputs = ("x", "y")
     count: int
+    habit: str
     position = 0
 
     def frames(self):
         while self.position < self.count:
             self.position += 1
             try:
-                yield outputs_for(self.next_frame(), digest(self.node_name, self.position))
+                yield outputs_for(self, self.next_frame(), digest(self.node_name, self.position))
             except flowdet.BadFrame as bad:
                 yield bad
 
@@ -84,6 +110,7 @@ class Pure(flowdet.Node):
     stateless = True
     inputs = ("p", "q")
     lenient: list[str]
+    habit: str
     works_on: str = "frames"  # or "items", or "a loop", which does what map would
 
     @property
@@ -91,11 +118,27 @@ class Pure(flowdet.Node):
         return tuple(self.lenient)
 
     def process_batch(self, frames, p, q):
-        return [self.one(*arguments) for arguments in zip(frames, p, q, strict=True)]
+        self.check_kept(p + q)
+        results = []
+        for arguments in zip(frames, p, q, strict=True):
+            results.append(self.one(*arguments))
+            self.in_batch = True  # what it has made so far is yet to be returned, so it must stay whole
+        self.in_batch = False
+        return results
+
+    def check_kept(self, inputs):
+        """Keeps its last few inputs, and sees that they are what they were."""
+        self.in_batch = False
+        kept = vars(self).setdefault("kept", [])
+        assert [plain(value) for value, _ in kept] == [was for _, was in kept], "a kept input has changed"
+        if self.habit != "shared":
+            kept[:] = kept[-2:] + [(value, plain(value)) for value in inputs]
 
     def one(self, frame, p, q):
         def work(p):
-            return outputs_for(frame, digest(self.node_name, plain(p), plain(q)), self.works_on != "frames")
+            return outputs_for(
+                self, frame, digest(self.node_name, plain(p), plain(q)), self.works_on != "frames"
+            )
 
         if self.works_on != "a loop":
             return work(p)
@@ -113,7 +156,7 @@ class Remembering(Pure):
         assert self.source_name in ("", frame.source)
         own = self.seen.setdefault(frame.source, [])
         own.append([frame.index, plain(p), plain(q)])
-        return outputs_for(frame, 23 * digest(self.node_name, own) + 1)
+        return outputs_for(self, frame, 23 * digest(self.node_name, own) + 1)
 
     def snapshot(self):
         return self.seen
@@ -132,7 +175,8 @@ def random_graphs(rng):
     keyed: dict[str, Any] = {}
     reach = {}
     for name in "abc"[: rng.randint(1, 3)]:
-        keyed[name] = {"type": rng.choice([Listed, Streamed]), "options": {"count": rng.randint(0, 12)}}
+        options = {"count": rng.randint(0, 12), "habit": rng.choice(HABITS)}
+        keyed[name] = {"type": rng.choice([Listed, Streamed]), "options": options}
         reach[name] = {name}
     for number in range(rng.randint(2, 7)):
         name, first = f"n{number}", rng.choice(list(keyed))
@@ -143,19 +187,21 @@ def random_graphs(rng):
         if joinable := [other for other in keyed if reach[other] == reach[name]]:
             inputs["q"], lenient = f"{rng.choice(joinable)}.x", rng.choice([[], ["q"]])
         kind = rng.choice([Pure, Pure, Pure, Remembering, Remembering, Closer])
-        node = keyed[name] = {"type": kind, "inputs": inputs, "options": {"lenient": lenient}}
+        options = {"lenient": lenient, "habit": rng.choice(HABITS)}
+        node = keyed[name] = {"type": kind, "inputs": inputs, "options": options}
         if kind is Pure and rng.random() < 0.4:
             node["map"], node["options"]["works_on"] = "p", "items"
         node["per_source"] = kind is not Pure and rng.random() < 0.5
         if (kind is Pure or node["per_source"]) and rng.random() < 0.5:
             node["replicas"] = 2
         node["batch"] = rng.choice([1, 1, 1, 3])
-    keyed["log"] = {"type": Remembering, "inputs": {"p": f"{name}.y"}, "options": {"lenient": ["q"]}}
+    options = {"lenient": ["q"], "habit": "private"}
+    keyed["log"] = {"type": Remembering, "inputs": {"p": f"{name}.y"}, "options": options}
     bare = {}
     for name, node in keyed.items():
         node["retries"] = 50
-        loop = {"works_on": "a loop"} if "map" in node else {}
-        bare[name] = {"type": node["type"], "inputs": node.get("inputs"), "options": node["options"] | loop}
+        options = node["options"] | {"habit": "shared"} | ({"works_on": "a loop"} if "map" in node else {})
+        bare[name] = {"type": node["type"], "inputs": node.get("inputs"), "options": options}
     for attempt in range(6):
         names = list(keyed)
         first = rng.randrange(len(names) - 1)
@@ -202,7 +248,7 @@ class Shuffled(Executor):
         done = messages.message_packer()(messages.Done(self.runners[worker].call(call)))
         if rng.random() < self.death_rate:  # with its work done, and not reported
             del self.inbox[worker], self.runners[worker]
-            member = rng.randrange(len(worker.stage.members))
+            member = rng.randrange(len(worker.station.members))
             scheduler.worker_died(worker, call[0].id, "was killed", self.now, member)
         else:
             scheduler.results(worker, messages.read_message(done).results, self.now)
@@ -229,10 +275,10 @@ def run(graph, seed, start=None, death_rate=0.0, steps=100_000, frames=None):
 
 def outcome(scheduler):
     seen = {}
-    for key, snapshot in scheduler.ledger.latest.items():
+    for key, snapshot in scheduler.progress.latest.items():
         if not scheduler.plan.nodes[name := key.partition("/")[0]].is_source:
             seen |= {(name, source): own for source, own in unpack_value(snapshot)[1].items()}
-    account = scheduler.ledger.account
+    account = scheduler.progress.account
     return seen, account.sources, {(one["source"], one["index"]) for one in account.failures}
 
 
@@ -250,4 +296,4 @@ def test_nor_does_a_resume_after_a_kill_or_a_cap_on_frames(seed, steps, frames):
     first = run(keyed, seed, death_rate=0.02, steps=100_000 if frames else steps, frames=frames)
     for node in keyed["nodes"].values() if seed % 2 else ():
         node.pop("process", None)  # like replicas, it may change between the two
-    assert outcome(run(keyed, seed, first.ledger.cut)) == outcome(run(bare, seed))
+    assert outcome(run(keyed, seed, first.progress.checkpoint)) == outcome(run(bare, seed))

@@ -97,12 +97,13 @@ class ReadsAtTheEnd(flowdet.Node):
         (self.out_dir / "seen.json").write_text(json.dumps([np.unique(one).tolist() for one in self.arrays]))
 
 
-def copies_made(source, out, monkeypatch, executor="inline", **options):
+def copies_made(source, out, monkeypatch, executor="inline", process=None, **options):
     """Also checks that the reader saw what was sent."""
     copies, copyto = [], np.copyto
     monkeypatch.setattr(np, "copyto", lambda *arrays: copies.append(copyto(*arrays)))
     graph = flowdet.Graph()
-    graph.add("read", ReadsAtTheEnd, inputs={"value": graph.add("make", source, options=options, replicas=1)})
+    graph.add("make", source, options=options, replicas=1, process=process)
+    graph.add("read", ReadsAtTheEnd, inputs={"value": "make"}, process=process)
     flowdet.run(graph, out=out, executor=executor)
     assert json.loads((out / "seen.json").read_text()) == [[0], [1], [2], [3]]
     return len(copies)
@@ -115,6 +116,12 @@ def test_a_kept_view_is_read_only_or_a_copy_is_sent(tmp_path, monkeypatch, sourc
         need("torch")
     free = source is not KeepsInAnAttribute and view in FROZEN_IN_A_GENERATOR
     assert copies_made(source, tmp_path, monkeypatch, view=view) == (0 if free else 4)
+
+
+@pytest.mark.parametrize("view", ["itself", "slice", "memoryview", "ctypes", "dlpack"])
+@pytest.mark.parametrize("source", [KeepsInAVariable, KeepsInAnAttribute])
+def test_the_same_holds_for_a_reader_in_the_makers_process(tmp_path, monkeypatch, source, view):
+    copies_made(source, tmp_path, monkeypatch, "process", process="both", view=view)
 
 
 @pytest.mark.parametrize("executor", ["process", "inline"])

@@ -45,5 +45,5 @@ if __name__ == "__main__":
         run = Run(plan, executor, Path("run"), trace=True)
         report = run.execute()
     run.raise_if_cut_short(report)
-    times = [1e3 * (span.end - span.start) for span in run.scheduler.meter.spans if span.node == "npu"]
+    times = [1e3 * (span.end - span.start) for span in run.scheduler.spans if span.node == "npu"]
     answer(sent=orders.frames, arrived=report["frames"]["done"], ms=statistics.median(times))

@@ -51,7 +51,7 @@ class Watcher:
             self.step(run, now)
 
     def started(self, run, now: float) -> None:
-        if all(feed.frames_read for feed in run.scheduler.feeds.values()):
+        if all(source.frames_read for source in run.scheduler.sources.values()):
             self.figures["startup_s"] = now - self.began
             self.figures["cpu_s"] = sum(sum(one.cpu_times()[:2]) for one in processes())
             self.step = self.settled
@@ -68,7 +68,7 @@ class Watcher:
         done, dropped = ([after[key] - before[key] for before, after in pairs] for key in ("done", "dropped"))
         mean = statistics.mean(done) or 1
         # The runtime's arena differs by tens of MiB from run to run, whatever the number of cameras.
-        npu = {worker.pid for worker in run.scheduler.workers.values() if worker.stage.node.name == "npu"}
+        npu = {worker.pid for worker in run.scheduler.workers.values() if worker.station.node.name == "npu"}
         self.figures |= {
             "mib": sum(own_mib(one) for one in processes() if one.pid not in npu),
             "frames_each": mean,

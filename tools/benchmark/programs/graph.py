@@ -13,7 +13,7 @@ WARM_UP = 0.1
 
 def steady_rate(run: Run, node: str) -> float:
     """The rate at which a node finishes frames, once the pipeline has filled."""
-    ends = sorted(span.end for span in run.scheduler.meter.spans if span.node == node)
+    ends = sorted(span.end for span in run.scheduler.spans if span.node == node)
     ends = ends[int(WARM_UP * len(ends)) :]
     return (len(ends) - 1) / (ends[-1] - ends[0])
 

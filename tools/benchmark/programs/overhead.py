@@ -43,9 +43,9 @@ def engine(trace: bool) -> Supervisor:
 
 
 def microseconds_a_task(supervisor: Supervisor) -> float:
-    first = supervisor.scheduler.ledger.account.read
+    first = supervisor.scheduler.statistics().frames.read
     entries = [(index, Entry("", None, index)) for index in range(first, first + FRAMES_A_TURN)]
-    supervisor.scheduler.admission.extend("numbers", entries)
+    supervisor.scheduler.extend("numbers", entries)
     began = time.thread_time()
     supervisor.run()
     return 1e6 * (time.thread_time() - began) / (FRAMES_A_TURN * NODES)
@@ -61,7 +61,7 @@ if __name__ == "__main__":
             with mock.patch.object(runner, "time", NO_CLOCKS):
                 bare = microseconds_a_task(neither)
             turns.append((bare, microseconds_a_task(timing) - bare, microseconds_a_task(tracing) - bare))
-        done = [one.scheduler.ledger.account.done for one in (neither, timing, tracing)]
+        done = [one.scheduler.statistics().frames.done for one in (neither, timing, tracing)]
     task_us, timing_us, tracing_us = map(statistics.median, zip(*turns, strict=True))
     sent = 3 * FRAMES_A_TURN * len(turns)
     answer(sent=sent, arrived=sum(done), task_us=task_us, timing_us=timing_us, tracing_us=tracing_us)

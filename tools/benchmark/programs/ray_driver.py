@@ -60,7 +60,7 @@ if __name__ == "__main__":
         return read(data)._replace(shard_frames=SHARD_FRAMES)
 
     def sample(run: Run, now: float) -> None:
-        if done := run.scheduler.ledger.account.done:
+        if done := run.scheduler.statistics().frames.done:
             samples.append((done, time.process_time()))
 
     with open_executor("ray") as executor, mock.patch.object(ShardReply, "read", in_small_shards):

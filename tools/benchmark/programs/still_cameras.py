@@ -30,10 +30,10 @@ class CpuClock:
 
     def read(self, run) -> tuple[float, int]:
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        return sum(sum(one.cpu_times()[:2]) for one in processes), run.scheduler.ledger.account.done
+        return sum(sum(one.cpu_times()[:2]) for one in processes), run.scheduler.statistics().frames.done
 
     def __call__(self, run, now: float) -> None:
-        if self.first is None and run.scheduler.ledger.account.done:
+        if self.first is None and run.scheduler.statistics().frames.done:
             self.first = self.read(run)
 
 
