@@ -41,7 +41,7 @@ EXECUTORS: dict[str, Callable[[], "Executor"]] = {"process": _process, "inline":
 
 
 def open_executor(name: str = "process") -> "Executor":
-    """For a `with` block."""
+    """Use the executor in a `with` block."""
     if name not in EXECUTORS:
         raise GraphError(f'there is no executor "{name}". {did_you_mean(name, EXECUTORS)}')
     try:

@@ -11,7 +11,7 @@ import numpy as np
 from flowdet.errors import BadFrame
 
 LARGE_BYTES = 256 << 10  # from here on, a copy costs more than waiting for another thread
-HUGE_BYTES = 2 << 20  # and from here on, half of one does
+HUGE_BYTES = 2 << 20  # and from here on, so does half a copy
 
 Values = Mapping[str, Any] | BadFrame  # a refused request goes the same way as any other, and so is counted
 
@@ -49,7 +49,7 @@ class Handover:
         self._copying = threading.Lock()
 
     def wait(self) -> None:
-        """For the caller."""
+        """Called by the caller, who helps to copy until the feed is done."""
         while self._work_for_caller.get():
             self._copy_what_is_offered()
 
@@ -57,7 +57,7 @@ class Handover:
         self._work_for_caller.put(False)
 
     def copy(self, empty: Callable[[Any, Any], np.ndarray]) -> Values:
-        """For the feed."""
+        """Called by the feed. `empty` gives an array in shared memory."""
 
         def copy_large(array: np.ndarray) -> np.ndarray:
             copied = empty(array.shape, array.dtype)

@@ -61,7 +61,7 @@ class Pipeline:
         feed = next(name for name, node in plan.nodes.items() if node.is_source)
         self._required = _required_outputs(plan, feed)
 
-        def suit(opened: Executor) -> None:
+        def adapt_to(opened: Executor) -> None:
             if not opened.local:
                 raise GraphError(
                     f'a Pipeline cannot use the executor "{executor}", which divides a listing of files '
@@ -88,7 +88,7 @@ class Pipeline:
                 requests.answer(Result(feed, int(frame), frame, None, values, error))
 
         self._run = BackgroundRun(
-            plan, out, executor, requests.stop, [follow_window], serving=on_failure, on_open=suit
+            plan, out, executor, requests.stop, [follow_window], serving=on_failure, on_open=adapt_to
         )
         self._run.start()
         try:

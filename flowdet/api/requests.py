@@ -1,8 +1,8 @@
 """A Pipeline's requests, from the thread that makes one until its future is done.
 
-A request waits in line, is taken by the feed as a frame, and is answered by the collector. It may be cancelled only
-in line. Whoever removes it from `_waiting` or `_running` completes its future, and does so outside the lock,
-since a future's callbacks are the caller's code.
+A request waits in a queue, is taken by the feed as a frame, and is answered by the collector. It may be
+cancelled only in the queue. Whoever removes it from `_waiting` or `_running` completes its future, and does
+so outside the lock, since a future's callbacks are the caller's code.
 """
 
 import threading
@@ -39,7 +39,7 @@ class RequestQueue:
     # For callers
 
     def add(self, values: Values | Handover) -> Future[Result]:
-        """Neither waits nor copies."""
+        """Queues a request, and neither waits nor copies."""
         future: Future[Result] = Future()
         future.add_done_callback(self._on_done)
         with self._lock:
@@ -77,7 +77,7 @@ class RequestQueue:
         return future
 
     def close(self) -> None:
-        """The feed ends once it has taken every request."""
+        """Lets the feed end once it has taken every request."""
         with self._lock:
             self._closed = True
             self._has_request.notify()
@@ -90,8 +90,8 @@ class RequestQueue:
         with self._lock:
             self._done += 1
             self._may_return.notify_all()
-            cancelled_in_line = self._waiting.pop(future, None) is not None
-        if cancelled_in_line:
+            cancelled_in_queue = self._waiting.pop(future, None) is not None
+        if cancelled_in_queue:
             future.set_running_or_notify_cancel()  # or concurrent.futures.wait would not see it
 
     # For the run
@@ -149,8 +149,7 @@ class RequestQueue:
 
     def _fail(self, future: Future[Result], stopped: RunError) -> None:
         self.failure_told = True
-        error = RunError(
-            str(stopped), stopped.report
-        )  # its own, as an exception grows each time it is raised
+        # Each future gets an exception of its own, as a traceback grows each time that it is raised.
+        error = RunError(str(stopped), stopped.report)
         error.__cause__ = stopped.__cause__
         future.set_exception(error)

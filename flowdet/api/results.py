@@ -1,6 +1,6 @@
 """Bringing a graph's outputs back to the caller, for `stream` and `Pipeline`.
 
-The collector that collects them is an ordinary node, hosted on a thread of this process.
+Their *collector* is an ordinary node, hosted on a thread of this process.
 """
 
 import copy

@@ -101,7 +101,7 @@ class Run:
             self.scheduler.error = self.scheduler.error or str(error)
 
     def _commit_first_snapshots(self) -> None:
-        """Without them on the disk, a resume could not undo what the first frames wrote."""
+        """Without the first snapshots on the disk, a resume could not undo what the first frames wrote."""
         progress = self.scheduler.progress
         if progress.changed:
             progress.changed = False

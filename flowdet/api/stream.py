@@ -27,23 +27,23 @@ class Stream(Iterator[Result]):
         ports: list[Port],
         out: str | os.PathLike[str] | None,
         executor: str,
-        shared: "_Shared | None" = None,
+        exchange: "_Exchange | None" = None,
         failed: bool = False,
     ) -> None:
         self.report: dict[str, Any] | None = None
-        self._shared = shared = shared or _Shared()
-        plan = with_collector(plan, ports, shared.deliver, failed=failed, in_order=True)
+        self._exchange = exchange = exchange or _Exchange()
+        plan = with_collector(plan, ports, exchange.deliver, failed=failed, in_order=True)
         # The thread holds no reference to this object, so a stream that is abandoned gets closed.
-        self._run = BackgroundRun(plan, out, executor, shared.drop_feed)
+        self._run = BackgroundRun(plan, out, executor, exchange.drop_feed)
         self._run.start()
 
     def __next__(self) -> Result:
-        shared = self._shared
-        while not shared.closed:
+        exchange = self._exchange
+        while not exchange.closed:
             try:
-                result = shared.results.get(timeout=0.05)
+                result = exchange.results.get(timeout=0.05)
             except queue.Empty:
-                if not self._run.is_alive() and shared.results.empty():
+                if not self._run.is_alive() and exchange.results.empty():
                     break
             except KeyboardInterrupt:
                 self._end()
@@ -59,14 +59,14 @@ class Stream(Iterator[Result]):
             raise failure
 
     def _stop(self) -> None:
-        self._shared.closed = True
+        self._exchange.closed = True
         self._run.stop()
 
     def _end(self) -> BaseException | None:
         self._stop()
         if threading.current_thread() is not self._run:
             self._run.wait()
-        self._shared.results = queue.Queue()  # lets go of those that were never taken
+        self._exchange.results = queue.Queue()  # lets go of those that were never taken
         self.report = self._run.report
         failure, self._run.failure = self._run.failure, None
         return failure
@@ -85,9 +85,12 @@ class Stream(Iterator[Result]):
             self._stop()
 
 
-class _Shared:
-    """What the hosted nodes use. Their classes refer to it, and a class lives until a garbage collection, so
-    it lets go of the caller's frames itself."""
+class _Exchange:
+    """The feed and the queue of results, which the caller and the hosted nodes both use.
+
+    The nodes' classes refer to this object, and a class lives until a garbage collection. So the feed is
+    dropped by hand when the run ends, or the caller's frames would stay in memory.
+    """
 
     def __init__(self) -> None:
         self.feed: Iterator[Any] = iter(())
@@ -106,10 +109,10 @@ class _Shared:
         return None
 
 
-def _feeder(feed: Iterable[Any], shared: _Shared) -> type[Source]:
+def _feeder(feed: Iterable[Any], exchange: _Exchange) -> type[Source]:
     rest = iter(feed)
     first = list(itertools.islice(rest, 1))
-    shared.feed = itertools.chain(iter(first), rest)
+    exchange.feed = itertools.chain(iter(first), rest)
     ports = tuple(first[0]) if first and isinstance(first[0], Mapping) else ("image",)
 
     class CallerFeed(Source):
@@ -117,7 +120,7 @@ def _feeder(feed: Iterable[Any], shared: _Shared) -> type[Source]:
         outputs = ports
 
         def frames(self) -> Iterator[Outputs]:
-            for values in shared.feed:
+            for values in exchange.feed:
                 yield values if isinstance(values, Mapping) else {"image": values}
 
     return CallerFeed
@@ -141,7 +144,7 @@ def stream(
     dict of ports for each frame, or a bare array for the port "image". With `failed`, a frame that fails
     gives a result too, whose `error` says why.
     """
-    shared = _Shared()
-    feeder = None if feed is None else _feeder(feed, shared)
+    exchange = _Exchange()
+    feeder = None if feed is None else _feeder(feed, exchange)
     plan = load_plan(graph, settings, params, frames=frames, source=feeder, results=results)
-    return Stream(plan, chosen_ports(plan, results), out, executor, shared, failed)
+    return Stream(plan, chosen_ports(plan, results), out, executor, exchange, failed)

@@ -68,7 +68,7 @@ class Supervisor:
             self.executor.close()
 
     def interrupt(self, number: int = signal.SIGINT) -> None:
-        """The first drains what is in flight; the second stops at once. Safe from any thread."""
+        """The first call lets the frames in flight finish, and the second stops at once. Thread-safe."""
         self.signals.append(number)
 
     def run(
@@ -77,8 +77,8 @@ class Supervisor:
         on_set_up: Callable[[], None] = lambda: None,
         record: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_set_up` is called once the nodes are set up, and `record` for a checkpoint that must not wait for a
-        tick. Both come before any more work is sent."""
+        """`on_set_up` is called once the nodes are set up, and `record` for a checkpoint that must not wait
+        for a tick. Both come before any more work is sent."""
         scheduler, executor = self.scheduler, self.executor
         tick_at, set_up = 0.0, scheduler.started
         try:

@@ -156,7 +156,7 @@ class Executor(ABC):
         self.scheduler.meter.add_tally(worker.station.members[member].name, name, amount)
 
     def node_at_work(self, worker: Worker) -> NodePlan:
-        """Which one, where several share the worker."""
+        """The node that is working, where several share the worker."""
         return worker.station.node
 
     def on_node_error(self, worker: Worker, method: str, reason: str, now: float, member: int = 0) -> None:

@@ -88,7 +88,7 @@ class ProcessExecutor(Executor):
     def start_workers(self) -> None:
         if not self.launcher.listening or self.stopping:
             return
-        orders = []
+        commands = []
         for worker in self.unstarted:
             if not self.free_rows:
                 raise FlowdetError(f"a run may have {ROWS} workers at most. Use fewer replicas.")
@@ -99,9 +99,9 @@ class ProcessExecutor(Executor):
             if worker.station.node.hosted:
                 self.start_thread(worker, row)
             else:
-                orders.append(["start", worker.id, row])
+                commands.append(["start", worker.id, row])
         self.unstarted = []
-        self.launcher.send(*orders)
+        self.launcher.send(*commands)
 
     def start_thread(self, worker: Worker, row: int) -> None:
         node, own_page = worker.station.node, StatusPage(self.launcher.status_page)
@@ -276,7 +276,7 @@ class ProcessExecutor(Executor):
                 thread.join(0.1)
 
     def close_socket(self) -> None:
-        """Once the hosted nodes have ended. One that waits for the caller may outlive the run."""
+        """Waits for the hosted nodes first, on a thread if one of them is still waiting for the caller."""
 
         def close() -> None:
             for thread in self.threads:

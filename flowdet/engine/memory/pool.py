@@ -1,4 +1,4 @@
-"""The supervisor's account of shared buffers: which are free, and how many holders the others have.
+"""The supervisor's record of shared buffers: which are free, and how many holders the others have.
 
 Only the supervisor lends, so a dead borrower loses nothing.
 
@@ -19,7 +19,7 @@ RECURRING = 8  # a size that had to be taken from the system again this often is
 
 class Pool:
     def __init__(self, cap: int, arena: Arena | None = None) -> None:
-        """Without an arena it keeps the account alone, for the simulator and for tests."""
+        """Without an arena it only keeps the record, for the simulator and for tests."""
         self.cap = cap
         self.arena = arena
         self.holders: dict[Buffer, int] = {}

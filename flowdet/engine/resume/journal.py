@@ -1,7 +1,7 @@
 """The file that holds a run's last checkpoint, from which --resume continues.
 
-It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and holds
-only the failures and snapshots that are new since the line before. A torn last line is ignored.
+It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and
+holds only the failures and snapshots that are new since the line before. A torn last line is ignored.
 """
 
 import base64

@@ -1,11 +1,11 @@
 """Keeps a run's journal true through kills and power cuts.
 
-The journal must never point past the data. So a thread takes a checkpoint, syncs the run folder, and only then
-writes that checkpoint. The journal therefore lags, which costs a run over files a little rework.
+The journal must never point past the data. So a thread takes a checkpoint, syncs the run folder, and only
+then writes that checkpoint. The journal therefore lags, which costs a run over files a little rework.
 
-It would cost a camera the results written meanwhile. So a run with live sources also writes each checkpoint at once
-to a second, unsynced journal. That is as good as the files themselves for as long as the machine stays up,
-and is named after this boot so that it is ignored afterwards.
+That lag would cost a camera the results written meanwhile. So a run with live sources also writes each
+checkpoint at once to a second, unsynced journal. That is as good as the files themselves for as long as the
+machine stays up, and is named after this boot so that it is ignored afterwards.
 """
 
 import threading
@@ -40,21 +40,20 @@ class CheckpointRecorder:
         self._sync_folder = FolderSync(folder)
         self._journal = Journal(folder / journal.NAME, graph, synced=True)
         self._unsynced = Journal(folder / _UNSYNCED.format(boot_id()), graph, synced=False) if live else None
-        self._waiting: tuple[Checkpoint, dict[str, str]] | None = (
-            None  # the newest checkpoint that is yet to be synced
-        )
+        # The newest checkpoint that is yet to be synced.
+        self._waiting: tuple[Checkpoint, dict[str, str]] | None = None
         self._thread: threading.Thread | None = None
         self._sync_at = 0.0
         self._error: FlowdetError | None = None
 
     def record(self, checkpoint: Checkpoint) -> None:
-        """Quick. The checkpoint reaches the journal through `tick`."""
+        """Returns quickly. The checkpoint reaches the synced journal later, through `tick`."""
         self._waiting = (checkpoint, self._inputs.up_to(checkpoint.positions))
         if self._unsynced:
             self._unsynced.write(*self._waiting)
 
     def tick(self, now: float) -> None:
-        """Call it with the recorded checkpoint unchanged. Raises what an earlier sync met."""
+        """Starts a sync if one is due, and raises the error of an earlier one. Call it right after `record`."""
         if self._thread and self._thread.is_alive():
             return
         if self._error:
@@ -63,12 +62,15 @@ class CheckpointRecorder:
             (checkpoint, inputs), self._waiting = self._waiting, None
             self._sync_at = now + max(SYNC_EVERY_S, self._sync_folder.cost_s / SYNC_COST)
             self._thread = threading.Thread(
-                target=self._commit_aside, args=(checkpoint.copy(), inputs), name="journal", daemon=True
+                target=self._commit_in_background,
+                args=(checkpoint.copy(), inputs),
+                name="journal",
+                daemon=True,
             )
             self._thread.start()
 
     def commit(self, checkpoint: Checkpoint, has_data: bool = True) -> None:
-        """Returns once the data and the checkpoint are on the disk. A new run's first checkpoint has no data."""
+        """Returns once the data and the checkpoint are on the disk. A new run has no data yet."""
         self.join()
         self._waiting = None
         write = self._commit if has_data else self._journal.write
@@ -88,7 +90,7 @@ class CheckpointRecorder:
             self._sync_folder()
         self._journal.write(checkpoint, inputs)
 
-    def _commit_aside(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
+    def _commit_in_background(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
         try:
             self._commit(checkpoint, inputs)
         except FlowdetError as error:

@@ -1,4 +1,9 @@
-"""Admits frames at the sources. Files wait for room in the window; a live source drops its oldest frame."""
+"""Admits frames at the sources. Files wait for room in the window; a live source drops its oldest frame.
+
+After a source's last frame comes a *closing frame* for each node that has an `on_source_end`. A file that has
+really ended is closed at once, and for good. A file that is only cut short, by --frames or Ctrl-C, may be
+resumed. It is closed last of all, and that stays out of the checkpoint, so that a resume undoes it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -19,9 +24,7 @@ class Closing:
     def __init__(self, sources: Iterable[SourceState], flow: Flow, start: Checkpoint) -> None:
         self.flow = flow
         self.start = start
-        self.due = [
-            source for source in sources if source.ending_nodes
-        ]  # the sources that are yet to be closed
+        self.due = [source for source in sources if source.ending_nodes]  # yet to be closed
 
     def close_ended(self, now: float) -> None:
         for source in [
@@ -32,7 +35,7 @@ class Closing:
             self._close(source, now, undone_by_resume=False)
 
     def close_the_rest(self, now: float) -> None:
-        """Call it whenever no frame is in flight, once none will be read. Cameras come first."""
+        """Closes the sources that were cut short, cameras first. Call it once nothing is in flight or due."""
         live = [source for source in self.due if source.order_group.live]
         for source in live or list(self.due):
             self._close(source, now, undone_by_resume=not live)
@@ -51,7 +54,7 @@ class Closing:
                 self.flow.finish(task, {}, now)
 
 
-# Behind a frame that is stuck, no more than this are finished. Each is kept until the checkpoint can pass it.
+# How many frames may finish behind one that is stuck. Each is remembered until the checkpoint passes it.
 MOST_RETIRED_EARLY = 4096
 
 EndTask = Callable[[Task, TaskResult, float], None]
@@ -78,11 +81,11 @@ class Admission:
         self.closing = Closing(sources.values(), flow, start)
 
     def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
-        """Gives a warm engine another listing, as (index, entry) pairs."""
+        """Gives a listing more to read, as (index, entry) pairs."""
         self.sources[source].entries.append(iter(entries))
 
     def stop(self, for_good: bool = False) -> None:
-        """A stream's frame that is already on its way is still let in, unless this is for good."""
+        """Asks for no more frames. Unless it is `for_good`, a frame that is on its way is still admitted."""
         self.stopped = True
         self.closed |= for_good
         if for_good:
@@ -91,11 +94,11 @@ class Admission:
             self._drop_waiting_frame(source)
 
     def exhausted(self) -> bool:
-        """No frame will be admitted from now on."""
+        """Whether no frame will be admitted from now on."""
         return self.stopped or not any(self._has_more(source) for source in self.sources.values())
 
     def idle(self) -> bool:
-        """No frame is in flight, nor will one be read. A request of a shared process is a frame's work."""
+        """Whether no frame is in flight or will be read. A shared process works on a frame as it reads it."""
         if not self.flow.idle or not self.exhausted():
             return False
         return not any(source.requests and source.station.shared for source in self.sources.values())
@@ -146,7 +149,8 @@ class Admission:
 
     def _wants_request(self, source: SourceState) -> bool:
         station = source.station
-        # After a death, one at a time: a frame that dies with its "done" unsent would look like no progress.
+        # After a death, frames are asked for one at a time. Otherwise a worker could die again before it has
+        # reported the frames that it did read, and so seem to make no progress.
         credit = 1 if station.deaths else station.prefetch
         room = station.node.live or _has_room(source, source.requests)
         return (
@@ -175,7 +179,7 @@ class Admission:
         return False
 
     def answered(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
-        """A stream's answer to a request."""
+        """Takes a stream's answer to a request for a frame."""
         frame = task.frame
         source = frame.source
         source.requests -= 1

@@ -1,4 +1,7 @@
-"""Hands ready tasks to workers that have credit, in batches where the node asks for them."""
+"""Hands ready tasks to workers, in batches where the node asks for them.
+
+A worker's *credit* is the number of calls that it may have unanswered at once.
+"""
 
 import contextlib
 import heapq
@@ -9,14 +12,14 @@ from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.state import READY, RUNNING, OrderedQueue, Slots, Station, Task, Worker
 from flowdet.errors import FlowdetError
 
-ENOUGH_TOGETHER = 32  # calls in a message, at which its own cost no longer counts
+ENOUGH_TOGETHER = 32  # with this many calls in a message, the cost of the message no longer matters
 LARGEST_GUESS = 1 / 16  # of the run's memory: no larger buffer is lent before a task asks for it
 
 Sends = dict[Worker, list[list[Task]]]
 
 
 def _head(station: Station, queues: list[OrderedQueue]) -> Task | None:
-    """The task that the station must take next, if it is ready. A stateful one takes it from these lines."""
+    """The task that the station must take next, if it is ready. A stateful station looks in `queues`."""
     if not station.queued:
         return None
     if queues:
@@ -65,9 +68,8 @@ def _least_busy(station: Station, partition: int, credit: int, sends: Sends) -> 
 class Dispatcher:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self._filling: dict[
-            Station, float
-        ] = {}  # stations with a part of a batch, and when they must send it
+        # The stations that have a part of a batch, and when each must send it.
+        self._filling: dict[Station, float] = {}
 
     @property
     def wake_at(self) -> float:
@@ -116,11 +118,11 @@ class Dispatcher:
         if not head or not worker:
             return False
         size = 1 if head.alone else station.node.batch
-        if size > 1 and station.node.per_source:  # a batch is for one instance
+        if size > 1 and station.node.per_source:  # a batch goes to one source's instance
             queues = [queue for queue in queues if queue is head.visit.queue]
         if size > 1 and not _has_full_batch(station, queues):
             if worker.calls:
-                return False  # it may fill while the worker is busy
+                return False  # the batch may fill while the worker is busy
             due = head.ready_at + station.node.batch_wait_ms / 1000
             if now < due and (station.waiting or not exhausted()):
                 self._filling[station] = min(due, self._filling.get(station, due))
@@ -137,7 +139,7 @@ class Dispatcher:
         station = worker.station
         for task in call:
             task.state, task.sent_at = RUNNING, now
-            # Lent on the guess that it needs what the last one did, which saves it a round trip.
+            # A task probably needs the buffers that the last one did. Lending them now saves a round trip.
             for nbytes in station.sizes:
                 if (buffer := self._guess(nbytes)) is not None:
                     task.loans.append(buffer)

@@ -15,6 +15,8 @@ LEAK_FRAMES = 30  # nor is growth over fewer frames
 
 
 class MemoryTrend:
+    """Follows one worker's memory, and tells a leak from a warm-up, a single step or passing garbage."""
+
     def __init__(self) -> None:
         self.use = MemoryUse()
         self._points: list[tuple[float, int, int]] = []  # the time, the frames so far and the bytes
@@ -32,7 +34,7 @@ class MemoryTrend:
         self._judge(points[len(points) // 4 :])  # the first quarter is the warm-up
 
     def _judge(self, points: list[tuple[float, int, int]]) -> None:
-        """It leaks if its lowest point rises from each part of the time to the next, and is rising still."""
+        """A worker leaks if its lowest use rises from each stretch of time to the next, and still rises."""
         if len(points) < 2 * PARTS:
             return
         parts = (points[len(points) * n // PARTS : len(points) * (n + 1) // PARTS] for n in range(PARTS))
@@ -76,15 +78,15 @@ class Meter:
         return 0.0 if self.first_read is None else max(0.0, self.last_done - self.first_read)
 
     def task(self, task: Task, worker: Worker, result: TaskResult) -> None:
-        """Adds the turn of each node that has worked on it: one, or several in a shared process."""
+        """Adds the times of each node that has worked on the task: one, or several in a shared process."""
         frame, station, replica, ready = task.frame, worker.station, worker.replica, task.ready_at
         if self.first_read is None or frame.read_at < self.first_read:
             self.first_read = frame.read_at
         admitted = 0.0 if frame.source.order_group.live else frame.admitted  # a camera does not wait for room
         is_a_frame = type(task) is not ItemTask or task is task.gather.items[0]
-        if (turns := result.members) is None:
-            turns = [(0, result.status, None, result.start, result.end, result.cpu)]
-        for position, _, _, start, end, cpu in turns:
+        if (members := result.members) is None:
+            members = [(0, result.status, None, result.start, result.end, result.cpu)]
+        for position, _, _, start, end, cpu in members:
             name = station.members[position].name
             replicas = self.nodes[name].replicas
             times = replicas.get(replica) or replicas.setdefault(replica, ReplicaTimes())
@@ -111,7 +113,7 @@ class Meter:
             times.last_end = ready = end
 
     def items(self, task: Task, count: int) -> None:
-        """A frame has reached a `map`."""
+        """Counts the items of a frame that has reached a `map`."""
         station = task.station
         station.items += SMOOTHING * (count - station.items)
         self.nodes[station.node.name].tallies["items"] += count
@@ -119,7 +121,7 @@ class Meter:
             self.nodes[station.node.name].replicas.setdefault(0, ReplicaTimes()).frames += 1
 
     def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
-        """All of a frame's items have succeeded."""
+        """Called when all of a frame's items have succeeded. A cluster's machine records their outputs."""
 
     def add_usage(self, node: str, replica: int, cpu: float, for_core: float) -> None:
         """What a replica's whole process has used, and how long it has waited for a core."""
@@ -146,9 +148,8 @@ class Meter:
         for position, member in enumerate(worker.station.members):
             node = self.nodes[member.name]
             node.inside = node.inside.with_stacks(one for one in sampled.stacks if one[0] == position)
-        self.add_usage(
-            worker.station.node.name, worker.replica, -sampled.cpu, 0.0
-        )  # a plain run would not pay it, so no prediction should
+        # A plain run would not pay for the sampling, so no prediction should.
+        self.add_usage(worker.station.node.name, worker.replica, -sampled.cpu, 0.0)
 
     def add_parts(self, worker: Worker, timed: Parts) -> None:
         node = self.nodes[worker.station.members[timed.member].name]

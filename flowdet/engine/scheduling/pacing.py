@@ -40,12 +40,12 @@ def _frames_held(station: Station) -> int:
 
 
 def _working(source: SourceState) -> list[Station]:
-    """A live source's own time is waiting for its camera."""
+    """The stations that set the pace. A live source is left out, as it only waits for its camera."""
     return [visit.station for visit in source.route if not visit.station.side and not visit.station.node.live]
 
 
 def pace_s(stations: Iterable[Station], cores: int) -> float:
-    """Seconds a frame at the tightest of the nodes, the devices and the cores."""
+    """The seconds between frames that the slowest node, the fullest device or the cores allow."""
     by_device: defaultdict[str, float] = defaultdict(float)
     slowest = cpu = 0.0
     for station in stations:

@@ -20,6 +20,8 @@ MAX_FAILURES_LISTED = 1000
 
 @dataclass
 class Account:
+    """The frame account: how each source's frames have ended."""
+
     sources: dict[str, FrameCounts] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
 
@@ -67,7 +69,7 @@ class Checkpoint:
     account: Account = field(default_factory=Account)
     positions: dict[str, int] = field(default_factory=dict)  # each source's next index
     snapshots: dict[str, bytes] = field(default_factory=dict)
-    # Node -> file source -> the next index that the node's snapshot lacks. It may be past `positions`.
+    # By node and file source, the first frame that the node's snapshot lacks. It may be past `positions`.
     node_positions: dict[str, dict[str, int]] = field(default_factory=dict)
     # Frames past `positions` that failed. One that a node has gone past cannot succeed when it is read again.
     failures_ahead: list[Failure] = field(default_factory=list)
@@ -89,7 +91,7 @@ class Progress:
         self.checkpoint = checkpoint = start.copy()
         self.latest = dict(start.snapshots)  # what a worker that replaces a dead one starts from
         self._keeps_newest: set[str] = set()
-        self._to_take: set[str] = set()  # the states whose first snapshot in this run counts
+        self._awaiting_first: set[str] = set()  # the states whose snapshot after setup() is to be kept
         for node in plan.nodes.values():
             for key, sources in plan.states_of(node.name).items() if node.snapshots else ():
                 own = {order_groups[source] for source in sources}
@@ -97,13 +99,11 @@ class Progress:
                 if live or len(own) > 1 or node.name in plan.side_nodes:
                     self._keeps_newest.add(key)
                 if live or key not in self.latest:  # a camera's node may have changed since the last run
-                    self._to_take.add(key)
+                    self._awaiting_first.add(key)
         for source in order_groups:
             checkpoint.account.sources.setdefault(source, FrameCounts())
-        for (
-            source,
-            counts,
-        ) in checkpoint.account.sources.items():  # a camera's frames that were in flight are gone
+        # A camera's frames that were in flight when the last run ended are gone.
+        for source, counts in checkpoint.account.sources.items():
             counts.dropped += checkpoint.positions.get(source, 0) - counts.read
         checkpoint.failures_ahead = [
             failure
@@ -115,7 +115,7 @@ class Progress:
         ]
         self.account = checkpoint.account.copy()
         self.changed = False  # the checkpoint has moved since the journal last took it
-        self.urgent = False  # it has moved in a way that a kill must not undo
+        self.urgent = False  # the checkpoint has moved in a way that a kill must not undo
         self.halted_at: float = float("inf")  # frames from this order on were cut short, and are redone
 
     # Frames
@@ -128,7 +128,7 @@ class Progress:
             self._move_past(frame)
 
     def drop_unadmitted(self, frame: FrameState, failure: str | None) -> None:
-        """A frame that was read but never admitted."""
+        """Counts a frame that was read but never admitted."""
         frame.dropped = True
         frame.failure = (frame.source.name, failure) if failure else None
         self.account.enter(frame)
@@ -186,20 +186,20 @@ class Progress:
             checkpoint.closed[source] = frame.index + 1 - checkpoint.positions.get(source, 0)
         else:
             checkpoint.positions[source] = frame.index + 1
-            if checkpoint.closed:  # it had more to give after all
+            if checkpoint.closed:  # the source had more to give after all
                 checkpoint.closed.pop(source, None)
         self.changed = True
 
     # Snapshots
 
     def first_snapshots(self, snapshots: Mapping[str, bytes]) -> None:
-        for key in self._to_take.intersection(snapshots):
-            self._to_take.remove(key)
+        for key in self._awaiting_first.intersection(snapshots):
+            self._awaiting_first.remove(key)
             self.latest[key] = self.checkpoint.snapshots[key] = snapshots[key]
             self.changed = True
 
     def snapshots(self, call: list[Task], snapshots: Mapping[str, bytes]) -> None:
-        """The states of a worker's nodes after a call."""
+        """Takes the states of a worker's nodes after a call."""
         self.latest.update(snapshots)
         first, last = call[0].frame, call[-1].frame
         for key, snapshot in snapshots.items():

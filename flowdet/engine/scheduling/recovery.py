@@ -10,7 +10,7 @@ from flowdet.graph.plan import NodePlan
 
 
 def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str | None:
-    """Why the frame fails at this node, if that was its last try.
+    """Counts a death against the frame in hand. If that was its last try, gives the reason why it fails.
 
     A shared process gets the frame once more, for its other nodes, and is told to fail it at this one.
     """
@@ -28,7 +28,7 @@ def count_try(task: Task, node: NodePlan, cause: str, last: bool = False) -> str
 
 
 def why_fatal(station: Station, node: NodePlan, cause: str, blamed: Task | None) -> str | None:
-    """`node` is the station's member that was at work."""
+    """Why a worker's death stops the run, if it does. `node` is the member that was at work."""
     # Room for a few bad frames in a row to use up their retries, and for every replica to be hit.
     if station.deaths > 5 * (station.node.max_retries + 1) + 2 * station.replicas:
         return (

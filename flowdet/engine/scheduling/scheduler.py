@@ -77,7 +77,9 @@ class Scheduler:
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
         self._stops_at_errors = True
-        self.serving = False  # frames are requests: any number in a row may each kill their worker
+        self.serving = (
+            False  # frames are requests, so deaths that each have a frame to blame never stop the run
+        )
         self.started = False  # nothing is admitted until the first workers are all set up
         self.on_note: Callable[[str], None] = lambda text: None
         self._ids = itertools.count(1)
@@ -119,7 +121,7 @@ class Scheduler:
         )
 
     def _has_work_to_send(self) -> bool:
-        """A review takes as long as the rest of a hop, so a frame goes first."""
+        """A review takes as long as passing a frame on, so it waits while a frame is ready to be sent."""
         return any(station.queued for station in self.flow.runnable)
 
     def _review(self, now: float) -> None:
@@ -178,7 +180,7 @@ class Scheduler:
 
     @property
     def spans(self) -> list[Span]:
-        """The trace so far. It is too long to copy with the statistics, and is the caller's to shorten."""
+        """The trace so far. It is too long to copy with the statistics, and the caller may shorten it."""
         return [] if self.meter.spans is None else self.meter.spans
 
     # Events from workers
@@ -288,7 +290,7 @@ class Scheduler:
             self.on_note(f'the source "{source.name}" is back{self._which_outage(source)}.')
 
     def _source_down(self, source: SourceState, reason: str) -> None:
-        """The other sources go on. The run stops only when all are down."""
+        """Marks a source as down. The others go on, and the run stops only when all are down."""
         if not source.down:
             self.meter.nodes[source.name].tallies["outages"] += 1
         source.down = hide_passwords(reason.split("\nTraceback")[0])
@@ -305,8 +307,11 @@ class Scheduler:
         return f" (outage {outages})" if outages > 1 else ""
 
     def worker_died(self, worker: Worker, in_hand: int, cause: str, now: float, member: int = 0) -> None:
-        """Its exit is confirmed. `in_hand` is the task that it had begun and not ended, or 0. In a shared
-        process, `member` is the node that was at work."""
+        """Call it once the worker's exit is confirmed.
+
+        `in_hand` is the task that the worker had begun and not ended, or 0. In a shared process, `member` is
+        the node that was at work.
+        """
         station, node = worker.station, worker.station.members[member]
         del self.workers[worker.id]
         station.workers.remove(worker)
@@ -320,7 +325,7 @@ class Scheduler:
         if station.slots:
             station.slots.free += len(worker.calls)
         self.flow.runnable[station] = None
-        # It had set up and had nothing to do, as when its source has ended, so no frame could show progress.
+        # A worker with nothing to do cannot finish a frame, so its death does not count towards giving up.
         was_idle = worker.ready and not lost and not station.queued and not self.admission.idle()
         if station.node.kind == "stream":
             source = self.sources[station.node.name]
@@ -369,7 +374,7 @@ class Scheduler:
             self.worker_died(worker, 0, "was stopped", now)
 
     def _halt(self, after: int, now: float) -> None:
-        """Cancels what has not begun of the frames after one. A resume starts again from that one."""
+        """Cancels the tasks that have not begun of each frame admitted later than `after`."""
         self.admission.stop(for_good=True)
         self.progress.halted_at = min(self.progress.halted_at, after)
         for frame in self.flow.frames_in_flight():

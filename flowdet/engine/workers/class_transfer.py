@@ -1,6 +1,6 @@
 """Carries a class from the user's own notebook or script, which no import could find, to its workers.
 
-It is pickled once, for the worker's config. Signals and files never are.
+The class is pickled once, for the worker's config.
 """
 
 import io

@@ -45,9 +45,9 @@ class Launcher:
                 environment=KEEP_FREED_MEMORY | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, "1"),
             )
 
-    def send(self, *orders: list[Any]) -> None:
+    def send(self, *commands: list[Any]) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports its death
-            self.control.sendall(b"".join(json.dumps(order).encode() + b"\n" for order in orders))
+            self.control.sendall(b"".join(json.dumps(command).encode() + b"\n" for command in commands))
 
     def receive(self) -> list[list[Any]]:
         """Call when `control` is readable."""

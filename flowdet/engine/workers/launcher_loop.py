@@ -40,7 +40,7 @@ def _preload(modules: Iterable[str]) -> None:
 
 
 def _build_validators(module: ModuleType) -> None:
-    """Of the options of the module's nodes. Each worker would otherwise take time and memory for its own."""
+    """Builds those of the module's nodes before the fork, so that no worker has to build its own."""
     from flowdet.node import Node
     from flowdet.node.options import options_of
 
@@ -88,10 +88,10 @@ class _LauncherLoop:
                     return
                 *lines, unread = (unread + data).split(b"\n")
                 for line in lines:
-                    self.obey(json.loads(line))
+                    self.carry_out(json.loads(line))
 
-    def obey(self, order: list[Any]) -> None:
-        match order:
+    def carry_out(self, command: list[Any]) -> None:
+        match command:
             case ["path", folders]:
                 sys.path[:] = folders
             case ["import", modules] if isinstance(self.starter, Forker):

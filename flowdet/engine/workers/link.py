@@ -31,7 +31,7 @@ class Link:
         self._pack = messages.message_packer()
         self._lock = threading.RLock()
         self._owner = threading.get_ident()
-        self._inbox: deque[Message] = deque()  # what arrived while it waited for a loan
+        self._inbox: deque[Message] = deque()  # what arrived during a wait for a loan
         self._notes: deque[Message] = deque()  # notes and tallies, which may come from any thread
         self.member = 0  # which of the worker's nodes is at work
         self._deferred: deque[list[messages.TaskResult]] = deque()  # a deque, which needs no lock
@@ -74,7 +74,7 @@ class Link:
         self.send_later(messages.Tally(str(name), int(amount), self.member))
 
     def send_later(self, message: Message) -> None:
-        """With the next message. Safe from any thread."""
+        """Sends it along with the next message. Safe from any thread."""
         self._notes.append(message)
 
     def defer(self, results: list[messages.TaskResult]) -> None:

@@ -65,7 +65,7 @@ class ResumableSource:
         return pack_value({"bookmark": self._bookmark, "probe": self._probe})
 
     def pull(self, frame: Frame) -> Outputs | BadFrame | StopIteration:
-        """None, too, for each frame that is read again on the way back."""
+        """Gives None for each frame that is only read again on the way back."""
         if self._index != frame.index:
             frame.index, frame.name = self._index, str(self._index)
         outputs = self._caller.pull(frame)

@@ -26,7 +26,7 @@ class StatusPage:
         self._words[row * _WORDS] = task
 
     def enter(self, row: int, member: int, now: float) -> None:
-        """Of several nodes in one process, this one begins."""
+        """Says which of the worker's nodes is beginning to work."""
         self._words[row * _WORDS + 1] = now
         self._words[row * _WORDS + 2] = member
 
@@ -37,7 +37,7 @@ class StatusPage:
         self._words[row * _WORDS] = 0
 
     def current_task(self, row: int) -> tuple[int, float]:
-        """Its id, or 0 between tasks; and when the last one began."""
+        """The id of the task in hand, or 0 between tasks, and when the last task began."""
         return int(self._words[row * _WORDS]), self._words[row * _WORDS + 1]
 
     @property

@@ -111,7 +111,7 @@ class _WorkerLoop:
         return self.status_page.current_task(self.row)[0], self.link.member
 
     def time_parts(self, runner: Runner) -> None:
-        """The run is done, so an error here loses only these times."""
+        """Sends what each node has timed of itself. The run is done, so an error here loses only that."""
         for member, node in enumerate(runner.nodes):
             try:
                 self.link.send(messages.Parts(member, node.time_parts()))

@@ -43,7 +43,7 @@ HABITS = ("shared", "shared", "private", "reuses", "reuses bytes", "keeps a view
 
 
 def array_for(node, frame, shape):
-    """An array to fill, got in the node's habit. First it spoils the last one, wherever it can still write."""
+    """An array to fill, got in the node's habit. It first spoils the earlier ones, wherever it can."""
     spoilable = vars(node).setdefault("spoilable", [])
     for view in spoilable if not getattr(node, "in_batch", False) else ():
         with contextlib.suppress(ValueError):  # read-only
