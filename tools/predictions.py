@@ -123,8 +123,8 @@ def compare(case, seconds, turns):
     from undisturbed import undisturbed
 
     from flowdet.graph.load import load_plan
+    from flowdet.profiling.simulation.simulator import simulate
     from flowdet.profiling.simulation.timings import measured_timings
-    from flowdet.profiling.tuning.simulator import simulate
     from flowdet.profiling.tuning.tuner import timed_run
 
     before, after = (load_plan(case.graph, case.given + layout) for layout in (case.profiled, case.predicted))

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from flowdet.graph.load import load_plan
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timing_files import timings_for
-from flowdet.profiling.tuning.simulator import simulate
 from tests.profiling.tuning.graphs import table
 from tests.support import ROOT, cli, read_report
 

@@ -6,6 +6,7 @@ from typing import Any
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.remedy import memory_obstacle
 from flowdet.profiling.report.summary import VERSION, Summary
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import MAX_CORES, Timings
 from flowdet.profiling.tuning.layouts import (
     Layout,
@@ -15,7 +16,6 @@ from flowdet.profiling.tuning.layouts import (
     with_layout,
     within_memory,
 )
-from flowdet.profiling.tuning.simulator import simulate
 
 MIN_ADVISED_GAIN = 1.05
 AS_GOOD = 0.97  # a smaller change is preferred if it gives this share of the best rate

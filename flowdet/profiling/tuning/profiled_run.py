@@ -14,9 +14,9 @@ from flowdet.profiling.profile.profiler import MAX_SPANS, Profiler
 from flowdet.profiling.profile.trace import trace_json
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.simulation import timing_files
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import measured_timings
 from flowdet.profiling.tuning.advice import advise
-from flowdet.profiling.tuning.simulator import simulate
 
 NAME = "profile.json"
 MAX_SILENT_ERROR = 0.15  # the user is told if the simulated rate differs from the measured one by this share

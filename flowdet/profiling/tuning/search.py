@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import Timings, measured_timings
 from flowdet.profiling.tuning import grouping
 from flowdet.profiling.tuning.advice import AS_GOOD
@@ -21,7 +22,6 @@ from flowdet.profiling.tuning.layouts import (
     within_memory,
     without_excess,
 )
-from flowdet.profiling.tuning.simulator import simulate
 
 ROUNDS = 8
 MIN_GAIN = 1.03

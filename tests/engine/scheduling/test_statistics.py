@@ -11,7 +11,7 @@ from tests.engine.scheduling.model import World, random_plan
 from tests.support import ROOT
 
 # These drive the scheduler, so they handle its workers and tasks too.
-DRIVERS = ("engine/", "cluster/", "api/running.py", "tuning/simulator.py")
+DRIVERS = ("engine/", "cluster/", "api/running.py", "profiling/simulation/simulator.py")
 
 
 def test_observers_use_nothing_else_of_the_scheduler():

@@ -5,10 +5,10 @@ import pytest
 from flowdet.graph.load import load_plan
 from flowdet.profiling.report.remedy import what_to_try
 from flowdet.profiling.report.tables import time_shares
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import Timings
 from flowdet.profiling.tuning.advice import advise
 from flowdet.profiling.tuning.layouts import next_layouts
-from flowdet.profiling.tuning.simulator import simulate
 from tests.runs import chain, node
 
 GRAPH = chain(node("Listed", count=1), node("Add"), node("Add"), node("Log"))

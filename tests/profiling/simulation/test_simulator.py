@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet.graph.plan import Device
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import measured_timings
 from flowdet.profiling.simulation.virtual_clock import VirtualClock, Work
 from flowdet.profiling.tuning.advice import predict
-from flowdet.profiling.tuning.simulator import simulate
 from tests.profiling.tuning.graphs import asleep, line, table
 
 CAMERA = {"kind": "stream", "live": True, "stateless": False}

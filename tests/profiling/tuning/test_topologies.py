@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Port
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import measured_timings
 from flowdet.profiling.tuning import grouping
 from flowdet.profiling.tuning.advice import predict
 from flowdet.profiling.tuning.layouts import allowed, describe, lone_frame_layouts, next_layouts, with_layout
 from flowdet.profiling.tuning.rewrite import write_tuned
 from flowdet.profiling.tuning.search import Search, probes
-from flowdet.profiling.tuning.simulator import simulate
 from tests.profiling.tuning.graphs import asleep, line, table
 
 SHARED = {"process": "post"}

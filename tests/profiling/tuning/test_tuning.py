@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from flowdet.graph.load import load_plan
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.tuning.layouts import with_layout
 from flowdet.profiling.tuning.rewrite import write_tuned
 from flowdet.profiling.tuning.same_results import differences, kept
 from flowdet.profiling.tuning.search import Search, Trial, timings_from_probes
-from flowdet.profiling.tuning.simulator import simulate
 from tests.profiling.tuning.graphs import asleep, line, table
 from tests.runs import CAST
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdet.graph.load import load_plan
+from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import measured_timings
-from flowdet.profiling.tuning.simulator import simulate
 from flowdet.profiling.tuning.tuner import timed_run
 from tools.benchmark.contest import Contest, Entrant, Setup, Target
 from tools.benchmark.launch import Program
