@@ -54,7 +54,7 @@ class Pipeline:
         self._requests = requests = RequestQueue(errors_as_results=failed)
         self._inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
         source = _feed_class(self._inputs, requests)
-        plan = load_plan(graph, settings, params, frames=frames, source=source, results=results)
+        plan = load_plan(graph, settings, params, frames=frames, source=source)
         ports = chosen_ports(plan, results)
         if out is None:
             plan = without_files(plan, ports)

@@ -96,4 +96,4 @@ def with_collector(
         stateless=not in_order,
         traits=Traits(hosted=True, failure_input=_FAILURE if failed else None),
     )
-    return replace(plan, nodes={**plan.nodes, name: collector})
+    return replace(plan, nodes={**plan.nodes, name: collector}).agreed_again()

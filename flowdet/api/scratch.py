@@ -19,7 +19,7 @@ def without_files(plan: Plan, wanted: Collection[Port]) -> Plan:
         if name in needed or not node.traits.writes_files:
             kept[name] = node.with_options(node.traits.no_files_options)
             needed.update(port.node for ports in node.inputs.values() for port in ports)
-    return replace(plan, nodes=dict(reversed(kept.items())))
+    return replace(plan, nodes=dict(reversed(kept.items()))).agreed_again()
 
 
 class _NoJournal:

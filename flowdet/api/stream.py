@@ -146,5 +146,5 @@ def stream(
     """
     exchange = _Exchange()
     feeder = None if feed is None else _feeder(feed, exchange)
-    plan = load_plan(graph, settings, params, frames=frames, source=feeder, results=results)
+    plan = load_plan(graph, settings, params, frames=frames, source=feeder)
     return Stream(plan, chosen_ports(plan, results), out, executor, exchange, failed)

@@ -15,7 +15,7 @@ from flowdet.cluster.split import Split
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.engine.workers.class_transfer import pack_class, unpack_class
-from flowdet.errors import FlowdetError, GraphError
+from flowdet.errors import GraphError
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 from flowdet.node.user_files import file_of
 
@@ -102,6 +102,7 @@ def _packed(node: NodePlan) -> dict[str, Any]:
     try:
         target = node.target and pack_class(node.target)
         keys = vars(node) | {"target": target, "options": dict(node.options), "inputs": dict(node.inputs)}
+        keys["agreed"] = dict(node.agreed)
         del keys["traits"]  # only the driver reads them
         pack_value(keys)
     except Exception as error:
@@ -114,17 +115,4 @@ def _files_read(node: NodePlan) -> Iterator[tuple[Path, Path]]:
     for path in filter(Path.is_absolute, map(Path, node.reads)):
         if path.is_file():
             yield path, path
-            if path.suffix.lower() == ".onnx":
-                yield from _weights_of(path).items()
-
-
-def _weights_of(model: Path) -> dict[Path, Path]:
-    """Each file of weights, by the path beside the model at which the other machine will look for it."""
-    from flowdet.model import proto
-    from flowdet.model.files import weights_path
-
-    try:
-        names = proto.weight_files(proto.parse(model.read_bytes(), model))
-        return {model.parent / name: weights_path(model, name) for name in names}
-    except FlowdetError:
-        return {}  # the node that reads it is the one to complain
+    yield from node.traits.extra_files.items()

@@ -5,7 +5,7 @@ graph, and freeze the plan. A step notes a mistake and goes on where it can, so 
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -32,11 +32,10 @@ def load_plan(
     frames: int | None = None,
     extra_nodes: Mapping[str, Any] | None = None,
     source: type | None = None,
-    results: Sequence[str] | None = None,
     this_machine: bool = True,
 ) -> Plan:
     """`frames` caps each source. `source` replaces the graph's own, or is added as "feed" if it has none.
-    `results` are what the caller will read. Without `this_machine`, devices may name CPUs that are not here.
+    Without `this_machine`, devices may name CPUs that are not here.
     """
     if user_files.importing:
         raise GraphError(
@@ -48,10 +47,7 @@ def load_plan(
     try:
         given = read_settings(params or {}, problems) + read_settings(settings, problems)
         root, path = _parse(graph, problems)
-        read = [results] if isinstance(results, str) else [*map(str, results or ())]
-        flat = compose(
-            root, path, given, problems, extra_nodes=extra_nodes or {}, source=source, results=read
-        )
+        flat = compose(root, path, given, problems, extra_nodes=extra_nodes or {}, source=source)
         if checked := check_graph(flat, findings, frames, this_machine):
             return _freeze(path.stem if path else "graph", flat, checked, findings, frames)
     except GraphError as error:

@@ -111,6 +111,11 @@ class NodePlan:
         return [port.node for ports in self.inputs.values() for port in ports]
 
     @property
+    def required(self) -> frozenset[str]:
+        """The inputs without which it skips a frame."""
+        return frozenset(self.inputs).difference(self.optional)
+
+    @property
     def is_source(self) -> bool:
         return self.kind != "node"
 

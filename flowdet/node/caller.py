@@ -24,10 +24,6 @@ class Action(Enum):
 RUN, END_SOURCE, SKIP, STOP = Action
 
 
-def required_inputs(connected: Iterable[str], optional: Iterable[str]) -> frozenset[str]:
-    return frozenset(connected).difference(optional)
-
-
 def action_for(
     node: str, required: Set[str], arrived: Set[str], ending_node: str | None = None, stopped: bool = False
 ) -> Action:

@@ -15,7 +15,7 @@ from flowdet.detection.preprocess import Preprocess
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
 from flowdet.model.detector import Detector, open_detector
 from flowdet.node import Frame, Role, note
-from flowdet.node.caller import NodeCaller
+from flowdet.node.caller import RUN, NodeCaller, action_for
 from flowdet.workshop.comparing.samples import PackedSample, evenly_spaced
 
 FACTS = ("family", "size", "names", "anchors")
@@ -127,11 +127,12 @@ class GraphFrames(Sequence[PackedSample]):
     def _prepared(self, frame: Frame, item: Any) -> list[Any]:
         values: dict[str, Any] = {}
         for node, caller in self._nodes:
-            inputs = {port: values[ports[0].node].get(ports[0].name) for port, ports in node.inputs.items()}
-            if node.is_source:
-                values[node.name] = caller.load(frame, item) or {}
-            elif any(value is None for port, value in inputs.items() if port not in node.optional):
+            given = {port: values[ports[0].node].get(ports[0].name) for port, ports in node.inputs.items()}
+            inputs = {port: value for port, value in given.items() if value is not None}
+            if action_for(node.name, node.required, inputs.keys()) is not RUN:
                 values[node.name] = {}
+            elif node.is_source:
+                values[node.name] = caller.load(frame, item) or {}
             else:
                 values[node.name] = caller.process(frame, inputs) or {}
         return [values[port.node].get(port.name) for port in self._wanted]

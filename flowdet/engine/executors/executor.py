@@ -118,6 +118,7 @@ class Executor(ABC):
             options=dict(node.options),
             agreed=dict(node.agreed),
             inputs={station.port_key(node.name, port): port for port in (*node.inputs, *node.optional)},
+            required=node.required,
             optional=node.optional,
             outputs=node.outputs,
             sent={port: station.port_key(node.name, port) for port, _ in outside},

@@ -11,7 +11,7 @@ def with_earlier_choices(plan: Plan, before: Mapping[str, Any]) -> Plan:
     """The plan to resume with. `before` is the fingerprint in the run's journal."""
     stored = before.get("nodes", {})
     resumed = {name: _resumed(node, stored[name]) for name, node in plan.nodes.items() if name in stored}
-    return replace(plan, nodes={**plan.nodes, **resumed})
+    return replace(plan, nodes={**plan.nodes, **resumed}).agreed_again()
 
 
 def _resumed(node: NodePlan, facts: Mapping[str, Any]) -> NodePlan:

@@ -53,7 +53,7 @@ class CheckpointRecorder:
             self._unsynced.write(*self._waiting)
 
     def tick(self, now: float) -> None:
-        """Starts a sync if one is due, and raises the error of an earlier one. Call it right after `record`."""
+        """Starts a sync if one is due, and raises the error of an earlier one. Call it after `record`."""
         if self._thread and self._thread.is_alive():
             return
         if self._error:

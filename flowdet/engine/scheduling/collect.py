@@ -86,25 +86,13 @@ def _has_ended(source: SourceState, scheduler: "Scheduler") -> bool:
     return source.ended or source.next_index >= scheduler.admission.limit
 
 
-def _missed_s(source: SourceState, scheduler: "Scheduler") -> float:
-    first_read = scheduler.meter.first_read
-    if (
-        not source.station.node.live
-        or not source.frames_read
-        or first_read is None
-        or _has_ended(source, scheduler)
-    ):
-        return 0.0
-    silence = scheduler.admission.asked_until - source.last_read_at
-    usual = (source.last_read_at - first_read) / source.frames_read
-    return silence if silence > 10 * usual else 0.0
-
-
 def _why_down(source: SourceState, scheduler: "Scheduler") -> str | None:
-    awaited = source.station.node.live and scheduler.meter.first_read is not None
-    if source.down or not awaited or _has_ended(source, scheduler):
+    first_read, now = scheduler.meter.first_read, scheduler.admission.asked_until
+    if source.down or not source.station.node.live or first_read is None or _has_ended(source, scheduler):
         return source.down
-    if not source.frames_read:
-        return "it has given no frame."
-    missed_s = _missed_s(source, scheduler)
-    return f"it has given no frame for {missed_s:.0f} s." if missed_s > SILENT_S else None
+    if not source.frames_read:  # it may still be connecting, unless the run is over
+        overdue = now - first_read > SILENT_S or scheduler.admission.stopped
+        return "it has given no frame." if overdue else None
+    silence = now - source.last_read_at
+    usual_gap = (source.last_read_at - first_read) / source.frames_read
+    return f"it has given no frame for {silence:.0f} s." if silence > max(SILENT_S, 10 * usual_gap) else None

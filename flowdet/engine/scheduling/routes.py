@@ -6,7 +6,6 @@ from flowdet.engine.layout import as_one, most_replicas
 from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.scheduling.state import Edge, OrderedQueue, OrderGroup, Slots, SourceState, Station, Visit
 from flowdet.graph.plan import Plan
-from flowdet.node.caller import required_inputs
 
 # An automatic node that does heavy work starts with this many replicas, if there are the cores.
 HEAD_START = 4
@@ -21,7 +20,7 @@ def make_stations(plan: Plan, cores: int) -> dict[str, Station]:
         most = most_replicas(plan, node, cores)
         first = most if node.replicas != "auto" else min(most, HEAD_START if node.multithreaded else 1)
         shared = len(members) > 1
-        required = frozenset() if shared else required_inputs(node.inputs, node.optional)
+        required = frozenset() if shared else node.required
         station = Station(node, members, shared, node.name in plan.side_nodes, first, most, required)
         stations |= dict.fromkeys(names, station)
     for name, device in plan.devices.items():

@@ -15,6 +15,7 @@ class NodeConfig:
     options: dict[str, Any]
     agreed: dict[str, Any]  # what the node learned from its neighbours when the graph was checked
     inputs: dict[str, str]  # the ports, by their names in a task
+    required: frozenset[str]
     optional: tuple[str, ...]
     outputs: tuple[str, ...]
     sent: dict[str, str]  # the outputs that another process reads, with their names in a result

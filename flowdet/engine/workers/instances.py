@@ -14,7 +14,7 @@ from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame
 from flowdet.node import Frame, Outputs
-from flowdet.node.caller import NodeCaller, required_inputs
+from flowdet.node.caller import NodeCaller
 from flowdet.node.classes import make_node
 
 Outcome = tuple[int, str | None]  # a status, and the reason if the node failed
@@ -27,7 +27,6 @@ class NodeInstances:
         self.worker = worker
         self.callers: dict[str, Any] = {}  # by source: a NodeCaller, or what wraps one for a stream
         self.input_keys = {messages.ITEM: messages.ITEM} if config.kind == "listing" else config.inputs
-        self.required = required_inputs(self.input_keys.values(), config.optional)
         # For each output that is read: its name in a result if it leaves the process, and its readers here.
         self.routes: list[tuple[str, str | None, list[tuple[int, str]]]] = []
         for port in config.outputs:

@@ -157,7 +157,9 @@ class Runner:
         if work.task.source not in node.callers:
             return None
         name, inputs, told = node.config.name, work.inputs[node.position], work.instructions
-        action = action_for(name, node.required, inputs.keys(), told.ending_node, None in inputs.values())
+        action = action_for(
+            name, node.config.required, inputs.keys(), told.ending_node, None in inputs.values()
+        )
         if action is STOP:
             self._stop_frame(node, work)
         elif name in told.crashed:

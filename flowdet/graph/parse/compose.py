@@ -1,6 +1,6 @@
 """Makes one flat graph of a file, the files that it names, its params and the command's settings."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,6 @@ def compose(
     *,
     extra_nodes: Mapping[str, Any],
     source: type | None,
-    results: Collection[str],
 ) -> FlatGraph:
     sections = read_sections(root, path, problems)
     description = sections.pop("description", Item(None, root.place)).plain()

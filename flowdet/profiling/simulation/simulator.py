@@ -18,7 +18,7 @@ from flowdet.engine.supervisor import TICK_S
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import STOPPED, MemberResult, Payload, TaskResult
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.node.caller import SKIP, action_for, required_inputs
+from flowdet.node.caller import SKIP, action_for
 from flowdet.node.listing import Entry
 from flowdet.platform import machine
 from flowdet.profiling.report.summary import Summary, per, summarise
@@ -215,8 +215,7 @@ class _Simulation:
             if sent.get(station.port_key(node.name, port), STOPPED).body is not None
             or not work.outputs.keys().isdisjoint(outputs)
         }
-        required = required_inputs(node.inputs, node.optional)
-        return node.is_source or action_for(node.name, required, arrived, frame.ending_node) is not SKIP
+        return node.is_source or action_for(node.name, node.required, arrived, frame.ending_node) is not SKIP
 
     def run(self, worker: Worker, position: int, batch: list[_Work]) -> Activity:
         """One call of one node."""

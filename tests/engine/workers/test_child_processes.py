@@ -117,7 +117,7 @@ def test_a_worker_that_is_stopped_between_frames_is_named(tmp_path, monkeypatch)
     stopped = []
 
     def stop_until_named(run, now):
-        (log,) = (worker for worker in run.scheduler.workers.values() if worker.stage.node.name == "log")
+        (log,) = (worker for worker in run.scheduler.workers.values() if worker.station.node.name == "log")
         if not stopped and (tmp_path / "holding").exists() and not log.calls:
             os.kill(log.pid, signal.SIGSTOP)
             stopped.append(now)
