@@ -24,6 +24,7 @@ class NodeInstances:
     def __init__(self, position: int, config: NodeConfig, worker: WorkerConfig) -> None:
         self.position = position  # among the worker's nodes
         self.config = config
+        self.name, self.required = config.name, config.required
         self.worker = worker
         self.callers: dict[str, Any] = {}  # by source: a NodeCaller, or what wraps one for a stream
         self.input_keys = {messages.ITEM: messages.ITEM} if config.kind == "listing" else config.inputs
@@ -33,7 +34,6 @@ class NodeInstances:
             readers = [(position, name) for output, position, name in config.readers_inside if output == port]
             if readers or port in config.sent:
                 self.routes.append((port, config.sent.get(port), readers))
-        self.needs_securing = bool(config.readers_inside or config.sent_as_items)
 
     def start(self) -> dict[str, bytes]:
         """Sets the objects up, and gives their first snapshots."""

@@ -34,46 +34,42 @@ _MOST_HOLDERS, _MOST_ITEMS = 16, 32  # a longer search would cost more than the 
 class LocalValue:
     """An output that only nodes of the same process read. Its large arrays stay where they are."""
 
-    __slots__ = ("_arrays", "_packed", "_value")
+    __slots__ = ("_packed", "_value", "large_arrays")
 
     def __init__(self, value: Any) -> None:
-        self._arrays: list[np.ndarray] = []  # the large ones, which `secure` has yet to look at
+        self.large_arrays: list[np.ndarray] = []  # `secure` must look at these before they are read
         self._packed: bytes | None = None
         self._value: Any = None
-        if type(value) in _IMMUTABLE:
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            if value.nbytes > INLINE_BYTES:
+                self.large_arrays.append(value)
+            else:
+                self._value = value.copy()  # which costs less than finding out who holds the array
+                self._value.setflags(write=False)
+        elif type(value) in _IMMUTABLE:
             self._value = value
-        elif type(value) is not np.ndarray or value.dtype.hasobject:
-            self._packed = pack_value(value, self._set_aside)
-        elif value.nbytes > INLINE_BYTES:
-            self._arrays.append(value)
         else:
-            self._value = _read_only_copy(value)
+            self._packed = pack_value(value, self._set_aside)
 
     def _set_aside(self, array: np.ndarray) -> list[int] | None:
         if array.nbytes <= INLINE_BYTES or array.dtype.hasobject:
             return None
-        self._arrays.append(np.asarray(array))
-        return [len(self._arrays) - 1]
+        self.large_arrays.append(np.asarray(array))
+        return [len(self.large_arrays) - 1]
 
     def secure(self, views: "Views", generator: Any) -> None:
         """Applies the rule. Call it once the node's outputs have been dropped."""
-        arrays = self._arrays
+        arrays = self.large_arrays
         for position in range(len(arrays)):
             if not views.take_over(_owner_of(arrays[position]), arrays, generator):
-                arrays[position] = views.remember_frozen(_read_only_copy(arrays[position]))
+                arrays[position] = views.frozen_copy(arrays[position])
 
     def read(self) -> Any:
         """The value as another process would get it: read-only arrays, in containers of the reader's own."""
         if self._packed is not None:
-            return unpack_value(self._packed, lambda place: self._arrays[place[0]].view())
-        value = self._arrays[0] if self._arrays else self._value
+            return unpack_value(self._packed, lambda place: self.large_arrays[place[0]].view())
+        value = self.large_arrays[0] if self.large_arrays else self._value
         return value.view() if type(value) is np.ndarray else value
-
-
-def _read_only_copy(array: np.ndarray) -> np.ndarray:
-    copy = array.copy()
-    copy.setflags(write=False)
-    return copy
 
 
 def _owner_of(array: np.ndarray) -> weakref.ref[np.ndarray]:

@@ -26,28 +26,26 @@ from flowdet.engine.wire.messages import (
 )
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain
-from flowdet.engine.workers.instances import NodeInstances
+from flowdet.engine.workers.instances import NodeInstances, Outcome
 from flowdet.engine.workers.ownership import LocalValue
 from flowdet.engine.workers.views import Views, items_of
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Outputs
-from flowdet.node.caller import END_SOURCE, RUN, STOP, Action, action_for
+from flowdet.node.caller import RUN, SKIP, STOP, Action, action_for
 
 # Work this quick has not slept, so its time is taken for its CPU time, whose clock is a system call.
 QUICK_S = 20e-6
-
-_NO_INSTRUCTIONS = Instructions()
 
 
 class _Work:
     """One task on its way through the nodes."""
 
-    __slots__ = ("index", "inputs", "instructions", "name", "results", "sent", "snapshots", "task", "time")
+    __slots__ = ("identity", "inputs", "instructions", "results", "sent", "snapshots", "source", "task")
 
     def __init__(self, task: TaskRequest, inputs: list[dict[str, Any]]) -> None:
-        self.task = task
-        self.index, self.name, self.time = task.frame_index, task.frame_name, task.frame_time
-        self.instructions = Instructions(*task.instructions) if task.instructions else _NO_INSTRUCTIONS
+        self.task, self.source = task.id, task.source
+        self.identity: tuple[int, str, float | None] = task[2:5]  # the frame's index, name and time
+        self.instructions = task.instructions and Instructions(*task.instructions)
         self.inputs = inputs  # for each node, the encoded value on each port. None: the frame has stopped
         self.sent: dict[str, Payload] = {}  # what leaves the process
         self.results: list[MemberResult] = []
@@ -76,6 +74,7 @@ class Runner:
         self._input_places = {
             key: (node.position, port) for node in self.nodes for key, port in node.input_keys.items()
         }
+        self._unsecured: list[LocalValue] = []  # outputs of the node in hand that hold large arrays
         self._next_index = config.next_index
         self._thread = threading.get_ident()
         self._now = self._cpu = 0.0  # the clocks when the last node ended, which is when the next begins
@@ -144,6 +143,8 @@ class Runner:
         ]
 
     def _inputs_by_node(self, task: TaskRequest) -> list[dict[str, Any]]:
+        if len(self.nodes) == 1:  # its ports have their own names in the task
+            return [task.inputs]
         inputs: list[dict[str, Any]] = [{} for _ in self.nodes]
         for key, body in task.inputs.items():
             position, port = self._input_places[key]
@@ -152,45 +153,50 @@ class Runner:
 
     # One node's part
 
-    def _decide(self, node: NodeInstances, work: _Work) -> Action | None:
-        """What the node does with the frame. Unless the node is to be called, this has dealt with it."""
-        if work.task.source not in node.callers:
-            return None
-        name, inputs, told = node.config.name, work.inputs[node.position], work.instructions
-        action = action_for(
-            name, node.config.required, inputs.keys(), told.ending_node, None in inputs.values()
-        )
+    def _decide(self, node: NodeInstances, work: _Work) -> Action:
+        """What the node does with the frame. A frame that stops or fails here is dealt with at once."""
+        if work.source not in node.callers:
+            return SKIP
+        name, inputs, told = node.name, work.inputs[node.position], work.instructions
+        ending_node = told.ending_node if told else None
+        action = action_for(name, node.required, inputs.keys(), ending_node, None in inputs.values())
         if action is STOP:
             self._stop_frame(node, work)
-        elif name in told.crashed:
-            self._record(node, [work], messages.FAILED, told.crashed[name])
-        elif name not in told.already_written:
-            return action
-        return None
+        elif told and name in told.crashed:
+            self._record(node, work, messages.FAILED, told.crashed[name])
+            return STOP
+        elif told and name in told.already_written:
+            return SKIP
+        return action
 
     def _run_frame(self, node: NodeInstances, work: _Work) -> None:
         action = self._decide(node, work)
-        if action is not RUN and action is not END_SOURCE:
+        if action is SKIP or action is STOP:
             return
         if node.position != self._position:
             self._switch_to(node, self._now)
+        frame = Frame(work.source, *work.identity, self._allocate)
+        status, reason = messages.OK, None
         try:
             # No variable holds the outputs, or the node would seem to have kept them.
-            if action is END_SOURCE:
-                self._pass_on(node, work, node.callers[work.task.source].end_source(self._frame(work)))
+            if action is RUN:
+                self._pass_on(node, work, node.process(frame, self._decoded(node, work)))
             else:
-                self._pass_on(node, work, node.process(self._frame(work), self._decoded(node, work)))
-            self._secure(node, [work])
+                self._pass_on(node, work, node.callers[work.source].end_source(frame))
+            if self.views.sent_writable or self._unsecured or node.config.sent_as_items:
+                self._secure(node, [work])
         except (Exception, SystemExit) as error:
-            self._end(node, [work], *node.failure(error))
-        else:
-            self._end(node, [work], messages.OK, None)
+            status, reason = node.failure(error)
+        if node.config.snapshots:
+            status, reason = self._take_snapshot(node, work, status, reason)
+        self._record(node, work, status, reason)
 
     def _run_batch(self, node: NodeInstances, batch: list[_Work]) -> None:
         self._switch_to(node, self._now)
         status, reason = messages.OK, None
         try:
-            frames, inputs = [*map(self._frame, batch)], [self._decoded(node, work) for work in batch]
+            frames = [Frame(work.source, *work.identity, self._allocate) for work in batch]
+            inputs = [self._decoded(node, work) for work in batch]
             results = node.process_batch(frames, inputs)
             for work in batch:
                 self._pass_on(node, work, results.pop(0))
@@ -203,32 +209,34 @@ class Runner:
                 self._withdraw_outputs(node, work)
                 self._run_frame(node, work)
         else:
-            self._end(node, batch, status, reason)
+            if node.config.snapshots:
+                status, reason = self._take_snapshot(node, batch[-1], status, reason)
+            self._record_batch(node, batch, status, reason)
 
-    def _pull(self, node: NodeInstances, work: _Work) -> tuple[int, str | None] | None:
+    def _pull(self, node: NodeInstances, work: _Work) -> Outcome | None:
         """Asks a stream for its next frame. If none comes, gives the status and the reason."""
         if self._position:
             self._switch_to(node, self._now)
-        work.index = self._next_index
-        frame = Frame(work.task.source, work.index, str(work.index), None, self._allocate)
+        index = self._next_index
+        frame = Frame(work.source, index, str(index), None, self._allocate)
         status, reason = node.pull(frame, functools.partial(self._pass_on, node, work))
-        work.name, work.time = frame.name, frame.time
+        work.identity = (index, frame.name, frame.time)
         if status > messages.FAILED:
             return status, reason
         self._next_index += 1
-        try:
-            self._secure(node, [work], node.callers[frame.source].generator)
-        except FlowdetError as error:  # no shared memory is left
-            status, reason = node.failure(error)
-        self._end(node, [work], status, reason)
+        if self.views.sent_writable or self._unsecured or node.config.sent_as_items:
+            try:
+                self._secure(node, [work], node.callers[work.source].generator)
+            except FlowdetError as error:  # no shared memory is left
+                status, reason = node.failure(error)
+        if node.config.snapshots:
+            status, reason = self._take_snapshot(node, work, status, reason)
+        self._record(node, work, status, reason)
         return None
 
     def _switch_to(self, node: NodeInstances, now: float) -> None:
         self._position = node.position
         self._enter(node.position, now)
-
-    def _frame(self, work: _Work) -> Frame:
-        return Frame(work.task.source, work.index, work.name, work.time, self._allocate)
 
     def _allocate(self, shape: Any, dtype: Any) -> np.ndarray:
         if self.task and threading.get_ident() == self._thread:
@@ -239,7 +247,7 @@ class Runner:
         inputs = {}
         for port, body in work.inputs[node.position].items():
             inputs[port] = body.read() if type(body) is LocalValue else self.views.decode(body)
-        if work.instructions.unmappable:
+        if work.instructions and work.instructions.unmappable:
             raise FlowdetError(
                 _why_unmappable({port: inputs[port] for port in node.config.map if port in inputs})
             )
@@ -257,6 +265,8 @@ class Runner:
             try:
                 if key is None:
                     body = LocalValue(value)
+                    if body.large_arrays:
+                        self._unsecured.append(body)
                 else:
                     payload = work.sent[key] = self.views.encode(value)
                     body = payload.body
@@ -267,21 +277,18 @@ class Runner:
 
     def _secure(self, node: NodeInstances, batch: list[_Work], generator: Any = None) -> None:
         """Copies each output that the node could still write to, and splits what a `map` takes into items."""
-        views = self.views
-        if views.find_still_writable(generator) or node.needs_securing:
-            for work in batch:
-                for port, key, readers in node.routes:
-                    if key is None:
-                        position, name = readers[0]
-                        if local := work.inputs[position].get(name):
-                            local.secure(views, generator)
-                    elif payload := work.sent.get(key):
-                        payload = views.copy_if_still_writable(payload)
-                        for position, name in readers:
-                            work.inputs[position][name] = payload.body
-                        work.sent[key] = (
-                            views.with_items(payload) if port in node.config.sent_as_items else payload
-                        )
+        views, as_items = self.views, node.config.sent_as_items
+        while self._unsecured:
+            self._unsecured.pop().secure(views, generator)
+        if not views.find_still_writable(generator) and not as_items:
+            return
+        for work in batch:
+            for port, key, readers in node.routes:
+                if key in work.sent:
+                    payload = views.copy_if_still_writable(work.sent[key])
+                    for position, name in readers:
+                        work.inputs[position][name] = payload.body
+                    work.sent[key] = views.with_items(payload) if port in as_items else payload
 
     def _withdraw_outputs(self, node: NodeInstances, work: _Work) -> None:
         for _, key, readers in node.routes:
@@ -291,6 +298,7 @@ class Runner:
 
     def _stop_frame(self, node: NodeInstances, work: _Work) -> None:
         """Tells each reader of the node, here or in another process, that the frame has stopped."""
+        self._unsecured.clear()
         for _, key, readers in node.routes:
             if key is not None:
                 work.sent[key] = STOPPED
@@ -299,31 +307,35 @@ class Runner:
 
     # Results
 
-    def _end(self, node: NodeInstances, batch: list[_Work], status: int, reason: str | None) -> None:
-        """Takes the node's snapshot, and records what came of its call."""
-        if node.config.snapshots and status != messages.ERROR:
-            last = batch[-1]
+    def _take_snapshot(self, node: NodeInstances, work: _Work, status: int, reason: str | None) -> Outcome:
+        if status != messages.ERROR:
             try:
-                last.snapshots = (last.snapshots or {}) | node.snapshot(last.task.source)
+                work.snapshots = (work.snapshots or {}) | node.snapshot(work.source)
             except Exception as error:
-                status, reason = messages.ERROR, explain(error)
-        self._record(node, batch, status, reason)
+                return messages.ERROR, explain(error)
+        return status, reason
 
-    def _record(self, node: NodeInstances, batch: list[_Work], status: int, reason: str | None) -> None:
-        start, self._now = self._now, time.monotonic()
-        seconds = cpu = self._now - start
-        if seconds > QUICK_S:
+    def _record(self, node: NodeInstances, work: _Work, status: int, reason: str | None) -> None:
+        """Notes what came of the node's call, and how long it has taken."""
+        start = self._now
+        self._now = end = time.monotonic()
+        if (cpu := end - start) > QUICK_S:
             cpu = max(0.0, time.process_time() - self._cpu)
         self._cpu += cpu
-        seconds, cpu = seconds / len(batch), cpu / len(batch)
+        work.results.append((node.position, status, reason, start, end, cpu))
+        if status != messages.OK:
+            self._stop_frame(node, work)
+            # Frames queued behind an error must not reach a node that relies on their order.
+            self.cancelling |= status == messages.ERROR and not self._stateless
+
+    def _record_batch(self, node: NodeInstances, batch: list[_Work], status: int, reason: str | None) -> None:
+        """The frames share the call's time evenly."""
+        start, cpu = self._now, self._cpu
         for work in batch:
-            work.results.append((node.position, status, reason, start, start + seconds, cpu))
-            start += seconds
-            if status != messages.OK:
-                self._stop_frame(node, work)
-        # Frames queued behind an error must not reach a node that relies on their order.
-        if status == messages.ERROR and not self._stateless:
-            self.cancelling = True
+            self._record(node, work, status, reason)
+        each, cpu = (self._now - start) / len(batch), (self._cpu - cpu) / len(batch)
+        for n, work in enumerate(batch):
+            work.results[-1] = (node.position, status, reason, start + n * each, start + (n + 1) * each, cpu)
 
     def _result(self, work: _Work, start: float, end: float, cpu: float, last: bool = True) -> TaskResult:
         status, members = messages.OK, work.results or None
@@ -333,19 +345,31 @@ class Runner:
                 value = members[0][2]
             members = None
         work.inputs.clear()  # or the arrays that passed between the nodes would seem to be kept
-        buffers = (self.views.sizes, *self.views.settle()) if last else ((), (), ())
-        identity = (work.index, work.name, work.time) if self._stream else None
+        sizes = self.views.sizes if last else ()
+        kept, released = self.views.settle() if last else ((), ())
+        identity = work.identity if self._stream else None
         return make_result(
-            (work.task.id, status, value, start, end, cpu, *buffers, work.snapshots, identity, members)
+            (
+                work.task,
+                status,
+                value,
+                start,
+                end,
+                cpu,
+                sizes,
+                kept,
+                released,
+                work.snapshots,
+                identity,
+                members,
+            )
         )
 
     def _result_without_frame(self, work: _Work, status: int, reason: str | None, start: float) -> TaskResult:
         self.cancelling |= status == messages.ERROR
         kept, released = self.views.settle()
-        identity = (work.index, work.name, work.time)
-        return TaskResult(
-            work.task.id, status, reason, start, time.monotonic(), 0.0, (), kept, released, identity=identity
-        )
+        end = time.monotonic()
+        return TaskResult(work.task, status, reason, start, end, 0.0, (), kept, released, None, work.identity)
 
 
 def _why_unmappable(mapped: dict[str, Any]) -> str:

@@ -56,7 +56,7 @@ class Views:
         self._old: dict[int, _Base] = {}  # those that have outlived theirs
         self._dead: deque[_Base] = deque()  # an old base may die on any thread, or inside the collector
         self._kept: Counter[Buffer] = Counter()  # old bases in each buffer
-        self._sent: list[_Base] = []  # the writable bases in which the call's outputs lie
+        self.sent_writable: list[_Base] = []  # the writable bases in which the call's outputs lie
         self._still_writable: set[Buffer] = set()  # those of their buffers that the node can still write to
         self._frozen: dict[int, Any] = {}  # by id: private arrays that have passed between the call's nodes
         self._collect_at = 16
@@ -100,7 +100,7 @@ class Views:
                 if base.buffer in self._still_writable:
                     break
                 if base.writable:
-                    self._sent.append(base)
+                    self.sent_writable.append(base)
                 offset = base.offset
                 if ancestor is not array:
                     offset += array.__array_interface__["data"][0] - ancestor.__array_interface__["data"][0]
@@ -160,12 +160,10 @@ class Views:
 
     def find_still_writable(self, generator: Any) -> bool:
         """After a node's call, with its outputs encoded and dropped: whether it can still write to any."""
-        if not self._sent:
-            return False
-        for base in self._sent:
+        for base in self.sent_writable:
             if base() is not None and not (generator and freeze(base, generator)):
                 self._still_writable.add(base.buffer)
-        self._sent.clear()
+        self.sent_writable.clear()
         return bool(self._still_writable)
 
     def copy_if_still_writable(self, payload: Payload) -> Payload:
@@ -189,17 +187,20 @@ class Views:
         self._frozen[key] = owner()
         return True
 
-    def remember_frozen(self, array: np.ndarray) -> np.ndarray:
-        """For a read-only array that no node has had, so that passing it on needs no copy."""
-        self._frozen[id(array)] = array
-        return array
+    def frozen_copy(self, array: np.ndarray) -> np.ndarray:
+        """A read-only copy, which the nodes of this call can pass on without another."""
+        copy = array.copy()
+        copy.setflags(write=False)
+        self._frozen[id(copy)] = copy
+        return copy
 
-    def settle(self) -> tuple[list[Buffer], list[Buffer]]:
+    def settle(self) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
         """After a call: the buffers that the nodes have begun to keep, and those that they have let go."""
-        self._still_writable.clear()
-        self._frozen.clear()
+        if self._frozen:
+            self._frozen.clear()
         if not self._new and not self._dead:
-            return [], []
+            return (), ()
+        self._still_writable.clear()
         full = len(self._kept) >= self._collect_at
         if full:
             gc.collect()  # a view caught in a reference cycle looks kept until the collector runs
