@@ -47,6 +47,14 @@ def test_a_huge_array_arrives_whole_whichever_threads_copy_it(warm):
         assert np.array_equal(future.result()["work"], expected)
 
 
+def test_a_finished_requests_buffer_makes_way_for_a_larger_one():
+    sizes = flowdet.Graph()
+    sizes.add("size", lambda image: len(image), inputs={"image": "feed"})
+    with flowdet.Pipeline(sizes, settings=["memory=16MB"]) as pipeline:
+        for size in (6 << 20, 12 << 20):
+            assert pipeline.submit(image=np.zeros(size, np.uint8)).result()["size"] == size
+
+
 def test_a_frozen_set_may_be_a_key(warm):
     assert warm.submit(image=[{frozenset({1}): 2}]).result()["work"] == [{frozenset({1}): 2}] * 2
 

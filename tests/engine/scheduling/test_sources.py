@@ -45,7 +45,7 @@ def hang_one_branch(seed):
 
 @settings(max_examples=200)
 @given(seeds)
-def test_a_hung_node_holds_up_only_its_own_lane(seed):
+def test_a_hung_node_holds_up_only_its_own_sources(seed):
     world, stuck = hang_one_branch(seed)
     scheduler = world.scheduler
     for name, source in scheduler.sources.items():
