@@ -38,6 +38,11 @@ _MODULE_OF = {cls: module for module, _, cls in (path.partition(":") for path in
 __all__ = list(_MODULE_OF)
 
 
+def upgrades() -> Any:
+    """The module that knows what these nodes stored in earlier releases. The core cannot import it."""
+    return importlib.import_module("flowdet.detection.upgrade")
+
+
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

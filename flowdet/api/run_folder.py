@@ -113,7 +113,7 @@ class RunFolder:
             raise FlowdetError(f"{self.shown} already holds {found}. Choose another folder with --out.")
 
     def _check_resume(self, plan: Plan, facts: dict[str, object]) -> None:
-        restart = plan_restart(plan, facts, last_recorded(self.path), self.inputs)
+        restart = plan_restart(plan, facts, last_recorded(self.path, facts), self.inputs)
         if restart.refusals:
             listed = "".join(f"\n  - {reason}" for reason in restart.refusals)
             raise FlowdetError(

@@ -72,7 +72,7 @@ def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
         "{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**profile["frames"]),
         tables.rate_sentence(profile),
         profile["verdict"]["text"],
-        *profile.get("leaks", ()),
+        *profile["leaks"],
         profile.get("advice", {}).get("text"),
     ]
     blocks = [table(*one) for one in shown if one.rows]

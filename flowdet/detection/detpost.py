@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from flowdet.detection.with_model import MODEL, Share, WithHeads, model_fact
+from flowdet.detection.with_model import MODEL, NMS_CONF, Share, WithHeads, model_fact
 from flowdet.errors import FlowdetError
 from flowdet.model.families.base import OtherModel
 from flowdet.node import MIN_SCORE, Frame, Tensor, Traits
@@ -20,7 +20,6 @@ class DetPost(WithHeads):
     detpost:
       type: detpost
       inputs: {heads: npu.heads}
-      options: {conf: 0.25}
     """
 
     inputs = ("heads",)
@@ -31,7 +30,8 @@ class DetPost(WithHeads):
     _model_input = "heads"
 
     conf: Share = 0.25
-    """The score to beat. Where a node after this one has a lower threshold, that one is used."""
+    """The score to beat, unless a node after this one has a lower one. If only `nms` nodes read
+    the records, their lowest `conf` is used."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -44,6 +44,8 @@ class DetPost(WithHeads):
 
     @cached_property
     def _threshold(self) -> float:
+        if nms_conf := self.need_at("records", NMS_CONF):
+            return nms_conf
         return min(self.conf, self.need_at("records", MIN_SCORE, unread=self.conf) or 0)
 
     def process(self, frame: Frame, heads: Sequence[Any]) -> dict[str, Any]:

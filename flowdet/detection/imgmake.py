@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flowdet.detection.with_model import COLOUR_ORDER
 from flowdet.errors import FlowdetError
 from flowdet.model.packing import LANES, pack, packed_shape
 from flowdet.node import Frame, Node, Tensor
@@ -31,6 +32,10 @@ class ImgMake(Node):
             return None
         sizes = [shape[1:3] if len(shape) == 4 else shape[:2] for shape in shapes]
         return {"tensor": [Tensor("int8", (None, None, *size, LANES)) for size in sizes]}
+
+    def output_facts(self, source: str) -> dict[str, Any]:
+        order = self.facts_at("image", COLOUR_ORDER).get(source)
+        return {"tensor": {COLOUR_ORDER: order}} if order else {}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         stack = image if image.ndim == 4 else np.atleast_3d(image)[None]

@@ -9,7 +9,7 @@ from flowdet.detection.decode import Thresholds, finish, passing
 from flowdet.detection.detections import Detections
 from flowdet.detection.letterbox import Geometry, padded_size
 from flowdet.detection.suppression import MAX_CANDIDATES
-from flowdet.detection.with_model import Count, Share, WithHeads
+from flowdet.detection.with_model import NMS_CONF, Count, Share, WithHeads
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.facts import Facts
 from flowdet.model.families.base import OtherModel
@@ -80,7 +80,7 @@ class Nms(WithHeads):
         return self._model_traits(traits)
 
     def input_needs(self) -> dict[str, Any]:
-        return {"records": {MIN_SCORE: self.conf}}
+        return {"records": {MIN_SCORE: self.conf, NMS_CONF: self.conf}}
 
     @cached_property
     def labels(self) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
-from flowdet.detection.with_model import MODEL, Count, FamilyName, model_fact, with_auto_model
+from flowdet.detection.with_model import COLOUR_ORDER, MODEL, Count, FamilyName, model_fact, with_auto_model
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
@@ -95,7 +95,8 @@ class Npu(OnRuntime):
             )
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
-        for carried in connected.values():
+        for port, carried in connected.items():
+            self._check_colour_order(port)
             shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
             sizes = {shape[2:4] if len(shape) == 5 else (None,) for shape in shapes}
             if len(sizes) == 1 and None not in (size := sizes.pop()):
@@ -107,6 +108,15 @@ class Npu(OnRuntime):
     @cached_property
     def _model_fact(self) -> dict[str, Any]:
         return model_fact(self.detector.facts)
+
+    def _check_colour_order(self, port: str) -> None:
+        facts = self.detector.facts
+        wanted, other = ("BGR", "RGB") if facts.feed.bgr else ("RGB", "BGR")
+        if other in self.facts_at(port, COLOUR_ORDER).values():
+            raise FlowdetError(
+                f"{facts.name} takes {wanted}, but its pictures were prepared for a model that takes "
+                f"{other}. Give preprocess the same model."
+            )
 
     def _check_size(self, *size: Any) -> None:
         facts = self.detector.facts

@@ -1,13 +1,14 @@
-from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
-from flowdet.detection.with_model import FamilyName, Side, pinned_model
+from flowdet.detection.with_model import COLOUR_ORDER, FamilyName, Side, pinned_model
 from flowdet.errors import FlowdetError
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
@@ -15,7 +16,6 @@ from flowdet.model.files import weight_files
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
 _PADDING = "the padding"
-_ALWAYS_CENTRED = ("yolov8", "yolov10")
 
 
 class _Resizing(NamedTuple):
@@ -72,24 +72,26 @@ class Preprocess(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(
-            identity={_PADDING: self._resizing.pad} if self.model and not self.pad else {},
-            resume_options=self._earlier_padding,
+        traits = Traits(
             pinned_options=pinned_model(self.model),
             extra_files=weight_files(self.model),
             fact_inputs={"original": ORIGINAL_SIZE},
             preload=("cv2",),
         )
+        if not self.model or self.pad:
+            return traits
+        family = open_detector(self.model, self.family).facts.family
+        return replace(
+            traits,
+            identity={_PADDING: self._resizing.pad},
+            resume_options=partial(upgrade.padding_options, key=_PADDING, family=family),
+        )
+
+    def output_facts(self, source: str) -> dict[str, Any]:
+        return {"image": {COLOUR_ORDER: "RGB" if self._resizing.swap else "BGR"}} if self.model else {}
 
     def input_needs(self) -> dict[str, Any]:
         return {"image": {LONG_SIDE: max(self._resizing.size)}}
-
-    def _earlier_padding(self, identity: Mapping[str, str]) -> dict[str, str]:
-        if not self.model or self.pad or _PADDING in identity:
-            return {}
-        # The run began before the padding was recorded, when only two families were centred.
-        family = open_detector(self.model, self.family).facts.family
-        return {} if family in _ALWAYS_CENTRED else {"pad": "corner"}
 
     @cached_property
     def _resizing(self) -> _Resizing:

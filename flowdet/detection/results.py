@@ -87,7 +87,7 @@ class ResultFiles:
                     may_be_pruned = moved_on or self._rotation.keep  # by `keep`, or by the disk budget
                     file.rewind(size if file.stored() or not may_be_pruned else 0)
             self._tables = tables
-            for kind, source, name, size in state.get("source_files", ()):
+            for kind, source, name, size in state["source_files"]:
                 file = GrowingFile(self._folder / str(FORMATS[kind].folder) / name)
                 self._source_files[kind, source] = file
                 file.rewind(size)

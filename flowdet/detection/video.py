@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from numpy.typing import NDArray
 from pydantic import Field
 
+from flowdet.detection import upgrade
 from flowdet.detection.writer import PartsKept, Positive, Subfolder
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
@@ -85,8 +86,8 @@ class Video(Node):
         return states | {_OWN: [self.folder, self._first_parts]}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        states = dict(state)
-        folder, first_parts = states.pop(_OWN, [self.folder, {}])
+        states = upgrade.video_state(state, _OWN, self.folder)
+        folder, first_parts = states.pop(_OWN)
         if folder == self.folder:  # a live run may go on with another
             self._first_parts = first_parts
             with writing(self.out_dir / self.folder):

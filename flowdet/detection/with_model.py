@@ -2,23 +2,30 @@
 
 import dataclasses
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from flowdet.detection import upgrade
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
 from flowdet.model.families.registry import BUILT_IN, family_class
-from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, find, weight_files
-from flowdet.node import Fact, InputPath, Node, Traits
+from flowdet.model.files import AUTO, AUTO_NETWORK, find, weight_files
+from flowdet.node import Fact, InputPath, Need, Node, Traits
 
 _NETWORK = "the network of auto"
 
 MODEL: Fact[dict[str, Any]] = Fact("model")
 """The detector whose heads or records a port carries, with any anchors that a node has added."""
+
+COLOUR_ORDER: Fact[str] = Fact("colour order")
+"""The order, "RGB" or "BGR", in which a picture was prepared for a model."""
+
+NMS_CONF: Need[float] = Need("nms conf", combine=min)
+"""Like MIN_SCORE, but None if any reader is not an nms, and so may want the records that nms would drop."""
 
 
 def _flat(value: Any) -> Any:
@@ -53,15 +60,10 @@ def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Trait
     """The traits of a node whose results depend on which weights `auto` stands for."""
     if model != AUTO:
         return traits
-
-    def earlier_network(identity: Mapping[str, str]) -> dict[str, str]:
-        # Runs that state no network began when `auto` was dod-n.
-        return {} if _NETWORK in identity else {"model": fastest_form("dod-n", on_cpu=on_cpu)}
-
     return dataclasses.replace(
         traits,
         identity={**traits.identity, _NETWORK: AUTO_NETWORK},
-        resume_options=earlier_network,
+        resume_options=partial(upgrade.auto_model_options, key=_NETWORK, on_cpu=on_cpu),
         pinned_options={**traits.pinned_options, **(pinned_model(model) if on_cpu else {})},
     )
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
+from flowdet.detection import upgrade
 from flowdet.detection.formats import FORMATS, FrameResult, rows_of
 from flowdet.detection.results import CocoIds, ResultFiles
 from flowdet.errors import FlowdetError
@@ -133,8 +134,9 @@ class Writer(ResultSink):
         return self._files.state() | {"layout": self._layout}
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        state = upgrade.writer_state(state, self._layout)
         # A live run may go on with other options. The old files then stay as they are, beside new ones.
-        if state.get("layout", self._layout) == self._layout:
+        if state["layout"] == self._layout:
             self._files.rewind(state)
 
     def close(self) -> None:

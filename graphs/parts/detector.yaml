@@ -36,14 +36,13 @@ nodes:
   detpost:
     type: detpost
     inputs: {heads: npu.heads}
-    options: {model: "${model}", family: "${family}", anchors: "${anchors}", conf: "${conf}"}
+    options: {anchors: "${anchors}"}
     replicas: auto
     device: pl
   nms:
     type: nms
     inputs: {records: detpost.records, geometry: pre.geometry}
-    options:
-      {model: "${model}", family: "${family}", anchors: "${anchors}", names: "${names}", conf: "${conf}", iou: "${iou}"}
+    options: {names: "${names}", conf: "${conf}", iou: "${iou}"}
     replicas: auto
     device: ps
 outputs: {detections: nms.detections, geometry: pre.geometry}

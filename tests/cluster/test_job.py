@@ -12,7 +12,6 @@ from flowdet.cluster import compatibility, job
 from flowdet.cluster.file_transfer import Outbox, deliver
 from flowdet.cluster.split import Split
 from flowdet.errors import FlowdetError
-from flowdet.graph.classes import find_target
 from flowdet.graph.load import load_plan
 from flowdet.model.files import find
 from flowdet.version import __version__
@@ -30,9 +29,9 @@ def test_a_model_travels_with_its_outside_weights_and_its_names(tmp_path, linked
     key = find(own / "m.onnx").key
     packed = job.pack(Split(load_plan("dod", [f"model={own}/m.onnx", f"names={own}/names.txt"])))
     shutil.rmtree(own)
-    options = job.unpack(packed, tmp_path / "there").nodes["nms"].options
-    assert find(options["model"]).key == key
-    assert find_target("nms")(**options).labels == ["a", "b", "c"]
+    nodes = job.unpack(packed, tmp_path / "there").nodes
+    assert find(nodes["npu"].options["model"]).key == key
+    assert nodes["nms"].build().labels == ["a", "b", "c"]
 
 
 def test_the_driver_chooses_the_automatic_model(tmp_path):

@@ -1,5 +1,6 @@
 """Today's code against what each release wrote and accepted. Only the public surface may be used here."""
 
+import copy
 import json
 import re
 import subprocess
@@ -15,6 +16,8 @@ GIVEN = ("user", "inputs", "models", "cache")
 ROUNDING = 0.002  # the share by which a model's numbers may differ between CPUs
 # Entries of surface.json whose spelling was withdrawn, with the new spelling that the refusal must name.
 WITHDRAWN = {"graph site, copied": "each_options: ${each}"}
+# The options that the shipped graphs no longer give, as these nodes learn the same through their ports.
+NOW_FROM_INPUT = {"detpost": ("model", "family", "conf"), "nms": ("model", "family", "anchors")}
 
 
 def assert_covers(today, released, within=ROUNDING, where="answer"):
@@ -157,10 +160,35 @@ def test_what_was_accepted_still_is_and_means_the_same(release, surface_entry):
             flowdet.run(arguments[0].strip(), frames=0, executor="inline")
         return
     today = getattr(observe, function)(*arguments)
-    assert_covers(today, with_track_for_count(entry["answer"]) if name == "graph live" else entry["answer"])
+    answer = with_track_for_count(entry["answer"]) if name == "graph live" else entry["answer"]
+    if function == "flat_graph":
+        answer = without_options_now_from_input(answer, today)
+    if name in ("options of detpost", "options of nms"):  # `model` was required, and may now be left out
+        answer = answer | {"model": "null"}
+    assert_covers(today, answer)
     if function in ("flags", "node_options", "parameters"):
         added = {name: today[name] for name in today.keys() - entry["answer"].keys()}
         assert not [name for name, facts in added.items() if is_required(facts)]
+
+
+def without_options_now_from_input(released, today):
+    """Such an option may be gone only if the released graph gave the same to the node that now tells it."""
+    graph = copy.deepcopy(released)
+    nodes = released["nodes"]
+
+    def feeds(name, port):
+        return str(nodes[name]["inputs"][port]).rpartition(".")[0]
+
+    def teller(name, option):
+        if option == "conf":
+            return next(n for n in nodes if nodes[n].get("type") == "nms" and feeds(n, "records") == name)
+        return feeds(name, "heads" if nodes[name]["type"] == "detpost" else "records")
+
+    for name, node in graph["nodes"].items():
+        for option in NOW_FROM_INPUT.get(node.get("type"), ()):
+            if option in node["options"] and option not in today["nodes"][name]["options"]:
+                assert node["options"].pop(option) == nodes[teller(name, option)]["options"][option]
+    return graph
 
 
 def with_track_for_count(live):

@@ -21,16 +21,17 @@ from flowdet.version import __version__
 
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends
 
-_CODE = "the code"
-_MAP = 'the key "map"'
-_ITEMS = "the number of input items"
+CODE = "the code"
+MAP = 'the key "map"'
+FAULT = "the fault"  # why an earlier release's results would not match today's; only an upgrade states it
+ITEMS = "the number of input items"
 
 
 def fingerprint(plan: Plan) -> dict[str, Any]:
     """Each node's facts, under the words that name them in a refusal. Side branches may come and go."""
     code_of = functools.cache(_code)  # many nodes may have one type
     facts = {
-        name: _facts(node, plan) | {_CODE: code_of(node.import_path, node.target)}
+        name: _facts(node, plan) | {CODE: code_of(node.import_path, node.target)}
         for name, node in plan.nodes.items()
         if name not in plan.side_nodes
     }
@@ -43,13 +44,13 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
     if node.per_source and len(plan.sources_of[node.name]) > 1:
         facts['the key "per_source"'] = True
-    facts[_MAP] = sorted(node.map)
+    facts[MAP] = sorted(node.map)
     code = file_of(node.type)
     listing = plan.listings.get(node.name)
     files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]
     facts |= {f"the file {path}": digest for path in files if (digest := _digest(path))}
     if listing is not None and listing.whole_length is not None:
-        facts[_ITEMS] = listing.whole_length
+        facts[ITEMS] = listing.whole_length
     return facts
 
 
@@ -92,9 +93,11 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
             continue
         for fact in {**old[name], **facts}:
             was, is_now = old[name].get(fact), facts.get(fact)
-            if fact in (_CODE, _MAP, _ITEMS) and None in (was, is_now):
-                continue  # not known on one side: flowdet 0.1 recorded neither the code nor a map
-            if fact == _CODE:
+            if fact == ITEMS and None in (was, is_now):
+                continue  # The length is not known on one side.
+            if fact == FAULT:
+                yield was
+            elif fact == CODE:
                 changed = (file for file in {**was, **is_now} if was.get(file) != is_now.get(file))
                 yield from (f'the code of node "{name}" changed in {file}' for file in changed)
             elif json.dumps(was) != json.dumps(is_now):

@@ -1,15 +1,15 @@
 """The file that holds a run's last checkpoint, from which --resume continues.
 
-It starts with `{"version": 2, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and
+It starts with `{"version": 3, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and
 holds only the failures and snapshots that are new since the line before. A torn last line is ignored.
 """
 
 import base64
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowdet.engine.resume.upgrade import upgrade
 from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.statistics import FrameCounts
 from flowdet.errors import FlowdetError
@@ -17,7 +17,7 @@ from flowdet.files import write_whole, writing
 from flowdet.platform.disk import sync
 
 NAME = "journal.jsonl"
-VERSION = 2
+VERSION = 3
 COMPACT_AT = 1 << 20  # bytes added since it was last written whole
 
 
@@ -75,32 +75,22 @@ class Journal:
         self._failures, self._snapshots = len(account.failures), dict(checkpoint.snapshots)
 
 
-def read_journal(path: Path) -> Recorded:
+def read_journal(path: Path, today: dict[str, Any] | None = None) -> Recorded:
+    """`today` is the fingerprint of the graph to resume, with which an old journal is to be compared."""
     try:
         # A power cut can leave zeros where the last line was being added.
         lines = path.read_bytes().partition(b"\0")[0].split(b"\n")[:-1]
         header, *entries = map(json.loads, lines)
-        if header["version"] not in (1, VERSION):
+        if header["version"] not in range(1, VERSION + 1):
             raise FlowdetError(f"{path} is of version {header['version']}. Resume it with a newer flowdet.")
-        checkpoint, last = Checkpoint(), entries[-1]
-        for entry in entries:
-            checkpoint.account.failures += entry["failures"]
-            checkpoint.snapshots |= {
-                name: base64.b64decode(state) for name, state in entry["snapshots"].items()
-            }
-        checkpoint.positions = dict(last["positions"])
-        if header["version"] == 1:
-            checkpoint.account.sources = _counts_by_source(last, checkpoint)
-        else:
-            checkpoint.account.sources = {
-                name: FrameCounts(*counts) for name, counts in last["frames"].items()
-            }
-            checkpoint.node_positions, checkpoint.failures_ahead = (
-                dict(last["node_positions"]),
-                list(last["failures_ahead"]),
-            )
-            checkpoint.closed = dict(last["closed"])
-        return Recorded(dict(header["graph"]), checkpoint, dict(last["inputs"]))
+        graph = dict(header["graph"])
+        joined = entries[-1] | {
+            "failures": [failure for entry in entries for failure in entry["failures"]],
+            "snapshots": {name: state for entry in entries for name, state in entry["snapshots"].items()},
+        }
+        if header["version"] < VERSION:
+            upgrade(header["version"], graph["nodes"], joined, today["nodes"] if today else {})
+        return Recorded(graph, _checkpoint(joined), dict(joined["inputs"]))
     except OSError as error:
         raise FlowdetError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -109,24 +99,16 @@ def read_journal(path: Path) -> Recorded:
         ) from None
 
 
-def _counts_by_source(entry: dict[str, Any], checkpoint: Checkpoint) -> dict[str, FrameCounts]:
-    """Version 1 has totals only. Its drops, and failures past those listed, are shared out in proportion."""
-    _, dropped, failed = entry["frames"]
-    listed = Counter(failure["source"] for failure in checkpoint.account.failures)
-    counts = {
-        name: FrameCounts(read - listed[name], 0, listed[name]) for name, read in checkpoint.positions.items()
-    }
-    cameras = [one for name, one in counts.items() if name not in {**entry["inputs"], **checkpoint.snapshots}]
-    for ending, amount, among in (
-        ("dropped", dropped, cameras),
-        ("failed", failed - listed.total(), [*counts.values()]),
-    ):
-        rest = sum(one.done for one in among)
-        for one in among:
-            share = round(amount * one.done / rest) if rest else 0
-            amount, rest, one.done = amount - share, rest - one.done, one.done - share
-            setattr(one, ending, getattr(one, ending) + share)
-    return counts
+def _checkpoint(entry: dict[str, Any]) -> Checkpoint:
+    checkpoint = Checkpoint()
+    checkpoint.account.sources = {name: FrameCounts(*counts) for name, counts in entry["frames"].items()}
+    checkpoint.account.failures = entry["failures"]
+    checkpoint.snapshots = {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
+    checkpoint.positions = dict(entry["positions"])
+    checkpoint.node_positions = dict(entry["node_positions"])
+    checkpoint.failures_ahead = list(entry["failures_ahead"])
+    checkpoint.closed = dict(entry["closed"])
+    return checkpoint
 
 
 def _line(value: Any) -> bytes:

@@ -26,9 +26,9 @@ SYNC_COST = 0.1  # the share of a core that syncing may take, however many files
 _UNSYNCED = ".journal-{}.jsonl"
 
 
-def last_recorded(folder: Path) -> Recorded:
+def last_recorded(folder: Path, today: dict[str, Any] | None = None) -> Recorded:
     unsynced = folder / _UNSYNCED.format(boot_id())
-    return read_journal(unsynced if unsynced.exists() else folder / journal.NAME)
+    return read_journal(unsynced if unsynced.exists() else folder / journal.NAME, today)
 
 
 class CheckpointRecorder:

@@ -44,18 +44,12 @@ class ResumableSource:
         if snapshot is None:
             self._bookmark = Bookmark(save_state(node), next_index)
         else:
-            self._read(snapshot)
+            saved = unpack_value(snapshot)
+            self._bookmark = Bookmark(*saved["bookmark"])
+            self._probe = saved["probe"] and Probe(*saved["probe"])
             restore_state(node, (self._probe or self._bookmark).state)
         self._probing = self._probe is not None
         self._index = (self._probe or self._bookmark).frame  # of the frame that the generator yields next
-
-    def _read(self, snapshot: bytes) -> None:
-        saved = unpack_value(snapshot)
-        if isinstance(saved, dict):
-            self._bookmark = Bookmark(*saved["bookmark"])
-            self._probe = saved["probe"] and Probe(*saved["probe"])
-        else:  # version 1 of the journal: whether the state gives its frame again, and the state
-            self._bookmark = Bookmark(snapshot, self._wanted - bool(saved[0]))
 
     @property
     def generator(self) -> Iterator[Any] | None:

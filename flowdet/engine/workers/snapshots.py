@@ -1,4 +1,4 @@
-"""A node's state as bytes, and back."""
+"""A node's state as bytes, and back. Journals store it as the second of a pair, whose first is unused."""
 
 from typing import Any
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from flowdet.profiling.report.summary import Summary
-from flowdet.profiling.report.units import figure, growth, size
+from flowdet.profiling.report.units import MB, figure, growth, size
 
 
 class Table(NamedTuple):
@@ -26,8 +26,8 @@ def node_rows(summary: Summary) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 def node_table(summary: Summary) -> Table:
     nodes = summary["nodes"].values()
-    shared = any(node.get("process") for node in nodes)
-    has_memory = "memory_bytes" in summary["supervisor"] or "memory_mb" in summary["supervisor"]
+    shared = any(node["process"] for node in nodes)
+    has_memory = summary["supervisor"]["memory_mb"] is not None
     labels, waits = ["device"], ["input", "room"]
     if any(node["waiting"]["device"] for node in nodes):
         waits.append("device")
@@ -64,9 +64,8 @@ def time_shares(times: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _memory_cells(times: Mapping[str, Any]) -> list[str]:
-    """A profile of version 0.1.0 has only `memory_bytes`."""
-    nbytes, rate = times.get("memory_bytes", 1e6 * times.get("peak_memory_mb", 0)), "memory_growth_mb_per_s"
-    return [size(nbytes) if nbytes else "-", growth(times[rate]) if nbytes and rate in times else "-"]
+    nbytes, rate = MB * times["peak_memory_mb"], times["memory_growth_mb_per_s"]
+    return [size(nbytes) if nbytes else "-", growth(rate) if nbytes and rate is not None else "-"]
 
 
 def hot_spot_tables(node: Mapping[str, Any], most: int) -> list[Table]:
@@ -102,8 +101,8 @@ def edge_table(summary: Summary) -> Table:
         [
             f"{edge['from']} -> {edge['to']}",
             " > ".join(side or "none" for side in edge["crosses"] or ()),
-            "in process" if edge.get("in_process") else size(edge["bytes_per_frame"]),
-            "-" if edge.get("in_process") else f"{size(edge['bytes_per_s'])}/s",
+            "in process" if edge["in_process"] else size(edge["bytes_per_frame"]),
+            "-" if edge["in_process"] else f"{size(edge['bytes_per_s'])}/s",
             f"{edge['queue']:.1f}",
             str(edge["queue_peak"]),
         ]

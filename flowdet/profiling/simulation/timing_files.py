@@ -11,6 +11,8 @@ from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import Item, read_file, to_yaml
 from flowdet.graph.parse.shipped import FOLDER, label_of
 from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.nodes import upgrades
+from flowdet.profiling.report.upgrade import upgrade_summary
 from flowdet.profiling.simulation.timings import (
     VERSION,
     Copy,
@@ -87,6 +89,7 @@ def read_summary(path: Path) -> dict[str, Any]:
             raise GraphError(
                 f"{path} is of version {summary['version']!r:.20}, and this flowdet reads {VERSION}."
             )
+        upgrade_summary(summary)
         measured_timings(summary)
     except OSError as error:
         raise GraphError(f"cannot read {path}: {error.strerror}.") from None
@@ -168,4 +171,6 @@ def _changed_options(node: NodePlan, before: Mapping[str, Any] | None) -> list[s
     if before is None:
         return []
     now = writable(node.options)
-    return [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in _INPUT_OPTIONS]
+    left_to_ports = set(upgrades().NOW_FROM_INPUT.get(node.type, ())).difference(now)
+    ignored = {*_INPUT_OPTIONS, *left_to_ports}
+    return [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in ignored]

@@ -135,9 +135,7 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
     for name, node in summary["nodes"].items():
         outputs = {
             port: Output(bytes=edge["bytes_per_frame"], share=_output_share(edge["frames"], node))
-            for edge in sorted(
-                summary["edges"], key=lambda edge: (not edge.get("in_process"), edge["frames"])
-            )
+            for edge in sorted(summary["edges"], key=lambda edge: (not edge["in_process"], edge["frames"]))
             for owner, port in [split_reference(edge["from"], summary["nodes"])]
             if owner == name
         }
@@ -145,19 +143,19 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
             "overhead_ms": round(overheads[name], 4),
             "spread": min(node.get("spread", 0), 3),
             "items": node.get("items"),
-            "memory_mb": round(node.get("peak_memory_mb", 0) / node["replicas"], 1),
-            "leaking": node.get("leaking", False),
+            "memory_mb": round(node["peak_memory_mb"] / node["replicas"], 1),
+            "leaking": node["leaking"],
         }
         paced = summary["verdict"]["cause"] == "source" and (summary["bottleneck"] == name or "paced" in node)
         if node["fps"] and (paced or node["live"]):
             timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
         nodes[name] = Timing(**timing, outputs=outputs)
-    if (memory_mb := summary.get("spare_memory_mb")) is not None:
+    if (memory_mb := summary["spare_memory_mb"]) is not None:
         memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))
     return Timings(
         cores=summary["cores"],
         signal_ms=summary["supervisor"]["task_ms"],
-        upkeep_cores=min(0.5, summary["supervisor"].get("upkeep_cores", 0)),
+        upkeep_cores=min(0.5, summary["supervisor"]["upkeep_cores"]),
         memory_mb=memory_mb,
         nodes=nodes,
     )

@@ -29,9 +29,9 @@ def changes(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    def after_editing(file, node_type="shop.nodes:use", journal=lambda facts: facts):
+    def after_editing(file, node_type="shop.nodes:use"):
         graph = saved(tmp_path, chain(node("Listed"), {"type": node_type}))
-        before = journal(fingerprint(load_plan(graph)))
+        before = fingerprint(load_plan(graph))
         (tmp_path / file).write_text(f"{FILES[file]}\nMORE = 1")
         return list(differences(before, fingerprint(load_plan(graph))))
 
@@ -58,15 +58,6 @@ def test_an_installed_package_counts_but_not_the_libraries_beside_it(changes, tm
     monkeypatch.setattr(source_files, "_LIBRARIES", [tmp_path])
     assert not changes("lazy.py")
     assert changes("shop/parts.py")
-
-
-def test_a_journal_that_has_no_record_of_the_code_still_resumes(changes):
-    def without_code(facts):
-        for one in facts["nodes"].values():
-            del one["the code"]
-        return facts
-
-    assert not changes("shop/parts.py", journal=without_code)
 
 
 def test_no_file_of_flowdet_counts():

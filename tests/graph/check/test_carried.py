@@ -16,6 +16,7 @@ def models(tmp_path, monkeypatch):
     zoo.detector(tmp_path / "fruit.onnx", "v5", names=["fig", "plum"])
     zoo.detector(tmp_path / "small.onnx", "v5", anchors=np.array(zoo.ANCHORS) / 2, names=["cat", "dog"])
     zoo.detector(tmp_path / "v8.onnx", "v8")
+    zoo.detector(tmp_path / "bgr.onnx", "yolox")
     zoo.classifier(tmp_path / "colours.onnx")
 
 
@@ -30,12 +31,17 @@ CASCADE = ["model=pets.onnx", "classifier=colours.onnx"]
 @pytest.mark.parametrize(
     ("graph", "settings", "words"),
     [
-        (single(), "npu.model=v8.onnx", "comes from v8.onnx, which differs in family"),
-        (HELD, "npu.model=v8.onnx", "comes from v8.onnx, which differs in family"),
-        (single(), "npu.model=small.onnx", "differs in anchors"),
-        (single(), "npu.model=fruit.onnx", 'node "nms".* differs in class names'),
+        (
+            single(),
+            "npu.model=v8.onnx detpost.model=pets.onnx",
+            "comes from v8.onnx, which differs in family",
+        ),
+        (HELD, "npu.model=v8.onnx detpost.model=pets.onnx", "comes from v8.onnx, which differs in family"),
+        (single(), "npu.model=small.onnx detpost.model=pets.onnx", "differs in anchors"),
+        (single(), "npu.model=fruit.onnx nms.model=pets.onnx", 'node "nms".* differs in class names'),
         (single(), "nms.model=small.onnx", 'node "nms".* differs in anchors'),
-        ("dod", "model=dod-n npu.model=dod-n-int8", "differs in scales"),
+        ("dod", "model=dod-n npu.model=dod-n-int8 detpost.model=dod-n", "differs in scales"),
+        (single(), "npu.model=bgr.onnx", "bgr.onnx takes BGR, but .* a model that takes RGB"),
         (single(), "npu.model=pets-large.onnx", "pets-large.onnx cannot take 128x96"),
         (single(), "pre.model=null pre.size=320", "pets.onnx cannot take 320x320"),
         ("cascade", " ".join([*CASCADE, "kinds=a,b"]), "3 classes, but 2 names"),
@@ -51,6 +57,9 @@ def test_refused(graph, settings, words):
     ("graph", "settings"),
     [
         (HELD, ""),
+        (HELD, "npu.model=v8.onnx"),
+        (single(), "model=bgr.onnx"),
+        ("dod", "model=dod-n npu.model=dod-n-int8"),
         (single(), "pre.model=pets-large.onnx npu.model=pets-large.onnx"),
         (single(), "npu.model=fruit.onnx names=fig,plum"),
         ("dod", "model=dod-n-int8 npu.model=dod-n"),

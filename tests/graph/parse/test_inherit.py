@@ -31,7 +31,7 @@ def test_one_entry_gives_the_nodes_of_dod_and_its_params(load):
     dod = load_plan("dod", ["model=dod-n", "conf=0.4", "npu.replicas=2"])
     assert list(plan.nodes) == ["read", *STAGES]
     assert [plan.nodes[name] for name in STAGES] == [dod.nodes[name] for name in STAGES]
-    assert (models(plan), plan.nodes["nms"].options["conf"]) == (["dod-n"] * 5, 0.4)
+    assert (models(plan), plan.nodes["nms"].options["conf"]) == (["dod-n"] * 3, 0.4)
 
 
 def test_a_detector_of_either_kind_is_also_a_type_of_node(load):
@@ -41,7 +41,7 @@ def test_a_detector_of_either_kind_is_also_a_type_of_node(load):
         "  out: {type: results, inputs: {detections: a.detections, geometry: b.geometry, ir: read.ir}}\n"
     )
     assert [name for name in plan.nodes if name.endswith("_a")] == [f"{name}_a" for name in STAGES]
-    assert models(plan) == ["dod-n"] * 5 + ["dod-n-ir"] * 4
+    assert models(plan) == ["dod-n"] * 3 + ["dod-n-ir"] * 2
     assert plan.nodes["write_out"].inputs == {
         "detections": (Port("nms_a", "detections"),),
         "geometry": (Port("pre_b", "geometry"),),

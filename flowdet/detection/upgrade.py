@@ -1,0 +1,143 @@
+"""All that the built-in nodes know about runs which earlier releases began, in the order of the releases.
+
+The nodes reach it through the contract: from `restore`, and as their `resume_options`. So a subclass or a
+wrapper of a built-in node is upgraded too. The engine calls `upgrade_graph` when it reads an old journal.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+# Runs of 0.1
+
+_ALWAYS_CENTRED = ("yolov8", "yolov10")
+
+
+def writer_state(state: Mapping[str, Any], layout: list[Any]) -> dict[str, Any]:
+    """0.1 had no file for each source, and no run could go on with another layout."""
+    return {"source_files": [], "layout": layout, **state}
+
+
+def video_state(state: Mapping[str, Any], own_key: str, folder: str) -> dict[str, Any]:
+    """0.1 stored only the sources. Every file was the node's own, and the folder could not change."""
+    return {own_key: [folder, {}], **state}
+
+
+def padding_options(identity: Mapping[str, str], *, key: str, family: str) -> dict[str, str]:
+    """0.1 did not record the padding, and centred the pictures of only two families."""
+    return {} if key in identity or family in _ALWAYS_CENTRED else {"pad": "corner"}
+
+
+def auto_model_options(identity: Mapping[str, str], *, key: str, on_cpu: bool) -> dict[str, str]:
+    """0.1 did not record the network that `auto` stood for, which was dod-n."""
+    from flowdet.model.files import fastest_form  # A run of a user's own nodes loads no model code.
+
+    return {} if key in identity else {"model": fastest_form("dod-n", on_cpu=on_cpu)}
+
+
+# Runs of 0.2 and before
+
+Graph = Mapping[str, Mapping[str, Any]]  # the facts of each node, as the journal records them
+
+NOW_FROM_INPUT = {"detpost": ("model", "family", "conf"), "nms": ("model", "family", "anchors")}
+"""The options that the shipped graphs gave these nodes, which now learn the same through their ports."""
+
+_INPUTS = "the inputs"
+_DEFAULT_CONF = 0.25
+_REDUCED_PIXELS = (
+    'node "{name}" was not given the original size of the pictures that reduce_to made smaller, so the '
+    "results so far can be in the wrong pixels. This flowdet would add results in the file's own pixels"
+)
+_CUT_TOO_EARLY = (
+    'node "{name}" dropped boxes below its conf of {own}, although "{nms}" has a conf of {lower}, so the '
+    "results so far lack them. This flowdet would keep those boxes"
+)
+
+
+def upgrade_graph(stored: dict[str, dict[str, Any]], today: Graph) -> dict[str, str]:
+    """Brings `stored` to today's form. Returns, by node, why today's results would not match the run's."""
+    faults = dict(_boxes_cut_too_early(stored))
+    faults |= _connect_original_sizes(stored, today)
+    for name in stored.keys() & today.keys():
+        _drop_options_now_from_input(name, stored, today[name])
+    return faults
+
+
+def _boxes_cut_too_early(stored: Graph) -> Iterator[tuple[str, str]]:
+    """detpost kept to its own threshold, however low that of the nms after it was."""
+    for name in _of_type("detpost", stored):
+        for nms in _of_type("nms", _readers(name, "records", stored)):
+            own, lower = _conf(stored[name]), _conf(stored[nms])
+            if lower < own:
+                yield name, _CUT_TOO_EARLY.format(name=name, own=own, nms=nms, lower=lower)
+
+
+def _connect_original_sizes(stored: dict[str, dict[str, Any]], today: Graph) -> dict[str, str]:
+    """A reader's output `size` had to be connected by hand. Returns the faults where that was missing."""
+    reducing = {name for name, facts in stored.items() if facts.get(_option("reduce_to"))}
+    reducing.intersection_update(_of_type("reader", stored) + _of_type("camera", stored))
+    behind = set(reducing)
+    faults = {}
+    for name, facts in stored.items():  # in topological order
+        inputs = facts[_INPUTS]
+        if not any(node in behind for outputs in inputs.values() for node, _ in outputs):
+            continue
+        behind.add(name)
+        connected_now = {
+            port: outputs
+            for port, outputs in today.get(name, facts)[_INPUTS].items()
+            if port in ("original", "geometry") and port not in inputs
+        }
+        if facts["the type"] == "preprocess":
+            is_wrong = "original" not in inputs and bool(_readers(name, "geometry", stored))
+        else:
+            is_wrong = bool(connected_now)
+        if is_wrong:
+            faults[name] = _REDUCED_PIXELS.format(name=name)
+        inputs |= connected_now
+    return faults
+
+
+def _drop_options_now_from_input(
+    name: str, stored: dict[str, dict[str, Any]], today: Mapping[str, Any]
+) -> None:
+    """A graph that still gives such an option is compared as before. Another model shows at the npu."""
+    facts = stored[name]
+    for option in NOW_FROM_INPUT.get(facts["the type"], ()):
+        key = _option(option)
+        if key in facts and key not in today and _is_redundant(name, option, stored):
+            value = facts.pop(key)
+            if option == "model":
+                facts.pop(f"the file {value}", None)
+                facts.pop("the network of auto", None)
+
+
+def _is_redundant(name: str, option: str, stored: Graph) -> bool:
+    facts = stored[name]
+    if option == "conf":  # Only an nms applies a threshold of its own.
+        readers = _readers(name, "records", stored)
+        return _conf(facts) == _DEFAULT_CONF or len(_of_type("nms", readers)) == len(readers)
+    if option == "anchors":
+        key = _option(option)
+        return all(stored[node].get(key) == facts[key] for node, _ in facts[_INPUTS]["records"])
+    return True
+
+
+def _option(name: str) -> str:
+    return f'the option "{name}"'
+
+
+def _conf(facts: Mapping[str, Any]) -> float:
+    conf = facts.get(_option("conf"))
+    return _DEFAULT_CONF if conf is None else float(conf)
+
+
+def _of_type(node_type: str, graph: Graph) -> list[str]:
+    return [name for name, facts in graph.items() if facts["the type"] == node_type]
+
+
+def _readers(node: str, output: str, graph: Graph) -> Graph:
+    return {
+        name: facts
+        for name, facts in graph.items()
+        if any([node, output] in outputs for outputs in facts[_INPUTS].values())
+    }
