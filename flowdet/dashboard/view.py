@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flowdet.api.plans import NodePlan, Plan, Port
-from flowdet.node import Frame, Node, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Traits
 
 if TYPE_CHECKING:
     from flowdet.detection.zone_shapes import Zone
@@ -116,7 +116,13 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
     viewer.zones, own_zones = _zones(plan)
     inputs |= own_zones
 
+    pictures = [port for port in _PICTURES if port in inputs]
+
     class View(Node):
+        def input_needs(self) -> dict[str, Any]:
+            # It draws on a picture of any size, so watching a run never stops a reader's `reduce_to`.
+            return {port: {LONG_SIDE: 0} for port in pictures}
+
         def setup(self) -> None:
             if not inline:  # OpenCV's own threads would not be counted against the view's share
                 import cv2
@@ -162,11 +168,17 @@ def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:
     for source in sorted(sources):
         node = plan.nodes[source]
         is_reader = node.traits.role == "reader"
-        ports = [port for port in node.outputs if port in _PICTURES or (is_reader and port != "size")]
+        fact_outputs = node.traits.fact_outputs
+        not_pictures = {"size", *(output for facts in fact_outputs.values() for output in facts.values())}
+        ports = [
+            port for port in node.outputs if port in _PICTURES or (is_reader and port not in not_pictures)
+        ]
         for slot, port in zip(_PICTURES, ports, strict=False):
             pictures[slot] = (*pictures.get(slot, ()), Port(source, port))
-        if "size" in node.outputs:  # the pictures may be smaller than the boxes assume
-            pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, "size"))
+        # The boxes are in the original pixels of the first picture, which may have been reduced.
+        size = fact_outputs.get(ports[0], {}).get(ORIGINAL_SIZE, "size") if ports else None
+        if size in node.outputs:
+            pictures["geometry"] = (*pictures.get("geometry", ()), Port(source, size))
     return {"detections": tuple(found), **pictures} if found else {}
 
 
