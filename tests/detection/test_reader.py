@@ -101,6 +101,7 @@ def test_a_reduced_jpeg_comes_with_its_full_size(tmp_path):
     ("paths", "options", "message"),
     [
         ({"rgb": "/", "ir": "synthetic"}, {}, "Add ir=PATH"),
+        ({"rgb": "Synthetic", "ir": "synthetic"}, {}, 'Did you mean "synthetic"'),
         ({"rgb": "/no/such"}, {}, "does not exist"),
         ({"ir": "synthetic"}, {"channels": {"irr": 3}}, 'Did you mean "ir"'),
         ({"ir": "synthetic"}, {"percentiles": (90, 10)}, "below"),

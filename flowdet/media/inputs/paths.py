@@ -1,5 +1,6 @@
 """What a reader's paths turn out to be: generated scenes, images, video clips or cameras."""
 
+import difflib
 import os
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
@@ -28,6 +29,9 @@ class ResolvedInputs:
         if len(set(kinds.values())) > 1:
             if unset := [port for port, kind in kinds.items() if kind == SYNTHETIC]:
                 given = next(port for port in paths if port not in unset)
+                is_mistyped = difflib.get_close_matches(paths[given].lower(), [SYNTHETIC], cutoff=0.8)
+                if is_mistyped and not os.path.exists(paths[given]):
+                    raise FlowdetError(f'"{paths[given]}" does not exist. Did you mean "{SYNTHETIC}"?')
                 raise FlowdetError(f'"{given}" is given but "{unset[0]}" is not. Add {unset[0]}=PATH.')
             mixed = " and ".join(hide_passwords(place) for place in paths.values())
             raise FlowdetError(f"{mixed} cannot be paired: give cameras for all ports, or files for all.")
