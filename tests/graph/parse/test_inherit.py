@@ -1,5 +1,7 @@
 """`include`, and the detectors that ship as sub-graphs."""
 
+from dataclasses import replace
+
 import pytest
 
 from flowdet import GraphError
@@ -30,7 +32,8 @@ def test_one_entry_gives_the_nodes_of_dod_and_its_params(load):
     plan = load(f"params: {{model: dod-n}}\n{PAIR}{READ}  npu: {{replicas: 2}}\n", "conf=0.4")
     dod = load_plan("dod", ["model=dod-n", "conf=0.4", "npu.replicas=2"])
     assert list(plan.nodes) == ["read", *STAGES]
-    assert [plan.nodes[name] for name in STAGES] == [dod.nodes[name] for name in STAGES]
+    for name in STAGES:  # The needs differ, as only in dod does a node read the detections.
+        assert replace(plan.nodes[name], agreed={}) == replace(dod.nodes[name], agreed={})
     assert (models(plan), plan.nodes["nms"].options["conf"]) == (["dod-n"] * 3, 0.4)
 
 
