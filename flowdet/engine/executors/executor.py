@@ -109,6 +109,8 @@ class Executor(ABC):
         readers = plan.readers[node.name]
         inside = [(port, reader) for port, reader in readers if scheduler.stations[reader.node] is station]
         outside = [connection for connection in readers if connection not in inside]
+        # On a cluster's machine, the plan also counts the outputs that only the driver's nodes read.
+        sent = {*plan.outputs_read[node.name]} - {port for port, _ in inside} | {port for port, _ in outside}
         names = [member.name for member in station.members]
         mapped = (port for port, reader in outside if reader.name in plan.nodes[reader.node].map)
         return NodeConfig(
@@ -121,7 +123,7 @@ class Executor(ABC):
             required=node.required,
             optional=node.optional,
             outputs=node.outputs,
-            sent={port: station.port_key(node.name, port) for port, _ in outside},
+            sent={port: station.port_key(node.name, port) for port in sent},
             sent_as_items=set() if node.map else set(mapped),
             readers_inside=[(port, names.index(reader.node), reader.name) for port, reader in inside],
             map=node.map,

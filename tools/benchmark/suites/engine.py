@@ -52,13 +52,13 @@ def transport(setup: Setup) -> Iterator[Contest]:
         [
             *_entrants(128, [32, 64]),
             Entrant("Queue", QUEUE, {"depth": 128}),
-            Entrant("one shared process", FLOWDET, {"keys": {"process": "all"}}),
+            Entrant("flowdet, one shared process", FLOWDET, {"keys": {"process": "all"}}),
         ],
         [
             ratio("flowdet", "dora-rs", at_least=1.5),
             ratio("flowdet", "Queue"),
             ratio("flowdet", "iceoryx2"),
-            ratio("one shared process", "Queue", at_least=1),
+            ratio("flowdet, one shared process", "Queue", at_least=1),
         ],
         unit="messages/s",
     )
