@@ -1,4 +1,4 @@
-"""A Ray actor on each machine, and the shards that are out with them.
+"""A Ray actor on each machine, and the shards that each actor is working on.
 
 Ray places the actors, restarts one that crashes and repeats its calls. When it declares a machine dead, that
 machine's shards go to the others. Everything here happens on the supervisor's thread: Ray's own threads only
@@ -30,10 +30,10 @@ from flowdet.errors import FlowdetError, GraphError
 from flowdet.version import __version__
 
 SHARDS_OUT = 3  # at each machine: one ending, one in hand and one waiting
-SHARDS_AHEAD = 64  # for each machine, how many shards may be done that the driver has not yet consumed
+SHARDS_AHEAD = 64  # for each machine, the most finished shards that may wait for the driver
 RESTARTS = 2
 CHECK_S = 120.0
-DISCOVERY_S = 5.0  # for machines that have joined
+DISCOVERY_S = 5.0  # how often to look for machines that have joined
 WAIT_NOTE_S = 20.0
 CLOSE_S = 60.0
 
@@ -45,7 +45,7 @@ class Machine:
     resources: dict[str, float]
     actor: Any = None
     state: str = "checking"  # then starting, working, and perhaps lost or refused
-    offset: float = 0.0  # added to its clock, gives the driver's
+    offset: float = 0.0  # the driver's clock minus this machine's
     shard_frames: int = 1
     out: set[Shard] = field(default_factory=set)
     frames: int = 0
@@ -114,7 +114,7 @@ class ActorPool:
         machine.actor = engine.remote(machine.cores, *self._folder, self.environment)
         machine.state = "starting"
         self._on_answer(
-            machine, machine.actor.started.remote(self._job), functools.partial(self._started, machine)
+            machine, machine.actor.started.remote(self._job), functools.partial(self._on_started, machine)
         )
 
     def _on_answer(self, machine: Machine, call: Any, then: Callable[[Any], None]) -> None:
@@ -126,7 +126,7 @@ class ActorPool:
         call.future().add_done_callback(queue_answer)
 
     def poll(self) -> None:
-        """Takes in what has been answered, and hands out more shards."""
+        """Handles the answers that have come, and hands out more shards."""
         with contextlib.suppress(BlockingIOError):
             self.wakeup.recv(1 << 16)
         answered = len(self._answers)
@@ -137,7 +137,7 @@ class ActorPool:
             elif machine.state != "lost":
                 if isinstance(error := future.exception(), RayTaskError):
                     raise FlowdetError(f"the machine {machine.address} failed: {error.cause}")
-                self._lose(machine, error) if error else then(future.result())
+                self._on_machine_lost(machine, error) if error else then(future.result())
         if time.monotonic() >= self._discover_at:
             self._discover_machines()
         if answered or self._starved:
@@ -156,7 +156,7 @@ class ActorPool:
         else:
             self._launch(machine)
 
-    def _started(self, machine: Machine, data: bytes) -> None:
+    def _on_started(self, machine: Machine, data: bytes) -> None:
         if (reply := ShardReply.read(data)).error:
             raise FlowdetError(f"on the machine {machine.address}, {reply.error}")
         asked, call = time.monotonic(), machine.actor.clock.remote()
@@ -166,17 +166,17 @@ class ActorPool:
         def begin(clock: float) -> None:
             machine.offset = (asked + (answered or [time.monotonic()])[0]) / 2 - clock
             machine.state = "working"
-            self._take(machine, None, reply)
+            self._accept_reply(machine, None, reply)
 
         self._on_answer(machine, call, begin)
 
-    def _take(self, machine: Machine, shard: Shard | None, reply: ShardReply) -> None:
+    def _accept_reply(self, machine: Machine, shard: Shard | None, reply: ShardReply) -> None:
         machine.out -= {shard}
         machine.frames += len(reply.records)
         machine.shard_frames, machine.replicas = reply.shard_frames, reply.replicas or machine.replicas
         self.on_reply(machine, shard, reply)
 
-    def _lose(self, machine: Machine, error: BaseException) -> None:
+    def _on_machine_lost(self, machine: Machine, error: BaseException) -> None:
         machine.state = "lost"
         ray.kill(machine.actor)
         for shard in machine.out:
@@ -202,13 +202,13 @@ class ActorPool:
                     return
                 machine.out.add(shard)
                 call = machine.actor.run.remote(self._job, shard.source, self.shards.entries(shard))
-                self._on_answer(machine, call, functools.partial(self._answered, machine, shard))
+                self._on_answer(machine, call, functools.partial(self._on_shard_reply, machine, shard))
 
-    def _answered(self, machine: Machine, shard: Shard, data: bytes) -> None:
-        self._take(machine, shard, ShardReply.read(data))
+    def _on_shard_reply(self, machine: Machine, shard: Shard, data: bytes) -> None:
+        self._accept_reply(machine, shard, ShardReply.read(data))
 
     def close(self, hurry: Callable[[], bool]) -> None:
-        """Lets the nodes close, and takes in the files and counts that are left."""
+        """Lets the nodes close, and collects the files and counts that are left."""
         calls = {
             machine: machine.actor.close.remote(self._job).future() for machine in self.in_state("working")
         }
@@ -219,7 +219,7 @@ class ActorPool:
                 time.sleep(0.01)
             for machine, call in calls.items():
                 if call.done() and not call.exception():
-                    self._take(machine, None, ShardReply.read(call.result()))
+                    self._accept_reply(machine, None, ShardReply.read(call.result()))
                 else:
                     self.note(f"the machine {machine.address} did not close its nodes.")
         finally:

@@ -8,14 +8,14 @@ from flowdet.cluster.split import Split
 from flowdet.engine.resume.fingerprint import paths_in
 from flowdet.version import __version__
 
-SAMPLE = 50  # items of each listing; looking at a million files would delay the start by minutes
+SAMPLE = 50  # items checked in each listing; a million would delay the start by minutes
 FOLDER = -1
 
 Sizes = dict[str, int]
 
 
 def input_sizes(split: Split) -> Sizes:
-    """As the driver sees them. A file that the driver lacks too only fails its frame."""
+    """The sizes that the driver sees. A file that it lacks is left out, since that fails only one frame."""
     return {path: size for path in _paths(split) if (size := _size(path)) is not None}
 
 

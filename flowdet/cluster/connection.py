@@ -1,4 +1,4 @@
-"""Joining the cluster at RAY_ADDRESS, or starting one that keeps to this machine."""
+"""Joining the cluster at RAY_ADDRESS, or starting one that only this machine can reach."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
 
 @contextlib.contextmanager
 def connected() -> Iterator[dict[str, str]]:
-    """Gives the environment variables that the machines' engines need put back."""
+    """Gives the environment variables that each machine's engine must restore."""
     import ray
 
     address = os.environ.get("RAY_ADDRESS", "").strip()

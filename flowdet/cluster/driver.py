@@ -45,7 +45,7 @@ class RayExecutor(ProcessExecutor):
     def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
         split, nodes = self.actors.split, {}
         for name, node in split.plan.nodes.items():
-            # Fixed now, since the scheduler's cores will be the whole cluster's.
+            # Threads are fixed now, since the scheduler will be given the cores of the whole cluster.
             node = replace(node, threads=threads_for(split.plan, node, cores), process=None)
             nodes[name] = as_replayed(node) if name in split.remote else node
         return replace(split.plan, nodes=nodes)
@@ -88,7 +88,7 @@ class RayExecutor(ProcessExecutor):
         return answered
 
     def answer_for(self, task: Task) -> tuple[TaskResult, RemoteTask | None] | None:
-        """None until the record of the task's frame has come."""
+        """Gives None until a machine has sent the record of the task's frame."""
         frame, node = task.frame, task.station.node
         source = frame.source.name
         if frame.order > self.scheduler.progress.halted_at:

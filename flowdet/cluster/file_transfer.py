@@ -31,7 +31,7 @@ class Outbox:
         return {Path(folder, name) for folder, _, names in os.walk(self.folder) for name in names}
 
     def hold_present(self) -> None:
-        """What setup() made may be needed throughout, so it leaves last."""
+        """Holds back the files that setup() made until the run ends, since a node may still need them."""
         self.held = self._files()
 
     def take(self, writers: Iterable[int] | None) -> dict[str, bytes]:
@@ -49,7 +49,7 @@ class Outbox:
 
 
 def deliver(files: dict[str, bytes], folder: Path) -> list[str]:
-    """Writes them on the driver, and returns the names of those that replaced something else."""
+    """Writes the files on the driver, and returns the names of those that replaced another file."""
     replaced = []
     for name, content in files.items():
         path = folder / name

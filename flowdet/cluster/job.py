@@ -22,7 +22,7 @@ from flowdet.node.user_files import file_of
 
 @dataclass(frozen=True)
 class RemotePlan(Plan):
-    """A plan some of whose outputs are read by the driver."""
+    """A plan in which the driver reads some of the outputs."""
 
     read: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     crossing: frozenset[Port] = frozenset()
@@ -111,7 +111,7 @@ def _packed(node: NodePlan) -> dict[str, Any]:
 
 
 def _files_read(node: NodePlan) -> Iterator[tuple[Path, Path]]:
-    """Each as it is sent, and as it lies here."""
+    """For each file that the node reads: the path under which it is sent, and its path on the driver."""
     for path in filter(Path.is_absolute, map(Path, node.reads)):
         if path.is_file():
             yield path, path

@@ -14,7 +14,7 @@ from flowdet.engine.workers.views import Views
 
 
 class TaskRecord(NamedTuple):
-    """One task. Its outputs have their sizes, and a body only where the driver reads them."""
+    """What came of one task. Its outputs have their sizes, and a body only where the driver reads them."""
 
     status: int
     value: Any
@@ -27,7 +27,7 @@ class TaskRecord(NamedTuple):
 
 
 class FrameRecord(NamedTuple):
-    """One frame."""
+    """What came of one frame on a machine."""
 
     admitted: float
     failure: str | None
@@ -51,11 +51,11 @@ class NodeCounts(NamedTuple):
 class ShardReply(NamedTuple):
     records: dict[int, FrameRecord]  # by index
     error: str | None  # why the machine's engine has stopped
-    files: dict[str, bytes]  # that nodes wrote into the run folder
+    files: dict[str, bytes]  # the files that nodes wrote into the run folder
     notes: list[str]
     counts: dict[str, NodeCounts]  # each node's counters, since the last reply
     replicas: dict[str, int]
-    shard_frames: int  # how many this machine would like at a time
+    shard_frames: int  # how many frames this machine wants in a shard
 
     @staticmethod
     def read(data: bytes) -> "ShardReply":
@@ -92,7 +92,7 @@ class Recorder(Meter):
             value = task.explain(value)
         times = (task.ready_at, task.sent_at, result.start, result.end, result.cpu)
         record = TaskRecord(result.status, value, worker.replica, *times)
-        if earlier := records.get(name):  # a map's items make one record, which a failure decides
+        if earlier := records.get(name):  # a map's items make one record, failed if any item is
             decisive = record if record.status > earlier.status else earlier
             record = decisive._replace(
                 start=min(earlier.start, record.start),

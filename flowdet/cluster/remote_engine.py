@@ -48,18 +48,18 @@ class RemoteEngine:
         os.environ.update(environment)
         self._inbox: queue.SimpleQueue[_OpenShard | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._open: dict[tuple[str, int], _OpenShard] = {}  # by each frame that it still waits for
+        self._open: dict[tuple[str, int], _OpenShard] = {}  # by source and index of each unfinished frame
         self._notes: list[str] = []
         self._counts_sent: dict[str, NodeCounts] = {}
         self._started: Future[bytes] = Future()
         self._ended: Future[bytes] = Future()
-        self._reason = b""  # the reply to any shard after the end
+        self._final_reply = b""  # the reply to any shard that comes after the engine has ended
         self._closing = False
         self._engine_arguments = (cores, Path(folder), stamp)
         self._thread: threading.Thread | None = None
 
-    # What the driver calls. `packed` holds a reference to the job. Any call may be the first, since Ray
-    # restarts an actor from its constructor's arguments, and those may not be large.
+    # The methods that the driver calls. Ray restarts an actor from its constructor's arguments, and the job
+    # is too large to be one of them. So any call may be the first, and `packed` refers to the job in each.
 
     def _ensure_started(self, packed: list[Any]) -> None:
         with self._lock:
@@ -81,7 +81,7 @@ class RemoteEngine:
         shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in unpack_value(entries)])
         with self._lock:
             if self._ended.done():
-                return self._reason
+                return self._final_reply
             # Ray repeats a call whose connection broke, and the first may still be at work.
             if again := next(filter(None, (self._open.get((source, i)) for i, _ in shard.entries)), None):
                 shard = again
@@ -116,12 +116,12 @@ class RemoteEngine:
         with self._lock:
             self._ended.set_result(pack_value(last))
             # The files and counts go with the answer to close(), and only there.
-            self._reason = pack_value(
+            self._final_reply = pack_value(
                 ShardReply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
             )
             for waiting in {self._started, *(shard.reply for shard in self._open.values())}:
                 if not waiting.done():
-                    waiting.set_result(self._reason)
+                    waiting.set_result(self._final_reply)
 
     def _serve(self) -> None:
         self._supervisor.run(self._tick)  # with nothing to read, this returns once the nodes are set up
@@ -161,9 +161,9 @@ class RemoteEngine:
         # These files may belong to any frame in progress. In case this reply is lost, those frames' shards
         # carry them too.
         if reply.files:
-            flying = {(one.source.name, one.index) for one in self._scheduler.flow.frames_in_flight()}
+            in_flight = {(one.source.name, one.index) for one in self._scheduler.flow.frames_in_flight()}
             with self._lock:
-                for other in {one for key, one in self._open.items() if one.records or key in flying}:
+                for other in {one for key, one in self._open.items() if one.records or key in in_flight}:
                     other.files |= reply.files
         shard.reply.set_result(pack_value(reply._replace(files=shard.files | reply.files)))
 

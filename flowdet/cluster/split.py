@@ -19,7 +19,7 @@ class Split:
 
     @cached_property
     def remote(self) -> dict[str, NodePlan]:
-        """The listings, and the stateless nodes that follow from nothing else."""
+        """The listing sources, and the stateless nodes that read only from other remote nodes."""
         remote: dict[str, NodePlan] = {}
         for name, node in self.plan.nodes.items():
             fed = all(before in remote for before in node.upstream)
@@ -29,7 +29,7 @@ class Split:
         return remote
 
     def _is_idle(self, node: NodePlan) -> bool:
-        """Such as the video node that ends the shipped graphs, which has no state while it gets stills."""
+        """Whether the node ignores stills, as `video` does, and all its sources give stills."""
         sources = (self.plan.nodes[name] for name in self.plan.sources_of[node.name])
         stills = all(source.reads_stills for source in sources)
         return stills and node.traits.skips_stills
@@ -101,7 +101,7 @@ class Split:
 
 
 def _is_picture(node: NodePlan, output: str) -> bool:
-    """By what the node declares. An output that it says nothing of is sent, and remarked on if large."""
+    """Goes by what the node declares. An undeclared output is sent, with a note if it is large."""
     declared = node.build().gives.get(output, ())
     return any(
         len(tensor.shape or ()) >= 2 and (tensor.dtype is None or np.dtype(tensor.dtype).itemsize == 1)

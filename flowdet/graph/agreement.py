@@ -22,7 +22,7 @@ Needs = dict[Need[Any], Any]
 class Agreement:
     """Call `pass_facts` for each node in the plan's order, and then `pass_needs` in the reverse order.
 
-    `instance` is asked what the node states. None stands for a node that states nothing.
+    Each asks `instance` for the facts or needs that it declares. With None, the node declares nothing.
     """
 
     def __init__(self, plan: "Plan") -> None:
@@ -52,11 +52,11 @@ class Agreement:
         for port in node.inputs:
             onward = [asked[output] for output in _outputs_that_follow(node, port) if output in asked]
             if port not in node.traits.passes_on:
-                onward.append({})  # The node may use the value itself, so it counts as a silent reader.
+                onward.append({})  # The node may use the value itself, as a reader that declares no need.
             self._needs[node.name, port] = _combined(onward) | stated.get(port, {})
 
     def _facts_at_inputs(self, name: str) -> dict[str, dict[str, Facts]]:
-        """By input and source."""
+        """The facts that reach the node, by input and source."""
         return {
             port: {
                 source: self._facts.get((source, *output), {})
@@ -67,7 +67,7 @@ class Agreement:
         }
 
     def _needs_at_outputs(self, name: str) -> dict[str, Needs]:
-        """By output. An output that nothing reads is left out."""
+        """What the node's readers need, by output. An output that nothing reads is left out."""
         readers: dict[str, list[Needs]] = {}
         for output, reader in self._plan.readers[name]:
             readers.setdefault(output, []).append(self._needs.get(reader, {}))
@@ -82,7 +82,7 @@ def _outputs_that_follow(node: "NodePlan", port: str) -> list[str]:
 
 
 def _undisputed(inputs: Iterable[Facts]) -> Facts:
-    """The facts of several inputs together. One on which they disagree is not known."""
+    """The facts of several inputs together. A fact on which they disagree is left out."""
     values: dict[Fact[Any], list[Any]] = {}
     for facts in inputs:
         for fact, value in facts.items():

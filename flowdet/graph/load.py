@@ -1,7 +1,7 @@
 """From a graph and its settings to a Plan, or to a GraphError that lists every mistake.
 
 Four steps, each taken once: parse the file and the settings, compose them into one flat graph, check that
-graph, and freeze the plan. A step notes a mistake and goes on where it can, so that all are told together.
+graph, and freeze the plan. A step notes a mistake and goes on where it can, so that all are listed together.
 """
 
 import os

@@ -48,9 +48,8 @@ class NodePlan:
     outputs: tuple[str, ...] = ()
     described_outputs: tuple[str, ...] = ()  # those that the class names in `gives`
     group: str | None = None  # the node whose `each` has this source as an entry
-    agreed: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the facts and needs at its ports, as plain values
+    # The facts and needs at the node's ports, as plain values.
+    agreed: Mapping[str, Any] = field(default_factory=dict)
 
     # What the class says of itself.
     kind: Literal["node", "listing", "stream"] = "node"
@@ -79,13 +78,13 @@ class NodePlan:
     process: str | None = None
 
     def build(self) -> Any:
-        """An instance in this process, to ask it things that the plan does not hold."""
+        """An instance in this process, for questions that the plan cannot answer."""
         node = make_node(self.import_path, self.target, self.options, self.agreed)
         node.node_name = self.name
         return node
 
     def with_options(self, options: Mapping[str, Any]) -> "NodePlan":
-        """With options from its traits laid over its own. Follow it with `Plan.agreed_again`."""
+        """A copy in which `options` override the node's own. Call `Plan.agreed_again` afterwards."""
         known = options_of(load_class(self.import_path, self.target)) if options else {}
         if unknown := [name for name in options if name not in known]:
             raise GraphError(
@@ -161,7 +160,7 @@ class Plan:
             tell(instance, agreement.learned_by(node.name))
             return instance
 
-        token = listener.set(_Unheard())
+        token = listener.set(_SilentListener())
         try:
             for node in self.nodes.values():
                 agreement.pass_facts(node, asked(node))
@@ -192,7 +191,7 @@ class Plan:
 
     @cached_property
     def side_nodes(self) -> frozenset[str]:
-        """Lossy nodes and all that follow them. The window does not wait for them, nor do counts."""
+        """Lossy nodes and all that follow them. Neither the window nor the counts wait for them."""
         side: set[str] = set()
         for node in self.nodes.values():
             if node.lossy or side.intersection(node.upstream):
@@ -280,7 +279,7 @@ class Plan:
         return to_yaml(writable(_without_none(graph)))
 
 
-class _Unheard:
+class _SilentListener:
     """Drops the notes and tallies that the check has reported already."""
 
     def note(self, text: str) -> None: ...

@@ -24,7 +24,7 @@ class Carried:
 
     def preflight(self, spec: NodeSpec) -> None:
         if self.refused.intersection(spec.plan.upstream):
-            # The facts of a refused node are missing, which is no mistake of the nodes after it.
+            # A node that was refused gives no facts. The nodes after it are not blamed for that.
             self.refused.add(spec.name)
             return
         with spec.reporting_errors("inputs"):

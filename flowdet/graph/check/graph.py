@@ -68,7 +68,7 @@ def check_graph(
 
 
 def _merge_within_groups(problems: list[str], groups: Groups) -> list[str]:
-    """A mistake that all the sources of a group have is one mistake, in the node that has `each`."""
+    """Reports a mistake that all the sources of a group share once, at the node that has `each`."""
     for group, names in groups.items():
         any_name = re.compile(f'(?<= ")({"|".join(map(re.escape, names))})(?=[".])')
         general = {problem: any_name.sub(group, problem) for problem in problems}
@@ -91,7 +91,7 @@ def _read_device(name: str, entry: Item, problems: list[str], this_machine: bool
 
 
 def _set_option(setting: Setting, named: list[NodeSpec], problems: list[str]) -> None:
-    """Sets the option on those of the named nodes that have it. It is a mistake if none does."""
+    """Sets the option on each named node that has it, and reports a mistake if none has."""
     path = setting.path[2:] if setting.path[1] == "options" else setting.path[1:]
     offered = {spec: options_of(spec.cls) for spec in named if spec.cls}
     takers = [spec for spec, options in offered.items() if not path or path[0] in options]

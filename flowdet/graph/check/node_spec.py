@@ -24,7 +24,7 @@ from flowdet.node.options import InputPath, options_of
 
 @dataclass
 class Findings:
-    """What the checks of a whole graph turn up."""
+    """What the checks of a whole graph have found."""
 
     problems: list[str] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
@@ -308,7 +308,7 @@ def _param_named_in(error: Exception, options: Item | None) -> Item | None:
 
 def port_names(node: Node, attribute: str) -> tuple[str, ...]:
     names = getattr(node, attribute)
-    names = (names,) if isinstance(names, str) else tuple(names)  # ("image") lacks only a comma
+    names = (names,) if isinstance(names, str) else tuple(names)  # ("image") means ("image",)
     if not all(isinstance(name, str) and name and name != "frame" for name in names):
         raise FlowdetError(f'{type(node).__name__}.{attribute} must be names, and none may be "frame".')
     return names

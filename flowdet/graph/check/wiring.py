@@ -56,7 +56,7 @@ class Wiring:
                 spec.plan = replace(spec.plan, inputs={**spec.plan.inputs, port: carriers})
 
     def carriers_of(self, fact: Fact[Any], outputs: Iterable[Port]) -> tuple[Port, ...]:
-        """The outputs that carry a fact of these outputs: of each node that states it, the first."""
+        """The outputs that carry a fact about these outputs. Each node contributes at most one."""
         found: list[Port] = []
         for output in outputs:
             node = self.specs[output.node].plan
@@ -141,7 +141,7 @@ class Wiring:
         outputs = self.specs[node].outputs
         if outputs is None or port in outputs:
             return Port(node, port)
-        if not port:  # An output that only carries a fact of another is not meant by the bare name.
+        if not port:  # A node's bare name never means an output that only carries a fact.
             facts = self.specs[node].plan.traits.fact_outputs.values()
             outputs = tuple(one for one in outputs if not any(one in own.values() for own in facts))
         if not outputs:
@@ -164,20 +164,20 @@ class Wiring:
                 if given and not any(isinstance(one, Tensor) and one.shape != () for one in given):
                     self.problems.append(
                         f'{item.place.label}: node "{spec.name}" maps "{port}", but "{output}" gives '
-                        f'{_in_words(given)}, which is no list. Read a list, or take "{port}" out of "map".'
+                        f'{_describe(given)}, which is no list. Read a list, or take "{port}" out of "map".'
                     )
                 continue
             if giver.plan.map and port not in spec.plan.map:  # the input gets a list, which has no type
                 continue
             if accepted and given and not any(_fits(a, b) for a in accepted for b in given):
                 self.problems.append(
-                    f'{item.place.label}: node "{spec.name}" needs {_in_words(accepted)} on '
-                    f'"{port}", but "{output}" gives {_in_words(given)}. Read another output, '
+                    f'{item.place.label}: node "{spec.name}" needs {_describe(accepted)} on '
+                    f'"{port}", but "{output}" gives {_describe(given)}. Read another output, '
                     "change the options of one of them, or put a node between them that converts."
                 )
 
 
-def _in_words(choices: list[Tensor | str]) -> str:
+def _describe(choices: list[Tensor | str]) -> str:
     return " or ".join("an array" if choice == Tensor() else str(choice) for choice in choices)
 
 
