@@ -43,7 +43,10 @@ class Histogram:
 
     def add(self, seconds: float) -> None:
         bucket = round(math.log2(seconds) * _BUCKETS_PER_DOUBLING) if seconds > 1e-9 else -1000
-        self.counts[bucket] = self.counts.get(bucket, 0) + 1
+        try:
+            self.counts[bucket] += 1
+        except KeyError:
+            self.counts[bucket] = 1
 
     def plus(self, other: "Histogram", sign: int = 1) -> "Histogram":
         counts = dict(self.counts)

@@ -133,8 +133,8 @@ class Admission:
             if source.waiting_frame and source.in_flight < source.window:
                 self._admit_waiting_frame(source, now)
             for worker in source.station.workers:
-                wanted = has_credit(worker, source.station.prefetch)
-                while wanted and self._wants_request(source):
+                wanted = self._requests_wanted(source) if has_credit(worker, source.station.prefetch) else 0
+                for _ in range(wanted):
                     source.requests += 1
                     request = self.flow.source_task(source, now)
                     if source.crashed:
@@ -147,21 +147,17 @@ class Admission:
             listings = [source for source in listings if self._admit_entry(source, now)]
         return requests
 
-    def _wants_request(self, source: SourceState) -> bool:
+    def _requests_wanted(self, source: SourceState) -> int:
         station = source.station
         # After a death, frames are asked for one at a time. Otherwise a worker could die again before it has
         # reported the frames that it did read, and so seem to make no progress.
         credit = 1 if station.deaths else station.prefetch
-        room = station.node.live or _has_room(source, source.requests)
-        return (
-            room
-            and source.requests < credit
-            and not source.ended
-            and source.next_index + source.requests < self.limit
-        )
+        room = credit if station.node.live else _room(source)
+        most = 0 if source.ended else min(credit, room, self.limit - source.next_index)
+        return int(most) - source.requests
 
     def _admit_entry(self, source: SourceState, now: float) -> bool:
-        while source.entries and _has_room(source):
+        while source.entries and _room(source) > 0:
             if (following := next(source.entries[0], None)) is None:
                 source.entries.popleft()
                 continue
@@ -223,10 +219,10 @@ class Admission:
             )
 
 
-def _has_room(source: SourceState, promised: int = 0) -> bool:
-    return (
-        source.in_flight + promised < source.window and source.order_group.retired_early < MOST_RETIRED_EARLY
-    )
+def _room(source: SourceState) -> int:
+    """How many more of its frames may be in flight."""
+    stuck = source.order_group.retired_early >= MOST_RETIRED_EARLY
+    return 0 if stuck else source.window - source.in_flight
 
 
 def _buffers(result: TaskResult) -> list[int]:

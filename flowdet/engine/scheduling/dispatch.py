@@ -130,10 +130,31 @@ class Dispatcher:
             if station.node.map:  # idle replicas share out a batch that is short anyway
                 size = -(-station.queued // sum(one.ready and not one.calls for one in station.workers))
         call = [_take(station, head)]
+        if size == 1 and len(station.workers) == 1 and not head.alone:
+            self._fill_credit(worker, call, queues, credit, now, sends)
+            return True
         while len(call) < size and (following := _head(station, queues)) and not following.alone:
             call.append(_take(station, following))
         self.send(worker, call, now, sends)
         return True
+
+    def _fill_credit(
+        self,
+        worker: Worker,
+        call: list[Task],
+        queues: list[OrderedQueue],
+        credit: int,
+        now: float,
+        sends: Sends,
+    ) -> None:
+        """With one worker and no batch there is nothing to choose, so the ready tasks go in one sweep."""
+        station = worker.station
+        self.send(worker, call, now, sends)
+        for _ in range(credit - len(worker.calls)):
+            head = _head(station, queues)
+            if head is None or head.alone:
+                break
+            self.send(worker, [_take(station, head)], now, sends)
 
     def send(self, worker: Worker, call: list[Task], now: float, sends: Sends) -> None:
         station = worker.station

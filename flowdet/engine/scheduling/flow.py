@@ -32,7 +32,7 @@ from flowdet.engine.scheduling.state import (
 from flowdet.engine.wire.messages import ITEM, STOPPED, Payload, make_payload
 from flowdet.engine.wire.values import pack_value
 from flowdet.errors import hide_passwords
-from flowdet.node.caller import END_SOURCE, RUN, SKIP, action_for
+from flowdet.node.caller import RUN, SKIP, Action, action_for
 
 MAX_REASON = 2000
 
@@ -139,15 +139,12 @@ class Flow:
     def _begin(self, task: Task, now: float) -> Ending | None:
         """Queues a task whose inputs are all in, unless it ends without running."""
         station, frame = task.station, task.frame
-        ending_node = frame.ending_node
-        ends_here = ending_node and any(member.name == ending_node for member in station.members)
-        name = ending_node if ending_node and ends_here else station.node.name
-        action = action_for(name, station.required, task.inputs.keys(), ending_node)
+        if frame.ending_node:
+            action = _action_for_closing_frame(task, frame.ending_node)
+        else:
+            action = action_for(station.node.name, station.required, task.inputs.keys())
         if action is SKIP or (task.visit.written_until and self._already_written(task)):
             return task, {}
-        if action is END_SOURCE or (ending_node and station.shared):
-            task.instruct(ending_node=ending_node)
-            task.alone = True
         if station.node.lossy and action is RUN and not self._enter_branch(task):
             return task, None
         if station.node.map:
@@ -289,6 +286,17 @@ class Flow:
                 self.progress.retire(frame)
                 if not frame.ending_node:
                     self.meter.frame(frame, now)
+
+
+def _action_for_closing_frame(task: Task, ending_node: str) -> Action:
+    """Also tells the worker of the closing frame, if it has to know."""
+    station = task.station
+    ends_here = any(member.name == ending_node for member in station.members)
+    if ends_here or station.shared:
+        task.instruct(ending_node=ending_node)
+        task.alone = True
+    name = ending_node if ends_here else station.node.name
+    return action_for(name, station.required, task.inputs.keys(), ending_node)
 
 
 def _runs_after_upstream_failure(task: Task, edge: Edge) -> bool:

@@ -48,7 +48,7 @@ def read_dtype(description: Any) -> np.dtype[Any]:
 
 
 def inline_array(dtype: Any, shape: list[int], raw: bytes) -> np.ndarray:
-    return np.frombuffer(raw, read_dtype(dtype)).reshape(shape)
+    return np.ndarray(shape, read_dtype(dtype), raw)
 
 
 def pack_value(value: Any, share: Callable[[np.ndarray], list[Any] | None] | None = None) -> bytes:
