@@ -40,12 +40,9 @@ QUICK_S = 20e-6
 class _Work:
     """One task on its way through the nodes."""
 
-    __slots__ = ("identity", "inputs", "instructions", "results", "sent", "snapshots", "source", "task")
-
     def __init__(self, task: TaskRequest, inputs: list[dict[str, Any]]) -> None:
-        self.task, self.source = task.id, task.source
-        self.identity: tuple[int, str, float | None] = task[2:5]  # the frame's index, name and time
-        self.instructions = task.instructions and Instructions(*task.instructions)
+        self.task, self.source, self.index, self.name, self.time, _, _, told = task
+        self.instructions = Instructions(*told) if told else None
         self.inputs = inputs  # for each node, the encoded value on each port. None: the frame has stopped
         self.sent: dict[str, Payload] = {}  # what leaves the process
         self.results: list[MemberResult] = []
@@ -100,11 +97,14 @@ class Runner:
             self._switch_to(first_failure[0], time.monotonic())
             raise first_failure[1]
 
-    def call(self, tasks: list[TaskRequest]) -> list[TaskResult]:
-        """Runs one task, or a batch."""
-        views, first = self.views, tasks[0]
-        self._cpu = cpu = time.process_time()
-        self._now = start = time.monotonic()
+    def call(self, tasks: list[TaskRequest], straight_on: bool = False) -> list[TaskResult]:
+        """Runs one task, or a batch.
+
+        `straight_on` says that nothing has happened since the last call, so the clocks need no reading.
+        """
+        if not straight_on:
+            self._cpu, self._now = time.process_time(), time.monotonic()
+        views, first, start, cpu = self.views, tasks[0], self._now, self._cpu
         if self.cancelling:
             return [TaskResult(task.id, messages.CANCELLED, None, start, start) for task in tasks]
         views.sizes, self.task = [], first.id
@@ -175,7 +175,7 @@ class Runner:
             return
         if node.position != self._position:
             self._switch_to(node, self._now)
-        frame = Frame(work.source, *work.identity, self._allocate)
+        frame = Frame(work.source, work.index, work.name, work.time, self._allocate)
         status, reason = messages.OK, None
         try:
             # No variable holds the outputs, or the node would seem to have kept them.
@@ -195,7 +195,7 @@ class Runner:
         self._switch_to(node, self._now)
         status, reason = messages.OK, None
         try:
-            frames = [Frame(work.source, *work.identity, self._allocate) for work in batch]
+            frames = [Frame(work.source, work.index, work.name, work.time, self._allocate) for work in batch]
             inputs = [self._decoded(node, work) for work in batch]
             results = node.process_batch(frames, inputs)
             for work in batch:
@@ -220,7 +220,7 @@ class Runner:
         index = self._next_index
         frame = Frame(work.source, index, str(index), None, self._allocate)
         status, reason = node.pull(frame, functools.partial(self._pass_on, node, work))
-        work.identity = (index, frame.name, frame.time)
+        work.index, work.name, work.time = index, frame.name, frame.time
         if status > messages.FAILED:
             return status, reason
         self._next_index += 1
@@ -347,29 +347,16 @@ class Runner:
         work.inputs.clear()  # or the arrays that passed between the nodes would seem to be kept
         sizes = self.views.sizes if last else ()
         kept, released = self.views.settle() if last else ((), ())
-        identity = work.identity if self._stream else None
-        return make_result(
-            (
-                work.task,
-                status,
-                value,
-                start,
-                end,
-                cpu,
-                sizes,
-                kept,
-                released,
-                work.snapshots,
-                identity,
-                members,
-            )
-        )
+        identity = (work.index, work.name, work.time) if self._stream else None
+        timed = (work.task, status, value, start, end, cpu)
+        return make_result(timed + (sizes, kept, released, work.snapshots, identity, members))  # noqa: RUF005
 
     def _result_without_frame(self, work: _Work, status: int, reason: str | None, start: float) -> TaskResult:
         self.cancelling |= status == messages.ERROR
         kept, released = self.views.settle()
-        end = time.monotonic()
-        return TaskResult(work.task, status, reason, start, end, 0.0, (), kept, released, None, work.identity)
+        self._now = end = time.monotonic()
+        identity = (work.index, work.name, work.time)
+        return TaskResult(work.task, status, reason, start, end, 0.0, (), kept, released, None, identity)
 
 
 def _why_unmappable(mapped: dict[str, Any]) -> str:

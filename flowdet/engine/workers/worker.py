@@ -119,23 +119,25 @@ class _WorkerLoop:
                 self.link.note(f'node "{node.config.name}" failed in time_parts(): {explain(error)}')
 
     def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
-        status_page, row = self.status_page, self.row
+        status_page, row, link = self.status_page, self.row, self.link
         defer_s = DEFER_S if len(calls) > PREFETCH else 0.0
         now = deferred_since = time.monotonic()
+        has_deferred = False
         for call in calls:
             if status_page.stopping:
                 runner.cancelling = True
             status_page.begin(row, call[0].id, now)
-            results = runner.call(call)
+            results = runner.call(call, has_deferred)
             status_page.end(row)
             now = results[-1].end
-            self.link.defer(results)
-            if now - deferred_since >= defer_s or results[-1].status:
-                self.link.flush()
-                deferred_since = now
+            link.defer(results)
+            has_deferred = now - deferred_since < defer_s and not results[-1].status
+            if has_deferred:
+                link.flush_soon()
             else:
-                self.link.flush_soon()
-        self.link.flush()
+                link.flush()
+                deferred_since = now
+        link.flush()
 
 
 def _end_as_a_script_would() -> None:
