@@ -129,8 +129,7 @@ class Runner:
         for node in self.nodes:
             size = node.config.batch
             if size == 1:
-                for work in batch:
-                    self._run_frame(node, work)
+                self._run_one_by_one(node, batch)
                 continue
             due = [work for work in batch if self._decide(node, work) is RUN]
             for at in range(0, len(due), size):
@@ -191,6 +190,11 @@ class Runner:
             status, reason = self._take_snapshot(node, work, status, reason)
         self._record(node, work, status, reason)
 
+    def _run_one_by_one(self, node: NodeInstances, batch: list[_Work]) -> None:
+        for work in batch:
+            self._switch_to(node, self._now)  # so that each frame gets the whole of the node's `timeout_s`
+            self._run_frame(node, work)
+
     def _run_batch(self, node: NodeInstances, batch: list[_Work]) -> None:
         self._switch_to(node, self._now)
         status, reason = messages.OK, None
@@ -207,7 +211,7 @@ class Runner:
         if status == messages.FAILED and len(batch) > 1 and node.config.stateless:
             for work in batch:  # only the frame at fault should fail
                 self._withdraw_outputs(node, work)
-                self._run_frame(node, work)
+            self._run_one_by_one(node, batch)
         else:
             if node.config.snapshots:
                 status, reason = self._take_snapshot(node, batch[-1], status, reason)

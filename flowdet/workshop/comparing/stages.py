@@ -75,7 +75,11 @@ class StageRunner:
                     raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
                 runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
                 self._adapted[name] = runner, replace(self._decoder, scales=one.facts.decoder.scales)
-        names = [*["PyTorch"] * bool(checkpoint), "exported", *self._adapted, "DetPost", *[PL_NMS] * fpga_nms]
+        names = ["exported", *self._adapted, "DetPost"]
+        if checkpoint:
+            names.insert(0, "PyTorch")
+        if fpga_nms:
+            names.append(PL_NMS)
         self.stages = {name: ModelStage(name) for name in names}
         self.frames: list[dict[str, Any]] = []
 

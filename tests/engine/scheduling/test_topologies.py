@@ -297,3 +297,21 @@ def test_nor_does_a_resume_after_a_kill_or_a_cap_on_frames(seed, steps, frames):
     for node in keyed["nodes"].values() if seed % 2 else ():
         node.pop("process", None)  # like replicas, it may change between the two
     assert outcome(run(keyed, seed, first.progress.checkpoint)) == outcome(run(bare, seed))
+
+
+def test_each_frame_of_a_batch_starts_the_clock_of_a_node_that_takes_them_one_by_one():
+    def node(reads, **keys):
+        options = {"lenient": ["q"], "habit": "private"}
+        return {"type": Pure, "inputs": {"p": reads}, "options": options, "process": "both", **keys}
+
+    read = {"type": Listed, "options": {"count": 3, "habit": "private"}}
+    plan = load_plan({"nodes": {"a": read, "single": node("a.x"), "batched": node("single.x", batch=3)}})
+    entered = []
+    with Shuffled(0, 0) as executor:
+        executor.start(Scheduler(plan, Pool(1 << 30, executor.arena), 4), Path(), print)
+        config = executor.config_for(executor.scheduler.stations["single"].workers[0])
+        runner = Runner(config, executor.arena, None, lambda position, now: entered.append(position))
+        runner.start()
+        entered.clear()
+        runner.call([messages.TaskRequest(n + 1, "a", n, str(n), None, {}, [], None) for n in range(3)])
+    assert entered == [0, 0, 0]
