@@ -97,7 +97,7 @@ def test_a_buffer_is_kept_until_its_last_view_dies(arena):
     body, buffers, _ = sender.encode(np.zeros(5000))
     corner = memoryview(receiver.decode(body)[:4])
     assert receiver.settle() == (buffers, [])
-    assert receiver.settle() == ([], [])
+    assert receiver.settle() == ((), ())
     del corner
     assert receiver.settle() == ([], buffers)
 

@@ -112,3 +112,7 @@ def test_the_page_by_touch(profiled):
         assert page.evaluate(colour_at, page.evaluate(MIDDLE_OF_A_TASK, 120)) == [0xD2, 0x37, 0x2C, 255]
         fits_width(page, 400)
     assert errors == []
+
+
+def test_no_stack_begins_in_the_engine(profiled):
+    assert "become_worker" not in (profiled[0] / "profile.html").read_text()

@@ -18,7 +18,7 @@ from itertools import accumulate, chain, dropwhile, repeat, starmap, takewhile
 from operator import attrgetter, itemgetter
 from types import CodeType
 
-from flowdet import engine, node
+from flowdet import engine, node, platform
 from flowdet.engine.wire.messages import Call, Stacks
 
 MOST_A_WORKER, MOST_A_CORE = 125, 250  # samples a second
@@ -26,7 +26,7 @@ SEND_EVERY_S = 1.0  # so that a worker that is killed has told most of what it s
 MOST_DEPTH = 60
 # Plain Python would keep the lock for 5 ms, and so never be seen in a task that is shorter.
 SWITCH_S = 0.0001
-_PLUMBING = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (engine, node))
+_PLUMBING = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (engine, node, platform))
 
 _Places = tuple[tuple[CodeType, int | None], ...]  # innermost first
 

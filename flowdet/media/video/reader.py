@@ -91,7 +91,7 @@ def open_container(source: str | BinaryIO, **arguments: Any) -> Any:
     # reads such tags and refuses the argument, but does not exist for Python 3.10.
     if hasattr(av.container.Container, "metadata_errors"):
         arguments["metadata_errors"] = "replace"
-    return av.open(source, "r", **arguments)
+    return av.open(source, mode="r", **arguments)
 
 
 class VideoInput:
