@@ -112,4 +112,4 @@ def _is_picture(node: NodePlan, output: str) -> bool:
 
 def as_replayed(node: NodePlan) -> NodePlan:
     """A remote node as the driver schedules it: the machines have done its batching and timing out."""
-    return replace(node, replicas=1, batch=1, map=(), timeout_s=None)
+    return replace(node, replicas=1, concurrency=1, batch=1, map=(), timeout_s=None)

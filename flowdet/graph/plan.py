@@ -65,6 +65,7 @@ class NodePlan:
 
     # The node's keys.
     replicas: int | Literal["auto"] = 1
+    concurrency: int = 1
     device: str | None = None
     threads: int | None = None
     batch: int = 1
@@ -300,6 +301,7 @@ def _as_graph_entry(node: NodePlan) -> dict[str, Any]:
     }
     for key in (
         "replicas",
+        "concurrency",
         "device",
         "threads",
         "retries",

@@ -100,6 +100,7 @@ class Executor(ABC):
             out_dir=self.out_dir,
             snapshots={key: latest[key] for key in keys if key in latest},
             next_index=source.next_index if source else 0,
+            concurrency=station.node.concurrency,
         )
 
     def _config_of(self, node: NodePlan, worker: Worker) -> NodeConfig:

@@ -28,7 +28,11 @@ class InlineExecutor(Executor):
         """One replica each, and one frame at a time unless a batch needs more."""
         nodes = {
             name: replace(
-                node, replicas=1, process=None, threads=node.threads or (cores if node.multithreaded else 1)
+                node,
+                replicas=1,
+                concurrency=1,
+                process=None,
+                threads=node.threads or (cores if node.multithreaded else 1),
             )
             for name, node in plan.nodes.items()
         }

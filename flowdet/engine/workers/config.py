@@ -40,6 +40,7 @@ class WorkerConfig:
     out_dir: Path
     snapshots: dict[str, bytes]
     next_index: int  # of a stream
+    concurrency: int
     name: str = ""  # what the system calls the worker's process
     sample_every_s: float | None = None  # how often a profile samples the worker's stack
 

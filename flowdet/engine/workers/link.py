@@ -4,6 +4,7 @@ Results may be deferred, so that several travel in one message. But the next cal
 a second thread sends what has been deferred too long. The lock is between the threads of this one process.
 """
 
+import socket
 import threading
 import time
 from collections import deque
@@ -54,6 +55,13 @@ class Link:
     def receive(self) -> Message:
         """Nothing is deferred by now, so the other thread leaves the socket alone."""
         return self._inbox.popleft() if self._inbox else messages.read_message(self._socket.recv())
+
+    def wait(self, woken: socket.socket) -> bool:
+        """Sleeps until a message has come or `woken` can be read, and says whether a message has."""
+        if self._inbox:
+            return True
+        readable, _, _ = zmq.select([self._socket, woken.fileno()], [], [])
+        return self._socket in readable
 
     def borrow(self, task: int, nbytes: int) -> Buffer:
         with self._lock:

@@ -63,6 +63,7 @@ class Runner:
         self.nodes = [NodeInstances(position, node, config) for position, node in enumerate(config.nodes)]
         self.task = 0  # the one in hand, or 0 between calls
         self.cancelling = False  # further tasks are answered without being run
+        self._config = config
         self._enter = enter
         self._position = 0  # of the node that `enter` was last told of
         self._stateless = all(node.stateless for node in config.nodes)
@@ -75,6 +76,12 @@ class Runner:
         self._next_index = config.next_index
         self._thread = threading.get_ident()
         self._now = self._cpu = 0.0  # the clocks when the last node ended, which is when the next begins
+
+    def sibling(self, borrow: Callable[[int, int], Buffer]) -> "Runner":
+        """A runner of the same node objects for the calling thread, so that calls can overlap."""
+        sibling = Runner(self._config, self.views.arena, borrow)
+        sibling.nodes[:] = self.nodes
+        return sibling
 
     def start(self) -> dict[str, bytes]:
         """Sets the nodes up, and gives their first snapshots."""

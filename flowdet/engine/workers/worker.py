@@ -15,6 +15,7 @@ from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
 from flowdet.engine.workers.class_transfer import unpack_class
+from flowdet.engine.workers.concurrent_calls import ConcurrentCalls
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.launcher import THREAD_VARIABLES
@@ -82,8 +83,13 @@ class _WorkerLoop:
         sampler = config.sample_every_s and StackSampler(
             config.sample_every_s, self.at_work, self.link.send_later
         )
-        while isinstance(message := self.link.receive(), messages.Calls):
-            self.answer(runner, message.calls)
+        if config.concurrency > 1:
+            message = ConcurrentCalls(
+                runner, config.concurrency, self.link, self.status_page, self.row
+            ).serve()
+        else:
+            while isinstance(message := self.link.receive(), messages.Calls):
+                self.answer(runner, message.calls)
         if sampler:
             sampler.stop()
         if isinstance(message, messages.Stop) and message.time_parts:

@@ -48,6 +48,8 @@ class BatchKeys:
 class NodeKeys:
     replicas: Count | Literal["auto"] = 1
     """Processes. auto adds them while the node is the bottleneck, up to one a core."""
+    concurrency: Count = 1
+    """Frames that each replica has in hand at once. Coroutines share a loop, and plain code gets threads."""
     device: str | None = None
     """One of the graph's devices."""
     threads: Count | None = None
