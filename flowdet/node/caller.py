@@ -4,8 +4,10 @@ The scheduler, the workers, the simulator, `flowdet.testing` and the `model` com
 module, so that a graph means the same to each of them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from flowdet.errors import BadFrame, FlowdetError, did_you_mean
@@ -42,39 +44,75 @@ def action_for(
     return RUN if arrived >= required else SKIP
 
 
+_METHODS = ("setup", "process", "process_batch", "load", "frames", "on_source_end", "close")
+
+
+def _unchanged(outputs: Any) -> Any:
+    return outputs
+
+
+def _call_on_loop(function: Callable[[], Any], then: Callable[[Any], Any] = _unchanged) -> Any:
+    from flowdet.node.event_loop import call_on_loop  # asyncio is slow to import, and most nodes need none
+
+    return call_on_loop(function, then)
+
+
 class NodeCaller:
-    """Calls a node's methods as the contract says, and checks what they give. Exceptions pass through."""
+    """Calls a node's methods as the contract says, and checks what they give. Exceptions pass through.
+
+    If any method is an `async def`, all run on the event loop, so that they can share what belongs to it.
+    Each method returns what `then` makes of the outputs. On the loop, `then` runs before any other coroutine
+    can change them.
+    """
 
     def __init__(self, node: Any, outputs: Sequence[str], optional: Iterable[str]) -> None:
         """Sets the node up."""
         self.node = node
         self._outputs = dict.fromkeys(outputs).keys()
         self._absent = dict.fromkeys(optional)
-        self.generator: Iterator[Any] | None = None
-        node.setup()
-
-    def process(self, frame: Frame, inputs: Inputs) -> Outputs:
-        return self._checked(
-            self.node.process(frame, **({**self._absent, **inputs} if self._absent else inputs))
+        methods = [getattr(node, name, None) for name in _METHODS]
+        self._is_async = any(map(inspect.iscoroutinefunction, methods)) or any(
+            map(inspect.isasyncgenfunction, methods)
         )
+        self.generator: Iterator[Any] | None = None
+        self._call(node.setup)
 
-    def process_batch(self, frames: Sequence[Frame], inputs: Sequence[Inputs]) -> list[Outputs]:
+    def process(self, frame: Frame, inputs: Inputs, then: Callable[[Outputs], Any] = _unchanged) -> Any:
+        if self._absent:
+            inputs = {**self._absent, **inputs}
+        if self._is_async:
+            return _call_on_loop(partial(self.node.process, frame, **inputs), partial(self._finish, then))
+        outputs = self.node.process(frame, **inputs)
+        if type(outputs) is not dict and outputs is not None and inspect.isawaitable(outputs):
+            return _call_on_loop(partial(_unchanged, outputs), partial(self._finish, then))
+        return then(self._checked(outputs))
+
+    def process_batch(
+        self,
+        frames: Sequence[Frame],
+        inputs: Sequence[Inputs],
+        then: Callable[[list[Outputs]], Any] = _unchanged,
+    ) -> Any:
         rows = [{**self._absent, **one} for one in inputs]
-        results = self.node.process_batch(frames, **{port: [row[port] for row in rows] for port in rows[0]})
-        return [self._checked(outputs) for outputs in each_frames_result(results, len(frames))]
+        columns = {port: [row[port] for row in rows] for port in rows[0]}
 
-    def end_source(self, frame: Frame) -> Outputs:
-        return self._checked(self.node.on_source_end(frame))
+        def finish(results: Any) -> Any:
+            return then([self._checked(outputs) for outputs in each_frames_result(results, len(frames))])
 
-    def load(self, frame: Frame, item: Any) -> Outputs:
-        return self._checked(self.node.load(frame, item))
+        return self._call(partial(self.node.process_batch, frames, **columns), finish)
+
+    def end_source(self, frame: Frame, then: Callable[[Outputs], Any] = _unchanged) -> Any:
+        return self._call(partial(self.node.on_source_end, frame), partial(self._finish, then))
+
+    def load(self, frame: Frame, item: Any, then: Callable[[Outputs], Any] = _unchanged) -> Any:
+        return self._call(partial(self.node.load, frame, item), partial(self._finish, then))
 
     def pull(self, frame: Frame) -> Outputs | BadFrame | StopIteration:
         """What a source's `frames` yields next, as `frame`. None means "nothing yet"."""
         token = frame_to_yield.set(frame)
         try:
             if self.generator is None:
-                self.generator = iter(self.node.frames())
+                self.generator = _as_iterator(self.node.frames())
             outputs = next(self.generator)
         except StopIteration as end:
             return end
@@ -87,7 +125,18 @@ class NodeCaller:
             if close := getattr(self.generator, "close", None):  # any iterator will do, not only a generator
                 close()
         finally:
-            self.node.close()
+            self._call(self.node.close)
+
+    def _call(self, method: Callable[[], Any], then: Callable[[Any], Any] = _unchanged) -> Any:
+        if self._is_async:
+            return _call_on_loop(method, then)
+        result = method()
+        if inspect.isawaitable(result):  # as from a decorator that hides an `async def`
+            return _call_on_loop(partial(_unchanged, result), then)
+        return then(result)
+
+    def _finish(self, then: Callable[[Outputs], Any], outputs: Any) -> Any:
+        return then(self._checked(outputs))
 
     def _checked(self, outputs: Any) -> Outputs:
         if outputs is None:
@@ -104,3 +153,11 @@ class NodeCaller:
                     f'it gave "{port}", which is not in its outputs. {did_you_mean(str(port), declared)}'
                 )
         return outputs
+
+
+def _as_iterator(frames: Any) -> Iterator[Any]:
+    if not isinstance(frames, AsyncIterable):
+        return iter(frames)
+    from flowdet.node.event_loop import iterate_on_loop
+
+    return iterate_on_loop(aiter(frames))

@@ -1,6 +1,7 @@
 """Hands ready tasks to workers, in batches where the node asks for them.
 
-A worker's *credit* is the number of calls that it may have unanswered at once.
+A worker's *credit* is the number of calls that it may have unanswered at once. With `concurrency`, all the
+calls that it can have in hand count as one.
 """
 
 import contextlib
@@ -44,13 +45,17 @@ def _take(station: Station, head: Task) -> Task:
     return head
 
 
+def _room(worker: Worker, credit: int) -> int:
+    return credit + worker.station.node.concurrency - 1 - len(worker.calls)
+
+
 def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
     """A deep queue is topped up only once it has room for many calls, so that they travel together."""
-    room = credit - len(worker.calls)
+    room = _room(worker, credit)
     return worker.ready and room > 0 and (topping_up or 2 * room >= credit or room >= ENOUGH_TOGETHER)
 
 
-def _least_busy(station: Station, partition: int, credit: int, sends: Sends) -> Worker | None:
+def _least_busy(station: Station, partition: int, credit: int, alone: bool, sends: Sends) -> Worker | None:
     """Of equally busy workers, the one that was given work longest ago is likely to be free first."""
     best, least = None, (float("inf"), 0.0)
     for worker in station.workers:
@@ -58,7 +63,7 @@ def _least_busy(station: Station, partition: int, credit: int, sends: Sends) -> 
         load = (len(calls), calls[-1][0].sent_at if calls else 0.0)
         if load >= least or (station.node.per_source and worker.replica != partition):
             continue
-        if has_credit(worker, credit, worker in sends) and not (calls and calls[0][0].alone):
+        if has_credit(worker, credit, worker in sends) and not (calls and (alone or calls[0][0].alone)):
             best, least = worker, load
             if not calls:
                 break
@@ -114,23 +119,23 @@ class Dispatcher:
     ) -> bool:
         queues = station.queues[partition]
         head = _head(station, queues)
-        worker = head and _least_busy(station, partition, 1 if head.alone else credit, sends)
+        worker = head and _least_busy(station, partition, credit, head.alone, sends)
         if not head or not worker:
             return False
         size = 1 if head.alone else station.node.batch
         if size > 1 and station.node.per_source:  # a batch goes to one source's instance
             queues = [queue for queue in queues if queue is head.visit.queue]
         if size > 1 and not _has_full_batch(station, queues):
-            if worker.calls:
+            if len(worker.calls) >= station.node.concurrency:
                 return False  # the batch may fill while the worker is busy
             due = head.ready_at + station.node.batch_wait_ms / 1000
             if now < due and (station.waiting or not exhausted()):
                 self._filling[station] = min(due, self._filling.get(station, due))
                 return False
             if station.node.map:  # idle replicas share out a batch that is short anyway
-                size = -(-station.queued // sum(one.ready and not one.calls for one in station.workers))
+                size = -(-station.queued // _free_hands(station))
         call = [_take(station, head)]
-        if size == 1 and len(station.workers) == 1 and not head.alone:
+        if size == 1 and len(station.workers) == 1 and not head.alone and not station.slots:
             self._fill_credit(worker, call, queues, credit, now, sends)
             return True
         while len(call) < size and (following := _head(station, queues)) and not following.alone:
@@ -150,7 +155,7 @@ class Dispatcher:
         """With one worker and no batch there is nothing to choose, so the ready tasks go in one sweep."""
         station = worker.station
         self.send(worker, call, now, sends)
-        for _ in range(credit - len(worker.calls)):
+        for _ in range(_room(worker, credit)):
             head = _head(station, queues)
             if head is None or head.alone:
                 break
@@ -180,6 +185,11 @@ class Dispatcher:
             with contextlib.suppress(FlowdetError):
                 return pool.take(nbytes)
         return None
+
+
+def _free_hands(station: Station) -> int:
+    """How many more calls its workers could begin at once."""
+    return sum(max(0, _room(worker, 1)) for worker in station.workers if worker.ready)
 
 
 def _has_full_batch(station: Station, queues: list[OrderedQueue]) -> bool:

@@ -242,7 +242,7 @@ class Flow:
 
     def _enter_branch(self, task: Task) -> bool:
         station = task.station
-        if station.in_branch >= station.replicas * station.node.batch:
+        if station.in_branch >= station.capacity * station.node.batch:
             self.meter.nodes[station.node.name].tallies["skipped"] += 1
             return False
         station.in_branch += 1

@@ -36,7 +36,7 @@ def _frames_a_call(station: Station) -> int:
 
 
 def _frames_held(station: Station) -> int:
-    return station.replicas * _frames_a_call(station)
+    return station.capacity * _frames_a_call(station)
 
 
 def _working(source: SourceState) -> list[Station]:
@@ -49,7 +49,7 @@ def pace_s(stations: Iterable[Station], cores: int) -> float:
     by_device: defaultdict[str, float] = defaultdict(float)
     slowest = cpu = 0.0
     for station in stations:
-        slowest = max(slowest, station.mean_s / station.replicas)
+        slowest = max(slowest, station.mean_s / station.capacity)
         cpu += station.cpu_s
         if station.slots:
             by_device[station.slots.name] += station.mean_s / station.slots.count
@@ -78,7 +78,7 @@ class Pacing:
                 pace = pace_s(stations, self.cores) if source.measured else 0
                 window = min(window, self.live_window(source, pace))
             elif source.measured and (
-                slowest := max(station.mean_s / station.replicas for station in stations)
+                slowest := max(station.mean_s / station.capacity for station in stations)
             ):
                 fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
                 depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
@@ -97,7 +97,7 @@ class Pacing:
         alone = _longest_path(
             source, lambda station: 0 if station.node.live else station.mean_s * _frames_a_call(station)
         )
-        bottleneck = max(_working(source), key=lambda station: station.mean_s / station.replicas)
+        bottleneck = max(_working(source), key=lambda station: station.mean_s / station.capacity)
         sharing = sum(map(len, bottleneck.partitions))
         enough = max(math.floor(alone / pace) + 1, math.ceil(LIVE_JITTER_S / pace))
         return math.ceil(enough / sharing)
@@ -120,10 +120,10 @@ class Growth:
         grown = []
         pace = pace_s(self.working, self.cores) if self.backed_up_since else 0
         for station, since in self.backed_up_since.items():
-            backlog = station.queued + sum(len(worker.calls) - 1 for worker in station.workers)
+            backlog = station.queued + sum(len(worker.calls) for worker in station.workers) - station.capacity
             settled = all(worker.ready for worker in station.workers)
             # A wider window admits a burst, which queues even at a node that is far from being the limit.
-            keeps_up = 0 < station.mean_s < max(self.TOO_QUICK_S, station.replicas * pace / 2)
+            keeps_up = 0 < station.mean_s < max(self.TOO_QUICK_S, station.capacity * pace / 2)
             if backlog <= 0 or not settled or keeps_up:
                 self.backed_up_since[station] = None
             elif since is None:

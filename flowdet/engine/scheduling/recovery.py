@@ -64,7 +64,7 @@ def explain_shortage(
         return f"{need} Check the array's shape, or raise the limit with memory=SIZE."
     held: defaultdict[str, set[Buffer]] = defaultdict(set)
     for worker in workers:
-        held[f'"{worker.station.node.name}" keeps'] |= worker.kept
+        held[f'"{worker.station.node.name}" keeps'].update(worker.kept)
         held[f'"{worker.station.node.name}" is writing'].update(
             loan for call in worker.calls for task in call for loan in task.loans
         )

@@ -25,7 +25,7 @@ def make_stations(plan: Plan, cores: int) -> dict[str, Station]:
         stations |= dict.fromkeys(names, station)
     for name, device in plan.devices.items():
         on_it = [station for station in dict.fromkeys(stations.values()) if station.node.device == name]
-        if device.slots and sum(station.most_replicas for station in on_it) > device.slots:
+        if device.slots and sum(one.most_replicas * one.node.concurrency for one in on_it) > device.slots:
             slots = Slots(name, device.slots, device.slots, on_it)
             for station in on_it:
                 # A stream blocks until its next frame, and would hold the slot while it did.

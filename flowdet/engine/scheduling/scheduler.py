@@ -206,11 +206,15 @@ class Scheduler:
         return buffer
 
     def results(self, worker: Worker, results: Iterable[TaskResult], now: float) -> None:
-        """The results of a worker's oldest calls, in order."""
+        """The results of a worker's calls. They come oldest first, unless the node has `concurrency`."""
         station, pool = worker.station, self.pool
         pending = iter(results)
         for first in pending:
-            call = worker.calls.popleft()
+            if worker.calls[0][0].id == first.task:
+                call = worker.calls.popleft()
+            else:
+                call = next(call for call in worker.calls if call[0].id == first.task)
+                worker.calls.remove(call)
             outcomes = [first] if len(call) == 1 else [first, *itertools.islice(pending, len(call) - 1)]
             last = outcomes[-1]
             assert last.task == call[-1].id
@@ -232,7 +236,10 @@ class Scheduler:
                 pool.release(held)
             if last.released:
                 pool.release(last.released)
-                worker.kept.difference_update(last.released)
+                for buffer in last.released:
+                    worker.kept[buffer] -= 1
+                    if not worker.kept[buffer]:
+                        del worker.kept[buffer]
             if last.status == messages.OK:
                 station.sizes = last.sizes or (station.sizes if not last.value else ())
             if station.slots:
@@ -316,9 +323,11 @@ class Scheduler:
         del self.workers[worker.id]
         station.workers.remove(worker)
         lost = [task for call in worker.calls for task in call]
-        # In a batch nobody knows which frame was at fault, until each has been tried alone.
+        # With several frames in hand nobody knows which was at fault, until each has been tried alone.
+        if station.node.concurrency > 1 and len(lost) > 1:
+            in_hand = 0
         blamed = next((call[0] for call in worker.calls if call[0].id == in_hand and len(call) == 1), None)
-        self.pool.release(worker.kept)
+        self.pool.release(worker.kept.elements())
         for task in lost:
             self.pool.release(task.loans)
             task.loans, task.alone = [], True

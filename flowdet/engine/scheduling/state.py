@@ -6,7 +6,7 @@ A *task* is one frame's work at one station, and a *call* is the list of tasks t
 one, or a batch.
 """
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -70,8 +70,13 @@ class Station:
     deaths: int = 0  # of workers, since a task was last finished
     mean_s: float = 0.0  # the moving average of a frame's time
     cpu_s: float = 0.0  # the moving average of a frame's CPU time
-    prefetch: int = PREFETCH  # calls to queue at each worker
+    prefetch: int = PREFETCH  # calls to have at each worker, counting those in hand as one
     items: float = 1.0  # with `map`, the moving average of a frame's items
+
+    @property
+    def capacity(self) -> int:
+        """How many calls its workers can have in hand at once."""
+        return self.replicas * self.node.concurrency
 
     def port_key(self, node: str, port: str) -> str:
         """The name of a member's port in this station's tasks and results."""
@@ -87,7 +92,8 @@ class Worker:
     replica: int
     ready: bool = False
     calls: deque[list["Task"]] = field(default_factory=deque)  # sent and not answered, oldest first
-    kept: set[Buffer] = field(default_factory=set)  # buffers of which its nodes still have views
+    # Buffers of which its nodes still have views. With `concurrency`, each thread may keep the same one.
+    kept: Counter[Buffer] = field(default_factory=Counter)
     pid: int | None = None
 
 

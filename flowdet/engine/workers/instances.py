@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from flowdet.engine.wire import messages
@@ -72,19 +72,6 @@ class NodeInstances:
         caller = self.callers[source]
         state = caller.snapshot() if type(caller) is ResumableSource else save_state(caller.node)
         return {self.config.state_keys[source]: state}
-
-    def process(self, frame: Frame, inputs: dict[str, Any]) -> Outputs:
-        caller: NodeCaller = self.callers[frame.source]
-        if self.config.batch > 1:
-            return caller.process_batch([frame], [inputs])[0]
-        if self.config.kind == "listing":
-            return caller.load(frame, inputs[messages.ITEM])
-        return caller.process(frame, inputs)
-
-    def process_batch(self, frames: Sequence[Frame], inputs: Sequence[dict[str, Any]]) -> list[Outputs]:
-        """With `per_source`, the frames of a batch are of one source."""
-        caller: NodeCaller = self.callers[frames[0].source]
-        return caller.process_batch(frames, inputs)
 
     def failure(self, error: BaseException) -> Outcome:
         only_this_frame = isinstance(error, BadFrame) or self.config.skip_errors

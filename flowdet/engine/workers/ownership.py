@@ -1,8 +1,8 @@
 """Who owns an array: the one rule, and how it is checked.
 
 An array that a node returns goes on without a copy only if the node has no way left to write to it.
-Otherwise its readers get a copy. So a node may fill an array of its own again for each frame, a reader may keep
-what it was given, and neither can tell whether the other is in the same process.
+Otherwise its readers get a copy. So a node may fill an array of its own again for each frame, a reader may
+keep what it was given, and neither can tell whether the other is in the same process.
 
 A numpy array can be made read-only, but a memoryview or a torch tensor over it cannot, and those are not even
 visible from the array. Each of them does hold a reference to the array. So the check counts references: if

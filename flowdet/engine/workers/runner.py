@@ -184,11 +184,16 @@ class Runner:
         frame = Frame(work.source, work.index, work.name, work.time, self._allocate)
         status, reason = messages.OK, None
         try:
-            # No variable holds the outputs, or the node would seem to have kept them.
-            if action is RUN:
-                self._pass_on(node, work, node.process(frame, self._decoded(node, work)))
+            # The outputs are never returned to here, or the node would seem to have kept them.
+            pass_on, caller = functools.partial(self._pass_on, node, work), node.callers[work.source]
+            if action is not RUN:
+                caller.end_source(frame, pass_on)
+            elif node.config.batch > 1:
+                caller.process_batch([frame], [self._decoded(node, work)], lambda each: pass_on(each[0]))
+            elif node.config.kind == "listing":
+                caller.load(frame, self._decoded(node, work)[messages.ITEM], pass_on)
             else:
-                self._pass_on(node, work, node.callers[work.source].end_source(frame))
+                caller.process(frame, self._decoded(node, work), pass_on)
             if self.views.sent_writable or self._unsecured or node.config.sent_as_items:
                 self._secure(node, [work])
         except (Exception, SystemExit) as error:
@@ -207,11 +212,9 @@ class Runner:
         status, reason = messages.OK, None
         try:
             frames = [Frame(work.source, work.index, work.name, work.time, self._allocate) for work in batch]
-            inputs = [self._decoded(node, work) for work in batch]
-            results = node.process_batch(frames, inputs)
-            for work in batch:
-                self._pass_on(node, work, results.pop(0))
-            del inputs
+            caller = node.callers[batch[0].source]  # with `per_source`, a batch is of one source
+            pass_on = functools.partial(self._pass_each_on, node, batch)
+            caller.process_batch(frames, [self._decoded(node, work) for work in batch], pass_on)
             self._secure(node, batch)
         except (Exception, SystemExit) as error:
             status, reason = node.failure(error)
@@ -285,6 +288,10 @@ class Runner:
                 raise FlowdetError(f'output "{port}": {error}') from None
             for position, name in readers:
                 work.inputs[position][name] = body
+
+    def _pass_each_on(self, node: NodeInstances, batch: list[_Work], results: list[Outputs]) -> None:
+        for work, outputs in zip(batch, results, strict=True):
+            self._pass_on(node, work, outputs)
 
     def _secure(self, node: NodeInstances, batch: list[_Work], generator: Any = None) -> None:
         """Copies each output that the node could still write to, and splits what a `map` takes into items."""

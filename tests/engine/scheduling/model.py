@@ -48,6 +48,7 @@ def random_plan(rng, live_share=0.0, lossy=False, sources=(1, 1, 2, 3)):
             stateless=stateless,
             snapshots=not stateless,
             replicas=rng.choice([1, 2, 3, "auto"]) if stateless else 1,
+            concurrency=rng.choice([1, 1, 4]) if stateless else 1,
             batch=rng.choice([1, 1, 1, 2, 5]),
             device=rng.choice([None, None, "npu"]),
             lossy=lossy and rng.random() < 0.3,
@@ -151,7 +152,10 @@ class World:
 
     def check_limits(self):
         on_npu = [p for p in self.pretends.values() if p.worker.station.node.device == "npu"]
-        assert sum(bool(p.worker.calls) for p in on_npu) <= self.plan.devices["npu"].slots
+        assert (
+            sum(min(len(p.worker.calls), p.worker.station.node.concurrency) for p in on_npu)
+            <= self.plan.devices["npu"].slots
+        )
         if self.plan.window:
             assert all(source.in_flight <= self.plan.window for source in self.scheduler.sources.values())
         for pretend in self.pretends.values():
@@ -170,14 +174,16 @@ class World:
 
     def advance(self, pretend):
         worker, node = pretend.worker, pretend.worker.station.node
+        in_hand = list(pretend.inbox)[: node.concurrency]
         if not worker.ready:
             self.scheduler.worker_ready(worker, pretend.snapshots())
         elif pretend.unsent and (not pretend.inbox or self.rng.random() < 0.5):
             self.report(pretend)
-        elif any((node.name, task.frame.index) in self.poison for task in pretend.inbox[0]):
+        elif any((node.name, task.frame.index) in self.poison for call in in_hand for task in call):
             self.kill(pretend, blame=True)
         else:
-            self.call(pretend, pretend.inbox.popleft())
+            pretend.inbox.remove(call := self.rng.choice(in_hand))  # any of those in hand may end first
+            self.call(pretend, call)
 
     def call(self, pretend, call):
         node, before = pretend.worker.station.node, set(pretend.kept)
