@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.wire.values import pack_value, unpack_value
+from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.errors import BadFrame
 from flowdet.graph.check.node_spec import list_items, port_names
 from flowdet.graph.classes import absolute_type, find_target
@@ -86,4 +86,4 @@ def _processed(caller: NodeCaller, inputs: Iterable[Mapping[str, Any]]) -> Itera
 
 
 def _as_sent(value: Any) -> Any:
-    return unpack_value(pack_value(value))
+    return unpack_any(pack_any(value))

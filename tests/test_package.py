@@ -24,12 +24,12 @@ def test_the_public_names_are_those_documented():
     assert all(getattr(flowdet, name) for name in PUBLIC)
 
 
-def test_nothing_in_the_package_unpickles_but_a_users_own_class_and_what_its_own_child_sends():
+def test_nothing_in_the_package_unpickles_but_what_a_runs_own_processes_send():
     loaders = re.compile(
-        r"pickle\.loads?\(|allow_pickle=True|weights_only=False|recv_pyobj|yaml\.(unsafe|full)_load\("
+        r"pickle\.(loads?|Unpickler)\(|allow_pickle=True|weights_only=False|recv_pyobj|yaml\.(unsafe|full)_load\("
     )
     found = [path.name for path in (ROOT / "flowdet").rglob("*.py") if loaders.search(path.read_text())]
-    assert sorted(found) == ["class_transfer.py", "interpreter.py"]
+    assert sorted(found) == ["interpreter.py", "objects.py"]
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):

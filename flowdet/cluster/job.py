@@ -13,8 +13,8 @@ from typing import Any
 
 from flowdet.cluster.split import Split
 from flowdet.engine.source_files import source_of
-from flowdet.engine.wire.values import pack_value, unpack_value
-from flowdet.engine.workers.class_transfer import pack_class, unpack_class
+from flowdet.engine.wire.objects import pack_class, unpack_class
+from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.errors import GraphError
 from flowdet.graph.plan import Device, NodePlan, Plan, Port
 from flowdet.node.user_files import file_of
@@ -46,7 +46,7 @@ def pack(split: Split) -> bytes:
         raise GraphError(
             f"cannot read {error.filename} to send it to the cluster: {error.strerror}."
         ) from None
-    return pack_value(
+    return pack_any(
         {
             "nodes": [_packed(node) for node in nodes],
             "devices": {name: vars(device) for name, device in plan.devices.items()},
@@ -64,7 +64,7 @@ def pack(split: Split) -> bytes:
 
 
 def unpack(packed: bytes, root: Path) -> RemotePlan:
-    given = unpack_value(packed)
+    given = unpack_any(packed)
 
     def here(path: str | Path) -> Path:
         return root / os.path.normpath(path).lstrip("/")
@@ -104,7 +104,7 @@ def _packed(node: NodePlan) -> dict[str, Any]:
         keys = vars(node) | {"target": target, "options": dict(node.options), "inputs": dict(node.inputs)}
         keys["agreed"] = dict(node.agreed)
         del keys["traits"]  # only the driver reads them
-        pack_value(keys)
+        pack_any(keys)
     except Exception as error:
         raise GraphError(f'node "{node.name}" cannot be sent to the cluster: {error}') from None
     return keys

@@ -9,7 +9,7 @@ from flowdet.engine.scheduling.meter import Meter
 from flowdet.engine.scheduling.state import FrameState, ItemTask, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import Payload, TaskResult
-from flowdet.engine.wire.values import pack_value, unpack_value
+from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.engine.workers.views import Views
 
 
@@ -59,7 +59,7 @@ class ShardReply(NamedTuple):
 
     @staticmethod
     def read(data: bytes) -> "ShardReply":
-        reply = ShardReply._make(unpack_value(data))
+        reply = ShardReply._make(unpack_any(data))
         for index, (admitted, failure, tasks) in reply.records.items():
             by_node = {node: TaskRecord._make(outcome) for node, outcome in tasks.items()}
             for task in by_node.values():
@@ -116,7 +116,7 @@ class Recorder(Meter):
     def _body(self, node: str, port: str, body: Any) -> bytes:
         if (node, port) not in self.crossing:
             return b""  # None would tell the driver that the frame has failed
-        packed = pack_value(self.views.decode(body))
+        packed = pack_any(self.views.decode(body))
         self.views.settle()
         self.frame_bytes = max(self.frame_bytes, len(packed))
         return packed

@@ -25,7 +25,7 @@ from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import FrameState
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
-from flowdet.engine.wire.values import pack_value, unpack_value
+from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.engine.workers.explain import explain
 from flowdet.node.listing import Entry
 
@@ -78,7 +78,7 @@ class RemoteEngine:
 
     def run(self, packed: list[Any], source: str, entries: bytes) -> bytes:
         self._ensure_started(packed)
-        shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in unpack_value(entries)])
+        shard = _OpenShard(source, [(index, Entry(*entry)) for index, *entry in unpack_any(entries)])
         with self._lock:
             if self._ended.done():
                 return self._final_reply
@@ -114,9 +114,9 @@ class RemoteEngine:
         except Exception as error:
             last = ShardReply({}, explain(error), {}, [], {}, {}, 1)
         with self._lock:
-            self._ended.set_result(pack_value(last))
+            self._ended.set_result(pack_any(last))
             # The files and counts go with the answer to close(), and only there.
-            self._final_reply = pack_value(
+            self._final_reply = pack_any(
                 ShardReply({}, last.error or "it was closed.", {}, last.notes, {}, {}, 1)
             )
             for waiting in {self._started, *(shard.reply for shard in self._open.values())}:
@@ -128,7 +128,7 @@ class RemoteEngine:
         if self._outbox:
             self._outbox.hold_present()
         if not self._scheduler.error:
-            self._started.set_result(pack_value(self._reply({})))
+            self._started.set_result(pack_any(self._reply({})))
         while not self._closing and not self._scheduler.error:
             self._accept(self._inbox.get())
             self._supervisor.run(self._tick)
@@ -165,7 +165,7 @@ class RemoteEngine:
             with self._lock:
                 for other in {one for key, one in self._open.items() if one.records or key in in_flight}:
                     other.files |= reply.files
-        shard.reply.set_result(pack_value(reply._replace(files=shard.files | reply.files)))
+        shard.reply.set_result(pack_any(reply._replace(files=shard.files | reply.files)))
 
     def _reply(self, records: dict[int, Any], last: bool = False) -> ShardReply:
         scheduler = self._scheduler

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from flowdet.engine.wire.values import pack_value
+from flowdet.engine.wire.values import pack_any
 from flowdet.node.listing import Listing
 
 
@@ -45,4 +45,4 @@ class Shards:
 
     def entries(self, shard: Shard) -> bytes:
         listing = self.listings[shard.source]
-        return pack_value([[index, *listing[index]] for index in range(shard.first, shard.end)])
+        return pack_any([[index, *listing[index]] for index in range(shard.first, shard.end)])

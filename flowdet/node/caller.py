@@ -157,7 +157,8 @@ class NodeCaller:
 
 def _as_iterator(frames: Any) -> Iterator[Any]:
     if not isinstance(frames, AsyncIterable):
-        return iter(frames)
+        plain: Iterator[Any] = iter(frames)
+        return plain
     from flowdet.node.event_loop import iterate_on_loop
 
     return iterate_on_loop(aiter(frames))

@@ -112,8 +112,8 @@ def test_an_output_cannot_be_changed_once_it_is_sent(arena):
 
 
 @pytest.mark.parametrize("value", [object(), np.array([{}]), np.ma.masked_array([1], [True]), {"f": len}])
-def test_what_would_need_pickling_is_refused(value):
-    with pytest.raises(FlowdetError, match="cannot be sent"):
+def test_what_would_need_pickling_is_not_stored(value):
+    with pytest.raises(FlowdetError, match="cannot be stored"):
         pack_value(value)
 
 

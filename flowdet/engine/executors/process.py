@@ -14,7 +14,7 @@ from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.scheduler import Commands, Scheduler
 from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
-from flowdet.engine.workers.class_transfer import pack_class
+from flowdet.engine.wire.objects import pack_class
 from flowdet.engine.workers.launcher import Launcher
 from flowdet.engine.workers.stack_sampler import sample_interval
 from flowdet.engine.workers.status_page import ROWS, StatusPage

@@ -4,14 +4,19 @@ Replicas, threads, devices, the window and time limits are left out: they change
 """
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import inspect
 import json
 import os
+import re
 from collections.abc import Iterator
-from pathlib import Path
+from enum import Enum
+from pathlib import Path, PurePath
 from typing import Any
+
+import numpy as np
 
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
@@ -122,13 +127,33 @@ class InputDigests:
     def up_to(self, positions: dict[str, int]) -> dict[str, str]:
         for name, listing in self.listings.items():
             end = min(positions.get(name, 0), len(listing))
-            entries = [list(listing[index]) for index in range(self.positions[name], end)]
+            entries = [_comparable(list(listing[index])) for index in range(self.positions[name], end)]
             for entry in entries:
                 self.digests[name].update(pack_value([entry, list(_stamps(entry[2]))]))
             self.positions[name] += len(entries)
         return {
             name: digest.hexdigest()[:16] for name, digest in self.digests.items() if self.positions[name]
         }
+
+
+def _comparable(item: Any) -> Any:
+    """An item as a plain value that is the same in every run. An object counts by its fields, or its text."""
+    if isinstance(item, dict):
+        return {_comparable(key): _comparable(value) for key, value in item.items()}
+    for container in (list, tuple, set, frozenset):
+        if isinstance(item, container):
+            return container(map(_comparable, item))
+    if isinstance(item, PurePath):
+        return Path(item)
+    if isinstance(item, Enum):
+        return _comparable(item.value)
+    if item is None or type(item) in (bool, int, float, str, bytes) or isinstance(item, np.generic):
+        return item
+    if isinstance(item, np.ndarray):
+        return _comparable(item.tolist()) if item.dtype.hasobject else np.asarray(item)
+    if dataclasses.is_dataclass(item):
+        return tuple(_comparable(getattr(item, field.name)) for field in dataclasses.fields(item))
+    return re.sub(r" at 0x\w+", "", str(item))
 
 
 def _stamps(item: Any) -> Iterator[list[int]]:

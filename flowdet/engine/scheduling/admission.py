@@ -14,7 +14,7 @@ from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.scheduling.state import SourceState, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
-from flowdet.engine.wire.values import pack_value
+from flowdet.engine.wire.values import pack_any
 from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 from flowdet.node.listing import Entry, Listing
@@ -165,7 +165,7 @@ class Admission:
             frame = task.frame
             frame.index, (frame.name, frame.time, item) = following
             try:
-                task.inputs[messages.ITEM] = messages.make_payload((pack_value(item), [], 0))
+                task.inputs[messages.ITEM] = messages.make_payload((pack_any(item), [], 0))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{source.name}", item "{frame.name}": {error}') from None
             source.next_index = frame.index + 1

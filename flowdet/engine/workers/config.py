@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowdet.engine.wire.values import pack_value, unpack_value
+from flowdet.engine.wire.values import pack_any, unpack_any
 
 
 @dataclass
@@ -45,9 +45,9 @@ class WorkerConfig:
     sample_every_s: float | None = None  # how often a profile samples the worker's stack
 
     def pack(self) -> bytes:
-        return pack_value(vars(self) | {"nodes": [vars(node) for node in self.nodes]})
+        return pack_any(vars(self) | {"nodes": [vars(node) for node in self.nodes]})
 
     @staticmethod
     def unpack(packed: bytes) -> "WorkerConfig":
-        fields = unpack_value(packed)
+        fields = unpack_any(packed)
         return WorkerConfig(**fields | {"nodes": [NodeConfig(**node) for node in fields["nodes"]]})

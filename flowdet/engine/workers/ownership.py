@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowdet.engine.wire.values import INLINE_BYTES, pack_value, unpack_value
+from flowdet.engine.wire.values import INLINE_BYTES, is_plain_array, pack_any, unpack_any
 
 if TYPE_CHECKING:
     from flowdet.engine.workers.views import Views
@@ -40,7 +40,7 @@ class LocalValue:
         self.large_arrays: list[np.ndarray] = []  # `secure` must look at these before they are read
         self._packed: bytes | None = None
         self._value: Any = None
-        if type(value) is np.ndarray and not value.dtype.hasobject:
+        if is_plain_array(value):
             if value.nbytes > INLINE_BYTES:
                 self.large_arrays.append(value)
             else:
@@ -49,12 +49,12 @@ class LocalValue:
         elif type(value) in _IMMUTABLE:
             self._value = value
         else:
-            self._packed = pack_value(value, self._set_aside)
+            self._packed = pack_any(value, self._set_aside)
 
     def _set_aside(self, array: np.ndarray) -> list[int] | None:
-        if array.nbytes <= INLINE_BYTES or array.dtype.hasobject:
+        if array.nbytes <= INLINE_BYTES:
             return None
-        self.large_arrays.append(np.asarray(array))
+        self.large_arrays.append(array)
         return [len(self.large_arrays) - 1]
 
     def secure(self, views: "Views", generator: Any) -> None:
@@ -67,7 +67,7 @@ class LocalValue:
     def read(self) -> Any:
         """The value as another process would get it: read-only arrays, in containers of the reader's own."""
         if self._packed is not None:
-            return unpack_value(self._packed, lambda place: self.large_arrays[place[0]].view())
+            return unpack_any(self._packed, lambda place: self.large_arrays[place[0]].view())
         value = self.large_arrays[0] if self.large_arrays else self._value
         return value.view() if type(value) is np.ndarray else value
 

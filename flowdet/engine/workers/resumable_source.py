@@ -56,7 +56,7 @@ class ResumableSource:
         return self._caller.generator
 
     def snapshot(self) -> bytes:
-        return pack_value({"bookmark": self._bookmark, "probe": self._probe})
+        return pack_value({"bookmark": tuple(self._bookmark), "probe": self._probe and tuple(self._probe)})
 
     def pull(self, frame: Frame) -> Outputs | BadFrame | StopIteration:
         """Gives None for each frame that is only read again on the way back."""

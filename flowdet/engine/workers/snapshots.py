@@ -1,5 +1,6 @@
 """A node's state as bytes, and back. Journals store it as the second of a pair, whose first is unused."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from flowdet.engine.wire.values import pack_value, unpack_value
 from flowdet.errors import FlowdetError
 from flowdet.node import defines
 
+_PAIR = pack_value([None, None])[:-1]  # the bytes that come before the second of a pair
+
 
 def save_state(node: Any) -> bytes:
     try:
-        return pack_value([None, node.snapshot() if defines(node, "snapshot") else None])
+        return _PAIR + pack_value(node.snapshot() if defines(node, "snapshot") else None)
     except FlowdetError as error:
         raise FlowdetError(f"snapshot(): {error}") from None
 
@@ -26,7 +29,10 @@ def _writable(state: Any) -> Any:
     if isinstance(state, np.ndarray):
         return state.copy()
     if isinstance(state, dict):
-        return {key: _writable(value) for key, value in state.items()}
-    if isinstance(state, list | tuple):
+        for key, value in state.items():
+            state[key] = _writable(value)
+    elif isinstance(state, deque):
+        return deque(map(_writable, state), state.maxlen)
+    elif isinstance(state, list | tuple):
         return type(state)(map(_writable, state))
     return state

@@ -21,9 +21,9 @@ from flowdet.engine.wire.values import (
     INLINE_BYTES,
     describe_dtype,
     inline_array,
-    pack_value,
+    pack_any,
     read_dtype,
-    unpack_value,
+    unpack_any,
 )
 from flowdet.engine.workers.ownership import freeze
 
@@ -116,24 +116,25 @@ class Views:
     def encode(self, value: Any) -> Payload:
         """The body is an array's place, a small array as [dtype, shape, bytes], any other value as packed
         bytes, or {"packed": place} where those are long."""
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray and (dtype := describe_dtype(value.dtype)):
             if place := self._place(value):
                 return make_payload((place, [place[0]], value.nbytes))
-            return make_payload(
-                ([describe_dtype(value.dtype), value.shape, value.tobytes()], [], value.nbytes)
-            )
+            return make_payload(([dtype, value.shape, value.tobytes()], [], value.nbytes))
         buffers: list[Buffer] = []
-        placed: dict[int, list[Any] | None] = {}
+        # By id. The array is held too, or a short-lived one could leave its id to the next.
+        placed: dict[int, tuple[np.ndarray, list[Any] | None]] = {}
         nbytes = 0
 
         def share(array: np.ndarray) -> list[Any] | None:
             nonlocal nbytes
-            if id(array) not in placed and (place := placed.setdefault(id(array), self._place(array))):
-                buffers.append(place[0])
-                nbytes += array.nbytes
-            return placed[id(array)]
+            if id(array) not in placed:
+                placed[id(array)] = (array, place := self._place(array))
+                if place:
+                    buffers.append(place[0])
+                    nbytes += array.nbytes
+            return placed[id(array)][1]
 
-        packed = pack_value(value, share)
+        packed = pack_any(value, share)
         nbytes += len(packed)
         if len(packed) > SIGNAL_BYTES and (place := self._place(np.frombuffer(packed, np.uint8))):
             return make_payload(({"packed": place}, [*buffers, place[0]], nbytes))
@@ -151,9 +152,9 @@ class Views:
         if type(body) is list:
             return inline_array(*body) if len(body) == 3 else self._view(body)
         if type(body) is not dict:
-            return unpack_value(body, self._view)
+            return unpack_any(body, self._view)
         if "packed" in body:
-            return unpack_value(self._view(body["packed"]), self._view)
+            return unpack_any(self._view(body["packed"]), self._view)
         if "whole" in body:
             return self.decode(body["whole"])
         return [part and self.decode(make_payload(part).body) for part in body["items"]]

@@ -14,7 +14,7 @@ from typing import Any
 from flowdet.engine.memory.arena import Arena
 from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
-from flowdet.engine.workers.class_transfer import unpack_class
+from flowdet.engine.wire.objects import unpack_class
 from flowdet.engine.workers.concurrent_calls import ConcurrentCalls
 from flowdet.engine.workers.config import WorkerConfig
 from flowdet.engine.workers.explain import explain

@@ -1,6 +1,7 @@
 """One suite for both executors and the portable path, with real processes and shared memory."""
 
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -162,8 +163,8 @@ def writes_to_its_input(image):
     image[0] = 1
 
 
-def gives_an_object(image):
-    return {"deep": [object()]}
+def gives_a_lock(image):
+    return {"deep": [threading.Lock()]}
 
 
 def asks_for_terabytes(frame, image):
@@ -174,7 +175,7 @@ def asks_for_terabytes(frame, image):
     ("function", "message"),
     [
         (writes_to_its_input, r"read-only\. Write to a \.copy\(\)"),
-        (gives_an_object, 'output "value": a object cannot be sent'),
+        (gives_a_lock, "has the type lock, which cannot be sent"),
         (asks_for_terabytes, "100,000,000,000,000 bytes are needed"),
     ],
 )
