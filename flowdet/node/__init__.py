@@ -120,6 +120,11 @@ class Traits:
     """For an output, its facts that differ from frame to frame, each with the output that carries it."""
     fact_inputs: Mapping[str, Fact[Any]] = field(default_factory=dict)
     """Optional inputs that the check connects, if the graph does not, to such a fact of the other inputs."""
+    from_feed: Mapping[str, Callable[[Mapping[str, Any]], Mapping[str, Any]]] = field(default_factory=dict)
+    """For an input, the function that converts what a caller feeds to it. Other readers get what was fed.
+
+    The function takes and gives values by the feed's ports, and is called once for all that name it.
+    """
 
     position_moves: Literal["before_yield", "after_yield"] | None = None
     """When a `frames` source moves its snapshot past a frame. With None, a resume finds out by trying."""
