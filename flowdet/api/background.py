@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.api.executors import open_executor
-from flowdet.api.running import OnFailure, Run, Watcher
+from flowdet.api.running import Run, Watcher
 from flowdet.engine.executors.executor import Executor
+from flowdet.engine.scheduling.state import FrameState
 from flowdet.errors import RunError
 from flowdet.graph.plan import Plan
 
@@ -16,7 +17,10 @@ DRAIN_S = 2.0  # for the frames in flight when it is stopped
 
 
 class BackgroundRun(threading.Thread):
-    """Once it has ended, `report` and `failure` say how. `on_end` is then called, on its thread."""
+    """Once it has ended, `report` and `failure` say how. `on_end` is then called, on its thread.
+
+    A run that serves requests tells `serving` of each failure: the node that has met it, and the frame.
+    """
 
     def __init__(
         self,
@@ -25,7 +29,7 @@ class BackgroundRun(threading.Thread):
         executor: str,
         on_end: Callable[[BaseException | None], None],
         watchers: Iterable[Watcher] = (),
-        serving: OnFailure | None = None,
+        serving: Callable[[str, FrameState], None] | None = None,
         on_open: Callable[[Executor], None] = lambda executor: None,
     ) -> None:
         super().__init__(name="flowdet", daemon=True)
@@ -41,10 +45,16 @@ class BackgroundRun(threading.Thread):
         self._ended = threading.Event()
 
     def run(self) -> None:
+        def on_failure(node: str, name: str, reason: str) -> None:
+            # Requests may share a name. Any other of that name that is told of here has failed too.
+            for frame in run.scheduler.flow.frames_in_flight():
+                if self._serving and frame.name == name and frame.failure:
+                    self._serving(node, frame)
+
         try:
             with open_executor(self._executor) as executor:
                 self._on_open(executor)
-                run = Run(self._plan, executor, self._out, serving=self._serving)
+                run = Run(self._plan, executor, self._out, serving=on_failure if self._serving else None)
                 self.report = run.execute([self._interrupt_if_due, *self._watchers])
             if self.report["error"]:
                 raise RunError(self.report["error"], self.report)

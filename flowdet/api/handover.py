@@ -17,10 +17,10 @@ Values = Mapping[str, Any] | BadFrame  # a refused request goes the same way as 
 
 
 def has_large_array(values: Values) -> bool:
-    return not isinstance(values, BadFrame) and any(map(_is_large_array, values.values()))
+    return not isinstance(values, BadFrame) and any(map(is_large_array, values.values()))
 
 
-def _is_large_array(value: Any) -> bool:
+def is_large_array(value: Any) -> bool:
     return type(value) is np.ndarray and value.nbytes >= LARGE_BYTES
 
 
@@ -30,7 +30,7 @@ def copy_of(values: Values, copy_large: Callable[[np.ndarray], np.ndarray] = np.
     copies = {}
     for port, value in values.items():
         try:
-            copies[port] = copy_large(value) if _is_large_array(value) else copy.deepcopy(value)
+            copies[port] = copy_large(value) if is_large_array(value) else copy.deepcopy(value)
         except Exception as error:
             return BadFrame(f'the input "{port}" cannot be sent: {error}')
     return copies

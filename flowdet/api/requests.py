@@ -9,7 +9,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import Future
+from typing import NamedTuple
 
+from flowdet.api.conversion import FeedConversion
 from flowdet.api.handover import Handover, Values, copy_of, has_large_array
 from flowdet.api.results import Result
 from flowdet.errors import BadFrame, RunError
@@ -18,8 +20,16 @@ from flowdet.node import Frame, Source
 IDLE_S = 0.05  # an idle feed answers "no frame yet" this often, so that the run can be stopped
 
 
+class Label(NamedTuple):
+    """What a caller has named and timed a request."""
+
+    name: str
+    time: float | None
+
+
 class RequestQueue:
     def __init__(self, errors_as_results: bool) -> None:
+        self.conversion = FeedConversion()
         self.window = 1  # how many requests may be unanswered before `add_copy` waits
         self.busy_wait_s = IDLE_S  # how long the feed may block while frames are in flight
         self.ready = threading.Event()  # the workers are set up, or never will be
@@ -28,8 +38,10 @@ class RequestQueue:
         self._lock = threading.RLock()  # a Pipeline may be collected, and so closed, while it is held
         self._has_request = threading.Condition(self._lock)
         self._may_return = threading.Condition(self._lock)
-        self._waiting: OrderedDict[Future[Result], Values | Handover] = OrderedDict()
+        self._waiting: OrderedDict[Future[Result], tuple[Values | Handover, Label | None]] = OrderedDict()
         self._running: dict[int, Future[Result]] = {}  # by the frame's index
+        self._last_index = -1  # of the requests that the feed has taken; only closing frames come after it
+        self._closing: dict[int, Result] = {}
         self._added = self._done = 0
         self._feed_is_idle = False
         self._closed = False
@@ -38,7 +50,7 @@ class RequestQueue:
 
     # For callers
 
-    def add(self, values: Values | Handover) -> Future[Result]:
+    def add(self, values: Values | Handover, label: Label | None) -> Future[Result]:
         """Queues a request, and neither waits nor copies."""
         future: Future[Result] = Future()
         future.add_done_callback(self._on_done)
@@ -48,25 +60,25 @@ class RequestQueue:
             if self._stopped:
                 self._fail(future, self._stopped)
             else:
-                self._waiting[future] = values
+                self._waiting[future] = (values, label)
                 self._added += 1
                 self._has_request.notify()
         return future
 
-    def add_copy(self, values: Values) -> Future[Result]:
+    def add_copy(self, values: Values, label: Label | None) -> Future[Result]:
         """Returns once the values are copied and the request is within the window."""
         if has_large_array(values):
             with self._lock:
                 handover = Handover(values) if self._feed_is_idle and not self._waiting else None
                 if handover:
-                    future, place = self.add(handover), self._added
+                    future, place = self.add(handover, label), self._added
             if handover:
                 future.add_done_callback(lambda _: handover.release_caller())  # the run may stop first
                 handover.wait()
                 return self._wait_for_room(future, place)
         values = copy_of(values)
         with self._lock:
-            future, place = self.add(values), self._added
+            future, place = self.add(values, label), self._added
         return self._wait_for_room(future, place)
 
     def _wait_for_room(self, future: Future[Result], place: int) -> Future[Result]:
@@ -81,6 +93,12 @@ class RequestQueue:
         with self._lock:
             self._closed = True
             self._has_request.notify()
+
+    def closing_results(self) -> list[Result]:
+        """What the nodes' `on_source_end` gave, or why that failed."""
+        with self._lock:
+            results = [self._closing[index] for index in sorted(self._closing)]
+        return [one for one in results if one.error or any(v is not None for v in one.values.values())]
 
     def in_callback(self) -> bool:
         """On the thread that answers requests, to wait for an answer is to wait for ever."""
@@ -114,17 +132,24 @@ class RequestQueue:
         with self._lock:
             if not self._waiting:
                 return None
-            future, values = self._waiting.popitem(last=False)
+            future, (values, label) = self._waiting.popitem(last=False)
             if not future.set_running_or_notify_cancel():
                 return None
             self._running[frame.index] = future
-        return values.copy(frame.empty) if isinstance(values, Handover) else values
+            self._last_index = frame.index
+        if label:
+            frame.name, frame.time = label
+        if isinstance(values, Handover):
+            return self.conversion.outputs(values.copy(frame.empty), None)
+        return self.conversion.outputs(values, frame.empty)
 
     def answer(self, result: Result) -> None:
         self._collector_thread = threading.current_thread()
         with self._lock:
             future = self._running.pop(result.index, None)
-        if future is None:  # the run has stopped meanwhile
+            if result.index > self._last_index:
+                self._closing.setdefault(result.index, result)
+        if future is None:  # no request's frame, or the request has had its answer
             return
         if result.error is None or self._errors_as_results:
             future.set_result(result)

@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from flowdet.api.background import BackgroundRun
+from flowdet.api.conversion import FeedConversion
 from flowdet.api.results import Result, chosen_ports, with_collector
 from flowdet.errors import add_note
 from flowdet.graph.load import GraphSource, Settings, load_plan
 from flowdet.graph.plan import Plan, Port
-from flowdet.node import Outputs, Source, Traits
+from flowdet.node import Source, Traits
 
 
 class Stream(Iterator[Result]):
@@ -109,7 +110,7 @@ class _Exchange:
         return None
 
 
-def _feeder(feed: Iterable[Any], exchange: _Exchange) -> type[Source]:
+def _feeder(feed: Iterable[Any], exchange: _Exchange, conversion: FeedConversion) -> type[Source]:
     rest = iter(feed)
     first = list(itertools.islice(rest, 1))
     exchange.feed = itertools.chain(iter(first), rest)
@@ -119,9 +120,10 @@ def _feeder(feed: Iterable[Any], exchange: _Exchange) -> type[Source]:
         traits = Traits(hosted=True)
         outputs = ports
 
-        def frames(self) -> Iterator[Outputs]:
+        def frames(self) -> Iterator[Any]:
             for values in exchange.feed:
-                yield values if isinstance(values, Mapping) else {"image": values}
+                fed = values if isinstance(values, Mapping) else {"image": values}
+                yield conversion.outputs(fed, self.next_frame().empty)
 
     return CallerFeed
 
@@ -141,10 +143,13 @@ def stream(
     """Runs a graph and iterates over its results, by default the outputs that sinks or nothing read.
 
     `feed` takes the place of the graph's source, or is the source "feed" of a graph that has none. It gives a
-    dict of ports for each frame, or a bare array for the port "image". With `failed`, a frame that fails
+    dict of ports for each frame, or a bare value for the port "image". With `failed`, a frame that fails
     gives a result too, whose `error` says why.
     """
-    exchange = _Exchange()
-    feeder = None if feed is None else _feeder(feed, exchange)
+    exchange, conversion = _Exchange(), FeedConversion()
+    feeder = None if feed is None else _feeder(feed, exchange, conversion)
     plan = load_plan(graph, settings, params, frames=frames, source=feeder)
-    return Stream(plan, chosen_ports(plan, results), out, executor, exchange, failed)
+    ports = chosen_ports(plan, results)
+    if feeder:
+        plan = conversion.connect(plan, ports)
+    return Stream(plan, ports, out, executor, exchange, failed)

@@ -5,6 +5,7 @@ import cv2
 from numpy.typing import NDArray
 from pydantic import Field
 
+from flowdet.media.image.fed import as_read
 from flowdet.node import Frame, Node, Tensor, Traits
 
 _PICTURES = [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))]
@@ -22,7 +23,7 @@ class Clahe(Node):
     inputs = ("image",)
     outputs = ("image",)
     stateless = True
-    traits = Traits(passes_on={"image": "image"}, preload=("cv2",))
+    traits = Traits(passes_on={"image": "image"}, from_feed={"image": as_read}, preload=("cv2",))
     accepts = gives = {"image": _PICTURES}
 
     clip: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2

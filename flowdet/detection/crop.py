@@ -11,6 +11,7 @@ from flowdet.detection.detections import Detections, checked
 from flowdet.detection.letterbox import convert_colour
 from flowdet.detection.with_model import Side
 from flowdet.errors import OptionError
+from flowdet.media.image.fed import as_read
 from flowdet.model.files import find, weight_files
 from flowdet.model.signature import ModelPort, signature_of
 from flowdet.node import LONG_SIDE, Frame, InputPath, Node, Tensor, Traits
@@ -64,7 +65,7 @@ class Crop(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(extra_files=weight_files(self.model), preload=("cv2",))
+        return Traits(from_feed={"image": as_read}, extra_files=weight_files(self.model), preload=("cv2",))
 
     def input_needs(self) -> dict[str, Any]:
         return {"image": {LONG_SIDE: None}}  # Boxes are cut out of the file's own pixels.

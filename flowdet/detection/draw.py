@@ -15,6 +15,7 @@ from flowdet.detection.zone_shapes import Zone, check_names, read_zones, zones_o
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.storage import safe_name
+from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Tensor, Traits
 
 _PICTURES = ("image", "rgb", "ir")
@@ -63,6 +64,7 @@ class Draw(Node):
     @cached_property
     def traits(self) -> Traits:
         return Traits(
+            from_feed=dict.fromkeys(_PICTURES, as_read),
             role="draw",
             zones=self.zones,
             writes_files=True,

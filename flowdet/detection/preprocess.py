@@ -10,6 +10,7 @@ from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
 from flowdet.detection.with_model import COLOUR_ORDER, FamilyName, Side, pinned_model
 from flowdet.errors import FlowdetError
+from flowdet.media.image.fed import as_read, as_read_or_stacked
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
 from flowdet.model.files import weight_files
@@ -73,6 +74,7 @@ class Preprocess(Node):
     @cached_property
     def traits(self) -> Traits:
         traits = Traits(
+            from_feed={"image": as_read if self._resizing.channels in (1, 3) else as_read_or_stacked},
             pinned_options=pinned_model(self.model),
             extra_files=weight_files(self.model),
             fact_inputs={"original": ORIGINAL_SIZE},
@@ -139,6 +141,8 @@ class Preprocess(Node):
 
     def _stack(self, frame: Frame, images: Any) -> dict[str, Any]:
         resizing = self._resizing
+        if resizing.channels in (1, 3):  # `tile` cannot know whether a fed array's fourth channel is alpha
+            images = [image[..., :3] if np.shape(image)[2:] == (4,) else image for image in images]
         channels = max(map(self._channels_for, images), default=resizing.channels or 3)
         alone = [resizing.plan(*image.shape[:2]) for image in images]
         height = max((geometry["padded_height"] for geometry in alone), default=resizing.size[0])

@@ -14,7 +14,8 @@ from pydantic import Field
 
 from flowdet.detection.detections import Boxes, Detections, as_boxes, checked, joined
 from flowdet.detection.with_model import Count, Share
-from flowdet.node import LONG_SIDE, Frame, Node
+from flowdet.media.image.fed import as_read_or_stacked
+from flowdet.node import LONG_SIDE, Frame, Node, Traits
 
 
 class Tile(Node):
@@ -32,6 +33,7 @@ class Tile(Node):
     inputs = ("image",)
     outputs = ("tiles", "places", "size")
     stateless = True
+    traits = Traits(from_feed={"image": as_read_or_stacked})
 
     size: Annotated[int, Field(ge=32)] = 640
     """A tile's side, in the picture's pixels."""

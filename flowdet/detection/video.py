@@ -12,6 +12,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files import writing
 from flowdet.files.rotation import Rotation, free_parts, part_pattern
 from flowdet.files.storage import safe_name
+from flowdet.media.image.fed import as_read
 from flowdet.media.video.frames import CLOCK_TIME
 from flowdet.media.video.mp4 import Mp4Writer
 from flowdet.node import Frame, Node, Tensor, Traits
@@ -50,7 +51,13 @@ class Video(Node):
     @cached_property
     def traits(self) -> Traits:
         parts = [part_pattern(self.folder, "*", ".mp4")]
-        return Traits(role="video", writes_files=True, skips_stills=not self.fps, expendable=parts)
+        return Traits(
+            role="video",
+            from_feed={"picture": as_read},
+            writes_files=True,
+            skips_stills=not self.fps,
+            expendable=parts,
+        )
 
     def exclusive_resources(self) -> list[str]:
         return [f'the folder "{PurePath(self.folder)}" for the video of "{{source}}"']

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 import flowdet
@@ -68,7 +70,7 @@ def test_it_does_not_replace_the_callers_own_error():
 def test_a_feed_that_skips_errors_goes_on_after_a_value_that_cannot_be_sent():
     settings = {"feed.on_error": "skip"}
     results = list(
-        flowdet.stream(graph(), [object(), 0, 4], executor="inline", settings=settings, failed=True)
+        flowdet.stream(graph(), [threading.Lock(), 0, 4], executor="inline", settings=settings, failed=True)
     )
-    assert "object cannot be sent" in results[0].error
+    assert "cannot be sent" in results[0].error
     assert results[2]["halve"] == 2

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import flowdet
 BOTH = pytest.mark.parametrize("executor", ["process", "inline"])
 
 
-class HashableList(list):
-    __hash__ = object.__hash__
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
 
 
 def double(image):
@@ -28,8 +30,8 @@ def double(image):
         if image == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if image == "unreadable":
-            return {HashableList(): 1}  # the key arrives as a list
-        return {"pid": os.getpid, "unsendable": object, "exit": sys.exit}[image]()
+            return Unreadable()
+        return {"pid": os.getpid, "unsendable": threading.Lock, "exit": sys.exit}[image]()
     return image * 2
 
 

@@ -124,11 +124,11 @@ def empty(tmp_path, monkeypatch):
 def test_a_detector_survives_bad_uploads_and_writes_only_with_out(empty):
     picture, keys = scene(0).rgb, {"params": {"size": 320}, "executor": "inline"}
     with flowdet.Pipeline("single", inputs=["image"], **keys) as pipeline:
-        rgba = pipeline.submit(image=np.zeros((60, 80, 4), np.uint8))
+        five = pipeline.submit(image=np.zeros((60, 80, 5), np.uint8))
         floats = pipeline.submit(image=picture / 255)
         result = pipeline.submit(image=picture).result()
         assert not [path for path in empty.rglob("*") if path.is_file()]
-    assert "3 channels" in str(rgba.exception()) and "must be uint8" in str(floats.exception())
+    assert "3 channels" in str(five.exception()) and "must be uint8" in str(floats.exception())
     assert result["draw"].shape == picture.shape and len(result["nms"]["box"])
     assert not any(empty.iterdir()) and pipeline.report["folder"] is None
 

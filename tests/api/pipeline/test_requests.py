@@ -64,11 +64,9 @@ def test_a_frozen_set_may_be_a_key(warm):
     [
         ({"image": "typo"}, "node \"work\": KeyError: 'typo'"),
         ({"image": "exit"}, "SystemExit"),
-        ({"image": "unsendable"}, 'node "work": output "value": a object cannot be sent'),
-        ({"image": "unreadable"}, "its result cannot be read: .*unhashable"),
-        ({"image": range(3)}, "a range cannot be sent"),
+        ({"image": "unsendable"}, 'node "work": output "value": .*cannot be sent'),
+        ({"image": "unreadable"}, "its result cannot be read: .*no number"),
         ({"image": threading.Lock()}, "cannot be sent"),
-        ({"image": np.array([{}])}, "an array of Python objects cannot be sent"),
         ({"image": None}, 'the input "image" is None'),
         ({}, 'the input "image" is missing'),
         ({"imag": 1}, 'no input "imag". Did you mean "image"'),
