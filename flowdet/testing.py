@@ -36,12 +36,12 @@ def run_node(
 ) -> list[dict[str, Any] | None]:
     """The node's outputs for each frame of `inputs`, or for a source's first `frames` frames.
 
-    `node` is an instance, a class, a function, or a type as in a graph file. `facts` are those of its
+    `node` is an instance, a class, any callable, or a type as in a graph file. `facts` are those of its
     inputs, and `needs` those of its outputs' readers, by port, as the check of a graph would find them.
     """
     if not isinstance(node, Node):
         target = find_target(absolute_type(node, Path.cwd())) if isinstance(node, str) else node
-        node = node_class(target)(**(options or {}))
+        node = node_class(target, has_inputs=bool(inputs))(**(options or {}))
     with tempfile.TemporaryDirectory(prefix="flowdet-test-") as scratch:
         node.out_dir = Path(out_dir or scratch)
         checked = copy.copy(node)  # in a graph, these two run in the supervisor and the rest in a worker

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from typing_extensions import Required, TypedDict
 
 from flowdet.errors import FlowdetError
+from flowdet.node.callables import is_torch
 
 # A node may add columns of its own.
 Detections = TypedDict(
@@ -55,6 +56,7 @@ def checked(value: Any, needs: Iterable[str] = (), *, every_column: bool = False
         raise FlowdetError(
             f"detections should be a dict of columns, with {', '.join(needs)}, but it {found}."
         )
+    value = {name: as_numpy(column) for name, column in value.items()}
     try:
         box = np.asarray(value["box"])
         box = (box if box.dtype.kind in "fiu" else box.astype(np.float64)).reshape(len(box), 4)
@@ -66,6 +68,16 @@ def checked(value: Any, needs: Iterable[str] = (), *, every_column: bool = False
         if not is_column or getattr(column, "ndim", 1) == 0 or len(column) != len(box):
             raise FlowdetError(f'The column "{name}" should have a value for each of the {len(box)} boxes.')
     return cast(Detections, {**value, "box": box})
+
+
+def as_numpy(value: Any) -> Any:
+    """Another library's array, such as a torch tensor or a pandas Series, as numpy's. The rest are kept."""
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__array__"):
+        return value
+    if is_torch(value, "Tensor"):
+        return (value.float() if "bfloat" in str(value.dtype) else value).numpy(force=True)
+    array = np.asarray(value)
+    return array.tolist() if array.dtype.hasobject else array
 
 
 def keypoints_of(detections: Detections) -> NDArray[Any] | None:

@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from flowdet.detection.detections import checked
+from flowdet.detection.detections import as_numpy, checked
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame
 
@@ -36,7 +38,10 @@ def rows_of(detections: Any) -> list[dict[str, Any]]:
     for name in dict.fromkeys([*(name for name in STANDARD if name in table), *table]):
         if name != "box":
             values = table[name]
-            columns[str(name)] = plain(values if isinstance(values, np.ndarray) else list(values))
+            try:
+                columns[_key(name)] = plain(values if isinstance(values, np.ndarray) else list(values))
+            except FlowdetError as error:
+                raise FlowdetError(f'The column "{name}" cannot be written. {error}') from None
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -50,12 +55,28 @@ def plain(value: Any) -> Any:
             value = value.astype(str).astype(np.float64)  # 0.9, not 0.8999999761581421
         return plain(value.tolist())
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
     if isinstance(value, Mapping):
-        return {str(key): plain(inner) for key, inner in value.items()}
-    return value.hex() if isinstance(value, bytes) else str(value)
+        return {_key(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value, int):  # such as an IntEnum
+        return int(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum's value, where str() would give its name
+    if isinstance(value, bytes | bytearray):
+        return value.hex()
+    if isinstance(value, PurePath | set | frozenset | complex | date | timedelta):
+        return str(value)
+    if hasattr(value, "__array__"):
+        return plain(as_numpy(value))
+    raise FlowdetError(
+        f"JSON cannot hold a {type(value).__qualname__}. Convert it to numbers, strings, lists or dicts."
+    )
+
+
+def _key(key: Any) -> str:
+    return str(plain(key) if isinstance(key, int | str) else key)
 
 
 def record_of(result: FrameResult) -> dict[str, Any]:

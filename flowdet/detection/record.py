@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +9,14 @@ from flowdet.errors import FlowdetError, OptionError
 from flowdet.files import writing
 from flowdet.files.storage import GrowingFile, safe_name
 from flowdet.node import Frame, InputPath, Node, Source, Traits, note
+from flowdet.node.facts import VALUE_CLASS
 
 
 class Record(Node):
     """Stores whatever an edge carries, exactly, in recordings/NAME.rec, for `replay`.
+
+    Nothing is pickled, so it takes only plain values and arrays. Any other value, such as a dataclass, an
+    enum or a tensor, is refused by name: by `check`, where a function's return annotation shows it.
 
     heads:
       type: record
@@ -30,6 +35,10 @@ class Record(Node):
 
     def exclusive_resources(self) -> list[str]:
         return [f'the file "{self._path}"']
+
+    def preflight_inputs(self, connected: Collection[str]) -> None:
+        for name in filter(None, self.facts_at("value", VALUE_CLASS).values()):
+            raise FlowdetError(f"its input is a {name}, which cannot be recorded. {recording.ADVICE}")
 
     def setup(self) -> None:
         path = self.out_dir / self._path

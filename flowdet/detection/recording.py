@@ -25,14 +25,39 @@ HEADER = b"flowdet recording %d\n" % VERSION
 _LENGTHS = struct.Struct("<IQI")  # of the head and of the body, then the body's CRC-32
 _ARRAY, _SCALAR, _TUPLE, _PATH, _SET = range(1, 6)
 _MOST_HEAD_BYTES = 2**16
+_SIMPLE = frozenset({type(None), bool, int, float, str, bytes, type(Path())})
+
+ADVICE = (
+    "A recording holds arrays, numbers, strings, bytes, paths, tuples, lists, sets and dicts. "
+    "Convert the value in a node before this one."
+)
 
 
 def entry(frame: Frame, value: Any) -> bytes:
     head = {"source": frame.source, "index": frame.index, "name": frame.name, "time": frame.time}
     try:
+        _refuse_unless_plain(value, "value")
         return _entry(head, _packed(value))
-    except (TypeError, ValueError, OverflowError) as error:
-        raise FlowdetError(f"This value cannot be recorded: {error}.") from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise FlowdetError(f"This value cannot be recorded: {error}. {ADVICE}") from None
+
+
+def _refuse_unless_plain(value: Any, path: str) -> None:
+    """Types must match exactly, since a named tuple or an IntEnum would be replayed as its base."""
+    kind = type(value)
+    if kind is np.ndarray or isinstance(value, np.generic):
+        if value.dtype.hasobject:
+            raise TypeError(f"{path} is an array of Python objects")
+    elif kind is dict:
+        for key, inner in value.items():
+            _refuse_unless_plain(key, f"a key of {path}")
+            _refuse_unless_plain(inner, f"{path}[{key!r}]")
+    elif kind in (list, tuple, set):
+        for index, inner in enumerate(value):
+            if type(inner) not in _SIMPLE:
+                _refuse_unless_plain(inner, f"an item of {path}" if kind is set else f"{path}[{index}]")
+    elif kind not in _SIMPLE:
+        raise TypeError(f"{path} is a {kind.__qualname__}")
 
 
 def ending() -> bytes:

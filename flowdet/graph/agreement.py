@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowdet.errors import FlowdetError, did_you_mean
 from flowdet.node import Node, agreed_values
-from flowdet.node.facts import Fact, Need
+from flowdet.node.facts import VALUE_CLASS, Fact, Need
 
 if TYPE_CHECKING:
     from flowdet.graph.plan import NodePlan, Plan
@@ -43,6 +43,7 @@ class Agreement:
             for output in node.outputs:
                 origins = [port for port in arriving if output in _outputs_that_follow(node, port)]
                 passed = _undisputed(arriving[port].get(source, {}) for port in origins)
+                passed.pop(VALUE_CLASS, None)  # the node may have converted the value
                 self._facts[source, node.name, output] = passed | stated.get(output, {})
 
     def pass_needs(self, node: "NodePlan", instance: Node | None) -> None:

@@ -1,5 +1,6 @@
 """A graph after every check: flat, in topological order, and frozen."""
 
+import builtins
 import graphlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -39,7 +40,7 @@ class Device:
 class NodePlan:
     name: str
     type: str = ""  # a built-in's name, /absolute/file.py:NAME or package.module:NAME
-    target: Any = None  # the class or function itself, where a worker could not find it by `type`
+    target: Any = None  # the class, function or Held object, where a worker could not find it by `type`
     registered: str = ""  # the package.module:NAME for which a built-in's or a plugin's name stands
     options: Mapping[str, Any] = field(default_factory=dict)  # as given, before pydantic
     first_options: Mapping[str, Any] | None = None  # `options` before a resume added its `resume_options`
@@ -78,6 +79,9 @@ class NodePlan:
     per_source: bool = False
     process: str | None = None
 
+    def load_class(self) -> "builtins.type[Node]":
+        return load_class(self.import_path, self.target, has_inputs=not self.is_source)
+
     def build(self) -> Any:
         """An instance in this process, for questions that the plan cannot answer."""
         node = make_node(self.import_path, self.target, self.options, self.agreed)
@@ -86,7 +90,7 @@ class NodePlan:
 
     def with_options(self, options: Mapping[str, Any]) -> "NodePlan":
         """A copy in which `options` override the node's own. Call `Plan.agreed_again` afterwards."""
-        known = options_of(load_class(self.import_path, self.target)) if options else {}
+        known = options_of(self.load_class()) if options else {}
         if unknown := [name for name in options if name not in known]:
             raise GraphError(
                 f'the traits of node "{self.name}" set the option "{unknown[0]}", which it does not have. '
@@ -118,6 +122,11 @@ class NodePlan:
     @property
     def is_source(self) -> bool:
         return self.kind != "node"
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether the graph asks for several of its calls at once."""
+        return self.replicas != 1 or self.concurrency > 1 or bool(self.map)
 
     @property
     def reads_stills(self) -> bool:
@@ -154,7 +163,7 @@ class Plan:
         agreement = Agreement(self)
 
         def asked(node: NodePlan) -> Node | None:
-            cls = load_class(node.import_path, node.target)
+            cls = node.load_class()
             if cls.output_facts is Node.output_facts and cls.input_needs is Node.input_needs:
                 return None
             instance: Node = node.build()

@@ -5,8 +5,9 @@ engine builds one to check the graph, then one in each worker, so the constructo
 Work belongs in `setup`.
 """
 
+import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -189,6 +190,7 @@ class Node:
     out_dir = Path()
     node_name = "node"
     threads = 1
+    replica = 0
     source_name = ""  # only with `per_source`
 
     _agreed: Mapping[str, Any] = {}  # what `facts_at` and `need_at` answer from
@@ -256,7 +258,7 @@ class Node:
         """Runs once in each worker, before its first frame."""
 
     if TYPE_CHECKING:
-        process: Callable[..., Outputs]
+        process: Callable[..., Any]  # gives Outputs, or an awaitable of them
     else:
 
         def process(self, frame, **inputs):
@@ -267,11 +269,13 @@ class Node:
             if not defines(self, "process_batch"):
                 raise NotImplementedError(f"{type(self).__name__} defines no process()")
             results = self.process_batch([frame], **{port: [value] for port, value in inputs.items()})
+            if inspect.isawaitable(results):
+                return _only_result(results)
             return each_frames_result(results, 1)[0]
 
     # These four have no default, because the engine treats a node differently once it defines one.
     if TYPE_CHECKING:
-        process_batch: Callable[..., Sequence[Outputs] | None]
+        process_batch: Callable[..., Any]
         """Replaces `process` where `batch` is over 1. Each input is a list, and so is the result."""
 
         def snapshot(self) -> Any:
@@ -330,6 +334,10 @@ def each_frames_result(results: Any, frames: int) -> list[Outputs]:
     return list(results)
 
 
+async def _only_result(results: Awaitable[Any]) -> Outputs:
+    return each_frames_result(await results, 1)[0]
+
+
 # Set by the caller of `frames`. It is not kept on the source, so that a source inside another sees it too.
 frame_to_yield: ContextVar[Frame | None] = ContextVar("frame_to_yield", default=None)
 
@@ -368,7 +376,7 @@ class Source(Node):
         return None
 
     if TYPE_CHECKING:
-        load: Callable[..., Outputs]
+        load: Callable[..., Any]
     else:
 
         def load(self, frame, item):

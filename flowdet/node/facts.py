@@ -32,6 +32,9 @@ class Need(Generic[T]):
 ORIGINAL_SIZE: Fact[dict[str, int]] = Fact("original size")
 """The `width` and `height` of a picture in its file. It differs by frame: see `Traits.fact_inputs`."""
 
+VALUE_CLASS: Fact[str] = Fact("flowdet value class")
+"""The name of the values' class, where that is certainly not plain. It reaches only an output's readers."""
+
 LONG_SIDE: Need[float] = Need("long side", max)
 """The pixels that are wanted on a picture's long side. A node that states it accepts a reduced picture."""
 

@@ -6,7 +6,7 @@ import os
 import sys
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
 from weakref import WeakKeyDictionary
@@ -27,7 +27,8 @@ A relative path arrives resolved, and --resume notices when the file has changed
 
 REQUIRED: Any = inspect.Parameter.empty
 
-_SET_BY_THE_ENGINE = ("out_dir", "node_name", "source_name")  # and `threads`, which is refused as a node key
+# The engine also sets `threads`, which is refused as a node key.
+_SET_BY_THE_ENGINE = ("out_dir", "node_name", "source_name", "replica")
 # A typed subclass may annotate these without making options of them.
 _DECLARATIONS = frozenset(
     {
@@ -49,6 +50,7 @@ class Option:
     name: str
     annotation: Any
     default: Any
+    copies_default: bool = True  # so that the instances of a class do not share a list
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
@@ -83,8 +85,14 @@ def options_of(cls: type) -> dict[str, Option]:
 
 
 def declare_options(cls: type, options: Mapping[str, tuple[Any, Any]]) -> None:
-    """Gives a class options that are not its attributes, each as an annotation and a default."""
-    _options_by_class[cls] = {name: _option(name, *declared) for name, declared in options.items()}
+    """Gives a class options that are not its attributes, each as an annotation and a default.
+
+    These defaults are used as they are, as in a call of a function.
+    """
+    _options_by_class[cls] = {
+        name: replace(_option(name, annotation, default), copies_default=isinstance(default, FieldInfo))
+        for name, (annotation, default) in options.items()
+    }
 
 
 def refuse_reserved_options(cls: type) -> None:
@@ -147,7 +155,7 @@ def check_options(cls: type, given: Mapping[str, Any]) -> tuple[dict[str, Any], 
             elif option.default is REQUIRED:
                 raise OptionError(name, "it has no default, so give it a value.")
             else:
-                values[name] = copy.copy(option.default)
+                values[name] = copy.copy(option.default) if option.copies_default else option.default
         except OptionError as mistake:
             mistakes.append(mistake)
     return values, mistakes

@@ -21,6 +21,7 @@ import numpy as np
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.node import callables
 from flowdet.node.user_files import file_of
 from flowdet.version import __version__
 
@@ -49,6 +50,8 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
     if node.per_source and len(plan.sources_of[node.name]) > 1:
         facts['the key "per_source"'] = True
+    if isinstance(node.target, callables.Held):
+        facts["the digest of the values held by the callable"] = _held_digest(node.target.callable)
     facts[MAP] = sorted(node.map)
     code = file_of(node.type)
     listing = plan.listings.get(node.name)
@@ -70,8 +73,47 @@ def _code(import_path: str, target: Any) -> dict[str, str | None]:
         del code[str(source.file.relative_to(source.root))]
     if module == "__main__":  # a script is edited to resume, so only the node's own text counts
         with contextlib.suppress(OSError, TypeError):
-            code[target.__name__] = hashlib.sha256(inspect.getsource(target).encode()).hexdigest()[:12]
+            written = _definition(target.callable) if isinstance(target, callables.Held) else target
+            code[written.__name__] = hashlib.sha256(inspect.getsource(written).encode()).hexdigest()[:12]
     return code
+
+
+def _definition(target: Any) -> Any:
+    owner = callables.owner_of(target)
+    return callables.innermost(target) if owner is None else type(owner)
+
+
+def _held_digest(target: Any) -> str:
+    """Covers a partial's arguments, and an object's public attributes or weights."""
+    owner = callables.owner_of(target)
+    attributes = {name: value for name, value in getattr(owner, "__dict__", {}).items() if name[0] != "_"}
+    digest = hashlib.sha256()
+    for part in _lasting_parts([callables.bound_values(target), owner, attributes]):
+        digest.update(b"%d:" % len(part) + part)
+    return digest.hexdigest()[:12]
+
+
+def _lasting_parts(value: Any, depth: int = 8) -> Iterator[bytes]:
+    """What is the same of a value in every process. Of an unknown object, that is only its class."""
+    yield type(value).__qualname__.encode()
+    if value is None or isinstance(value, int | float | str | bytes | PurePath | Enum | np.generic):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield from (f"{value.dtype} {value.shape}".encode(), value.tobytes())
+    elif callables.is_torch(value, "Tensor"):
+        with contextlib.suppress(RuntimeError, TypeError):  # numpy cannot hold a sparse or quantised tensor
+            yield from _lasting_parts(
+                (value.float() if value.is_floating_point() else value).numpy(force=True)
+            )
+    elif callables.is_torch(value, "Module"):
+        yield from _lasting_parts(value.state_dict())
+    elif isinstance(value, set | frozenset):
+        yield from sorted(b" ".join(_lasting_parts(inner, depth - 1)) for inner in value)
+    elif isinstance(value, dict | list | tuple) and depth > 0:
+        for inner in value.items() if isinstance(value, dict) else value:
+            yield from _lasting_parts(inner, depth - 1)
+    elif callable(value):
+        yield callables.name_of(value).rpartition(":")[2].encode()
 
 
 def _digest(path: str) -> str | None:

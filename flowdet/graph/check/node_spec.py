@@ -17,7 +17,9 @@ from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
 from flowdet.node import Node, Source, Tensor, Traits, defines, listener
-from flowdet.node.classes import node_class
+from flowdet.node.callables import Held, name_of
+from flowdet.node.classes import module_of, node_class
+from flowdet.node.functions import CallableNode
 from flowdet.node.listing import Listing
 from flowdet.node.options import InputPath, options_of
 
@@ -102,13 +104,16 @@ class NodeSpec:
                 if ":" not in name:
                     self.plan = replace(self.plan, registered=classes.import_path_of(name))
                 target = classes.find_target(self.plan.registered or name)
+                homes = (module_of(self.plan.registered or name).__name__, name_of(target).partition(":")[0])
+                findable = "__main__" not in homes
             elif callable(kind.value) or isinstance(kind.value, Node):
-                target = kind.value
-                name = f"{target.__module__}:{getattr(target, '__qualname__', '')}"
+                target, name, findable = kind.value, name_of(kind.value), False
             else:
                 raise FlowdetError('"type" must be a built-in\'s name, FILE.py:NAME or package.module:NAME.')
-            self.cls = node_class(target)
-            findable = isinstance(kind.value, str) and target.__module__ != "__main__"
+            inputs = self.entry.value.get("inputs")
+            self.cls = node_class(target, has_inputs=bool(inputs and inputs.value))
+            if not inspect.isclass(target) and not inspect.isfunction(target):
+                target = Held(target)
             self.plan = replace(self.plan, type=name, target=None if findable else target)
 
     def read_keys(self) -> None:
@@ -131,7 +136,9 @@ class NodeSpec:
             return
         if "each" in self.entry.value:
             self.complain(' has no "each" to set. Add that key in the graph, on the source.', "each")
-        for name in sorted(options_of(cls).keys() & set(NODE_KEYS)):
+        # The parameters of a partial or of a library's object are not the user's to rename.
+        can_rename = not issubclass(cls, CallableNode) or cls.is_plain_function
+        for name in sorted(options_of(cls).keys() & set(NODE_KEYS)) if can_rename else ():
             self.complain(f': {cls.__name__} has an option "{name}", which is a node key. Rename it.', "type")
         subject = f'node "{self.name}"'
         options = read_options(cls, self.section("options"), self.entry, subject, self.findings.problems)
@@ -173,6 +180,8 @@ class NodeSpec:
         self.check_trait_ports(traits)
         kind: Any = "node"
         stateless, live = bool(node.stateless), False
+        if isinstance(node, CallableNode) and node.state_unknown and not self.per_source:
+            stateless = self.plan.is_spread
         if isinstance(node, Source):
             if self.inputs:
                 raise FlowdetError(f"{cls.__name__} is a Source, so it cannot have inputs. Make it a Node.")
@@ -275,6 +284,20 @@ class NodeSpec:
                 f" cannot have {plan.replicas} replicas, as {cls.__name__} takes its frames one by one, in "
                 f"order. Use one replica or, if it keeps nothing between frames, {remedy}.",
                 "replicas",
+            )
+        if plan.concurrency > 1 and plan.kind == "stream":
+            self.complain(
+                f' has "concurrency", but {cls.__name__} yields its frames one by one. Take "concurrency" '
+                "off, or define items() and load().",
+                "concurrency",
+            )
+        elif plan.concurrency > 1 and not plan.stateless:
+            reason = 'is "per_source"' if plan.per_source else "keeps state"
+            remedy = 'take "per_source" off' if plan.per_source else "set stateless = True"
+            self.complain(
+                f' has "concurrency", but {cls.__name__} {reason}, so it takes its frames one by one. Take '
+                f'"concurrency" off or, if it keeps nothing between frames, {remedy}.',
+                "concurrency",
             )
         if plan.is_source and plan.lossy:
             self.complain(' is a source, so it cannot be "lossy". Set live = True on its class.', "lossy")

@@ -40,6 +40,8 @@ def _why_it_cannot_share(plan: Plan, node: NodePlan) -> str | None:
         return f"but a live source must be read while the others work. {ALONE}"
     if node.map:
         return f'but its "map" spreads items over processes of its own. {ALONE}'
+    if node.concurrency > 1:
+        return 'but its "concurrency" needs a worker of its own. Take "process" or "concurrency" off it.'
     if node.hosted or node.traits.failure_input:
         return f"but its traits need a worker of its own. {ALONE}"
     if node.kind == "stream" and node.device and plan.devices[node.device].slots:

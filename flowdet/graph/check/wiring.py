@@ -77,7 +77,7 @@ class Wiring:
         read = {name for spec in self.specs.values() for name in spec.plan.upstream}
         for name, spec in self.specs.items():
             plan = spec.plan
-            if name not in read and plan.traits.ordered_if_unread and plan.replicas == 1 and not plan.map:
+            if name not in read and plan.traits.ordered_if_unread and not plan.is_spread:
                 spec.plan = replace(plan, stateless=False, retries=plan.max_retries)
 
     def references(self, item: Item, report: bool = False, depth: int = 0) -> Iterator[tuple[str, str, Item]]:

@@ -38,6 +38,7 @@ def caption(node: NodePlan) -> str:
     return (
         kind
         + copies
+        + (f", concurrency {node.concurrency}" if node.concurrency > 1 else "")
         + (f", batch {node.batch}" if node.batch > 1 else "")
         + (", lossy" if node.lossy else "")
         + (f", map {' '.join(node.map)}" if node.map else "")
