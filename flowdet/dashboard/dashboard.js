@@ -127,7 +127,7 @@ function nodeRow(state, name, node) {
   split.appendChild(element("i", "", "process")).style.width = percent(node.waiting.process ?? 0);
   const growth = 60 * node.memory_growth_mb_per_s;
   return row(name, [
-    node.replicas,
+    node.concurrency > 1 ? `${node.replicas} (${node.concurrency} at once)` : node.replicas,
     figure(node.fps),
     ...[node.capacity_fps, node.mean_ms, node.p99_ms].map(figure).map(own),
     own(percent(node.busy)),

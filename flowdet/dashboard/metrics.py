@@ -20,6 +20,7 @@ _FOR_EACH_NODE = (
     (CounterMetricFamily, "working_seconds", "working", "Its replicas' time at work."),
     (CounterMetricFamily, "restarts", "restarts", "Workers replaced."),
     (GaugeMetricFamily, "replicas", "replicas", "A node's processes."),
+    (GaugeMetricFamily, "concurrency", "concurrency", "The calls that each can have in hand at once."),
     (GaugeMetricFamily, "busy_ratio", "busy", "The share of the time that a replica worked, lately."),
     (GaugeMetricFamily, "queue_frames", "queue", "Frames that were ready for a node and waiting, lately."),
     (GaugeMetricFamily, "memory_bytes", "memory", "Its replicas' own memory."),

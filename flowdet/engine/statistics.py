@@ -73,7 +73,7 @@ class Histogram:
 
 @dataclass(slots=True)
 class ReplicaTimes:
-    """Seconds, summed over a replica's incarnations."""
+    """Seconds, summed over a replica's incarnations, and over the calls that it can have in hand at once."""
 
     frames: int = 0
     working: float = 0.0  # high: this node is the bottleneck

@@ -37,7 +37,7 @@ def test_the_slow_node_is_named_with_a_setting_and_one_verdict_serves_all(first)
     assert (
         (report["bottleneck"], report["bottleneck_kind"]) == (profile["bottleneck"], "node") == ("n2", "node")
     )
-    assert profile["advice"]["settings"][0].startswith("n2.replicas=")
+    assert profile["advice"]["settings"][0].startswith("n2.concurrency=")
     assert profile["advice"]["predicted_fps"] > 2 * profile["fps"]
     assert profile["verdict"]["text"] in printed
     assert profile["advice"]["text"] in printed

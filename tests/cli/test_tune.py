@@ -51,12 +51,12 @@ def tune(folder, kind, *arguments, status=0):
     )
 
 
-def test_the_tuned_file_is_the_users_own_with_more_replicas_and_the_same_results(tmp_path):
+def test_the_tuned_file_is_the_users_own_with_more_concurrency_and_the_same_results(tmp_path):
     assert "Unchanged on the first 12 frames: hold.value" in tune(tmp_path, "delay").stdout
     tuned = tmp_path / "out/tuned.yaml"
     for comment in ("# The night shift's graph.", "# twelve pictures", "# Stands in for the accelerator."):
         assert comment in tuned.read_text()
-    assert load_plan(tuned).nodes["hold"].replicas > 1
+    assert load_plan(tuned).nodes["hold"].concurrency > 1
     assert not (tmp_path / "runs").exists()
     cli("run", tuned, "--out", tmp_path / "run")
     assert values(tmp_path / "run") == list(range(12))
@@ -64,7 +64,8 @@ def test_the_tuned_file_is_the_users_own_with_more_replicas_and_the_same_results
 
 def test_a_layout_that_changes_the_results_is_rejected(tmp_path):
     assert "is rejected: hold.value changed on frame" in tune(tmp_path, "liar.py:Liar").stderr
-    assert load_plan(tmp_path / "out/tuned.yaml").nodes["hold"].replicas == 1
+    hold = load_plan(tmp_path / "out/tuned.yaml").nodes["hold"]
+    assert (hold.replicas, hold.concurrency) == (1, 1)
 
 
 def test_a_latency_limit_that_cannot_be_met_writes_nothing(tmp_path):

@@ -70,7 +70,7 @@ def test_the_page_follows_a_run_to_its_end(browser, tmp_path):
     graph, out = saved(tmp_path, ONE_CAMERA), tmp_path / "run"
     with watched(graph, out) as run, page_of(run, browser, DESK) as page:
         sees(page, "#verdict", 'The slowest node is "find"')
-        sees(page, "#advice", "Try find.replicas=2.")
+        sees(page, "#advice", "Try find.concurrency=")
         sees(page, "#graph .limit", "find")
         sees(page, "#pictures figcaption", f"{HOSTILE} é")
         comes_true(page, "document.querySelector('#pictures img')?.naturalWidth == 320")

@@ -1,5 +1,6 @@
 """Nodes whose time goes to one known line each. The tests find those lines by their comments."""
 
+import asyncio
 import time
 from pathlib import Path
 
@@ -25,6 +26,36 @@ def count_slowly():
 def python(value):
     count_slowly()
     return value
+
+
+class OnThreads(flowdet.Node):
+    inputs, stateless = ("value",), True
+
+    def process(self, frame, value):
+        time.sleep(0.04)  # hot: OnThreads
+
+
+class Awaiting(flowdet.Node):
+    inputs, stateless = ("value",), True
+
+    async def process(self, frame, value):
+        await asyncio.sleep(0.04)  # hot: Awaiting
+
+
+class OnTheLoop(Awaiting):
+    async def process(self, frame, value):
+        await asyncio.sleep(0)
+        sum([number * number for number in range(80_000)])  # hot: OnTheLoop
+
+
+class UnsafeOnThreads(flowdet.Node):
+    inputs = outputs = ("value",)
+    stateless = True
+
+    def process(self, frame, value):
+        self.scratch = value
+        time.sleep(0.02)
+        return {"value": self.scratch}
 
 
 class Native(flowdet.Node):

@@ -56,6 +56,11 @@ def test_the_pipelines_suites_run(tmp_path):
     assert all(contest["targets"][0]["value"] > 0 for contest in suites["serving"])
 
 
+def test_the_concurrency_suite_runs(tmp_path):
+    _, suites = quick(tmp_path, "concurrency")
+    assert [one["rounds"][0]["arrived"] for one in suites["concurrency"][0]["entrants"].values()] == [8] * 5
+
+
 def test_the_scaling_suites_give_tables_and_plots(tmp_path, data):
     text, suites = quick(tmp_path, "scaling", "supervisor", "sampling", data=data)
     assert "predicted" in text and suites["supervisor"][0]["targets"][-1]["value"] > 0

@@ -24,6 +24,7 @@ from tools.benchmark.suites import (
     bridge,
     cameras,
     cluster,
+    concurrency,
     detection,
     engine,
     lone,
@@ -34,7 +35,7 @@ from tools.benchmark.suites import (
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
-WITHOUT_DATA += [bridge.bridge, motion.motion]
+WITHOUT_DATA += [bridge.bridge, motion.motion, concurrency.concurrency]
 WITH_DATA = [
     detection.board,
     detection.shipped,
@@ -52,7 +53,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m tools.benchmark",
         description=__doc__,
-        epilog="suites:\n" + "\n".join(f"  {name:10} {suite.__doc__}" for name, suite in SUITES.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:11} {suite.__doc__}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="all of them by default")

@@ -1,7 +1,7 @@
 """Times of every task and frame, in memory that does not grow with the run unless a trace is asked for."""
 
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 
 from flowdet.engine.scheduling.state import SMOOTHING, FrameState, ItemTask, Task, Worker
@@ -72,6 +72,9 @@ class Meter:
         self.own_memory = 0
         self.available_memory: int | None = None
         self._trends: dict[tuple[str, int], tuple[int, MemoryTrend]] = {}  # of each replica's present worker
+        self._free_since: dict[
+            tuple[str, int], deque[float]
+        ] = {}  # with `concurrency`, for each call's place
 
     @property
     def seconds(self) -> float:
@@ -90,7 +93,10 @@ class Meter:
             name = station.members[position].name
             replicas = self.nodes[name].replicas
             times = replicas.get(replica) or replicas.setdefault(replica, ReplicaTimes())
-            idle_since = times.last_end or start
+            if station.node.concurrency == 1:
+                idle_since = times.last_end or start
+            else:
+                idle_since = self._take_turn(worker, self.first_read, end)
             if start > idle_since:
                 idle = start - idle_since
                 if admitted > idle_since:
@@ -111,6 +117,14 @@ class Meter:
                     Span(name, replica, frame.source.name, frame.index, ready, start, end, cpu, frame.name)
                 )
             times.last_end = ready = end
+
+    def _take_turn(self, worker: Worker, first_read: float, end: float) -> float:
+        """Since when the replica has had room for a task. Its `concurrency` places are filled in turn."""
+        node = worker.station.node
+        if (key := (node.name, worker.replica)) not in self._free_since:
+            self._free_since[key] = deque([first_read] * node.concurrency)
+        self._free_since[key].append(end)
+        return self._free_since[key].popleft()
 
     def items(self, task: Task, count: int) -> None:
         """Counts the items of a frame that has reached a `map`."""

@@ -1,9 +1,12 @@
-"""Samples where a worker's thread is, for `flowdet profile`.
+"""Samples where a worker's calls are, for `flowdet profile`.
 
 A second thread looks through the interpreter's own `sys._current_frames`. That needs no rights and no hook,
 so the node runs at its usual speed, and a native call is seen at the line that made it. The profilers on
 offer either hook every call, which slows plain Python severalfold and misses numpy's lines (pyinstrument),
 or read the process from outside, which needs ptrace rights on Linux and root on macOS (py-spy, Austin).
+
+A call is on the worker's own thread, on one of the threads that `concurrency` starts, or in a task of the
+event loop. A task that awaits is on no thread, so its stack is read from its chain of coroutines.
 """
 
 import functools
@@ -13,20 +16,24 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, dropwhile, repeat, starmap, takewhile
 from operator import attrgetter, itemgetter
-from types import CodeType
+from types import CodeType, CoroutineType
+from typing import Any
 
 from flowdet import engine, node, platform
 from flowdet.engine.wire.messages import Call, Stacks
+from flowdet.engine.workers import concurrent_calls
 
 MOST_A_WORKER, MOST_A_CORE = 125, 250  # samples a second
 SEND_EVERY_S = 1.0  # so that a worker that is killed has told most of what it saw
 MOST_DEPTH = 60
+MOST_AT_ONCE = 4  # threads or tasks in one look, so that its cost hardly grows with `concurrency`
 # Plain Python would keep the lock for 5 ms, and so never be seen in a task that is shorter.
 SWITCH_S = 0.0001
 _PLUMBING = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (engine, node, platform))
+_EVENT_LOOP = os.path.join(os.path.dirname(node.__file__), "event_loop.py")  # slow to import
 
 _Places = tuple[tuple[CodeType, int | None], ...]  # innermost first
 
@@ -40,13 +47,14 @@ class StackSampler:
     def __init__(
         self, every_s: float, at_work: Callable[[], tuple[int, int]], send: Callable[[Stacks], None]
     ) -> None:
-        """Samples the calling thread. `at_work` gives the task in hand, or 0, and which node has it."""
+        """Samples the calling thread's calls. `at_work` gives a task in hand, or 0, and which node has it."""
         self._every_s, self._at_work, self._send = every_s, at_work, send
         self._sampled = threading.get_ident()
         self._running = threading.Lock()  # an Event would cost several times as much to wait on
         self._running.acquire()
         self._seen: defaultdict[tuple[int, _Places], list[float]] = defaultdict(list)
         self._cpu = 0.0
+        self._random = random.Random()
         self._thread = threading.Thread(target=self._sample, name="flowdet-sampler", daemon=True)
         sys.setswitchinterval(SWITCH_S)
         self._thread.start()
@@ -56,7 +64,7 @@ class StackSampler:
         self._thread.join()
 
     def _sample(self) -> None:
-        jitter = random.Random().uniform  # or it could fall in step with the frames
+        jitter = self._random.uniform  # or it could fall in step with the frames
         first_task = 0  # it pays for imports and fresh memory, so it is left out
         looked = sent = time.monotonic()
         while not self._running.acquire(timeout=self._every_s * jitter(0.5, 1.5)):
@@ -64,12 +72,33 @@ class StackSampler:
             first_task = first_task or task
             if task not in (0, first_task):
                 # A native call that keeps the lock allows one look, when it returns, which stands for it all.
-                self._seen[member, _places_of(self._sampled)].append(now - looked)
+                for places, calls in self._look():
+                    self._seen[member, places].append((now - looked) * calls)
             looked = now
             if now - sent > SEND_EVERY_S:
                 self._flush()
                 sent = now
         self._flush()
+
+    def _look(self) -> Iterator[tuple[_Places, float]]:
+        """Where some of the calls in hand are, each with the number of calls that it stands for."""
+        threads = [(thread.name, thread.ident or 0) for thread in threading.enumerate()]
+        callers = [ident for name, ident in threads if name == "flowdet-call"] or [self._sampled]
+        for thread, calls in self._some_of(callers):
+            places = _places_of(thread)
+            is_idle = places[0][0].co_filename == concurrent_calls.__file__
+            if not is_idle and not _passes_through(places, _EVENT_LOOP):
+                yield places, calls
+        for loop in (ident for name, ident in threads if name == "flowdet-loop"):
+            if _passes_through(places := _places_of(loop), _EVENT_LOOP):
+                yield places, 1.0
+            for coroutine, calls in self._some_of(_awaiting_calls()):
+                if _own_calls(places := _places_awaited(coroutine)):
+                    yield places, calls
+
+    def _some_of(self, many: Sequence[Any]) -> list[tuple[Any, float]]:
+        chosen = many if len(many) <= MOST_AT_ONCE else self._random.sample(many, MOST_AT_ONCE)
+        return [(one, len(many) / len(chosen)) for one in chosen]
 
     def _flush(self) -> None:
         stacks = [
@@ -87,6 +116,42 @@ def _places_of(thread: int) -> _Places:
     innermost = map(itemgetter(thread), starmap(sys._current_frames, [()]))
     frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
     return tuple(map(attrgetter("f_code", "f_lineno"), frames))
+
+
+def _passes_through(places: _Places, file: str) -> bool:
+    return any(code.co_filename == file for code, _ in places)
+
+
+def _awaiting_calls() -> list[Any]:
+    """The coroutines of the node's calls that await something.
+
+    One that only waits for its turn on the loop is left out, or its `await` would be blamed for the computing
+    of the others. So are the tasks that the node has started, which show as its wait for them.
+    """
+    import asyncio
+
+    from flowdet.node.event_loop import _loop_of
+
+    return [
+        coroutine
+        for task in asyncio.all_tasks(_loop_of(os.getpid()))
+        if (awaited := getattr(task, "_fut_waiter", None)) is not None
+        and not awaited.done()
+        and isinstance(coroutine := task.get_coro(), CoroutineType)
+        and coroutine.cr_code.co_filename == _EVENT_LOOP
+    ]
+
+
+def _places_awaited(coroutine: Any) -> _Places:
+    """Like `_places_of`, it holds no frame. Empty if the coroutine ends in the meantime."""
+    places = []
+    while isinstance(coroutine, CoroutineType):
+        try:
+            places.append(attrgetter("cr_code", "cr_frame.f_lineno")(coroutine))
+        except AttributeError:
+            return ()
+        coroutine = coroutine.cr_await
+    return tuple(reversed(places))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -65,8 +65,8 @@ def profile_html(
         card(
             "Timeline",
             _TIMELINE,
-            "A lane for each replica, a colour for each frame, red if it failed. Drag to move; "
-            "Ctrl and scroll to zoom.",
+            "A lane for each replica and concurrent call, a colour for each frame, red if it failed. "
+            "Drag to move; Ctrl and scroll to zoom.",
         ),
         '<div class="pair">',
         card("Edges", _table(tables.edge_table(profile), "edges"), "queue: values made and not yet taken up"),
@@ -173,7 +173,7 @@ def _time_bar(times: Mapping[str, Any]) -> str:
 
 def _timeline_data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
     spans, origin = spans[:MAX_DRAWN_SPANS], whole.first_read or 0.0
-    lanes = lanes_of(whole.plan, spans)
+    lanes, lane_of = lanes_of(whole.plan, spans)
     lane_number = {lane: number for number, lane in enumerate(lanes)}
     sources = list(dict.fromkeys(span.source for span in spans))
     frames = dict.fromkeys((span.source, span.frame, span.name) for span in spans)
@@ -199,7 +199,7 @@ def _timeline_data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]
         ],
         "spans": [
             [
-                lane_number[span.node, span.replica],
+                lane_number[lane_of[span]],
                 frame_number[span.source, span.frame, span.name],
                 *map(ms, (span.start - origin, span.end - span.start, span.cpu, span.start - span.ready)),
             ]

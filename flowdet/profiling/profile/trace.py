@@ -1,8 +1,10 @@
 """trace.json, in the Trace Event format that Perfetto and chrome://tracing read."""
 
+import heapq
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowdet.engine.statistics import Span
 from flowdet.graph.plan import Plan
@@ -12,12 +14,34 @@ VERSION = 1
 MAX_TASKS_WITH_ARROWS = 10_000
 
 
-def lanes_of(plan: Plan, spans: Sequence[Span]) -> dict[tuple[str, int], str]:
-    """The rows of a timeline: a label for each replica that did any work, in the graph's order."""
+class Lane(NamedTuple):
+    """A row of a timeline. A replica with `concurrency` has as many as it had tasks at once."""
+
+    node: str
+    replica: int
+    row: int
+
+
+def lanes_of(plan: Plan, spans: Sequence[Span]) -> tuple[dict[Lane, str], dict[Span, Lane]]:
+    """A label for each lane, in the graph's order, and the lane of each task."""
+    lane_of = {}
+    rows: defaultdict[tuple[str, int], list[tuple[float, int]]] = defaultdict(list)  # with when each is free
+    for span in sorted(spans, key=lambda span: span.start):
+        row = 0
+        if plan.nodes[span.node].concurrency > 1:
+            used = rows[span.node, span.replica]
+            row = heapq.heappop(used)[1] if used and used[0][0] <= span.start else len(used)
+            heapq.heappush(used, (span.end, row))
+        lane_of[span] = Lane(span.node, span.replica, row)
     order = {name: number for number, name in enumerate(plan.nodes)}
-    used = sorted({(span.node, span.replica) for span in spans}, key=lambda lane: (order[lane[0]], lane[1]))
-    several = {name for name, replica in used if replica}
-    return {(name, replica): f"{name} #{replica}" if name in several else name for name, replica in used}
+    lanes = sorted(set(lane_of.values()), key=lambda lane: (order[lane.node], lane))
+    several = {lane.node for lane in lanes if lane.replica}
+
+    def label(lane: Lane) -> str:
+        text = f"{lane.node} #{lane.replica}" if lane.node in several else lane.node
+        return f"{text} [{lane.row}]" if plan.nodes[lane.node].concurrency > 1 else text
+
+    return {lane: label(lane) for lane in lanes}, lane_of
 
 
 def trace_json(plan: Plan, spans: Sequence[Span], origin: float) -> str:
@@ -35,17 +59,19 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
         return max(0, round((moment - origin) * 1e6))
 
     places = {}
-    for number, (lane, label) in enumerate(lanes_of(plan, spans).items(), 1):
-        place = places[lane] = {"pid": number, "tid": number}
-        yield {"ph": "M", "name": "process_name", **place, "args": {"name": label}}
+    labels, lane_of = lanes_of(plan, spans)
+    for number, (lane, label) in enumerate(labels.items(), 1):
+        place = places[lane] = {"pid": number - lane.row, "tid": number}  # a replica's rows are its threads
+        if not lane.row:
+            yield {"ph": "M", "name": "process_name", **place, "args": {"name": label.removesuffix(" [0]")}}
+            yield {"ph": "M", "name": "process_sort_index", **place, "args": {"sort_index": number}}
         yield {"ph": "M", "name": "thread_name", **place, "args": {"name": label}}
-        yield {"ph": "M", "name": "process_sort_index", **place, "args": {"sort_index": number}}
     for span in spans:
         yield {
             "ph": "X",
             "name": span.node,
             "cat": "task",
-            **places[span.node, span.replica],
+            **places[lane_of[span]],
             "ts": microseconds(span.start),
             "dur": microseconds(span.end) - microseconds(span.start),
             "args": {
@@ -67,4 +93,4 @@ def _events(plan: Plan, spans: Sequence[Span], origin: float) -> Iterator[dict[s
     for number, ends in enumerate(arrows):
         for phase, span in zip("sf", ends, strict=True):
             arrow = {"ph": phase, "name": "frame", "cat": "frame", "id": number, "bp": "e"}
-            yield arrow | places[span.node, span.replica] | {"ts": microseconds((span.start + span.end) / 2)}
+            yield arrow | places[lane_of[span]] | {"ts": microseconds((span.start + span.end) / 2)}

@@ -44,6 +44,22 @@ def by_process(nodes: Mapping[str, Any]) -> dict[str, Any]:
     return joined
 
 
+def most_calls(node: Mapping[str, Any]) -> int:
+    """How many calls a node of a summary can have in hand at once."""
+    return int(node["replicas"] * node["concurrency"])
+
+
+def calls_in_hand(node: Mapping[str, Any]) -> float:
+    """How many it has on average."""
+    return float(node["busy"] * most_calls(node))
+
+
+def computing_share(node: Mapping[str, Any]) -> float:
+    """The cores that a replica uses while it has all the calls in hand that it can."""
+    own_ms = node["mean_ms"] - node["core_wait_ms"]
+    return float(node["cpu_ms"] * node["concurrency"] / own_ms) if own_ms > 0 else 1.0
+
+
 def _working_ms(node: Mapping[str, Any]) -> float:
     return float(node["frames"] * (node["mean_ms"] - node["core_wait_ms"]))
 

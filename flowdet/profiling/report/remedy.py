@@ -1,22 +1,26 @@
-"""What to try for a verdict, and the one rule for how many replicas a process may have.
+"""What to try for a verdict, and the one rule for how many replicas and how much concurrency a node may have.
 
 The dashboard advises by that rule alone. `profile`, `simulate` and `tune` take their candidates from the same
 rule, and then simulate each one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowdet.engine.layout import cores_for
 from flowdet.graph.plan import MAX_REPLICAS, Plan
-from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.processes import by_process, computing_share
 from flowdet.profiling.report.verdict import replica_limit
 
 SEE_PROFILE = '"flowdet profile" shows where its time goes.'
 COMPUTING_SHARE = 0.7  # a node that is on a core for less of its working time counts as waiting
+MOSTLY_WAITING_SHARE = 0.5  # up to here, one process has the time for twice as many calls
 # A waiting node may have more replicas than there are cores: the first number at once, and then by doubling.
 WAITING_REPLICAS = 8
 MAX_WAITING_REPLICAS = 32
+# Concurrency likewise. Whatever the node waits for has a limit of its own, which only a real run can show.
+FIRST_CONCURRENCY = 32
+MAX_CONCURRENCY = 128
 
 
 def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
@@ -35,6 +39,8 @@ def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
 
 def _for_a_slow_node(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
     process = _process_of(summary, name)
+    if (calls := max_concurrency(plan, summary, process)) > process["concurrency"]:
+        return f"Try {name}.concurrency={calls}. {thread_safety([name])}"
     count = min(2 * process["replicas"], max_replicas(plan, summary, process))
     if count > process["replicas"]:
         # All the nodes of a process that state a number of replicas must state the same one.
@@ -45,6 +51,25 @@ def _for_a_slow_node(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
     if len(process["members"]) > 1:
         return f"Try {name}.process=null, which gives it a process of its own."
     return f'Make "{name}" quicker; {SEE_PROFILE}'
+
+
+def thread_safety(names: Sequence[str]) -> str:
+    """The caution that goes with advice of `concurrency` for these nodes."""
+    listed = " and ".join(f'"{name}"' for name in names)
+    return f"Unless it is an async def, the code of {listed} must then be safe on threads."
+
+
+def max_concurrency(plan: Plan, summary: Mapping[str, Any], process: Mapping[str, Any]) -> int:
+    """The most concurrency that is worth trying for `process`. Only one that mostly waits gets more."""
+    node, now = plan.nodes[process["members"][0]], int(process["concurrency"])
+    allowed = node.stateless and not (node.process or node.per_source or node.hosted or node.kind == "stream")
+    # A multithreaded node that waits does so for an accelerator, whose runtime may not be safe on threads.
+    on_hardware = node.multithreaded or summary["devices"].get(process["device"], {}).get("slots")
+    share = computing_share(process)
+    if not allowed or on_hardware or process["leaking"] or share > MOSTLY_WAITING_SHARE:
+        return now
+    fills_a_core = int(now / share) if share else MAX_CONCURRENCY
+    return max(now, min(fills_a_core, max(FIRST_CONCURRENCY, 2 * now), MAX_CONCURRENCY))
 
 
 def max_replicas(plan: Plan, summary: Mapping[str, Any], process: Mapping[str, Any]) -> int:
@@ -79,7 +104,7 @@ def replicas_fit(summary: Mapping[str, Any], replicas: Mapping[str, int]) -> boo
 def _useful_replicas(plan: Plan, summary: Mapping[str, Any], process: Mapping[str, Any]) -> int:
     """The limit that the cores, the device's slots and the nodes' state set."""
     most = cores_for(plan, plan.nodes[process["members"][0]], summary["cores"])
-    if process["cpu_ms"] < COMPUTING_SHARE * (process["mean_ms"] - process["core_wait_ms"]):
+    if process["concurrency"] == 1 and computing_share(process) < COMPUTING_SHARE:
         most = max(most, WAITING_REPLICAS, min(2 * process["replicas"], MAX_WAITING_REPLICAS))
     slots = summary["devices"].get(process["device"], {}).get("slots")
     return min(most, replica_limit(plan, process["members"]) or MAX_REPLICAS, slots or MAX_REPLICAS)

@@ -10,7 +10,7 @@ from typing import Any
 from flowdet.engine.layout import device_of
 from flowdet.engine.statistics import FrameCounts, Histogram, MemoryUse, ReplicaTimes, RunStatistics
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.profiling.report.processes import by_process, with_usage_shared_out
+from flowdet.profiling.report.processes import by_process, calls_in_hand, with_usage_shared_out
 from flowdet.profiling.report.units import MB, size
 from flowdet.profiling.report.verdict import judge, loads_behind
 
@@ -117,21 +117,20 @@ def _mean_ms(seconds: float, frames: float) -> float:
 
 def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_replica: bool) -> dict[str, Any]:
     planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
-    concurrency = min(counted.replicas, device_of(statistics.plan, planned).slots or counted.replicas)
+    slots = device_of(statistics.plan, planned).slots
     total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
     items = total.tasks / total.frames if planned.map and total.frames else None
     memory = statistics.nodes[members[0]].memory
 
-    def times(
-        own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int, concurrency: int
-    ) -> dict[str, Any]:
+    def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int) -> dict[str, Any]:
         if planned.traits.paced:
             own = replace(own, working=min(own.working, own.cpu + own.for_core))
         others_s = sum(other.working for other in beside) if others else None
-        return _times(own, statistics.seconds, replicas, concurrency, items, others_s)
+        return _times(own, statistics.seconds, replicas, planned.concurrency, slots, items, others_s)
 
     node = {
         "replicas": counted.replicas,
+        "concurrency": planned.concurrency,
         "threads": counted.threads,
         "batch": planned.batch,
         "device": planned.device,
@@ -139,14 +138,14 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         **({"paced": True} if planned.traits.paced else {}),
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
-        **times(total, [other.total for other in others], counted.replicas, concurrency),
+        **times(total, [other.total for other in others], counted.replicas),
         **_memory_figures(list(memory.values()), len(members)),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
     }
     if by_replica:
         node["by_replica"] = [
-            times(own, beside, 1, 1) | _memory_figures([memory.get(number, MemoryUse())], len(members))
+            times(own, beside, 1) | _memory_figures([memory.get(number, MemoryUse())], len(members))
             for number in range(counted.replicas)
             for own, *beside in [[one.times.get(number) or ReplicaTimes() for one in (counted, *others)]]
         ]
@@ -158,6 +157,7 @@ def _times(
     seconds: float,
     replicas: int,
     concurrency: int,
+    slots: int | None,
     items: float | None,
     others_s: float | None,
 ) -> dict[str, Any]:
@@ -168,19 +168,24 @@ def _times(
     """
     # A wait is counted when it ends, so some of it may lie before this stretch. Hence the cap in `share`.
     waited = times.for_input + times.for_room + times.for_device
-    busy = min(1.0, per(times.working, seconds * replicas))
-    taken = min(1 - busy, per(others_s or 0, seconds * replicas))
+    most_calls = replicas * concurrency
+    busy = min(1.0, per(times.working, seconds * most_calls))
+    taken = min(1 - busy, per(others_s or 0, seconds * most_calls))
 
     def share(spent: float) -> float:
-        return min(per(spent, seconds * replicas), per(spent * (1 - busy - taken), waited))
+        of_the_idle_time = per(spent * (1 - busy - taken), waited)
+        if concurrency > 1:  # calls that overtake each other leave only the waits' proportions known
+            return of_the_idle_time
+        return min(per(spent, seconds * replicas), of_the_idle_time)
 
     frames = times.tasks / items if items else times.frames
     return {
         "frames": round(frames),
         "fps": per(frames, seconds),
-        "capacity_fps": per(frames * concurrency, times.working),
+        "capacity_fps": per(frames * min(most_calls, slots or most_calls), times.working),
         "mean_ms": _mean_ms(times.working, frames),
         **{f"{name}_ms": value for name, value in percentiles(times.durations).items()},
+        **({"min_ms": round(1000 * times.durations.percentile(0), 3)} if concurrency > 1 else {}),
         "cpu_ms": _mean_ms(times.cpu, frames),
         "core_wait_ms": _mean_ms(_core_wait(times), frames),
         "overhead_ms": _mean_ms(max(0.0, times.process_cpu - times.cpu), frames),
@@ -214,7 +219,7 @@ def _devices(plan: Plan, nodes: dict[str, Any]) -> dict[str, Any]:
         on_it = [
             node for key, node in nodes.items() if node["device"] == name and plan.nodes[key].kind != "stream"
         ]
-        slots_used = sum(node["busy"] * node["replicas"] for node in on_it)
+        slots_used = sum(map(calls_in_hand, on_it))
         cpus_used = sum(node["cores_used"] for node in nodes.values() if node["device"] == name)
         devices[name] = {
             "slots": device.slots,

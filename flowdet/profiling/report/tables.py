@@ -34,7 +34,8 @@ def node_table(summary: Summary) -> Table:
     if shared:
         labels.append("process")
         waits.append("process")
-    header = ["node", *labels, "replicas", "frames/s", "capacity/s", "p50 ms", "p99 ms", "working"]
+    sizes = ["concurrency"] if any(node["concurrency"] > 1 for node in nodes) else []
+    header = ["node", *labels, "replicas", *sizes, "frames/s", "capacity/s", "p50 ms", "p99 ms", "working"]
     header += [*(f"for {what}" for what in ("core", *waits)), "cores"]
     if has_memory:
         header += ["memory", "growth"]
@@ -44,6 +45,7 @@ def node_table(summary: Summary) -> Table:
             *(times.get(key) or "" for key in labels),
             str(times.get("replicas", ""))
             + (f" x{times['threads']}t" if times.get("threads", 1) > 1 else ""),
+            *(str(times.get(key, "")) for key in sizes),
             figure(times["fps"]),
             "-" if times["mean_ms"] <= 0.001 else figure(times["capacity_fps"]),
             figure(times["p50_ms"]),
@@ -162,7 +164,7 @@ def comparison_tables(before: Summary, after: Summary) -> list[Table]:
     for name in {**before["nodes"], **after["nodes"]}:
         old, new = before["nodes"].get(name, {}), after["nodes"].get(name, {})
         rows.append(row(f"{name}: mean ms", old.get("mean_ms"), new.get("mean_ms")))
-        for key in ("replicas", "threads", "batch", "process") if old and new else ():
+        for key in ("replicas", "concurrency", "threads", "batch", "process") if old and new else ():
             if old.get(key) != new.get(key):
                 rows.append([f"{name}: {key}", str(old.get(key) or "-"), str(new.get(key) or "-"), ""])
     columns = ["before", "after", "change"]

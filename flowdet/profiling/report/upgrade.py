@@ -6,12 +6,12 @@ from flowdet.profiling.report.units import MB
 
 
 def upgrade_summary(summary: dict[str, Any]) -> None:
-    """Adds the figures that 0.1 lacked. Of memory, its profiles have only `memory_bytes`."""
+    """Adds the figures that were not there yet. Of memory, the profiles of 0.1 have only `memory_bytes`."""
     _add_missing(summary, leaks=[], spare_memory_mb=None)
     supervisor = summary["supervisor"]
     _add_missing(supervisor, upkeep_cores=0, memory_mb=_memory_mb(supervisor))
     for node in summary["nodes"].values():
-        _add_missing(node, process=None, leaking=False)
+        _add_missing(node, process=None, leaking=False, concurrency=1)
         for one in (node, *node.get("by_replica", ())):
             _add_missing(one, peak_memory_mb=_memory_mb(one) or 0, memory_growth_mb_per_s=None)
     for edge in summary["edges"]:

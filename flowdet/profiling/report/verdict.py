@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.processes import by_process, calls_in_hand, computing_share, most_calls
 from flowdet.profiling.report.units import figure
 
 SATURATED = 0.8  # a load from which something counts as full
@@ -44,7 +44,7 @@ def judge(plan: Plan, summary: Mapping[str, Any]) -> Verdict:
     if fullest < SATURATED and (starved := _starvation_verdict(plan, summary, nodes, fullest)):
         return starved
     limiting = processes.get(limit.node, nodes[limit.node])
-    computes = limiting["cpu_ms"] > 0.25 * _own_ms(limiting)
+    computes = computing_share(limiting) > 0.25
     # If other programs use the cores, blame the cores only if this run could fill them all by itself.
     crowded = cores >= SATURATED or cores_wanted(summary) >= summary["cores"]
     if crowded and cores >= max(load, signalling) * (CORES_NEARLY_AS_FULL if computes else 1.0):
@@ -68,7 +68,7 @@ def loads_behind(verdict: Verdict, plan: Plan, summary: Mapping[str, Any]) -> di
         if verdict.cause == "cores":
             loads[name] = node["cores_used"] / summary["cores_used"]
         elif verdict.cause == "window":
-            loads[name] = node["busy"] * node["replicas"] / (plan.window or 1)
+            loads[name] = calls_in_hand(node) / (plan.window or 1)
     if verdict.cause == "device":
         device = summary["devices"][nodes[verdict.node]["device"]]
         loads[verdict.node] = max(device["slots_full"], device["cpus_full"], *loads.values())
@@ -111,7 +111,8 @@ def _node_verdict(plan: Plan, name: str, node: Mapping[str, Any], nodes: Mapping
     shared = len(node["members"]) > 1
     text = f'The slowest process is "{node["process"]}"' if shared else f'The slowest node is "{name}"'
     items = f" of {figure(node['items'])} items" if "items" in node else ""
-    text += f": {figure(node['mean_ms'])} ms a frame{items}, busy {node['busy']:.0%} of the time."
+    at_once = f", up to {most_calls(node)} at once" if node["concurrency"] > 1 else ""
+    text += f": {figure(node['mean_ms'])} ms a frame{items}{at_once}, busy {node['busy']:.0%} of the time."
     if shared:
         text += f' Its heaviest node is "{name}", with {figure(nodes[name]["mean_ms"])} ms.'
     stateful = [plan.nodes[one] for one in node["members"] if not plan.nodes[one].stateless]
@@ -139,7 +140,7 @@ def _device_verdicts(devices: Mapping[str, Any], nodes: Mapping[str, Any]) -> li
                 text += f', {"by" if len(on_device) == 1 else "most by"} "{most}".'
                 if unit == "slot":
                     full = min(
-                        1.0, sum(_load(node) * node["replicas"] for node in on_device.values()) / count
+                        1.0, sum(_load(node) * most_calls(node) for node in on_device.values()) / count
                     )
                 verdicts.append((Verdict("device", most, text), full))
     return sorted(verdicts, key=lambda pair: pair[1])

@@ -27,6 +27,8 @@ class NodeCosts:
         self.cpu_s = timing.computing_ms / 1000 / tasks
         self.wait_s = max(0.0, max(LEAST_S, timing.ms / 1000 / tasks) - self.cpu_s)
         self.overhead_s = timing.overhead_ms / 1000 / tasks
+        if node.concurrency > 1:  # the process has one CPU clock, and all its time is charged to the calls
+            self.cpu_s, self.overhead_s = self.cpu_s + self.overhead_s, 0.0
         # The share of the time that a batch pays only once.
         self.once = min(1.0, timing.call_ms / timing.ms) if timing.ms else 0.0
         parallel = PARALLEL * node.multithreaded if timing.parallel is None else timing.parallel

@@ -25,7 +25,7 @@ from flowdet.profiling.report.summary import Summary, per, summarise
 from flowdet.profiling.report.units import MB
 from flowdet.profiling.simulation.costs import LEAST_S, NodeCosts
 from flowdet.profiling.simulation.timings import Timings
-from flowdet.profiling.simulation.virtual_clock import Activity, VirtualClock, Work
+from flowdet.profiling.simulation.virtual_clock import Activity, Lock, VirtualClock, Work
 
 MEMORY = 1 << 40
 # Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
@@ -57,6 +57,15 @@ class _Work:
     members: list[MemberResult] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class _Process:
+    """A worker's state."""
+
+    calls: deque[list[Task]] = field(default_factory=deque)  # sent and not begun
+    in_hand: int = 0
+    interpreter: Lock = field(default_factory=Lock)  # its calls wait together, but compute in turn
+
+
 class _Simulation:
     def __init__(self, plan: Plan, timings: Timings, cores: int) -> None:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
@@ -69,7 +78,7 @@ class _Simulation:
             station: [NodeCosts(node, scheduler.plan, timings, cores) for node in station.members]
             for station in dict.fromkeys(scheduler.stations.values())
         }
-        self.calls: dict[Worker, deque[list[Task]]] = {}  # of the workers that are at work
+        self.at_work: dict[Worker, _Process] = {}
         self.answers: list[tuple[Worker, list[TaskResult]]] = []
         self.supervising = False
         self.alarm_at = math.inf
@@ -149,11 +158,13 @@ class _Simulation:
             self.take_memory(worker)
             self.grown_at = (now, scheduler.meter.frames)
         for worker, calls in sends.items():
-            if worker not in self.calls:
+            process = self.at_work.get(worker) or self.at_work.setdefault(worker, _Process())
+            process.calls.extend(calls)
+            for _ in range(min(len(calls), worker.station.node.concurrency - process.in_hand)):
+                process.in_hand += 1
                 self.clock.start(self.work(worker))
-            self.calls.setdefault(worker, deque()).extend(calls)
         due = scheduler.wake_at
-        if self.calls and self.may_grow():  # the real loop's tick, thinned out while nothing changes
+        if self.at_work and self.may_grow():  # the real loop's tick, thinned out while nothing changes
             due = min(due, now + max(TICK_S, (now - self.grown_at[0]) / 4))
         if due < self.alarm_at:
             self.alarm_at = due
@@ -174,9 +185,10 @@ class _Simulation:
         self.scheduler.meter.nodes[worker.station.node.name].memory[worker.replica] = use
 
     def work(self, worker: Worker) -> Activity:
-        station, calls, members = worker.station, self.calls[worker], self.costs[worker.station]
-        while calls:
-            batch = [_Work(task) for task in calls.popleft()]
+        """Answers calls one after another. A worker with `concurrency` has that many of these activities."""
+        station, process, members = worker.station, self.at_work[worker], self.costs[worker.station]
+        while process.calls:
+            batch = [_Work(task) for task in process.calls.popleft()]
             overhead = max(costs.overhead_s for costs in members) * len(batch)
             yield Work(overhead, 1.0, members[0].cpus)
             self.scheduler.meter.add_usage(worker.station.node.name, worker.replica, overhead, 0.0)
@@ -203,7 +215,9 @@ class _Simulation:
                 results[-1] = results[-1]._replace(identity=[members[0].made - 1, "", None])
             self.answers.append((worker, results))
             self.wake()
-        del self.calls[worker]
+        process.in_hand -= 1
+        if not process.in_hand:
+            del self.at_work[worker]
 
     def is_due(self, station: Station, node: NodePlan, work: _Work) -> bool:
         frame, sent = work.task.frame, work.task.inputs
@@ -225,10 +239,14 @@ class _Simulation:
         if costs.timing.fps and node.is_source:
             yield self.until_next_frame(station, costs.timing.fps)
         amount = next(costs.factors) * (costs.once + (1 - costs.once) * len(batch))
+        process = self.at_work[worker]
+        yield process.interpreter
         cpu, began = costs.cpu_s * amount, clock.now
-        yield Work(cpu, costs.width, costs.cpus)
+        width = max(costs.width, min(costs.timing.replica_cores, process.in_hand))
+        yield Work(cpu, width, costs.cpus)
+        clock.release(process.interpreter)
         self.scheduler.meter.add_usage(
-            worker.station.node.name, worker.replica, cpu, clock.now - began - cpu / costs.width
+            worker.station.node.name, worker.replica, cpu, clock.now - began - cpu / width
         )
         copies = (
             s

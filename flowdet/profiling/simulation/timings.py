@@ -13,10 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from flowdet.graph.parse.keys import Count
 from flowdet.graph.parse.names import split_reference
 from flowdet.graph.plan import NodePlan, Plan, Port
-from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.processes import by_process, computing_share
 
 VERSION = 1
 MAX_CORES = 4096
+FULL_PROCESS = 0.8  # from this share of a core, a replica's concurrent calls queue for their turn to compute
 PARALLEL = 0.85  # the default of `Timing.parallel`, for a multithreaded node that was timed with one thread
 
 _Ms = Annotated[float, Field(ge=0, le=3_600_000)]
@@ -39,6 +40,7 @@ class Timing(_Section):
     cpu_ms: _Ms | None = None  # by default equal to `ms`; more if the node starts threads of its own
     call_ms: _Ms = 0  # the part of `ms` that a batch pays only once
     parallel: _Share | None = None  # the share of the computing that `threads` divide
+    replica_cores: Annotated[float, Field(ge=1, le=MAX_CORES)] = 1  # that its concurrent calls can use
     overhead_ms: _Ms = 0  # the worker's CPU time for each frame, outside the node
     spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
     fps: _Rate | None = None  # the rate of a source that sets its own pace
@@ -169,6 +171,11 @@ def _output_share(given: int, node: Mapping[str, Any]) -> float:
 def _computing_and_waiting(node: Mapping[str, Any]) -> dict[str, Any]:
     cpu, threads = node["cpu_ms"], node["threads"]
     alone = round(max(0.0, node["mean_ms"] - node["core_wait_ms"]), 4)
+    if node["concurrency"] > 1 and computing_share(node) > FULL_PROCESS:
+        # The mean includes the wait for the other calls. The quickest call, or the first, has waited least.
+        least = min(alone, node["min_ms"], node.get("first_ms") or alone)
+        used = round(node["cores_used"] / node["replicas"], 2)
+        return {"ms": max(cpu, least), "cpu_ms": cpu, "parallel": 0, "replica_cores": max(1.0, used)}
     if threads > 1 and cpu > alone:
         # Amdahl's law, solved for the share that the threads divided.
         return {"ms": cpu, "parallel": round(min(1.0, (1 - alone / cpu) / (1 - 1 / threads)), 3)}

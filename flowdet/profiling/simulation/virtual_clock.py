@@ -1,11 +1,12 @@
 """A virtual clock, and cores that are shared evenly among whatever is ready to compute.
 
-An activity is a generator. It yields seconds to wait, or Work to compute.
+An activity is a generator. It yields seconds to wait, Work to compute, or a Lock to take.
 """
 
 import heapq
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +18,15 @@ class Work(NamedTuple):
     cpus: tuple[int, ...] | None = None
 
 
-Activity = Iterator[float | Work]
+@dataclass(slots=True)
+class Lock:
+    """Activities get it in the order in which they ask. The holder ends with `VirtualClock.release`."""
+
+    held: bool = False
+    waiting: deque["Activity"] = field(default_factory=deque)
+
+
+Activity = Iterator[float | Work | Lock]
 
 
 @dataclass(slots=True)
@@ -41,6 +50,12 @@ class VirtualClock:
 
     def start(self, activity: Activity, after: float = 0.0) -> None:
         heapq.heappush(self._sleeping, (self.now + after, next(self._order), activity))
+
+    def release(self, lock: Lock) -> None:
+        if lock.waiting:
+            self.start(lock.waiting.popleft())
+        else:
+            lock.held = False
 
     def advance(self) -> bool:
         """Moves the clock to the next event and handles it. Returns False if no event is left."""
@@ -77,7 +92,11 @@ class VirtualClock:
 
     def _resume(self, activity: Activity) -> None:
         for need in activity:
-            if not isinstance(need, Work):
+            if isinstance(need, Lock):
+                if need.held:
+                    return need.waiting.append(activity)
+                need.held = True
+            elif not isinstance(need, Work):
                 if need > 0:
                     return self.start(activity, need)
             elif need.cpu_s > 0:

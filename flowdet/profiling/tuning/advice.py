@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.remedy import memory_obstacle
+from flowdet.profiling.report.remedy import memory_obstacle, thread_safety
 from flowdet.profiling.report.summary import VERSION, Summary
 from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import MAX_CORES, Timings
@@ -12,6 +12,7 @@ from flowdet.profiling.tuning.layouts import (
     Layout,
     allowed,
     as_settings,
+    made_concurrent,
     next_layouts,
     with_layout,
     within_memory,
@@ -45,8 +46,10 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
         layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
         settings = as_settings(layout)
         text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
+        if names := made_concurrent(layout):
+            text += f" {thread_safety(names)}"
         return {"settings": settings, "predicted_fps": fps, "text": text}
-    text = "No change of replicas, threads, processes or window is predicted to give more."
+    text = "No change of replicas, concurrency, threads, processes or window is predicted to give more."
     if steady["verdict"]["cause"] == "node":
         text = memory_obstacle(plan, steady, steady["bottleneck"]) or text
     return {

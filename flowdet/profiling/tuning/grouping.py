@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import Device, NodePlan, Plan
-from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.processes import by_process, calls_in_hand
 from flowdet.profiling.report.summary import Summary
 
 ProcessKeys = dict[str, str | None]  # {"nms.process": "post"}
@@ -15,7 +15,7 @@ ProcessKeys = dict[str, str | None]  # {"nms.process": "post"}
 def joins(plan: Plan, summary: Summary) -> Iterator[ProcessKeys]:
     """Layouts with fewer processes. The one that joins the most nodes comes last."""
     nodes = summary["nodes"]
-    busy = {name: node["busy"] * node["replicas"] for name, node in nodes.items()}
+    busy = {name: calls_in_hand(node) for name, node in nodes.items()}
     rules: list[Callable[[list[str]], bool]] = [
         lambda names: sum(busy[name] for name in names) <= max(busy.values()) / 2,  # far from being the limit
         lambda names: all(plan.nodes[name].stateless for name in names),  # the process can have replicas
@@ -86,6 +86,7 @@ def _may_join(plan: Plan, node: NodePlan) -> bool:
         loses_nothing
         and node.name not in plan.side_nodes
         and not node.group
+        and node.concurrency == 1
         and "process" not in node.options
     )
 

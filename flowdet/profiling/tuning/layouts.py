@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowdet.engine.layout import cores_for, device_of
 from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import MAX_REPLICAS, Plan
-from flowdet.profiling.report.processes import by_process
-from flowdet.profiling.report.remedy import max_replicas, replicas_fit
+from flowdet.profiling.report.processes import by_process, most_calls
+from flowdet.profiling.report.remedy import max_concurrency, max_replicas, replicas_fit
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.report.verdict import replica_limit
 from flowdet.profiling.tuning import grouping
@@ -35,9 +35,15 @@ def describe(layout: Layout) -> str:
     return " ".join(listed) or "as given"
 
 
-def size_of_change(layout: Layout) -> tuple[int, int]:
-    """A sort key that puts the smaller change first."""
-    return len(layout), sum(value for value in layout.values() if isinstance(value, int))
+def size_of_change(layout: Layout) -> tuple[int, int, int]:
+    """A sort key that puts the smaller change first. Any concurrency costs less than a replica."""
+    calls = sum(layout[f"{name}.concurrency"] for name in made_concurrent(layout))
+    return len(layout), sum(value for value in layout.values() if isinstance(value, int)) - calls, calls
+
+
+def made_concurrent(layout: Layout) -> list[str]:
+    """The nodes whose `concurrency` the layout sets."""
+    return [key.removesuffix(".concurrency") for key in layout if key.endswith(".concurrency")]
 
 
 def with_layout(plan: Plan, layout: Layout) -> Plan:
@@ -65,9 +71,9 @@ def allowed(plan: Plan, layouts: Iterable[Layout]) -> Iterator[Layout]:
             yield whole
 
 
-def next_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
+def next_layouts(plan: Plan, summary: Summary, with_concurrency: bool = True) -> Iterator[Layout]:
     """Changes that might raise the rate of a plan that behaved as `summary` says, the smallest first."""
-    layouts = [*_changes_of_size(plan, summary), *grouping.splits(plan, summary)]
+    layouts = [*_changes_of_size(plan, summary, with_concurrency), *grouping.splits(plan, summary)]
     if summary["verdict"]["cause"] in ("supervisor", "cores", "window"):  # fewer signals would help these
         layouts += grouping.joins(plan, summary)
     return within_memory(summary, allowed(plan, layouts))
@@ -97,20 +103,36 @@ def lone_frame_layouts(plan: Plan, summary: Summary) -> Iterator[Layout]:
     return within_memory(summary, allowed(plan, layouts))
 
 
-def _changes_of_size(plan: Plan, summary: Summary) -> Iterator[Layout]:
+class _Room(NamedTuple):
+    """The key that gives a node more calls at once, and how far it is worth raising."""
+
+    key: str
+    now: int
+    most: int
+
+
+def _room_of(plan: Plan, summary: Summary, process: Mapping[str, Any], with_concurrency: bool) -> _Room:
+    """A node that mostly waits gets concurrency before it gets more processes."""
+    if with_concurrency and (most := max_concurrency(plan, summary, process)) > process["concurrency"]:
+        return _Room("concurrency", process["concurrency"], most)
+    return _Room("replicas", process["replicas"], max_replicas(plan, summary, process))
+
+
+def _changes_of_size(plan: Plan, summary: Summary, with_concurrency: bool) -> Iterator[Layout]:
     nodes = by_process(summary["nodes"])
     busy = sorted(_replicable(plan, nodes), key=lambda name: -nodes[name]["busy"])
     wider: dict[str, int] = {}
     if plan.window:
-        wider = {"window": max(2 * plan.window, sum(node["replicas"] for node in nodes.values()) + 2)}
+        wider = {"window": max(2 * plan.window, sum(map(most_calls, nodes.values())) + 2)}
         yield {"window": 2 * plan.window}
         yield wider
-    enough = _replicas_needed(plan, summary)
+    rooms = {name: _room_of(plan, summary, node, with_concurrency) for name, node in nodes.items()}
+    enough = _sizes_needed(plan, summary, rooms)
     for name in busy[:2]:
-        now, most = nodes[name]["replicas"], max_replicas(plan, summary, nodes[name])
-        counts = {now + 1, 2 * now, enough.get(f"{name}.replicas", now)}
+        key, now, most = rooms[name]
+        counts = {now + 1, 2 * now, enough.get(f"{name}.{key}", now)}
         if nodes[name]["busy"] > 0.6:
-            yield from ({f"{name}.replicas": count} for count in sorted(counts) if now < count <= most)
+            yield from ({f"{name}.{key}": count} for count in sorted(counts) if now < count <= most)
     for name, node in plan.nodes.items():
         if node.multithreaded and summary["nodes"][name]["busy"] > 0.5:
             yield from thread_splits(plan, summary, name)
@@ -138,24 +160,29 @@ def _replicable(plan: Plan, processes: Mapping[str, Any]) -> list[str]:
     return [name for name in main if replica_limit(plan, processes[name]["members"]) != 1]
 
 
-def _replicas_needed(plan: Plan, summary: Summary) -> dict[str, int]:
-    """The replicas that each node needs to keep up with the limit that replicas cannot raise."""
-    nodes = by_process(summary["nodes"])
-    # The workers that each node keeps busy now. All of these grow in step with the rate.
-    workers = {
-        name: node["fps"] * (node["mean_ms"] - node["core_wait_ms"] + node["overhead_ms"]) / 1000
-        for name, node in nodes.items()
+def _sizes_needed(plan: Plan, summary: Summary, rooms: Mapping[str, _Room]) -> dict[str, int]:
+    """The replicas or concurrency that each node needs to keep up with the limit that neither raises."""
+    # The share of its calls that each node keeps busy now. All of these grow in step with the rate.
+    loads = {
+        name: node["fps"]
+        * (node["mean_ms"] - node["core_wait_ms"] + node["overhead_ms"])
+        / 1000
+        / most_calls(node)
+        for name, node in by_process(summary["nodes"]).items()
         if name not in plan.side_nodes and not node["live"]
     }
-    most = {name: max_replicas(plan, summary, nodes[name]) for name in workers}
     fullest = max(
         summary["cores_used"] / summary["cores"],
         summary["supervisor"]["cores_used"],
-        *(workers[name] / most[name] for name in workers),
+        *(load * rooms[name].now / rooms[name].most for name, load in loads.items()),
         *(max(device["slots_full"], device["cpus_full"]) for device in summary["devices"].values()),
     )
-    needed = {name: min(most[name], math.ceil(HEADROOM * workers[name] / (fullest or 1))) for name in workers}
-    return {f"{name}.replicas": count for name, count in needed.items() if count > nodes[name]["replicas"]}
+    needed = {}
+    for name, load in loads.items():
+        key, now, most = rooms[name]
+        if (count := min(most, math.ceil(HEADROOM * load * now / (fullest or 1)))) > now:
+            needed[f"{name}.{key}"] = count
+    return needed
 
 
 def thread_splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:

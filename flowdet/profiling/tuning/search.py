@@ -85,10 +85,13 @@ def timings_from_probes(first: Summary, probed: list[Trial]) -> Timings:
 
 
 class Search:
-    def __init__(self, plan: Plan, timings: Timings, latency_ms: float | None) -> None:
+    def __init__(
+        self, plan: Plan, timings: Timings, latency_ms: float | None, with_concurrency: bool = True
+    ) -> None:
         self.plan = plan
         self.timings = timings
         self.latency_ms = latency_ms
+        self.with_concurrency = with_concurrency
         self.simulated: dict[frozenset[tuple[str, object]], Trial] = {}
 
     def shortlist(self, count: int) -> list[Trial]:
@@ -128,7 +131,10 @@ class Search:
         for _ in range(ROUNDS):
             here = path[-1]
             plan = with_layout(self.plan, here.layout)
-            steps = [*next_layouts(plan, here.summary), *allowed(plan, self._batches(plan))]
+            steps = [
+                *next_layouts(plan, here.summary, self.with_concurrency),
+                *allowed(plan, self._batches(plan)),
+            ]
             nearby = [self.predict({**here.layout, **step}) for step in steps]
             best = max((trial.fps for trial in nearby), default=0.0)
             if best <= MIN_GAIN * here.fps:

@@ -18,6 +18,7 @@ from flowdet.errors import GraphError, RunError
 from flowdet.graph.plan import Plan
 from flowdet.node.listing import Listing, repeated
 from flowdet.platform import machine
+from flowdet.profiling.report.remedy import thread_safety
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.tuning import grouping, same_results
 from flowdet.profiling.tuning.layouts import (
@@ -25,6 +26,7 @@ from flowdet.profiling.tuning.layouts import (
     allowed,
     describe,
     lone_frame_layouts,
+    made_concurrent,
     size_of_change,
     with_layout,
 )
@@ -112,9 +114,24 @@ class Tuner:
             why = "".join(f": {failure['reason']}" for failure in first["failures"][:1])
             raise RunError(f"no frame came through, so there is nothing to tune{why}")
         search = self._try_for_latency(first) if self.lone else self._try_for_rate(first)
+        best = self._confirmed_best()
+        if any(row.rejection and made_concurrent(row.layout) for row in self.rows):
+            # Code that is not safe on threads can still have replicas.
+            for row in self.rows:
+                if made_concurrent(row.layout):
+                    row.rejection = row.rejection or "rejected with it"
+            self._try_shortlist(Search(self.plan, search.timings, self.latency_ms, with_concurrency=False))
+            best = self._confirmed_best()
         for row in self.rows:
             row.predicted_fps = search.predict(row.layout).fps
         self.simulated = len(search.simulated)
+        if best and (names := made_concurrent(best.layout)):
+            self.tell(thread_safety(names))
+        return best
+
+    def _confirmed_best(self) -> Candidate | None:
+        """The best candidate that leaves the results as they are, and is still best after a second run."""
+        given = self.rows[0]
         while (best := self._best()) not in (None, given):
             assert best is not None
             if len(best.runs) > 1:
@@ -138,10 +155,13 @@ class Tuner:
     def _try_for_rate(self, first: Summary) -> Search:
         probed = [run for layout in probes(self.plan, first) for run in self._measure(layout).runs]
         search = Search(self.plan, timings_from_probes(first, probed), self.latency_ms)
+        self._try_shortlist(search)
+        return search
+
+    def _try_shortlist(self, search: Search) -> None:
         for trial in search.shortlist(SHORTLIST):
             self._measure(trial.layout, again=False)
         self._shrink_window_until_met()
-        return search
 
     def _try_for_latency(self, first: Summary) -> Search:
         """Uses only real runs, as the simulator leaves out the wake-ups and cold caches of a lone frame."""

@@ -25,7 +25,9 @@ def advised(settings=(), **slow):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ([], "Try n1.replicas=2."),
+        ([], "Try n1.concurrency=32."),
+        (["n1.concurrency=32"], "Try n1.concurrency=64."),
+        (["n1.device=npu", "devices.npu.slots=4"], "Try n1.replicas=2."),
         (["n1.process=p", "n2.process=p"], "Try n1.replicas=2."),
         (["n1.process=p", "n2.process=p", "log.process=p"], "Try n1.process=null"),
         (["n1.replicas=4", "window=1"], "Try window=2."),
@@ -37,7 +39,7 @@ def test_each_verdict_has_a_setting_that_the_graph_takes(settings, words):
 
 
 @pytest.mark.parametrize("replicas", [1, 3, 4, 16, 32])
-@pytest.mark.parametrize("cpu_ms", [0, 24, 36])
+@pytest.mark.parametrize("cpu_ms", [21, 24, 36])
 def test_the_dashboard_advises_replicas_just_where_the_tuner_would_try_them(replicas, cpu_ms):
     plan = load_plan(GRAPH)
     steady = simulate(plan, Timings(cores=4, nodes={"*": 0.5, "n1": {"ms": 40, "cpu_ms": cpu_ms}}))
@@ -66,8 +68,9 @@ def test_a_node_that_leaks_gets_no_replicas():
 
 
 def test_replicas_stay_within_the_memory():
-    assert advised()[1]["settings"] == ["n1.replicas=8"]
-    plan = load_plan(GRAPH)
+    on_slots = ["n1.device=npu", "devices.npu.slots=8"]  # which rules out concurrency
+    assert advised(on_slots)[1]["settings"] == ["n1.replicas=8"]
+    plan = load_plan(GRAPH, on_slots)
     for there_is, settings in ((3500, ["n1.replicas=3"]), (1900, [])):
         nodes = {"*": 0.5, "n1": {"ms": 40, "cpu_ms": 0, "memory_mb": 1000}}
         timings = Timings(cores=4, memory_mb=there_is, nodes=nodes)
