@@ -51,6 +51,7 @@ SELF_CONTAINED = [
     "start/concepts.md",
     "guides/topologies.md",
     "guides/embedding.md",
+    "guides/ordinary-python.md",
     "reference/python.md",
     "guides/reliability.md",
 ]

@@ -37,7 +37,8 @@ def run_plan(
     watchers: Iterable[Watcher] = (),
 ) -> tuple[Run, dict[str, Any]]:
     """The caller prints the rest, and exits with `run.exit_status`."""
-    with contextlib.closing(Progress()) as progress:
+    node_modules = (node.import_path.rpartition(":")[0] for node in plan.nodes.values())
+    with log.showing_records(node_modules), contextlib.closing(Progress()) as progress:
         run = Run(plan, executor, out, resume=resume, trace=trace, began=STARTED, tell=progress.tell)
         report = run.execute([*watchers] if quiet else [*watchers, progress])
     if report["error"]:

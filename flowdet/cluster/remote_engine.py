@@ -100,6 +100,7 @@ class RemoteEngine:
     def _run_engine(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ProcessExecutor() as executor:
+                executor.machine = os.urandom(8).hex()
                 root = Path(scratch).resolve()
                 part = job.unpack(ray.get(packed[0]), root / "files")
                 self._outbox = None if folder_stamp(folder) == stamp else Outbox(root / "run")

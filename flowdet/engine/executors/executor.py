@@ -18,6 +18,7 @@ from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire.messages import TaskRequest, make_request
 from flowdet.engine.workers.config import NodeConfig, WorkerConfig
 from flowdet.engine.workers.explain import explain
+from flowdet.engine.workers.log_forwarding import naming_records, node_on_this_thread
 from flowdet.graph.plan import NodePlan, Plan
 from flowdet.node import listener
 from flowdet.platform.shared_memory import SharedMemory, create_shared_memory
@@ -57,6 +58,7 @@ class Executor(ABC):
         self.scheduler = scheduler
         self.out_dir = out_dir
         self.note = note
+        self.resources.enter_context(naming_records())
 
     @abstractmethod
     def carry_out(self, commands: Commands) -> None:
@@ -101,6 +103,7 @@ class Executor(ABC):
             snapshots={key: latest[key] for key in keys if key in latest},
             next_index=source.next_index if source else 0,
             concurrency=station.node.concurrency,
+            replica=worker.replica,
         )
 
     def _config_of(self, node: NodePlan, worker: Worker) -> NodeConfig:
@@ -147,6 +150,7 @@ class Executor(ABC):
         `method`, "setup" or "close", stops the run with a message."""
         tally = functools.partial(self.tally, worker)
         token = listener.set(SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally))
+        name_token = node_on_this_thread.set(worker.station.node.name)
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -155,6 +159,7 @@ class Executor(ABC):
             self.on_node_error(worker, method, explain(error), time.monotonic())
         finally:
             listener.reset(token)
+            node_on_this_thread.reset(name_token)
 
     def tally(self, worker: Worker, name: str, amount: int, member: int = 0) -> None:
         self.scheduler.meter.add_tally(worker.station.members[member].name, name, amount)

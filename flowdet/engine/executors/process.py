@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.objects import pack_class
 from flowdet.engine.workers.launcher import Launcher
+from flowdet.engine.workers.log_forwarding import LOG_SENDER, handle_record, logging_settings
+from flowdet.engine.workers.random_streams import Lender
 from flowdet.engine.workers.stack_sampler import sample_interval
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
@@ -37,6 +40,7 @@ _NOBLOCK, _SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)  # arithmetic on enums i
 
 class ProcessExecutor(Executor):
     profiles_nodes = False  # set before the run: workers then sample their stacks, and time their parts
+    machine = ""  # set before the run, where other machines run the same nodes: a name that none shares
 
     def __init__(self, launcher: Launcher | None = None) -> None:
         self.launcher = launcher or Launcher()
@@ -73,6 +77,10 @@ class ProcessExecutor(Executor):
         modules = [home for home in homes if home.startswith("flowdet.")]
         modules += [module for node in scheduler.plan.nodes.values() for module in node.traits.preload]
         launcher.send(["path", search_path()], ["import", list(dict.fromkeys(modules))])
+        self.lender = Lender(node for node in scheduler.plan.nodes.values() if not node.hosted)
+        self.resources.callback(self.lender.close)
+        self.lives: Counter[tuple[str, int]] = Counter()  # how many workers each replica has had
+        self.first_workers: set[Worker] = set()
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
@@ -133,9 +141,14 @@ class ProcessExecutor(Executor):
         receive, now = self.socket.recv, time.monotonic()
         with contextlib.suppress(zmq.Again):
             for _ in range(most):
-                worker, data = self.by_identity.get(receive(_NOBLOCK)), receive()
-                if worker is not None:  # or else it has exited, and its tasks are another's now
+                sender, data = receive(_NOBLOCK), receive()
+                # A worker that has exited is not heard, as its tasks are another's now.
+                if (worker := self.by_identity.get(sender)) is not None:
                     self.handle(worker, messages.read_message(data), now)
+                elif sender.startswith(LOG_SENDER):
+                    if isinstance(record := messages.read_message(data), messages.Log):
+                        handle_record(record)
+                    self.socket.send_multipart([sender, b""])
 
     def handle(self, worker: Worker, message: messages.Message, now: float) -> None:
         match message:
@@ -158,6 +171,9 @@ class ProcessExecutor(Executor):
                 self.scheduler.meter.add_stacks(worker, message)
             case messages.Parts():
                 self.scheduler.meter.add_parts(worker, message)
+            case messages.Drawn(states):
+                for drawer, drawn in zip(worker.station.members, states, strict=True):
+                    self.lender.take_back(drawer.name, drawn, worker in self.first_workers)
             case messages.Broken(method, reason, member):
                 self.on_node_error(worker, method, reason, now, member)
             case messages.Closed():
@@ -173,14 +189,27 @@ class ProcessExecutor(Executor):
                 config.name += f" #{worker.replica}"
             if self.profiles_nodes and not node.hosted:
                 config.sample_every_s = sample_interval(len(self.scheduler.workers), self.scheduler.cores)
+            if not node.hosted:
+                config.logging, config.identity = logging_settings(), self.identify(worker)
+                for one in config.nodes:
+                    one.randomness = self.lender.terms_for(one.name)
             try:
                 for one in config.nodes:
-                    one.target = pack_class(one.target) if one.target and not node.hosted else None
+                    one.target = None if one.target is None or node.hosted else pack_class(one.target)
                 self.send(worker, messages.Configure(config.pack()))
             except FlowdetError as error:
                 raise FlowdetError(f'node "{node.name}" cannot be sent to its worker: {error}') from None
         if self.stopping:
             self.send(worker, messages.Stop())
+
+    def identify(self, worker: Worker) -> str:
+        """What sets a new worker's random numbers apart. The first of replica 0 needs nothing."""
+        replica = (worker.station.node.name, worker.replica)
+        self.lives[replica] += 1
+        if self.machine or worker.replica or self.lives[replica] > 1:
+            return f"{self.machine} {replica} {self.lives[replica]}"
+        self.first_workers.add(worker)
+        return ""
 
     def read_launcher_events(self) -> None:
         for event in self.launcher.receive():

@@ -146,6 +146,18 @@ class Parts(NamedTuple):
     milliseconds: dict[str, float]  # from the node's `time_parts`
 
 
+class Log(NamedTuple):
+    """A record of Python's logging. It comes over a socket of its own, and gets an empty answer."""
+
+    fields: dict[str, Any]
+    objects: dict[str, bytes]  # the packed values of the fields that hold only their text
+    handled: bool  # whether a handler in the worker has had it
+
+
+class Drawn(NamedTuple):
+    states: list[dict[str, str]]  # for each member, those of the program's generators that it drew from
+
+
 class Broken(NamedTuple):
     method: str  # "setup" or "close"
     reason: str
@@ -157,7 +169,7 @@ class Closed(NamedTuple):
 
 
 ToWorker = Configure | Calls | Loan | Stop
-ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Stacks | Parts | Broken | Closed
+ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Stacks | Parts | Log | Drawn | Broken | Closed
 Message = ToWorker | ToSupervisor
 
 _KINDS = dict(enumerate(get_args(Message)))

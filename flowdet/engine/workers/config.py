@@ -1,6 +1,6 @@
 """All that a worker is told before its first task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class NodeConfig:
     batch: int
     skip_errors: bool
     threads: int
+    randomness: dict[str, Any] = field(default_factory=dict)  # see `Lender.terms_for`
 
 
 @dataclass
@@ -41,6 +42,9 @@ class WorkerConfig:
     snapshots: dict[str, bytes]
     next_index: int  # of a stream
     concurrency: int
+    replica: int = 0
+    identity: str = ""  # tells the worker from the node's others; empty for its first
+    logging: dict[str, Any] = field(default_factory=dict)  # the calling program's settings
     name: str = ""  # what the system calls the worker's process
     sample_every_s: float | None = None  # how often a profile samples the worker's stack
 

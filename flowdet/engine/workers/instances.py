@@ -10,6 +10,7 @@ from flowdet.engine.wire import messages
 from flowdet.engine.workers.config import NodeConfig, WorkerConfig
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.live_source import LiveSource
+from flowdet.engine.workers.random_streams import process_borrower
 from flowdet.engine.workers.resumable_source import ResumableSource
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.errors import BadFrame
@@ -61,11 +62,17 @@ class NodeInstances:
 
     def _set_up(self, source: str) -> NodeCaller:
         config = self.config
+        for borrower in process_borrower:
+            borrower.before_setup()
         node = make_node(config.import_path, config.target, config.options, config.agreed)
         node.out_dir, node.node_name, node.threads = self.worker.out_dir, config.name, config.threads
+        node.replica = self.worker.replica
         if config.per_source:
             node.source_name = source
-        return NodeCaller(node, config.outputs, config.optional)
+        caller = NodeCaller(node, config.outputs, config.optional)
+        for borrower in process_borrower:
+            borrower.after_setup(config, node)
+        return caller
 
     def snapshot(self, source: str) -> dict[str, bytes]:
         """The state of the object that serves this source, under the name by which it is kept."""

@@ -17,9 +17,12 @@ from flowdet.engine.wire import messages
 from flowdet.engine.wire.objects import unpack_class
 from flowdet.engine.workers.concurrent_calls import ConcurrentCalls
 from flowdet.engine.workers.config import WorkerConfig
+from flowdet.engine.workers.debugging import explain_breakpoints
 from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.launcher import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
+from flowdet.engine.workers.log_forwarding import forwarding_after_imports, node_on_this_thread
+from flowdet.engine.workers.random_streams import Borrower, process_borrower, target_of
 from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.stack_sampler import StackSampler
 from flowdet.engine.workers.status_page import StatusPage
@@ -53,7 +56,7 @@ def serve(
     """On a thread of the supervisor, `hosted` is the node's class and `context` the supervisor's ZeroMQ."""
     with contextlib.closing(Link(endpoint, worker, context)) as link, contextlib.closing(status_page):
         try:
-            _WorkerLoop(link, row, status_page).serve(arena, hosted)
+            _WorkerLoop(link, row, status_page).serve(endpoint, arena, hosted)
         finally:
             arena.unmap()
 
@@ -64,7 +67,7 @@ class _WorkerLoop:
         self.row = row
         self.status_page = status_page
 
-    def serve(self, arena: Arena, hosted: Any) -> None:
+    def serve(self, endpoint: Endpoint, arena: Arena, hosted: Any) -> None:
         self.link.send(messages.Hello())
         message = self.link.receive()
         if not isinstance(message, messages.Configure):  # the run has stopped already
@@ -74,11 +77,17 @@ class _WorkerLoop:
         runner = Runner(config, arena, self.link.borrow, self.enter)
         listener.set(self.link)
         with self.reporting("setup"):
-            if hosted:
+            if hosted is not None:
                 config.nodes[0].target = hosted
+                node_on_this_thread.set(config.nodes[0].name)
             else:
                 process_listener.append(self.link)
-                _configure_process(config)
+                explain_breakpoints()
+                with forwarding_after_imports(
+                    config.logging, endpoint, lambda: config.nodes[self.link.member].name
+                ):
+                    _configure_process(config)
+                process_borrower.append(Borrower(config.nodes, config.identity))
             self.link.send(messages.Ready(runner.start()))
         sampler = config.sample_every_s and StackSampler(
             config.sample_every_s, self.at_work, self.link.send_later
@@ -98,8 +107,10 @@ class _WorkerLoop:
             try:
                 runner.close()
             finally:
-                if not hosted:
+                if hosted is None:
                     _end_as_a_script_would()
+        for borrower in process_borrower:
+            self.link.send(messages.Drawn(borrower.drawn_states()))
         self.link.send(messages.Closed())
 
     @contextlib.contextmanager
@@ -174,4 +185,6 @@ def _configure_process(config: WorkerConfig) -> None:
 
         threadpool_limits(threads)
     for node in config.nodes:
-        node.target = node.target and unpack_class(node.target)
+        if node.target is not None:
+            node.target = unpack_class(node.target)
+        target_of(node)  # imports its module
