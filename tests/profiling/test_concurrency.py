@@ -93,8 +93,10 @@ def test_tune_gives_replicas_to_code_that_threads_would_break():
     nodes = {
         "read": {"type": f"{NODES}:Numbers"},
         "wait": {"type": f"{NODES}:UnsafeOnThreads", "inputs": {"value": "read"}},
+        "pace": {"type": "delay", "inputs": {"value": "read"}, "options": {"ms": 8}, "device": "only"},
     }
-    tuner = Tuner(load_plan({"nodes": nodes}), None, 0.2, lambda text: None)
+    plan = load_plan({"nodes": nodes, "devices": {"only": {"slots": 1}}})  # so that the search is short
+    tuner = Tuner(plan, None, 0.2, lambda text: None)
     layout = tuner.tune().layout
     assert layout["wait.replicas"] > 1 and "wait.concurrency" not in layout
     assert any("changed on frame" in row.rejection for row in tuner.rows if "wait.concurrency" in row.layout)
