@@ -70,9 +70,9 @@ def unpack(packed: bytes, root: Path) -> RemotePlan:
         return root / os.path.normpath(path).lstrip("/")
 
     def moved(value: Any) -> Any:
-        if isinstance(value, dict):
+        if type(value) is dict:
             return {key: moved(inner) for key, inner in value.items()}
-        if isinstance(value, list | tuple):
+        if type(value) in (list, tuple):
             return type(value)(map(moved, value))
         sent = isinstance(value, str | Path) and str(value) in given["files"]
         return type(value)(here(value)) if sent else value

@@ -28,6 +28,7 @@ from flowdet.engine.usage import sample_usage
 from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.engine.workers.explain import explain
 from flowdet.node.listing import Entry
+from flowdet.node.user_files import ROOT_VARIABLE
 
 SHARD_S = 0.25  # long enough to hide a Ray call; short enough to end evenly and to lose little with a machine
 MAX_SHARD_FRAMES = 512
@@ -99,9 +100,11 @@ class RemoteEngine:
 
     def _run_engine(self, packed: list[Any], cores: int, folder: Path, stamp: int) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix="flowdet-") as scratch, ProcessExecutor() as executor:
+            with contextlib.ExitStack() as stack:
+                root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="flowdet-"))).resolve()
+                os.environ[ROOT_VARIABLE] = str(root / "files")  # before the workers' launcher inherits it
+                executor = stack.enter_context(ProcessExecutor())
                 executor.machine = os.urandom(8).hex()
-                root = Path(scratch).resolve()
                 part = job.unpack(ray.get(packed[0]), root / "files")
                 self._outbox = None if folder_stamp(folder) == stamp else Outbox(root / "run")
                 out_dir = self._outbox.folder if self._outbox else folder

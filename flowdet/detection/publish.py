@@ -10,6 +10,7 @@ from pydantic import Field
 from flowdet.detection.formats import FrameResult, record_of
 from flowdet.detection.writer import ResultSink
 from flowdet.errors import FlowdetError, OptionError
+from flowdet.media.image.fed import as_read
 from flowdet.node import ORIGINAL_SIZE, Traits, note
 
 MESSAGE_VERSION = 1
@@ -28,7 +29,9 @@ class Publish(ResultSink):
     """
 
     # It keeps nothing, but is not `stateless`: one socket must send the frames in order.
-    traits = Traits(nothing_to_save=True, fact_inputs={"geometry": ORIGINAL_SIZE})
+    traits = Traits(
+        nothing_to_save=True, fact_inputs={"geometry": ORIGINAL_SIZE}, from_feed={"image": as_read}
+    )
 
     address: str = "tcp://127.0.0.1:5555"
     """tcp://HOST:PORT or ipc://PATH; a port alone means this machine only. There is no authentication."""

@@ -11,6 +11,7 @@ from flowdet.detection.formats import FORMATS, FrameResult, rows_of
 from flowdet.detection.results import CocoIds, ResultFiles
 from flowdet.errors import FlowdetError
 from flowdet.files.rotation import Rotation, part_pattern
+from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
 
@@ -90,6 +91,7 @@ class Writer(ResultSink):
         return Traits(
             role="writer",
             fact_inputs={"geometry": ORIGINAL_SIZE},
+            from_feed={"image": as_read},
             writes_files=True,
             expendable=[part_pattern(self.folder, "detections", ".*")],
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},

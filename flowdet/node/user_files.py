@@ -6,6 +6,7 @@ holds the file's path, and is a submodule of this module, so importing it first 
 
 import hashlib
 import importlib
+import os
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -14,6 +15,10 @@ from types import ModuleType
 from urllib.parse import quote, unquote
 
 __path__: list[str] = []  # Python looks for submodules only under a package
+
+# On a cluster's machine, the folder under which the driver's files lie. A module has the same name there
+# as on the driver, so that an object of one of its classes can travel between the two.
+ROOT_VARIABLE = "FLOWDET_FILES_ROOT"
 
 importing: list[Path] = []  # node files being imported, which must not start a run of their own
 
@@ -27,8 +32,11 @@ def import_file(path: Path) -> ModuleType:
     main = sys.modules.get("__main__")
     if main and Path(getattr(main, "__file__", None) or "").resolve() == path:
         return main  # importing the running script again would start the run again
+    content, root = path.read_bytes(), os.environ.get(ROOT_VARIABLE)
+    if root and path.is_relative_to(root):
+        path = "/" / path.relative_to(root)
     # Named after its content too, so that a notebook sees the file's latest edit.
-    digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    digest = hashlib.sha256(bytes(path) + content).hexdigest()[:12]
     without_dots = quote(bytes(path.with_suffix(""))).replace(".", "%2E")
     module = importlib.import_module(f"{__name__}.{without_dots}@{digest}")
     # A stored snapshot may hold a pickle that the node made, with the module's name in an earlier release.
@@ -44,7 +52,8 @@ class _NodeFileImporter(MetaPathFinder, Loader):
         if package != __name__ or "@" not in file:
             return None
         path = unquote(file.rpartition("@")[0], errors="surrogateescape")
-        spec = ModuleSpec(name, self, origin=f"{path}.py")
+        sent = f"{os.environ.get(ROOT_VARIABLE, '')}{path}.py"
+        spec = ModuleSpec(name, self, origin=sent if os.path.exists(sent) else f"{path}.py")
         spec.has_location = True
         return spec
 

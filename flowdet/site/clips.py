@@ -15,6 +15,7 @@ from flowdet.detection.drawing import annotate
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.storage import safe_name
+from flowdet.media.image.fed import as_read
 from flowdet.media.video.frames import CLOCK_TIME
 from flowdet.node import Frame, Tensor, Traits, note, tally
 from flowdet.site import footage
@@ -47,7 +48,12 @@ class Clips(EventSink):
     inputs = ("events", "footage", *_PORTS)
     optional = ("footage", *_PORTS)  # a source's last events come after its last frame
     accepts = {"events": "events", "footage": "footage"} | dict.fromkeys(_PORTS, Tensor())
-    traits = Traits(writes_files=True, expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"], preload=["av"])
+    traits = Traits(
+        writes_files=True,
+        expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"],
+        preload=["av"],
+        from_feed=dict.fromkeys(_PORTS, as_read),
+    )
 
     before_s: _Seconds = 5
     """How long before its event a clip starts, at the least."""

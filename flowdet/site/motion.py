@@ -11,7 +11,8 @@ from pydantic import Field
 
 from flowdet.detection.detections import Detections, checked
 from flowdet.errors import OptionError
-from flowdet.node import Frame, Node, Outputs, Tensor, tally
+from flowdet.media.image.fed import as_read
+from flowdet.node import Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site.track import Seconds
 
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -36,6 +37,7 @@ class Motion(Node):
     inputs = optional = outputs = ("rgb", "ir")
     accepts = gives = {"rgb": _PICTURE, "ir": _PICTURE}
     per_source = True
+    traits = Traits(from_feed=dict.fromkeys(inputs, as_read))
 
     every_s: Seconds = 5
     """The longest that it skips frames. 0 passes every frame."""

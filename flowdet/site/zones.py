@@ -13,6 +13,7 @@ from flowdet.detection.writer import Positive
 from flowdet.detection.zone_shapes import OWN_ZONES, Zone, check_names, read_own_zones, read_zones, zones_on
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.files.rotation import part_pattern
+from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site import event_log
 from flowdet.site.event_log import EventLog, recent_events
@@ -84,6 +85,7 @@ class Zones(Node):
             no_files_options={"save": False},
             expendable=parts,
             fact_inputs={"geometry": ORIGINAL_SIZE},
+            from_feed={"image": as_read},
         )
 
     def input_needs(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What is sent to a machine is enough once the driver's own files are gone."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,11 @@ import pytest
 from flowdet.cluster import compatibility, job
 from flowdet.cluster.file_transfer import Outbox, deliver
 from flowdet.cluster.split import Split
+from flowdet.engine.wire.values import unpack_any
 from flowdet.errors import FlowdetError
 from flowdet.graph.load import load_plan
 from flowdet.model.files import find
+from flowdet.node.user_files import ROOT_VARIABLE, import_file
 from flowdet.version import __version__
 
 
@@ -104,3 +107,21 @@ def test_delivery_names_what_it_replaces_and_keeps_inside_the_run_folder(tmp_pat
     assert deliver({"a/b": b"1", "c": b"2"}, tmp_path) == ["c"]
     with pytest.raises(FlowdetError, match="outside the run folder"):
         deliver({"../d": b""}, tmp_path / "a")
+
+
+def test_an_object_of_a_node_files_class_is_the_same_class_on_the_driver(tmp_path):
+    source = "import enum\nclass State(enum.Enum):\n    CALM = 0\n"
+    own, root = tmp_path / "own.py", tmp_path / "machine"
+    sent = root / own.relative_to("/")
+    sent.parent.mkdir(parents=True)
+    for path in (own, sent):
+        path.write_text(source)
+    there = (
+        "import pathlib, sys; from flowdet.engine.wire.values import pack_any;"
+        "from flowdet.node.user_files import import_file; module = import_file(pathlib.Path(sys.argv[1]));"
+        "assert module.__file__ == sys.argv[1]; sys.stdout.buffer.write(pack_any(module.State.CALM))"
+    )
+    packed = subprocess.check_output(
+        [sys.executable, "-c", there, sent], env=os.environ | {ROOT_VARIABLE: str(root)}
+    )
+    assert unpack_any(packed) is import_file(own).State.CALM
