@@ -26,6 +26,7 @@ from flowdet.cluster.records import ShardReply
 from flowdet.cluster.remote_engine import RemoteEngine
 from flowdet.cluster.shards import Shard, Shards
 from flowdet.cluster.split import Split
+from flowdet.engine.workers.log_forwarding import logging_settings
 from flowdet.errors import FlowdetError, GraphError
 from flowdet.version import __version__
 
@@ -111,7 +112,7 @@ class ActorPool:
         options = {"num_cpus": machine.cores, "num_gpus": machine.resources.get("GPU", 0)} | machine.placement
         options |= {"max_concurrency": SHARDS_OUT + 2, "max_restarts": RESTARTS, "max_task_retries": RESTARTS}
         engine = ray.remote(RemoteEngine).options(**options)
-        machine.actor = engine.remote(machine.cores, *self._folder, self.environment)
+        machine.actor = engine.remote(machine.cores, *self._folder, self.environment, logging_settings())
         machine.state = "starting"
         self._on_answer(
             machine, machine.actor.started.remote(self._job), functools.partial(self._on_started, machine)

@@ -129,6 +129,8 @@ class RayExecutor(ProcessExecutor):
                 f"{self.replaced} was written more than once, and the last one is kept. A file that many "
                 "frames add to needs a stateful node, which runs on the driver."
             )
+        for fields in reply.logged:
+            self.log(messages.Log(*fields))
         for text in reply.notes:
             self.note(text)
         self.count(machine, reply)

@@ -1,6 +1,6 @@
 """What a machine tells the driver about a shard. It travels as plain values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from flowdet.cluster.job import RemotePlan
@@ -56,6 +56,7 @@ class ShardReply(NamedTuple):
     counts: dict[str, NodeCounts]  # each node's counters, since the last reply
     replicas: dict[str, int]
     shard_frames: int  # how many frames this machine wants in a shard
+    logged: Sequence[Sequence[Any]] = ()  # the fields of each Log since the last reply
 
     @staticmethod
     def read(data: bytes) -> "ShardReply":

@@ -10,6 +10,7 @@ import queue
 import tempfile
 import threading
 import time
+from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,7 @@ from flowdet.engine.scheduling.pacing import pace_s
 from flowdet.engine.scheduling.state import FrameState
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
+from flowdet.engine.wire import messages
 from flowdet.engine.wire.values import pack_any, unpack_any
 from flowdet.engine.workers.explain import explain
 from flowdet.node.listing import Entry
@@ -44,13 +46,32 @@ class _OpenShard:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
+class _MachineExecutor(ProcessExecutor):
+    """Keeps what the nodes log for the driver."""
+
+    def __init__(self, log_settings: dict[str, Any], logged: deque[messages.Log]) -> None:
+        super().__init__()
+        self.machine = os.urandom(8).hex()
+        self._log_settings, self._logged = log_settings, logged
+
+    def log_settings(self) -> dict[str, Any]:
+        return self._log_settings
+
+    def log(self, record: messages.Log) -> None:
+        self._logged.append(record)
+
+
 class RemoteEngine:
-    def __init__(self, cores: int, folder: str, stamp: int, environment: dict[str, str]) -> None:
+    def __init__(
+        self, cores: int, folder: str, stamp: int, environment: dict[str, str], log_settings: dict[str, Any]
+    ) -> None:
         os.environ.update(environment)
         self._inbox: queue.SimpleQueue[_OpenShard | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._open: dict[tuple[str, int], _OpenShard] = {}  # by source and index of each unfinished frame
         self._notes: list[str] = []
+        self._log_settings = log_settings
+        self._logged: deque[messages.Log] = deque()
         self._counts_sent: dict[str, NodeCounts] = {}
         self._started: Future[bytes] = Future()
         self._ended: Future[bytes] = Future()
@@ -103,8 +124,7 @@ class RemoteEngine:
             with contextlib.ExitStack() as stack:
                 root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="flowdet-"))).resolve()
                 os.environ[ROOT_VARIABLE] = str(root / "files")  # before the workers' launcher inherits it
-                executor = stack.enter_context(ProcessExecutor())
-                executor.machine = os.urandom(8).hex()
+                executor = stack.enter_context(_MachineExecutor(self._log_settings, self._logged))
                 part = job.unpack(ray.get(packed[0]), root / "files")
                 self._outbox = None if folder_stamp(folder) == stamp else Outbox(root / "run")
                 out_dir = self._outbox.folder if self._outbox else folder
@@ -176,9 +196,10 @@ class RemoteEngine:
         writers = None if last else [worker.pid for worker in scheduler.workers.values() if worker.pid]
         files = self._outbox.take(writers) if self._outbox else {}
         notes, self._notes[:] = list(self._notes), []
+        logged = [list(self._logged.popleft()) for _ in range(len(self._logged))]
         replicas = {name: station.replicas for name, station in scheduler.stations.items()}
         return ShardReply(
-            records, scheduler.error, files, notes, self._new_counts(), replicas, self._shard_frames()
+            records, scheduler.error, files, notes, self._new_counts(), replicas, self._shard_frames(), logged
         )
 
     def _new_counts(self) -> dict[str, NodeCounts]:

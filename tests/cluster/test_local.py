@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import random
 import sys
 
 import pytest
@@ -115,6 +116,28 @@ graph.add("log", log, inputs={"pair": "pairs"})
 print("report", json.dumps(flowdet.run(graph, executor="ray")))
 """
 
+ORDINARY = """
+import logging, random, sys, flowdet
+
+logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="logged %(node)s %(message)s")
+generator = random.Random(0)
+
+class Numbers(flowdet.Source):
+    outputs = ("value",)
+    def items(self):
+        return range(6)
+    def load(self, frame, item):
+        return {"value": item}
+
+def draw(value):
+    logging.info("%d %r", value, generator.random())
+    return value
+
+graph = flowdet.Graph()
+graph.add("draw", draw, inputs={"value": graph.add("numbers", Numbers)}, replicas="auto")
+list(flowdet.stream(graph, executor="ray"))
+"""
+
 
 @pytest.fixture
 def machine(tmp_path):
@@ -166,6 +189,14 @@ def test_items_are_mapped_on_the_machines_and_each_source_is_closed_on_the_drive
     assert report["frames"] == {"read": 7, "done": 6, "dropped": 0, "failed": 1}
     assert [(one["node"], one["reason"]) for one in report["failures"]] == [("double", "item 1: smudged")]
     assert [report["nodes"][name]["counts"]["items"] for name in ("double", "negate")] == [11, 7]
+
+
+def test_records_reach_the_driver_and_a_machine_draws_numbers_of_its_own(machine, tmp_path):
+    (tmp_path / "script.py").write_text(ORDINARY)
+    lines = machine.run(sys.executable, "script.py", cwd=tmp_path).stdout.splitlines()
+    logged = sorted(line.split()[2:] for line in lines if line.startswith("logged draw "))
+    assert [int(value) for value, _ in logged] == list(range(6))
+    assert repr(random.Random(0).random()) not in [drawn for _, drawn in logged]
 
 
 def test_it_is_told_not_to_report_or_to_look_for_a_cloud(tmp_path):

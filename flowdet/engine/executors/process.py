@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import zmq
 
@@ -46,6 +47,13 @@ class ProcessExecutor(Executor):
         self.launcher = launcher or Launcher()
         super().__init__(self.launcher.arena)
         self.resources.callback(self.launcher.close)
+
+    def log_settings(self) -> dict[str, Any]:
+        """With `log`, for an executor whose calling program is on another machine."""
+        return logging_settings()
+
+    def log(self, record: messages.Log) -> None:
+        handle_record(record)
 
     def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
         super().start(scheduler, out_dir, note)
@@ -147,7 +155,7 @@ class ProcessExecutor(Executor):
                     self.handle(worker, messages.read_message(data), now)
                 elif sender.startswith(LOG_SENDER):
                     if isinstance(record := messages.read_message(data), messages.Log):
-                        handle_record(record)
+                        self.log(record)
                     self.socket.send_multipart([sender, b""])
 
     def handle(self, worker: Worker, message: messages.Message, now: float) -> None:
@@ -190,7 +198,7 @@ class ProcessExecutor(Executor):
             if self.profiles_nodes and not node.hosted:
                 config.sample_every_s = sample_interval(len(self.scheduler.workers), self.scheduler.cores)
             if not node.hosted:
-                config.logging, config.identity = logging_settings(), self.identify(worker)
+                config.logging, config.identity = self.log_settings(), self.identify(worker)
                 for one in config.nodes:
                     one.randomness = self.lender.terms_for(one.name)
             try:

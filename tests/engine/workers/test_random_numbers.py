@@ -85,3 +85,53 @@ def test_two_nodes_draw_apart_and_leave_other_generators_alone():
     results = [result for _ in range(2) for result in flowdet.stream(graph, range(3))]
     assert len({value for result in results for name in ("one", "other") for value in result[name]}) == 24
     assert np.random.rand() == np.random.RandomState(0).rand()
+
+
+def test_a_source_that_is_replayed_after_a_death_gives_the_same_frames(tmp_path):
+    died = tmp_path / "died"
+
+    class Noise(flowdet.Source):
+        outputs = ("value",)
+        traits = flowdet.Traits(position_moves="before_yield")
+
+        def setup(self):
+            self.generator, self.position = random.Random(0), 0
+
+        def frames(self):
+            for index in range(6):
+                value = self.generator.random()
+                if index == 3 and not died.exists():
+                    died.touch()
+                    os._exit(1)
+                if index == self.position:
+                    self.position += 1
+                    yield {"value": value}
+
+        def snapshot(self):
+            return self.position
+
+        def restore(self, state):
+            self.position = state
+
+    graph, loop = flowdet.Graph(), random.Random(0)
+    graph.add("noise", Noise)
+    assert [result["noise"] for result in flowdet.stream(graph)] == [loop.random() for _ in range(6)]
+    assert died.exists()
+
+
+def test_nodes_that_share_a_process_set_up_alike_in_each_replica():
+    class Weigh(flowdet.Node):
+        inputs, outputs, stateless = ("number",), ("value",), True
+
+        def setup(self):
+            self.weights = random.random()
+
+        def process(self, frame, number):
+            time.sleep(0.01)
+            return {"value": [self.replica, self.weights, random.random()]}
+
+    graph = flowdet.Graph()
+    graph.add("one", Weigh, inputs={"number": "feed"}, process="both", replicas=2)
+    graph.add("other", Weigh, inputs={"number": "one"}, process="both", replicas=2)
+    results = [result["other"] for result in flowdet.stream(graph, range(40))]
+    assert [len(set(column)) for column in zip(*results, strict=True)] == [2, 1, 40]
