@@ -54,7 +54,7 @@ def closing_text(report: dict[str, Any]) -> str:
         (
             name,
             node["device"] or "",
-            node["replicas"],
+            f"{node['replicas']} x {node['concurrency']}" if node["concurrency"] > 1 else node["replicas"],
             node["frames"],
             f"{node['mean_ms']:.2f}",
             f"{node['capacity_fps']:.1f}",

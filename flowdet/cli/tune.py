@@ -24,7 +24,7 @@ def tune(
         typer.Option(metavar="rate|latency", help="The most frames a second, or the quickest lone frame."),
     ] = "rate",
 ) -> None:
-    """Find the replicas, threads, batch sizes, shared processes and window that run a graph fastest here."""
+    """Find the replicas, concurrency, threads, batches, processes and window that run a graph fastest."""
     from flowdet.api.log import say
     from flowdet.graph.load import load_plan
     from flowdet.platform import machine

@@ -4,7 +4,11 @@ The scheduler, the workers, the simulator, `flowdet.testing` and the `model` com
 module, so that a graph means the same to each of them.
 """
 
+import contextvars
 import inspect
+import os
+import sys
+import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Set
 from enum import Enum
 from functools import partial
@@ -45,6 +49,18 @@ def action_for(
 
 
 _METHODS = ("setup", "process", "process_batch", "load", "frames", "on_source_end", "close")
+
+
+def start_node_thread(name: str, work: Callable[[], Any]) -> None:
+    """Starts a thread on which a node's code will run, with the notes and tallies of the calling thread."""
+
+    def run() -> None:
+        # OpenCV has a generator for each thread, and starts them all from one state.
+        if cv2 := sys.modules.get("cv2"):
+            cv2.setRNGSeed(int.from_bytes(os.urandom(4), "little", signed=True))
+        work()
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name=name, daemon=True).start()
 
 
 def _unchanged(outputs: Any) -> Any:

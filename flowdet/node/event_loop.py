@@ -12,6 +12,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from flowdet.node.caller import start_node_thread
+
 _starting = threading.Lock()
 
 
@@ -19,8 +21,14 @@ _starting = threading.Lock()
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     """It is cached by process id, because a forked child does not inherit the loop's thread."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="flowdet-loop", daemon=True).start()
+    start_node_thread("flowdet-loop", loop.run_forever)
     return loop
+
+
+def the_loop() -> asyncio.AbstractEventLoop:
+    """This process's, which is started when it is first asked for."""
+    with _starting:
+        return _loop_of(os.getpid())
 
 
 def call_on_loop(function: Callable[[], Any], then: Callable[[Any], Any] = lambda result: result) -> Any:
@@ -42,9 +50,7 @@ def call_on_loop(function: Callable[[], Any], then: Callable[[Any], Any] = lambd
         except BaseException as error:  # SystemExit would otherwise end the loop
             return None, error
 
-    with _starting:
-        loop = _loop_of(os.getpid())
-    result, error = asyncio.run_coroutine_threadsafe(call(), loop).result()
+    result, error = asyncio.run_coroutine_threadsafe(call(), the_loop()).result()
     if error is not None:
         raise error
     return result

@@ -8,11 +8,9 @@ it errands, and wake it.
 """
 
 import contextlib
-import contextvars
 import functools
 import queue
 import socket
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -25,6 +23,7 @@ from flowdet.engine.workers.link import Link
 from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.status_page import StatusPage
 from flowdet.errors import FlowdetError
+from flowdet.node.caller import start_node_thread
 
 Call = list[TaskRequest]
 Inbox = queue.SimpleQueue[Call]  # a thread's next call
@@ -74,8 +73,7 @@ class ConcurrentCalls:
 
     def _start_thread(self) -> Inbox:
         inbox: Inbox = queue.SimpleQueue()
-        run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(self._work, inbox), name="flowdet-call", daemon=True).start()
+        start_node_thread("flowdet-call", functools.partial(self._work, inbox))
         return inbox
 
     def _end_call(self, inbox: Inbox, results: list[TaskResult]) -> None:

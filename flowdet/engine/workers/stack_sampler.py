@@ -130,11 +130,11 @@ def _awaiting_calls() -> list[Any]:
     """
     import asyncio
 
-    from flowdet.node.event_loop import _loop_of
+    from flowdet.node.event_loop import the_loop
 
     return [
         coroutine
-        for task in asyncio.all_tasks(_loop_of(os.getpid()))
+        for task in asyncio.all_tasks(the_loop())
         if (awaited := getattr(task, "_fut_waiter", None)) is not None
         and not awaited.done()
         and isinstance(coroutine := task.get_coro(), CoroutineType)

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+import cv2
 import numpy as np
 import pytest
 
@@ -154,3 +155,14 @@ def test_an_error_in_a_coroutine_shows_the_nodes_own_line(tmp_path):
     with pytest.raises(flowdet.RunError, match=r"ZeroDivisionError(.|\n)*return 1 / 0") as caught:
         through(Breaks, 1, tmp_path)
     assert "event_loop.py" not in str(caught.value)
+
+
+class DrawsWithOpenCv(Meets):
+    def process(self, frame, image):
+        self.barrier.wait(30)
+        return {"image": cv2.randu(np.empty(1), 0, 1)}
+
+
+def test_no_two_threads_draw_the_same_numbers_from_opencv(tmp_path):
+    got, _ = through(DrawsWithOpenCv, 4, tmp_path, options={"together": 4}, concurrency=4)
+    assert len(set(got)) == 4
