@@ -7,6 +7,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import pytest
@@ -95,6 +97,52 @@ def test_the_training_loop_learns(tmp_path):
 
 
 @pytest.fixture
+def slow_service():
+    """Squares numbers once 20 requests wait together. It refuses 7, and never answers 13."""
+    together, finished = threading.Barrier(20), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            key = int(self.path[1:])
+            if key < together.parties:
+                together.wait(timeout=30)
+            if key == 13:
+                finished.wait()
+                return
+            self.send_response(500 if key == 7 else 200)
+            self.end_headers()
+            self.wfile.write(b"%d" % key**2)
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = together.parties
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        finished.set()
+        together.abort()
+        server.shutdown()
+
+
+def test_the_slow_service_is_called_concurrently_and_only_bad_requests_fail(
+    tmp_path, slow_service, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, named_example("lookup.py", tmp_path), slow_service]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert printed.splitlines() == [f"{key} {'failed' if key in (7, 13) else key**2}" for key in range(40)]
+
+
+def test_supervision_draws_the_confident_detections(tmp_path):
+    need("supervision")
+    assert follow(ROOT / "docs/guides/recipes.md", tmp_path) == 1
+    cli("run", "boxes.yaml", "--frames", 4, "annotate.least=2", "annotate.folder=bare", cwd=tmp_path)
+    for number in range(4):
+        drawn, bare = (cv2.imread(tmp_path / folder / f"{number}.png") for folder in ("annotated", "bare"))
+        assert 0 < (drawn != bare).mean() < 0.5
+
+
+@pytest.fixture
 def stand_ins(tmp_path, data):
     """Small versions of the files that the pages name."""
     links = {
@@ -133,7 +181,7 @@ def shortened(command):
 WITH_DATA = [
     page
     for page in PAGES
-    if not any(map(page.match, [*SELF_CONTAINED, "cluster.md"]))
+    if not any(map(page.match, [*SELF_CONTAINED, "recipes.md", "cluster.md"]))
     and any(list(commands(body)) for language, body in blocks(page) if language == "sh")
 ]
 
