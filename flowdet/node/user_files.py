@@ -2,6 +2,9 @@
 
 A process pool sends a function to its processes by the name of the function's module. That name therefore
 holds the file's path, and is a submodule of this module, so importing it first installs the finder below.
+
+The user's other code may import the same file by its ordinary name. Both names then give one module,
+whichever comes first, or each of its classes would exist twice.
 """
 
 import hashlib
@@ -9,7 +12,7 @@ import importlib
 import os
 import sys
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import quote, unquote
@@ -60,14 +63,42 @@ class _NodeFileImporter(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         """From the source each time: cached bytecode misses an edit made within the same second."""
         path = Path(str(module.__file__))
+        if imported := _imported_by_name(path):
+            sys.modules[module.__name__] = imported  # which is what the import then gives
+            return
         module.__package__, module.__spec__ = "", None  # as in a script, it has no package to import from
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
+        if _is_found_by_name(path):
+            sys.modules[path.stem] = module
         importing.append(path)
         try:
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        except BaseException:
+            if sys.modules.get(path.stem) is module:
+                del sys.modules[path.stem]
+            raise
         finally:
             importing.pop()
+
+
+def _imported_by_name(path: Path) -> ModuleType | None:
+    """The module that an ordinary import has made of the file."""
+    for name, module in list(sys.modules.items()):
+        if name.rpartition(".")[2] == path.stem and getattr(module, "__spec__", None):
+            origin = getattr(module.__spec__, "origin", None)
+            if origin and Path(origin).resolve() == path:
+                return module
+    return None
+
+
+def _is_found_by_name(path: Path) -> bool:
+    """Whether an ordinary import of the file's name would find this file, and has found no other."""
+    earlier = sys.modules.get(path.stem)
+    if path.stem in sys.builtin_module_names or (earlier and getattr(earlier, "__file__", None) != str(path)):
+        return False
+    spec = PathFinder.find_spec(path.stem)
+    return bool(spec and spec.origin and Path(spec.origin).resolve() == path)
 
 
 sys.meta_path.append(_NodeFileImporter())

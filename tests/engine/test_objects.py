@@ -311,3 +311,76 @@ def test_the_standard_containers_are_stored_as_themselves():
 def test_a_stored_value_is_never_unpickled():
     with pytest.raises(flowdet.FlowdetError, match="malformed"):
         unpack_value(pack_any([Peak(1, 2)]))
+
+
+def test_a_reader_may_edit_its_table_and_no_other_sees_that(tmp_path):
+    def edit(value):
+        value.loc[value["id"] > 9, "id"] = 0
+        return int(value["id"].max())
+
+    need("pandas")
+    graph = flowdet.Graph()
+    graph.add("edit", edit, inputs={"value": graph.add("make", make, inputs={"image": "feed"})})
+    graph.add(
+        "after", lambda value, edited: int(value["id"].max()), inputs={"value": "make", "edited": "edit"}
+    )
+    (result,) = flowdet.stream(graph, ["pandas"], ["edit", "after"], out=tmp_path)
+    assert (result["edit"], result["after"]) == (9, 499)
+
+
+KINDS = """
+import enum
+
+class Kind(enum.Enum):
+    A = 1
+
+def give(image):
+    return Kind.A
+
+def is_a(value):
+    return value is Kind.A
+"""
+IMPORTS_ITS_NODE_FILE = """
+import flowdet
+{}
+graph = flowdet.Graph()
+graph.add("give", "kinds.py:give", inputs=dict(image="feed"))
+graph.add("sibling", "sibling.py:is_a", inputs=dict(value="give"))
+(result,) = flowdet.stream(graph, [0], ["give", "sibling"], out="run")
+import kinds
+assert result["give"] is kinds.Kind.A and result["sibling"]
+graph = flowdet.Graph()
+graph.add("is_a", "kinds.py:is_a", inputs=dict(value="feed"))
+assert [one["is_a"] for one in flowdet.stream(graph, [kinds.Kind.A], out="fed")] == [True]
+"""
+
+
+@pytest.mark.parametrize("first", ["", "import kinds"])
+def test_a_node_file_that_other_code_imports_too_has_each_class_once(tmp_path, first):
+    (tmp_path / "kinds.py").write_text(KINDS)
+    (tmp_path / "sibling.py").write_text("import kinds\ndef is_a(value):\n    return kinds.is_a(value)\n")
+    (tmp_path / "script.py").write_text(IMPORTS_ITS_NODE_FILE.format(first))
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+
+
+def test_a_variable_that_keeps_a_node_from_its_worker_is_named(tmp_path):
+    client = threading.RLock()
+    graph = flowdet.Graph()
+    graph.add("own", lambda image: client.acquire(), inputs={"image": "feed"})
+    with pytest.raises(flowdet.RunError, match='it uses the variable "client"'):
+        list(flowdet.stream(graph, [0], out=tmp_path))
+
+
+class Side(str, enum.Enum):
+    LEFT = "left"
+    RIGHT = "right"
+
+
+def test_an_option_may_be_an_enum_of_strings(tmp_path):
+    def is_right(image, side: Side = Side.LEFT):
+        return side is Side.RIGHT
+
+    graph = flowdet.Graph()
+    graph.add("own", is_right, inputs={"image": "feed"})
+    (result,) = flowdet.stream(graph, [0], settings=["own.side=right"], out=tmp_path)
+    assert result["own"] is True

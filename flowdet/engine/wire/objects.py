@@ -9,6 +9,7 @@ class. So `is` and `isinstance` hold in every process, and the caller's own clas
 
 import copyreg
 import importlib
+import inspect
 import io
 import linecache
 import marshal
@@ -88,9 +89,26 @@ def pack_class(target: Any) -> bytes:
     try:
         return _pack_code((target, cells))
     except Exception as error:
+        name = _unsendable_variable(target)
+        cause = f'it uses the variable "{name}" ({error})' if name else error
         raise FlowdetError(
-            f"{error}. Make such objects in setup(), or move the class to a file and name it as FILE.py:NAME."
+            f"{cause}. Make such an object in the setup() of a class, or move the node and the object to a "
+            "file, and name the node as FILE.py:NAME."
         ) from None
+
+
+def _unsendable_variable(target: Any) -> str | None:
+    """A variable of the script that the node's own functions use, and that cannot be pickled."""
+    members = vars(target if isinstance(target, type) else type(target)).values()
+    for function in filter(inspect.isfunction, (target, *members)):
+        variables = inspect.getclosurevars(function)
+        for name, value in {**variables.globals, **variables.nonlocals}.items():
+            try:
+                _pack_code(value)
+            except Exception:
+                if value is not target:
+                    return name
+    return None
 
 
 def unpack_class(packed: bytes) -> Any:
@@ -122,7 +140,7 @@ class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
             if thing not in _definitions:
                 _definitions[thing] = _pack_code(thing)
             return _class_for, (_token_of(thing), _definitions[thing])
-        return _with_arrays_for_bytes(thing) or super().reducer_override(thing)
+        return _special_reduction(thing) or super().reducer_override(thing)
 
 
 class _ValueUnpickler(pickle.Unpickler):
@@ -159,11 +177,11 @@ def put_together(packed: np.ndarray, arrays: list[np.ndarray], buffers: list[np.
         ) from None
 
 
-def _with_arrays_for_bytes(thing: Any) -> tuple[Any, ...] | None:
-    """A reduction for the types whose own would copy all their numbers into the pickle.
+def _special_reduction(thing: Any) -> tuple[Any, ...] | None:
+    """A reduction for the types whose own would copy their numbers into the pickle, or leave them read-only.
 
-    Neither library has a read-only form, and a write to a shared buffer would crash the worker. So the reader
-    of a tensor or of a Pillow image gets a copy of its own.
+    Neither torch nor Pillow has a read-only form, and a write to a shared buffer would crash the worker. So
+    the reader of a tensor or of a Pillow image gets a copy of its own.
     """
     kind: Any = type(thing)
     torch, pillow = sys.modules.get("torch"), sys.modules.get("PIL.Image")
@@ -177,11 +195,22 @@ def _with_arrays_for_bytes(thing: Any) -> tuple[Any, ...] | None:
     if pillow and isinstance(thing, pillow.Image):
         state = [np.frombuffer(one, np.uint8) if type(one) is bytes else one for one in thing.__getstate__()]
         return copyreg.__newobj__, (kind,), state  # type: ignore[attr-defined]
+    if (pandas := sys.modules.get("pandas")) and kind in (pandas.DataFrame, pandas.Series):
+        return _table, (kind, thing.__getstate__())
     if kind is np.ma.MaskedArray:
         return partial(kind, fill_value=thing.fill_value, hard_mask=thing.hardmask), (thing.data, thing.mask)
     if isinstance(thing, np.ndarray) and kind is not np.ndarray and kind.__reduce__ is np.ndarray.__reduce__:
         return np.ndarray.view, (np.asarray(thing), kind)
     return None
+
+
+def _table(kind: Any, state: Any) -> Any:
+    """A pandas table that can be edited, as pandas copies a column that is shared before it writes."""
+    original = kind.__new__(kind)
+    original.__setstate__(state)
+    table = original.copy(deep=False)
+    vars(table)["_shares_columns_with"] = original
+    return table
 
 
 def _tensor(numbers: np.ndarray, dtype: Any, requires_grad: bool) -> Any:

@@ -53,7 +53,7 @@ def _container(kinds: list[Any], family: Any) -> Any:
     """The first of the types that is a container of this family, such as Mapping, or None."""
     for kind in kinds:
         origin = typing.get_origin(kind) or kind
-        if isinstance(origin, type) and issubclass(origin, family) and origin not in (str, bytes):
+        if isinstance(origin, type) and issubclass(origin, family) and not issubclass(origin, str | bytes):
             return kind
     return None
 
