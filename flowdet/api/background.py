@@ -45,16 +45,10 @@ class BackgroundRun(threading.Thread):
         self._ended = threading.Event()
 
     def run(self) -> None:
-        def on_failure(node: str, name: str, reason: str) -> None:
-            # Requests may share a name. Any other of that name that is told of here has failed too.
-            for frame in run.scheduler.flow.frames_in_flight():
-                if self._serving and frame.name == name and frame.failure:
-                    self._serving(node, frame)
-
         try:
             with open_executor(self._executor) as executor:
                 self._on_open(executor)
-                run = Run(self._plan, executor, self._out, serving=on_failure if self._serving else None)
+                run = Run(self._plan, executor, self._out, serving=self._serving)
                 self.report = run.execute([self._interrupt_if_due, *self._watchers])
             if self.report["error"]:
                 raise RunError(self.report["error"], self.report)

@@ -12,6 +12,7 @@ from flowdet.api.log import warn
 from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.api.scratch import ScratchFolder
 from flowdet.engine.executors.executor import Executor
+from flowdet.engine.scheduling.state import FrameState
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
 from flowdet.errors import FlowdetError, RunError, hide_passwords
@@ -23,7 +24,7 @@ MAX_NOTES = 200
 FAILURES_SHOWN = 20
 
 Watcher = Callable[["Run", float], None]  # called on the supervisor's thread some 20 times a second
-OnFailure = Callable[[str, str, str], None]  # gets the node, the frame's name and the reason
+OnFailure = Callable[[str, FrameState], None]  # gets the node in which the frame has failed
 
 
 class Run:
@@ -142,15 +143,15 @@ class Run:
             self.notes[text] = None
             self.tell(text)
 
-    def _on_failure(self, node: str, frame: str, reason: str) -> None:
+    def _on_failure(self, node: str, frame: FrameState, reason: str) -> None:
         if self._serving and node not in self.plan.side_nodes:
-            self._serving(node, frame, reason)
+            self._serving(node, frame)
             return
         self._failures += 1
         if self.scheduler.error:
             return  # the closing message says it
         if self._failures <= FAILURES_SHOWN:
-            self.tell(hide_passwords(f'frame "{frame}" failed in node "{node}": {reason}'))
+            self.tell(hide_passwords(f'frame "{frame.name}" failed in node "{node}": {reason}'))
         elif self._failures == FAILURES_SHOWN + 1:
             self.tell("more frames are failing; report.json lists them.")
 

@@ -85,6 +85,7 @@ class NodeCaller:
         """Sets the node up."""
         self.node = node
         self._outputs = dict.fromkeys(outputs).keys()
+        self._declares_all = frozenset(outputs).issuperset
         self._absent = dict.fromkeys(optional)
         methods = [getattr(node, name, None) for name in _METHODS]
         self._is_async = any(map(inspect.iscoroutinefunction, methods)) or any(
@@ -99,7 +100,9 @@ class NodeCaller:
         if self._is_async:
             return _call_on_loop(partial(self.node.process, frame, **inputs), partial(self._finish, then))
         outputs = self.node.process(frame, **inputs)
-        if type(outputs) is not dict and outputs is not None and inspect.isawaitable(outputs):
+        if outputs is None or (type(outputs) is dict and self._declares_all(outputs)):
+            return then(outputs)
+        if inspect.isawaitable(outputs):
             return _call_on_loop(partial(_unchanged, outputs), partial(self._finish, then))
         return then(self._checked(outputs))
 

@@ -6,7 +6,7 @@ import flowdet
 import flowdet.nodes
 from flowdet.node.options import REQUIRED, options_of
 
-_SET_BY_THE_ENGINE = ("out_dir", "node_name", "threads", "source_name")
+_SET_BY_THE_ENGINE = ("out_dir", "node_name", "threads", "source_name", "replica")
 _OPTIONAL_METHODS = ("process_batch", "snapshot", "restore", "on_source_end")
 
 

@@ -270,7 +270,7 @@ def test_a_cell_that_runs_again_replaces_its_node(monkeypatch):
     with pytest.raises(flowdet.GraphError, match="already has"):
         run_cell("graph.add('a', abs)\ngraph.add('a', len)", graph, monkeypatch)
     with pytest.raises(flowdet.GraphError, match="already has"):
-        graph.add("step", abs)
+        exec(compile("graph.add('step', abs)", __file__, "exec"), {"graph": graph, "__file__": __file__})
 
 
 def test_a_graph_draws_itself_before_it_is_whole():

@@ -4,6 +4,7 @@ It shares the scheduler, the buffers and the encoding with the process executor,
 values. It cannot survive a crash or enforce `timeout_s`.
 """
 
+import contextvars
 import functools
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ class InlineExecutor(Executor):
     def __init__(self) -> None:
         super().__init__()
         self.runners: dict[Worker, Runner] = {}
+        self.contexts: dict[Worker, contextvars.Context] = {}  # each as `as_worker` made it for setup
         self.acted = False
 
     def plan_to_schedule(self, plan: Plan, cores: int) -> Plan:
@@ -45,14 +47,14 @@ class InlineExecutor(Executor):
                 with self.as_worker(worker, "setup"):
                     self.set_up(worker)
         for worker, calls in commands.sends.items():
-            with self.as_worker(worker):
-                for call in calls:
-                    self.call(worker, call)
+            for call in calls:
+                self.contexts[worker].run(self.call, worker, call)
 
     def set_up(self, worker: Worker) -> None:
         borrow = functools.partial(self.scheduler.borrow, worker)
         runner = self.runners[worker] = Runner(self.config_for(worker), self.arena, borrow)
         self.scheduler.worker_ready(worker, runner.start())
+        self.contexts[worker] = contextvars.copy_context()
 
     def call(self, worker: Worker, call: list[Task]) -> None:
         runner = self.runners[worker]

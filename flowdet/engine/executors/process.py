@@ -18,6 +18,7 @@ from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.objects import pack_class
 from flowdet.engine.workers.launcher import Launcher
+from flowdet.engine.workers.link import send_bytes
 from flowdet.engine.workers.log_forwarding import LOG_SENDER, handle_record, logging_settings
 from flowdet.engine.workers.random_streams import Lender
 from flowdet.engine.workers.stack_sampler import sample_interval
@@ -98,8 +99,8 @@ class ProcessExecutor(Executor):
             self.start_workers()
 
     def send(self, worker: Worker, message: messages.ToWorker) -> None:
-        self.socket.send(b"%d" % worker.id, _SNDMORE)
-        self.socket.send(self.pack(message))
+        send_bytes(self.socket, b"%d" % worker.id, _SNDMORE)
+        send_bytes(self.socket, self.pack(message))
 
     def start_workers(self) -> None:
         if not self.launcher.listening or self.stopping:

@@ -95,7 +95,7 @@ class Admission:
 
     def exhausted(self) -> bool:
         """Whether no frame will be admitted from now on."""
-        return self.stopped or not any(self._has_more(source) for source in self.sources.values())
+        return self.stopped or not any(map(self._has_more, self.sources.values()))
 
     def idle(self) -> bool:
         """Whether no frame is in flight or will be read. A shared process works on a frame as it reads it."""
@@ -113,8 +113,8 @@ class Admission:
         if source.station.node.kind == "listing":
             return bool(source.entries)
         # A source that is down keeps trying while others go on, but holds the run open only for its retries.
-        node = source.station.node
-        given_up = source.failed_starts > (node.max_retries if node.on_error == "skip" else 0)
+        node, failed = source.station.node, source.failed_starts
+        given_up = failed and (node.on_error != "skip" or failed > node.max_retries)
         return source.waiting_frame is not None or not (
             source.ended or given_up or source.next_index >= self.limit
         )
@@ -132,7 +132,7 @@ class Admission:
                 continue
             if source.waiting_frame and source.in_flight < source.window:
                 self._admit_waiting_frame(source, now)
-            for worker in source.station.workers:
+            for worker in source.station.workers if source.requests < source.station.prefetch else ():
                 wanted = self._requests_wanted(source) if has_credit(worker, source.station.prefetch) else 0
                 for _ in range(wanted):
                     source.requests += 1

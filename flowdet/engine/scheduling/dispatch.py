@@ -7,6 +7,7 @@ calls that it can have in hand count as one.
 import contextlib
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 
 from flowdet.engine.scheduling.flow import Flow
@@ -57,7 +58,7 @@ def has_credit(worker: Worker, credit: int, topping_up: bool = False) -> bool:
 
 def _least_busy(station: Station, partition: int, credit: int, alone: bool, sends: Sends) -> Worker | None:
     """Of equally busy workers, the one that was given work longest ago is likely to be free first."""
-    best, least = None, (float("inf"), 0.0)
+    best, least = None, (math.inf, 0.0)
     for worker in station.workers:
         calls = worker.calls
         load = (len(calls), calls[-1][0].sent_at if calls else 0.0)
@@ -78,7 +79,7 @@ class Dispatcher:
 
     @property
     def wake_at(self) -> float:
-        return min(self._filling.values(), default=float("inf"))
+        return min(self._filling.values()) if self._filling else math.inf
 
     def dispatch(self, now: float, exhausted: Callable[[], bool], sends: Sends) -> None:
         """Looks only at stations that something has happened to, so a hop costs the same in any graph."""
@@ -90,7 +91,7 @@ class Dispatcher:
         for station in runnable:
             if station.slots:
                 devices[station.slots] = None
-            else:
+            elif station.queued:
                 for partition in range(len(station.queues)):
                     while station.queued and self._send_next(
                         station, partition, station.prefetch, now, exhausted, sends

@@ -46,7 +46,7 @@ class Flow:
         self.progress = progress
         self.meter = meter
         self.runnable: dict[Station, None] = {}  # stations that may have something to send
-        self.on_failure: Callable[[str, str, str], None] = lambda node, frame, reason: None
+        self.on_failure: Callable[[str, FrameState, str], None] = lambda node, frame, reason: None
         self._in_flight: dict[FrameState, None] = {}
         self._admissions = itertools.count()
         self._ids = itertools.count(1)
@@ -228,7 +228,7 @@ class Flow:
         elif not task.frame.failure:
             task.frame.failure = (node, reason)
             self.progress.fail(task.frame)
-        self.on_failure(node, task.frame.name, reason)
+        self.on_failure(node, task.frame, reason)
 
     def cancel(self, task: Task, now: float) -> None:
         if not task.station.side:

@@ -26,6 +26,7 @@ class NodeInstances:
         self.position = position  # among the worker's nodes
         self.config = config
         self.name, self.required = config.name, config.required
+        self.calls_process = config.kind == "node" and config.batch == 1
         self.worker = worker
         self.callers: dict[str, Any] = {}  # by source: a NodeCaller, or what wraps one for a stream
         self.input_keys = {messages.ITEM: messages.ITEM} if config.kind == "listing" else config.inputs

@@ -8,9 +8,11 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import zmq
+import zmq.backend
 
 from flowdet.engine.memory.arena import Buffer
 from flowdet.engine.wire import messages
@@ -19,6 +21,9 @@ from flowdet.errors import FlowdetError
 from flowdet.platform.endpoint import Endpoint
 
 OVERDUE_S = 0.005
+
+# The `send` of a socket is a wrapper in Python, for features that signals do not use.
+send_bytes: Callable[..., Any] = zmq.backend.Socket.send
 
 
 class Link:
@@ -49,8 +54,8 @@ class Link:
     def send(self, message: Message) -> None:
         with self._lock:
             while self._notes:
-                self._socket.send(self._pack(self._notes.popleft()))
-            self._socket.send(self._pack(message))
+                send_bytes(self._socket, self._pack(self._notes.popleft()))
+            send_bytes(self._socket, self._pack(message))
 
     def receive(self) -> Message:
         """Nothing is deferred by now, so the other thread leaves the socket alone."""

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowdet.engine.wire.values import INLINE_BYTES, is_plain_array, pack_any, unpack_any
+from flowdet.engine.wire.values import INLINE_BYTES, describe_dtype, pack_any, unpack_any
 
 if TYPE_CHECKING:
     from flowdet.engine.workers.views import Views
@@ -40,12 +40,11 @@ class LocalValue:
         self.large_arrays: list[np.ndarray] = []  # `secure` must look at these before they are read
         self._packed: bytes | None = None
         self._value: Any = None
-        if is_plain_array(value):
+        if type(value) is np.ndarray and describe_dtype(value.dtype):
             if value.nbytes > INLINE_BYTES:
                 self.large_arrays.append(value)
-            else:
-                self._value = value.copy()  # which costs less than finding out who holds the array
-                self._value.setflags(write=False)
+            else:  # a copy costs less than finding out who holds the array, and bytes are read-only
+                self._value = np.ndarray(value.shape, value.dtype, value.tobytes())
         elif type(value) in _IMMUTABLE:
             self._value = value
         else:

@@ -40,11 +40,12 @@ QUICK_S = 20e-6
 class _Work:
     """One task on its way through the nodes."""
 
-    def __init__(self, task: TaskRequest, inputs: list[dict[str, Any]]) -> None:
-        self.task, self.source, self.index, self.name, self.time, _, _, told = task
+    def __init__(self, task: TaskRequest) -> None:
+        self.task, self.source, self.index, self.name, self.time, inputs, _, told = task
         self.instructions = Instructions(*told) if told else None
-        self.inputs = inputs  # for each node, the encoded value on each port. None: the frame has stopped
+        self.inputs: list[dict[str, Any]] = [inputs]  # for each node, the encoded value on each port
         self.sent: dict[str, Payload] = {}  # what leaves the process
+        self.stopped: tuple[int, ...] = ()  # the nodes before which the frame has stopped, by position
         self.results: list[MemberResult] = []
         self.snapshots: dict[str, bytes] | None = None
 
@@ -64,6 +65,8 @@ class Runner:
         self.task = 0  # the one in hand, or 0 between calls
         self.cancelling = False  # further tasks are answered without being run
         self._config = config
+        self._is_shared = len(config.nodes) > 1
+        self._begin = self._begin_in_shared_process if self._is_shared else _Work
         self._enter = enter
         self._position = 0  # of the node that `enter` was last told of
         self._stateless = all(node.stateless for node in config.nodes)
@@ -119,7 +122,7 @@ class Runner:
             if len(tasks) > 1:
                 return self._call_batch(tasks, start, cpu)
             views.loans = first.loans[:]
-            work = _Work(first, self._inputs_by_node(first))
+            work = self._begin(first)
             if self._stream and (no_frame := self._pull(self._stream, work)):
                 return [self._result_without_frame(work, *no_frame, start)]
             for node in self._after_stream:
@@ -132,7 +135,7 @@ class Runner:
         """The tasks share the time evenly, and the last result speaks for the buffers of all."""
         views, count = self.views, len(tasks)
         views.loans = [loan for task in tasks for loan in task.loans]
-        batch = [_Work(task, self._inputs_by_node(task)) for task in tasks]
+        batch = [*map(self._begin, tasks)]
         for node in self.nodes:
             size = node.config.batch
             if size == 1:
@@ -148,14 +151,17 @@ class Runner:
             for n, work in enumerate(batch)
         ]
 
-    def _inputs_by_node(self, task: TaskRequest) -> list[dict[str, Any]]:
-        if len(self.nodes) == 1:  # its ports have their own names in the task
-            return [task.inputs]
-        inputs: list[dict[str, Any]] = [{} for _ in self.nodes]
+    def _begin_in_shared_process(self, task: TaskRequest) -> _Work:
+        """Deals the task's inputs out to the nodes. A lone node's ports have their own names in the task."""
+        work = _Work(task)
+        work.inputs = [{} for _ in self.nodes]
         for key, body in task.inputs.items():
             position, port = self._input_places[key]
-            inputs[position][port] = body
-        return inputs
+            if body is None:
+                work.stopped += (position,)
+            else:
+                work.inputs[position][port] = body
+        return work
 
     # One node's part
 
@@ -165,7 +171,7 @@ class Runner:
             return SKIP
         name, inputs, told = node.name, work.inputs[node.position], work.instructions
         ending_node = told.ending_node if told else None
-        action = action_for(name, node.required, inputs.keys(), ending_node, None in inputs.values())
+        action = action_for(name, node.required, inputs.keys(), ending_node, node.position in work.stopped)
         if action is STOP:
             self._stop_frame(node, work)
         elif told and name in told.crashed:
@@ -176,24 +182,26 @@ class Runner:
         return action
 
     def _run_frame(self, node: NodeInstances, work: _Work) -> None:
-        action = self._decide(node, work)
+        # The scheduler has decided for a lone node already, unless the task comes with instructions.
+        action = self._decide(node, work) if self._is_shared or work.instructions else RUN
         if action is SKIP or action is STOP:
             return
         if node.position != self._position:
-            self._switch_to(node, self._now)
+            self._position = node.position
+            self._enter(node.position, self._now)
         frame = Frame(work.source, work.index, work.name, work.time, self._allocate)
         status, reason = messages.OK, None
         try:
             # The outputs are never returned to here, or the node would seem to have kept them.
             pass_on, caller = functools.partial(self._pass_on, node, work), node.callers[work.source]
-            if action is not RUN:
+            if action is RUN and node.calls_process:
+                caller.process(frame, self._decoded(node, work), pass_on)
+            elif action is not RUN:
                 caller.end_source(frame, pass_on)
             elif node.config.batch > 1:
                 caller.process_batch([frame], [self._decoded(node, work)], lambda each: pass_on(each[0]))
-            elif node.config.kind == "listing":
-                caller.load(frame, self._decoded(node, work)[messages.ITEM], pass_on)
             else:
-                caller.process(frame, self._decoded(node, work), pass_on)
+                caller.load(frame, self._decoded(node, work)[messages.ITEM], pass_on)
             if self.views.sent_writable or self._unsecured or node.config.sent_as_items:
                 self._secure(node, [work])
         except (Exception, SystemExit) as error:
@@ -320,8 +328,7 @@ class Runner:
         for _, key, readers in node.routes:
             if key is not None:
                 work.sent[key] = STOPPED
-            for position, name in readers:
-                work.inputs[position][name] = None
+            work.stopped += tuple(position for position, _ in readers)
 
     # Results
 
@@ -358,7 +365,7 @@ class Runner:
     def _result(self, work: _Work, start: float, end: float, cpu: float, last: bool = True) -> TaskResult:
         status, members = messages.OK, work.results or None
         value: Any = work.sent
-        if members and len(self.nodes) == 1:  # the task's own fields say it all, in a shorter message
+        if members and not self._is_shared:  # the task's own fields say it all, in a shorter message
             if (status := members[0][1]) != messages.OK:
                 value = members[0][2]
             members = None
