@@ -94,6 +94,10 @@ class Reader(Source):
     """The most that the frames of a pair may be apart in time."""
     offset_ms: Annotated[float, Field(ge=-3.6e6, le=3.6e6)] = 0
     """Added to the thermal (or second) port's times. Negative for a camera whose frames arrive later."""
+    fps: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The most frames a second to take of video or a camera, evenly by time. The rest are no drops."""
+    hwaccel: str | None = None
+    """Decodes video on this kind of hardware, such as cuda or qsv, with no fallback to the CPU. Untested."""
     realtime: bool = False
     """Plays video files no faster than they were filmed, still without loss."""
     camera: bool | None = None
@@ -223,6 +227,8 @@ class Reader(Source):
             source=self.node_name,
             tolerance_s=self.tolerance_ms / 1000,
             offset_s=self.offset_ms / 1000,
+            fps=self.fps,
+            hwaccel=self.hwaccel,
             **{name: getattr(self, name) for name in same},
         )
 
@@ -240,6 +246,7 @@ class Reader(Source):
             raise OptionError("percentiles", "the first should be below the second.")
         if self.levels and self.levels[0] == self.levels[1]:
             raise OptionError("levels", "the two should differ.")
+        self._video_options.check()
         self._check_homography()
         if self.pair == "frame" and self.offset_ms:
             raise OptionError("offset_ms", 'it has no effect while "pair" is "frame".')

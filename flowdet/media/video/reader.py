@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol
 from urllib.parse import unquote
 
-from flowdet.errors import hide_passwords
+from flowdet.errors import OptionError, did_you_mean, hide_passwords
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
@@ -49,8 +49,41 @@ class VideoOptions:
     libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
     max_pixels: int = MAX_PIXELS
     threads: int = 1
+    fps: float | None = None
+    hwaccel: str | None = None
     footage: Mapping[str, FootageSink] = field(default_factory=dict)  # for the ports that keep any
     source: str = "read"  # the reader's name in its graph, for messages
+
+    def check(self) -> None:
+        """Refuses hardware decoding that cannot work here, before the run."""
+        for value in (self.libav, *self.libav.values()):
+            if isinstance(value, Mapping) and "hwaccel" in value:
+                raise OptionError(
+                    "libav",
+                    '"hwaccel" belongs to the ffmpeg command, and its library ignores it. Give the '
+                    f"reader's own option, as in {self.source}.hwaccel={value['hwaccel']}.",
+                )
+        if self.hwaccel is None:
+            return
+        import av
+        from av.codec.hwaccel import hwdevices_available
+
+        if self.hwaccel not in (kinds := hwdevices_available()):
+            advice = did_you_mean(self.hwaccel, kinds)
+            raise OptionError("hwaccel", f'this build of PyAV cannot decode with "{self.hwaccel}". {advice}')
+        try:
+            av.CodecContext.create("h264", "r", hwaccel=self.accelerator())
+        except (av.FFmpegError, NotImplementedError) as error:
+            raise OptionError(
+                "hwaccel",
+                f'no "{self.hwaccel}" device can be opened: {reason(error)}. Check its driver, or leave the '
+                "option out to decode on the CPU.",
+            ) from None
+
+    def accelerator(self) -> Any:
+        from av.codec.hwaccel import HWAccel
+
+        return HWAccel(self.hwaccel, allow_software_fallback=False) if self.hwaccel else None
 
     def offset(self, port: str) -> float:
         return 0 if port == self.lead else self.offset_s
@@ -137,6 +170,7 @@ class VideoInput:
             device or (place if is_url(place) else f"file:{place}"),
             format="v4l2" if device else None,
             options=libav,
+            hwaccel=options.accelerator(),
             timeout=(max(10, options.silence_s), self.read_limit_s),
         )
 
