@@ -21,7 +21,7 @@ from flowdet.media.inputs.modality import is_thermal
 from flowdet.media.inputs.paths import ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
-from flowdet.media.video.frames import FrameSet, paced
+from flowdet.media.video.frames import FrameSet, paced, thinned
 from flowdet.media.video.reader import VideoOptions
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note, tally
 from flowdet.node.listing import LazyList, repeated
@@ -113,7 +113,7 @@ class Reader(Source):
     libav: dict[str, _Text | dict[str, _Text]] = {}
     """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
 
-    _position = (0, 0)
+    _position: tuple[int, ...] = (0, 0)
     _watch: MisalignmentWatch | None = None
 
     @cached_property
@@ -248,6 +248,8 @@ class Reader(Source):
             raise OptionError("levels", "the two should differ.")
         self._video_options.check()
         self._check_homography()
+        if self.fps and self._inputs.kind == "images":
+            raise OptionError("fps", "it thins video by its times, and these are stills. Leave it out.")
         if self.pair == "frame" and self.offset_ms:
             raise OptionError("offset_ms", 'it has no effect while "pair" is "frame".')
 
@@ -299,12 +301,12 @@ class Reader(Source):
 
     def length(self) -> int | None:
         if self._inputs.kind != "clips":
-            return self.count * self.repeat if self._inputs.kind == "synthetic" else None
+            return self.count * self.repeat if self._inputs.kind == "synthetic" and not self.fps else None
         try:
             frames = clips.count_frames(self._inputs.clips, self._video_options)
         except FlowdetError as error:
             raise OptionError("paths", str(error)) from None
-        return frames and frames * self.repeat
+        return frames * self.repeat if frames and not self.fps else None
 
     def frames(self) -> Iterator[Any]:
         if trouble := device_trouble(self._places.values()):
@@ -316,7 +318,7 @@ class Reader(Source):
             _, rgb_size, ir_size = self._rig.calibrations[0]
             shapes = {port: (ir_size if port in self._thermal else rgb_size)[::-1] for port in self._places}
         with contextlib.closing(self._framesets()) as framesets:
-            for frameset in framesets:
+            for frameset in thinned(framesets, self.fps, self._position) if self.fps else framesets:
                 if frameset is None:
                     yield None
                     continue
@@ -356,10 +358,10 @@ class Reader(Source):
             )
             yield from paced(framesets) if self.realtime or self.camera else framesets
 
-    def snapshot(self) -> tuple[int, int]:
+    def snapshot(self) -> tuple[int, ...]:
         return self._position
 
-    def restore(self, state: tuple[int, int]) -> None:
+    def restore(self, state: tuple[int, ...]) -> None:
         self._position = state
 
     def close(self) -> None:

@@ -93,7 +93,7 @@ def _opens_with_gap(reader: ClipReader, lead: ClipReader, options: VideoOptions)
 
 
 def play(
-    clips: Sequence[Clip], options: VideoOptions, start: tuple[int, int] = (0, 0)
+    clips: Sequence[Clip], options: VideoOptions, start: Sequence[int] = (0, 0)
 ) -> Iterator[FrameSet | None]:
     """One clip after another. None stands for "not yet", while frames are passed over."""
     for number in range(start[0], len(clips)):

@@ -1,10 +1,12 @@
 """What video sources give: frames with their times, matched across the reader's ports."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
+_STAMP_ROUNDING_S = 0.001  # Matroska keeps times in milliseconds, so a frame may seem that much early
 CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, and so past this; a clip's from its start
 
 
@@ -25,7 +27,31 @@ class FrameSet(NamedTuple):
     name: str
     time: float
     images: Mapping[str, Any]  # as in TimedImage, or an array
-    position: tuple[int, int] = (0, 0)  # where a resume goes on: the clip, and how many of its sets are done
+    position: tuple[int, ...] = (0, 0)  # where a resume goes on: the clip, and how many of its sets are done
+
+
+def thinned(
+    framesets: Iterable[FrameSet | None], fps: float, start: tuple[int, ...]
+) -> Iterator[FrameSet | None]:
+    """The first set in each 1/`fps` of a second, and every set that tells of damage.
+
+    The number of that stretch of time is added to the set's position, so that a resume from `start` takes the
+    same sets as an unbroken run.
+    """
+    taken, polled_at = (start[0], *start[2:]), time.monotonic()
+    for frameset in framesets:
+        if frameset is not None:
+            clip, stretch = frameset.position[0], math.floor((frameset.time + _STAMP_ROUNDING_S) * fps)
+            damaged = any(isinstance(image, str) for image in frameset.images.values())
+            if (clip, stretch) != taken or damaged:
+                taken = (clip, stretch)
+                frameset = frameset._replace(position=(*frameset.position, stretch))
+            elif time.monotonic() - polled_at < POLL_S:
+                continue
+            else:
+                frameset = None
+        yield frameset
+        polled_at = time.monotonic()
 
 
 def paced(framesets: Iterable[FrameSet | None]) -> Iterator[FrameSet | None]:
