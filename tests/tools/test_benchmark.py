@@ -6,14 +6,17 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import av
 import numpy as np
 import pytest
 
+from flowdet.detection.letterbox import fit, letterbox
+from flowdet.model.packing import unpack
 from tests.support import ROOT
-from tools.benchmark import tables
+from tools.benchmark import enlarged, tables
 from tools.benchmark.contest import Contest, Entrant, ratio
-from tools.benchmark.launch import Failed, Program
-from tools.benchmark.programs import messages
+from tools.benchmark.launch import Failed, Launcher, Program
+from tools.benchmark.programs import limit, messages
 from tools.benchmark.programs.job import VARIABLE
 
 
@@ -74,6 +77,34 @@ def test_the_plain_detectors_find_what_flowdet_finds(tmp_path, data):
     boxes = {name: one["rounds"][0]["boxes"] for name, one in entrants.items() if one["rounds"]}
     assert len(boxes) == 5 and boxes["flowdet"] > 0
     assert boxes == pytest.approx(dict.fromkeys(boxes, boxes["flowdet"]), rel=0.1)
+
+
+@pytest.fixture
+def hd_clip(tmp_path, data):
+    return str(enlarged.clip(data / "video/visible/0111_1716.mp4", tmp_path / "hd.mp4", 1920, 1080, 6))
+
+
+@pytest.mark.parametrize(("model", "cameras"), [(None, 1), ("auto", 2)])
+def test_the_limit_processes_every_frame(tmp_path, hd_clip, model, cameras):
+    job = {"clips": [hd_clip] * cameras, "cores": 2, "model": model, "sleep_ms": 1}
+    figures = Launcher(sys.executable, tmp_path).run(Program("limit"), job)
+    assert figures["arrived"] == figures["sent"] == 12
+
+
+def test_the_limits_tensor_is_the_whole_picture_converted_and_then_resized(hd_clip):
+    with av.open(hd_clip) as container:
+        frames = list(container.decode(video=0))
+    assert av.video.frame.PictureType.B in {frame.pict_type for frame in frames}
+    assert frames[0].colorspace == enlarged.BT709
+
+    def distance(tensor, frame, matrix):
+        picture = frame.to_ndarray(format="bgr24", src_colorspace=matrix)
+        expected = letterbox(picture, fit(1080, 1920, stride=32))
+        return np.abs(unpack(tensor[0])[..., :3].astype(int) - expected).mean()
+
+    for tensor, frame in zip(limit.tensors(hd_clip), frames, strict=True):
+        assert tensor.shape == (1, 1, 384, 640, 4) and not tensor[..., 3].any()
+        assert distance(tensor, frame, "ITU709") < min(1, distance(tensor, frame, "ITU601"))
 
 
 def test_a_message_that_is_missing_repeated_or_torn_does_not_count(tmp_path, monkeypatch):

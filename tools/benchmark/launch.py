@@ -57,6 +57,7 @@ class Program:
     lossy: bool = False  # its losses are printed, and are no failure
     locks_memory: bool = False
     tuned_malloc: bool = True  # with the allocator settings that flowdet gives its own workers
+    weighed: str | None = None  # a glob of the files it writes, whose size is the figure `megabytes`
     checkout: Path = ROOT  # the flowdet that it runs, and whose copy of the program
 
 
@@ -111,6 +112,10 @@ class Launcher:
             if ending or not answer.exists():
                 raise Failed(f"{ending or 'no answer'}:\n{log.read_text(errors='replace')[-1500:]}")
             figures: Figures = json.loads(answer.read_text())
+            if program.weighed:
+                if not (files := list(Path(scratch).glob(program.weighed))):
+                    raise Failed(f"it wrote no {program.weighed}")
+                figures["megabytes"] = sum(file.stat().st_size for file in files) / 1e6
         if not figures["arrived"] or (figures["arrived"] != figures["sent"] and not program.lossy):
             raise Failed(f"{figures['arrived']} of {figures['sent']} arrived")
         return figures
