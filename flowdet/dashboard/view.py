@@ -120,7 +120,7 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
 
     class View(Node):
         def input_needs(self) -> dict[str, Any]:
-            # It draws on a picture of any size, so watching a run never stops a reader's `reduce_to`.
+            # It draws on a picture of any size, so watching a run never stops a reader from reducing them.
             return {port: {LONG_SIDE: 0} for port in pictures}
 
         def setup(self) -> None:
@@ -138,12 +138,12 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
                 time.sleep(min(rest, REST_S))
 
     name = next(name for n in itertools.count() if (name := "dashboard" + "_" * n) not in plan.nodes)
-    node = NodePlan(
-        name, "flowdet.dashboard:view", View, inputs=inputs, optional=tuple(inputs), stateless=True
-    )
+    optional = tuple(dict.fromkeys([*inputs, "geometry"]))
+    node = NodePlan(name, "flowdet.dashboard:view", View, inputs=inputs, optional=optional, stateless=True)
+    traits = Traits(hosted=True, fact_inputs={"geometry": ORIGINAL_SIZE})
     watched = replace(
         plan,
-        nodes={**plan.nodes, name: replace(node, traits=Traits(hosted=True), lossy=True, on_error="skip")},
+        nodes={**plan.nodes, name: replace(node, traits=traits, lossy=True, on_error="skip")},
     )
     viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
     return watched

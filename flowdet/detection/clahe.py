@@ -1,3 +1,4 @@
+import math
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -6,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.media.image.fed import as_read
-from flowdet.node import Frame, Node, Tensor, Traits
+from flowdet.node import LONG_SIDE, Frame, Node, Tensor, Traits
 
 _PICTURES = [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))]
 
@@ -35,6 +36,11 @@ class Clahe(Node):
     @cached_property
     def _clahe(self) -> cv2.CLAHE:
         return cv2.createCLAHE(self.clip, (self.grid, self.grid))
+
+    def input_needs(self) -> dict[str, Any]:
+        # The result depends on the picture's size, so only the user may choose to reduce the picture.
+        onward = self.need_at("image", LONG_SIDE, unread=0)
+        return {"image": {LONG_SIDE: None if onward is None else math.inf}}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         out = frame.empty(image.shape, image.dtype)

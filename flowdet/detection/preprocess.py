@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -93,7 +94,9 @@ class Preprocess(Node):
         return {"image": {COLOUR_ORDER: "RGB" if self._resizing.swap else "BGR"}} if self.model else {}
 
     def input_needs(self) -> dict[str, Any]:
-        return {"image": {LONG_SIDE: max(self._resizing.size)}}
+        # Stretching needs pixels on the short side too, which no length of the long side ensures.
+        side = math.inf if self._resizing.pad == "stretch" else max(self._resizing.size)
+        return {"image": {LONG_SIDE: side}}
 
     @cached_property
     def _resizing(self) -> _Resizing:

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -18,7 +19,7 @@ from flowdet.media.image import pixels, stacks
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.image.reader import read_picture
 from flowdet.media.inputs.modality import is_thermal
-from flowdet.media.inputs.paths import ResolvedInputs, device_trouble
+from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced, thinned
@@ -86,8 +87,9 @@ class Reader(Source):
     max_pixels: _Count = pixels.MAX_PIXELS
     """A larger picture fails before it is decoded."""
     reduce_to: _Count | None = None
-    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long. Sizes and boxes stay in the
-    file's own pixels. It has no effect where a node needs every pixel. Adds the output `size`."""
+    """Decodes a JPEG at 1/2, 1/4 or 1/8 where its long side stays this long, also for `draw` and `clahe`.
+    Sizes and boxes stay in the file's own pixels. It has no effect where a node needs every pixel. Adds the
+    output `size`. Without it, a `reader` makes pictures only as large as the graph needs."""
     pair: Literal["auto", "frame", "time"] = "auto"
     """How video files pair up. "auto" goes by frame number while they have one rate and no gap."""
     tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
@@ -120,6 +122,7 @@ class Reader(Source):
     def traits(self) -> Traits:
         down = device_trouble(self._places.values())
         preload = _MODULES_FOR.get(self._inputs.kind, ())
+        carriers = self._size_carriers if self.reduce_to or self._offers_reduction else {}
         return Traits(
             role="reader",
             split=self.split,
@@ -128,7 +131,7 @@ class Reader(Source):
             paced=self.realtime and not self.live and self._inputs.kind != "images",
             down=down,
             preload=("cv2", *preload),
-            fact_outputs={port: {ORIGINAL_SIZE: output} for port, output in self._size_outputs.items()},
+            fact_outputs={port: {ORIGINAL_SIZE: output} for port, output in carriers.items()},
             warning_tallies={
                 f"blank {port}": f'has no "{port}" picture: black is in its place.' for port in self._places
             },
@@ -138,13 +141,35 @@ class Reader(Source):
     def outputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self._places, *self._size_outputs.values()]))
 
-    @cached_property
+    @property
     def _size_outputs(self) -> dict[str, str]:
-        """For each port that may be reduced, the output that carries the size in the file."""
-        if not self.reduce_to:
-            return {}
+        return self._size_carriers if self.reduce_to or self._long_side else {}
+
+    @cached_property
+    def _size_carriers(self) -> dict[str, str]:
+        """For each port, the output that carries the size in the file when pictures may be reduced."""
         like_lead = [self._lead, *self._thermal] if self.align or self._homography else [self._lead]
         return {port: "size" if port in like_lead else f"{port}_size" for port in self._places}
+
+    @cached_property
+    def _offers_reduction(self) -> bool:
+        """A subclass may use the pictures itself, and a homography is in the files' own pixels."""
+        if type(self) is not Reader or self.reduce_to or self._homography:
+            return False
+        is_generated = SYNTHETIC in self._places.values()
+        return not is_generated and self._places.keys().isdisjoint(self._size_carriers.values())
+
+    @property
+    def _long_side(self) -> int | None:
+        """The pixels that the graph needs, if it has taken up the offer by reading the output `size`."""
+        if not self._offers_reduction or self.need_at("size", LONG_SIDE, unread=0) is not None:
+            return None
+        return math.ceil(max(self.need_at(port, LONG_SIDE) or 0 for port in self._places))
+
+    @cached_property
+    def _followers(self) -> list[str]:
+        """The ports that are brought to the size of the lead's picture."""
+        return [port for port in self._thermal if self.align and port != self._lead]
 
     @property
     def _every_pixel_is_needed(self) -> bool:
@@ -292,12 +317,23 @@ class Reader(Source):
             )
         if frame.index == 0:  # so one replica watches, and a resumed run does not say it again
             self._start_watch(frame)
-        pages = item.get(stacks.PAGES, {})
-        pictures = {
-            port: read_picture(item[port], wanted, frame.empty, pages.get(port))
-            for port, wanted in self._formats.items()
-        }
-        return self._outputs(frame, pictures)
+        return self._outputs(frame, self._read_files(frame, item))
+
+    def _read_files(self, frame: Frame, item: Mapping[str, Any]) -> dict[str, DecodedImage]:
+        pages, long_side = item.get(stacks.PAGES, {}), self._long_side
+
+        def allocate(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+            """A picture that is yet to be reduced never leaves this process."""
+            return (np.empty if long_side and max(shape[:2]) > long_side else frame.empty)(shape, dtype)
+
+        pictures: dict[str, DecodedImage] = {}
+        for port in sorted(self._places, key=self._followers.__contains__) if long_side else self._places:
+            wanted = self._formats[port]
+            lead = pictures.get(self._lead) if port in self._followers else None
+            if long_side and (lead is None or max(lead.width, lead.height) > long_side):
+                wanted = dataclasses.replace(wanted, reduce_to=long_side)
+            pictures[port] = read_picture(item[port], wanted, allocate, pages.get(port))
+        return pictures
 
     def length(self) -> int | None:
         if self._inputs.kind != "clips":
@@ -312,6 +348,7 @@ class Reader(Source):
         if trouble := device_trouble(self._places.values()):
             raise FlowdetError(trouble)
         convert = {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
+        long_side = self._long_side
         # A camera's height and width hold while it is silent, so that boxes keep their meaning.
         shapes: dict[str, tuple[int, ...]] = {}
         if self._rig:
@@ -329,14 +366,20 @@ class Reader(Source):
                 if failures := [image for image in frameset.images.values() if isinstance(image, str)]:
                     yield BadFrame(" ".join(failures))
                     continue
-                images = {port: convert[port](image) for port, image in frameset.images.items()}
-                shapes |= {port: image.shape[:2] for port, image in images.items()}
-                present = next(iter(images.values()))
-                for port in self._places.keys() - images.keys():
+                pictures = {
+                    port: convert[port].reduced(image, long_side, frame.empty)
+                    if long_side and port not in self._followers
+                    else DecodedImage.of(convert[port](image))
+                    for port, image in frameset.images.items()
+                }
+                shapes |= {port: (picture.height, picture.width) for port, picture in pictures.items()}
+                present = next(iter(pictures.values()))
+                for port in self._places.keys() - pictures.keys():
                     tally(f"blank {port}")
-                    shape = shapes.get(port if self._rig else self._lead, present.shape[:2])
-                    images[port] = np.zeros(self._formats[port].shape(*shape), present.dtype)
-                pictures = {port: DecodedImage.of(image) for port, image in images.items()}
+                    shape = shapes.get(port if self._rig else self._lead, (present.height, present.width))
+                    pictures[port] = DecodedImage.of(
+                        np.zeros(self._formats[port].shape(*shape), present.pixels.dtype)
+                    )
                 outputs: dict[str, Any] | BadFrame
                 try:
                     outputs = self._outputs(frame, pictures)
@@ -373,17 +416,23 @@ class Reader(Source):
             self._watch = MisalignmentWatch(frame.source)
 
     def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
+        if long_side := self._long_side:
+            pictures = {
+                port: picture if port in self._followers else pixels.reduce(picture, long_side, frame.empty)
+                for port, picture in pictures.items()
+            }
         outputs: dict[str, Any] = {port: picture.pixels for port, picture in pictures.items()}
         lead = pictures[self._lead]
         if self.align or self._homography:
             for port in self._thermal:
-                outputs[port] = self._aligned(frame, lead.pixels, outputs[port], port)
+                outputs[port] = self._aligned(frame, lead, outputs[port], port)
         for port, output in self._size_outputs.items():
             original = lead if output == "size" else pictures[port]
             outputs[output] = {"width": original.width, "height": original.height}
         return outputs
 
-    def _aligned(self, frame: Frame, colour: NDArray[Any], thermal: NDArray[Any], port: str) -> NDArray[Any]:
+    def _aligned(self, frame: Frame, lead: DecodedImage, thermal: NDArray[Any], port: str) -> NDArray[Any]:
+        colour = lead.pixels
         size = (colour.shape[1], colour.shape[0])
         matrix = None
         if self._rig:
@@ -392,4 +441,5 @@ class Reader(Source):
             matrix = np.array(self.homography)
         if self._watch and port == self._thermal[0]:
             self._watch.see(colour, thermal, matrix)
-        return pixels.align(thermal, size, matrix, frame.empty)
+        reduced = not self.reduce_to and size != (lead.width, lead.height)
+        return pixels.align(thermal, size, matrix, frame.empty, reduced=reduced)

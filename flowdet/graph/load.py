@@ -6,6 +6,7 @@ graph, and freeze the plan. A step notes a mistake and goes on where it can, so 
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -18,6 +19,7 @@ from flowdet.graph.parse.compose import FlatGraph, compose
 from flowdet.graph.parse.settings import read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.plan import Plan
+from flowdet.graph.reduction import with_original_sizes
 from flowdet.node import user_files
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -64,8 +66,8 @@ def _parse(graph: GraphSource, problems: list[str]) -> tuple[Item, Path | None]:
 
 def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Findings, limit: int | None) -> Plan:
     sources = [spec for spec in checked.nodes if spec.plan.is_source]
-    return Plan(
-        nodes=MappingProxyType({spec.name: spec.plan for spec in checked.nodes}),
+    plan = Plan(
+        nodes={spec.name: spec.plan for spec in checked.nodes},
         name=name,
         description=flat.description,
         devices=MappingProxyType(checked.devices),
@@ -78,3 +80,5 @@ def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Finding
         notes=tuple(map(hide_passwords, findings.notes)),
         tallies=dict(findings.tallies),
     )
+    plan = with_original_sizes(plan)
+    return replace(plan, nodes=MappingProxyType(dict(plan.nodes)))

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.files.yaml_tree import to_yaml
 from flowdet.graph.agreement import Agreement
+from flowdet.graph.reduction import with_original_sizes, without_original_sizes
 from flowdet.node import Node, Traits, listener, tell
 from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
@@ -48,6 +49,7 @@ class NodePlan:
     optional: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     described_outputs: tuple[str, ...] = ()  # those that the class names in `gives`
+    added_outputs: tuple[str, ...] = ()  # those that carry the original size of pictures that may be reduced
     group: str | None = None  # the node whose `each` has this source as an entry
     # The facts and needs at the node's ports, as plain values.
     agreed: Mapping[str, Any] = field(default_factory=dict)
@@ -160,7 +162,8 @@ class Plan:
 
     def agreed_again(self) -> "Plan":
         """The plan with its facts and needs worked out anew, after its options or its nodes have changed."""
-        agreement = Agreement(self)
+        plan = without_original_sizes(self)
+        agreement = Agreement(plan)
 
         def asked(node: NodePlan) -> Node | None:
             cls = node.load_class()
@@ -172,14 +175,14 @@ class Plan:
 
         token = listener.set(_SilentListener())
         try:
-            for node in self.nodes.values():
+            for node in plan.nodes.values():
                 agreement.pass_facts(node, asked(node))
-            for node in reversed(list(self.nodes.values())):
+            for node in reversed(list(plan.nodes.values())):
                 agreement.pass_needs(node, asked(node))
         finally:
             listener.reset(token)
-        nodes = {name: replace(node, agreed=agreement.learned_by(name)) for name, node in self.nodes.items()}
-        return replace(self, nodes=nodes)
+        nodes = {name: replace(node, agreed=agreement.learned_by(name)) for name, node in plan.nodes.items()}
+        return with_original_sizes(replace(plan, nodes=nodes))
 
     @cached_property
     def sources_of(self) -> dict[str, frozenset[str]]:
@@ -276,7 +279,8 @@ class Plan:
         """A graph file that runs the same from any folder, with passwords hidden."""
         watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
         groups = {group: {"each": dict.fromkeys(names)} for group, names in self.groups.items()}
-        nodes = {name: _as_graph_entry(node) for name, node in self.nodes.items() if name not in watchers}
+        stated = without_original_sizes(self).nodes
+        nodes = {name: _as_graph_entry(node) for name, node in stated.items() if name not in watchers}
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "description": self.description or None,

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from flowdet.engine.resume.fingerprint import REDUCED_TO
 from flowdet.graph.plan import NodePlan, Plan
+from flowdet.graph.reduction import without_offer
 
 
 def with_earlier_choices(plan: Plan, before: Mapping[str, Any]) -> Plan:
@@ -21,4 +23,5 @@ def _resumed(node: NodePlan, facts: Mapping[str, Any]) -> NodePlan:
         traits = node.build().traits
     # A fact that the journal lacks cannot be compared. It stays absent, so every resume chooses alike.
     identity = {fact: value for fact, value in traits.identity.items() if fact in facts}
-    return replace(node, traits=replace(traits, identity=identity))
+    node = replace(node, traits=replace(traits, identity=identity))
+    return node if REDUCED_TO in facts else without_offer(node)

@@ -16,7 +16,7 @@ from flowdet.graph import classes
 from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
 from flowdet.graph.parse.values import mapping_of, members, read_keys, read_options
 from flowdet.graph.plan import NodePlan
-from flowdet.node import Node, Source, Tensor, Traits, defines, listener
+from flowdet.node import ORIGINAL_SIZE, Node, Source, Tensor, Traits, defines, listener
 from flowdet.node.callables import Held, name_of
 from flowdet.node.classes import module_of, node_class
 from flowdet.node.functions import CallableNode
@@ -220,7 +220,12 @@ class NodeSpec:
         self.check_keys_fit(cls)
 
     def check_trait_ports(self, traits: Traits) -> None:
-        carriers = [output for facts in traits.fact_outputs.values() for output in facts.values()]
+        carriers = [
+            output
+            for facts in traits.fact_outputs.values()
+            for fact, output in facts.items()
+            if fact != ORIGINAL_SIZE or self.inputs  # A source's output for this fact can be added later.
+        ]
         for trait, named, side, ports in (
             ("passes_on", traits.passes_on, "inputs", self.inputs),
             ("passes_on", traits.passes_on.values(), "outputs", self.outputs),

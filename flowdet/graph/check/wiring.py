@@ -1,9 +1,8 @@
 """Checks the connections between nodes, and puts the nodes in order."""
 
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from flowdet.errors import did_you_mean
 from flowdet.files.yaml_tree import Item
@@ -11,8 +10,9 @@ from flowdet.graph.check.node_spec import NodeSpec
 from flowdet.graph.parse.compose import FlatGraph
 from flowdet.graph.parse.keys import MAX_NESTING
 from flowdet.graph.parse.names import split_reference
-from flowdet.graph.plan import Port
-from flowdet.node import Fact, Tensor
+from flowdet.graph.plan import NodePlan, Port
+from flowdet.graph.reduction import carriers_of
+from flowdet.node import Tensor
 
 
 class Wiring:
@@ -43,34 +43,18 @@ class Wiring:
                 "inputs",
             )
             return list(self.specs.values())
+        nodes = {name: spec.plan for name, spec in self.specs.items()}
         for spec in self.specs.values():
-            self.connect_fact_inputs(spec)
+            self.connect_fact_inputs(spec, nodes)
         return [self.specs[name] for name in _in_written_order(upstream)]
 
-    def connect_fact_inputs(self, spec: NodeSpec) -> None:
+    def connect_fact_inputs(self, spec: NodeSpec, nodes: Mapping[str, NodePlan]) -> None:
         """A fact that differs by frame travels on an output of its own, which the graph need not connect."""
         inputs = spec.plan.inputs
         read = [output for port in spec.inputs or () for output in inputs.get(port, ())]
         for port, fact in spec.plan.traits.fact_inputs.items():
-            if port not in inputs and (carriers := self.carriers_of(fact, read)):
+            if port not in inputs and (carriers := carriers_of(fact, read, nodes)):
                 spec.plan = replace(spec.plan, inputs={**spec.plan.inputs, port: carriers})
-
-    def carriers_of(self, fact: Fact[Any], outputs: Iterable[Port]) -> tuple[Port, ...]:
-        """The outputs that carry a fact about these outputs. Each node contributes at most one."""
-        found: list[Port] = []
-        for output in outputs:
-            node = self.specs[output.node].plan
-            if carrier := node.traits.fact_outputs.get(output.name, {}).get(fact):
-                found.append(Port(node.name, carrier))
-            else:
-                origins = [port for port, onward in node.traits.passes_on.items() if onward == output.name]
-                found += self.carriers_of(
-                    fact, [one for port in origins for one in node.inputs.get(port, ())]
-                )
-        first: dict[str, Port] = {}
-        for port in found:
-            first.setdefault(port.node, port)
-        return tuple(first.values())
 
     def order_function_sinks(self) -> None:
         """A function that nothing reads is there for its side effects, which people expect in order."""

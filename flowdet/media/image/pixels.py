@@ -53,6 +53,21 @@ class DecodedImage(NamedTuple):
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
 
+def reduced_size(width: int, height: int, long_side: int) -> tuple[int, int]:
+    """Width and height, rounded as a letterbox rounds them, so that it has nothing left to resize."""
+    ratio = min(1, long_side / max(width, height))
+    return max(1, round(width * ratio)), max(1, round(height * ratio))
+
+
+def reduce(picture: DecodedImage, long_side: int, allocate: Allocate) -> DecodedImage:
+    """Bilinear, as a letterbox is. A picture that is small enough is left as it is."""
+    image, size = picture.pixels, reduced_size(picture.width, picture.height, long_side)
+    if image.shape[:2] == size[::-1]:
+        return picture
+    out = allocate((*size[::-1], *image.shape[2:]), image.dtype)
+    return picture._replace(pixels=cv2.resize(image, size, dst=out))
+
+
 @contextlib.contextmanager
 def damage_reported() -> Iterator[None]:
     """Makes a ValueError of whatever an image library raises for a damaged file.
@@ -125,8 +140,13 @@ def align(
     size: tuple[int, int],
     homography: NDArray[np.float64] | None = None,
     allocate: Allocate = np.empty,
+    *,
+    reduced: bool = False,
 ) -> NDArray[Any]:
-    """Brings a thermal picture onto the colour frame of `size` (width, height)."""
+    """Brings a thermal picture onto the colour frame of `size` (width, height).
+
+    Where that frame was `reduced`, the thermal picture is shrunk in the same way, bilinearly.
+    """
     height, width = image.shape[:2]
     if homography is None and (width, height) == size:
         return image
@@ -138,6 +158,5 @@ def align(
             f"A {width}x{height} thermal picture is stretched to the colour frame's {size[0]}x{size[1]},"
             " another aspect ratio. If the two do not line up, give the reader a homography."
         )
-    return cv2.resize(
-        image, size, dst=out, interpolation=cv2.INTER_AREA if width > size[0] else cv2.INTER_LINEAR
-    )
+    interpolation = cv2.INTER_AREA if width > size[0] and not reduced else cv2.INTER_LINEAR
+    return cv2.resize(image, size, dst=out, interpolation=interpolation)

@@ -1,5 +1,6 @@
 """From a decoded video frame to an array, as a player would display it."""
 
+import functools
 from typing import Any
 
 import cv2
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.media.image import orientation
-from flowdet.media.image.pixels import PortFormat, conform
+from flowdet.media.image.pixels import Allocate, DecodedImage, PortFormat, conform, reduced_size
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.node import note
 
@@ -19,6 +20,9 @@ _YCGCO = 8
 _STAND_IN_MATRICES = {"ITU601": 6, "BT2020": 9}
 _WIDE_GAMUT_MATRICES = (10, 14)
 _YCGCO_TO_BGR = np.array([[1, -1, -1, 256], [1, 1, 0, -128], [1, -1, 1, 0]], np.float32)
+# The shares of red and of blue in luma, by colour matrix.
+_LUMA_SHARES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), **dict.fromkeys(_BT601_MATRICES, (0.299, 0.114))}
+_PLANAR_YUV = ("yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444p")
 
 
 class FrameConverter:
@@ -31,18 +35,34 @@ class FrameConverter:
     def __call__(self, decoded: DecodedFrame | NDArray[Any]) -> NDArray[Any]:
         if isinstance(decoded, np.ndarray):
             return conform(decoded, self._wanted)
-        from av.sidedata.sidedata import SideDataContainer
-
         frame, pixel_aspect = decoded
         image = self._deep_grey(frame)
         image = conform(self._eight_bits(frame) if image is None else image, self._wanted)
         if pixel_aspect != 1:
-            image = cv2.resize(image, (max(1, round(frame.width * pixel_aspect)), frame.height))
-        # frame.side_data would tie the frame into a cycle, and its pixels would wait for the collector.
-        side_data: Any = SideDataContainer(frame)  # type: ignore[call-arg]
-        if (matrix := side_data.get("DISPLAYMATRIX")) is not None:
-            image = orientation.upright(image, orientation.from_display_matrix(matrix))
-        return image
+            image = cv2.resize(image, (_shown_width(decoded), frame.height))
+        return orientation.upright(image, _orientation(frame))
+
+    def reduced(
+        self, decoded: DecodedFrame | NDArray[Any], long_side: int, allocate: Allocate
+    ) -> DecodedImage:
+        """Resizes the planes of a larger frame, and converts only the small picture.
+
+        A frame of an unusual kind, or one that is wanted grey, is converted whole for the caller to resize.
+        """
+        if isinstance(decoded, np.ndarray) or self._wanted.channels == 1 or not _is_usual_yuv(decoded.frame):
+            return DecodedImage.of(self(decoded))
+        frame = decoded.frame
+        shown = (_shown_width(decoded), frame.height)
+        if max(shown) <= long_side:
+            return DecodedImage.of(self(decoded))
+        size, turn = reduced_size(*shown, long_side), _orientation(frame)
+        planes = [cv2.resize(_plane(frame, index, "u1"), size) for index in range(3)]
+        yuv = orientation.upright(cv2.merge(planes), turn)
+        full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+        image = cv2.transform(
+            yuv, _yuv_to_bgr(frame.colorspace, full_range), dst=allocate(yuv.shape, np.uint8)
+        )
+        return DecodedImage(image, *(shown[::-1] if turn in orientation.SIDEWAYS else shown))
 
     def _reformat(self, frame: Any, layout: str, **how: Any) -> Any:
         if self._scaler is None:
@@ -90,6 +110,39 @@ class FrameConverter:
             # The frame is relabelled because the scaler of PyAV 17 cannot be asked for BT.2020.
             frame.colorspace = _STAND_IN_MATRICES[stand_in]
         return np.asarray(self._reformat(frame, layout, **how).to_ndarray())
+
+
+def _shown_width(decoded: DecodedFrame) -> int:
+    return max(1, round(int(decoded.frame.width) * decoded.pixel_aspect))
+
+
+def _orientation(frame: Any) -> int:
+    from av.sidedata.sidedata import SideDataContainer
+
+    # frame.side_data would tie the frame into a cycle, and its pixels would wait for the collector.
+    side_data: Any = SideDataContainer(frame)  # type: ignore[call-arg]
+    matrix = side_data.get("DISPLAYMATRIX")
+    return 1 if matrix is None else orientation.from_display_matrix(matrix)
+
+
+def _is_usual_yuv(frame: Any) -> bool:
+    return (
+        frame.format.name in _PLANAR_YUV
+        and frame.colorspace in _LUMA_SHARES
+        and frame.planes[0].line_size > 0
+    )
+
+
+@functools.cache
+def _yuv_to_bgr(colour_matrix: int, full_range: bool) -> NDArray[Any]:
+    """For cv2.transform, with the offsets as a fourth column. OpenCV's own conversion knows only BT.601."""
+    red, blue = _LUMA_SHARES[colour_matrix]
+    luma_weights = [[blue, 1 - red - blue, red]]
+    differences = np.array([[1, 0, 0], [0, 0, 1]]) - luma_weights
+    to_yuv = np.vstack([luma_weights, differences / [[2 * (1 - blue)], [2 * (1 - red)]]])
+    black, spans = (0, (255, 255, 255)) if full_range else (16, (219, 224, 224))
+    to_bgr = np.linalg.inv(to_yuv) * 255 / spans
+    return np.column_stack([to_bgr, -to_bgr @ (black, 128, 128)])
 
 
 def _plane(frame: Any, index: int, kind: str = "u2") -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 import subprocess
 import sys
@@ -206,7 +207,7 @@ def test_only_nodes_that_allow_it_get_a_reduced_picture(photo, between, output, 
     plan = load_plan({"nodes": nodes}, ["read.reduce_to=640"])
     reader = plan.nodes["read"].build()
     assert run_node(reader)[0]["image"].shape[1] == width
-    assert reader.need_at("image", LONG_SIDE) == (640 if width == 640 else None)
+    assert reader.need_at("image", LONG_SIDE) == (math.inf if width == 640 else None)
     assert ("original" in plan.nodes["pre"].inputs) == (width == 640)
 
 
