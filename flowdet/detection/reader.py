@@ -321,17 +321,18 @@ class Reader(Source):
 
     def _read_files(self, frame: Frame, item: Mapping[str, Any]) -> dict[str, DecodedImage]:
         pages, long_side = item.get(stacks.PAGES, {}), self._long_side
+        untouched = max(long_side or 0, pixels.SMALL_SIDE)
 
         def allocate(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
             """A picture that is yet to be reduced never leaves this process."""
-            return (np.empty if long_side and max(shape[:2]) > long_side else frame.empty)(shape, dtype)
+            return (np.empty if long_side and max(shape[:2]) > untouched else frame.empty)(shape, dtype)
 
         pictures: dict[str, DecodedImage] = {}
         for port in sorted(self._places, key=self._followers.__contains__) if long_side else self._places:
             wanted = self._formats[port]
             lead = pictures.get(self._lead) if port in self._followers else None
-            if long_side and (lead is None or max(lead.width, lead.height) > long_side):
-                wanted = dataclasses.replace(wanted, reduce_to=long_side)
+            if long_side and (lead is None or max(lead.width, lead.height) > untouched):
+                wanted = dataclasses.replace(wanted, reduce_to=untouched)
             pictures[port] = read_picture(item[port], wanted, allocate, pages.get(port))
         return pictures
 

@@ -40,7 +40,7 @@ def assert_reduced_like_the_whole(path, within):
 
 
 @pytest.mark.parametrize(("suffix", "within"), [("png", 0), ("jpg", 2)])
-@pytest.mark.parametrize("shape", [(301, 410), (410, 301), (50, 70)])
+@pytest.mark.parametrize("shape", [(1001, 1410), (1410, 1001), (500, 700)])
 def test_a_still_has_the_size_that_preprocess_wants(tmp_path, shape, suffix, within):
     assert_reduced_like_the_whole(save(tmp_path / f"a.{suffix}", picture(*shape)), within)
 
@@ -56,7 +56,7 @@ def test_a_still_has_the_size_that_preprocess_wants(tmp_path, shape, suffix, wit
     ],
 )
 def test_reduced_video_keeps_its_colours(tmp_path, matrix, tag, layout, levels):
-    save(tmp_path / "a.png", picture(360, 640))
+    save(tmp_path / "a.png", picture(540, 960))
     scale = f"scale=out_color_matrix={matrix}:out_range={levels}"
     ffmpeg(
         tmp_path,
@@ -71,18 +71,21 @@ def test_reduced_video_is_upright_and_has_square_pixels(tmp_path, turns):
         stream.codec_context.sample_aspect_ratio = 2
         stream.set_display_rotation(90 * turns, hflip=turns == 1)
 
-    assert_reduced_like_the_whole(encode(tmp_path / "a.mp4", [picture(240, 320)], prepare=prepare), 2)
+    assert_reduced_like_the_whole(encode(tmp_path / "a.mp4", [picture(360, 480)], prepare=prepare), 2)
 
 
 def test_a_small_thermal_picture_is_not_enlarged(tmp_path):
     thermal = picture(48, 64)[..., 0]
-    paths = {"ir": save(tmp_path / "t.png", thermal), "rgb": save(tmp_path / "c.jpg", picture(480, 640))}
+    paths = {"ir": save(tmp_path / "t.png", thermal), "rgb": save(tmp_path / "c.jpg", picture(960, 1280))}
     assert np.array_equal(read(paths)["ir"], thermal)
-    assert read(paths, homography=[[10, 0, 0], [0, 10, 0], [0, 0, 1]])["ir"].shape == (480, 640)
+    assert read(paths, homography=[[20, 0, 0], [0, 20, 0], [0, 0, 1]])["ir"].shape == (960, 1280)
 
 
 def test_a_pair_whose_colour_picture_is_small_enough_stays_as_it_was(tmp_path):
-    paths = {"ir": save(tmp_path / "t.jpg", picture(480, 640)), "rgb": save(tmp_path / "c.jpg")}
+    paths = {
+        "ir": save(tmp_path / "t.jpg", picture(960, 1280)),
+        "rgb": save(tmp_path / "c.jpg", picture(480, 640)),
+    }
     whole = read(paths, {"own": {"type": silent, "inputs": {"image": "read.rgb"}}})
     assert all(np.array_equal(read(paths)[port], whole[port]) for port in paths)
 
@@ -120,7 +123,7 @@ def test_results_are_in_the_files_own_pixels(photos, tmp_path):
 
 
 def test_a_stream_that_wants_the_picture_gets_it_whole(photos):
-    results = list(flowdet.stream("single", {"source": photos, "draw": False}, results=["read.image"]))
+    results = list(flowdet.stream("single", params={"source": photos, "draw": False}, results=["read.image"]))
     assert [result["read.image"].shape for result in results] == [(1440, 1920, 3)] * 2
 
 

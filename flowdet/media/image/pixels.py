@@ -16,6 +16,9 @@ Allocate = Callable[[Any, Any], NDArray[Any]]
 MAX_PIXELS = 200_000_000
 MOST_BYTES_A_PIXEL = 32
 PERCENTILES = (0.5, 99.5)
+SMALL_SIDE = (
+    640  # A picture no longer than this costs too little for a reduction to be worth changed results.
+)
 _ENOUGH_SAMPLES = 100_000
 
 
@@ -55,7 +58,9 @@ class DecodedImage(NamedTuple):
 
 def reduced_size(width: int, height: int, long_side: int) -> tuple[int, int]:
     """Width and height, rounded as a letterbox rounds them, so that it has nothing left to resize."""
-    ratio = min(1, long_side / max(width, height))
+    if max(width, height) <= max(long_side, SMALL_SIDE):
+        return width, height
+    ratio = long_side / max(width, height)
     return max(1, round(width * ratio)), max(1, round(height * ratio))
 
 

@@ -53,9 +53,9 @@ class FrameConverter:
             return DecodedImage.of(self(decoded))
         frame = decoded.frame
         shown = (_shown_width(decoded), frame.height)
-        if max(shown) <= long_side:
+        if (size := reduced_size(*shown, long_side)) == shown:
             return DecodedImage.of(self(decoded))
-        size, turn = reduced_size(*shown, long_side), _orientation(frame)
+        turn = _orientation(frame)
         planes = [cv2.resize(_plane(frame, index, "u1"), size) for index in range(3)]
         yuv = orientation.upright(cv2.merge(planes), turn)
         full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
