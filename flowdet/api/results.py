@@ -44,8 +44,12 @@ class Result:
 
 def chosen_ports(plan: Plan, results: Sequence[str] | None) -> list[Port]:
     """The outputs that `results` names, or else those that sinks or nothing read."""
-    outputs = [Port(name, port) for name, node in plan.nodes.items() for port in node.outputs]
-    outputs = [port for port in outputs if port.node not in plan.side_nodes]
+    outputs = [
+        Port(name, port)
+        for name, node in plan.nodes.items()
+        for port in node.outputs
+        if name not in plan.side_nodes and port not in node.added_outputs
+    ]
     if results is None:
         to_sinks = {output for output, reader in plan.edges() if not plan.nodes[reader.node].outputs}
         return [port for port in outputs if port in to_sinks or port.name not in plan.outputs_read[port.node]]

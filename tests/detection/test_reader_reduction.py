@@ -122,9 +122,10 @@ def test_results_are_in_the_files_own_pixels(photos, tmp_path):
     assert load_plan(tmp_path / "False/graph.yaml").nodes["read"].outputs == ("image", "size")
 
 
-def test_a_stream_that_wants_the_picture_gets_it_whole(photos):
-    results = list(flowdet.stream("single", params={"source": photos, "draw": False}, results=["read.image"]))
-    assert [result["read.image"].shape for result in results] == [(1440, 1920, 3)] * 2
+@pytest.mark.parametrize("wanted", ["read.image", "read"])
+def test_a_stream_that_wants_the_picture_gets_it_whole(photos, wanted):
+    results = list(flowdet.stream("single", params={"source": photos, "draw": False}, results=[wanted]))
+    assert [result[wanted].shape for result in results] == [(1440, 1920, 3)] * 2
 
 
 @pytest.mark.parametrize("began_reduced", [True, False])
