@@ -72,13 +72,19 @@ class VideoOptions:
             advice = did_you_mean(self.hwaccel, kinds)
             raise OptionError("hwaccel", f'this build of PyAV cannot decode with "{self.hwaccel}". {advice}')
         try:
-            av.CodecContext.create("h264", "r", hwaccel=self.accelerator())
+            decoder = av.CodecContext.create("h264", "r", hwaccel=self.accelerator())
         except (av.FFmpegError, NotImplementedError) as error:
             raise OptionError(
                 "hwaccel",
                 f'no "{self.hwaccel}" device can be opened: {reason(error)}. Check its driver, or leave the '
                 "option out to decode on the CPU.",
             ) from None
+        if not decoder.is_hwaccel:
+            raise OptionError(
+                "hwaccel",
+                f'PyAV\'s decoders cannot use "{self.hwaccel}". Name another kind, or leave the option out '
+                "to decode on the CPU.",
+            )
 
     def accelerator(self) -> Any:
         from av.codec.hwaccel import HWAccel
@@ -166,13 +172,20 @@ class VideoInput:
         libav |= options.libav_for(port)
         if device := device_of(place) if live else None:  # no time limit can end a blocking read of one
             libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
-        return open_container(
-            device or (place if is_url(place) else f"file:{place}"),
-            format="v4l2" if device else None,
-            options=libav,
-            hwaccel=options.accelerator(),
-            timeout=(max(10, options.silence_s), self.read_limit_s),
-        )
+        try:
+            return open_container(
+                device or (place if is_url(place) else f"file:{place}"),
+                format="v4l2" if device else None,
+                options=libav,
+                hwaccel=options.accelerator(),
+                timeout=(max(10, options.silence_s), self.read_limit_s),
+            )
+        except RuntimeError as error:  # how PyAV says that the hardware does not take this codec
+            if options.hwaccel is None:
+                raise
+            raise ValueError(
+                f'"{options.hwaccel}" cannot decode its video, so leave out "hwaccel"'
+            ) from error
 
     def decode(self, packet: Any) -> list[DecodedFrame]:
         frames = packet.decode()
