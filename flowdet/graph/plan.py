@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from flowdet.errors import GraphError, hide_passwords
 from flowdet.files.yaml_tree import to_yaml
 from flowdet.graph.agreement import Agreement
-from flowdet.graph.reduction import with_original_sizes, without_original_sizes
+from flowdet.graph.reduction import long_side, with_original_sizes, without_offer, without_original_sizes
 from flowdet.node import Node, Traits, listener, tell
 from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
@@ -80,6 +80,15 @@ class NodePlan:
     map: tuple[str, ...] = ()
     per_source: bool = False
     process: str | None = None
+
+    @property
+    def reduced_to(self) -> float | None:
+        """The long side that this source may reduce its pictures to."""
+        return long_side(self)
+
+    def unreduced(self) -> "NodePlan":
+        """This source, giving whole pictures whatever is needed. Call `Plan.agreed_again` afterwards."""
+        return without_offer(self)
 
     def load_class(self) -> "builtins.type[Node]":
         return load_class(self.import_path, self.target, has_inputs=not self.is_source)
@@ -160,9 +169,13 @@ class Plan:
     notes: tuple[str, ...] = ()
     tallies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
+    def as_stated(self) -> "Plan":
+        """The plan without the outputs and connections that were added for reduced pictures."""
+        return without_original_sizes(self)
+
     def agreed_again(self) -> "Plan":
         """The plan with its facts and needs worked out anew, after its options or its nodes have changed."""
-        plan = without_original_sizes(self)
+        plan = self.as_stated()
         agreement = Agreement(plan)
 
         def asked(node: NodePlan) -> Node | None:
@@ -279,7 +292,7 @@ class Plan:
         """A graph file that runs the same from any folder, with passwords hidden."""
         watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
         groups = {group: {"each": dict.fromkeys(names)} for group, names in self.groups.items()}
-        stated = without_original_sizes(self).nodes
+        stated = self.as_stated().nodes
         nodes = {name: _as_graph_entry(node) for name, node in stated.items() if name not in watchers}
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,

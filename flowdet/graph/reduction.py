@@ -75,7 +75,6 @@ def without_original_sizes(plan: "Plan") -> "Plan":
 
 
 def without_offer(node: "NodePlan") -> "NodePlan":
-    """A source that is to give whole pictures, whatever is needed. Call `Plan.agreed_again` afterwards."""
     offers = _offers(node)
     kept = {
         port: {fact: output for fact, output in facts.items() if fact != ORIGINAL_SIZE or port not in offers}

@@ -6,7 +6,6 @@ from typing import Any
 
 from flowdet.engine.resume.fingerprint import REDUCED_TO
 from flowdet.graph.plan import NodePlan, Plan
-from flowdet.graph.reduction import without_offer
 
 
 def with_earlier_choices(plan: Plan, before: Mapping[str, Any]) -> Plan:
@@ -24,4 +23,4 @@ def _resumed(node: NodePlan, facts: Mapping[str, Any]) -> NodePlan:
     # A fact that the journal lacks cannot be compared. It stays absent, so every resume chooses alike.
     identity = {fact: value for fact, value in traits.identity.items() if fact in facts}
     node = replace(node, traits=replace(traits, identity=identity))
-    return node if REDUCED_TO in facts else without_offer(node)
+    return node if REDUCED_TO in facts else node.unreduced()

@@ -21,7 +21,6 @@ import numpy as np
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
-from flowdet.graph.reduction import long_side, without_original_sizes
 from flowdet.node import callables
 from flowdet.node.user_files import file_of
 from flowdet.version import __version__
@@ -40,7 +39,7 @@ def fingerprint(plan: Plan) -> dict[str, Any]:
     code_of = functools.cache(_code)  # many nodes may have one type
     facts = {
         name: _facts(node, plan) | {CODE: code_of(node.import_path, node.target)}
-        for name, node in without_original_sizes(plan).nodes.items()
+        for name, node in plan.as_stated().nodes.items()
         if name not in plan.side_nodes
     }
     return dict(json.loads(json.dumps({"flowdet": __version__, "nodes": facts})))
@@ -54,8 +53,8 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
         facts['the key "per_source"'] = True
     if isinstance(node.target, callables.Held):
         facts["the digest of the values held by the callable"] = _held_digest(node.target.callable)
-    if side := long_side(node):
-        facts[REDUCED_TO] = side
+    if node.reduced_to:
+        facts[REDUCED_TO] = node.reduced_to
     facts[MAP] = sorted(node.map)
     code = file_of(node.type)
     listing = plan.listings.get(node.name)
