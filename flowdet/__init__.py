@@ -6,7 +6,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from flowdet.errors import BadFrame, FlowdetError, GraphError, OptionError, RunError
+from flowdet.errors import BadFrame, FlowdetError, GraphError, NotSeekable, OptionError, RunError
 from flowdet.version import __version__
 
 # onnxruntime reads this when it is imported, and reports home unless told not to.
@@ -48,6 +48,7 @@ __all__ = [
     "InputPath",
     "Need",
     "Node",
+    "NotSeekable",
     "OptionError",
     "Pipeline",
     "RunError",

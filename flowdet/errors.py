@@ -33,6 +33,10 @@ class BadFrame(FlowdetError):
     """Raised in a node to fail the frame in hand with a reason; the run goes on."""
 
 
+class NotSeekable(FlowdetError):
+    """Raised by a source's `seekable_items`, with the reason why one replica must read all its frames."""
+
+
 class GraphError(FlowdetError):
     """A run was refused before it started. `problems` holds every mistake found."""
 

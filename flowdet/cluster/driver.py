@@ -57,7 +57,8 @@ class RayExecutor(ProcessExecutor):
         actors = self.actors
         self.stand_ins = [scheduler.stand_in_for(name) for name in actors.split.remote]
         self.remote = set(self.stand_ins)
-        self.shards = Shards(scheduler.plan.listings, scheduler.progress.checkpoint.positions)
+        seekable = {name for name, node in actors.split.remote.items() if node.seekable}
+        self.shards = Shards(scheduler.plan.listings, scheduler.progress.checkpoint.positions, seekable)
         self.records: dict[tuple[str, int], tuple[Machine, FrameRecord]] = {}  # by source and index
         self.numbers: dict[str, dict[tuple[Machine, int], int]] = {name: {} for name in actors.split.remote}
         self.replaced: str | None = None

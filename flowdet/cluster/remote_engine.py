@@ -215,8 +215,7 @@ class RemoteEngine:
     def _shard_frames(self) -> int:
         scheduler = self._scheduler
         pace = pace_s(scheduler.stations.values(), scheduler.cores)
-        # Two shards behind the one that is ending must fill the window.
-        wanted = max(
-            int(SHARD_S / pace) if pace else 1, *(-(-f.window // 2) for f in scheduler.sources.values())
-        )
+        # Two shards behind the one that is ending must fill the window, and keep every reader of video busy.
+        in_flight = max(max(source.window, source.read_ahead) for source in scheduler.sources.values())
+        wanted = max(int(SHARD_S / pace) if pace else 1, -(-in_flight // 2))
         return max(1, min(wanted, MAX_SHARD_FRAMES, MAX_SHARD_BYTES // (self._meter.frame_bytes + 1)))

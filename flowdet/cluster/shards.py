@@ -1,7 +1,7 @@
 """Cuts the listings into shards, as the machines ask for them."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from flowdet.engine.wire.values import pack_any
@@ -15,8 +15,12 @@ class Shard(NamedTuple):
 
 
 class Shards:
-    def __init__(self, listings: Mapping[str, Listing], positions: Mapping[str, int]) -> None:
+    def __init__(
+        self, listings: Mapping[str, Listing], positions: Mapping[str, int], seekable: Collection[str] = ()
+    ) -> None:
+        """A shard of a `seekable` source is lengthened to the next key frame."""
         self.listings = listings
+        self.seekable = seekable
         self.handed_out = {source: positions.get(source, 0) for source in listings}
         self.consumed = dict(self.handed_out)  # the driver has taken the frames before this
         self._again: list[Shard] = []
@@ -37,8 +41,12 @@ class Shards:
             return None
         source = min(leads)[1]
         first = self.handed_out[source]
-        self.handed_out[source] += min(frames, left[source], -(-sum(left.values()) // shares))
-        return Shard(first, self.handed_out[source], source)
+        end = first + min(frames, left[source], -(-sum(left.values()) // shares))
+        listing = self.listings[source]
+        while source in self.seekable and end < len(listing) and not listing[end].is_key_frame:
+            end += 1
+        self.handed_out[source] = end
+        return Shard(first, end, source)
 
     def give_back(self, shard: Shard) -> None:
         heapq.heappush(self._again, shard)

@@ -54,10 +54,12 @@ class Split:
         for name, node in self.plan.nodes.items():
             if node.live:
                 yield f'"{name}" is a live source, whose frames exist on one machine only. Read files'
+            elif node.why_not_seekable:
+                yield f'"{name}" cannot be divided, as {node.why_not_seekable}. Encode it again as H.264'
             elif node.is_source and name not in self.remote:
                 yield (
-                    f'"{name}" gives its frames one after another, as a video does, so there is no listing '
-                    "to divide. Read still images, or give the source items() and load()"
+                    f'"{name}" gives its frames one after another, so there is no listing to divide. Set '
+                    f"{name}.replicas=auto on a reader of video, or give the source items() and load()"
                 )
 
     def _work_left_to_driver(self) -> Iterator[str]:
@@ -112,4 +114,4 @@ def _is_picture(node: NodePlan, output: str) -> bool:
 
 def as_replayed(node: NodePlan) -> NodePlan:
     """A remote node as the driver schedules it: the machines have done its batching and timing out."""
-    return replace(node, replicas=1, concurrency=1, batch=1, map=(), timeout_s=None)
+    return replace(node, replicas=1, concurrency=1, batch=1, map=(), timeout_s=None, seekable=False)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from flowdet.errors import BadFrame, FlowdetError, OptionError, did_you_mean
+from flowdet.errors import BadFrame, FlowdetError, NotSeekable, OptionError, did_you_mean
 from flowdet.media.alignment.misalignment import MisalignmentWatch
 from flowdet.media.alignment.rig_file import MATRIX_FORM, Rig, Rows
 from flowdet.media.image import pixels, stacks
@@ -23,6 +23,7 @@ from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced, thinned
+from flowdet.media.video.listing import Seeker, listed_frames
 from flowdet.media.video.reader import VideoOptions
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note, tally
 from flowdet.node.listing import LazyList, repeated
@@ -50,8 +51,8 @@ _Homography = Annotated[Rows | InputPath, WrapValidator(_explain_homography)]
 class Reader(Source):
     """Reads images, video or cameras, with an output for each key of `paths`.
 
-    Files are paired by name, and their decoding is spread over the replicas. Colour is uint8 BGR
-    [H,W,3]. A port named like `ir` or `thermal` is uint8 [H,W], brought to the colour frame's size.
+    Files are paired by name. Replicas share out the images, or a video by its key frames. Colour is uint8
+    BGR [H,W,3]. A port named like `ir` or `thermal` is uint8 [H,W], brought to the colour frame's size.
 
     read:
       type: reader
@@ -317,6 +318,8 @@ class Reader(Source):
             )
         if frame.index == 0:  # so one replica watches, and a resumed run does not say it again
             self._start_watch(frame)
+        if self._inputs.kind == "clips":
+            return self._outputs(frame, self._converted(frame, self._seeker.images(item)))
         return self._outputs(frame, self._read_files(frame, item))
 
     def _read_files(self, frame: Frame, item: Mapping[str, Any]) -> dict[str, DecodedImage]:
@@ -336,6 +339,32 @@ class Reader(Source):
             pictures[port] = read_picture(item[port], wanted, allocate, pages.get(port))
         return pictures
 
+    def seekable_items(self, limit: int | None) -> Sequence[Mapping[str, Any]] | None:
+        if self._inputs.kind != "clips" or type(self).frames is not Reader.frames:
+            return None
+        if self.realtime:
+            raise NotSeekable('"realtime" plays the frames one after another')
+        return listed_frames(self._inputs.clips, self._video_options, self.repeat, limit)
+
+    @cached_property
+    def _seeker(self) -> Seeker:
+        return Seeker(self._places, self._video_options)
+
+    @cached_property
+    def _converters(self) -> dict[str, FrameConverter]:
+        return {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
+
+    def _converted(self, frame: Frame, images: Mapping[str, Any]) -> dict[str, DecodedImage]:
+        if failures := [image for image in images.values() if isinstance(image, str)]:
+            raise BadFrame(" ".join(failures))
+        long_side = self._long_side
+        return {
+            port: self._converters[port].reduced(image, long_side, frame.empty)
+            if long_side and port not in self._followers
+            else DecodedImage.of(self._converters[port](image))
+            for port, image in images.items()
+        }
+
     def length(self) -> int | None:
         if self._inputs.kind != "clips":
             return self.count * self.repeat if self._inputs.kind == "synthetic" and not self.fps else None
@@ -348,8 +377,6 @@ class Reader(Source):
     def frames(self) -> Iterator[Any]:
         if trouble := device_trouble(self._places.values()):
             raise FlowdetError(trouble)
-        convert = {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
-        long_side = self._long_side
         # A camera's height and width hold while it is silent, so that boxes keep their meaning.
         shapes: dict[str, tuple[int, ...]] = {}
         if self._rig:
@@ -364,29 +391,23 @@ class Reader(Source):
                 frame.name, frame.time, self._position = frameset.name, frameset.time, frameset.position
                 if frame.index == 0 and self._inputs.kind != "synthetic":
                     self._start_watch(frame)
-                if failures := [image for image in frameset.images.values() if isinstance(image, str)]:
-                    yield BadFrame(" ".join(failures))
-                    continue
-                pictures = {
-                    port: convert[port].reduced(image, long_side, frame.empty)
-                    if long_side and port not in self._followers
-                    else DecodedImage.of(convert[port](image))
-                    for port, image in frameset.images.items()
-                }
-                shapes |= {port: (picture.height, picture.width) for port, picture in pictures.items()}
-                present = next(iter(pictures.values()))
-                for port in self._places.keys() - pictures.keys():
-                    tally(f"blank {port}")
-                    shape = shapes.get(port if self._rig else self._lead, (present.height, present.width))
-                    pictures[port] = DecodedImage.of(
-                        np.zeros(self._formats[port].shape(*shape), present.pixels.dtype)
-                    )
                 outputs: dict[str, Any] | BadFrame
                 try:
+                    pictures = self._converted(frame, frameset.images)
+                    self._fill_in_black(pictures, shapes)
                     outputs = self._outputs(frame, pictures)
                 except BadFrame as failure:
                     outputs = failure
                 yield outputs
+
+    def _fill_in_black(self, pictures: dict[str, DecodedImage], shapes: dict[str, tuple[int, ...]]) -> None:
+        shapes |= {port: (picture.height, picture.width) for port, picture in pictures.items()}
+        present = next(iter(pictures.values()))
+        for port in self._places.keys() - pictures.keys():
+            tally(f"blank {port}")
+            shape = shapes.get(port if self._rig else self._lead, (present.height, present.width))
+            black = np.zeros(self._formats[port].shape(*shape), present.pixels.dtype)
+            pictures[port] = DecodedImage.of(black)
 
     def _framesets(self) -> Generator[FrameSet | None]:
         if self._inputs.kind == "cameras":
@@ -411,6 +432,8 @@ class Reader(Source):
     def close(self) -> None:
         if self._watch:
             self._watch.search()
+        if "_seeker" in vars(self):
+            self._seeker.close()
 
     def _start_watch(self, frame: Frame) -> None:
         if not self._watch and self._has_both_kinds and (self.align or self._homography):

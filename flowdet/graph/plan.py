@@ -56,6 +56,8 @@ class NodePlan:
 
     # What the class says of itself.
     kind: Literal["node", "listing", "stream"] = "node"
+    seekable: bool = False  # a listing of a stream's frames, which is read in segments from key frames
+    why_not_seekable: str | None = None  # why a stream that was to have replicas has only one
     stateless: bool = False
     snapshots: bool = False
     live: bool = False
@@ -141,7 +143,7 @@ class NodePlan:
 
     @property
     def reads_stills(self) -> bool:
-        return self.traits.role == "reader" and self.kind == "listing"
+        return self.traits.role == "reader" and self.kind == "listing" and not self.seekable
 
     @property
     def max_retries(self) -> int:

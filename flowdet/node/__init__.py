@@ -375,6 +375,16 @@ class Source(Node):
         """
         return None
 
+    def seekable_items(self, limit: int | None) -> Sequence[Mapping[str, Any]] | None:
+        """Lets replicas share out what `frames` yields. It is called only where the graph asks for several.
+
+        Give a dict for each frame, or for the first `limit` at least, with its "name" and "time" and what
+        `load` needs. "key_frame" is true where reading can begin at no extra cost. One replica then gets the
+        items from there to the next key frame, in order, though after a crash `load` may get any of them.
+        Raise NotSeekable to make do with one replica.
+        """
+        return None
+
     if TYPE_CHECKING:
         load: Callable[..., Any]
     else:

@@ -13,6 +13,11 @@ class Entry(NamedTuple):
     time: float | None
     item: Any
 
+    @property
+    def is_key_frame(self) -> bool:
+        """Only for an entry of `seekable_items`."""
+        return bool(self.item.get("key_frame"))
+
 
 class Listing(Sequence[Entry]):
     """Entries are made on demand, so that a million files cost no more than their own list."""

@@ -10,7 +10,9 @@ import yaml
 
 from flowdet.cluster.connection import local_environment
 from tests.cluster.namespaces import Machine
-from tests.support import FLOWDET, need, need_program
+from tests.media.films import encode
+from tests.media.video.test_segments import X264, drifting
+from tests.support import FLOWDET, need, need_program, read_lines
 
 need("ray")
 pytestmark = pytest.mark.xdist_group("ray")
@@ -189,6 +191,16 @@ def test_items_are_mapped_on_the_machines_and_each_source_is_closed_on_the_drive
     assert report["frames"] == {"read": 7, "done": 6, "dropped": 0, "failed": 1}
     assert [(one["node"], one["reason"]) for one in report["failures"]] == [("double", "item 1: smudged")]
     assert [report["nodes"][name]["counts"]["items"] for name in ("double", "negate")] == [11, 7]
+
+
+def test_one_video_is_shared_out_and_gives_the_local_runs_lines(machine, tmp_path):
+    encode(tmp_path / "a.mp4", drifting(130), **X264)
+    run = [*FLOWDET, "run", "single", "source=a.mp4", "draw=false", "conf=0.01", "size=96"]
+    machine.run(*run, "--executor", "ray", "--out", "shared", cwd=tmp_path)
+    machine.run(*run, "read.replicas=1", "--out", "local", cwd=tmp_path)
+    shared, local = (read_lines(tmp_path / name / "detections.jsonl") for name in ("shared", "local"))
+    assert shared == local
+    assert len(local) == 130
 
 
 def test_records_reach_the_driver_and_a_machine_draws_numbers_of_its_own(machine, tmp_path):

@@ -18,6 +18,13 @@ def test_each_frame_after_the_resume_point_is_done_once_whatever_is_lost(sources
     assert sorted(done) == [(s, index) for s in listings for index in range(starts[s], len(listings[s]))]
 
 
+def test_a_shard_of_video_ends_at_a_key_frame():
+    listing = Listing([{"key_frame": index % 30 == 0} for index in range(100)])
+    shards = Shards({"read": listing}, {"read": 7}, seekable={"read"})
+    ends = [shards.next(frames, 1, 1000).end for frames in (5, 30, 31)]
+    assert ends == [30, 60, 100]
+
+
 def test_machines_wait_for_the_driver_but_a_lost_shard_goes_out_again():
     shards = Shards({"read": Listing(range(100))}, {})
     first, _ = shards.next(5, 1, 10), shards.next(5, 1, 10)

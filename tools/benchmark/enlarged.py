@@ -32,6 +32,23 @@ def clip(source: Path, target: Path, width: int, height: int, frames: int) -> Pa
     return target
 
 
+def looped(source: Path, target: Path, times: int) -> Path:
+    """One file with a clip's packets that many times over."""
+    with av.open(target, "w") as long:
+        stream = None
+        for turn in range(times):
+            with av.open(source) as short:
+                video = short.streams.video[0]
+                stream = stream or long.add_stream_from_template(video)
+                for packet in short.demux(video):
+                    if packet.size:
+                        packet.pts += turn * video.duration
+                        packet.dts += turn * video.duration
+                        packet.stream = stream
+                        long.mux(packet)
+    return target
+
+
 def photos(source: Path, target: Path, count: int) -> Path:
     """A folder of 12-megapixel JPEGs."""
     target.mkdir()

@@ -43,6 +43,11 @@ class Pool:
             self._idle.discard(buffer)
         return buffer
 
+    @property
+    def lent(self) -> int:
+        """The bytes of the buffers that have a holder."""
+        return self.resident - sum(SIZES[kind] * len(free) for kind, free in self._free.items())
+
     def has_free(self, nbytes: int) -> bool:
         return bool(self._free[size_class(nbytes)])
 
@@ -88,8 +93,7 @@ class Pool:
 
     def _make_room(self, size: int) -> bool:
         """Shrinks the pool towards twice what is lent. Sizes that recur give way only to the cap."""
-        lent = self.resident + size - sum(SIZES[kind] * len(free) for kind, free in self._free.items())
-        ample = min(self.cap, max(SMALL_POOL, 2 * lent))
+        ample = min(self.cap, max(SMALL_POOL, 2 * (self.lent + size)))
         for kind, free in self._free.items():
             limit = self.cap if self._regrown[kind] >= RECURRING else ample
             while free and self.resident + size > limit:

@@ -22,6 +22,7 @@ from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
 from flowdet.graph.plan import NodePlan, Plan, writable
 from flowdet.node import callables
+from flowdet.node.listing import Listing
 from flowdet.node.user_files import file_of
 from flowdet.version import __version__
 
@@ -57,12 +58,19 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
         facts[REDUCED_TO] = node.reduced_to
     facts[MAP] = sorted(node.map)
     code = file_of(node.type)
-    listing = plan.listings.get(node.name)
+    listing = _listings(plan).get(node.name)
     files = [*([str(code)] if code else []), *(node.reads if listing is None else ())]
     facts |= {f"the file {path}": digest for path in files if (digest := _digest(path))}
     if listing is not None and listing.whole_length is not None:
         facts[ITEMS] = listing.whole_length
+    elif node.seekable:
+        facts[ITEMS] = None  # marks it as a source of files, though it has no snapshot
     return facts
+
+
+def _listings(plan: Plan) -> dict[str, Listing]:
+    """A seekable source counts as the stream that it is with one replica, as a resume may have any number."""
+    return {name: listing for name, listing in plan.listings.items() if not plan.nodes[name].seekable}
 
 
 def _code(import_path: str, target: Any) -> dict[str, str | None]:
@@ -165,9 +173,9 @@ class InputDigests:
     """A running digest of each listing's items, with the size and date of the files that they name."""
 
     def __init__(self, plan: Plan) -> None:
-        self.listings = plan.listings
-        self.digests = {name: hashlib.sha256() for name in plan.listings}
-        self.positions = dict.fromkeys(plan.listings, 0)
+        self.listings = _listings(plan)
+        self.digests = {name: hashlib.sha256() for name in self.listings}
+        self.positions = dict.fromkeys(self.listings, 0)
 
     def up_to(self, positions: dict[str, int]) -> dict[str, str]:
         for name, listing in self.listings.items():

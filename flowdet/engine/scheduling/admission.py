@@ -11,11 +11,10 @@ from flowdet.engine.memory.pool import IDLE_S
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
 from flowdet.engine.scheduling.progress import Checkpoint
-from flowdet.engine.scheduling.state import SourceState, Task, Worker
+from flowdet.engine.scheduling.segments import SegmentedReading, can_be_segmented
+from flowdet.engine.scheduling.state import MOST_RETIRED_EARLY, SourceState, Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
-from flowdet.engine.wire.values import pack_any
-from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Plan
 from flowdet.node.listing import Entry, Listing
 
@@ -30,7 +29,7 @@ class Closing:
         for source in [
             source
             for source in self.due
-            if source.complete and not source.entries and not source.waiting_frame
+            if source.complete and not source.has_entries and not source.waiting_frame
         ]:
             self._close(source, now, undone_by_resume=False)
 
@@ -54,9 +53,6 @@ class Closing:
                 self.flow.finish(task, {}, now)
 
 
-# How many frames may finish behind one that is stuck. Each is remembered until the checkpoint passes it.
-MOST_RETIRED_EARLY = 4096
-
 EndTask = Callable[[Task, TaskResult, float], None]
 
 
@@ -78,6 +74,9 @@ class Admission:
             if (listing := plan.listings.get(name)) is not None:
                 self.extend(name, _from(listing, source.next_index))
                 source.complete = len(listing) == listing.whole_length
+        self.segmented = {
+            source: SegmentedReading(source, flow) for source in sources.values() if can_be_segmented(source)
+        }
         self.closing = Closing(sources.values(), flow, start)
 
     def extend(self, source: str, entries: Iterable[tuple[int, Entry]]) -> None:
@@ -111,7 +110,7 @@ class Admission:
 
     def _has_more(self, source: SourceState) -> bool:
         if source.station.node.kind == "listing":
-            return bool(source.entries)
+            return source.has_entries
         # A source that is down keeps trying while others go on, but holds the run open only for its retries.
         node, failed = source.station.node, source.failed_starts
         given_up = failed and (node.on_error != "skip" or failed > node.max_retries)
@@ -119,16 +118,18 @@ class Admission:
             source.ended or given_up or source.next_index >= self.limit
         )
 
-    def admit(self, now: float) -> list[tuple[Worker, Task]]:
-        """Admits what there is room for, and returns the requests to make of streams."""
-        requests: list[tuple[Worker, Task]] = []
+    def admit(self, now: float) -> Iterator[tuple[Worker, Task]]:
+        """Admits what there is room for, and yields the tasks that must go to a certain source's worker."""
+        for reading in self.segmented.values():
+            yield from reading.next_tasks(now, admitting=not self.stopped)
         if self.stopped:
-            return requests
+            return
         self.asked_until = now
         listings = []
         for source in self.sources.values():
             if source.station.node.kind == "listing":
-                listings.append(source)
+                if source not in self.segmented:
+                    listings.append(source)
                 continue
             if source.waiting_frame and source.in_flight < source.window:
                 self._admit_waiting_frame(source, now)
@@ -142,10 +143,9 @@ class Admission:
                             source.crashed.instructions,
                             source.crashed.deaths,
                         )
-                    requests.append((worker, request))
+                    yield worker, request
         while listings:  # in turns, so that no source has to wait behind another's whole window
             listings = [source for source in listings if self._admit_entry(source, now)]
-        return requests
 
     def _requests_wanted(self, source: SourceState) -> int:
         station = source.station
@@ -157,22 +157,10 @@ class Admission:
         return int(most) - source.requests
 
     def _admit_entry(self, source: SourceState, now: float) -> bool:
-        while source.entries and _room(source) > 0:
-            if (following := next(source.entries[0], None)) is None:
-                source.entries.popleft()
-                continue
-            task = self.flow.source_task(source, now)
-            frame = task.frame
-            frame.index, (frame.name, frame.time, item) = following
-            try:
-                task.inputs[messages.ITEM] = messages.make_payload((pack_any(item), [], 0))
-            except FlowdetError as error:
-                raise FlowdetError(f'node "{source.name}", item "{frame.name}": {error}') from None
-            source.next_index = frame.index + 1
-            self.flow.admit(task)
-            self.flow.enqueue(task)
-            return True
-        return False
+        if _room(source) <= 0 or (following := source.next_entry()) is None:
+            return False
+        self.flow.enqueue(self.flow.admit_entry(source, *following, now))
+        return True
 
     def answered(self, worker: Worker, task: Task, result: TaskResult, now: float) -> None:
         """Takes a stream's answer to a request for a frame."""

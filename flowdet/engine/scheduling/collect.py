@@ -82,7 +82,7 @@ def _worker(worker: Worker) -> WorkerStatistics:
 
 def _has_ended(source: SourceState, scheduler: "Scheduler") -> bool:
     if source.station.node.kind == "listing":
-        return not source.entries
+        return not source.has_entries
     return source.ended or source.next_index >= scheduler.admission.limit
 
 

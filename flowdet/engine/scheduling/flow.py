@@ -30,9 +30,10 @@ from flowdet.engine.scheduling.state import (
     Task,
 )
 from flowdet.engine.wire.messages import ITEM, STOPPED, Payload, make_payload
-from flowdet.engine.wire.values import pack_value
-from flowdet.errors import hide_passwords
+from flowdet.engine.wire.values import pack_any, pack_value
+from flowdet.errors import FlowdetError, hide_passwords
 from flowdet.node.caller import RUN, SKIP, Action, action_for
+from flowdet.node.listing import Entry
 
 MAX_REASON = 2000
 
@@ -59,6 +60,19 @@ class Flow:
         """The first task of a frame that is not admitted yet."""
         frame = FrameState(source, -1, -1, "", None, now, now)
         return Task(next(self._ids), source.route[0], source.station, frame, 0, RUNNING, ready_at=now)
+
+    def admit_entry(self, source: SourceState, index: int, entry: Entry, now: float) -> Task:
+        """Admits a frame of a listing, and gives the task that is to load it."""
+        task = self.source_task(source, now)
+        frame = task.frame
+        frame.index, frame.name, frame.time = index, entry.name, entry.time
+        try:
+            task.inputs[ITEM] = make_payload((pack_any(entry.item), [], 0))
+        except FlowdetError as error:
+            raise FlowdetError(f'node "{source.name}", item "{frame.name}": {error}') from None
+        source.next_index = index + 1
+        self.admit(task)
+        return task
 
     def admit(self, first: Task) -> None:
         frame = first.frame

@@ -7,13 +7,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
-from flowdet.engine.scheduling.state import PREFETCH, SourceState, Station
+from flowdet.engine.scheduling.state import MOST_RETIRED_EARLY, PREFETCH, SourceState, Station
 from flowdet.graph.plan import Plan
 
 MOST_PREFETCH = 128
 ROUND_TRIP_S = 0.004  # how much work to queue at a quick node; its signals then travel several to a message
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
+READ_AHEAD_S = 5.0  # the most work that a video's readers put in flight, all of which Ctrl-C waits for
+READER_HEADROOM = 1.2  # a reader that only just keeps up falls behind at each key frame
 
 
 def _longest_path(source: SourceState, weight: Callable[[Station], float]) -> float:
@@ -84,11 +86,25 @@ class Pacing:
                 depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
                 window = window * depth // PREFETCH
             source.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
+            if source.station.node.seekable and source.measured:
+                self.spread_readers(source, stations)
             # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
             for visit in () if source.order_group.live else source.route:
                 depths[visit.station] = min(depth, depths.get(visit.station, depth))
         for station, depth in depths.items():
             station.prefetch = depth
+
+    def spread_readers(self, source: SourceState, stations: list[Station]) -> None:
+        """Reading ahead takes memory, so `auto` has only as many read as the graph can keep up with."""
+        reader = source.station
+        cpu_s = sum(station.cpu_s for station in stations)
+        others_s = max(pace_s((one for one in stations if one is not reader), self.cores), cpu_s / self.cores)
+        enough = math.ceil(READER_HEADROOM * reader.mean_s / max(others_s, 1e-6))
+        is_auto = reader.node.replicas == "auto"
+        source.readers = max(1, min(enough, reader.replicas)) if is_auto else reader.replicas
+        pace = max(others_s, reader.mean_s / source.readers, 1e-6)
+        reads_ahead = source.readers > 1 and not self.fixed_window
+        source.read_ahead = min(int(READ_AHEAD_S / pace), MOST_RETIRED_EARLY) if reads_ahead else 0
 
     def live_window(self, source: SourceState, pace: float) -> int:
         """Just enough frames to keep the bottleneck fed: any more would only wait, and waiting is latency."""

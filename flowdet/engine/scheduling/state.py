@@ -19,6 +19,8 @@ from flowdet.node.listing import Entry
 WAITING, READY, RUNNING, OVER = range(4)
 SMOOTHING = 0.1  # the weight of the newest value in a moving average
 PREFETCH = 2  # the call in hand and the next, so that the bottleneck never waits for a round trip
+# How many frames may finish behind one that is stuck. Each is remembered until the checkpoint passes it.
+MOST_RETIRED_EARLY = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -133,6 +135,11 @@ class SourceState:
     in_flight: int = 0
     measured: bool = False  # a frame has been all the way, so the stations' times mean something
     entries: deque[Iterator[tuple[int, Entry]]] = field(default_factory=deque)  # a listing's, to be admitted
+    # Of a seekable source: the entries that have been looked at but not admitted, how many replicas are worth
+    # having at work, and how many frames may be in flight so that they can be.
+    looked_at: deque[tuple[int, Entry]] = field(default_factory=deque)
+    readers: int = 1
+    read_ahead: int = 0
     next_index: int = 0
     requests: int = 0  # for frames, which a stream has yet to answer
     ended: bool = False
@@ -143,6 +150,17 @@ class SourceState:
     last_read_at: float = 0.0
     down: str | None = None  # why a live source gives no frames at present
     failed_starts: int = 0  # since its last frame
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self.entries or self.looked_at)
+
+    def next_entry(self) -> tuple[int, Entry] | None:
+        while self.entries:
+            if following := next(self.entries[0], None):
+                return following
+            self.entries.popleft()
+        return None
 
 
 @dataclass(slots=True, eq=False)

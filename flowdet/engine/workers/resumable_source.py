@@ -41,8 +41,8 @@ class ResumableSource:
         self._probe: Probe | None = None
         self._last: bytes | None = None  # the state at the last frame
         self._last_moved = False
-        if snapshot is None:
-            self._bookmark = Bookmark(save_state(node), next_index)
+        if snapshot is None:  # a new run, or one whose frames so far were read by replicas
+            self._bookmark = Bookmark(save_state(node), 0)
         else:
             saved = unpack_value(snapshot)
             self._bookmark = Bookmark(*saved["bookmark"])

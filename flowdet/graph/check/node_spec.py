@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.errors import FlowdetError, NotSeekable, OptionError, did_you_mean
 from flowdet.files.yaml_tree import Item
 from flowdet.graph import classes
 from flowdet.graph.parse.keys import NODE_KEYS, BatchKeys, NodeKeys, names_of
@@ -188,8 +188,11 @@ class NodeSpec:
             items = list_items(node)
             if items is None and type(node).frames is Source.frames:
                 raise FlowdetError(f"{cls.__name__} gives no frames. Define frames(), or items() and load().")
+            if items is None and self.plan.replicas != 1 and not node.live:
+                items = self.list_seekable_items(node, limit)
             if items is not None and type(node).load is Source.load:
-                raise FlowdetError(f"{cls.__name__} defines items() but no load(frame, item). Add it.")
+                method = "seekable_items" if self.plan.seekable else "items"
+                raise FlowdetError(f"{cls.__name__} defines {method}() but no load(frame, item). Add it.")
             self.listing = None if items is None else Listing(items, limit)
             length = node.length() if self.listing is None else len(self.listing)
             self.length = min((n for n in (length, limit) if n is not None), default=None)
@@ -218,6 +221,17 @@ class NodeSpec:
         self.read_per_source(node)
         self.read_map(cls)
         self.check_keys_fit(cls)
+
+    def list_seekable_items(self, source: Source, limit: int | None) -> Iterable[Any] | None:
+        try:
+            items = source.seekable_items(limit)
+        except NotSeekable as reason:
+            if self.plan.replicas != "auto":
+                self.note(f'node "{self.name}" has one replica, not {self.plan.replicas}: {reason}.')
+            self.plan = replace(self.plan, replicas=1, why_not_seekable=str(reason))
+            return None
+        self.plan = replace(self.plan, seekable=items is not None)
+        return items
 
     def check_trait_ports(self, traits: Traits) -> None:
         carriers = [
@@ -290,7 +304,7 @@ class NodeSpec:
                 f"order. Use one replica or, if it keeps nothing between frames, {remedy}.",
                 "replicas",
             )
-        if plan.concurrency > 1 and plan.kind == "stream":
+        if plan.concurrency > 1 and (plan.kind == "stream" or plan.seekable):
             self.complain(
                 f' has "concurrency", but {cls.__name__} yields its frames one by one. Take "concurrency" '
                 "off, or define items() and load().",

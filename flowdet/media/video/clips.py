@@ -1,14 +1,15 @@
 """Video files, every frame of them, paired by frame number or by time.
 
-A resume decodes its way back to where it was. Seeking would be quicker, but is exact in few containers.
+A lone reader that resumes decodes its way back to where it was, since seeking is exact only in some files.
 """
 
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, NotSeekable
 from flowdet.media.video.clip_reader import ClipReader
 from flowdet.media.video.frames import FrameSet, TimedImage
 from flowdet.media.video.reader import VideoOptions
@@ -25,10 +26,12 @@ _POLL_FRAMES = 50
 
 
 @contextlib.contextmanager
-def _opened(places: Mapping[str, str], options: VideoOptions) -> Iterator[dict[str, ClipReader]]:
+def _opened(
+    places: Mapping[str, str], options: VideoOptions, reader: type[ClipReader] = ClipReader
+) -> Iterator[dict[str, ClipReader]]:
     with contextlib.ExitStack() as stack:
         yield {
-            port: stack.enter_context(contextlib.closing(ClipReader(port, place, options)))
+            port: stack.enter_context(contextlib.closing(reader(port, place, options)))
             for port, place in places.items()
         }
 
@@ -92,14 +95,30 @@ def _opens_with_gap(reader: ClipReader, lead: ClipReader, options: VideoOptions)
     return together and options.pair == "auto" and bool(_late_start(reader, lead, options))
 
 
+class Unmatched(NamedTuple):
+    """The frames of one file that had no partner."""
+
+    port: str
+    frames: int
+    text: str
+
+    def tell(self, times: int = 1) -> None:
+        tally(f"unmatched {self.port}", self.frames * times)
+        note(self.text)
+
+
 def play(
-    clips: Sequence[Clip], options: VideoOptions, start: Sequence[int] = (0, 0)
+    clips: Sequence[Clip],
+    options: VideoOptions,
+    start: Sequence[int] = (0, 0),
+    reader: type[ClipReader] = ClipReader,
+    on_unmatched: Callable[[Unmatched], None] = Unmatched.tell,
 ) -> Iterator[FrameSet | None]:
     """One clip after another. None stands for "not yet", while frames are passed over."""
     for number in range(start[0], len(clips)):
         name, places = clips[number]
         done, count = start[1] if number == start[0] else 0, 0
-        for match in _matches(name, places, options):
+        for match in _matches(name, places, options, reader, on_unmatched):
             count += match is not None
             if match is None or count <= done:
                 if match is None or count % _POLL_FRAMES == 0:
@@ -136,10 +155,15 @@ class _Timeline:
 
 
 def _matches(
-    name: str, places: Mapping[str, str], options: VideoOptions
+    name: str,
+    places: Mapping[str, str],
+    options: VideoOptions,
+    reader_class: type[ClipReader],
+    on_unmatched: Callable[[Unmatched], None],
 ) -> Iterator[dict[str, TimedImage] | None]:
     try:
-        with _opened(places, options) as readers:
+        with _opened(places, options, reader_class) as readers:
+            _note_oddities(name, readers, options)
             timeline = _Timeline(readers, options)
             sync = Synchroniser(readers, timeline.tolerance)
             images = {port: reader.images() for port, reader in readers.items()}
@@ -155,10 +179,12 @@ def _matches(
                     sync.add(behind, timeline.place(behind, image), image)
                 if turn % _POLL_FRAMES == 0 and sync.exhausted():
                     yield None
+    except NotSeekable:
+        raise
     except FlowdetError as error:
         yield {options.lead: TimedImage(0, 0, str(error))}
         return
     for port, count in sync.unmatched.items():
-        tally(f"unmatched {port}", count)
         lengths = ", ".join(f"{other} has {reader.frames_read}" for other, reader in readers.items())
-        note(f'{count} {port} frames of "{name}" had no partner and were left out: {lengths} frames.')
+        text = f'{count} {port} frames of "{name}" had no partner and were left out: {lengths} frames.'
+        on_unmatched(Unmatched(port, count, text))

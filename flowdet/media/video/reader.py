@@ -188,7 +188,8 @@ class VideoInput:
             ) from error
 
     def decode(self, packet: Any) -> list[DecodedFrame]:
-        frames = packet.decode()
+        """None in place of a packet gives the frames that the decoder still holds."""
+        frames = self._decoder.decode(packet)
         for frame in frames:
             if not self._aspect or frame.key_frame:  # it changes only there, and is slow to ask for
                 aspect = float(self._container_aspect or self._decoder.sample_aspect_ratio or 1)

@@ -8,6 +8,7 @@ import itertools
 import math
 import statistics
 from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from flowdet.engine.memory.pool import Pool
@@ -43,8 +44,10 @@ def simulate(plan: Plan, timings: Timings, cores: int | None = None, frames: int
         else device
         for name, device in plan.devices.items()
     }
+    # Only a video's entries matter, as its key frames decide how far its readers can work apart.
+    entries = {name: itertools.cycle(one) for name, one in plan.listings.items() if plan.nodes[name].seekable}
     plan = replace(plan, devices=devices, listings={}, limit=frames, tallies={})
-    simulation = _Simulation(plan, timings, cores or timings.cores or machine.cores())
+    simulation = _Simulation(plan, timings, cores or timings.cores or machine.cores(), entries)
     return simulation.steady() if frames is None else simulation.whole()
 
 
@@ -67,7 +70,9 @@ class _Process:
 
 
 class _Simulation:
-    def __init__(self, plan: Plan, timings: Timings, cores: int) -> None:
+    def __init__(
+        self, plan: Plan, timings: Timings, cores: int, entries: Mapping[str, Iterator[Entry]]
+    ) -> None:
         self.scheduler = scheduler = Scheduler(plan, Pool(plan.memory or MEMORY), cores)
         self.clock = VirtualClock(cores - timings.upkeep_cores)
         self.upkeep_cores, self.upkeep_since = timings.upkeep_cores, self.clock.now
@@ -88,8 +93,8 @@ class _Simulation:
         self.pulled: dict[Station, int] = {}  # the camera's number for each paced source's last frame
         for name, source in scheduler.sources.items():
             if source.station.node.kind == "listing":
-                entries = zip(itertools.count(), itertools.repeat(Entry("", None, None)))
-                scheduler.extend(name, itertools.islice(entries, plan.limit))
+                endless = entries.get(name) or itertools.repeat(Entry("", None, None))
+                scheduler.extend(name, itertools.islice(enumerate(endless), plan.limit))
         self.step()
         self.step()
 
@@ -118,7 +123,7 @@ class _Simulation:
         return summary | {"fps": per(half, statistics.fmean(spans))} if half > 10 else summary
 
     def window(self) -> int:
-        return sum(source.window for source in self.scheduler.sources.values())
+        return sum(max(source.window, source.read_ahead) for source in self.scheduler.sources.values())
 
     def may_grow(self) -> bool:
         return any(station.replicas < station.most_replicas for station in self.costs)

@@ -22,10 +22,12 @@ def random_plan(rng, live_share=0.0, lossy=False, sources=(1, 1, 2, 3)):
             name,
             outputs=("x", "y"),
             kind="listing" if listing else "stream",
+            seekable=listing and rng.random() < 0.5,
             stateless=listing,
             snapshots=not listing and not live,
             live=live,
             replicas=rng.randint(1, 3) if listing else 1,
+            device=rng.choice([None, None, "npu"]) if listing else None,
             on_error="skip",
             retries=50,
         )
@@ -58,7 +60,11 @@ def random_plan(rng, live_share=0.0, lossy=False, sources=(1, 1, 2, 3)):
         nodes,
         devices={"npu": Device(slots=rng.randint(1, 2))},
         window=rng.choice([None, None, 1, 2, 7]),
-        listings={name: Listing(range(n)) for name, n in lengths.items() if nodes[name].kind == "listing"},
+        listings={
+            name: Listing([{"key_frame": rng.random() < 0.15} for _ in range(length)])
+            for name, length in lengths.items()
+            if nodes[name].kind == "listing"
+        },
         lengths=lengths,
     )
 

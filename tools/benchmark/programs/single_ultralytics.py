@@ -1,4 +1,4 @@
-"""Ultralytics' predict, streaming, on a YOLOv5 export.
+"""Ultralytics' predict, streaming pictures or a video, on a YOLOv5 export.
 
 It reads only its newer models' layout, so the output is turned into that before its own NMS. Only the cells
 that can pass are turned.
@@ -7,6 +7,7 @@ that can pass are turned.
 import time
 from pathlib import Path
 
+import cv2
 import torch
 from ultralytics import YOLO, settings
 from ultralytics.models.yolo.detect import DetectionPredictor
@@ -33,13 +34,18 @@ class OlderLayout(DetectionPredictor):
 if __name__ == "__main__":
     settings.update(sync=False)
     orders = job()
-    files = [rgb for rgb, _ in plain.pairs()]
-    Path("files.txt").write_text("\n".join(files))  # given a list, it would decode them all before the start
+    if source := getattr(orders, "video", None):
+        video = cv2.VideoCapture(source)
+        first, sent = video.read()[1], int(video.get(cv2.CAP_PROP_FRAME_COUNT))
+    else:
+        files = [rgb for rgb, _ in plain.pairs()]
+        source, first, sent = "files.txt", files[0], len(files)
+        Path(source).write_text("\n".join(files))  # Given a list, it would decode them all before the start.
     model = YOLO(orders.model, task="detect")
     options = {"conf": plain.CONF, "iou": plain.IOU, "device": "cpu", "verbose": False}
-    model.predict(files[0], predictor=OlderLayout, **options)
+    model.predict(first, predictor=OlderLayout, **options)
     torch.set_num_threads(orders.torch_threads)
-    results, began = plain.Results(len(files)), time.monotonic()
-    for result in model.predict("files.txt", stream=True, **options):
+    results, began = plain.Results(sent), time.monotonic()
+    for result in model.predict(source, stream=True, **options):
         results.add(began, result.boxes.data.tolist())
     results.answer()

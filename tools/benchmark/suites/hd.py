@@ -1,7 +1,7 @@
 """Inputs far larger than the network's, where the host's work outweighs the network's.
 
-flowdet has its default settings, and reads a clip once for each core. The limit is `programs/limit.py`, whose
-processes read the same clip once each.
+flowdet has its default settings, and reads one file, which holds a clip once for each core. The limit is
+`programs/limit.py`, whose processes read that clip once each.
 """
 
 import tempfile
@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 
 from tools.benchmark import enlarged
-from tools.benchmark.contest import Contest, Entrant, Setup, Target
+from tools.benchmark.contest import Contest, Entrant, Setup, Target, ratio
 from tools.benchmark.launch import Program
-from tools.benchmark.suites.detection import GRAPH
+from tools.benchmark.suites.detection import GRAPH, ULTRALYTICS
 
 LIMIT = Program("limit")
 CLIP = "0111_1716.mp4"  # of M3SVD (Tang et al.); the photos are LLVIP's (Jia et al., 2021)
@@ -34,9 +34,13 @@ def against_limit(title: str, ours: dict[str, Any], limit: dict[str, Any], perce
     return Contest(title, {}, entrants, [share], also=["boxes"] if limit["model"] else [])
 
 
+def for_every_core(setup: Setup, clip: Path) -> Path:
+    return enlarged.looped(clip, clip.with_stem(f"all-{clip.stem}"), setup.cores)
+
+
 def behind_an_accelerator(setup: Setup, clip: Path) -> Contest:
     nodes = {
-        "read": {"type": "reader", "options": {"paths": {"image": str(clip)}}},
+        "read": {"type": "reader", "options": {"paths": {"image": str(for_every_core(setup, clip))}}},
         "pre": {"type": "preprocess", "inputs": {"image": "read.image"}, "options": {"model": "auto"}},
         "make": {"type": "imgmake", "inputs": {"image": "pre.image"}},
         "npu": {"type": "delay", "inputs": {"value": "make.tensor"}, "options": {"ms": ACCELERATOR_MS}},
@@ -47,18 +51,32 @@ def behind_an_accelerator(setup: Setup, clip: Path) -> Contest:
     graph.write_text(yaml.safe_dump({"version": 1, "nodes": nodes}, sort_keys=False))
     return against_limit(
         f"One 1080p H.264 file, preprocess, imgmake and an emulated accelerator of {ACCELERATOR_MS} ms",
-        {"graph": str(graph), "settings": [f"read.repeat={setup.cores}"]},
+        {"graph": str(graph), "settings": []},
         {"clips": [str(clip)], "cores": setup.cores, "model": None, "sleep_ms": ACCELERATOR_MS},
         80,
     )
 
 
 def bare_pair(setup: Setup, what: str, rgb: Path, ir: Path, percent: float) -> Contest:
+    inputs = [f"rgb={for_every_core(setup, rgb)}", f"ir={for_every_core(setup, ir)}"]
     return against_limit(
         f"dod, {what}, no drawing",
-        {"graph": "dod", "settings": [f"rgb={rgb}", f"ir={ir}", "draw=false", f"read.repeat={setup.cores}"]},
+        {"graph": "dod", "settings": [*inputs, "draw=false"]},
         {"clips": [str(rgb), str(ir)], "cores": setup.cores, "model": "auto"},
         percent,
+    )
+
+
+def against_ultralytics(setup: Setup, clip: Path) -> Contest:
+    model = setup.data / "models/yolov5n.onnx"
+    forms = [{"torch_threads": threads} for threads in sorted({1, setup.cores})]
+    job = {"graph": "single", "settings": [f"source={clip}", f"model={model}", "draw=false"]}
+    return Contest(
+        "single, yolov5n.onnx on 1080p, no drawing",
+        job | {"video": str(clip), "model": str(model)},
+        [Entrant("flowdet", GRAPH), Entrant("Ultralytics", ULTRALYTICS, forms=forms)],
+        [ratio("flowdet", "Ultralytics", at_least=2)],
+        also=["boxes"],
     )
 
 
@@ -70,8 +88,13 @@ def hd(setup: Setup) -> Iterator[Contest]:
         rgb = enlarged.clip(small_rgb, Path(folder, "rgb.mp4"), 1920, 1080, frames)
         ir = enlarged.clip(small_ir, Path(folder, "ir.mp4"), 640, 360, frames)
         photos = enlarged.photos(setup.data / "layouts/LLVIP/visible/train", Path(folder, "photos"), PHOTOS)
-        yield behind_an_accelerator(setup, rgb)
-        yield bare_pair(setup, pair, rgb, ir, 85)
+
+        def longer(clip: Path, name: str, times: int) -> Path:
+            """Long enough that filling and draining the pipeline is a small part of a run."""
+            return enlarged.looped(clip, Path(folder, f"{name}.mp4"), setup.sized(times, 1))
+
+        yield behind_an_accelerator(setup, longer(rgb, "alone", 8))
+        yield bare_pair(setup, pair, longer(rgb, "large", 3), longer(ir, "thermal", 3), 85)
         yield Contest(
             f"dod, {pair}, with annotated video",
             {"graph": "dod", "settings": [f"rgb={rgb}", f"ir={ir}"]},
@@ -79,7 +102,9 @@ def hd(setup: Setup) -> Iterator[Contest]:
             [],
             also=["megabytes", "boxes"],
         )
-        yield bare_pair(setup, "a 640x480 pair", small_rgb, small_ir, 93)
+        small = longer(small_rgb, "visible", 3), longer(small_ir, "infrared", 3)
+        yield bare_pair(setup, "a 640x480 pair", *small, 93)
+        yield against_ultralytics(setup, rgb)
         repeat = setup.sized(10 * setup.cores, 1)
         yield Contest(
             "single, 12-megapixel JPEGs, no drawing",
