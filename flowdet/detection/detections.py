@@ -45,6 +45,10 @@ class Boxes(NamedTuple):
         return found
 
 
+_USUAL_COLUMNS = (np.ndarray, list)
+_NUMPYS_OWN = (np.ndarray, np.generic)
+
+
 def checked(value: Any, needs: Iterable[str] = (), *, every_column: bool = False) -> Detections:
     """The value with `box` as an array, if it has the columns in `needs` and they are as long as `box`.
 
@@ -64,7 +68,9 @@ def checked(value: Any, needs: Iterable[str] = (), *, every_column: bool = False
         raise FlowdetError('The column "box" should have four numbers a row: x1, y1, x2, y2.') from None
     for name in value if every_column else value.keys() & {*needs, "score", "class", "label"}:
         column = value[name]
-        is_column = isinstance(column, Sized) and not isinstance(column, str | bytes | Mapping)
+        is_column = type(column) in _USUAL_COLUMNS or (
+            isinstance(column, Sized) and not isinstance(column, str | bytes | Mapping)
+        )
         if not is_column or getattr(column, "ndim", 1) == 0 or len(column) != len(box):
             raise FlowdetError(f'The column "{name}" should have a value for each of the {len(box)} boxes.')
     return cast(Detections, {**value, "box": box})
@@ -72,7 +78,7 @@ def checked(value: Any, needs: Iterable[str] = (), *, every_column: bool = False
 
 def as_numpy(value: Any) -> Any:
     """Another library's array, such as a torch tensor or a pandas Series, as numpy's. The rest are kept."""
-    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__array__"):
+    if isinstance(value, _NUMPYS_OWN) or not hasattr(value, "__array__"):
         return value
     if is_torch(value, "Tensor"):
         return (value.float() if "bfloat" in str(value.dtype) else value).numpy(force=True)

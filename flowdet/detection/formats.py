@@ -33,8 +33,7 @@ class FrameResult:
 def rows_of(detections: Any) -> list[dict[str, Any]]:
     """A dict of columns as a list of rows, in values that JSON can hold."""
     table: Mapping[str, Any] = checked(detections, every_column=True)
-    boxes = table["box"].astype(np.float64).round(3)
-    columns = {"box": boxes.tolist() if np.isfinite(boxes).all() else plain(boxes)}
+    columns = {"box": plain(table["box"].astype(np.float64).round(3))}
     for name in dict.fromkeys([*(name for name in STANDARD if name in table), *table]):
         if name != "box":
             values = table[name]
@@ -52,12 +51,14 @@ def plain(value: Any) -> Any:
         if value.dtype.kind in "iubU":
             return value.tolist()
         if value.dtype.kind == "f" and value.dtype.itemsize < 8:
-            value = value.astype(str).astype(np.float64)  # 0.9, not 0.8999999761581421
+            value = value.astype(bytes).astype(np.float64)  # 0.9, not 0.8999999761581421
+        if value.dtype == np.float64 and np.isfinite(value).all():
+            return value.tolist()
         return plain(value.tolist())
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [plain(inner) for inner in value]
+        return [inner if type(inner) is str else plain(inner) for inner in value]
     if isinstance(value, Mapping):
         return {_key(key): plain(inner) for key, inner in value.items()}
     if isinstance(value, int):  # such as an IntEnum

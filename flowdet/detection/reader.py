@@ -352,7 +352,8 @@ class Reader(Source):
 
     @cached_property
     def _converters(self) -> dict[str, FrameConverter]:
-        return {port: FrameConverter(wanted) for port, wanted in self._formats.items()}
+        is_whole = not self._long_side
+        return {port: FrameConverter(one, as_libav_rounds=is_whole) for port, one in self._formats.items()}
 
     def _converted(self, frame: Frame, images: Mapping[str, Any]) -> dict[str, DecodedImage]:
         if failures := [image for image in images.values() if isinstance(image, str)]:

@@ -30,6 +30,7 @@ _LONGEST_WITHOUT_KEY_S = 60  # the pictures of a camera that sends none for long
 _LEAST_AGE_S = 60  # a file is read faster than it was filmed, and its clips need time to be cut
 _COPIED = ("h264", "hevc")
 _CRF, _KEY_EVERY = 26, 20
+_PRESET = "superfast"  # Footage is kept, so its bytes count for more than those of a passing video.
 
 
 class Coding(NamedTuple):
@@ -125,7 +126,7 @@ class FootageWriter:
             width,
             height,
         ):
-            self._encoder, self._segment = H264Encoder(width, height, _CRF, 1, _KEY_EVERY), None
+            self._encoder, self._segment = H264Encoder(width, height, _CRF, 1, _KEY_EVERY, _PRESET), None
         data, key = self._encoder.encode(picture)
         self._add(Coding("h264", width, height, self._encoder.parameters), Packet(at, at, key, data))
 

@@ -93,7 +93,8 @@ class ProcessExecutor(Executor):
 
     def carry_out(self, commands: Commands) -> None:
         for worker, calls in reversed(commands.sends.items()):  # frames under way before requests for more
-            self.send(worker, messages.Calls([[*map(request_for, call)] for call in calls]))
+            requests = [[*map(request_for, call)] for call in calls]
+            self.send(worker, messages.Calls(requests, worker.station.defer_s))
         if commands.starts:
             self.unstarted += commands.starts
             self.start_workers()

@@ -12,6 +12,14 @@ from flowdet.graph.plan import Plan
 
 MOST_PREFETCH = 128
 ROUND_TRIP_S = 0.004  # how much work to queue at a quick node; its signals then travel several to a message
+QUICK_DEFER_S = 0.001  # how often such a node's results go back
+BURST_S = 0.2  # the most work that the slowest node does before it answers
+MOST_BURST = 8
+BURST_BYTES = 160 << 20  # the most that bursts could add in flight, if each frame held all its arrays at once
+FRAMES_TO_EARN_BURST = (
+    24  # A run ends with one replica still at work on a burst, so a short run has small ones.
+)
+CORES_ARE_FULL = 0.6  # as a share of the pace, which seems slower than it is while nodes wait for a core
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
 READ_AHEAD_S = 5.0  # the most work that a video's readers put in flight, all of which Ctrl-C waits for
@@ -64,10 +72,13 @@ class Pacing:
         self.fixed_window = plan.window
         self.cores = cores
         self.memory = memory
+        # Bursts add latency, which matters once a camera, a clock or a caller is waiting for any result.
+        readers = [source.station.node for source in sources]
+        self.all_can_wait = not any(node.live or node.hosted or node.traits.paced for node in readers)
         self.update()
 
     def update(self) -> None:
-        depths: dict[Station, int] = {}
+        depths: dict[Station, tuple[int, float]] = {}
         for source in self.sources:
             stations = _working(source)
             # Every worker on the longest path has a frame, and the widest station has its next ones.
@@ -75,7 +86,7 @@ class Pacing:
                 int(_longest_path(source, _frames_held)) + max(map(_frames_held, stations), default=1) + 1
             )
             frame_bytes = 1 + sum(sum(visit.station.sizes) for visit in source.route)
-            depth = PREFETCH
+            depth, defer_s = PREFETCH, 0.0
             if source.station.node.live:
                 pace = pace_s(stations, self.cores) if source.measured else 0
                 window = min(window, self.live_window(source, pace))
@@ -85,14 +96,37 @@ class Pacing:
                 fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
                 depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
                 window = window * depth // PREFETCH
+                defer_s = QUICK_DEFER_S if depth > PREFETCH else 0.0
+                if (burst := self.burst(source, stations, frame_bytes)) > depth:
+                    window += (burst - 1) * self.bursts_at_once(stations)
+                    depth, defer_s = burst, BURST_S
             source.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
             if source.station.node.seekable and source.measured:
                 self.spread_readers(source, stations)
             # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
             for visit in () if source.order_group.live else source.route:
-                depths[visit.station] = min(depth, depths.get(visit.station, depth))
-        for station, depth in depths.items():
-            station.prefetch = depth
+                depths[visit.station] = min((depth, defer_s), depths.get(visit.station, (depth, defer_s)))
+        for station, (depth, defer_s) in depths.items():
+            station.prefetch, station.defer_s = depth, defer_s
+
+    def burst(self, source: SourceState, stations: list[Station], frame_bytes: int) -> int:
+        """How many frames of a file should pass through each node together.
+
+        Where the cores are the limit, a process that wakes for one frame finds that the others have emptied
+        the caches, and its small work takes several times as long. The next frames find them full again.
+        """
+        if self.fixed_window or not self.all_can_wait:
+            return 1
+        cores_s = sum(station.cpu_s for station in stations) / self.cores
+        if cores_s < CORES_ARE_FULL * pace_s(stations, self.cores):
+            return 1
+        in_time = BURST_S / max(station.mean_s for station in stations)
+        in_memory = 1 + BURST_BYTES / (len(self.sources) * self.bursts_at_once(stations) * frame_bytes)
+        return int(min(MOST_BURST, in_time, in_memory, source.next_index / FRAMES_TO_EARN_BURST))
+
+    def bursts_at_once(self, stations: list[Station]) -> int:
+        """One for each core, or for each worker of the widest node, and one that is on its way."""
+        return max(min(self.cores, sum(map(_frames_held, stations))), *map(_frames_held, stations)) + 1
 
     def spread_readers(self, source: SourceState, stations: list[Station]) -> None:
         """Reading ahead takes memory, so `auto` has only as many read as the graph can keep up with."""

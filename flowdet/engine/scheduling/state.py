@@ -73,6 +73,7 @@ class Station:
     mean_s: float = 0.0  # the moving average of a frame's time
     cpu_s: float = 0.0  # the moving average of a frame's CPU time
     prefetch: int = PREFETCH  # calls to have at each worker, counting those in hand as one
+    defer_s: float = 0.0  # how long a worker may keep results back, to send several together
     items: float = 1.0  # with `map`, the moving average of a frame's items
 
     @property

@@ -87,6 +87,7 @@ class Configure(NamedTuple):
 
 class Calls(NamedTuple):
     calls: list[list[TaskRequest]]  # each is one run of `process`, or of `process_batch`
+    defer_s: float = 0.0  # how long their results may wait for each other, to go back in one message
 
 
 class Loan(NamedTuple):

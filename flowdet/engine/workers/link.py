@@ -42,6 +42,7 @@ class Link:
         self.member = 0  # which of the worker's nodes is at work
         self._deferred: deque[list[messages.TaskResult]] = deque()  # a deque, which needs no lock
         self._has_deferred = threading.Event()
+        self._overdue_s = OVERDUE_S
         self._flusher: threading.Thread | None = None
 
     def close(self) -> None:
@@ -101,7 +102,8 @@ class Link:
             if results:
                 self.send(messages.Done(results))
 
-    def flush_soon(self) -> None:
+    def flush_soon(self, defer_s: float) -> None:
+        self._overdue_s = max(OVERDUE_S, 2 * defer_s)
         if not self._has_deferred.is_set():
             self._has_deferred.set()
             if self._flusher is None:
@@ -111,7 +113,7 @@ class Link:
     def _flush_the_overdue(self) -> None:
         while self._has_deferred.wait() and not self._socket.closed:
             self._has_deferred.clear()  # before looking, so that a later result wakes this thread again
-            time.sleep(OVERDUE_S)
+            time.sleep(self._overdue_s)
             with self._lock:
                 if not self._socket.closed:
                     self.flush()

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowdet.engine.memory.arena import Arena
-from flowdet.engine.scheduling.state import PREFETCH
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.objects import unpack_class
 from flowdet.engine.workers.concurrent_calls import ConcurrentCalls
@@ -31,9 +30,6 @@ from flowdet.platform.endpoint import Endpoint
 from flowdet.platform.machine import keep_to_cpus
 from flowdet.platform.shared_memory import MemoryHandle, open_shared_memory
 from flowdet.platform.starter import name_this_process
-
-# Results of quick calls that came together go back together, about this often.
-DEFER_S = 0.001
 
 
 def main(
@@ -98,7 +94,7 @@ class _WorkerLoop:
             ).serve()
         else:
             while isinstance(message := self.link.receive(), messages.Calls):
-                self.answer(runner, message.calls)
+                self.answer(runner, *message)
         if sampler:
             sampler.stop()
         if isinstance(message, messages.Stop) and message.time_parts:
@@ -135,9 +131,8 @@ class _WorkerLoop:
             except Exception as error:
                 self.link.note(f'node "{node.config.name}" failed in time_parts(): {explain(error)}')
 
-    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]]) -> None:
+    def answer(self, runner: Runner, calls: list[list[messages.TaskRequest]], defer_s: float) -> None:
         status_page, row, link = self.status_page, self.row, self.link
-        defer_s = DEFER_S if len(calls) > PREFETCH else 0.0
         now = deferred_since = time.monotonic()
         has_deferred = False
         for call in calls:
@@ -148,13 +143,12 @@ class _WorkerLoop:
             status_page.end(row)
             now = results[-1].end
             link.defer(results)
-            has_deferred = now - deferred_since < defer_s and not results[-1].status
+            has_deferred = now - deferred_since < defer_s and not results[-1].status and call is not calls[-1]
             if has_deferred:
-                link.flush_soon()
+                link.flush_soon(defer_s)
             else:
                 link.flush()
                 deferred_since = now
-        link.flush()
 
 
 def _end_as_a_script_would() -> None:

@@ -28,8 +28,10 @@ _PLANAR_YUV = ("yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444
 class FrameConverter:
     """Serves one port. It keeps libav's scaler, which is slow to set up."""
 
-    def __init__(self, wanted: PortFormat) -> None:
+    def __init__(self, wanted: PortFormat, *, as_libav_rounds: bool = True) -> None:
+        """Without `as_libav_rounds`, grey HD video skips libav's way through RGB, and two levels of error."""
         self._wanted = wanted
+        self._as_libav_rounds = as_libav_rounds
         self._scaler: Any = None
 
     def __call__(self, decoded: DecodedFrame | NDArray[Any]) -> NDArray[Any]:
@@ -91,10 +93,23 @@ class FrameConverter:
                 return _plane(frame, 0).astype(np.uint16)
         return None
 
+    def _luma_is_grey(self, frame: Any) -> bool:
+        """Grey has BT.601's weights, as for a still. Where there is no colour, any weights give the same."""
+        if (
+            frame.format.name != "yuv420p"
+            or frame.color_range == _FULL_RANGE
+            or frame.planes[0].line_size <= 0
+        ):
+            return False
+        if frame.colorspace in _BT601_MATRICES:
+            return True
+        return not self._as_libav_rounds and all(
+            (_plane(frame, index, "u1") == 128).all() for index in (1, 2)
+        )
+
     def _eight_bits(self, frame: Any) -> NDArray[Any]:
         layout = "gray" if self._wanted.channels == 1 else "bgr24"
-        plain = frame.colorspace in _BT601_MATRICES and frame.color_range != _FULL_RANGE
-        if layout == "gray" and plain and frame.format.name == "yuv420p" and frame.planes[0].line_size > 0:
+        if layout == "gray" and self._luma_is_grey(frame):
             luma = _plane(frame, 0, "u1")  # gives the scaler's values in under half its time
             return cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
         how = {"dst_color_range": "JPEG"}

@@ -54,7 +54,10 @@ def even_sized(picture: NDArray[Any]) -> NDArray[Any]:
 
 
 class H264Encoder:
-    def __init__(self, width: int, height: int, crf: int, threads: int, key_every: int = 60) -> None:
+    def __init__(
+        self, width: int, height: int, crf: int, threads: int, key_every: int = 60, preset: str = "ultrafast"
+    ) -> None:
+        """`superfast` takes 1.7 times as long as `ultrafast`, for a quarter fewer bytes."""
         import av
 
         if "libx264" not in av.codecs_available:
@@ -63,8 +66,8 @@ class H264Encoder:
         muxing = {"movflags": "empty_moov+default_base_moof", "video_track_timescale": str(TICKS)}
         self._container = av.open(sink, "w", format="mp4", container_options=muxing)
         # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
-        coding = {"preset": "superfast", "tune": "zerolatency", "crf": str(crf), "g": str(key_every)}
-        # Without these three tools it is faster, for up to a fifth more bytes and a sharper picture.
+        coding = {"preset": preset, "tune": "zerolatency", "crf": str(crf), "g": str(key_every)}
+        # Without these three tools `superfast` is faster, for up to a fifth more bytes and a sharper picture.
         coding["x264-params"] = "aq-mode=0:scenecut=0:partitions=none"
         stream: Any = self._container.add_stream("libx264", 30, coding | {"colorspace": "smpte170m"})
         self._codec = stream.codec_context
@@ -78,7 +81,7 @@ class H264Encoder:
         import av
 
         planes: Any = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)
-        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         frame.pts, frame.time_base = self._count, Fraction(1, 30)
         self._count += 1
         (packet,) = self._codec.encode(frame)

@@ -180,26 +180,22 @@ class YoloV5Raw(Family):
         length = fields + 3 if dtype.kind == "f" else self.scales and record_length(fields, dtype.itemsize)
         if len(records) != len(self.heads) or records[0].shape[-1] != length:
             raise OtherModel
-        parts = [np.empty((0, fields))]
-        for level, (tensor, stride) in enumerate(zip(records, self.strides, strict=True)):
-            head = tensor[0, 0]
-            if not len(head):
-                continue
-            rows = head[:, :fields].astype(np.float64)
-            if dtype.kind == "i":
-                rows *= self.scales[level]
-            if not self.activated:
-                rows = sigmoid(rows)
-            place = positions(head)
-            rows[:, :2] = (2 * rows[:, :2] - 0.5 + place[:, :2]) * stride
-            rows[:, 2:4] = (2 * rows[:, 2:4]) ** 2 * self._anchor_sizes(level, place[:, 2])
-            parts.append(rows)
-        return np.concatenate(parts)
-
-    def _anchor_sizes(self, level: int, anchors: NDArray[Any]) -> Any:
-        if not self.anchors:  # on the test picture, before the user's are known
-            return 4 * self.strides[level]
-        return np.reshape(self.anchors[level], (-1, 2))[anchors.astype(np.intp)]
+        # The heads are decoded together, as with so few rows the number of numpy's calls sets the time.
+        joined = np.concatenate(records, axis=2)[0, 0]
+        level = np.repeat(range(len(records)), [tensor.shape[2] for tensor in records])
+        rows, place = joined[:, :fields].astype(np.float64), positions(joined)
+        if dtype.kind == "i":
+            rows *= np.take(self.scales, level)[:, None]
+        if not self.activated:
+            rows = sigmoid(rows)
+        stride = np.take(self.strides, level)[:, None]
+        if self.anchors:
+            anchor_sizes = np.array(self.anchors).reshape(len(records), -1, 2)[level, place[:, 2].astype(int)]
+        else:  # on the test picture, before the user's are known
+            anchor_sizes = 4 * stride
+        rows[:, :2] = (2 * rows[:, :2] - 0.5 + place[:, :2]) * stride
+        rows[:, 2:4] = (2 * rows[:, 2:4]) ** 2 * anchor_sizes
+        return rows
 
     def metadata(self) -> dict[str, Any]:
         return {"anchors": self.anchors and [list(head) for head in self.anchors]}
