@@ -80,9 +80,8 @@ def main(data: Path) -> None:
         for model, own in scores.items():
             whole, reduced = map(statistics.fmean, zip(*own, strict=True))
             changes = [after - before for before, after in own]
-            print(
-                f"| {kind}, `{model}` | {whole:.1f} | {reduced:.1f} | {min(changes):+.1f} to {max(changes):+.1f} |"
-            )
+            spread = f"{min(changes):+.1f} to {max(changes):+.1f}"
+            print(f"| {kind}, `{model}` | {whole:.1f} | {reduced:.1f} | {spread} |")
 
 
 if __name__ == "__main__":

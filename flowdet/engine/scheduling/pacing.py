@@ -6,6 +6,7 @@ All follow from the layout and from the stations' measured times.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from flowdet.engine.scheduling.state import MOST_RETIRED_EARLY, PREFETCH, SourceState, Station
 from flowdet.graph.plan import Plan
@@ -19,11 +20,17 @@ BURST_BYTES = 160 << 20  # the most that bursts could add in flight, if each fra
 FRAMES_TO_EARN_BURST = (
     24  # A run ends with one replica still at work on a burst, so a short run has small ones.
 )
+SIGNAL_S = 0.0002  # about what it costs to send a lone task and to take its result
 CORES_ARE_FULL = 0.6  # as a share of the pace, which seems slower than it is while nodes wait for a core
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
 READ_AHEAD_S = 5.0  # the most work that a video's readers put in flight, all of which Ctrl-C waits for
 READER_HEADROOM = 1.2  # a reader that only just keeps up falls behind at each key frame
+
+
+class _Queue(NamedTuple):
+    prefetch: int
+    defer_s: float
 
 
 def _longest_path(source: SourceState, weight: Callable[[Station], float]) -> float:
@@ -78,7 +85,7 @@ class Pacing:
         self.update()
 
     def update(self) -> None:
-        depths: dict[Station, tuple[int, float]] = {}
+        queues: dict[Station, _Queue] = {}
         for source in self.sources:
             stations = _working(source)
             # Every worker on the longest path has a frame, and the widest station has its next ones.
@@ -86,28 +93,39 @@ class Pacing:
                 int(_longest_path(source, _frames_held)) + max(map(_frames_held, stations), default=1) + 1
             )
             frame_bytes = 1 + sum(sum(visit.station.sizes) for visit in source.route)
-            depth, defer_s = PREFETCH, 0.0
+            wanted = dict.fromkeys((visit.station for visit in source.route), _Queue(PREFETCH, 0.0))
             if source.station.node.live:
                 pace = pace_s(stations, self.cores) if source.measured else 0
                 window = min(window, self.live_window(source, pace))
-            elif source.measured and (
-                slowest := max(station.mean_s / station.capacity for station in stations)
-            ):
-                fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
-                depth = max(depth, min(int(ROUND_TRIP_S / slowest), MOST_PREFETCH, fits))
-                window = window * depth // PREFETCH
-                defer_s = QUICK_DEFER_S if depth > PREFETCH else 0.0
-                if (burst := self.burst(source, stations, frame_bytes)) > depth:
-                    window += (burst - 1) * self.bursts_at_once(stations)
-                    depth, defer_s = burst, BURST_S
+            elif source.measured and any(station.mean_s for station in stations):
+                window = self.deepen(source, window, frame_bytes, wanted)
             source.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
             if source.station.node.seekable and source.measured:
                 self.spread_readers(source, stations)
             # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
-            for visit in () if source.order_group.live else source.route:
-                depths[visit.station] = min((depth, defer_s), depths.get(visit.station, (depth, defer_s)))
-        for station, (depth, defer_s) in depths.items():
-            station.prefetch, station.defer_s = depth, defer_s
+            for station, queue in () if source.order_group.live else wanted.items():
+                queues[station] = min(queue, queues.get(station, queue))
+        for station, queue in queues.items():
+            station.prefetch, station.defer_s = queue
+
+    def deepen(
+        self, source: SourceState, window: int, frame_bytes: int, queues: dict[Station, _Queue]
+    ) -> int:
+        """Deepens a file's queues where that saves signals, and gives the window that they need."""
+        stations = _working(source)
+        slowest = max(stations, key=lambda station: station.mean_s / station.capacity)
+        fits = PREFETCH * CACHED_BYTES // (window * frame_bytes)
+        quick = int(ROUND_TRIP_S * slowest.capacity / slowest.mean_s)
+        depth = max(PREFETCH, min(quick, MOST_PREFETCH, fits))
+        if (burst := self.burst(source, stations, frame_bytes)) <= depth:
+            queues |= dict.fromkeys(queues, _Queue(depth, QUICK_DEFER_S if depth > PREFETCH else 0.0))
+            return window * depth // PREFETCH
+        queues |= dict.fromkeys(queues, _Queue(burst, BURST_S))
+        window += (burst - 1) * self.bursts_at_once(stations)
+        if slowest.capacity >= self.cores:  # While one replica waits for its next burst, its core has work.
+            return window
+        queues[slowest] = _Queue(PREFETCH * burst, BURST_S)
+        return window + burst * slowest.capacity
 
     def burst(self, source: SourceState, stations: list[Station], frame_bytes: int) -> int:
         """How many frames of a file should pass through each node together.
@@ -117,7 +135,7 @@ class Pacing:
         """
         if self.fixed_window or not self.all_can_wait:
             return 1
-        cores_s = sum(station.cpu_s for station in stations) / self.cores
+        cores_s = sum(station.cpu_s + SIGNAL_S for station in stations) / self.cores
         if cores_s < CORES_ARE_FULL * pace_s(stations, self.cores):
             return 1
         in_time = BURST_S / max(station.mean_s for station in stations)

@@ -1,6 +1,7 @@
 """From a decoded video frame to an array, as a player would display it."""
 
 import functools
+import re
 from typing import Any
 
 import cv2
@@ -22,7 +23,7 @@ _WIDE_GAMUT_MATRICES = (10, 14)
 _YCGCO_TO_BGR = np.array([[1, -1, -1, 256], [1, 1, 0, -128], [1, -1, 1, 0]], np.float32)
 # The shares of red and of blue in luma, by colour matrix.
 _LUMA_SHARES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), **dict.fromkeys(_BT601_MATRICES, (0.299, 0.114))}
-_PLANAR_YUV = ("yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444p")
+_PLANAR_YUV = re.compile(r"yuvj?4(20|22|44)p(10le|12le)?")
 
 
 class FrameConverter:
@@ -58,9 +59,9 @@ class FrameConverter:
         if (size := reduced_size(*shown, long_side)) == shown:
             return DecodedImage.of(self(decoded))
         turn = _orientation(frame)
-        planes = [cv2.resize(_plane(frame, index, "u1"), size) for index in range(3)]
-        yuv = orientation.upright(cv2.merge(planes), turn)
         full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+        planes = [_small_plane(frame, index, size, full_range) for index in range(3)]
+        yuv = orientation.upright(cv2.merge(planes), turn)
         image = cv2.transform(
             yuv, _yuv_to_bgr(frame.colorspace, full_range), dst=allocate(yuv.shape, np.uint8)
         )
@@ -142,10 +143,18 @@ def _orientation(frame: Any) -> int:
 
 def _is_usual_yuv(frame: Any) -> bool:
     return (
-        frame.format.name in _PLANAR_YUV
+        _PLANAR_YUV.fullmatch(frame.format.name) is not None
         and frame.colorspace in _LUMA_SHARES
         and frame.planes[0].line_size > 0
     )
+
+
+def _small_plane(frame: Any, index: int, size: tuple[int, int], full_range: bool) -> NDArray[Any]:
+    """Resized, and of eight bits. A phone's HDR video has ten."""
+    if (bits := frame.format.components[0].bits) == 8:
+        return cv2.resize(_plane(frame, index, "u1"), size)
+    scale = 255 / (2**bits - 1) if full_range and index == 0 else 2 ** (8 - bits)
+    return cv2.convertScaleAbs(cv2.resize(_plane(frame, index), size), alpha=scale)
 
 
 @functools.cache
