@@ -21,6 +21,7 @@ FRAMES_TO_EARN_BURST = (
     24  # A run ends with one replica still at work on a burst, so a short run has small ones.
 )
 SIGNAL_S = 0.0002  # about what it costs to send a lone task and to take its result
+WORTH_SAVING = 0.03  # the least share of the CPU time that signals must take, as bursts may leave a core idle
 CORES_ARE_FULL = 0.6  # as a share of the pace, which seems slower than it is while nodes wait for a core
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing
@@ -82,7 +83,12 @@ class Pacing:
         # Bursts add latency, which matters once a camera, a clock or a caller is waiting for any result.
         readers = [source.station.node for source in sources]
         self.all_can_wait = not any(node.live or node.hosted or node.traits.paced for node in readers)
+        self._is_long_run = False
         self.update()
+
+    def expect_long_run(self) -> None:
+        """Bursts then have their full size from the start."""
+        self._is_long_run = True
 
     def update(self) -> None:
         queues: dict[Station, _Queue] = {}
@@ -124,7 +130,8 @@ class Pacing:
         window += (burst - 1) * self.bursts_at_once(stations)
         if slowest.capacity >= self.cores:  # While one replica waits for its next burst, its core has work.
             return window
-        queues[slowest] = _Queue(PREFETCH * burst, BURST_S)
+        # It answers after one burst, so that it has the other to work on until more comes.
+        queues[slowest] = _Queue(PREFETCH * burst, (burst - 0.5) * slowest.mean_s)
         return window + burst * slowest.capacity
 
     def burst(self, source: SourceState, stations: list[Station], frame_bytes: int) -> int:
@@ -135,12 +142,16 @@ class Pacing:
         """
         if self.fixed_window or not self.all_can_wait:
             return 1
-        cores_s = sum(station.cpu_s + SIGNAL_S for station in stations) / self.cores
-        if cores_s < CORES_ARE_FULL * pace_s(stations, self.cores):
+        signals_s = SIGNAL_S * len(stations)
+        cpu_s = signals_s + sum(station.cpu_s for station in stations)
+        if signals_s < WORTH_SAVING * cpu_s or cpu_s / self.cores < CORES_ARE_FULL * pace_s(
+            stations, self.cores
+        ):
             return 1
         in_time = BURST_S / max(station.mean_s for station in stations)
         in_memory = 1 + BURST_BYTES / (len(self.sources) * self.bursts_at_once(stations) * frame_bytes)
-        return int(min(MOST_BURST, in_time, in_memory, source.next_index / FRAMES_TO_EARN_BURST))
+        earned = MOST_BURST if self._is_long_run else source.next_index / FRAMES_TO_EARN_BURST
+        return int(min(MOST_BURST, in_time, in_memory, earned))
 
     def bursts_at_once(self, stations: list[Station]) -> int:
         """One for each core, or for each worker of the widest node, and one that is on its way."""

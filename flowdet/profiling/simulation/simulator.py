@@ -64,7 +64,8 @@ class _Work:
 class _Process:
     """A worker's state."""
 
-    calls: deque[list[Task]] = field(default_factory=deque)  # sent and not begun
+    # Sent and not begun, each with how long its result may be kept back for the next of its message.
+    calls: deque[tuple[list[Task], float]] = field(default_factory=deque)
     in_hand: int = 0
     interpreter: Lock = field(default_factory=Lock)  # its calls wait together, but compute in turn
 
@@ -88,6 +89,7 @@ class _Simulation:
         self.supervising = False
         self.alarm_at = math.inf
         self.grown_at = (self.clock.now, 0)
+        self.widest_window = 0
         self.done_at: list[float] = []
         self.first_frame_at = self.clock.now
         self.pulled: dict[Station, int] = {}  # the camera's number for each paced source's last frame
@@ -105,6 +107,7 @@ class _Simulation:
 
     def steady(self) -> Summary:
         scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
+        scheduler.pacing.expect_long_run()
         for _ in range(MOST_EVENTS):
             when, frames = self.grown_at
             filled = meter.frames - frames >= 2 * self.window()
@@ -162,9 +165,12 @@ class _Simulation:
             scheduler.worker_ready(worker, None)
             self.take_memory(worker)
             self.grown_at = (now, scheduler.meter.frames)
+        if (window := self.window()) > self.widest_window:  # It takes a while to fill.
+            self.widest_window, self.grown_at = window, (now, scheduler.meter.frames)
         for worker, calls in sends.items():
             process = self.at_work.get(worker) or self.at_work.setdefault(worker, _Process())
-            process.calls.extend(calls)
+            defer_s = worker.station.defer_s if worker.station.node.concurrency == 1 else 0.0
+            process.calls.extend((call, 0.0 if call is calls[-1] else defer_s) for call in calls)
             for _ in range(min(len(calls), worker.station.node.concurrency - process.in_hand)):
                 process.in_hand += 1
                 self.clock.start(self.work(worker))
@@ -192,8 +198,11 @@ class _Simulation:
     def work(self, worker: Worker) -> Activity:
         """Answers calls one after another. A worker with `concurrency` has that many of these activities."""
         station, process, members = worker.station, self.at_work[worker], self.costs[worker.station]
+        deferred: list[TaskResult] = []
+        answered_at = self.clock.now
         while process.calls:
-            batch = [_Work(task) for task in process.calls.popleft()]
+            call, defer_s = process.calls.popleft()
+            batch = [_Work(task) for task in call]
             overhead = max(costs.overhead_s for costs in members) * len(batch)
             yield Work(overhead, 1.0, members[0].cpus)
             self.scheduler.meter.add_usage(worker.station.node.name, worker.replica, overhead, 0.0)
@@ -218,8 +227,11 @@ class _Simulation:
             results[-1] = results[-1]._replace(sizes=[size for costs in members for size in costs.sizes])
             if station.node.kind == "stream":
                 results[-1] = results[-1]._replace(identity=[members[0].made - 1, "", None])
-            self.answers.append((worker, results))
-            self.wake()
+            deferred += results
+            if self.clock.now - answered_at >= defer_s:
+                self.answers.append((worker, deferred))
+                deferred, answered_at = [], self.clock.now
+                self.wake()
         process.in_hand -= 1
         if not process.in_hand:
             del self.at_work[worker]

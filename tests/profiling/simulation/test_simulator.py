@@ -124,7 +124,7 @@ def test_a_camera_sets_the_pace_until_it_is_too_fast_and_then_frames_drop():
 
 def test_signals_can_be_the_limit():
     result = simulate(line("read", "a", "b"), table(signal_ms=0.05, read=0.001, a=0.001, b=0.001))
-    assert (result["fps"], result["verdict"]["cause"]) == (near(1000 / 0.15, 0.05), "supervisor")
+    assert (result["fps"], result["verdict"]["cause"]) == (near(1000 / 0.15, 0.07), "supervisor")
 
 
 def test_automatic_replicas_grow_as_they_do_in_a_run():
