@@ -17,11 +17,10 @@ QUICK_DEFER_S = 0.001  # how often such a node's results go back
 BURST_S = 0.2  # the most work that the slowest node does before it answers
 MOST_BURST = 8
 BURST_BYTES = 160 << 20  # the most that bursts could add in flight, if each frame held all its arrays at once
-FRAMES_TO_EARN_BURST = (
-    24  # A run ends with one replica still at work on a burst, so a short run has small ones.
-)
+# A run ends with one replica still at work on a burst, so a short run has small ones.
+FRAMES_TO_EARN_BURST = 12
 SIGNAL_S = 0.0002  # about what it costs to send a lone task and to take its result
-WORTH_SAVING = 0.03  # the least share of the CPU time that signals must take, as bursts may leave a core idle
+WORTH_SAVING = 0.05  # the least share of the CPU time that signals must take, as bursts may leave a core idle
 CORES_ARE_FULL = 0.6  # as a share of the pace, which seems slower than it is while nodes wait for a core
 CACHED_BYTES = 40 << 20  # queue deeply only while the frames in flight still fit a cache
 LIVE_JITTER_S = 0.01  # a live source may run this far ahead, so that a hiccup alone drops nothing

@@ -183,7 +183,8 @@ class YoloV5Raw(Family):
         # The heads are decoded together, as with so few rows the number of numpy's calls sets the time.
         joined = np.concatenate(records, axis=2)[0, 0]
         level = np.repeat(range(len(records)), [tensor.shape[2] for tensor in records])
-        rows, place = joined[:, :fields].astype(np.float64), positions(joined)
+        rows: NDArray[Any] = joined[:, :fields].astype(np.float64)
+        place = positions(joined)
         if dtype.kind == "i":
             rows *= np.take(self.scales, level)[:, None]
         if not self.activated:

@@ -4,6 +4,7 @@ It reads only its newer models' layout, so the output is turned into that before
 that can pass are turned.
 """
 
+import contextlib
 import time
 from pathlib import Path
 
@@ -23,6 +24,11 @@ class OlderLayout(DetectionPredictor):
             import torchvision  # noqa: F401
         except (ImportError, RuntimeError):  # beside a CPU-only torch; Ultralytics then uses its own NMS
             self.done_warmup = True  # for ONNX on a CPU, that import is all that its warm-up does
+
+    def setup_source(self, source):
+        with contextlib.suppress(ImportError, RuntimeError):  # For a video, it ends by importing torchvision.
+            super().setup_source(source)
+        self.vid_writer = {}
 
     def postprocess(self, preds, *arguments, **keywords):
         passing = preds[0][:, 4] > plain.CONF
