@@ -60,23 +60,30 @@ def profile(
 
 
 def profile_text(profile: dict[str, Any], before: dict[str, Any] | None) -> str:
-    from flowdet.profiling.report import tables
+    from flowdet.profiling.report import comparison, outcome, tables
 
-    shown, lines = [tables.node_table(profile)], []
+    blocks, lines = [table(*tables.node_table(profile)), tables.map_sentence(profile)], []
     if "warm_up" in profile:  # the report of a plain run has less
-        shown += [tables.edge_table(profile), tables.crossing_table(profile)]
+        blocks += [
+            table(*one) for one in (tables.edge_table(profile), tables.crossing_table(profile)) if one.rows
+        ]
         lines.append(tables.warm_up_sentence(profile))
     if before:
-        shown += tables.comparison_tables(before, profile)
+        blocks.append(comparison.names_sentence(before, profile))
+        blocks += [table(*one) for one in comparison.comparison_tables(before, profile)]
+        blocks.append(comparison.prediction_sentence(before, profile))
+    limit = profile["nodes"].get(profile["bottleneck"], {})
+    if inside := tables.hot_spot_tables(limit, HOT_SPOTS):
+        blocks.append(f'Inside "{profile["bottleneck"]}": {tables.samples_sentence(limit)}')
+        blocks += [table(*one) for one in inside]
+    advice = profile.get("advice", {})
     lines += [
         "{read} frames read: {done} done, {dropped} dropped, {failed} failed.".format(**profile["frames"]),
         tables.rate_sentence(profile),
+        *outcome.trouble_sentences(profile),
         profile["verdict"]["text"],
         *profile["leaks"],
-        profile.get("advice", {}).get("text"),
+        advice.get("text"),
+        advice.get("command"),
     ]
-    blocks = [table(*one) for one in shown if one.rows]
-    if inside := tables.hot_spot_tables(limit := profile["nodes"][profile["bottleneck"]], HOT_SPOTS):
-        blocks.append(f'Inside "{profile["bottleneck"]}": {tables.samples_sentence(limit)}')
-        blocks += [table(*one) for one in inside]
-    return "\n\n".join([*blocks, "\n".join(filter(None, lines))])
+    return "\n\n".join(filter(None, [*blocks, "\n".join(filter(None, lines))]))

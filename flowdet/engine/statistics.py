@@ -127,6 +127,23 @@ class Span(NamedTuple):
     name: str  # the frame's
 
 
+class FrameName(NamedTuple):
+    source: str
+    number: int
+    name: str
+
+
+class Mishap(NamedTuple):
+    """In a trace, a worker's crash or a frame's failure."""
+
+    is_crash: bool
+    node: str
+    reason: str
+    frame: FrameName | None  # None for a crash that no one frame is blamed for
+    at: float
+    replica: int = 0  # known only for a crash
+
+
 Stack = tuple[Call, ...]  # outermost first
 
 

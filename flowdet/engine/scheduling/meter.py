@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 
 from flowdet.engine.scheduling.state import SMOOTHING, FrameState, ItemTask, Task, Worker
-from flowdet.engine.statistics import Histogram, Inside, MemoryUse, ReplicaTimes, Span
+from flowdet.engine.statistics import FrameName, Histogram, Inside, MemoryUse, Mishap, ReplicaTimes, Span
 from flowdet.engine.wire.messages import Parts, Payload, Stacks, TaskResult
 
 MOST_POINTS = 96
@@ -65,6 +65,7 @@ class Meter:
         self.frames_of: Counter[str] = Counter()  # `frames`, by source
         self.frames = 0  # done in this run; the account also has those from before a resume
         self.spans: list[Span] | None = [] if trace else None
+        self.mishaps: list[Mishap] = []  # only in a trace, whose watcher takes them away
         self.own_cpu = 0.0  # the supervisor's, sampled as `process_cpu` is
         self.upkeep_cpu = 0.0  # the part of it that goes on records and watchers, whatever the rate
         self.sampled: dict[int, tuple[float, float]] = {}  # each process's counters, when last sampled
@@ -158,6 +159,11 @@ class Meter:
     def add_restarts(self, node: str, count: int = 1) -> None:
         self.nodes[node].restarts += count
 
+    def crash(self, node: str, replica: int, cause: str, blamed: Task | None, now: float) -> None:
+        if self.spans is not None:
+            frame = _name_of(blamed.frame) if blamed else None
+            self.mishaps.append(Mishap(True, node, cause, frame, now, replica))
+
     def add_stacks(self, worker: Worker, sampled: Stacks) -> None:
         for position, member in enumerate(worker.station.members):
             node = self.nodes[member.name]
@@ -175,3 +181,9 @@ class Meter:
             self.frames += 1
             self.frames_of[frame.source.name] += 1
             self.latency.add(now - frame.read_at)
+        elif frame.failure and self.spans is not None:
+            self.mishaps.append(Mishap(False, *frame.failure, _name_of(frame), now))
+
+
+def _name_of(frame: FrameState) -> FrameName:
+    return FrameName(frame.source.name, frame.index, frame.name)

@@ -346,6 +346,8 @@ class Scheduler:
         self.flow.requeue(lost)
         station.deaths = 0 if was_idle or (blamed and self.serving) else station.deaths + 1
 
+        if not self.aborted:
+            self.meter.crash(node.name, worker.replica, cause, blamed, now)
         fatal = None if self.aborted else why_fatal(station, node, cause, blamed)
         if blamed and not self.aborted:
             if fatal:

@@ -9,18 +9,20 @@ from typing import Any
 
 from flowdet.engine.statistics import RunStatistics, Span, Stack
 from flowdet.engine.wire.messages import Call
-from flowdet.errors import hide_passwords
+from flowdet.graph.plan import Plan
 from flowdet.graph.render.drawing import svg
 from flowdet.profiling.pages import asset, card, page
 from flowdet.profiling.profile.hot_spots import ENGINE, function_of
-from flowdet.profiling.profile.trace import lanes_of
-from flowdet.profiling.report import tables
+from flowdet.profiling.profile.mishaps import MishapLog
+from flowdet.profiling.profile.timeline import cut_sentence, timeline_data
+from flowdet.profiling.report import comparison, tables
+from flowdet.profiling.report.outcome import crash_counts, first_line, trouble_sentences
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.report.tables import Table
 from flowdet.profiling.report.units import figure, size
 
-MAX_DRAWN_SPANS = 30_000
 HOT_SPOTS = 8
+NOTES_SHOWN = 5
 _TIME_LABELS = {
     "working": "working",
     "core": "waiting for a core",
@@ -31,8 +33,9 @@ _TIME_LABELS = {
 }
 _MEANING_OF_LOAD = {"cores": "share of the run's CPU time", "window": "share of a frame's time"}
 _TIMELINE = (
-    '<div class="tools"><input id="find" type="search" placeholder="Find a frame by name" '
-    'aria-label="Find a frame by name"><button id="failed" class="bad">Next failed</button>'
+    '<div class="tools"><input id="find" type="search" placeholder="Find a frame by name or number" '
+    'aria-label="Find a frame by name or number"><button id="failed" class="bad">Next failed</button>'
+    '<button id="crashed" class="bad">Next crash</button>'
     '<button id="closer" aria-label="Zoom in">+</button>'
     '<button id="further" aria-label="Zoom out">&minus;</button><button id="all">All</button></div>'
     '<div id="tooltip" role="status"></div><canvas id="timeline"></canvas><canvas id="overview"></canvas>'
@@ -42,13 +45,13 @@ NARROWEST_CALL = 0.003  # of the node's time
 
 
 def profile_html(
-    whole: RunStatistics, profile: Summary, spans: Sequence[Span], before: Summary | None = None
+    whole: RunStatistics,
+    profile: Summary,
+    spans: Sequence[Span],
+    mishaps: MishapLog,
+    before: Summary | None = None,
 ) -> str:
     plan = whole.plan
-    captions = {
-        name: f"x{n['replicas']} · {figure(n['mean_ms'])} ms · {n['load']:.0%}"
-        for name, n in profile["nodes"].items()
-    }
     legend = "".join(f'<span><i class="{part}"></i>{words}</span>' for part, words in _TIME_LABELS.items())
     meaning_of_load = _MEANING_OF_LOAD.get(profile["verdict"]["cause"], "load")
     crossings = tables.crossing_table(profile)
@@ -57,16 +60,17 @@ def profile_html(
         _comparison(before, profile) if before else "",
         card(
             "Load",
-            f'<div id="graph">{svg(plan, captions)}</div>',
+            _graph(plan, profile),
             f'replicas · time a frame · {meaning_of_load} <i class="scale"></i>',
         ),
-        card("Nodes", _node_table(profile), legend),
+        card("Nodes", _node_table(profile) + _remark(tables.map_sentence(profile), "items"), legend),
         _hot_spot_card(whole, profile),
         card(
             "Timeline",
-            _TIMELINE,
+            _remark(cut_sentence(whole, spans, mishaps), "cut") + _TIMELINE,
             "A lane for each replica and concurrent call, a colour for each frame, red if it failed. "
             "Drag to move; Ctrl and scroll to zoom.",
+            "tasks",
         ),
         '<div class="pair">',
         card("Edges", _table(tables.edge_table(profile), "edges"), "queue: values made and not yet taken up"),
@@ -75,7 +79,12 @@ def profile_html(
         else "",
         "</div>",
     ]
-    data = json.dumps(_timeline_data(whole, profile, spans), separators=(",", ":")).replace("<", "\\u003c")
+    for_script = timeline_data(whole, profile, spans, mishaps) | {
+        "loads": {name: node["load"] for name, node in profile["nodes"].items()},
+        "bottleneck": profile["bottleneck"],
+        "crashedNodes": list(crash_counts(profile)),
+    }
+    data = json.dumps(for_script, separators=(",", ":")).replace("<", "\\u003c")
     body = f'<main>{"".join(sections)}</main><script type="application/json" id="data">{data}</script>'
     return page(f"{plan.name}: profile", body, asset("profile.js"), asset("profile.css"))
 
@@ -93,22 +102,67 @@ def _head(profile: Summary) -> str:
         ("frames done", str(frames["done"]), f"{frames['dropped']} dropped, {frames['failed']} failed"),
         ("shared memory", size(profile["shared_memory_bytes"]), f"window {profile['window']}"),
     ]
-    notes = [profile["error"]] if profile["error"] else []
+    notes = profile["notes"][:NOTES_SHOWN]
+    if more := len(profile["notes"]) - len(notes):
+        notes.append(f"profile.json has {more} more of these notes.")
+    command = profile["advice"].get("command")
     return (
         f'<header><h1>{escape(profile["graph"])}</h1><span class="soft">flowdet profile</span></header>'
-        f'<div id="verdict" class="verdict"><strong>{escape(profile["verdict"]["text"])}</strong>'
+        + _trouble(profile)
+        + f'<div id="verdict" class="verdict"><strong>{escape(profile["verdict"]["text"])}</strong>'
         + "".join(f'<p class="bad">{escape(text)}</p>' for text in profile["leaks"])
-        + f'<p id="advice">{escape(profile["advice"]["text"])}</p></div><div class="tiles">'
+        + f'<p id="advice">{escape(profile["advice"]["text"])}</p>'
+        + (f'<code id="command">{escape(command)}</code>' if command else "")
+        + '</div><div class="tiles">'
         + "".join(
-            f'<div class="tile"><span>{label}</span><b>{escape(value)}</b><span>{escape(more)}</span></div>'
-            for label, value, more in tiles
+            f'<div class="tile"><span>{label}</span><b>{escape(value)}</b><span>{escape(detail)}</span></div>'
+            for label, value, detail in tiles
         )
         + "</div>"
         + "".join(
             f'<p class="soft remark">{escape(text)}</p>'
-            for text in [tables.warm_up_sentence(profile), *notes, *profile["notes"][:5]]
+            for text in [tables.warm_up_sentence(profile), *notes]
         )
     )
+
+
+def _trouble(profile: Summary) -> str:
+    content = "".join(f"<p>{escape(text)}</p>" for text in trouble_sentences(profile))
+    if not content:
+        return ""
+    error = profile["error"] or ""
+    if first_line(error) != error:
+        content += f"<details><summary>The whole error</summary><pre>{escape(error)}</pre></details>"
+    if profile["frames"]["failed"] or crash_counts(profile):
+        content += '<a id="to-mishap" href="#tasks">Show in the timeline</a>'
+    return f'<div id="trouble" class="verdict" role="alert">{content}</div>'
+
+
+def _remark(text: str, name: str) -> str:
+    return f'<p id="{name}" class="note">{escape(text)}</p>' if text else ""
+
+
+def _graph(plan: Plan, profile: Summary) -> str:
+    """The drawing, and for a screen that is too narrow for it, the same boxes as a list."""
+    captions, boxes, crashes = {}, [], crash_counts(profile)
+    for name, node in profile["nodes"].items():
+        items = f" for {node['items']:.3g} items" if "items" in node else ""
+        captions[name] = f"x{node['replicas']} · {figure(node['mean_ms'])} ms{items} · {node['load']:.0%}"
+        senders = ", ".join(dict.fromkeys(plan.nodes[name].upstream))
+        boxes.append(
+            f'<li class="{_marks(profile, name)}" style="--load:{node["load"]}"><b>{escape(name)}</b>'
+            + ("<em>crashed</em>" if name in crashes else "")
+            + f"<span>{captions[name]}</span>"
+            + (f"<small>after {escape(senders)}</small>" if senders else "")
+            + "</li>"
+        )
+    return f'<div id="graph">{svg(plan, captions)}</div><ol id="loads">{"".join(boxes)}</ol>'
+
+
+def _marks(profile: Summary, name: str) -> str:
+    """The classes of a node's box or row."""
+    marks = {"limit": name == profile["bottleneck"], "crashed": name in crash_counts(profile)}
+    return " ".join(mark for mark, applies in marks.items() if applies)
 
 
 def _hot_spot_card(whole: RunStatistics, profile: Summary) -> str:
@@ -130,20 +184,32 @@ def _hot_spot_card(whole: RunStatistics, profile: Summary) -> str:
 
 
 def _comparison(before: Summary, after: Summary) -> str:
-    whole, nodes = tables.comparison_tables(before, after)
+    whole, nodes = comparison.comparison_tables(before, after)
     both = _table(whole, "graph-change") + _table(nodes, "node-change")
-    return card("Compared with the earlier run", f'<div id="comparison">{both}</div>')
+    return card(
+        "Compared with the earlier run",
+        _remark(comparison.names_sentence(before, after), "runs")
+        + _remark(comparison.prediction_sentence(before, after), "prediction")
+        + f'<div id="comparison">{both}</div>',
+    )
 
 
 def _table(table: Table, name: str = "", extra: Sequence[str] = (), classes: Sequence[str] = ()) -> str:
+    filled = {
+        n for row in table.rows for n, cell in enumerate(row) if cell
+    }  # an empty column only takes room
+
     def cells(tag: str, row: Sequence[str]) -> str:
         arrows = name in ("edges", "crossings")
         texts = (
             escape(cell.replace(" -> ", " → ").replace(" > ", " → ") if arrows else cell) for cell in row
         )
+        # On a narrow screen the header is hidden, and each cell shows its own label.
         return "".join(
-            f"<{tag}{' class=text' if n < table.text_columns else ''}>{text}</{tag}>"
+            f'<{tag} data-label="{escape(table.header[n])}"'
+            f"{' class=text' if n < table.text_columns else ''}>{text}</{tag}>"
             for n, text in enumerate(texts)
+            if n in filled
         )
 
     rows = "".join(
@@ -158,58 +224,18 @@ def _table(table: Table, name: str = "", extra: Sequence[str] = (), classes: Seq
 
 def _node_table(profile: Summary) -> str:
     rows = list(tables.node_rows(profile))
-    classes = [
-        "limit" if name == profile["bottleneck"] else "" if name in profile["nodes"] else "replica"
-        for name, _ in rows
-    ]
-    return _table(tables.node_table(profile), "nodes", [_time_bar(times) for _, times in rows], classes)
+    classes = [_marks(profile, row.node) if row.replica is None else "replica" for row in rows]
+    table = tables.node_table(profile)
+    for row, cells in zip(rows, table.rows, strict=True):
+        if row.replica is not None:  # its node's row may be off the screen
+            cells[0] = f"{row.node} #{row.replica}"
+    return _table(table, "nodes", [_time_bar(row.times) for row in rows], classes)
 
 
 def _time_bar(times: Mapping[str, Any]) -> str:
     shares = tables.time_shares(times)
     bars = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.items())
-    return f'<td><div class="split">{bars}</div></td>'
-
-
-def _timeline_data(whole: RunStatistics, profile: Summary, spans: Sequence[Span]) -> dict[str, Any]:
-    spans, origin = spans[:MAX_DRAWN_SPANS], whole.first_read or 0.0
-    lanes, lane_of = lanes_of(whole.plan, spans)
-    lane_number = {lane: number for number, lane in enumerate(lanes)}
-    sources = list(dict.fromkeys(span.source for span in spans))
-    frames = dict.fromkeys((span.source, span.frame, span.name) for span in spans)
-    frame_number = {frame: number for number, frame in enumerate(frames)}
-    failures = {
-        (one["source"], one["index"]): f'failed in "{one["node"]}": {_first_line(one["reason"])}'
-        for one in whole.failures
-    }
-
-    def ms(seconds: float) -> float:
-        return round(1000 * seconds, 3)
-
-    return {
-        "loads": {name: node["load"] for name, node in profile["nodes"].items()},
-        "bottleneck": profile["bottleneck"],
-        "warmUp": ms(profile["warm_up"]["seconds"]),
-        "latency": profile["latency_ms"]["p50"],
-        "lanes": list(lanes.values()),
-        "sources": sources,
-        "frames": [
-            [sources.index(source), index, name, failures.get((source, index))]
-            for source, index, name in frames
-        ],
-        "spans": [
-            [
-                lane_number[lane_of[span]],
-                frame_number[span.source, span.frame, span.name],
-                *map(ms, (span.start - origin, span.end - span.start, span.cpu, span.start - span.ready)),
-            ]
-            for span in spans
-        ],
-    }
-
-
-def _first_line(reason: str) -> str:
-    return hide_passwords(reason).partition("\n")[0][:200]
+    return f'<td class="bar"><div class="split">{bars}</div></td>'
 
 
 def _flame_graph(stacks: Mapping[Stack, float]) -> str:

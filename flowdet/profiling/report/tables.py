@@ -6,8 +6,11 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from flowdet.profiling.report.outcome import crash_counts
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.report.units import MB, figure, growth, size
+
+NOTICEABLE_MS = 2.0  # a first frame that is quicker than this is not worth a remark
 
 
 class Table(NamedTuple):
@@ -16,47 +19,70 @@ class Table(NamedTuple):
     text_columns: int  # how many columns, from the left, hold text and not figures
 
 
-def node_rows(summary: Summary) -> Iterator[tuple[str, Mapping[str, Any]]]:
+class NodeRow(NamedTuple):
+    node: str
+    replica: int | None  # None in the row of the whole node
+    times: Mapping[str, Any]
+
+
+def node_rows(summary: Summary) -> Iterator[NodeRow]:
     """Each node, followed by its replicas if it has several."""
     for name, node in summary["nodes"].items():
-        yield name, node
+        yield NodeRow(name, None, node)
         if node["replicas"] > 1:
-            yield from ((f"  #{number}", one) for number, one in enumerate(node.get("by_replica", ())))
+            yield from (NodeRow(name, number, one) for number, one in enumerate(node.get("by_replica", ())))
 
 
 def node_table(summary: Summary) -> Table:
-    nodes = summary["nodes"].values()
-    shared = any(node["process"] for node in nodes)
-    has_memory = summary["supervisor"]["memory_mb"] is not None
+    """A column is there only if some node has something to say in it."""
+    nodes, crashes = summary["nodes"].values(), crash_counts(summary)
+    has_map = any("items" in node for node in nodes)
     labels, waits = ["device"], ["input", "room"]
     if any(node["waiting"]["device"] for node in nodes):
         waits.append("device")
-    if shared:
+    if any(node["process"] for node in nodes):
         labels.append("process")
         waits.append("process")
-    sizes = ["concurrency"] if any(node["concurrency"] > 1 for node in nodes) else []
-    header = ["node", *labels, "replicas", *sizes, "frames/s", "capacity/s", "p50 ms", "p99 ms", "working"]
-    header += [*(f"for {what}" for what in ("core", *waits)), "cores"]
-    if has_memory:
-        header += ["memory", "growth"]
-    rows = [
-        [
-            name,
-            *(times.get(key) or "" for key in labels),
-            str(times.get("replicas", ""))
-            + (f" x{times['threads']}t" if times.get("threads", 1) > 1 else ""),
-            *(str(times.get(key, "")) for key in sizes),
-            figure(times["fps"]),
-            "-" if times["mean_ms"] <= 0.001 else figure(times["capacity_fps"]),
-            figure(times["p50_ms"]),
-            figure(times["p99_ms"]),
-            *(f"{time_shares(times).get(what, 0):.0%}" for what in ("working", "core", *waits)),
-            f"{times['cores_used']:.2f}",
-            *(_memory_cells(times) if has_memory else ()),
-        ]
-        for name, times in node_rows(summary)
+
+    def cells(row: NodeRow) -> dict[str, str]:
+        times, is_node = row.times, row.replica is None
+        threads = f" x{times['threads']}t" if times.get("threads", 1) > 1 else ""
+        found = {"node": row.node if is_node else f"  #{row.replica}"}
+        found |= {key: times.get(key) or "" for key in labels}
+        found["replicas"] = f"{times.get('replicas', '')}{threads}"
+        if any(node["concurrency"] > 1 for node in nodes):
+            found["concurrency"] = str(times.get("concurrency", ""))
+        if crashes:
+            found["crashes"] = str(crashes.get(row.node, "")) if is_node else ""
+        found["frames/s"] = figure(times["fps"])
+        found["capacity/s"] = "-" if times["mean_ms"] <= 0.001 else figure(times["capacity_fps"])
+        if has_map:
+            found["items a frame"] = figure(times["items"]) if "items" in times else ""
+            found["ms a frame"] = figure(times["mean_ms"])
+        unit = "/item" if "items" in summary["nodes"][row.node] else ""
+        found |= {f"{share} ms": figure(times[f"{share}_ms"]) + unit for share in ("p50", "p99")}
+        shares = time_shares(times)
+        found["working"] = f"{shares['working']:.0%}"
+        found |= {f"for {what}": f"{shares.get(what, 0):.0%}" for what in ("core", *waits)}
+        found["cores"] = f"{times['cores_used']:.2f}"
+        if summary["supervisor"]["memory_mb"] is not None:
+            found["memory"], found["growth"] = _memory_cells(times)
+        return found
+
+    rows = [cells(row) for row in node_rows(summary)]
+    return Table(list(rows[0]), [list(row.values()) for row in rows], 1 + len(labels))
+
+
+def map_sentence(summary: Summary) -> str:
+    """Empty if no node has a `map`."""
+    sentences = [
+        f'"{name}" maps over {figure(node["items"])} items a frame, at '
+        f"{figure(node['mean_ms'] / node['items'])} ms an item."
+        for name, node in summary["nodes"].items()
+        if node.get("items")
     ]
-    return Table(header, rows, 1 + len(labels))
+    rule = "Figures marked /item are for one item, and the others for whole frames."
+    return " ".join([*sentences, rule]) if sentences else ""
 
 
 def time_shares(times: Mapping[str, Any]) -> dict[str, float]:
@@ -139,7 +165,7 @@ def warm_up_sentence(profile: Summary) -> str:
     if warm_up["frames"]:
         text += f"The warm-up, {warm_up['frames']} frame(s) in {warm_up['seconds']:.2f} s, is left out. "
     coldest = max(nodes, key=lambda name: nodes[name]["first_ms"] - nodes[name]["p99_ms"])
-    if (first := nodes[coldest]["first_ms"]) > 1.5 * nodes[coldest]["p99_ms"]:
+    if (first := nodes[coldest]["first_ms"]) > max(NOTICEABLE_MS, 1.5 * nodes[coldest]["p99_ms"]):
         text += f'"{coldest}" took {figure(first)} ms for its first frame. '
     text += f"The figures cover {profile['steady_frames']} frames in {profile['seconds']:.2f} s"
     return text + (
@@ -147,25 +173,3 @@ def warm_up_sentence(profile: Summary) -> str:
         if profile["steady_frames"] >= 50
         else ", too few to be exact: give it more input, as a reader's option repeat does."
     )
-
-
-def comparison_tables(before: Summary, after: Summary) -> list[Table]:
-    def row(label: str, old: float | None, new: float | None) -> list[str]:
-        change = f"{new / old - 1:+.0%}" if old and new is not None else ""
-        return [label, *("-" if value is None else figure(value) for value in (old, new)), change]
-
-    whole = [
-        row("frames/s", before["fps"], after["fps"]),
-        *(row(f"latency {p}, ms", before["latency_ms"][p], after["latency_ms"][p]) for p in ("p50", "p99")),
-        row("cores in use", before["cores_used"], after["cores_used"]),
-        ["limit", *(f"{run['bottleneck']} ({run['verdict']['cause']})" for run in (before, after)), ""],
-    ]
-    rows = []
-    for name in {**before["nodes"], **after["nodes"]}:
-        old, new = before["nodes"].get(name, {}), after["nodes"].get(name, {})
-        rows.append(row(f"{name}: mean ms", old.get("mean_ms"), new.get("mean_ms")))
-        for key in ("replicas", "concurrency", "threads", "batch", "process") if old and new else ():
-            if old.get(key) != new.get(key):
-                rows.append([f"{name}: {key}", str(old.get(key) or "-"), str(new.get(key) or "-"), ""])
-    columns = ["before", "after", "change"]
-    return [Table(["graph", *columns], whole, 1), Table(["node", *columns], rows, 1)]

@@ -9,6 +9,7 @@ from flowdet.api.running import Run
 from flowdet.engine.usage import sample_usage
 from flowdet.errors import FlowdetError, GraphError, RunError
 from flowdet.files import write_whole, writing
+from flowdet.profiling.profile.mishaps import MishapLog
 from flowdet.profiling.profile.page import profile_html
 from flowdet.profiling.profile.profiler import MAX_SPANS, Profiler
 from flowdet.profiling.profile.trace import trace_json
@@ -27,13 +28,25 @@ class Profiling:
 
     def __init__(self) -> None:
         self._profiler: Profiler | None = None
+        self._mishaps = MishapLog()
+        self._spans_seen = 0
 
     def __call__(self, run: Run, now: float) -> None:
         profiler = self._profiler_of(run)
-        del profiler.spans[MAX_SPANS:]
+        self._trim_trace(run)
         if now >= profiler.due:
             sample_usage(run.scheduler, now, force=True)
             profiler.add(run.scheduler.statistics(), now)
+
+    def _trim_trace(self, run: Run, ended: bool = False) -> None:
+        """Keeps the first tasks, and of the later ones those of frames that fail or crash a worker."""
+        scheduler, spans = run.scheduler, run.scheduler.spans
+        frames = [] if ended else scheduler.flow.frames_in_flight()
+        in_flight = {(frame.source.name, frame.index) for frame in frames}
+        self._mishaps.add(spans[self._spans_seen :], scheduler.meter.mishaps, in_flight)
+        scheduler.meter.mishaps.clear()
+        del spans[MAX_SPANS:]
+        self._spans_seen = len(spans)
 
     def _profiler_of(self, run: Run) -> Profiler:
         self._profiler = self._profiler or Profiler(run.scheduler.spans)
@@ -44,9 +57,11 @@ class Profiling:
 
     def write(self, run: Run, report: Mapping[str, Any], before: Summary | None = None) -> Summary:
         """Call it after the run. `before` is an earlier run for the page to compare this one with."""
+        self._trim_trace(run, ended=True)
         whole, spans = run.scheduler.statistics(), run.scheduler.spans
         plan = whole.plan
         profile = {**report, **self.summary(run)}
+        profile["crashes"] = self._mishaps.crashes()
         timings = measured_timings(profile)
         profile["advice"] = {"settings": [], "predicted_fps": 0.0, "text": ""}
         if profile["fps"]:
@@ -59,7 +74,7 @@ class Profiling:
                 )
         files = {
             NAME: json.dumps(profile, indent=2) + "\n",
-            "profile.html": profile_html(whole, profile, spans, before),
+            "profile.html": profile_html(whole, profile, spans, self._mishaps, before),
             "trace.json": trace_json(plan, spans, whole.first_read or 0.0),
             **({timing_files.NAME: timing_files.timings_text(timings)} if profile["fps"] else {}),
         }
@@ -80,10 +95,14 @@ def is_run_folder(path: Path) -> bool:
 
 
 def read_run(path: Path) -> Summary:
-    """The profile in a run folder, or else its report. Any file in the folder stands for the folder."""
+    """The profile in a run folder, or else its report. Any file in the folder stands for the folder.
+
+    Its `folder` is where it was found, which is not where it was written if it has been moved.
+    """
     folder = path.parent if path.is_file() else path
     if path.is_file() and path.suffix == ".json" and path.name not in ("trace.json", "report.json"):
-        return timing_files.read_summary(path)
+        return timing_files.read_summary(path) | {"folder": str(path)}
     if not is_run_folder(folder):
         raise GraphError(f"{path} is not the folder of a run: it has no report.json. Name one under runs/.")
-    return timing_files.read_summary(folder / (NAME if (folder / NAME).exists() else "report.json"))
+    file = folder / (NAME if (folder / NAME).exists() else "report.json")
+    return timing_files.read_summary(file) | {"folder": str(folder)}
