@@ -129,6 +129,7 @@ def test_a_stop_is_told_at_the_top_and_a_crash_in_the_one_node_of_the_process(st
     trouble = page.inner_text("header + #trouble")
     assert "The run stopped on an error" in trouble and "a <b>bug</b>" in trouble
     assert '"check" crashed' in trouble and '"check" crashed' in stopped[1]
+    assert "more input" not in stopped[1]
     assert list(stopped[2]["crashes"]) == ["check"]
     assert page.locator("#graph .crashed").get_attribute("data-node") == "check"
     assert page.inner_text("#nodes .crashed td") == "check"

@@ -168,8 +168,8 @@ def warm_up_sentence(profile: Summary) -> str:
     if (first := nodes[coldest]["first_ms"]) > max(NOTICEABLE_MS, 1.5 * nodes[coldest]["p99_ms"]):
         text += f'"{coldest}" took {figure(first)} ms for its first frame. '
     text += f"The figures cover {profile['steady_frames']} frames in {profile['seconds']:.2f} s"
-    return text + (
-        "."
-        if profile["steady_frames"] >= 50
-        else ", too few to be exact: give it more input, as a reader's option repeat does."
-    )
+    if profile["steady_frames"] >= 50:
+        return f"{text}."
+    if profile.get("error") or profile["frames"]["failed"] > profile["frames"]["done"]:
+        return f"{text}, too few to be exact."  # more input would not help
+    return f"{text}, too few to be exact: give it more input, as a reader's option repeat does."
