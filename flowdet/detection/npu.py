@@ -48,6 +48,8 @@ class Npu(OnRuntime):
     at_once: Count = 1
     """How many pictures of a stack, such as tiles, go through a model of dynamic batch size together."""
 
+    _last_shape: tuple[int, ...] = ()  # of one frame's tensors, for `time_parts`
+
     @cached_property
     def detector(self) -> Detector:
         automatic = fastest_form(AUTO_NETWORK, on_cpu=is_cpu(self.provider))
@@ -153,6 +155,7 @@ class Npu(OnRuntime):
         tensors = self._checked(inputs)
         if self._unsigned:
             tensors = [self._joined([tensor], frame) for tensor in tensors]
+        self._last_shape = tensors[0].shape
         return {"heads": self._runner(tensors, frame.empty, self.at_once)}
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
@@ -162,8 +165,17 @@ class Npu(OnRuntime):
             return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
         joined = [self._joined(tensors, frames[0]) for tensors in zip(*map(self._checked, each), strict=True)]
         heads = self._runner(joined, self._memory(frames[0]), max(len(frames), self.at_once))
+        self._last_shape = (len(joined[0]) // len(frames), *joined[0].shape[1:])
         parts = [np.split(head, len(frames)) for head in heads]
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
+
+    def time_parts(self) -> dict[str, float]:
+        if not self._can_time_operators or not self._last_shape:
+            return {}
+        tensors = [np.zeros(self._last_shape, np.uint8 if self._unsigned else np.int8) for _ in self.inputs]
+        return self._time_operators(
+            self._adapted(), lambda backend: self.detector.runner(backend)(tensors, np.empty, self.at_once)
+        )
 
     def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         given = (inputs[port] for port in self.inputs)

@@ -1,5 +1,6 @@
 """What the nodes that run a model share: the choice of runtime."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -8,7 +9,10 @@ from typing import Any
 from flowdet.model.backends import Backend
 from flowdet.model.backends.bridge import Bridge, check_in
 from flowdet.model.backends.loading import backend_class, explained
+from flowdet.model.operator_times import time_calls
 from flowdet.node import Node
+
+TIMED_RUNS = 5
 
 
 class OnRuntime(Node):
@@ -56,6 +60,20 @@ class OnRuntime(Node):
         if close := getattr(loaded, "close", None):
             self._held.callback(close)
         return loaded
+
+    @property
+    def _can_time_operators(self) -> bool:
+        return self.backend == "onnxruntime" and not self.python
+
+    def _time_operators(self, model: bytes, call: Callable[[Backend], object]) -> dict[str, float]:
+        """A second session is timed, as onnxruntime's profiler would slow the one that does the work."""
+        operators = time_calls(
+            model, call, TIMED_RUNS, threads=self.threads, provider=self.provider, settings=self.settings
+        )
+        parts: defaultdict[str, float] = defaultdict(float)
+        for operator in operators:
+            parts[f"{operator.kind} {operator.name}"] += operator.ms
+        return dict(parts)
 
     def close(self) -> None:
         self._held.close()

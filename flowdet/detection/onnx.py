@@ -44,6 +44,8 @@ class Onnx(OnRuntime):
     at_once: Count = 16
     """How many items go through a model of dynamic batch size together."""
 
+    _last_shapes: tuple[tuple[int, ...], ...] = ()  # of one frame's inputs, for `time_parts`
+
     @cached_property
     def traits(self) -> Traits:
         traits = Traits(
@@ -101,12 +103,23 @@ class Onnx(OnRuntime):
         tensors = self._tensors(inputs)
         if self._is_item(tensors):
             return self._run_together([tensors])[0]
-        if self.stacked:
-            fixed_batch = next(iter(self._signature.inputs[0].shape), None)
-            results = run_items(self._backend, tensors, fixed_batch, self.at_once)
-        else:
-            results = list(self._backend.run(tensors))
-        return dict(zip(self.outputs, results, strict=True))
+        return dict(zip(self.outputs, self._run(self._backend, tensors), strict=True))
+
+    def _run(self, backend: Backend, tensors: list[NDArray[Any]]) -> list[Any]:
+        if not self.stacked:
+            return list(backend.run(tensors))
+        fixed_batch = next(iter(self._signature.inputs[0].shape), None)
+        return run_items(backend, tensors, fixed_batch, self.at_once)
+
+    def time_parts(self) -> dict[str, float]:
+        if not self._can_time_operators or not self._last_shapes:
+            return {}
+        ports = zip(self._last_shapes, self._signature.inputs, strict=True)
+        tensors = [np.zeros(shape, port.dtype) for shape, port in ports]
+        if self._is_item(tensors):
+            tensors = [tensor[None] for tensor in tensors]
+        model = find(self.model).load().SerializeToString()
+        return self._time_operators(model, lambda backend: self._run(backend, tensors))
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[dict[str, Any]]:
         each = [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
@@ -131,7 +144,10 @@ class Onnx(OnRuntime):
 
     def _tensors(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
         ports = zip(self.inputs, self._signature.inputs, strict=True)
-        return [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+        tensors = [self._checked(name, np.asarray(inputs[name]), port) for name, port in ports]
+        if tensors[0].size:
+            self._last_shapes = tuple(tensor.shape for tensor in tensors)
+        return tensors
 
     def _checked(self, name: str, tensor: NDArray[Any], port: ModelPort) -> NDArray[Any]:
         given = Tensor(tensor.dtype, tensor.shape)

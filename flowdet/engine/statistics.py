@@ -154,6 +154,7 @@ class Inside:
     samples: int = 0
     stacks: Mapping[Stack, float] = field(default_factory=dict)  # seconds
     parts: Mapping[str, float] = field(default_factory=dict)  # milliseconds, as the node timed them itself
+    why_no_lines: str = ""  # a clause, if the lines in any replica's stacks cannot be trusted
 
     def with_stacks(self, seen: Iterable[tuple[int, Iterable[Call], int, float]]) -> "Inside":
         samples, stacks = self.samples, dict(self.stacks)

@@ -11,9 +11,10 @@ import flowdet
 
 class Numbers(flowdet.Source):
     outputs = ("value",)
+    count: int = 150
 
     def items(self):
-        return {f"picture-{index}": index for index in range(150)}
+        return {f"picture-{index}": index for index in range(self.count)}
 
     def load(self, frame, item):
         return {"value": item}

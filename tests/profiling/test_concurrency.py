@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_tune_gives_replicas_to_code_that_threads_would_break():
 @pytest.fixture(scope="module")
 def profiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("concurrency")
-    nodes = {"read": {"type": f"{NODES}:Numbers"}} | {
+    nodes = {"read": {"type": f"{NODES}:Numbers", "options": {"count": 600}}} | {
         name: {"type": f"{NODES}:{name}", "inputs": {"value": "read"}, "concurrency": calls}
         for name, calls in CALLS.items()
     }
@@ -113,6 +114,7 @@ def profiled(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="py-spy is used only on Linux")
 @pytest.mark.parametrize("name", CALLS)
 def test_the_hottest_line_is_found_on_threads_and_in_coroutines(profiled, name):
     hottest = json.loads((profiled / "profile.json").read_text())["nodes"][name]["lines"][0]

@@ -39,7 +39,8 @@ def test_each_nodes_hottest_line_is_found_even_in_a_shared_process(profiled, nam
     assert hottest["source"].endswith(f"# hot: {name}")
     assert any(function in one["function"] and one["share_with_callees"] for one in node["functions"])
     others = {hot_line(other) for other in ("python", "native", "leaky") if other != name}
-    assert others.isdisjoint(line["line"] for line in node["lines"] if line["file"] == str(NODES))
+    strays = [line for line in node["lines"] if line["file"] == str(NODES) and line["line"] in others]
+    assert sum(line["share"] for line in strays) < 0.3  # a worker may move on while its stack is being read
 
 
 def test_the_terminal_shows_inside_the_limiting_node_again_later(profiled):

@@ -21,7 +21,7 @@ from flowdet.engine.workers.launcher import Launcher
 from flowdet.engine.workers.link import send_bytes
 from flowdet.engine.workers.log_forwarding import LOG_SENDER, handle_record, logging_settings
 from flowdet.engine.workers.random_streams import Lender
-from flowdet.engine.workers.stack_sampler import sample_interval
+from flowdet.engine.workers.stack_sampler import recording_rate, sample_interval
 from flowdet.engine.workers.status_page import ROWS, StatusPage
 from flowdet.engine.workers.worker import serve
 from flowdet.errors import FlowdetError
@@ -198,7 +198,9 @@ class ProcessExecutor(Executor):
             if worker.station.most_replicas > 1:
                 config.name += f" #{worker.replica}"
             if self.profiles_nodes and not node.hosted:
-                config.sample_every_s = sample_interval(len(self.scheduler.workers), self.scheduler.cores)
+                workers, cores = len(self.scheduler.workers), self.scheduler.cores
+                config.sample_every_s = sample_interval(workers, cores)
+                config.recording_rate = recording_rate(workers, cores, config.concurrency)
             if not node.hosted:
                 config.logging, config.identity = self.log_settings(), self.identify(worker)
                 for one in config.nodes:

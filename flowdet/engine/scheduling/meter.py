@@ -168,6 +168,8 @@ class Meter:
         for position, member in enumerate(worker.station.members):
             node = self.nodes[member.name]
             node.inside = node.inside.with_stacks(one for one in sampled.stacks if one[0] == position)
+            if sampled.why_no_lines:
+                node.inside = replace(node.inside, why_no_lines=sampled.why_no_lines)
         # A plain run would not pay for the sampling, so no prediction should.
         self.add_usage(worker.station.node.name, worker.replica, -sampled.cpu, 0.0)
 

@@ -133,13 +133,14 @@ class Call(NamedTuple):
 
     function: str
     file: str
-    first_line: int
+    first_line: int  # 0 where the sampler does not know it
     line: int
 
 
 class Stacks(NamedTuple):
     stacks: list[tuple[int, list[Call], int, float]]  # the member, a stack, its samples and their seconds
     cpu: float  # what sampling them took
+    why_no_lines: str = ""  # a clause, if the stacks' lines cannot be trusted
 
 
 class Parts(NamedTuple):

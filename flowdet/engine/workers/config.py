@@ -47,6 +47,7 @@ class WorkerConfig:
     logging: dict[str, Any] = field(default_factory=dict)  # the calling program's settings
     name: str = ""  # what the system calls the worker's process
     sample_every_s: float | None = None  # how often a profile samples the worker's stack
+    recording_rate: int = 0  # and how many samples a second py-spy takes of it
 
     def pack(self) -> bytes:
         return pack_any(vars(self) | {"nodes": [vars(node) for node in self.nodes]})

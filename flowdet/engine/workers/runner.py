@@ -82,7 +82,7 @@ class Runner:
 
     def sibling(self, borrow: Callable[[int, int], Buffer]) -> "Runner":
         """A runner of the same node objects for the calling thread, so that calls can overlap."""
-        sibling = Runner(self._config, self.views.arena, borrow)
+        sibling = type(self)(self._config, self.views.arena, borrow)
         sibling.nodes[:] = self.nodes
         return sibling
 

@@ -21,6 +21,7 @@ from flowdet.engine.workers.explain import explain
 from flowdet.engine.workers.launcher import THREAD_VARIABLES
 from flowdet.engine.workers.link import Link
 from flowdet.engine.workers.log_forwarding import forwarding_after_imports, node_on_this_thread
+from flowdet.engine.workers.marked_runner import MarkedRunner
 from flowdet.engine.workers.random_streams import Borrower, process_borrower, target_of
 from flowdet.engine.workers.runner import Runner
 from flowdet.engine.workers.stack_sampler import StackSampler
@@ -70,8 +71,10 @@ class _WorkerLoop:
             self.link.send(messages.Closed())
             return
         config = WorkerConfig.unpack(message.config)
-        runner = Runner(config, arena, self.link.borrow, self.enter)
+        runner_class = MarkedRunner if config.sample_every_s else Runner
+        runner = runner_class(config, arena, self.link.borrow, self.enter)
         listener.set(self.link)
+        sampler = None
         with self.reporting("setup"):
             if hosted is not None:
                 config.nodes[0].target = hosted
@@ -84,10 +87,12 @@ class _WorkerLoop:
                 ):
                     _configure_process(config)
                 process_borrower.append(Borrower(config.nodes, config.identity))
-            self.link.send(messages.Ready(runner.start()))
-        sampler = config.sample_every_s and StackSampler(
-            config.sample_every_s, self.at_work, self.link.send_later
-        )
+            snapshots = runner.start()
+            if config.sample_every_s:  # before the worker is ready, so that no frame waits for py-spy
+                sampler = StackSampler(
+                    config.sample_every_s, config.recording_rate, self.at_work, self.link.send_later
+                )
+            self.link.send(messages.Ready(snapshots))
         if config.concurrency > 1:
             message = ConcurrentCalls(
                 runner, config.concurrency, self.link, self.status_page, self.row

@@ -121,7 +121,8 @@ def _shortened(text: str, most: int = 70) -> str:
 
 def samples_sentence(node: Mapping[str, Any]) -> str:
     text = f"{figure(node['mean_ms'])} ms a frame, from {node['samples']} samples of its stack"
-    return text + ("." if node["samples"] >= 50 else ", too few to be exact.")
+    text += "." if node["samples"] >= 50 else ", too few to be exact."
+    return f"{text} {node['why_no_lines']}" if node.get("why_no_lines") else text
 
 
 def edge_table(summary: Summary) -> Table:

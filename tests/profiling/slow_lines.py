@@ -1,0 +1,110 @@
+"""Nodes with one slow line each, of many kinds. The tests find those lines by their comments."""
+
+import asyncio
+import os
+import re
+import time
+
+import numpy as np
+
+import flowdet
+from flowdet.platform import py_spy
+
+NUMBERS = list(range(1000, 601_000))
+EQUAL_NUMBERS = list(range(1000, 601_000))
+MEMBERS = set(NUMBERS[:300_000])
+LARGE = 7**60_000
+ARRAY = np.ones(1_000_000)
+TEXT = "ab" * 400_000
+PATTERN = re.compile(r"[ab]c")
+
+
+def search(value):
+    return -1 in NUMBERS  # hot: search
+
+
+def copy(value):
+    NUMBERS[:] + NUMBERS  # hot: copy
+    return value
+
+
+def multiply(value):
+    product = LARGE * (LARGE + 1)  # hot: multiply
+    return product.bit_length()
+
+
+def repeat(value):
+    return len("ab" * 20_000_000 + TEXT)  # hot: repeat
+
+
+def compare(value):
+    same = NUMBERS == EQUAL_NUMBERS  # hot: compare
+    value += 1
+    return same
+
+
+def power(value):
+    ARRAY**2.5 % 7  # hot: power
+
+
+def union(value):
+    MEMBERS | {value}  # hot: union
+
+
+def match(value):
+    found = PATTERN.search(TEXT)  # hot: match
+    return bool(found)
+
+
+def sleep(value):
+    time.sleep(0.008)  # hot: sleep
+    return value
+
+
+async def coroutine(value):
+    await asyncio.sleep(0)
+    return -1 in NUMBERS  # hot: coroutine
+
+
+def crash_once(frame, value):
+    if frame.index == 3:
+        os._exit(1)
+    return -1 in NUMBERS  # hot: crash_once
+
+
+class Timed(flowdet.Source):
+    """It lasts as long on any machine, as the samples come by the second."""
+
+    outputs = ("value",)
+    seconds: float = 1.0
+
+    def frames(self):
+        until = time.monotonic() + self.seconds
+        while time.monotonic() < until:
+            yield {"value": 0}
+
+
+class Twin(flowdet.Node):
+    inputs = ("value",)
+    first: bool = True
+
+    async def process(self, frame, value):
+        if self.first:
+            _ = -1 in NUMBERS  # hot: first_twin
+        else:
+            _ = -2 in NUMBERS  # hot: second_twin
+
+
+class Unreadable(flowdet.Node):
+    """Its worker finds a py-spy that is refused, as the real one is where ptrace is forbidden."""
+
+    inputs = ("value",)
+
+    def setup(self):
+        refused = self.out_dir / "py-spy"
+        refused.write_text("#!/bin/sh\necho 'Permission Denied: Try running again' >&2\nexit 1\n")
+        refused.chmod(0o700)
+        py_spy.find_program = lambda: str(refused)
+
+    def process(self, frame, value):
+        time.sleep(0.01)
