@@ -28,6 +28,11 @@ def copy(value):
     return value
 
 
+def keep(value):
+    longer = NUMBERS + EQUAL_NUMBERS  # hot: keep
+    return len(longer)
+
+
 def multiply(value):
     product = LARGE * (LARGE + 1)  # hot: multiply
     return product.bit_length()
@@ -91,8 +96,8 @@ class Twin(flowdet.Node):
     async def process(self, frame, value):
         if self.first:
             _ = -1 in NUMBERS  # hot: first_twin
-        else:
-            _ = -2 in NUMBERS  # hot: second_twin
+            return
+        _ = -2 in NUMBERS  # hot: second_twin
 
 
 class Unreadable(flowdet.Node):

@@ -132,7 +132,7 @@ def test_tasks_that_overlap_are_on_separate_threads_of_the_trace(profiled):
     events = json.loads((profiled / "trace.json").read_text())["traceEvents"]
     tasks = [event for event in events if event["ph"] == "X" and event["name"] == "Awaiting"]
     threads = {task["tid"] for task in tasks}
-    assert len(tasks) == 150 and len({task["pid"] for task in tasks}) == 1 < len(threads) <= 8
+    assert len(tasks) == 600 and len({task["pid"] for task in tasks}) == 1 < len(threads) <= 8
     for thread in threads:
         own = sorted((task["ts"], task["ts"] + task["dur"]) for task in tasks if task["tid"] == thread)
         assert all(end <= start for (_, end), (start, _) in itertools.pairwise(own))

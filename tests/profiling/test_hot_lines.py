@@ -38,7 +38,7 @@ def numbers(count):
 def planted(tmp_path_factory):
     """They share one process, which is sampled the fastest, and for longer than py-spy's first recording."""
     nodes = {"read": {"type": f"{NODES}:Timed", "options": {"seconds": 7}}}
-    nodes |= {name: node(name) for name in KINDS}
+    nodes |= {name: node(name) for name in (*KINDS, "keep")}
     nodes["first_twin"] = node("Twin")
     nodes["second_twin"] = node("Twin", options={"first": False})
     together = {name: keys | {"process": "all"} for name, keys in nodes.items()}
@@ -51,6 +51,12 @@ def test_the_planted_line_is_the_hottest(planted, name):
     assert (hottest["file"], hottest["line"]) == (str(NODES), line_with(f"# hot: {name}"))
     assert planted[name]["why_no_lines"] is None
     assert hottest["share"] > 0.5
+
+
+def test_freeing_a_nodes_variables_is_not_blamed_on_flowdet(planted):
+    assert planted["keep"]["lines"][0]["line"] == line_with("# hot: keep")
+    hottest = {one["function"] for one in planted["keep"]["functions"][:2]}
+    assert hottest == {"keep", "(freeing its variables on return)"}
 
 
 def test_a_function_is_placed_at_its_first_line(planted):

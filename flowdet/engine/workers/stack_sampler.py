@@ -2,7 +2,7 @@
 
 py-spy reads the worker's threads from outside. A thread of the same interpreter gets to look only where the
 lock is released, which is at calls and at the ends of loops, so it would blame a slow line that calls nothing
-on whatever comes next. Where py-spy cannot run, such a thread looks all the same, and its lines are not shown.
+on whatever comes next. Where py-spy cannot run, such a thread looks instead, and no lines are shown.
 
 A call is on the worker's own thread, on one of the threads that `concurrency` starts, or in a task of the
 event loop. A task that awaits is on no thread, so this one reads its stack from its chain of coroutines.
@@ -16,7 +16,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, dropwhile, repeat, starmap, takewhile, zip_longest
+from itertools import accumulate, chain, dropwhile, pairwise, repeat, starmap, takewhile, zip_longest
 from operator import attrgetter, itemgetter
 from types import CodeType, CoroutineType
 from typing import Any
@@ -39,8 +39,10 @@ MOST_DEPTH = 60
 MOST_AT_ONCE = 4  # threads or tasks in one look, so that its cost hardly grows with `concurrency`
 # Plain Python would keep the lock for 5 ms, and so never be seen in a task that is shorter.
 SWITCH_S = 0.0001
+FREEING = Call("(freeing its variables on return)", "", 0, 0)  # a node's own time, but on none of its lines
 _PLUMBING = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (engine, node, platform))
-_EVENT_LOOP = os.path.join(os.path.dirname(node.__file__), "event_loop.py")  # slow to import
+_NODE_PACKAGE = os.path.dirname(node.__file__) + os.sep
+_EVENT_LOOP = f"{_NODE_PACKAGE}event_loop.py"  # slow to import
 
 _Places = tuple[tuple[CodeType, int | None], ...]  # innermost first
 
@@ -67,8 +69,8 @@ class StackSampler:
     ) -> None:
         """Samples the calls of the calling thread's `MarkedRunner`.
 
-        `every_s` is for this sampler's own looks, and `rate` for py-spy. `at_work` gives a task in hand, or 0,
-        and which node has it.
+        `every_s` is for this sampler's own looks, and `rate` for py-spy. `at_work` gives a task in hand, or
+        0, and which node has it.
         """
         self._every_s, self._rate, self._at_work, self._send = every_s, rate, at_work, send
         self._sampled = threading.get_ident()
@@ -78,6 +80,7 @@ class StackSampler:
         self._cpu = 0.0
         self._random = random.Random()
         self._recording: Recording | None = None
+        self._call_sites: set[Place] = set()
         self._why_no_lines = ""
         self._begin_recording()
         self._thread = threading.Thread(target=self._sample, name="flowdet-sampler", daemon=True)
@@ -129,11 +132,16 @@ class StackSampler:
         except CannotRecord as error:
             self._why_no_lines = str(error)
             return
-        stacks = [
-            (member, _own(Call(function, file, 0, line) for function, file, line in stack), n, n / self._rate)
-            for (member, stack), n in seen.items()
-        ]
+        self._call_sites.update(site for _, stack in seen if (site := _call_site(stack)))
+        stacks = [(member, self._own_of(stack), n, n / self._rate) for (member, stack), n in seen.items()]
         self._send(Stacks(stacks, 0.0))  # py-spy's time is not on the worker's clock
+
+    def _own_of(self, stack: tuple[Place, ...]) -> list[Call]:
+        """Python frees a function's variables after its frame has gone, so that shows at the line that called
+        it. For the node's own method that line is flowdet's, but the time is still the node's."""
+        if stack[-1] in self._call_sites:
+            return [FREEING]
+        return _own(Call(function, file, 0, line) for function, file, line in stack)
 
     def _look(self) -> Iterator[tuple[_Places, float]]:
         """Where some of the calls in hand are, each with the number of calls that it stands for."""
@@ -184,6 +192,14 @@ def _calls_recorded(threads: list[Samples]) -> Iterator[tuple[int, tuple[Place, 
                 yield member, stack
         if waiting is not None:
             yield from ((waiting, stack) for stack in running)
+
+
+def _call_site(stack: tuple[Place, ...]) -> Place | None:
+    """The line at which flowdet has called the node's own code, if the stack goes that far."""
+    for outer, inner in pairwise(stack):
+        if outer[1].startswith(_NODE_PACKAGE) and not inner[1].startswith(_PLUMBING):
+            return outer
+    return None
 
 
 def _member_at_work(stack: tuple[Place, ...]) -> int | None:

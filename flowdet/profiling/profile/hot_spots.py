@@ -30,7 +30,8 @@ def hot_spots(inside: Inside, mean_ms: float) -> dict[str, Any]:
     with_callees: defaultdict[Call, float] = defaultdict(float)
     for stack, seconds in inside.stacks.items():
         own = [call for call in stack if _library(call.file) in (None, _library(stack[0].file))] or [ENGINE]
-        lines[own[-1]._replace(first_line=0)] += seconds
+        if own[-1].file:
+            lines[own[-1]._replace(first_line=0)] += seconds
         functions[function_of(own[-1])] += seconds
         for function in set(map(function_of, own)):
             with_callees[function] += seconds
@@ -64,7 +65,7 @@ def function_of(call: Call) -> Call:
 
 
 def _first_line(call: Call) -> int:
-    """py-spy gives only the line that is running, so its function is looked up in the source. 0 without one."""
+    """py-spy gives only the running line, so its function is looked up in the source. 0 without one."""
     name = call.function.rpartition(".")[2]
     firsts = (first for first, last in _functions_in(call.file).get(name, ()) if first <= call.line <= last)
     return max(firsts, default=0)
