@@ -32,6 +32,7 @@ def profile(
         from flowdet.engine.executors.process import ProcessExecutor
         from flowdet.graph.load import load_plan
         from flowdet.graph.parse.shipped import shipped_graphs
+        from flowdet.profiling.tuning.profile_advice import Invocation
         from flowdet.profiling.tuning.profiled_run import Profiling, is_run_folder, read_run
 
         before = read_run(compare) if compare else None
@@ -51,7 +52,7 @@ def profile(
         assert isinstance(executor, ProcessExecutor)
         executor.profiles_nodes = True
         running, report = run_plan(plan, executor, out, trace=True, watchers=[profiling])
-    result = profiling.write(running, report, before)
+    result = profiling.write(running, report, before, Invocation(graph, settings or (), frames))
     if as_json:
         print(json.dumps(result, indent=2))
     elif report["frames"]["read"] or not report["error"]:

@@ -37,7 +37,13 @@ def simulate(
     costs, notes = timings_for(plan, timings)
     for note in notes:
         say(note)
-    result = predict(plan, costs, cores, frames)
+    result = predict(
+        plan,
+        costs,
+        cores,
+        frames,
+        lambda more: load_plan(graph, [*(settings or ()), *more], this_machine=False),
+    )
     if as_json:
         print(json.dumps(result | {"notes": notes}, indent=2))
         return

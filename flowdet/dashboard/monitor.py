@@ -58,11 +58,7 @@ class Monitor:
         stall = find_stall(whole, at_work, now)
         sources = self._sources.check(whole, earlier, stall, now)
         if verdict := _verdict_on_trouble(whole, recent, sources, stall):
-            recent |= {
-                "bottleneck": verdict.node,
-                "bottleneck_kind": verdict.kind,
-                "verdict": {"cause": verdict.cause, "text": verdict.text},
-            }
+            recent |= verdict.as_json()
         state: Summary = self._state(whole, recent, notes, now) | {
             "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
             "error": None,

@@ -6,6 +6,7 @@ profile leaves out the warm-up, and the dashboard shows the last few seconds, al
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, TypedDict
@@ -194,6 +195,7 @@ class SourceStatistics:
     down: str | None  # why it gives no frames, if it should
     ended: bool  # it has nothing more to give, and nothing in flight
     outages: int  # how often a live source has raised an error and been started again
+    pace_fps: float | None = None  # of a paced source, by its frames' own times, even if it is held back
 
 
 class WorkerStatistics(NamedTuple):
@@ -211,6 +213,7 @@ class RunStatistics:
     started: bool  # the first workers are set up
     stopping: bool  # it was told to read no more
     exhausted: bool  # the sources have nothing more to give
+    error: str | None  # why the run has stopped
     first_read: float | None
     last_done: float
     frames: FrameCounts  # with those from before a resume
@@ -225,6 +228,8 @@ class RunStatistics:
     seconds: float
     done: int
     dropped: int
+    failed: Mapping[str, int]  # frames, by the node in which they failed
+    crashes: Mapping[str, int]  # deaths of workers, by the node that was at work
     latency: Histogram
     own_cpu: float  # the supervisor's. Near `seconds`: signalling limits the rate
     upkeep_cpu: float  # the part of it that goes on records and watchers, whatever the rate
@@ -242,6 +247,8 @@ class RunStatistics:
             seconds=self.seconds - earlier.seconds,
             done=self.done - earlier.done,
             dropped=self.dropped - earlier.dropped,
+            failed=Counter(self.failed) - Counter(earlier.failed),
+            crashes=Counter(self.crashes) - Counter(earlier.crashes),
             latency=self.latency.plus(earlier.latency, -1),
             own_cpu=self.own_cpu - earlier.own_cpu,
             upkeep_cpu=self.upkeep_cpu - earlier.upkeep_cpu,

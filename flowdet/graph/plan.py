@@ -63,6 +63,7 @@ class NodePlan:
     live: bool = False
     multithreaded: bool = False
     can_batch: bool = False
+    defines_seeking: bool = False  # whether the class has a seekable_items() of its own
     closes: bool = False  # whether the class has on_source_end()
     per_source_by_class: bool = False
     reads: tuple[str, ...] = ()  # the input paths among its options
@@ -144,6 +145,13 @@ class NodePlan:
     @property
     def reads_stills(self) -> bool:
         return self.traits.role == "reader" and self.kind == "listing" and not self.seekable
+
+    @property
+    def may_be_seekable(self) -> bool:
+        """Whether it is a stream that has not been asked for replicas, and whose class might allow them."""
+        if self.kind != "stream" or self.live or self.why_not_seekable or self.traits.paced or self.hosted:
+            return False
+        return self.defines_seeking
 
     @property
     def max_retries(self) -> int:

@@ -177,6 +177,8 @@ class Admission:
             return
         source.next_index, source.crashed = frame.index + 1, None
         source.frames_read += 1
+        if source.station.node.traits.paced and frame.time is not None:
+            self.flow.meter.paces[source.name].add(frame.time)
         frame.read_at = source.last_read_at = result.end
         self.flow.meter.task(task, worker, result)
         if not source.order_group.live and not self.closed:  # its room was taken when it was asked for

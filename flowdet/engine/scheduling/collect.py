@@ -30,6 +30,7 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
         started=scheduler.started,
         stopping=scheduler.admission.stopped,
         exhausted=scheduler.admission.exhausted(),
+        error=scheduler.error,
         first_read=meter.first_read,
         last_done=meter.last_done,
         frames=FrameCounts(account.done, account.dropped, account.failed),
@@ -42,6 +43,8 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
         seconds=meter.seconds if now is None or meter.first_read is None else now - meter.first_read,
         done=meter.frames,
         dropped=account.dropped,
+        failed=dict(meter.failed_in),
+        crashes=dict(meter.crashes_in),
         latency=meter.latency.copy(),
         own_cpu=meter.own_cpu,
         upkeep_cpu=meter.upkeep_cpu,
@@ -54,6 +57,7 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
                 ended=name not in sources
                 or (_has_ended(sources[name], scheduler) and not sources[name].in_flight),
                 outages=meter.nodes[name].tallies["outages"] if name in sources else 0,
+                pace_fps=meter.paces[name].fps if name in meter.paces else None,
             )
             for name, counts in account.sources.items()
         },

@@ -1,7 +1,8 @@
 """Times of every task and frame, in memory that does not grow with the run unless a trace is asked for."""
 
 import itertools
-from collections import Counter, deque
+import math
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field, replace
 
 from flowdet.engine.scheduling.state import SMOOTHING, FrameState, ItemTask, Task, Worker
@@ -12,6 +13,8 @@ MOST_POINTS = 96
 PARTS = 4
 LEAK_BYTES = 16 << 20  # less growth than this is not called a leak, however steady
 LEAK_FRAMES = 30  # nor is growth over fewer frames
+# A short run cannot show that much. There, less will do if it would fill a machine within the hour.
+QUICK_LEAK_BYTES, QUICK_LEAK_BYTES_PER_S, QUICK_LEAK_FRAMES = 2 << 20, 2 << 20, 10
 
 
 class MemoryTrend:
@@ -42,9 +45,27 @@ class MemoryTrend:
         seconds, frames, grown = (last - first for first, last in zip(lows[0], lows[-1], strict=True))
         least_rise = min(after[2] - before[2] for before, after in itertools.pairwise(lows))
         steady = least_rise > grown / PARTS / 4
-        self.use = self.use._replace(
-            bytes_per_s=grown / seconds, leaking=steady and grown >= LEAK_BYTES and frames >= LEAK_FRAMES
+        large = grown >= LEAK_BYTES and frames >= LEAK_FRAMES
+        quick = (
+            grown >= max(QUICK_LEAK_BYTES, QUICK_LEAK_BYTES_PER_S * seconds) and frames >= QUICK_LEAK_FRAMES
         )
+        self.use = self.use._replace(bytes_per_s=grown / seconds, leaking=steady and (large or quick))
+
+
+class Pace:
+    """The rate that a source's frames have by their own times."""
+
+    def __init__(self) -> None:
+        self._last, self._steps, self._seconds = math.inf, 0, 0.0
+
+    def add(self, time: float) -> None:
+        if time > self._last:  # or else the next clip has begun
+            self._steps, self._seconds = self._steps + 1, self._seconds + time - self._last
+        self._last = time
+
+    @property
+    def fps(self) -> float | None:
+        return self._steps / self._seconds if self._steps else None
 
 
 @dataclass(slots=True)
@@ -64,6 +85,9 @@ class Meter:
         self.last_done = 0.0
         self.frames_of: Counter[str] = Counter()  # `frames`, by source
         self.frames = 0  # done in this run; the account also has those from before a resume
+        self.failed_in: Counter[str] = Counter()  # frames, by node
+        self.crashes_in: Counter[str] = Counter()
+        self.paces: defaultdict[str, Pace] = defaultdict(Pace)  # by paced source
         self.spans: list[Span] | None = [] if trace else None
         self.mishaps: list[Mishap] = []  # only in a trace, whose watcher takes them away
         self.own_cpu = 0.0  # the supervisor's, sampled as `process_cpu` is
@@ -179,7 +203,9 @@ class Meter:
 
     def frame(self, frame: FrameState, now: float) -> None:
         self.last_done = now
-        if not frame.failure and not frame.dropped:
+        if frame.failure:
+            self.failed_in[frame.failure[0]] += 1
+        elif not frame.dropped:
             self.frames += 1
             self.frames_of[frame.source.name] += 1
             self.latency.add(now - frame.read_at)

@@ -362,6 +362,7 @@ class Scheduler:
         elif fatal or self.aborted:
             self.abort(fatal, now)
         else:
+            self.meter.crashes_in[node.name] += 1
             for one in station.members:
                 self.meter.add_restarts(one.name)
             self._add_worker(station, worker.replica)

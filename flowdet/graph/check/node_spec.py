@@ -214,6 +214,8 @@ class NodeSpec:
             snapshots=(saves or traits.nothing_to_save) and not stateless and not live,
             multithreaded=bool(node.multithreaded),
             can_batch=kind == "node" and defines(node, "process_batch"),
+            defines_seeking=isinstance(node, Source)
+            and type(node).seekable_items is not Source.seekable_items,
             traits=traits,
             reads=tuple(_input_paths(node, self.plan.options)),
             closes=kind == "node" and defines(node, "on_source_end"),

@@ -18,6 +18,7 @@ from flowdet.profiling.report.units import MB
 
 MAX_SPANS = 100_000  # later tasks are left out of the trace, but still count in the figures
 ENOUGH_FRAMES = 30
+PACED_FRAMES = 4  # Any graph's own window lets in this many before it can hold a source back.
 
 
 class Profiler:
@@ -38,6 +39,7 @@ class Profiler:
         steady = last.since(first) if first else last
         nodes = {name: replace(node, times=steady.nodes[name].times) for name, node in whole.nodes.items()}
         steady = replace(steady, plan=whole.plan, cores=whole.cores, sources=whole.sources, nodes=nodes)
+        steady = replace(steady, error=whole.error)
         summary = summarise(steady, by_replica=True)
         origin = whole.first_read or 0.0
         begin, end = origin + (first.seconds if first else 0), origin + last.seconds
@@ -55,6 +57,8 @@ class Profiler:
                 within[name], computes=node["cpu_ms"] > (node["mean_ms"] - node["core_wait_ms"]) / 2
             )
             node |= _without_first_tasks(node, by_node[name], within[name])
+            if whole.plan.nodes[name].kind == "stream" and "pace_fps" not in node and not node["live"]:
+                node |= _pace_at_first(node, by_node[name])
             node |= hot_spots(whole.nodes[name].inside, node["mean_ms"])
         for edge in summary["edges"]:
             sender, reader = (split_reference(edge[end], within)[0] for end in ("from", "to"))
@@ -105,6 +109,17 @@ def _without_first_tasks(node: Summary, spans: list[Span], steady: list[Span]) -
     share = (mean_ms - cpu_ms) / off_cpu if off_cpu > 0 else 1.0
     figures = {"mean_ms": mean_ms, "cpu_ms": cpu_ms, "core_wait_ms": node["core_wait_ms"] * max(0.0, share)}
     return {key: round(value, 4) for key, value in figures.items()}
+
+
+def _pace_at_first(node: Summary, spans: list[Span]) -> dict[str, float]:
+    """A source that keeps to a timetable stops waiting once it is behind. Its first frames show its pace."""
+    first = spans[1:PACED_FRAMES]
+    gaps = [span.end - before.end for before, span in zip(spans, first, strict=False)]
+    if len(gaps) < PACED_FRAMES - 1 or max(gaps) > 1.2 * min(gaps):
+        return {}
+    gap = statistics.fmean(gaps)
+    waited = all(span.end - span.start - span.cpu > gap / 2 for span in first)
+    return {"pace_fps": per(1, gap)} if waited and node["mean_ms"] / 1000 < gap / 2 else {}
 
 
 def _spread(spans: list[Span], computes: bool) -> float:

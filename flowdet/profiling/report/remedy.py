@@ -5,9 +5,11 @@ rule, and then simulate each one.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from flowdet.engine.layout import cores_for
+from flowdet.graph.check.shared_processes import mistakes_of_sharing
 from flowdet.graph.plan import MAX_REPLICAS, Plan
 from flowdet.profiling.report.processes import by_process, computing_share
 from flowdet.profiling.report.verdict import replica_limit
@@ -27,7 +29,9 @@ def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
     """Empty if nothing is wrong, or if the verdict's own text gives the advice."""
     cause, name = summary["verdict"]["cause"], summary["bottleneck"]
     if cause == "window":
-        return f"Try window={2 * (plan.window or 1)}."
+        return f"Try window={2 * (plan.window or summary['window'])}."
+    if cause == "cores" and summary["verdict"].get("detail") == "other programs":
+        return "Stop the other programs, or give the run cores of its own."
     if cause == "cores":
         return f'Replicas will not help. Give "{name}" less to do, or the run more cores; {SEE_PROFILE}'
     if cause == "device":
@@ -39,6 +43,8 @@ def what_to_try(plan: Plan, summary: Mapping[str, Any]) -> str:
 
 def _for_a_slow_node(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
     process = _process_of(summary, name)
+    if plan.nodes[name].may_be_seekable and not process["process"]:
+        return f"Try {name}.replicas=auto."
     if (calls := max_concurrency(plan, summary, process)) > process["concurrency"]:
         return f"Try {name}.concurrency={calls}. {thread_safety([name])}"
     count = min(2 * process["replicas"], max_replicas(plan, summary, process))
@@ -49,6 +55,9 @@ def _for_a_slow_node(plan: Plan, summary: Mapping[str, Any], name: str) -> str:
     if obstacle := memory_obstacle(plan, summary, name):
         return obstacle
     if len(process["members"]) > 1:
+        alone = replace(plan, nodes={**plan.nodes, name: replace(plan.nodes[name], process=None)})
+        if any(mistakes_of_sharing(alone)):  # Frames would leave the process for this node, and come back.
+            return f'Split the process "{process["process"]}"; "flowdet profile" gives the settings.'
         return f"Try {name}.process=null, which gives it a process of its own."
     return f'Make "{name}" quicker; {SEE_PROFILE}'
 

@@ -77,14 +77,10 @@ def summarise(statistics: RunStatistics, by_replica: bool = False) -> Summary:
         "devices": _devices(statistics.plan, nodes),
         "edges": _edges(statistics, nodes),
     }
-    verdict = judge(statistics.plan, summary)
+    verdict = judge(statistics.plan, summary, statistics.error)
     for name, load in loads_behind(verdict, statistics.plan, summary).items():
         nodes[name]["load"] = load
-    return summary | {
-        "bottleneck": verdict.node,
-        "bottleneck_kind": verdict.kind,
-        "verdict": {"cause": verdict.cause, "text": verdict.text},
-    }
+    return summary | verdict.as_json()
 
 
 def own_nodes(plan: Plan) -> dict[str, NodePlan]:
@@ -121,6 +117,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
     total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
     items = total.tasks / total.frames if planned.map and total.frames else None
     memory = statistics.nodes[members[0]].memory
+    pace = statistics.sources[name].pace_fps if name in statistics.sources else None
 
     def times(own: ReplicaTimes, beside: list[ReplicaTimes], replicas: int) -> dict[str, Any]:
         if planned.traits.paced:
@@ -136,10 +133,13 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "device": planned.device,
         "live": planned.live,
         **({"paced": True} if planned.traits.paced else {}),
+        **({"pace_fps": round(pace, 3)} if pace else {}),
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),
         **times(total, [other.total for other in others], counted.replicas),
         **_memory_figures(list(memory.values()), len(members)),
+        "failed": statistics.failed.get(name, 0),
+        "crashes": statistics.crashes.get(name, 0),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
     }

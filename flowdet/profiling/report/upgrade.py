@@ -11,7 +11,7 @@ def upgrade_summary(summary: dict[str, Any]) -> None:
     supervisor = summary["supervisor"]
     _add_missing(supervisor, upkeep_cores=0, memory_mb=_memory_mb(supervisor))
     for node in summary["nodes"].values():
-        _add_missing(node, process=None, leaking=False, concurrency=1)
+        _add_missing(node, process=None, leaking=False, concurrency=1, failed=0, crashes=0)
         for one in (node, *node.get("by_replica", ())):
             _add_missing(one, peak_memory_mb=_memory_mb(one) or 0, memory_growth_mb_per_s=None)
     for edge in summary["edges"]:

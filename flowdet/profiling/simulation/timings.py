@@ -149,8 +149,8 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
             "leaking": node["leaking"],
         }
         paced = summary["verdict"]["cause"] == "source" and (summary["bottleneck"] == name or "paced" in node)
-        if node["fps"] and (paced or node["live"]):
-            timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": node["fps"]}
+        if pace := node.get("pace_fps") or (node["fps"] if paced or node["live"] else None):
+            timing |= {"ms": node["cpu_ms"], "cpu_ms": None, "parallel": None, "fps": pace}
         nodes[name] = Timing(**timing, outputs=outputs)
     if (memory_mb := summary["spare_memory_mb"]) is not None:
         memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))

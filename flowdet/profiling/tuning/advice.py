@@ -1,10 +1,17 @@
-"""The setting to try, and the rate that the simulator predicts for it."""
+"""The settings to try, what they do, and the rate that the simulator predicts for them.
 
+Advice goes all the way at once: each change is simulated, and the next is sought from there, until none gains.
+So a profile of the advised layout finds nothing to take back.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from flowdet.errors import GraphError
 from flowdet.graph.plan import Plan
-from flowdet.profiling.report.remedy import memory_obstacle, thread_safety
+from flowdet.profiling.report.processes import by_process
+from flowdet.profiling.report.remedy import max_concurrency, max_replicas, memory_obstacle, thread_safety
 from flowdet.profiling.report.summary import VERSION, Summary
 from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import MAX_CORES, Timings
@@ -12,17 +19,42 @@ from flowdet.profiling.tuning.layouts import (
     Layout,
     allowed,
     as_settings,
+    describe,
     made_concurrent,
     next_layouts,
     with_layout,
     within_memory,
 )
+from flowdet.profiling.tuning.wording import in_words
 
 MIN_ADVISED_GAIN = 1.05
+MIN_REGROUPING_GAIN = 1.15  # One profile tells less of what sharing a process saves, so that must gain more.
 AS_GOOD = 0.97  # a smaller change is preferred if it gives this share of the best rate
+FEW_REPLICAS = (
+    4  # Up to here, replicas are preferred to concurrency, as they need no code to be safe on threads.
+)
+MOST_STEPS = 4
+
+Load = Callable[[Sequence[str]], Plan]  # loads the graph with further settings, as `flowdet check` does
 
 
-def predict(plan: Plan, timings: Timings, cores: int | None = None, frames: int | None = None) -> Summary:
+class _Step(NamedTuple):
+    layout: Layout
+    plan: Plan
+    summary: Summary
+
+    @property
+    def fps(self) -> float:
+        return float(self.summary["fps"])
+
+
+def predict(
+    plan: Plan,
+    timings: Timings,
+    cores: int | None = None,
+    frames: int | None = None,
+    load: Load | None = None,
+) -> Summary:
     """The result of `flowdet simulate`: the simulated summary, and the advice."""
     steady = simulate(plan, timings, cores)
     result = steady if frames is None else simulate(plan, timings, cores, frames)
@@ -31,24 +63,19 @@ def predict(plan: Plan, timings: Timings, cores: int | None = None, frames: int 
         "graph": plan.name,
         "simulated": True,
         **result,
-        "advice": advise(plan, timings, steady),
+        "advice": advise(plan, timings, steady, load),
     }
 
 
-def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
+def advise(plan: Plan, timings: Timings, steady: Summary, load: Load | None = None) -> dict[str, Any]:
     """`steady` is the simulation of the plan as it is."""
-    tried: list[tuple[Layout, float]] = []
-    if steady["verdict"]["cause"] != "source":
-        for layout in next_layouts(plan, steady):
-            tried.append((layout, simulate(with_layout(plan, layout), timings, steady["cores"])["fps"]))
-    best = max((fps for _, fps in tried), default=0.0)
-    if best > MIN_ADVISED_GAIN * steady["fps"]:
-        layout, fps = next(pair for pair in tried if pair[1] >= AS_GOOD * best)
-        settings = as_settings(layout)
-        text = f"Try {' '.join(settings)}: predicted {fps:.1f} frames/s ({fps / steady['fps']:.2f}x)."
-        if names := made_concurrent(layout):
+    path = list(_climb(_Step({}, plan, steady), timings, load))
+    if step := next((one for one in reversed(path) if _loaded(load, one) is not None), None):
+        text = f"Try {describe(step.layout)}: predicted {step.fps:.1f} frames/s ({step.fps / steady['fps']:.2f}x)."
+        text += f" {in_words(step.layout, step.plan)}"
+        if names := made_concurrent(step.layout):
             text += f" {thread_safety(names)}"
-        return {"settings": settings, "predicted_fps": fps, "text": text}
+        return {"settings": as_settings(step.layout), "predicted_fps": step.fps, "text": text}
     text = "No change of replicas, concurrency, threads, processes or window is predicted to give more."
     if steady["verdict"]["cause"] == "node":
         text = memory_obstacle(plan, steady, steady["bottleneck"]) or text
@@ -57,6 +84,66 @@ def advise(plan: Plan, timings: Timings, steady: Summary) -> dict[str, Any]:
         "predicted_fps": steady["fps"],
         "text": text + _with_more_hardware(plan, timings, steady),
     }
+
+
+def _loaded(load: Load | None, step: _Step) -> Plan | None:
+    """None if the check refuses the step's settings."""
+    try:
+        return load(as_settings(step.layout)) if load else step.plan
+    except GraphError:
+        return None
+
+
+def _climb(start: _Step, timings: Timings, load: Load | None) -> Iterator[_Step]:
+    """Each step's layout has all the changes so far."""
+    here = start
+    for _ in range(MOST_STEPS):
+        if here.summary["verdict"]["cause"] == "source":
+            return
+        tried = [
+            _Step(layout, plan, simulate(plan, timings, start.summary["cores"]))
+            for layout, plan in _next_plans(start, here, load)
+        ]
+        gaining = [step for step in tried if step.fps > _least_gain(here, step) * here.fps]
+        if not gaining:
+            return
+        best = max(step.fps for step in gaining)
+        here = next(step for step in gaining if step.fps >= AS_GOOD * best)
+        yield here
+
+
+def _least_gain(before: _Step, after: _Step) -> float:
+    regroups = before.plan.processes != after.plan.processes
+    return MIN_REGROUPING_GAIN if regroups else MIN_ADVISED_GAIN
+
+
+def _next_plans(start: _Step, here: _Step, load: Load | None) -> Iterator[tuple[Layout, Plan]]:
+    """The smallest change first."""
+    slowest = here.plan.nodes[here.summary["bottleneck"]]
+    if load and slowest.may_be_seekable:  # Only the check can tell whether its files can be divided.
+        layout = {**here.layout, f"{slowest.name}.replicas": "auto"}
+        if (plan := _loaded(load, here._replace(layout=layout))) and plan.nodes[slowest.name].seekable:
+            yield layout, plan
+    with_replicas = next_layouts(here.plan, here.summary, with_concurrency=False)
+    few = [one for one in with_replicas if all(_is_few(key, value) for key, value in one.items())]
+    others = [one for one in next_layouts(here.plan, here.summary) if one not in few]
+    for change in (*few, *others):
+        if all(_is_within_rule(start, key, value) for key, value in change.items()):
+            yield {**here.layout, **change}, with_layout(here.plan, change)
+
+
+def _is_few(key: str, value: Any) -> bool:
+    return not key.endswith(".replicas") or value <= FEW_REPLICAS
+
+
+def _is_within_rule(start: _Step, key: str, value: Any) -> bool:
+    """What a node waits for has a limit of its own, so the calls at once may only grow so far in one go."""
+    name, _, setting = key.rpartition(".")
+    process = by_process(start.summary["nodes"]).get(name)
+    if process is None or len(process["members"]) > 1 or start.plan.nodes[name].may_be_seekable:
+        return True
+    most = {"concurrency": max_concurrency, "replicas": max_replicas}.get(setting)
+    return most is None or value <= most(start.plan, start.summary, process)
 
 
 def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:

@@ -126,6 +126,8 @@ def _changes_of_size(plan: Plan, summary: Summary, with_concurrency: bool) -> It
         wider = {"window": max(2 * plan.window, sum(map(most_calls, nodes.values())) + 2)}
         yield {"window": 2 * plan.window}
         yield wider
+    elif summary["verdict"]["cause"] == "window":  # The automatic one is too narrow for very uneven tasks.
+        yield from ({"window": times * summary["window"]} for times in (2, 4, 8))
     rooms = {name: _room_of(plan, summary, node, with_concurrency) for name, node in nodes.items()}
     enough = _sizes_needed(plan, summary, rooms)
     for name in busy[:2]:

@@ -15,12 +15,10 @@ from flowdet.profiling.profile.profiler import MAX_SPANS, Profiler
 from flowdet.profiling.profile.trace import trace_json
 from flowdet.profiling.report.summary import Summary
 from flowdet.profiling.simulation import timing_files
-from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import measured_timings
-from flowdet.profiling.tuning.advice import advise
+from flowdet.profiling.tuning.profile_advice import Invocation, advice_for
 
 NAME = "profile.json"
-MAX_SILENT_ERROR = 0.15  # the user is told if the simulated rate differs from the measured one by this share
 
 
 class Profiling:
@@ -55,7 +53,13 @@ class Profiling:
     def summary(self, run: Run) -> Summary:
         return self._profiler_of(run).summary(run.scheduler.statistics())
 
-    def write(self, run: Run, report: Mapping[str, Any], before: Summary | None = None) -> Summary:
+    def write(
+        self,
+        run: Run,
+        report: Mapping[str, Any],
+        before: Summary | None = None,
+        invocation: Invocation | None = None,
+    ) -> Summary:
         """Call it after the run. `before` is an earlier run for the page to compare this one with."""
         self._trim_trace(run, ended=True)
         whole, spans = run.scheduler.statistics(), run.scheduler.spans
@@ -63,15 +67,7 @@ class Profiling:
         profile = {**report, **self.summary(run)}
         profile["crashes"] = self._mishaps.crashes()
         timings = measured_timings(profile)
-        profile["advice"] = {"settings": [], "predicted_fps": 0.0, "text": ""}
-        if profile["fps"]:
-            steady = simulate(plan, timings)
-            advice = profile["advice"] = advise(plan, timings, steady) | {"simulated_fps": steady["fps"]}
-            if abs(steady["fps"] / profile["fps"] - 1) > MAX_SILENT_ERROR:
-                advice["text"] += (
-                    f" Predictions are for a long run on an idle machine, where the graph as it is would do "
-                    f"{steady['fps']:.1f}."
-                )
+        profile["advice"] = advice_for(plan, profile, timings, invocation, run.folder.shown)
         files = {
             NAME: json.dumps(profile, indent=2) + "\n",
             "profile.html": profile_html(whole, profile, spans, self._mishaps, before),
