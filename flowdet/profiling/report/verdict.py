@@ -284,7 +284,8 @@ def _verdict_when_nothing_is_full(
     if not is_long and load >= MOSTLY:  # It would be full in a longer run.
         return busiest
     why = "the run is too short to show one" if not is_long else "none shows in the figures"
-    text = f'The limit is unknown: {why}. The busiest node is "{busiest.node}", and nothing is over {load:.0%} full.'
+    text = f"The limit is unknown: {why}. Nothing is over {load:.0%} full"
+    text += f', and the busiest node is "{busiest.node}".'
     return Verdict("unknown", busiest.node, text)
 
 

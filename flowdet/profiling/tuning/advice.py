@@ -1,6 +1,6 @@
 """The settings to try, what they do, and the rate that the simulator predicts for them.
 
-Advice goes all the way at once: each change is simulated, and the next is sought from there, until none gains.
+Advice goes all the way at once: each change is simulated, and the next is sought from there, while any gains.
 So a profile of the advised layout finds nothing to take back.
 """
 
@@ -30,9 +30,8 @@ from flowdet.profiling.tuning.wording import in_words
 MIN_ADVISED_GAIN = 1.05
 MIN_REGROUPING_GAIN = 1.15  # One profile tells less of what sharing a process saves, so that must gain more.
 AS_GOOD = 0.97  # a smaller change is preferred if it gives this share of the best rate
-FEW_REPLICAS = (
-    4  # Up to here, replicas are preferred to concurrency, as they need no code to be safe on threads.
-)
+# Up to here, replicas are preferred to concurrency, as they need no code to be safe on threads.
+FEW_REPLICAS = 4
 MOST_STEPS = 4
 
 Load = Callable[[Sequence[str]], Plan]  # loads the graph with further settings, as `flowdet check` does
@@ -71,7 +70,8 @@ def advise(plan: Plan, timings: Timings, steady: Summary, load: Load | None = No
     """`steady` is the simulation of the plan as it is."""
     path = list(_climb(_Step({}, plan, steady), timings, load))
     if step := next((one for one in reversed(path) if _loaded(load, one) is not None), None):
-        text = f"Try {describe(step.layout)}: predicted {step.fps:.1f} frames/s ({step.fps / steady['fps']:.2f}x)."
+        gain = step.fps / steady["fps"]
+        text = f"Try {describe(step.layout)}: predicted {step.fps:.1f} frames/s ({gain:.2f}x)."
         text += f" {in_words(step.layout, step.plan)}"
         if names := made_concurrent(step.layout):
             text += f" {thread_safety(names)}"
@@ -128,8 +128,10 @@ def _next_plans(start: _Step, here: _Step, load: Load | None) -> Iterator[tuple[
     few = [one for one in with_replicas if all(_is_few(key, value) for key, value in one.items())]
     others = [one for one in next_layouts(here.plan, here.summary) if one not in few]
     for change in (*few, *others):
-        if all(_is_within_rule(start, key, value) for key, value in change.items()):
-            yield {**here.layout, **change}, with_layout(here.plan, change)
+        layout = {**here.layout, **change}
+        has_both = any(f"{name}.replicas" in layout for name in made_concurrent(layout))
+        if not has_both and all(_is_within_rule(start, key, value) for key, value in change.items()):
+            yield layout, with_layout(here.plan, change)
 
 
 def _is_few(key: str, value: Any) -> bool:
@@ -137,8 +139,10 @@ def _is_few(key: str, value: Any) -> bool:
 
 
 def _is_within_rule(start: _Step, key: str, value: Any) -> bool:
-    """What a node waits for has a limit of its own, so the calls at once may only grow so far in one go."""
+    """Whether one profile is evidence enough for a change. What a node waits for has a limit of its own."""
     name, _, setting = key.rpartition(".")
+    if start.summary["verdict"]["cause"] == "window":  # Nodes that take turns say little of working at once.
+        return setting in ("window", "process")
     process = by_process(start.summary["nodes"]).get(name)
     if process is None or len(process["members"]) > 1 or start.plan.nodes[name].may_be_seekable:
         return True

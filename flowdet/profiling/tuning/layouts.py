@@ -132,7 +132,7 @@ def _changes_of_size(plan: Plan, summary: Summary, with_concurrency: bool) -> It
     enough = _sizes_needed(plan, summary, rooms)
     for name in busy[:2]:
         key, now, most = rooms[name]
-        counts = {now + 1, 2 * now, enough.get(f"{name}.{key}", now)}
+        counts = {now + 1, 2 * now, 3 * now, 4 * now, enough.get(f"{name}.{key}", now)}
         if nodes[name]["busy"] > 0.6:
             yield from ({f"{name}.{key}": count} for count in sorted(counts) if now < count <= most)
     for name, node in plan.nodes.items():
@@ -176,6 +176,7 @@ def _sizes_needed(plan: Plan, summary: Summary, rooms: Mapping[str, _Room]) -> d
     fullest = max(
         summary["cores_used"] / summary["cores"],
         summary["supervisor"]["cores_used"],
+        _share_of_cameras_frames(summary),
         *(load * rooms[name].now / rooms[name].most for name, load in loads.items()),
         *(max(device["slots_full"], device["cpus_full"]) for device in summary["devices"].values()),
     )
@@ -185,6 +186,12 @@ def _sizes_needed(plan: Plan, summary: Summary, rooms: Mapping[str, _Room]) -> d
         if (count := min(most, math.ceil(HEADROOM * load * now / (fullest or 1)))) > now:
             needed[f"{name}.{key}"] = count
     return needed
+
+
+def _share_of_cameras_frames(summary: Summary) -> float:
+    """No layout does more frames than the cameras give."""
+    dropped = summary["dropped_per_s"]
+    return float(summary["fps"] / (summary["fps"] + dropped)) if dropped else 0.0
 
 
 def thread_splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:

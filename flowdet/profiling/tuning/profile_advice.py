@@ -55,6 +55,8 @@ def advice_for(
     nothing = {"settings": [], "predicted_fps": profile["fps"], "text": "", "command": ""}
     if not profile["fps"] or verdict["cause"] in _WITHOUT_TIMINGS:
         return nothing
+    if verdict["cause"] == "unknown":
+        return nothing | {"text": "Profile a longer run, of some hundred frames and several seconds."}
     steady = simulate(plan, timings)
     nothing |= {"predicted_fps": steady["fps"], "simulated_fps": steady["fps"]}
     undisturbed = f"the graph as it is would do {steady['fps']:.1f} frames/s."

@@ -23,6 +23,11 @@ def test_steady_growth_is_a_leak_and_has_its_rate(frames, garbage):
     assert use.bytes_per_s == pytest.approx(10 * MB, rel=0.2)
 
 
+def test_quick_growth_is_a_leak_even_in_a_short_run():
+    assert followed(lambda frame: frame / 2, 20).leaking
+    assert not followed(lambda frame: frame / 20, 20).leaking
+
+
 @pytest.mark.parametrize(
     "megabytes",
     [

@@ -1,8 +1,8 @@
 """Profiles each planted graph, pastes the command that the profile advises, and compares.
 
-A case passes if the verdict names the planted cause, the advised run comes within 5% of the predicted rate, or
-7% where the graph computes, and the second profile takes no advice back. Use an idle machine. The cases are
-made for two cores, so the runs are kept to two.
+A case passes if the verdict names the planted cause, the advised run comes within 5% of the predicted rate,
+or 7% where the graph computes, and the second profile takes no advice back. Use an idle machine. The cases
+are made for two cores, so the runs are kept to two.
 """
 
 import argparse
