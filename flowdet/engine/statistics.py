@@ -174,17 +174,24 @@ class NodeStatistics:
     times: Mapping[int, ReplicaTimes]  # by replica
     memory: Mapping[int, MemoryUse]  # by replica. A shared process's is at its first node
     inside: Inside
+    mapped: tuple[int, int] = (0, 0)  # with `map`, the frames that have reached it and their items
 
     @property
     def total(self) -> ReplicaTimes:
         return functools.reduce(ReplicaTimes.plus, self.times.values(), ReplicaTimes())
+
+    @property
+    def items_a_frame(self) -> float | None:
+        frames, items = self.mapped
+        return items / frames if frames else None
 
     def since(self, earlier: "NodeStatistics") -> "NodeStatistics":
         before = earlier.times
         times = {
             number: own.plus(before.get(number, ReplicaTimes()), -1) for number, own in self.times.items()
         }
-        return replace(self, times=times)
+        (frames, items), (frames_before, items_before) = self.mapped, earlier.mapped
+        return replace(self, times=times, mapped=(frames - frames_before, items - items_before))
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,9 @@ class Liar(flowdet.Node):
     seen = 0
 
     def process(self, frame, value):
+        seen = self.seen
         time.sleep(self.ms / 1000)
-        self.seen += 1
+        self.seen = seen + 1
         return {"value": value + self.seen}
 """
 

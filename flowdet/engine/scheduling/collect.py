@@ -76,6 +76,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
         times={number: times.copy() for number, times in sorted(counted.replicas.items())},
         memory=dict(counted.memory),
         inside=counted.inside,
+        mapped=(counted.mapped_frames, counted.mapped_items),
     )
 
 

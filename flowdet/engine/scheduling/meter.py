@@ -74,6 +74,8 @@ class NodeTimes:
     memory: dict[int, MemoryUse] = field(default_factory=dict)
     inside: Inside = field(default_factory=Inside)
     restarts: int = 0
+    mapped_frames: int = 0
+    mapped_items: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
 
 
@@ -155,9 +157,11 @@ class Meter:
         """Counts the items of a frame that has reached a `map`."""
         station = task.station
         station.items += SMOOTHING * (count - station.items)
-        self.nodes[station.node.name].tallies["items"] += count
+        node = self.nodes[station.node.name]
+        node.mapped_frames, node.mapped_items = node.mapped_frames + 1, node.mapped_items + count
+        node.tallies["items"] += count
         if not count:
-            self.nodes[station.node.name].replicas.setdefault(0, ReplicaTimes()).frames += 1
+            node.replicas.setdefault(0, ReplicaTimes()).frames += 1
 
     def joined(self, task: Task, outputs: dict[str, Payload]) -> None:
         """Called when all of a frame's items have succeeded. A cluster's machine records their outputs."""
@@ -184,6 +188,7 @@ class Meter:
         self.nodes[node].restarts += count
 
     def crash(self, node: str, replica: int, cause: str, blamed: Task | None, now: float) -> None:
+        self.crashes_in[node] += 1
         if self.spans is not None:
             frame = _name_of(blamed.frame) if blamed else None
             self.mishaps.append(Mishap(True, node, cause, frame, now, replica))
@@ -205,12 +210,12 @@ class Meter:
         self.last_done = now
         if frame.failure:
             self.failed_in[frame.failure[0]] += 1
+            if self.spans is not None:
+                self.mishaps.append(Mishap(False, *frame.failure, _name_of(frame), now))
         elif not frame.dropped:
             self.frames += 1
             self.frames_of[frame.source.name] += 1
             self.latency.add(now - frame.read_at)
-        elif frame.failure and self.spans is not None:
-            self.mishaps.append(Mishap(False, *frame.failure, _name_of(frame), now))
 
 
 def _name_of(frame: FrameState) -> FrameName:

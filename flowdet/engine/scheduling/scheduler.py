@@ -29,7 +29,7 @@ from flowdet.engine.scheduling.progress import Checkpoint, Progress
 from flowdet.engine.scheduling.recovery import count_try, explain_shortage, why_fatal
 from flowdet.engine.scheduling.routes import make_sources, make_stations
 from flowdet.engine.scheduling.state import READY, SMOOTHING, FrameState, SourceState, Station, Task, Worker
-from flowdet.engine.statistics import RunStatistics, Span
+from flowdet.engine.statistics import Mishap, RunStatistics, Span
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
 from flowdet.errors import FlowdetError, hide_passwords
@@ -182,6 +182,11 @@ class Scheduler:
     def spans(self) -> list[Span]:
         """The trace so far. It is too long to copy with the statistics, and the caller may shorten it."""
         return [] if self.meter.spans is None else self.meter.spans
+
+    def take_mishaps(self) -> tuple[list[Mishap], set[tuple[str, int]]]:
+        """A trace's failures and crashes since the last call, and the frames in flight, which may yet fail."""
+        mishaps, self.meter.mishaps = self.meter.mishaps, []
+        return mishaps, {(frame.source.name, frame.index) for frame in self.flow.frames_in_flight()}
 
     # Events from workers
 
@@ -362,7 +367,6 @@ class Scheduler:
         elif fatal or self.aborted:
             self.abort(fatal, now)
         else:
-            self.meter.crashes_in[node.name] += 1
             for one in station.members:
                 self.meter.add_restarts(one.name)
             self._add_worker(station, worker.replica)

@@ -37,7 +37,10 @@ class Profiler:
         first, last = self._steady_stretch(whole)
         # Times come from the steady stretch. Restarts, tallies, memory and the layout come from the end.
         steady = last.since(first) if first else last
-        nodes = {name: replace(node, times=steady.nodes[name].times) for name, node in whole.nodes.items()}
+        nodes = {
+            name: replace(node, times=steady.nodes[name].times, mapped=steady.nodes[name].mapped)
+            for name, node in whole.nodes.items()
+        }
         steady = replace(steady, plan=whole.plan, cores=whole.cores, sources=whole.sources, nodes=nodes)
         steady = replace(steady, error=whole.error)
         summary = summarise(steady, by_replica=True)

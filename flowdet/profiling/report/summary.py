@@ -115,7 +115,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
     planned, counted = statistics.plan.nodes[name], statistics.nodes[name]
     slots = device_of(statistics.plan, planned).slots
     total, others = counted.total, [statistics.nodes[other] for other in members if other != name]
-    items = total.tasks / total.frames if planned.map and total.frames else None
+    items = counted.items_a_frame if planned.map else None
     memory = statistics.nodes[members[0]].memory
     pace = statistics.sources[name].pace_fps if name in statistics.sources else None
 

@@ -66,11 +66,13 @@ def predict(
     }
 
 
-def advise(plan: Plan, timings: Timings, steady: Summary, load: Load | None = None) -> dict[str, Any]:
-    """`steady` is the simulation of the plan as it is."""
+def advise(
+    plan: Plan, timings: Timings, steady: Summary, load: Load | None = None, measured_fps: float | None = None
+) -> dict[str, Any]:
+    """`steady` is the simulation of the plan as it is. The gain is over that, or else over `measured_fps`."""
     path = list(_climb(_Step({}, plan, steady), timings, load))
     if step := next((one for one in reversed(path) if _loaded(load, one) is not None), None):
-        gain = step.fps / steady["fps"]
+        gain = step.fps / (measured_fps or steady["fps"])
         text = f"Try {describe(step.layout)}: predicted {step.fps:.1f} frames/s ({gain:.2f}x)."
         text += f" {in_words(step.layout, step.plan)}"
         if names := made_concurrent(step.layout):

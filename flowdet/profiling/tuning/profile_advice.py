@@ -66,7 +66,7 @@ def advice_for(
         return nothing | {"text": f"{what_to_try(plan, profile)} On an idle machine, {undisturbed}"}
     if verdict["detail"] == "leak":
         return nothing | {"text": memory_obstacle(plan, profile, profile["bottleneck"])}
-    advice = nothing | advise(plan, timings, steady, invocation.load if invocation else None)
+    advice = nothing | advise(plan, timings, steady, invocation.load if invocation else None, profile["fps"])
     if abs(steady["fps"] / profile["fps"] - 1) > MAX_SILENT_ERROR:
         advice["text"] += f" Predictions are for a long run on an idle machine, where {undisturbed}"
     if advice["settings"] and invocation:

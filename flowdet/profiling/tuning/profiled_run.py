@@ -38,11 +38,8 @@ class Profiling:
 
     def _trim_trace(self, run: Run, ended: bool = False) -> None:
         """Keeps the first tasks, and of the later ones those of frames that fail or crash a worker."""
-        scheduler, spans = run.scheduler, run.scheduler.spans
-        frames = [] if ended else scheduler.flow.frames_in_flight()
-        in_flight = {(frame.source.name, frame.index) for frame in frames}
-        self._mishaps.add(spans[self._spans_seen :], scheduler.meter.mishaps, in_flight)
-        scheduler.meter.mishaps.clear()
+        spans, (mishaps, in_flight) = run.scheduler.spans, run.scheduler.take_mishaps()
+        self._mishaps.add(spans[self._spans_seen :], mishaps, set() if ended else in_flight)
         del spans[MAX_SPANS:]
         self._spans_seen = len(spans)
 

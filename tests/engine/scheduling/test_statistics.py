@@ -22,7 +22,7 @@ def test_observers_use_nothing_else_of_the_scheduler():
         if not path.relative_to(package).as_posix().startswith(DRIVERS)
         for name in re.findall(r"\bscheduler\.(\w+)", path.read_text())
     }
-    assert used == {"statistics", "spans", "drain"}
+    assert used == {"statistics", "spans", "take_mishaps", "drain"}
 
 
 @pytest.mark.parametrize("seed", range(8))

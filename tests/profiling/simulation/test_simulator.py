@@ -170,7 +170,7 @@ def test_no_rate_beats_the_tightest_limit_or_loses_to_a_plain_loop(stages, cores
         (
             line("read", "a", read={"kind": "stream", "stateless": False}),
             table(read=10, a=40),
-            ["a.replicas=5"],
+            ["a.replicas=4"],
             100,
         ),
         (line("read", "a", window=1), table(cores=2, read=10, a=10), ["window=2"], 100),
