@@ -29,10 +29,10 @@ from flowdet.platform.py_spy import CannotRecord, Place, Recording, Samples
 
 MOST_A_WORKER, MOST_A_CORE = 125, 250  # looks a second
 # Samples a second. py-spy takes 0.6 ms for one, and a quarter of that for each call thread.
-MOST_RECORDED_A_WORKER, MOST_RECORDED_A_CORE, FEWEST_RECORDED = 100, 40, 2
-# py-spy tells what it saw only when it ends, and costs as much to start as 50 samples. So it is restarted
-# ever more rarely, and a worker that is killed has told much of what it saw.
-FIRST_RECORDING_S, LONGEST_RECORDING_S = 4.0, 60.0
+MOST_RECORDED_A_WORKER, MOST_RECORDED_A_CORE, FEWEST_RECORDED = 100, 35, 2
+# py-spy tells what it saw only when it ends, and costs as much to start as 40 samples. It is restarted after
+# this many, so that a worker that is killed has told the rest.
+SAMPLES_A_RECORDING = 400
 SEND_EVERY_S = 1.0
 NOTHING_TO_SEE_S = 0.1  # between looks, while py-spy sees all that there is
 MOST_DEPTH = 60
@@ -95,7 +95,6 @@ class StackSampler:
         jitter = self._random.uniform  # or it could fall in step with the frames
         first_task = 0  # it pays for imports and fresh memory, so it is left out
         looked = sent = recording_since = time.monotonic()
-        recording_s = FIRST_RECORDING_S
         while not self._running.acquire(timeout=self._pause() * jitter(0.5, 1.5)):
             (task, member), now = self._at_work(), time.monotonic()
             first_task = first_task or task
@@ -107,11 +106,10 @@ class StackSampler:
             if now - sent > SEND_EVERY_S:
                 self._flush()
                 sent = now
-            if self._recording and now - recording_since > recording_s:
+            if self._recording and now - recording_since > SAMPLES_A_RECORDING / self._rate:
                 self._end_recording()
                 self._begin_recording()
                 looked = recording_since = time.monotonic()
-                recording_s = min(2 * recording_s, LONGEST_RECORDING_S)
         self._end_recording()
         self._flush()
 
