@@ -82,6 +82,7 @@ class ReplicaTimes:
     for_input: float = 0.0  # high: something before it is slow
     for_room: float = 0.0  # high: the window is full, so something after it is slow
     for_device: float = 0.0  # high: its device has too few slots
+    for_frames: float = 0.0  # high: a stream that was asked had no frame to give
     queued: float = 0.0  # frames' time ready but not begun; over the run's length, the mean queue
     # These two are sampled from the kernel, and stay 0 for a worker that has no process of its own.
     process_cpu: float = 0.0  # over `cpu`: what its signals cost

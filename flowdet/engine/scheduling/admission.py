@@ -169,6 +169,12 @@ class Admission:
         source.requests -= 1
         if result.identity:
             frame.index, frame.name, frame.time = result.identity
+        if source.dry_since is not None:
+            until = result.end if result.status == messages.NOT_YET else result.start
+            self.flow.meter.add_dry_spell(source.name, until - source.dry_since)
+        elif result.status == messages.NOT_YET:
+            self.flow.meter.add_dry_spell(source.name, result.end - result.start)
+        source.dry_since = result.end if result.status == messages.NOT_YET else None
         if result.status > messages.FAILED:
             source.ended |= result.status not in (messages.NOT_YET, messages.DOWN)
             source.complete |= result.status == messages.ENDED

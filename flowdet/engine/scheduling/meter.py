@@ -181,6 +181,9 @@ class Meter:
         trend.add(now, max((own.frames for own in times if own), default=0), nbytes)
         self.nodes[name].memory[replica] = trend.use
 
+    def add_dry_spell(self, stream: str, seconds: float) -> None:
+        self.nodes[stream].replicas.setdefault(0, ReplicaTimes()).for_frames += seconds
+
     def add_tally(self, node: str, name: str, amount: int) -> None:
         self.nodes[node].tallies[name] += amount
 

@@ -184,7 +184,7 @@ class Scheduler:
         return [] if self.meter.spans is None else self.meter.spans
 
     def take_mishaps(self) -> tuple[list[Mishap], set[tuple[str, int]]]:
-        """A trace's failures and crashes since the last call, and the frames in flight, which may yet fail."""
+        """A trace's failures and crashes since the last call, and the frames in flight, which may fail."""
         mishaps, self.meter.mishaps = self.meter.mishaps, []
         return mishaps, {(frame.source.name, frame.index) for frame in self.flow.frames_in_flight()}
 

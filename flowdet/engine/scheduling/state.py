@@ -149,6 +149,7 @@ class SourceState:
     waiting_frame: "tuple[Task, TaskResult] | None" = None  # a live source's newest, until there is room
     frames_read: int = 0  # by a stream, in this run
     last_read_at: float = 0.0
+    dry_since: float | None = None  # since when a stream has answered that it has no frame yet
     down: str | None = None  # why a live source gives no frames at present
     failed_starts: int = 0  # since its last frame
 

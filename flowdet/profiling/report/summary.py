@@ -133,6 +133,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "device": planned.device,
         "live": planned.live,
         **({"paced": True} if planned.traits.paced else {}),
+        **({"dry": min(1.0, per(total.for_frames, statistics.seconds))} if total.for_frames else {}),
         **({"pace_fps": round(pace, 3)} if pace else {}),
         "process": planned.process if others else None,
         **({} if items is None else {"items": round(items, 3)}),

@@ -81,6 +81,10 @@ def _limit(plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any]) -> 
             limit, load = verdict, max(load, full)
     cores = summary["cores_used"] / summary["cores"]
     signalling = summary["supervisor"]["cores_used"]
+    if _signals_are_the_limit(summary, load):
+        text = f"The supervisor is the limit: passing signals takes {signalling:.0%} of a core. "
+        text += 'Give the quickest nodes one "process", or put more work in each task.'
+        return Verdict("supervisor", slowest, text)
     at_work = (process["busy"] for process in processes.values() if not process["live"])
     if max(load, cores, signalling, *at_work) < SATURATED:
         return _verdict_when_nothing_is_full(plan, summary, nodes, limit, max(load, cores, signalling))
@@ -89,20 +93,26 @@ def _limit(plan: Plan, summary: Mapping[str, Any], nodes: Mapping[str, Any]) -> 
     is_starved = limit.cause == "node" and limiting["core_wait_ms"] > STARVED * limiting["mean_ms"]
     if is_starved and cores < MACHINE_IS_OURS:
         return _rivals_verdict(summary, limit.node)
-    # A supervisor that never sleeps may not be the limit, as it then reads several signals at once.
-    if signalling > SATURATED > load:
-        return Verdict(
-            "supervisor",
-            slowest,
-            f"The supervisor is the limit: passing signals takes {signalling:.0%} of a core. "
-            'Give the quickest nodes one "process", or put more work in each task.',
-        )
     crowded = cores >= SATURATED or cores_wanted(summary) >= summary["cores"]
     if crowded and cores >= max(load, signalling) * (CORES_NEARLY_AS_FULL if computes else 1.0):
         return _cores_verdict(summary, nodes)
     if load < MOSTLY:  # It is at work all the time only because it waits for a core.
         return _cores_verdict(summary, nodes)
     return limit
+
+
+def _signals_are_the_limit(summary: Mapping[str, Any], load: float) -> bool:
+    """`load` is that of the fullest node or device.
+
+    A supervisor that never sleeps may not be the limit, as it then reads several signals at once. One that
+    does sleep may be, as it and the workers of very quick nodes take turns.
+    """
+    supervisor = summary["supervisor"]["cores_used"]
+    if load >= min(SATURATED, supervisor):
+        return False
+    in_workers = sum(node["fps"] * node["overhead_ms"] for node in summary["nodes"].values()) / 1000
+    are_most_of_the_work = supervisor + in_workers > MOSTLY * summary["cores_used"]
+    return bool(supervisor > (SATURATED / 2 if are_most_of_the_work else SATURATED))
 
 
 def loads_behind(verdict: Verdict, plan: Plan, summary: Mapping[str, Any]) -> dict[str, float]:
@@ -262,7 +272,7 @@ def _verdict_when_nothing_is_full(
         held_back = summary["dropped_per_s"] > 0.05 * summary["fps"]
     else:
         held_back = all(nodes[name]["waiting"]["room"] > HELD_BACK for name in giving)
-    pacing = [name for name in giving if _sets_pace(plan.nodes[name], nodes[name], summary)]
+    pacing = [name for name in giving if _sets_pace(plan.nodes[name], nodes[name])]
     if pacing and not (has_cameras and held_back) and not (crashes and held_back):
         return _source_verdict(pacing, nodes, load)
     if crashes:
@@ -289,14 +299,16 @@ def _verdict_when_nothing_is_full(
     return Verdict("unknown", busiest.node, text)
 
 
-def _sets_pace(source: NodePlan, ran: Mapping[str, Any], summary: Mapping[str, Any]) -> bool:
+def _sets_pace(source: NodePlan, ran: Mapping[str, Any]) -> bool:
     """Whether its frames come when they will, and are taken as they come."""
     if source.live:
         return True
     if pace := ran.get("pace_fps"):
         return bool(ran["fps"] > 0.9 * pace)
-    is_long = summary["seconds"] > LONG_RUN * summary["latency_ms"]["p50"] / 1000
-    return source.kind == "stream" and (is_long or source.traits.paced) and ran["waiting"]["room"] < HELD_BACK
+    if source.traits.paced:
+        return bool(ran["waiting"]["room"] < HELD_BACK)
+    # Whether it waits inside a call or answers "not yet", it is the frames that are missing.
+    return bool(ran.get("dry", 0) and ran["dry"] + ran["busy"] > MOSTLY)
 
 
 def _source_verdict(pacing: Sequence[str], nodes: Mapping[str, Any], load: float) -> Verdict:

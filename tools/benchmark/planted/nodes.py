@@ -42,6 +42,18 @@ class Paced(Frames):
     traits = flowdet.Traits(paced=True)
 
 
+class Polling(Frames):
+    """Answers "not yet" until a frame is due."""
+
+    def frames(self):
+        began = time.monotonic()
+        for index in range(round(self.seconds * self.fps)):
+            while time.monotonic() < began + index / self.fps:
+                time.sleep(0.002)
+                yield None
+            yield {"value": index}
+
+
 class Camera(Frames):
     live = True
 
