@@ -25,12 +25,13 @@ from flowdet.platform import machine
 from flowdet.profiling.report.summary import Summary, per, summarise
 from flowdet.profiling.report.units import MB
 from flowdet.profiling.simulation.costs import LEAST_S, NodeCosts
-from flowdet.profiling.simulation.timings import Timings
+from flowdet.profiling.simulation.timings import Timings, signal_weight
 from flowdet.profiling.simulation.virtual_clock import Activity, Lock, VirtualClock, Work
 
 MEMORY = 1 << 40
 # Most of a lone signal's cost is waking up. Another read along with it is taken to cost this at most.
 QUEUED_SIGNAL_S = 0.00005
+SOCKET_SHARE = 0.5  # of a worker's overhead, which ZeroMQ's own thread does while the nodes go on
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
 LEAST_FRAMES = 160
 MOST_EVENTS = 250_000  # in the warm-up, and again in the measurement, to bound their time
@@ -142,7 +143,7 @@ class _Simulation:
         scheduler, meter = self.scheduler, self.scheduler.meter
         while True:
             answers, self.answers = self.answers, []
-            tasks = sum(len(results) for _, results in answers)
+            tasks = sum(len(results) * signal_weight(len(one.station.members)) for one, results in answers)
             cost = self.signal_s + min(self.signal_s, QUEUED_SIGNAL_S) * (tasks - 1) if tasks else 0.0
             yield Work(cost)
             upkeep = self.upkeep_cores * (self.clock.now - self.upkeep_since)
@@ -204,7 +205,8 @@ class _Simulation:
             call, defer_s = process.calls.popleft()
             batch = [_Work(task) for task in call]
             overhead = max(costs.overhead_s for costs in members) * len(batch)
-            yield Work(overhead, 1.0, members[0].cpus)
+            self.clock.start(iter([Work(SOCKET_SHARE * overhead, 1.0, members[0].cpus)]))
+            yield Work((1 - SOCKET_SHARE) * overhead, 1.0, members[0].cpus)
             self.scheduler.meter.add_usage(worker.station.node.name, worker.replica, overhead, 0.0)
             start = self.clock.now
             for position, node in enumerate(station.members):

@@ -18,6 +18,9 @@ from flowdet.profiling.report.processes import by_process, computing_share
 VERSION = 1
 MAX_CORES = 4096
 FULL_PROCESS = 0.8  # from this share of a core, a replica's concurrent calls queue for their turn to compute
+# A lone node's time includes decoding its inputs and encoding its outputs. Timing that apart would cost as much.
+PASSING_MS = 0.008
+MEMBER_SIGNAL = 0.25  # what each further node of a process adds to the supervisor's time for a task
 PARALLEL = 0.85  # the default of `Timing.parallel`, for a multithreaded node that was timed with one thread
 
 _Ms = Annotated[float, Field(ge=0, le=3_600_000)]
@@ -42,6 +45,7 @@ class Timing(_Section):
     parallel: _Share | None = None  # the share of the computing that `threads` divide
     replica_cores: Annotated[float, Field(ge=1, le=MAX_CORES)] = 1  # that its concurrent calls can use
     overhead_ms: _Ms = 0  # the worker's CPU time for each frame, outside the node
+    passing_ms: _Ms = 0  # the part of `ms` that goes on its values' way to and from other processes
     spread: Annotated[float, Field(ge=0, le=3)] = 0  # standard deviation over mean
     fps: _Rate | None = None  # the rate of a source that sets its own pace
     items: Annotated[float, Field(ge=0, le=10_000)] | None = None  # in a frame of a `map`; `ms` covers all
@@ -143,6 +147,7 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
         }
         timing: dict[str, Any] = _computing_and_waiting(node) | {
             "overhead_ms": round(overheads[name], 4),
+            "passing_ms": 0 if node["process"] else round(min(PASSING_MS, node["cpu_ms"] / 2), 4),
             "spread": min(node.get("spread", 0), 3),
             "items": node.get("items"),
             "memory_mb": round(node["peak_memory_mb"] / node["replicas"], 1),
@@ -156,11 +161,25 @@ def measured_timings(summary: Mapping[str, Any]) -> Timings:
         memory_mb = round(memory_mb + sum(node["peak_memory_mb"] for node in summary["nodes"].values()))
     return Timings(
         cores=summary["cores"],
-        signal_ms=summary["supervisor"]["task_ms"],
+        signal_ms=round(summary["supervisor"]["task_ms"] / _mean_signal_weight(summary), 4),
         upkeep_cores=min(0.5, summary["supervisor"]["upkeep_cores"]),
         memory_mb=memory_mb,
         nodes=nodes,
     )
+
+
+def signal_weight(members: int) -> float:
+    """A task of a process with that many nodes, in tasks of a lone node."""
+    return 1 + MEMBER_SIGNAL * (members - 1)
+
+
+def _mean_signal_weight(summary: Mapping[str, Any]) -> float:
+    tasks = [
+        (process["frames"] * process.get("items", 1), signal_weight(len(process["members"])))
+        for process in by_process(summary["nodes"]).values()
+    ]
+    total = sum(count for count, _ in tasks)
+    return float(sum(count * weight for count, weight in tasks) / total) if total else 1.0
 
 
 def _output_share(given: int, node: Mapping[str, Any]) -> float:

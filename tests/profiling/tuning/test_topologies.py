@@ -33,7 +33,7 @@ def test_a_full_process_is_the_limit_though_each_of_its_nodes_has_room():
     result = predict(plan, timings)
     assert result["fps"] == near(1000 / 30.3)
     assert result["verdict"]["text"] == (
-        'The slowest process is "post": 30.0 ms a frame, busy 99% of the time, mostly computing. '
+        'The slowest process is "post": 30.0 ms a frame, busy 100% of the time, mostly computing. '
         'Its heaviest node is "b", with 11.0 ms.'
     )
     b = result["nodes"]["b"]
