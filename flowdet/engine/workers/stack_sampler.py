@@ -28,8 +28,8 @@ from flowdet.engine.workers.marked_runner import position_marked
 from flowdet.platform.py_spy import CannotRecord, Place, Recording, Samples
 
 MOST_A_WORKER, MOST_A_CORE = 125, 250  # looks a second
-# Samples a second. py-spy takes 0.6 ms for one, and a quarter of that for each call thread.
-MOST_RECORDED_A_WORKER, MOST_RECORDED_A_CORE, FEWEST_RECORDED = 100, 35, 2
+# Samples a second. One costs a busy core up to 1.5 ms, and a quarter of that for each call thread.
+MOST_RECORDED_A_WORKER, MOST_RECORDED_A_CORE, FEWEST_RECORDED = 100, 17, 2
 # py-spy tells what it saw only when it ends, and costs as much to start as 40 samples. It is restarted after
 # this many, so that a worker that is killed has told the rest.
 SAMPLES_A_RECORDING = 400

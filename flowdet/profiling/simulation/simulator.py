@@ -34,6 +34,7 @@ QUEUED_SIGNAL_S = 0.00005
 SOCKET_SHARE = 0.5  # of a worker's overhead, which ZeroMQ's own thread does while the nodes go on
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
 LEAST_FRAMES = 160
+RAREST_SHARE = 0.1
 MOST_EVENTS = 250_000  # in the warm-up, and again in the measurement, to bound their time
 
 
@@ -85,12 +86,17 @@ class _Simulation:
             station: [NodeCosts(node, scheduler.plan, timings, cores) for node in station.members]
             for station in dict.fromkeys(scheduler.stations.values())
         }
+        # Frames that a filter drops are soon done, so the window is slower to fill with the others.
+        shares = (share for own in self.costs.values() for one in own for _, share, _ in one.outputs.values())
+        self.rarest_share = max(RAREST_SHARE, min(filter(None, shares), default=1))
         self.at_work: dict[Worker, _Process] = {}
         self.answers: list[tuple[Worker, list[TaskResult]]] = []
         self.supervising = False
         self.alarm_at = math.inf
         self.grown_at = (self.clock.now, 0)
         self.widest_window = 0
+        self.is_steady = False
+        self.staggered: set[Worker] = set()
         self.done_at: list[float] = []
         self.first_frame_at = self.clock.now
         self.pulled: dict[Station, int] = {}  # the camera's number for each paced source's last frame
@@ -108,15 +114,16 @@ class _Simulation:
 
     def steady(self) -> Summary:
         scheduler, clock, meter = self.scheduler, self.clock, self.scheduler.meter
+        self.is_steady = True
         scheduler.pacing.expect_long_run()
         for _ in range(MOST_EVENTS):
             when, frames = self.grown_at
-            filled = meter.frames - frames >= 2 * self.window()
+            filled = meter.frames - frames >= 2 * self.window() / self.rarest_share
             settled = clock.now - when > (SETTLE_S if self.may_grow() else 2 * REVIEW_S)
             if (filled and settled) or not clock.advance():
                 break
         warm_up, self.done_at = scheduler.statistics(clock.now), []
-        wanted = max(LEAST_FRAMES, 6 * self.window())
+        wanted = max(LEAST_FRAMES, 6 * self.window() / self.rarest_share)
         for _ in range(MOST_EVENTS):
             if len(self.done_at) >= wanted or not clock.advance():
                 break
@@ -199,6 +206,11 @@ class _Simulation:
     def work(self, worker: Worker) -> Activity:
         """Answers calls one after another. A worker with `concurrency` has that many of these activities."""
         station, process, members = worker.station, self.at_work[worker], self.costs[worker.station]
+        if self.is_steady and worker not in self.staggered:
+            # Replicas that compute and wait would stay in step here, where a real core takes them in turn.
+            self.staggered.add(worker)
+            if (wait_s := sum(costs.wait_s for costs in members)) > LEAST_S:
+                yield (wait_s + sum(costs.cpu_s for costs in members)) * worker.replica / station.replicas
         deferred: list[TaskResult] = []
         answered_at = self.clock.now
         while process.calls:

@@ -18,7 +18,7 @@ from flowdet.profiling.report.processes import by_process, computing_share
 VERSION = 1
 MAX_CORES = 4096
 FULL_PROCESS = 0.8  # from this share of a core, a replica's concurrent calls queue for their turn to compute
-# A lone node's time includes decoding its inputs and encoding its outputs. Timing that apart would cost as much.
+# A lone node's time includes decoding its inputs and encoding its outputs. To time that would cost as much.
 PASSING_MS = 0.008
 MEMBER_SIGNAL = 0.25  # what each further node of a process adds to the supervisor's time for a task
 PARALLEL = 0.85  # the default of `Timing.parallel`, for a multithreaded node that was timed with one thread

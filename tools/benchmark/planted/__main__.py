@@ -42,7 +42,9 @@ def make_clip(path: Path, codec: str, times: int) -> str:
 
 @contextlib.contextmanager
 def busy_programs(count: int) -> Iterator[None]:
-    programs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    # Linux may share the cores out by session, and then the programs of one would count as one.
+    command = [sys.executable, "-c", "while True: pass"]
+    programs = [subprocess.Popen(command, start_new_session=True) for _ in range(count)]
     try:
         yield
     finally:

@@ -98,9 +98,9 @@ def sampling(setup: Setup) -> Iterator[Contest]:
     works = ("plain_python", "native_calls")
     yield Contest(
         "Sampling the stack of a worker that is always busy: the time that it adds",
-        {"seconds": setup.sized(8, 0.1)},
+        {"seconds": setup.sized(40, 0.1)},
         [Entrant(work, Program("sampling"), {"work": work}) for work in works],
-        [Target(work, lambda median, work=work: median(work), at_most=5, unit="%") for work in works],
+        [Target(work, lambda median, work=work: median(work), at_most=3, unit="%") for work in works],
         figure="time_%",
         unit="time_%",
         also=["cpu_%", "samples"],
