@@ -216,7 +216,10 @@ class _Simulation:
         while process.calls:
             call, defer_s = process.calls.popleft()
             batch = [_Work(task) for task in call]
-            overhead = max(costs.overhead_s for costs in members) * len(batch)
+            overhead = max(costs.overhead_s for costs in members)
+            if deferred:  # It came in the message of the call before, and goes back in the same.
+                overhead = min(overhead, QUEUED_SIGNAL_S / 2)
+            overhead *= len(batch)
             self.clock.start(iter([Work(SOCKET_SHARE * overhead, 1.0, members[0].cpus)]))
             yield Work((1 - SOCKET_SHARE) * overhead, 1.0, members[0].cpus)
             self.scheduler.meter.add_usage(worker.station.node.name, worker.replica, overhead, 0.0)
