@@ -107,7 +107,7 @@ class Pacing:
             source.window = self.fixed_window or max(1, min(window, self.memory // (2 * frame_bytes)))
             if source.station.node.seekable and source.measured:
                 self.spread_readers(source, stations)
-            # A deep queue holds only a few milliseconds of work, so a camera that shares it loses little.
+            # A camera rules out bursts, so a deep queue that it shares holds only some milliseconds.
             for station, queue in () if source.order_group.live else wanted.items():
                 queues[station] = min(queue, queues.get(station, queue))
         for station, queue in queues.items():
@@ -143,9 +143,8 @@ class Pacing:
             return 1
         signals_s = SIGNAL_S * len(stations)
         cpu_s = signals_s + sum(station.cpu_s for station in stations)
-        if signals_s < WORTH_SAVING * cpu_s or cpu_s / self.cores < CORES_ARE_FULL * pace_s(
-            stations, self.cores
-        ):
+        cores_are_full = cpu_s / self.cores >= CORES_ARE_FULL * pace_s(stations, self.cores)
+        if not cores_are_full or signals_s < WORTH_SAVING * cpu_s:
             return 1
         in_time = BURST_S / max(station.mean_s for station in stations)
         in_memory = 1 + BURST_BYTES / (len(self.sources) * self.bursts_at_once(stations) * frame_bytes)

@@ -21,7 +21,6 @@ from flowdet.media.video.reader import VideoInput, VideoOptions, reason
 
 LEAST_PACKETS = 24  # in a segment, so that seeking costs little where every frame is a key frame
 _FORMATS = ("mp4", "matroska", "mpegts", "avi")
-_PROGRESSIVE = (0, 1)  # FFmpeg's field orders "unknown" and "progressive"
 
 
 class Segment(NamedTuple):
@@ -53,7 +52,7 @@ class ClipIndex(ClipReader):
         try:
             for segment, stamps in self._segments():
                 yield from ((stamp * self._tick_s, Place(segment, stamp)) for stamp in sorted(stamps))
-        except (av.FFmpegError, OSError):
+        except (av.FFmpegError, OSError, ValueError):
             raise self._refusal("is damaged") from None
 
     def _segments(self) -> Iterator[tuple[Segment, list[int]]]:
@@ -99,16 +98,23 @@ class ClipIndex(ClipReader):
             raise self._refusal("is not an MP4, MOV, Matroska, WebM, MPEG-TS or AVI file")
         if not key_frames.codec_is_known:
             raise self._refusal(f"is in {decoder.name}, whose packets do not tell its frames")
-        if decoder.field_order not in _PROGRESSIVE:
-            raise self._refusal("is interlaced")
-        for packet in container.demux(stream):
+        for number, packet in enumerate(container.demux(stream)):
             if not packet.size and packet.dts is None:  # PyAV's mark of the end
                 return
             if packet.is_corrupt or not packet.size:
                 raise self._refusal("is damaged")
             if packet.pts is None or self._stamp(packet) != packet.pts * self._tick_s:
                 raise self._refusal("does not state when each frame is shown")
+            if number == 0 and packet.is_keyframe and decoder.name == "h264" and self._is_interlaced(packet):
+                raise self._refusal("is interlaced")
             yield packet, packet.is_keyframe and key_frames.can_begin_at(packet)
+
+    def _is_interlaced(self, key_packet: Any) -> bool:
+        """H.264 may then have a packet for each field. The copy is decoded even if an edit list hides it."""
+        import av
+
+        frames = [*self._video.decode(av.Packet(bytes(key_packet))), *self._video.decode(None)]
+        return len(frames) != 1 or bool(frames[0].frame.interlaced_frame)
 
     def _checked(self, shown: list[int], reordered: bool) -> list[int]:
         if len(set(shown)) < len(shown):
