@@ -49,11 +49,18 @@ def judge(plan: Plan, summary: Mapping[str, Any], error: str | None = None) -> V
     if not any(node["frames"] for node in nodes.values()):
         return Verdict("unknown", next(iter(plan.nodes)), "No frame has come through.")
     verdict = _limit(plan, summary, nodes)
-    if failed := sum(node["failed"] for node in nodes.values()):
+    if share := failed_share(summary):
         most = max(nodes, key=lambda name: nodes[name]["failed"])
-        frames = "frame has" if failed == 1 else "frames have"
-        return verdict._replace(text=f'{verdict.text} {failed:,} {frames} failed, most in "{most}".')
+        some = f"{share:.0%}" if share >= 0.01 else "Under 1%"
+        return verdict._replace(text=f'{verdict.text} {some} of the frames failed, most in "{most}".')
     return verdict
+
+
+def failed_share(summary: Mapping[str, Any]) -> float:
+    """Of the frames that were not dropped."""
+    failed: int = sum(node["failed"] for node in summary["nodes"].values())
+    done: int = round(summary["fps"] * summary["seconds"])
+    return failed / (failed + done) if failed else 0.0
 
 
 def _failure_verdict(
@@ -63,11 +70,9 @@ def _failure_verdict(
     if error:
         named = next((name for name in nodes if f'"{name}"' in error.partition(":")[0]), most)
         return Verdict("stopped", named, "The run stopped on an error, so its figures show no limit.")
-    failed = sum(node["failed"] for node in nodes.values())
-    ended = failed + round(summary["fps"] * summary["seconds"])
-    if not failed or failed < MOSTLY * ended:
+    if (failed := failed_share(summary)) < MOSTLY:
         return None
-    share = "Every frame" if failed == ended else f"{failed / ended:.0%} of the frames"
+    share = "Every frame" if failed == 1 else f"{failed:.0%} of the frames"
     text = f'{share} failed, most in "{most}". Mend that before you look for a limit: the report says why.'
     return Verdict("failures", most, text)
 

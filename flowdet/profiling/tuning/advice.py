@@ -13,6 +13,7 @@ from flowdet.graph.plan import Plan
 from flowdet.profiling.report.processes import by_process
 from flowdet.profiling.report.remedy import max_concurrency, max_replicas, memory_obstacle, thread_safety
 from flowdet.profiling.report.summary import VERSION, Summary
+from flowdet.profiling.report.verdict import failed_share
 from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import MAX_CORES, Timings
 from flowdet.profiling.tuning.layouts import (
@@ -67,24 +68,26 @@ def predict(
 
 
 def advise(
-    plan: Plan, timings: Timings, steady: Summary, load: Load | None = None, measured_fps: float | None = None
+    plan: Plan, timings: Timings, steady: Summary, load: Load | None = None, measured: Summary | None = None
 ) -> dict[str, Any]:
-    """`steady` is the simulation of the plan as it is. The gain is over that, or else over `measured_fps`."""
+    """`steady` is the simulation of the plan as it is, and `measured` its real run, if there was one."""
     path = list(_climb(_Step({}, plan, steady), timings, load))
+    done = 1 - failed_share(measured or steady)  # No frame fails in a simulation.
     if step := next((one for one in reversed(path) if _loaded(load, one) is not None), None):
-        gain = step.fps / (measured_fps or steady["fps"])
-        text = f"Try {describe(step.layout)}: predicted {step.fps:.1f} frames/s ({gain:.2f}x)."
+        fps = round(done * step.fps, 3)
+        gain = fps / (measured or steady)["fps"]
+        text = f"Try {describe(step.layout)}: predicted {fps:.1f} frames/s ({gain:.2f}x)."
         text += f" {in_words(step.layout, step.plan)}"
         if names := made_concurrent(step.layout):
             text += f" {thread_safety(names)}"
-        return {"settings": as_settings(step.layout), "predicted_fps": step.fps, "text": text}
+        return {"settings": as_settings(step.layout), "predicted_fps": fps, "text": text}
     text = "No change of replicas, concurrency, threads, processes or window is predicted to give more."
     if steady["verdict"]["cause"] == "node":
         text = memory_obstacle(plan, steady, steady["bottleneck"]) or text
     return {
         "settings": [],
-        "predicted_fps": steady["fps"],
-        "text": text + _with_more_hardware(plan, timings, steady),
+        "predicted_fps": round(done * steady["fps"], 3),
+        "text": text + _with_more_hardware(plan, timings, steady, done),
     }
 
 
@@ -152,7 +155,7 @@ def _is_within_rule(start: _Step, key: str, value: Any) -> bool:
     return most is None or value <= most(start.plan, start.summary, process)
 
 
-def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
+def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary, done: float) -> str:
     cause, name, cores = steady["verdict"]["cause"], steady["bottleneck"], steady["cores"]
     node, ran = plan.nodes[name], steady["nodes"][name]
     doubled = {f"{name}.replicas": 2 * ran["replicas"]} if node.stateless and node.replicas != "auto" else {}
@@ -168,4 +171,6 @@ def _with_more_hardware(plan: Plan, timings: Timings, steady: Summary) -> str:
     else:
         return ""
     fps = simulate(with_layout(plan, more), timings, cores)["fps"]
-    return f" With {what} it would do {fps:.1f} frames/s." if fps > MIN_ADVISED_GAIN * steady["fps"] else ""
+    if fps <= MIN_ADVISED_GAIN * steady["fps"]:
+        return ""
+    return f" With {what} it would do {done * fps:.1f} frames/s."

@@ -10,6 +10,7 @@ from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.remedy import memory_obstacle, what_to_try
 from flowdet.profiling.report.summary import Summary
+from flowdet.profiling.report.verdict import failed_share
 from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import Timings
 from flowdet.profiling.tuning.advice import advise
@@ -58,16 +59,17 @@ def advice_for(
     if verdict["cause"] == "unknown":
         return nothing | {"text": "Profile a longer run, of some hundred frames and several seconds."}
     steady = simulate(plan, timings)
-    nothing |= {"predicted_fps": steady["fps"], "simulated_fps": steady["fps"]}
-    undisturbed = f"the graph as it is would do {steady['fps']:.1f} frames/s."
+    simulated_fps = round(steady["fps"] * (1 - failed_share(profile)), 3)
+    nothing |= {"predicted_fps": simulated_fps, "simulated_fps": simulated_fps}
+    undisturbed = f"the graph as it is would do {simulated_fps:.1f} frames/s."
     if verdict["cause"] == "crashes":
         return nothing | {"text": f"Mend the crashes first. Without them, {undisturbed}"}
     if verdict["detail"] == "other programs":
         return nothing | {"text": f"{what_to_try(plan, profile)} On an idle machine, {undisturbed}"}
     if verdict["detail"] == "leak":
         return nothing | {"text": memory_obstacle(plan, profile, profile["bottleneck"])}
-    advice = nothing | advise(plan, timings, steady, invocation.load if invocation else None, profile["fps"])
-    if abs(steady["fps"] / profile["fps"] - 1) > MAX_SILENT_ERROR:
+    advice = nothing | advise(plan, timings, steady, invocation.load if invocation else None, profile)
+    if abs(simulated_fps / profile["fps"] - 1) > MAX_SILENT_ERROR:
         advice["text"] += f" Predictions are for a long run on an idle machine, where {undisturbed}"
     if advice["settings"] and invocation:
         advice["command"] = invocation.command(advice["settings"], plan, folder)

@@ -46,6 +46,15 @@ def test_two_limits_are_lifted_at_once_and_the_words_say_how():
     assert advice_on(graph, times, advice["settings"], cores=8)[0]["settings"] == []
 
 
+def test_frames_that_fail_are_left_out_of_the_prediction():
+    plan, timings = load_plan(chain(a=node())), Timings(cores=4, nodes={"read": 0.3, "a": 20})
+    steady, measured = simulate(plan, timings), simulate(plan, timings)
+    measured |= {"seconds": 2, "fps": 40}
+    measured["nodes"]["a"]["failed"] = 20
+    without, with_failures = (advise(plan, timings, steady, measured=one) for one in (None, measured))
+    assert with_failures["predicted_fps"] == pytest.approx(0.8 * without["predicted_fps"], rel=1e-3)
+
+
 def test_what_the_check_refuses_is_not_advised():
     def refuse(settings):
         raise GraphError("no")
