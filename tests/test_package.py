@@ -14,7 +14,7 @@ PUBLIC = {
     *("Node", "Source", "Frame", "Tensor", "Traits", "InputPath", "function", "note", "tally"),
     *("run", "stream", "Pipeline", "Graph", "testing", "__version__"),
     *("Fact", "Need", "LONG_SIDE", "MIN_SCORE", "ORIGINAL_SIZE"),
-    *("FlowdetError", "GraphError", "RunError", "OptionError", "BadFrame"),
+    *("FlowdetError", "GraphError", "RunError", "OptionError", "BadFrame", "NotSeekable"),
 }
 
 

@@ -103,9 +103,9 @@ class Onnx(OnRuntime):
         tensors = self._tensors(inputs)
         if self._is_item(tensors):
             return self._run_together([tensors])[0]
-        return dict(zip(self.outputs, self._run(self._backend, tensors), strict=True))
+        return dict(zip(self.outputs, self._run_session(self._backend, tensors), strict=True))
 
-    def _run(self, backend: Backend, tensors: list[NDArray[Any]]) -> list[Any]:
+    def _run_session(self, backend: Backend, tensors: list[NDArray[Any]]) -> list[Any]:
         if not self.stacked:
             return list(backend.run(tensors))
         fixed_batch = next(iter(self._signature.inputs[0].shape), None)
@@ -119,7 +119,7 @@ class Onnx(OnRuntime):
         if self._is_item(tensors):
             tensors = [tensor[None] for tensor in tensors]
         model = find(self.model).load().SerializeToString()
-        return self._time_operators(model, lambda backend: self._run(backend, tensors))
+        return self._time_operators(model, lambda backend: self._run_session(backend, tensors))
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[dict[str, Any]]:
         each = [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]

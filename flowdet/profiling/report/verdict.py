@@ -276,7 +276,7 @@ def _verdict_when_nothing_is_full(
     if has_cameras:
         held_back = summary["dropped_per_s"] > 0.05 * summary["fps"]
     else:
-        held_back = all(nodes[name]["waiting"]["room"] > HELD_BACK for name in giving)
+        held_back = bool(giving) and all(nodes[name]["waiting"]["room"] > HELD_BACK for name in giving)
     pacing = [name for name in giving if _sets_pace(plan.nodes[name], nodes[name])]
     if pacing and not (has_cameras and held_back) and not (crashes and held_back):
         return _source_verdict(pacing, nodes, load)

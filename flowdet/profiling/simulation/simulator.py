@@ -35,6 +35,7 @@ SOCKET_SHARE = 0.5  # of a worker's overhead, which ZeroMQ's own thread does whi
 SETTLE_S = 0.5  # automatic replicas are taken as settled after this long without a new one
 LEAST_FRAMES = 160
 RAREST_SHARE = 0.1
+WIDE_WINDOW = 300  # Fewer of these are measured, to bound the time.
 MOST_EVENTS = 250_000  # in the warm-up, and again in the measurement, to bound their time
 
 
@@ -123,7 +124,8 @@ class _Simulation:
             if (filled and settled) or not clock.advance():
                 break
         warm_up, self.done_at = scheduler.statistics(clock.now), []
-        wanted = max(LEAST_FRAMES, 6 * self.window() / self.rarest_share)
+        windows = 6 if self.window() < WIDE_WINDOW else 2
+        wanted = max(LEAST_FRAMES, windows * self.window() / self.rarest_share)
         for _ in range(MOST_EVENTS):
             if len(self.done_at) >= wanted or not clock.advance():
                 break

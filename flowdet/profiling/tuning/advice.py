@@ -103,7 +103,7 @@ def _climb(start: _Step, timings: Timings, load: Load | None) -> Iterator[_Step]
     """Each step's layout has all the changes so far."""
     here = start
     for _ in range(MOST_STEPS):
-        if here.summary["verdict"]["cause"] == "source":
+        if here.summary["verdict"]["cause"] == "source" or _is_at_a_fixed_limit(here):
             return
         tried = [
             _Step(layout, plan, simulate(plan, timings, start.summary["cores"]))
@@ -115,6 +115,18 @@ def _climb(start: _Step, timings: Timings, load: Load | None) -> Iterator[_Step]
         best = max(step.fps for step in gaining)
         here = next(step for step in gaining if step.fps >= AS_GOOD * best)
         yield here
+
+
+def _is_at_a_fixed_limit(step: _Step) -> bool:
+    """Whether a node that no layout can quicken is full already. Each simulation may take a second."""
+    if step.summary["verdict"]["cause"] != "node":
+        return False
+    for name, ran in step.summary["nodes"].items():
+        node = step.plan.nodes[name]
+        can_change = node.stateless or node.per_source or node.multithreaded or node.may_be_seekable
+        if not can_change and not ran["process"] and ran["load"] * MIN_ADVISED_GAIN > 1:
+            return True
+    return False
 
 
 def _least_gain(before: _Step, after: _Step) -> float:

@@ -132,7 +132,9 @@ def _changes_of_size(plan: Plan, summary: Summary, with_concurrency: bool) -> It
     enough = _sizes_needed(plan, summary, rooms)
     for name in busy[:2]:
         key, now, most = rooms[name]
-        counts = {now + 1, 2 * now, 3 * now, 4 * now, enough.get(f"{name}.{key}", now)}
+        counts = {now + 1, 2 * now, enough.get(f"{name}.{key}", now)}
+        if key == "replicas":  # A paced source may need only a few, which no load shows.
+            counts |= {3, 4}
         if nodes[name]["busy"] > 0.6:
             yield from ({f"{name}.{key}": count} for count in sorted(counts) if now < count <= most)
     for name, node in plan.nodes.items():
