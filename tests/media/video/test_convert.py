@@ -74,7 +74,8 @@ def planar_frame(layout, *planes):
         ("a.nut", "rawvideo", 14, "be", {}),
         ("a.nut", "rawvideo", 16, "be", {}),
         ("a.mp4", "libx264", 10, "le", {"qp": "0"}),
-        ("a.mp4", "libx265", 12, "le", {"x265-params": "lossless=1:log-level=none"}),
+        # With B-frames allowed, x265 gives a lone frame any decoding time, which the muxer may refuse.
+        ("a.mp4", "libx265", 12, "le", {"x265-params": "lossless=1:bframes=0:log-level=none"}),
     ],
 )
 def test_deep_grey_keeps_its_counts(tmp_path, name, codec, bits, order, lossless):
