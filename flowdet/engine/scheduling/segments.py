@@ -16,15 +16,7 @@ from dataclasses import dataclass, field
 
 from flowdet.engine.scheduling.dispatch import has_credit
 from flowdet.engine.scheduling.flow import Flow
-from flowdet.engine.scheduling.state import (
-    MOST_RETIRED_EARLY,
-    PREFETCH,
-    WAITING,
-    FrameState,
-    SourceState,
-    Task,
-    Worker,
-)
+from flowdet.engine.scheduling.state import MOST_RETIRED_EARLY, WAITING, FrameState, SourceState, Task, Worker
 
 BYTES_FOR_EACH_READER = 128 << 20  # of shared memory, which frames may hold for the sake of reading ahead
 LARGEST_SHARE = 1 / 4  # of the run's memory, likewise
@@ -64,7 +56,7 @@ class SegmentedReading:
         segments, slots = self._segments, self._station.slots
         while len(segments) > 1 and not segments[0].unsent:
             segments.popleft()
-        credit, readers = 1 if slots else max(PREFETCH, self._station.prefetch), 0
+        credit, readers = 1 if slots else self._station.prefetch, 0
         for segment in segments:
             if not segment.unsent:
                 continue
