@@ -8,15 +8,20 @@ import time
 import numpy as np
 
 import flowdet
+from flowdet.engine.workers import stack_sampler
 from flowdet.platform import py_spy
+
+# The usual rate is kept low for its cost, and would leave each of a dozen nodes too few samples to judge by.
+stack_sampler.MOST_RECORDED_A_CORE = stack_sampler.MOST_RECORDED_A_WORKER
 
 NUMBERS = list(range(1000, 601_000))
 EQUAL_NUMBERS = list(range(1000, 601_000))
 MEMBERS = set(NUMBERS[:300_000])
-LARGE = 7**60_000
+LARGE = 7**120_000
 ARRAY = np.ones(1_000_000)
 TEXT = "ab" * 400_000
 PATTERN = re.compile(r"[ab]c")
+TURN_S = 0.1
 
 
 def search(value):
@@ -39,7 +44,7 @@ def multiply(value):
 
 
 def repeat(value):
-    return len("ab" * 20_000_000 + TEXT)  # hot: repeat
+    return len("ab" * 10_000_000 + TEXT)  # hot: repeat
 
 
 def compare(value):
@@ -77,16 +82,21 @@ def crash_once(frame, value):
     return -1 in NUMBERS  # hot: crash_once
 
 
-class Timed(flowdet.Source):
-    """It lasts as long on any machine, as the samples come by the second."""
+class Turns(flowdet.Source):
+    """Feeds its outputs in turns of equal time. The samples come by the second, so every node gets as many of
+    them on any machine, however fast its line is there."""
 
-    outputs = ("value",)
     seconds: float = 1.0
+    ports: tuple[str, ...] = ()
+
+    @property
+    def outputs(self):
+        return self.ports
 
     def frames(self):
         until = time.monotonic() + self.seconds
-        while time.monotonic() < until:
-            yield {"value": 0}
+        while (now := time.monotonic()) < until:
+            yield {self.ports[int(now / TURN_S) % len(self.ports)]: 0}
 
 
 class Twin(flowdet.Node):

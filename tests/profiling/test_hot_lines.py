@@ -37,10 +37,11 @@ def numbers(count):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     """They share one process, which is sampled the fastest, and for longer than py-spy's first recording."""
-    nodes = {"read": {"type": f"{NODES}:Timed", "options": {"seconds": 7}}}
-    nodes |= {name: node(name) for name in (*KINDS, "keep")}
+    nodes = {name: node(name) for name in (*KINDS, "keep")}
     nodes["first_twin"] = node("Twin")
     nodes["second_twin"] = node("Twin", options={"first": False})
+    nodes = {name: keys | {"inputs": {"value": f"read.{name}"}} for name, keys in nodes.items()}
+    nodes["read"] = {"type": f"{NODES}:Turns", "options": {"seconds": 8, "ports": list(nodes)}}
     together = {name: keys | {"process": "all"} for name, keys in nodes.items()}
     return profile_of(tmp_path_factory.mktemp("lines"), together)[0]
 
