@@ -11,7 +11,8 @@ from flowdet.graph.load import load_plan
 from tests.media.films import wait_for
 from tests.receivers import Webhook
 from tests.support import ROOT, need_program, read_lines, read_report
-from tools import soak_site
+from tools.site_under_watch import SHRINK, Site
+from tools.still_films import film_street
 
 CAMERAS = """\
 gate:
@@ -54,7 +55,8 @@ def test_a_site_on_rtsp_loses_no_event_to_a_kill_while_its_broker_is_away(tmp_pa
         return (site.out / "events.jsonl").exists() and (site.out / "events.jsonl").read_text().count("\n")
 
     with contextlib.ExitStack() as stack:
-        site = soak_site.Site(tmp_path, 1, ["read.connect_s=150", "read.silence_s=30"], stack)
+        films = {"gate": film_street(tmp_path, 0, frames=160, period=160, shrink=SHRINK)}
+        site = Site(tmp_path, films, ["read.connect_s=150", "read.silence_s=30"], stack)
         site.broker.stop()
         wait_for(lambda: logged() >= 2, 120)
         site.kill()
