@@ -1,39 +1,65 @@
-"""Keeps a run folder within the graph's `disk`, by deleting the oldest of the files that nodes can spare."""
+"""Keeps a run's files within the graph's `disk`, and within the room on the disk, by deleting the oldest.
+
+The run's files are those that its nodes declare, and its own records. Whatever else lies in the folder is
+neither counted nor touched, and matters only in that it leaves less room.
+"""
 
 import contextlib
-import fnmatch
+import glob
 import os
-import re
 import shutil
+import stat
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from flowdet.api import file_order
 from flowdet.files.rotation import split_number
+from flowdet.node import Traits
+from flowdet.platform.disk import files_held_open, with_slashes
 
-_TARGET = 0.9  # of the budget; the rest is for what is written until the next scan
+_TARGET = 0.9  # of the limit; the rest is for what is written until the next scan
+_LEAST_FREE = 64_000_000  # a tenth of a small disk is too little for that, and for starting again
+_MOST_FREE_SHARE = 0.25
 _EVERY_S = 1.0
+_LOOK_AT_DISK_EVERY_S = 0.2
 _SHARE_OF_A_CORE = 0.02  # the most that scanning may take, so a large folder is scanned less often
 _BLOCK = 4096
 
 
 class _StoredFile(NamedTuple):
-    written_at: float
-    name: str  # within the run folder
-    size: float  # divided by the number of hard links, so that linked files count once
+    size: int
+    date: float
+    device: int
+    content: tuple[int, int] | str  # the same for hard links to one file, which take room only once
+
+    @property
+    def room(self) -> int:
+        return self.size + -self.size % _BLOCK
 
 
 class DiskBudget:
     """Works on a thread while it is entered. Its messages for the user collect in `notes`."""
 
-    def __init__(self, folder: Path, limit: int, expendable: Sequence[str]) -> None:
-        self._folder, self._limit = folder, limit
-        self._expendable = re.compile("|".join(map(fnmatch.translate, expendable)) or "(?!)")
+    def __init__(self, folder: Path, budget: int, traits: Sequence[Traits], records: Sequence[str]) -> None:
+        """`traits` are those of the run's nodes. `records` has patterns of the engine's own files."""
+        self._folder, self._budget = folder, budget
+        self._expendable = {pattern for own in traits for pattern in own.expendable}
+        self._expendable_last = {pattern for own in traits for pattern in own.expendable_last}
+        self._kept = {*records, file_order.NAME, *(pattern for own in traits for pattern in own.kept_files)}
+        self._order = file_order.FileOrder(folder)
+        self._last_scan: dict[str, _StoredFile] = {}
+        self._scan_below_free = 0.0  # with fewer bytes free, the next scan cannot wait for its time
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_trimming, name="disk budget", daemon=True)
-        self.notes: list[str] = []
+        self._notes: dict[str, str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -44,52 +70,126 @@ class DiskBudget:
         self.trim()
 
     def _keep_trimming(self) -> None:
-        if (room := self.trim() + shutil.disk_usage(self._folder).free) < self._limit:
-            self._note(f"is more than the {room / 1e6:,.0f} MB that the disk has room for. Lower it.")
-        pause = _EVERY_S
-        while not self._stopping.wait(pause):
-            began = time.thread_time()
-            self.trim()
-            pause = max(_EVERY_S, (time.thread_time() - began) / _SHARE_OF_A_CORE)
+        due = time.monotonic() + _EVERY_S
+        while not self._stopping.wait(_LOOK_AT_DISK_EVERY_S):
+            if time.monotonic() >= due or _free_bytes(self._folder) < self._scan_below_free:
+                began = time.thread_time()
+                self.trim()
+                due = time.monotonic() + max(_EVERY_S, (time.thread_time() - began) / _SHARE_OF_A_CORE)
 
-    def trim(self) -> float:
-        """Returns the bytes that are left."""
-        files = sorted(self._files(self._folder, ""))
-        used = sum(file.size for file in files)
-        for file in self._spare(files) if used > self._limit * _TARGET else ():
-            if used <= self._limit * _TARGET:
-                break
-            with contextlib.suppress(OSError):  # its node has deleted it, or on Windows it is open
-                (self._folder / file.name).unlink()
-                used -= file.size
-                self._note("is reached, so the oldest files are deleted from here on.")
-        if used > self._limit:
-            self._note(
-                "cannot be kept, as the files that are left are in use. Raise it, or rotate them sooner."
-            )
-        return used
+    def trim(self) -> int:
+        """Returns the bytes that the run's files then take."""
+        last = self._scan(self._expendable_last)
+        expendable = self._scan(self._expendable) | last
+        files = self._scan(self._kept, known=expendable) | expendable
+        spare = sorted(self._finished(expendable), key=lambda name: name in last)
 
-    def _spare(self, files: Sequence[_StoredFile]) -> list[_StoredFile]:
-        """The files that may be deleted. The last of a numbered series is still being written."""
+        used = _room_by_device(files.values())
+        lacking = self._lacking_by_device(files, used)
+        links = Counter(file.content for file in files.values())
+        held_open: set[str] | None = None
+        for name in spare:
+            file = files[name]
+            over_budget = used.total() > self._budget * _TARGET
+            if not over_budget and lacking[file.device] <= 0:
+                continue
+            if held_open is None:  # it is slow to find out, and most scans delete nothing
+                held_open = files_held_open()
+            if not self._delete(name, held_open):
+                continue
+            links[file.content] -= 1
+            if not links[file.content]:
+                used[file.device] -= file.room
+                lacking[file.device] -= file.room
+            limit = self._budget_in_words if over_budget else "the end of the room on the disk"
+            self._note(limit, f"{limit} is reached, so the oldest files are deleted from here on.")
+
+        if used.total() > self._budget:
+            advice = "Raise it, or rotate them sooner."
+            text = f"{self._budget_in_words} cannot be kept, as the files that are left are in use. {advice}"
+            self._note("over budget", text)
+        self._scan_below_free = _free_bytes(self._folder) / 2
+        return used.total()
+
+    @property
+    def _budget_in_words(self) -> str:
+        return f"the disk budget of {self._budget / 1e6:,.0f} MB"
+
+    def _scan(self, patterns: Iterable[str], known: Mapping[str, _StoredFile] = {}) -> dict[str, _StoredFile]:
+        """The plain files that match, by their names within the run folder, but for those already `known`."""
+        found = {}
+        for pattern in patterns:
+            for match in glob.iglob(pattern, root_dir=self._folder, recursive=True):
+                name = with_slashes(os.path.normpath(match))
+                if name not in known and (file := _stored_file(os.path.join(self._folder, name))):
+                    found[name] = file
+        return found
+
+    def _finished(self, files: dict[str, _StoredFile]) -> list[str]:
+        """Oldest first. Neither the last of a numbered series is finished, nor a file that still grows."""
         last: dict[str, tuple[int, str]] = {}
-        for file in files:
-            series, number = split_number(file.name)
+        for name in files:
+            series, number = split_number(name)
             if number is not None:
-                last[series] = max(last.get(series, (-1, "")), (number, file.name))
+                last[series] = max(last.get(series, (-1, "")), (number, name))
         in_use = {name for _, name in last.values()}
-        return [file for file in files if file.name not in in_use and self._expendable.match(file.name)]
+        dates = {name: file.date for name, file in files.items() if name not in in_use}
+        before, self._last_scan = self._last_scan, files
+        grown = {name for name in dates if name in before and before[name].size != files[name].size}
+        return [name for name in self._order.update(dates, list(grown)) if name not in grown]
 
-    def _files(self, folder: str | Path, prefix: str) -> Iterator[_StoredFile]:
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    yield from self._files(entry.path, f"{prefix}{entry.name}/")
-                    continue
-                with contextlib.suppress(OSError):
-                    status = entry.stat(follow_symlinks=False)
-                    size = status.st_size + -status.st_size % _BLOCK
-                    yield _StoredFile(status.st_mtime, prefix + entry.name, size / max(1, status.st_nlink))
+    def _lacking_by_device(
+        self, files: Mapping[str, _StoredFile], used: Mapping[int, int]
+    ) -> dict[int, float]:
+        """The bytes to free on each disk. There are several where a folder, such as clips/, is mounted."""
+        lacking = {}
+        for device, name in {file.device: name for name, file in files.items()}.items():
+            free = _free_bytes((self._folder / name).parent)
+            room = used[device] + free
+            lacking[device] = _to_keep_free(room) - free
+            if room < self._budget:
+                text = f"the disk has room for {room / 1e6:,.0f} MB, so that limits the run's files"
+                self._note("small disk", f"{text}, and not {self._budget_in_words}.")
+        return lacking
 
-    def _note(self, text: str) -> None:
-        if (text := f"the disk budget of {self._limit / 1e6:,.0f} MB {text}") not in self.notes:
-            self.notes.append(text)
+    def _delete(self, name: str, held_open: set[str]) -> bool:
+        path = self._folder / name
+        if os.path.realpath(path) in held_open:
+            return False
+        try:
+            path.unlink(missing_ok=True)  # its node may have deleted it
+        except OSError:  # on Windows, it is open
+            return False
+        return True
+
+    def _note(self, subject: str, text: str) -> None:
+        self._notes.setdefault(subject, text)
+
+
+def _stored_file(path: str) -> _StoredFile | None:
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode):
+            content = (status.st_dev, status.st_ino) if status.st_nlink > 1 else path
+            return _StoredFile(status.st_size, status.st_mtime, status.st_dev, content)
+    return None
+
+
+def _room_by_device(files: Iterable[_StoredFile]) -> Counter[int]:
+    used: Counter[int] = Counter()
+    for file in {file.content: file for file in files}.values():
+        used[file.device] += file.room
+    return used
+
+
+def _to_keep_free(room: float) -> float:
+    return max(room * (1 - _TARGET), min(_LEAST_FREE, room * _MOST_FREE_SHARE))
+
+
+def _free_bytes(folder: Path) -> int:
+    """A disk that does not tell, as some network disks state a size of 0, counts as having no end."""
+    with contextlib.suppress(OSError):
+        usage = shutil.disk_usage(folder)
+        if usage.total:
+            return usage.free
+    return 1 << 62

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.disk_budget import DiskBudget
 from flowdet.engine.resume import journal
 from flowdet.engine.resume.choices import with_earlier_choices
 from flowdet.engine.resume.fingerprint import InputDigests, fingerprint
-from flowdet.engine.resume.recorder import CheckpointRecorder, last_recorded
+from flowdet.engine.resume.recorder import UNSYNCED, CheckpointRecorder, last_recorded
 from flowdet.engine.resume.restart import plan_restart
 from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.errors import FlowdetError, GraphError
@@ -27,6 +28,7 @@ _SPARE_BYTES = 16 << 10
 _FOLDERS = ("pictures", "labels", "board", "video", "recordings")
 # Where any of these is there already, a run could write over something.
 _OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", *_FOLDERS)
+_RECORDS = (journal.NAME, UNSYNCED.format("*"), "report.json", "graph.yaml", CHANGES)
 
 
 class RunFolder:
@@ -44,10 +46,16 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._take_lock()
             facts = fingerprint(plan)
+            changes = []
             if resume and (self.path / journal.NAME).exists():
-                self._check_resume(plan, facts)
+                changes = self._check_resume(plan, facts)
             else:
                 self._check_unused(resume, plan.expendable)
+            self.disk_budget = disk_budget_for(plan, self.path)
+            if self.disk_budget:
+                self.disk_budget.trim()  # before anything is written, since the disk may be full
+            if changes:
+                self._record_changes(changes)
             live = any(node.live for node in plan.nodes.values())
             self.recorder = CheckpointRecorder(self.path, facts, self.inputs, live)
             self.recorder.commit(self.start, has_data=resume)
@@ -112,7 +120,8 @@ class RunFolder:
         if found:
             raise FlowdetError(f"{self.shown} already holds {found}. Choose another folder with --out.")
 
-    def _check_resume(self, plan: Plan, facts: dict[str, object]) -> None:
+    def _check_resume(self, plan: Plan, facts: dict[str, object]) -> list[str]:
+        """Returns what has changed in the graph."""
         restart = plan_restart(plan, facts, last_recorded(self.path, facts), self.inputs)
         if restart.refusals:
             listed = "".join(f"\n  - {reason}" for reason in restart.refusals)
@@ -120,16 +129,23 @@ class RunFolder:
                 f"cannot resume {self.shown}:{listed}\nMend that, or run again in a new folder."
             )
         self.start, self.notes = restart.checkpoint, restart.warnings
-        if restart.changes:
-            entry = {
-                "version": CHANGES_VERSION,
-                "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-                "from_index": restart.checkpoint.positions,
-                "changes": restart.changes,
-            }
-            with (self.path / CHANGES).open("a") as file:
-                print(json.dumps(entry), file=file)
-            self.notes.append(f"the graph has changed, as {CHANGES} records: {some(restart.changes)}.")
+        return restart.changes
+
+    def _record_changes(self, changes: list[str]) -> None:
+        entry = {
+            "version": CHANGES_VERSION,
+            "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "from_index": self.start.positions,
+            "changes": changes,
+        }
+        with (self.path / CHANGES).open("a") as file:
+            print(json.dumps(entry), file=file)
+        self.notes.append(f"the graph has changed, as {CHANGES} records: {some(changes)}.")
+
+
+def disk_budget_for(plan: Plan, folder: Path) -> DiskBudget | None:
+    traits = [node.traits for node in plan.nodes.values()]
+    return DiskBudget(folder, plan.disk, traits, _RECORDS) if plan.disk else None
 
 
 def plan_to_resume(plan: Plan, out: Path) -> Plan:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from flowdet.api.disk_budget import DiskBudget
 from flowdet.api.log import warn
 from flowdet.api.run_folder import RunFolder, plan_to_resume
 from flowdet.api.scratch import ScratchFolder
@@ -51,7 +50,7 @@ class Run:
         self.notes: dict[str, None] = {}
         executor.check(plan)
         self.folder = folder = (
-            ScratchFolder(self.note) if serving and out is None else RunFolder(plan, out, resume)
+            ScratchFolder(plan, self.note) if serving and out is None else RunFolder(plan, out, resume)
         )
         try:
             self.supervisor = Supervisor(plan, folder.path, executor, self.note, folder.start, trace)
@@ -63,7 +62,6 @@ class Run:
         self._serving = serving
         self.scheduler.flow.on_failure = self._on_failure
         self.scheduler.on_note = self.note
-        self._disk_budget = DiskBudget(folder.path, plan.disk, plan.expendable) if plan.disk else None
         self._failures = 0
         self._report_at = 0.0
 
@@ -83,7 +81,7 @@ class Run:
         if before := self.folder.start.account.read:
             self.note(f"resuming after {before} frames.")
         with contextlib.closing(self.folder), self.supervisor.handling_signals():
-            with self._disk_budget or contextlib.nullcontext(), self.supervisor:
+            with self.folder.disk_budget or contextlib.nullcontext(), self.supervisor:
                 self.supervisor.run(tick, self._commit_first_snapshots, self._record)
                 sample_usage(self.scheduler, time.monotonic(), force=True)
                 self._write_or_record_error(
@@ -122,7 +120,7 @@ class Run:
             self.folder.write_report(self.report() | {"status": "running"}, last=False)
 
     def report(self) -> dict[str, Any]:
-        for text in self._disk_budget.notes[:] if self._disk_budget else ():
+        for text in self.folder.disk_budget.notes if self.folder.disk_budget else ():
             self.note(text)
         statistics = self.scheduler.statistics()
         report = build_report(statistics, (statistics.first_read or time.monotonic()) - self.began)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flowdet.api.run_folder import disk_budget_for
 from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.files.text import some
 from flowdet.graph.plan import NodePlan, Plan, Port
@@ -33,12 +34,13 @@ class ScratchFolder:
 
     recorder = _NoJournal()
 
-    def __init__(self, note: Callable[[str], None]) -> None:
+    def __init__(self, plan: Plan, note: Callable[[str], None]) -> None:
         self.start = Checkpoint()
         self.notes: list[str] = []
         self._note = note
         self._temporary = tempfile.TemporaryDirectory(prefix="flowdet-scratch-", ignore_cleanup_errors=True)
         self.path = self.shown = Path(self._temporary.name)
+        self.disk_budget = disk_budget_for(plan, self.path)
         self._warned = False
 
     def write_report(self, report: dict[str, Any], last: bool) -> None:

@@ -14,6 +14,7 @@ from flowdet.detection.writer import Subfolder
 from flowdet.detection.zone_shapes import Zone, check_names, read_zones, zones_on
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
+from flowdet.files.rotation import pattern_in
 from flowdet.files.storage import safe_name
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Tensor, Traits
@@ -69,6 +70,7 @@ class Draw(Node):
             zones=self.zones,
             writes_files=True,
             no_files_options={"save": "none"},
+            kept_files=[pattern_in(self.folder, "*.jpg")],
             fact_inputs={"geometry": ORIGINAL_SIZE},
             preload=("cv2",),
         )

@@ -24,7 +24,7 @@ class Record(Node):
     """
 
     inputs = ("value",)
-    traits = Traits(writes_files=True)
+    traits = Traits(writes_files=True, kept_files=["recordings/*"])
 
     name: str | None = None
     """The file's name without .rec. The node's own name by default."""

@@ -35,6 +35,12 @@ class CocoIds:
     categories: Mapping[str, Any]
 
 
+def file_patterns(kinds: Collection[str]) -> list[str]:
+    """Globs for all that a writer of these formats makes in its folder."""
+    folders = [f"{form.folder}/**/*{form.suffix}" for kind in kinds if (form := FORMATS[kind]).folder]
+    return ["detections.*", ".writer-*", *folders]
+
+
 class ResultFiles:
     def __init__(
         self,

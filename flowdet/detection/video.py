@@ -10,7 +10,7 @@ from flowdet.detection import upgrade
 from flowdet.detection.writer import PartsKept, Positive, Subfolder
 from flowdet.errors import FlowdetError
 from flowdet.files import writing
-from flowdet.files.rotation import Rotation, free_parts, part_pattern
+from flowdet.files.rotation import Rotation, free_parts, part_pattern, pattern_in
 from flowdet.files.storage import safe_name
 from flowdet.media.image.fed import as_read
 from flowdet.media.video.frames import CLOCK_TIME
@@ -57,6 +57,7 @@ class Video(Node):
             writes_files=True,
             skips_stills=not self.fps,
             expendable=parts,
+            kept_files=[pattern_in(self.folder, "*.mp4")],
         )
 
     def exclusive_resources(self) -> list[str]:

@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field
 
 from flowdet.detection import upgrade
 from flowdet.detection.formats import FORMATS, FrameResult, rows_of
-from flowdet.detection.results import CocoIds, ResultFiles
+from flowdet.detection.results import CocoIds, ResultFiles, file_patterns
 from flowdet.errors import FlowdetError
-from flowdet.files.rotation import Rotation, part_pattern
+from flowdet.files.rotation import Rotation, part_pattern, pattern_in
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
@@ -94,6 +94,7 @@ class Writer(ResultSink):
             from_feed={"image": as_read},
             writes_files=True,
             expendable=[part_pattern(self.folder, "detections", ".*")],
+            kept_files=[pattern_in(self.folder, pattern) for pattern in file_patterns(self.formats)],
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},
             results_file=PurePath(self.folder, "detections.jsonl").as_posix(),
         )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 _DIGITS = 6
-_NUMBERED = re.compile(rf"(.*)\.(\d{{{_DIGITS},}})(\.\w+)")
+_NUMBERED = re.compile(rf"(.*)\.(\d{{{_DIGITS},}})((?:\.\w+)+)")  # a suffix may have parts: .coco.json
 
 
 def split_number(name: str) -> tuple[str, int | None]:
@@ -89,9 +89,14 @@ class Rotation:
                 path.unlink(missing_ok=True)
 
 
+def pattern_in(folder: str, pattern: str) -> str:
+    """A glob for files in a folder, whose own name is taken as it is. It is for a node's `Traits`."""
+    return PurePath(glob.escape(folder), pattern).as_posix()
+
+
 def part_pattern(folder: str, stem: str, suffix: str) -> str:
     """A glob for the numbered parts, for `Traits.expendable`."""
-    return PurePath(glob.escape(folder), f"{stem}.{'[0-9]' * _DIGITS}{suffix}").as_posix()
+    return pattern_in(folder, f"{stem}.{'[0-9]' * _DIGITS}{suffix}")
 
 
 def free_parts(folder: Path, suffix: str) -> dict[str, int]:

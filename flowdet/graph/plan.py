@@ -282,7 +282,8 @@ class Plan:
     @property
     def expendable(self) -> list[str]:
         """Patterns of the files that may be deleted to keep within `disk`."""
-        return [pattern for node in self.nodes.values() for pattern in node.traits.expendable if self.disk]
+        traits = [node.traits for node in self.nodes.values()] if self.disk else []
+        return [pattern for own in traits for pattern in (*own.expendable, *own.expendable_last)]
 
     @property
     def total(self) -> int | None:

@@ -145,8 +145,13 @@ class Traits:
     expendable: Sequence[str] = ()
     """Patterns of its files, such as "crops/*.jpg", that may be deleted to keep within the graph's `disk`.
 
-    The last file of a numbered series, NAME.000001.EXT and on, is never deleted.
+    They are globs within the run folder, where only ** goes into folders. A file that is open or growing is
+    never deleted, and nor is the last of a numbered series, NAME.000001.EXT and on.
     """
+    expendable_last: Sequence[str] = ()
+    """Patterns of its files that may be deleted only once no `expendable` file is left."""
+    kept_files: Sequence[str] = ()
+    """Patterns of its other files, which count towards `disk` but are never deleted."""
     shown_options: Mapping[str, Any] = field(default_factory=dict)
     """Options that hold secrets, as the run folder may record them."""
 

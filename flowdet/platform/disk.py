@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from flowdet.platform import portable
 
 if sys.platform == "win32":
@@ -57,6 +59,19 @@ def replace(source: Path, target: Path) -> None:
             return os.replace(source, target)
         time.sleep(0.01)
     return os.replace(source, target)
+
+
+def files_held_open() -> set[str]:
+    """The real paths of the files that this process and those below it have open.
+
+    On Windows there are none to tell, since it refuses to delete an open file anyway.
+    """
+    paths: set[str] = set()
+    if sys.platform != "win32":
+        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            with contextlib.suppress(psutil.Error, OSError):  # it has ended
+                paths.update(file.path for file in process.open_files())
+    return paths
 
 
 def allowed_name(name: str) -> str:

@@ -68,7 +68,7 @@ class Camera(Reader):
             preload=("av", "cv2"),
             writes_files=self.footage,
             no_files_options={"footage": False},
-            expendable=[f"{footage.FOLDER}/*{footage.SUFFIX}"],
+            expendable=[f"{footage.FOLDER}/*/*{footage.SUFFIX}"],
         )
 
     @property

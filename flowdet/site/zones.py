@@ -83,7 +83,8 @@ class Zones(Node):
             zones=self.zones,
             writes_files=self.save,
             no_files_options={"save": False},
-            expendable=parts,
+            expendable_last=parts,
+            kept_files=["events.jsonl"],
             fact_inputs={"geometry": ORIGINAL_SIZE},
             from_feed={"image": as_read},
         )

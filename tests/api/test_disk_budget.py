@@ -1,10 +1,15 @@
+import dataclasses
 import json
 import os
+import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
 import flowdet
 from flowdet.api.disk_budget import DiskBudget
+from flowdet.api.run_folder import disk_budget_for
 from flowdet.detection.formats import FrameResult
 from flowdet.detection.results import ResultFiles
 from flowdet.files.rotation import Rotation
@@ -15,28 +20,107 @@ from tests.support import read_lines
 BLOCK = 4096
 
 
-def stored(folder, *names):
+def stored(folder, *names, date=0):
     """Of a block each, and the first the oldest."""
-    for age, name in enumerate(names):
-        (folder / name).parent.mkdir(exist_ok=True)
+    for age, name in enumerate(names, round(date)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(bytes(BLOCK))
         os.utime(folder / name, (age, age))
 
 
 def left(folder):
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def budget(folder, blocks, *expendable, **traits):
+    """Its target is that many blocks, beside the one that its own list of files takes."""
+    limit = round((blocks + 1.5) * BLOCK / 0.9)
+    with (folder / ".file-order").open("a") as file:
+        file.write('"torn by a ki')
+    return DiskBudget(folder, limit, [flowdet.Traits(expendable=expendable, **traits)], [])
+
+
+def disk_of(folder, blocks, monkeypatch):
+    """Emulates a disk that holds nothing but the folder."""
+
+    def usage(_):
+        return SimpleNamespace(total=blocks * BLOCK, free=max(0, blocks - len(left(folder))) * BLOCK)
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
 
 
 def test_the_oldest_go_first_but_not_what_is_in_use_or_not_expendable(tmp_path):
-    kept = ["notes.txt", "b.000001.log", "a.000010.log"]
+    kept = ["notes.txt", "b.000001.coco.log", "a.000010.log"]
     stored(tmp_path, *kept, "clips/1.mp4", "a.000009.log", "clips/2.mp4", "clips/3.mp4")
     os.link(tmp_path / "clips/3.mp4", tmp_path / "clips/4.mp4")
-    assert DiskBudget(tmp_path, 6 * BLOCK, ["*.log", "clips/*"]).trim() == 5 * BLOCK
+    assert budget(tmp_path, 5, "*.log", "clips/*", kept_files=["*.txt"]).trim() == 6 * BLOCK
     assert left(tmp_path) == {*kept, "clips/2.mp4", "clips/3.mp4", "clips/4.mp4"}
 
-    too_small = DiskBudget(tmp_path, BLOCK, ["*.log", "clips/*"])
+    too_small = budget(tmp_path, 0, "*.log", "clips/*")
     too_small.trim()
     assert left(tmp_path) == set(kept) and "cannot be kept" in too_small.notes[-1]
+
+
+def test_a_file_that_is_open_or_growing_stays(tmp_path):
+    stored(tmp_path, "open.log", "growing.log")
+    small = budget(tmp_path, 2, "*.log")
+    small.trim()
+    stored(tmp_path, "done.log", "done too.log", date=10)
+    (tmp_path / "growing.log").write_bytes(bytes(2 * BLOCK))
+    with (tmp_path / "open.log").open("ab"):
+        small.trim()
+    assert left(tmp_path) == {"open.log", "growing.log"}
+
+
+def test_a_sites_budget_leaves_other_files_out_and_takes_event_logs_last(tmp_path):
+    others = ["backup.img", "clips/saved/theft.mp4", "clips/notes.txt"]
+    logs = ["events.000001.jsonl", "events.000002.jsonl", "events.000003.jsonl"]
+    footage = [".footage/gate/ir.0000000000001.packets", ".footage/gate/ir.0000000000002.packets"]
+    stored(tmp_path, *others, *logs, "clips/a.mp4", "clips/b.mp4", *footage)
+    os.truncate(tmp_path / "backup.img", 100 * BLOCK)
+    plan = load_plan("site")
+    for blocks, remaining in [(6, [*logs, "clips/b.mp4", *footage]), (4, [*logs[1:], footage[1]])]:
+        disk_budget_for(dataclasses.replace(plan, disk=(blocks + 0.5) * BLOCK / 0.9), tmp_path).trim()
+        assert left(tmp_path) == {*others, *remaining}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_files_go_in_the_order_of_their_making_whatever_their_dates(tmp_path, restart):
+    stored(tmp_path, "1.mp4", date=time.time() + 86_400)  # before there was a list, the clock was set back
+    stored(tmp_path, "2.mp4", "3.mp4", date=5000)
+    kept = budget(tmp_path, 3, "*.mp4")
+    kept.trim()
+    for number, date in [(4, 10), (5, time.time() + 9999), (6, 1), (7, 0)]:
+        stored(tmp_path, f"{number}.mp4", date=date)
+        kept = budget(tmp_path, 3, "*.mp4") if restart else kept
+        kept.trim()
+        assert left(tmp_path) == {f"{own}.mp4" for own in range(number - 2, number + 1)}
+
+
+def test_a_disk_that_is_smaller_than_the_budget_is_the_limit(tmp_path, monkeypatch):
+    disk_of(tmp_path, 20, monkeypatch)
+    clips = [f"{number:02}.mp4" for number in range(16)]
+    stored(tmp_path, "a.img", "b.img", "c.img", "d.img", *clips)
+    large = budget(tmp_path, 1000, "*.mp4")
+    large.trim()
+    assert left(tmp_path) == {"a.img", "b.img", "c.img", "d.img", *clips[5:]}
+    assert "the disk has room for" in large.notes[0]
+
+
+def test_a_resume_makes_room_before_it_writes(tmp_path, monkeypatch):
+    write = {"type": "writer", "inputs": {"detections": "read"}, "options": {"rotate_mb": 0.01}}
+    graph = {"disk": "1GB", "nodes": {"read": {"type": Boxes}, "write": write}}
+    flowdet.run(graph, out=tmp_path, frames=8, executor="inline")
+    disk_of(tmp_path, len(left(tmp_path)), monkeypatch)
+    replace = os.replace
+
+    def replace_if_there_is_room(source, target):
+        if not shutil.disk_usage(tmp_path).free:
+            raise OSError(28, "No space left on device")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", replace_if_there_is_room)
+    assert flowdet.run(graph, out=tmp_path, frames=9, resume=True, executor="inline")["frames"]["done"] == 9
 
 
 class Boxes(flowdet.Source):
@@ -75,7 +159,7 @@ def test_a_writer_goes_on_from_a_part_that_it_has_deleted(tmp_path):
     files.write(FrameResult(flowdet.Frame(index=0), 1, 1, []))
     state = files.state()
     files.write(FrameResult(flowdet.Frame(index=1), 1, 1, []))
-    DiskBudget(tmp_path, 1, ["detections*"]).trim()
+    budget(tmp_path, 0, "detections*").trim()
     files.rewind(state)
     files.write(FrameResult(flowdet.Frame(index=1), 1, 1, []))
     files.close()

@@ -16,6 +16,12 @@ def test_a_series_finds_its_own_files_in_the_order_of_their_numbers(tmp_path, st
     assert series.last_number() == free_parts(tmp_path, ".mp4")[stem] == 1_000_000
 
 
+def test_a_suffix_may_have_several_parts(tmp_path):
+    series = Series(tmp_path / "detections", ".coco.json")
+    series.path(2).write_text("[]")
+    assert series.files() == [(2, series.path(2))] and free_parts(tmp_path, ".coco.json") == {"detections": 2}
+
+
 def test_a_first_part_without_a_number_is_pruned_like_the_rest(tmp_path):
     series, rotation = Series(tmp_path / "gate", ".mp4"), Rotation(keep=2)
     for part in range(3):

@@ -23,11 +23,11 @@ from flowdet.platform.machine import boot_id
 
 SYNC_EVERY_S = 0.5
 SYNC_COST = 0.1  # the share of a core that syncing may take, however many files there are
-_UNSYNCED = ".journal-{}.jsonl"
+UNSYNCED = ".journal-{}.jsonl"
 
 
 def last_recorded(folder: Path, today: dict[str, Any] | None = None) -> Recorded:
-    unsynced = folder / _UNSYNCED.format(boot_id())
+    unsynced = folder / UNSYNCED.format(boot_id())
     return read_journal(unsynced if unsynced.exists() else folder / journal.NAME, today)
 
 
@@ -39,7 +39,7 @@ class CheckpointRecorder:
         self._folder = folder
         self._sync_folder = FolderSync(folder)
         self._journal = Journal(folder / journal.NAME, graph, synced=True)
-        self._unsynced = Journal(folder / _UNSYNCED.format(boot_id()), graph, synced=False) if live else None
+        self._unsynced = Journal(folder / UNSYNCED.format(boot_id()), graph, synced=False) if live else None
         # The newest checkpoint that is yet to be synced.
         self._waiting: tuple[Checkpoint, dict[str, str]] | None = None
         self._thread: threading.Thread | None = None
@@ -76,7 +76,7 @@ class CheckpointRecorder:
         write = self._commit if has_data else self._journal.write
         write(checkpoint, self._inputs.up_to(checkpoint.positions))
         with writing(self._folder):
-            for path in self._folder.glob(_UNSYNCED.format("*")):
+            for path in self._folder.glob(UNSYNCED.format("*")):
                 path.unlink()
         if self._unsynced:
             self._unsynced.restart()
