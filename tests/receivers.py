@@ -1,5 +1,6 @@
 """A webhook and a real MQTT broker on loopback, each of which lists the events that it got."""
 
+import contextlib
 import http.server
 import json
 import os
@@ -7,13 +8,14 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 
 from tests.media.films import free_port, wait_for
 from tests.support import lacking, need
 
 
 class Webhook(http.server.ThreadingHTTPServer):
-    """Answers with `status(event)`, once `open` is set."""
+    """Answers with `status(event)` and `headers`, once `open` is set. For None, its answer never ends."""
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -21,6 +23,7 @@ class Webhook(http.server.ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
         self.events, self.requests, self.status = [], [], lambda event: 200
+        self.headers, self.times = {"Location": "/elsewhere"}, []
         self.open = threading.Event()
         self.open.set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -33,14 +36,27 @@ class Webhook(http.server.ThreadingHTTPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
-        event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        event = json.loads(body) if "json" in self.headers["Content-Type"] else body.decode()
+        self.server.times.append(time.monotonic())
         self.server.requests.append((self.path, dict(self.headers)))
         self.server.open.wait()
         if (status := self.server.status(event)) == 200:
             self.server.events.append(event)
+        if status is None:
+            self.trickle()
+            return
         self.send_response(status)
-        self.send_header("Location", "/elsewhere")
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
+
+    def trickle(self):
+        with contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nServer: ")
+            while True:
+                self.wfile.write(b"x")
+                time.sleep(0.02)
 
     def log_message(self, *_):
         pass

@@ -159,7 +159,8 @@ class Run:
             return 128 + self.supervisor.signals[0]
         scheduler = self.scheduler
         down = any(source.down for source in scheduler.sources.values())
-        return 1 if scheduler.error or scheduler.progress.account.failures or down else 0
+        troubled = scheduler.statistics().troubles
+        return 1 if scheduler.error or scheduler.progress.account.failures or down or troubled else 0
 
     def raise_if_cut_short(self, report: dict[str, Any]) -> None:
         """For callers in Python, where an exit status would go unseen."""

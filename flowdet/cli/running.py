@@ -21,6 +21,7 @@ from flowdet.engine.executors.executor import Executor
 from flowdet.engine.resume.journal import NAME as JOURNAL
 from flowdet.engine.statistics import FrameCounts
 from flowdet.graph.plan import Plan
+from flowdet.profiling.report.outcome import node_troubles
 from flowdet.profiling.report.summary import frame_account
 
 RATE_OVER_S = 5.0
@@ -45,6 +46,8 @@ def run_plan(
         if not quiet and report["frames"]["done"]:
             say(f"stopping after {report['frames']['done']} frames, whose results are in {report['folder']}")
         say(report["error"], "error")
+    for sentence in node_troubles(report):
+        say(sentence, "error")
     return run, report
 
 

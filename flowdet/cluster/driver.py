@@ -150,6 +150,8 @@ class RayExecutor(ProcessExecutor):
             for tally, amount in counts.tallies.items():
                 scheduler.meter.add_tally(name, tally, amount)
             scheduler.meter.add_restarts(name, counts.restarts)
+            if counts.trouble or (machine, 0) in self.numbers[name]:
+                scheduler.meter.set_trouble(name, self.number(name, machine, 0), "", counts.trouble)
             for replica, usage in counts.usage.items():
                 scheduler.meter.add_usage(name, self.number(name, machine, replica), *usage)
         for name, replicas in reply.replicas.items():

@@ -38,6 +38,7 @@ class NodeCounts(NamedTuple):
     tallies: dict[str, int]
     restarts: int
     usage: dict[int, tuple[float, float]]  # each replica's CPU time, and its wait for a core
+    trouble: str | None = None  # the one that stands
 
     def since(self, earlier: "NodeCounts") -> "NodeCounts":
         tallies = {name: count - earlier.tallies.get(name, 0) for name, count in self.tallies.items()}
@@ -45,7 +46,7 @@ class NodeCounts(NamedTuple):
         for replica, (cpu, waited) in self.usage.items():
             cpu_before, waited_before = earlier.usage.get(replica, (0.0, 0.0))
             usage[replica] = (cpu - cpu_before, waited - waited_before)
-        return NodeCounts(tallies, self.restarts - earlier.restarts, usage)
+        return NodeCounts(tallies, self.restarts - earlier.restarts, usage, self.trouble)
 
 
 class ShardReply(NamedTuple):

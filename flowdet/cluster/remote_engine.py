@@ -207,7 +207,7 @@ class RemoteEngine:
         fresh = {}
         for name, node in self._meter.nodes.items():
             usage = {number: (times.process_cpu, times.for_core) for number, times in node.replicas.items()}
-            counts = NodeCounts(dict(node.tallies), node.restarts, usage)
+            counts = NodeCounts(dict(node.tallies), node.restarts, usage, node.trouble)
             fresh[name] = counts.since(self._counts_sent.get(name, NodeCounts({}, 0, {})))
             self._counts_sent[name] = counts
         return fresh

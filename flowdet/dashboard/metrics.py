@@ -31,6 +31,7 @@ _FOR_EACH_NODE = (
         "How fast that grows, after the warm-up.",
     ),
     (GaugeMetricFamily, "leaking", "leaking", "1 if its memory grows steadily."),
+    (GaugeMetricFamily, "trouble", "troubled", "1 while it says that it cannot do its job."),
 )
 _FOR_EACH_SOURCE = (
     ("incoming_fps", "Frames that a source gives a second, lately."),
@@ -56,6 +57,7 @@ class _Collector(Collector):
             nodes[node] = recent | {
                 "frames": total.frames,
                 "working": total.working,
+                "troubled": "trouble" in recent,
                 "memory": round(recent["memory_mb"] * MB),
                 "growth": round(recent["memory_growth_mb_per_s"] * MB),
             }

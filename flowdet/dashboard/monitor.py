@@ -14,6 +14,7 @@ from flowdet.dashboard.health import (
     why_unhealthy,
 )
 from flowdet.engine.statistics import RunStatistics
+from flowdet.profiling.report.outcome import node_troubles
 from flowdet.profiling.report.remedy import what_to_try
 from flowdet.profiling.report.summary import VERSION, Summary, frame_account, per, summarise
 from flowdet.profiling.report.verdict import Verdict, judge
@@ -63,13 +64,14 @@ class Monitor:
             "status": "stopping" if whole.stopping else "running" if whole.started else "starting",
             "error": None,
             "sources": _source_rows(whole, earlier, recent, sources),
-            "warnings": source_warnings(sources, stall) + recent["leaks"],
+            "warnings": source_warnings(sources, stall) + node_troubles(recent) + recent["leaks"],
         }
         if whole.done:
             latency = {name: value or None for name, value in recent["latency_ms"].items()}
             rates = {"fps": recent["fps"], "dropped": recent["dropped_per_s"]}
             self._history.append({"t": state["elapsed_s"], **rates, **latency})
-        return Snapshot(state, tuple(self._history), whole, why_unhealthy(whole, sources, stall), now)
+        unhealthy = why_unhealthy(whole, sources, stall) + node_troubles(recent)
+        return Snapshot(state, tuple(self._history), whole, unhealthy, now)
 
     def finish(self, whole: RunStatistics, report: Mapping[str, Any], now: float) -> Snapshot:
         """The whole run, as its report has it."""
@@ -82,7 +84,7 @@ class Monitor:
             "status": report["status"],
             "error": report["error"],
             "sources": _source_rows(whole, None, summary, sources),
-            "warnings": source_warnings(sources, None) + summary["leaks"],
+            "warnings": source_warnings(sources, None) + node_troubles(summary) + summary["leaks"],
         }
         cause = f"The run has stopped: {report['error']}" if report["error"] else "The run has ended."
         return Snapshot(state, tuple(self._history), whole, [cause], now)

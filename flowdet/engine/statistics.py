@@ -176,6 +176,7 @@ class NodeStatistics:
     memory: Mapping[int, MemoryUse]  # by replica. A shared process's is at its first node
     inside: Inside
     mapped: tuple[int, int] = (0, 0)  # with `map`, the frames that have reached it and their items
+    trouble: str | None = None  # why it cannot do its job at present, in its own words
 
     @property
     def total(self) -> ReplicaTimes:
@@ -248,6 +249,10 @@ class RunStatistics:
     @property
     def window(self) -> int:
         return sum(source.window for source in self.sources.values())
+
+    @property
+    def troubles(self) -> dict[str, str]:
+        return {name: node.trouble for name, node in self.nodes.items() if node.trouble}
 
     def since(self, earlier: "RunStatistics") -> "RunStatistics":
         return replace(

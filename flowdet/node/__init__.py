@@ -259,6 +259,15 @@ class Node:
         """
         return ()
 
+    def set_trouble(self, reason: str | None) -> None:
+        """Says why the node cannot do its job at present, or with None that it can again. From any thread.
+
+        While a reason stands, the dashboard shows it and /healthz fails. One that stands when the run ends
+        is in the report, and makes the exit status 1.
+        """
+        if current := _current_listener():
+            current.trouble(self.node_name, self.source_name, str(reason) if reason else None)
+
     def setup(self) -> None:
         """Runs once in each worker, before its first frame."""
 
@@ -400,10 +409,11 @@ class Source(Node):
 
 
 class Listener(Protocol):
-    """Takes the notes and tallies of the node that is being called."""
+    """Takes the notes, tallies and troubles of the node that is being called."""
 
     def note(self, text: str) -> None: ...
     def tally(self, name: str, amount: int) -> None: ...
+    def trouble(self, node: str, source: str, reason: str | None) -> None: ...
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

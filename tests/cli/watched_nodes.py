@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 import time
 
 import numpy as np
@@ -57,6 +58,27 @@ class Finder(flowdet.Node):
         if frame.index == 0 or (self.out_dir / "smudge").exists():
             raise flowdet.BadFrame("it is smudged")
         return {"detections": {"box": np.float32([[40, 40, 100, 100]])}}
+
+
+class Siren(flowdet.Node):
+    """It is called for no frame, so only its own thread can tell of its trouble."""
+
+    inputs = ("never",)
+
+    def setup(self):
+        threading.Thread(target=self.watch, daemon=True).start()
+
+    def watch(self):
+        while True:
+            self.set_trouble(f"no power at {HOSTILE}" if (self.out_dir / "power-cut").exists() else None)
+            time.sleep(0.02)
+
+    def process(self, frame, never):
+        raise AssertionError
+
+
+def nothing(rgb):
+    return None
 
 
 def passing(frame, rgb):

@@ -12,7 +12,7 @@ from flowdet.errors import GraphError
 from flowdet.graph.load import load_plan
 from flowdet.node import Frame
 from tests.cli.watched_nodes import HOSTILE
-from tests.cli.watching import ONE_CAMERA, get, metrics, reply_to, state, watched
+from tests.cli.watching import NODES, ONE_CAMERA, get, metrics, reply_to, state, watched
 from tests.media.films import film
 from tests.runs import chain, node, saved, until
 from tests.support import cli, read_lines, read_report
@@ -150,6 +150,26 @@ def test_a_users_source_is_warned_of_in_its_own_words_while_its_tally_rises(grap
         until(lambda: get(run, "/healthz")[0] == 200)
         (tmp_path / "sun").unlink()
         until(lambda: state(run)["sources"]["read"]["state"] == "running")
+
+
+def test_an_idle_nodes_trouble_fails_healthz_while_it_stands_and_then_the_run(tmp_path):
+    nodes = {
+        "read": ONE_CAMERA["nodes"]["read"],
+        "never": {"type": f"{NODES}:nothing", "inputs": {"rgb": "read.rgb"}},
+        "siren": {"type": f"{NODES}:Siren", "inputs": {"never": "never"}},
+    }
+    sentence = f'The node "siren" is in trouble: no power at {HOSTILE}'
+    with watched(saved(tmp_path, {"nodes": nodes}), tmp_path / "run") as run:
+        (run.out / "power-cut").touch()
+        until(lambda: get(run, "/healthz") == (503, f"{sentence}\n".encode()))
+        assert sentence in state(run)["warnings"] and metrics(run)["flowdet_node_trouble", "siren"] == 1
+        (run.out / "power-cut").unlink()
+        until(lambda: get(run, "/healthz")[0] == 200)
+        (run.out / "power-cut").touch()
+        until(lambda: sentence in state(run)["warnings"])
+        (run.out / "end").touch()
+        assert run.wait() == 1 and sentence in run.stderr.read()
+    assert read_report(run.out)["nodes"]["siren"]["trouble"] == f"no power at {HOSTILE}"
 
 
 def test_a_silent_camera_is_down_in_the_report_on_the_page_and_in_healthz_alike(graph, tmp_path):

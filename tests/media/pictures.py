@@ -53,13 +53,16 @@ def read_all(paths, **options):
 
 class Heard:
     def __init__(self):
-        self.notes, self.counts = [], Counter()
+        self.notes, self.counts, self.standing = [], Counter(), None
 
     def note(self, text):
         self.notes.append(text)
 
     def tally(self, name, amount):
         self.counts[name] += amount
+
+    def trouble(self, node, source, reason):
+        self.standing = reason
 
     @property
     def text(self):

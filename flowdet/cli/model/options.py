@@ -51,7 +51,7 @@ def printing_notes() -> Iterator[None]:
     from flowdet.node import listener
 
     say_once = functools.cache(lambda text: print(f"flowdet: {text}", file=sys.stderr))
-    token = listener.set(SimpleNamespace(note=say_once, tally=lambda name, amount: None))
+    token = listener.set(SimpleNamespace(note=say_once, tally=lambda *_: None, trouble=lambda *_: None))
     try:
         yield
     finally:

@@ -148,8 +148,10 @@ class Executor(ABC):
     def as_worker(self, worker: Worker, method: str | None = None) -> Iterator[None]:
         """For running a node on this thread. Its notes and tallies reach the report, and what it raises in
         `method`, "setup" or "close", stops the run with a message."""
-        tally = functools.partial(self.tally, worker)
-        token = listener.set(SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally))
+        tally, trouble = functools.partial(self.tally, worker), functools.partial(self.trouble, worker)
+        token = listener.set(
+            SimpleNamespace(note=lambda text: self.note(str(text)), tally=tally, trouble=trouble)
+        )
         name_token = node_on_this_thread.set(worker.station.node.name)
         try:
             yield
@@ -163,6 +165,11 @@ class Executor(ABC):
 
     def tally(self, worker: Worker, name: str, amount: int, member: int = 0) -> None:
         self.scheduler.meter.add_tally(worker.station.members[member].name, name, amount)
+
+    def trouble(self, worker: Worker, node: str, source: str, reason: str | None) -> None:
+        if all(member.name != node for member in worker.station.members):  # a node that another has made
+            node = self.node_at_work(worker).name
+        self.scheduler.meter.set_trouble(node, worker.replica, source, reason)
 
     def node_at_work(self, worker: Worker) -> NodePlan:
         """The node that is working, where several share the worker."""

@@ -18,7 +18,7 @@ from flowdet.engine.scheduling.state import Task, Worker
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.objects import pack_class
 from flowdet.engine.workers.launcher import Launcher
-from flowdet.engine.workers.link import send_bytes
+from flowdet.engine.workers.link import TROUBLE_SENDER, send_bytes
 from flowdet.engine.workers.log_forwarding import LOG_SENDER, handle_record, logging_settings
 from flowdet.engine.workers.random_streams import Lender
 from flowdet.engine.workers.stack_sampler import recording_rate, sample_interval
@@ -159,6 +159,10 @@ class ProcessExecutor(Executor):
                     if isinstance(record := messages.read_message(data), messages.Log):
                         self.log(record)
                     self.socket.send_multipart([sender, b""])
+                elif sender.startswith(TROUBLE_SENDER):
+                    if (worker := self.by_identity.get(sender.removeprefix(TROUBLE_SENDER))) is not None:
+                        self.handle(worker, messages.read_message(data), now)
+                    self.socket.send_multipart([sender, b""])
 
     def handle(self, worker: Worker, message: messages.Message, now: float) -> None:
         match message:
@@ -177,6 +181,8 @@ class ProcessExecutor(Executor):
                 self.note(text)
             case messages.Tally(name, amount, member):
                 self.tally(worker, name, amount, member)
+            case messages.Trouble(node, source, reason):
+                self.trouble(worker, node, source, reason)
             case messages.Stacks():
                 self.scheduler.meter.add_stacks(worker, message)
             case messages.Parts():

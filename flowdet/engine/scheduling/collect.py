@@ -11,6 +11,7 @@ from flowdet.engine.statistics import (
     SourceStatistics,
     WorkerStatistics,
 )
+from flowdet.errors import hide_passwords
 
 if TYPE_CHECKING:
     from flowdet.engine.scheduling.scheduler import Scheduler
@@ -77,6 +78,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
         memory=dict(counted.memory),
         inside=counted.inside,
         mapped=(counted.mapped_frames, counted.mapped_items),
+        trouble=(trouble := counted.trouble) and hide_passwords(trouble),
     )
 
 

@@ -77,6 +77,12 @@ class NodeTimes:
     mapped_frames: int = 0
     mapped_items: int = 0
     tallies: Counter[str] = field(default_factory=Counter)
+    troubles: dict[tuple[int, str], str] = field(default_factory=dict)  # by replica, and `per_source` source
+
+    @property
+    def trouble(self) -> str | None:
+        # A copy, since under the inline executor a node's own thread may set one meanwhile.
+        return " ".join(dict.fromkeys(self.troubles.copy().values())) or None
 
 
 class Meter:
@@ -186,6 +192,17 @@ class Meter:
 
     def add_tally(self, node: str, name: str, amount: int) -> None:
         self.nodes[node].tallies[name] += amount
+
+    def set_trouble(self, node: str, replica: int, source: str, reason: str | None) -> None:
+        if reason:
+            self.nodes[node].troubles[replica, source] = reason
+        else:
+            self.nodes[node].troubles.pop((replica, source), None)
+
+    def end_troubles(self, node: str, replica: int) -> None:
+        """For a worker that is replaced. The new one knows nothing of them, and so would never end them."""
+        counted = self.nodes[node]
+        counted.troubles = {key: reason for key, reason in counted.troubles.items() if key[0] != replica}
 
     def add_restarts(self, node: str, count: int = 1) -> None:
         self.nodes[node].restarts += count

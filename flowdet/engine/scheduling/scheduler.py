@@ -369,6 +369,7 @@ class Scheduler:
         else:
             for one in station.members:
                 self.meter.add_restarts(one.name)
+                self.meter.end_troubles(one.name, worker.replica)
             self._add_worker(station, worker.replica)
 
     # Events from outside

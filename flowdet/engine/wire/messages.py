@@ -128,6 +128,14 @@ class Tally(NamedTuple):
     member: int
 
 
+class Trouble(NamedTuple):
+    """From `Node.set_trouble`. It comes over a socket of its own, and gets an empty answer."""
+
+    node: str
+    source: str  # with `per_source`, whose instance it is
+    reason: str | None
+
+
 class Call(NamedTuple):
     """One frame of a Python stack."""
 
@@ -172,7 +180,7 @@ class Closed(NamedTuple):
 
 ToWorker = Configure | Calls | Loan | Stop
 ToSupervisor = Hello | Ready | Done | Borrow | Note | Tally | Stacks | Parts | Log | Drawn | Broken | Closed
-Message = ToWorker | ToSupervisor
+Message = ToWorker | ToSupervisor | Trouble
 
 _KINDS = dict(enumerate(get_args(Message)))
 _NUMBERS = {kind: number for number, kind in _KINDS.items()}

@@ -21,6 +21,8 @@ from flowdet.errors import FlowdetError
 from flowdet.platform.endpoint import Endpoint
 
 OVERDUE_S = 0.005
+TROUBLE_SENDER = b"trouble "  # before the worker's number, in the identity of the socket for its troubles
+_TROUBLE_ANSWER_MS = 5000
 
 # The `send` of a socket is a wrapper in Python, for features that signals do not use.
 send_bytes: Callable[..., Any] = zmq.backend.Socket.send
@@ -44,10 +46,16 @@ class Link:
         self._has_deferred = threading.Event()
         self._overdue_s = OVERDUE_S
         self._flusher: threading.Thread | None = None
+        self._endpoint, self._worker = endpoint, worker
+        self._troubles: dict[tuple[str, str], str | None] = {}  # as last sent, by node and source
+        self._trouble_socket: zmq.Socket[bytes] | None = None
+        self._trouble_lock = threading.Lock()
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._trouble_lock:
             self._socket.close(linger=1000)
+            if self._trouble_socket:
+                self._trouble_socket.close(linger=0)
         self._has_deferred.set()
         if self._owns_context:
             self._socket.context.term()
@@ -86,6 +94,24 @@ class Link:
 
     def tally(self, name: str, amount: int) -> None:
         self.send_later(messages.Tally(str(name), int(amount), self.member))
+
+    def trouble(self, node: str, source: str, reason: str | None) -> None:
+        """Sends a change at once, from any thread.
+
+        The worker may be waiting on its own socket for a frame that is hours away, so this takes another.
+        Waiting for the answer keeps the change ahead of what the worker sends next, such as its last message.
+        """
+        with self._trouble_lock:
+            if self._troubles.get((node, source)) == reason or self._socket.closed:
+                return
+            self._troubles[node, source] = reason
+            if self._trouble_socket is None:
+                self._trouble_socket = self._socket.context.socket(zmq.DEALER)
+                self._trouble_socket.routing_id = TROUBLE_SENDER + b"%d" % self._worker
+                self._endpoint.connect(self._trouble_socket)
+            self._trouble_socket.send(messages.message_packer()(messages.Trouble(node, source, reason)))
+            if self._trouble_socket.poll(_TROUBLE_ANSWER_MS):
+                self._trouble_socket.recv()
 
     def send_later(self, message: Message) -> None:
         """Sends it along with the next message. Safe from any thread."""

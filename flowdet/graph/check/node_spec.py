@@ -59,6 +59,11 @@ class NodeSpec:
     def tally(self, name: str, amount: int) -> None:
         self.findings.tallies[self.name][name] += amount
 
+    def trouble(self, node: str, source: str, reason: str | None) -> None:
+        """The instance that is checked does not run, so no trouble of it can stand."""
+        if reason:
+            self.note(reason)
+
     def complain(self, message: str, key: str | None = None) -> None:
         place = self.entry.value.get(key, self.entry).place
         self.findings.problems.append(f'{place.label}: node "{self.name}"{message}')

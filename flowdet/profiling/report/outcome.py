@@ -27,7 +27,15 @@ def trouble_sentences(summary: Summary) -> list[str]:
     for name, source in summary.get("sources", {}).items():
         if source.get("down"):
             sentences.append(f'The source "{name}" was down at the end: {first_line(source["down"])}')
-    return sentences
+    return sentences + node_troubles(summary)
+
+
+def node_troubles(summary: Summary) -> list[str]:
+    """What stands of what the nodes gave to `set_trouble`."""
+    troubles = {name: node["trouble"] for name, node in summary["nodes"].items() if "trouble" in node}
+    return [
+        f'The node "{name}" is in trouble: {" ".join(text.split())[:600]}' for name, text in troubles.items()
+    ]
 
 
 def _failure_sentence(summary: Summary) -> str:

@@ -143,6 +143,7 @@ def _node(statistics: RunStatistics, name: str, members: tuple[str, ...], by_rep
         "crashes": statistics.crashes.get(name, 0),
         "restarts": counted.restarts,
         "counts": dict(counted.tallies),
+        **({"trouble": counted.trouble} if counted.trouble else {}),
     }
     if by_replica:
         node["by_replica"] = [
