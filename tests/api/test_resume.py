@@ -90,7 +90,7 @@ def test_a_capped_run_can_be_continued_and_a_finished_one_stays_as_it_is(tmp_pat
         ("in/1.txt", "11", 'the input that "read" had read has changed'),
         ("in/9.txt", "9", "number of input items .* from 8 to 9"),
         ("out/journal.jsonl", "[]\n", "is damaged"),
-        ("out/journal.jsonl", '{"version": 4}\n', "newer flowdet"),
+        ("out/journal.jsonl", '{"version": 5}\n', "newer flowdet"),
     ],
 )
 def test_resume_refuses_what_would_change_the_results_and_touches_nothing(
@@ -135,7 +135,7 @@ def test_the_journal_stays_small_and_loses_nothing_when_it_is_compacted(tmp_path
     report = flowdet.run(graph, out=tmp_path, executor="inline")
     lines = (tmp_path / "journal.jsonl").read_text().splitlines()
     assert len(lines) < 10
-    assert json.loads(lines[0])["version"] == 3
+    assert json.loads(lines[0])["version"] == 4
     cut = read_journal(tmp_path / "journal.jsonl").checkpoint
     assert (cut.account.failures, cut.positions, set(cut.snapshots)) == (
         report["failures"],

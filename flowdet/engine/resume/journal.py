@@ -1,14 +1,15 @@
 """The file that holds a run's last checkpoint, from which --resume continues.
 
-It starts with `{"version": 3, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and
-holds only the failures and snapshots that are new since the line before. A torn last line is ignored.
+It starts with `{"version": 4, "graph": {...}}`, which says what ran. Each further line is a checkpoint, and
+holds only what is new since the line before, so that a frame costs the same however many sources there are.
+A torn last line is ignored.
 """
 
-import base64
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowdet.engine.resume.delta import difference, patched
 from flowdet.engine.resume.upgrade import upgrade
 from flowdet.engine.scheduling.progress import Checkpoint
 from flowdet.engine.statistics import FrameCounts
@@ -17,8 +18,9 @@ from flowdet.files import write_whole, writing
 from flowdet.platform.disk import sync
 
 NAME = "journal.jsonl"
-VERSION = 3
+VERSION = 4
 COMPACT_AT = 1 << 20  # bytes added since it was last written whole
+_TABLES = ("frames", "positions", "node_positions", "inputs")  # a line has only their changed rows
 
 
 class Recorded(NamedTuple):
@@ -35,6 +37,7 @@ class Journal:
         self._added = COMPACT_AT
         self._failures = 0
         self._snapshots: dict[str, bytes] = {}
+        self._tables: dict[str, dict[str, Any]] = {}
 
     def restart(self) -> None:
         """The next checkpoint is written as a whole new file."""
@@ -43,23 +46,24 @@ class Journal:
     def write(self, checkpoint: Checkpoint, inputs: dict[str, str]) -> None:
         afresh = self._added >= COMPACT_AT
         if afresh:
-            self._added, self._failures, self._snapshots = 0, 0, {}
+            self._added, self._failures, self._snapshots, self._tables = 0, 0, {}, {}
         account = checkpoint.account
-        changed = {
-            name: state for name, state in checkpoint.snapshots.items() if self._snapshots.get(name) != state
+        tables: dict[str, dict[str, Any]] = {
+            "frames": {name: [one.done, one.dropped, one.failed] for name, one in account.sources.items()},
+            "positions": dict(checkpoint.positions),
+            "node_positions": {node: dict(own) for node, own in checkpoint.node_positions.items()},
+            "inputs": dict(inputs),
         }
         line = _line(
             {
-                "frames": {
-                    name: [one.done, one.dropped, one.failed] for name, one in account.sources.items()
-                },
-                "positions": checkpoint.positions,
-                "node_positions": checkpoint.node_positions,
-                "inputs": inputs,
+                **{name: _changed(self._tables.get(name, {}), tables[name]) for name in _TABLES},
                 "failures": account.failures[self._failures :],
                 "failures_ahead": checkpoint.failures_ahead,
                 "closed": checkpoint.closed,
-                "snapshots": {name: base64.b64encode(state).decode() for name, state in changed.items()},
+                "snapshots": {
+                    name: difference(self._snapshots.get(name, b""), state)
+                    for name, state in _changed(self._snapshots, checkpoint.snapshots).items()
+                },
             }
         )
         added, self._added = self._added + len(line), COMPACT_AT  # if this fails, nothing may follow it
@@ -71,7 +75,7 @@ class Journal:
                     file.write(line)
             if self.synced:
                 sync(self.path.parent if afresh else self.path)
-        self._added = added
+        self._added, self._tables = added, tables
         self._failures, self._snapshots = len(account.failures), dict(checkpoint.snapshots)
 
 
@@ -84,12 +88,10 @@ def read_journal(path: Path, today: dict[str, Any] | None = None) -> Recorded:
         if header["version"] not in range(1, VERSION + 1):
             raise FlowdetError(f"{path} is of version {header['version']}. Resume it with a newer flowdet.")
         graph = dict(header["graph"])
-        joined = entries[-1] | {
-            "failures": [failure for entry in entries for failure in entry["failures"]],
-            "snapshots": {name: state for entry in entries for name, state in entry["snapshots"].items()},
-        }
         if header["version"] < VERSION:
-            upgrade(header["version"], graph["nodes"], joined, today["nodes"] if today else {})
+            joined = upgrade(header["version"], graph["nodes"], entries, today["nodes"] if today else {})
+        else:
+            joined = _joined(entries)
         return Recorded(graph, _checkpoint(joined), dict(joined["inputs"]))
     except OSError as error:
         raise FlowdetError(f"cannot read {path}: {error.strerror}.") from None
@@ -99,11 +101,26 @@ def read_journal(path: Path, today: dict[str, Any] | None = None) -> Recorded:
         ) from None
 
 
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in now.items() if before.get(key) != value}
+
+
+def _joined(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """The last checkpoint, whole."""
+    snapshots: dict[str, bytes] = {}
+    for entry in entries:
+        for name, pieces in entry["snapshots"].items():
+            snapshots[name] = patched(snapshots.get(name, b""), pieces)
+    tables = {name: {key: row for entry in entries for key, row in entry[name].items()} for name in _TABLES}
+    failures = [failure for entry in entries for failure in entry["failures"]]
+    return entries[-1] | tables | {"failures": failures, "snapshots": snapshots}
+
+
 def _checkpoint(entry: dict[str, Any]) -> Checkpoint:
     checkpoint = Checkpoint()
     checkpoint.account.sources = {name: FrameCounts(*counts) for name, counts in entry["frames"].items()}
     checkpoint.account.failures = entry["failures"]
-    checkpoint.snapshots = {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
+    checkpoint.snapshots = dict(entry["snapshots"])
     checkpoint.positions = dict(entry["positions"])
     checkpoint.node_positions = dict(entry["node_positions"])
     checkpoint.failures_ahead = list(entry["failures_ahead"])

@@ -6,6 +6,7 @@ writes its journal anew, in today's version.
 
     version 1   flowdet 0.1
     version 2   flowdet 0.2
+    version 3   between 0.2 and the next release
 """
 
 import base64
@@ -21,10 +22,16 @@ Graph = dict[str, dict[str, Any]]  # the facts of each node in a fingerprint
 Entry = dict[str, Any]
 
 
-def upgrade(version: int, stored: Graph, entry: Entry, today: Mapping[str, Mapping[str, Any]]) -> None:
-    """Changes `stored` and `entry`, the journal's lines joined into one. `today` is the graph to resume."""
+def upgrade(version: int, stored: Graph, lines: list[Entry], today: Mapping[str, Mapping[str, Any]]) -> Entry:
+    """Changes `stored`, and gives the journal's lines joined into one. `today` is the graph to resume."""
+    # Up to version 3, a line has every source's counts and positions, and each changed snapshot whole.
+    entry = lines[-1] | {
+        "failures": [failure for line in lines for failure in line["failures"]],
+        "snapshots": {name: state for line in lines for name, state in line["snapshots"].items()},
+    }
     for step in _STEPS[version - 1 :]:
         step(stored, entry, today)
+    return entry
 
 
 def _from_version_1(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str, Any]]) -> None:
@@ -44,7 +51,11 @@ def _from_version_2(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str
         stored[name][FAULT] = fault
 
 
-_STEPS = (_from_version_1, _from_version_2)
+def _from_version_3(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str, Any]]) -> None:
+    entry["snapshots"] = {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
+
+
+_STEPS = (_from_version_1, _from_version_2, _from_version_3)
 
 
 def _counts_by_source(entry: Entry) -> dict[str, list[int]]:
