@@ -94,7 +94,7 @@ class Reader(Source):
     pair: Literal["auto", "frame", "time"] = "auto"
     """How video files pair up. "auto" goes by frame number while they have one rate and no gap."""
     tolerance_ms: Annotated[float, Field(ge=0, le=10_000)] = 50
-    """The most that the frames of a pair may be apart in time."""
+    """The most that the frames of a pair may be apart in time. At 50, it grows to suit slow cameras."""
     offset_ms: Annotated[float, Field(ge=-3.6e6, le=3.6e6)] = 0
     """Added to the thermal (or second) port's times. Negative for a camera whose frames arrive later."""
     fps: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None

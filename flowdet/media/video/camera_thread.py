@@ -102,13 +102,15 @@ class CameraThread(threading.Thread):
         # packet before. Otherwise a 9 Hz camera would seem 78 ms behind a 30 Hz one.
         held = container == "rtsp" and video.stream.codec_context.name in ("h264", "hevc")
         for packet, before, arrival, fresh in _arrivals(self._packets(video)):
-            sent = None if container in _UNSTAMPED else _stamp(packet)
+            sent = steady = None if container in _UNSTAMPED else _stamp(packet)
             if sent is not None:
-                clock.observe(sent, before if held else arrival)
+                steady = clock.observe(
+                    sent, before if held else arrival, video.stream.codec_context.has_b_frames
+                )
                 if clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
                     raise ValueError("its frames come ever later; the network or the decoder is too slow")
             frames = self._decode(video, packet)
-            self._keep(packet, arrival if sent is None else clock.place(sent), sent)
+            self._keep(packet, arrival if sent is None else clock.place(sent), steady)
             for decoded in frames:
                 if fresh:
                     stamp = decoded.frame.time

@@ -21,7 +21,7 @@ _STALE_S = 0.25  # matches this much older than the newest are not worth convert
 class Cameras:
     def __init__(self, places: Mapping[str, str], options: VideoOptions) -> None:
         self._options = options
-        self._sync = Synchroniser(places, options.tolerance_s, _PARTNER_WAIT_S + abs(options.offset_s))
+        self._sync = Synchroniser(places, options.tolerance_s)
         self._arrived = threading.Condition()
         self._epoch = time.time() - time.monotonic()
         self._cameras = [
@@ -29,11 +29,16 @@ class Cameras:
         ]
 
     def _deliver(self, port: str, taken: float, frame: Any) -> None:
+        options = self._options
         with self._arrived:
-            taken = max(taken + self._options.offset(port), self._sync.latest[port] + 1e-3)
+            taken = max(taken + options.offset(port), self._sync.latest[port] + 1e-3)
+            self._sync.follow_rates(
+                options.tolerance_s if options.widens_tolerance else None,
+                _PARTNER_WAIT_S + abs(options.offset_s),
+            )
             self._sync.add(port, taken, TimedImage(0, taken, frame))
             self._arrived.notify()
-        if footage := self._options.footage.get(port):
+        if footage := options.footage.get(port):
             footage.add_picture(frame, taken + self._epoch)
 
     def framesets(self) -> Iterator[FrameSet | None]:

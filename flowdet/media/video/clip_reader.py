@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.media.video.file_times import timed
 from flowdet.media.video.frames import DecodedFrame, TimedImage
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
 
@@ -42,6 +43,7 @@ class ClipReader:
         self.rate = float(rate or _DEFAULT_RATE)
         # Gaps lower the average, but not the rate at which the camera films.
         self.nominal_rate = self.rate if self._bare else float(stream.guessed_rate or self.rate)
+        self._period = 1 / (self.nominal_rate if self.rate < self.nominal_rate < _CLOCK_RATE else self.rate)
         self._tick_s = float(stream.time_base)
         self.start: float = 0 if self._bare else (stream.start_time or 0) * self._tick_s
         self.end = math.nan
@@ -63,14 +65,9 @@ class ClipReader:
         return int(stream.frames)
 
     def images(self) -> Iterator[TimedImage]:
-        """Times start at 0 and only rise, whatever the file's stamps do."""
-        shift, last = None, -1 / self.rate
-        for stamp, image in self._in_display_order():
-            if stamp is not None and (shift is None or stamp + shift <= last):
-                shift = last + 1 / self.rate - stamp
-            last = last + 1 / self.rate if stamp is None or shift is None else stamp + shift
+        for time, image in timed(self._in_display_order(), self._period):
             self.frames_read += 1
-            yield TimedImage(self.frames_read - 1, round(last, 6) + 0.0, image)
+            yield TimedImage(self.frames_read - 1, round(time, 6) + 0.0, image)
 
     def _in_display_order(self) -> Iterator[tuple[float | None, DecodedFrame | str]]:
         """A packet fails at once, while the decoder still holds frames that are shown before it."""

@@ -13,7 +13,7 @@ from flowdet.errors import FlowdetError, NotSeekable
 from flowdet.media.video.clip_reader import ClipReader
 from flowdet.media.video.frames import FrameSet, TimedImage
 from flowdet.media.video.reader import VideoOptions
-from flowdet.media.video.sync import Synchroniser
+from flowdet.media.video.sync import Synchroniser, widened
 from flowdet.node import note, tally
 
 Clip = tuple[str, Mapping[str, str]]  # a name, and a file for each port
@@ -136,6 +136,8 @@ class _Timeline:
         self._options = options
         self._rate = _shared_rate(readers) if options.pair == "auto" and not options.offset_s else None
         self.tolerance = 0.5 if options.pair == "frame" else options.tolerance_s
+        if options.widens_tolerance and options.pair != "frame":
+            self.tolerance = widened(self.tolerance, (1 / one.nominal_rate for one in readers.values()))
         if self._rate:  # a frame whose partner fell into a gap must not take that one's neighbour
             self.tolerance = min(self.tolerance, 0.55 / max(one.rate for one in readers.values()))
         lead = readers[options.lead]

@@ -16,6 +16,7 @@ from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
 
+TOLERANCE_S = 0.05
 SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
 _NON_BLOCKING = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among the fflags
 _NEARLY_SQUARE = 0.01  # scaling a video to an even width leaves such pixel aspects
@@ -40,7 +41,7 @@ class VideoOptions:
 
     lead: str  # the port whose clock the others are matched to
     pair: str = "auto"
-    tolerance_s: float = 0.05
+    tolerance_s: float = TOLERANCE_S
     offset_s: float = 0
     carry_on: bool = False
     silence_s: float = 3
@@ -90,6 +91,11 @@ class VideoOptions:
         from av.codec.hwaccel import HWAccel
 
         return HWAccel(self.hwaccel, allow_software_fallback=False) if self.hwaccel else None
+
+    @property
+    def widens_tolerance(self) -> bool:
+        """The default grows for slow cameras, which it would keep from pairing. Another value is kept."""
+        return self.tolerance_s == TOLERANCE_S
 
     def offset(self, port: str) -> float:
         return 0 if port == self.lead else self.offset_s

@@ -20,6 +20,7 @@ from flowdet.media.video.key_frames import KeyFrames
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
 
 LEAST_PACKETS = 24  # in a segment, so that seeking costs little where every frame is a key frame
+_MOST_B_FRAMES, _MOST_REORDERING_S = 16, 2
 _FORMATS = ("mp4", "matroska", "mpegts", "avi")
 
 
@@ -68,6 +69,8 @@ class ClipIndex(ClipReader):
         for number, (packet, can_begin) in enumerate(packets, 1):
             stamp = packet.pts
             reordered |= stamp < latest
+            if stamp < latest and (latest - stamp) * self._tick_s > self._most_reordering_s():
+                raise self._refusal("has timestamps that go back")
             if next_key is not None and stamp > next_key.pts:
                 has_leading_frames = number > next_key_number + 1
                 end = number if has_leading_frames else next_key_number
@@ -88,6 +91,12 @@ class ClipIndex(ClipReader):
         if "mp4" in self._format and number + 1 < len(self._video.stream.index_entries):
             raise self._refusal("is cut short")
         yield Segment(self._file, key, seek_to, number + 1 - key_number), self._checked(shown, reordered)
+
+    def _most_reordering_s(self) -> float:
+        """How far B-frames can set a stamp back. A stamp that goes back further follows a wild one."""
+        if not self._video.stream.codec_context.has_b_frames:
+            return 0
+        return max(_MOST_REORDERING_S, _MOST_B_FRAMES * self._period)
 
     def _packets(self) -> Iterator[tuple[Any, bool]]:
         """Each with whether decoding can begin there."""

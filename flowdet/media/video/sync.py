@@ -5,6 +5,7 @@ the rates, and the slower camera sets the pace. It reads no clock: the caller gi
 """
 
 import math
+import statistics
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -12,6 +13,13 @@ from typing import Any, NamedTuple
 # A later frame must be this much nearer to displace an earlier one. Without the margin, two cameras of one
 # rate that are half a period apart would lose frames to jitter.
 _CLEARLY_NEARER = 0.9
+_PHASE_PERIODS = 0.6  # two cameras are at most half of the faster one's period out of phase, but for jitter
+_LONGEST_PERIOD_S = 2  # a longer one may be an outage, during which the other camera's frames would pile up
+
+
+def widened(tolerance: float, periods: Iterable[float]) -> float:
+    """The tolerance with which cameras of these periods pair, however far out of phase they are."""
+    return max(tolerance, _PHASE_PERIODS * min(periods))
 
 
 class _QueuedFrame(NamedTuple):
@@ -36,6 +44,16 @@ class Synchroniser:
         queue.append(_QueuedFrame(time, item))
         while time - queue[0].time > self._max_wait:
             self._drop(port)
+
+    def follow_rates(self, least_tolerance: float | None, wait: float) -> None:
+        """For cameras, whose rates show only as their frames come. With None, the tolerance stays as it is.
+
+        A frame waits for a period more than `wait`, as a slow camera's may be handed over that much later.
+        """
+        periods = [statistics.median_low(own) if own else 0 for own in self._intervals.values()]
+        self._max_wait = wait + min(max(periods), _LONGEST_PERIOD_S)
+        if least_tolerance is not None:
+            self._tolerance = widened(least_tolerance, periods)
 
     def end(self, port: str) -> None:
         self.latest[port] = math.inf

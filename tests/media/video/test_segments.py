@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import shutil
 import zlib
 
@@ -157,6 +158,16 @@ def joined(folder):
     return folder / "a.ts"
 
 
+def wild_near_the_end(folder):
+    """The 81st frame is stamped hours ahead, and no key frame follows it."""
+    path = encode(folder / "a.ts", drifting(83), g="25", bf="0")
+    data = bytearray(path.read_bytes())
+    at = [found.end() for found in re.finditer(b"\0\0\1\xe0", data)][80]
+    data[at + 5] |= 0b10  # the 31st bit of its stamp
+    path.write_bytes(data)
+    return path
+
+
 def refreshing(folder):
     return encode(folder / "a.mp4", drifting(83), **{"x264-params": "keyint=25:intra-refresh=1:bframes=0"})
 
@@ -172,6 +183,7 @@ def interlaced(folder):
     [
         (cut_short, "a.mp4 is (cut short|damaged)"),
         (joined, "a.ts (has timestamps that go back|is damaged)"),
+        (wild_near_the_end, "a.ts has timestamps that go back"),
         (refreshing, "all follow one key frame"),
         (interlaced, "is interlaced"),
         (lambda folder: encode(folder / "a.avi", drifting(83), **X264), "does not state when"),
