@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -68,15 +67,3 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(unicodedata.normalize("NFKC", str(word)).casefold(), folded, n=1):
         return f'Did you mean "{folded[close[0]]}"?'
     return f"Choose from: {', '.join(known)}." if known else "There are none."
-
-
-# The user part runs to the last "@" before the path: people paste passwords that hold "@" unescaped.
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)(?:[^\s/]{0,256}|(?!\d+/)[^\s@]{1,256})@")
-_QUERY_SECRET = re.compile(r"(?i)([?&;_/](?:password|passwd|pass|pwd|token|secret)=)[^\s&;\"']+")
-
-
-def hide_passwords(text: str) -> str:
-    """The text with the passwords in its URLs starred out."""
-    if "://" not in text:
-        return text
-    return _QUERY_SECRET.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import flowdet  # noqa: F401  turns onnxruntime's telemetry off before any test imports it
+from flowdet import redaction
 from tests.support import lacking
 
 # Tests run side by side, and OpenMP's threads spin for one another when they must share the cores.
@@ -31,6 +32,12 @@ def python38():
     return os.environ.get("FLOWDET_TEST_PYTHON38") or lacking(
         "needs Python 3.8: run tools/install_python38.sh DIR, and set FLOWDET_TEST_PYTHON38=DIR/bin/python"
     )
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets():
+    """A process hides the secrets of every graph that it has loaded, also in a later test's messages."""
+    redaction._known.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from flowdet.errors import hide_passwords
 from flowdet.files.libraries import is_library
+from flowdet.redaction import hide_secrets
 
 LogFormat = Literal["plain", "times", "json"]
 Level = Literal["debug", "info", "warning", "error"]
@@ -27,7 +27,7 @@ def warn(text: str) -> None:
 
 
 def write_line(line: str, level: Level, **figures: Any) -> None:
-    line = hide_passwords(line)
+    line = hide_secrets(line)
     time = datetime.datetime.now().astimezone().isoformat(timespec="milliseconds")
     if log_format == "times":
         line = f"{time} {line}"

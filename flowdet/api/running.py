@@ -14,9 +14,10 @@ from flowdet.engine.executors.executor import Executor
 from flowdet.engine.scheduling.state import FrameState
 from flowdet.engine.supervisor import Supervisor
 from flowdet.engine.usage import sample_usage
-from flowdet.errors import FlowdetError, RunError, hide_passwords
+from flowdet.errors import FlowdetError, RunError
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.summary import build_report
+from flowdet.redaction import hide_secrets
 
 REPORT_EVERY_S = 5.0
 MAX_NOTES = 200
@@ -128,13 +129,13 @@ class Run:
         error = self.scheduler.error
         return report | {
             "status": "interrupted" if self.supervisor.signals else "stopped" if error else "finished",
-            "error": error and hide_passwords(error),
+            "error": error and hide_secrets(error),
             "notes": list(self.notes),
             "folder": None if isinstance(self.folder, ScratchFolder) else str(self.folder.shown),
         }
 
     def note(self, text: str) -> None:
-        text = hide_passwords(text)
+        text = hide_secrets(text)
         if text not in self.notes:
             if len(self.notes) >= MAX_NOTES:  # the first say how the run began, and the last how it is going
                 del self.notes[list(self.notes)[MAX_NOTES // 2]]
@@ -149,7 +150,7 @@ class Run:
         if self.scheduler.error:
             return  # the closing message says it
         if self._failures <= FAILURES_SHOWN:
-            self.tell(hide_passwords(f'frame "{frame.name}" failed in node "{node}": {reason}'))
+            self.tell(hide_secrets(f'frame "{frame.name}" failed in node "{node}": {reason}'))
         elif self._failures == FAILURES_SHOWN + 1:
             self.tell("more frames are failing; report.json lists them.")
 

@@ -11,16 +11,18 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from flowdet.errors import GraphError, hide_passwords
-from flowdet.files.yaml_tree import Item, Place, from_python, read_file
+from flowdet.errors import GraphError
+from flowdet.files.yaml_tree import Item, Place, assign, from_python, read_file
 from flowdet.graph.check.graph import CheckedGraph, check_graph
 from flowdet.graph.check.node_spec import Findings
 from flowdet.graph.parse.compose import FlatGraph, compose
-from flowdet.graph.parse.settings import read_settings
+from flowdet.graph.parse.params import variables_read
+from flowdet.graph.parse.settings import Setting, read_settings
 from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.plan import Plan
 from flowdet.graph.reduction import with_original_sizes
 from flowdet.node import user_files
+from flowdet.redaction import hide_secrets, remember_credentials
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
 Settings = Iterable[str] | Mapping[str, Any]
@@ -46,15 +48,19 @@ def load_plan(
         )
     findings = Findings()
     problems = findings.problems
+    token = variables_read.set({})
     try:
         given = read_settings(params or {}, problems) + read_settings(settings, problems)
         root, path = _parse(graph, problems)
         flat = compose(root, path, given, problems, extra_nodes=extra_nodes or {}, source=source)
+        _remember_credentials(flat, given)
         if checked := check_graph(flat, findings, frames, this_machine):
             return _freeze(path.stem if path else "graph", flat, checked, findings, frames)
     except GraphError as error:
         problems += error.problems
-    raise GraphError(*map(hide_passwords, dict.fromkeys(problems))) from None
+    finally:
+        variables_read.reset(token)
+    raise GraphError(*map(hide_secrets, dict.fromkeys(problems))) from None
 
 
 def _parse(graph: GraphSource, problems: list[str]) -> tuple[Item, Path | None]:
@@ -62,6 +68,15 @@ def _parse(graph: GraphSource, problems: list[str]) -> tuple[Item, Path | None]:
         return from_python(graph, Place("the graph", Path.cwd())), None
     path = find_graph(os.fspath(graph))
     return read_file(path, problems, label_of(path)), path
+
+
+def _remember_credentials(flat: FlatGraph, settings: Iterable[Setting]) -> None:
+    """Comes before the checks, as their messages quote options."""
+    for entry in flat.nodes.values():
+        if options := entry.value.get("options"):
+            remember_credentials(options.plain())
+    for path, item in settings:
+        remember_credentials(assign(None, path[1:] or path, item).plain())
 
 
 def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Findings, limit: int | None) -> Plan:
@@ -77,8 +92,9 @@ def _freeze(name: str, flat: FlatGraph, checked: CheckedGraph, findings: Finding
         listings={spec.name: spec.listing for spec in sources if spec.listing is not None},
         lengths={spec.name: spec.length for spec in sources},
         limit=limit,
-        notes=tuple(map(hide_passwords, findings.notes)),
+        notes=tuple(map(hide_secrets, findings.notes)),
         tallies=dict(findings.tallies),
+        environment=tuple(variables_read.get().values()),
     )
     plan = with_original_sizes(plan)
     return replace(plan, nodes=MappingProxyType(dict(plan.nodes)))

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
-from flowdet.errors import GraphError, hide_passwords
+from flowdet.errors import GraphError
 from flowdet.files.yaml_tree import to_yaml
 from flowdet.graph.agreement import Agreement
 from flowdet.graph.reduction import long_side, with_original_sizes, without_offer, without_original_sizes
@@ -16,6 +16,7 @@ from flowdet.node import Node, Traits, listener, tell
 from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
 from flowdet.node.options import options_of
+from flowdet.redaction import Variable, without_secrets
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 512
@@ -112,8 +113,10 @@ class NodePlan:
             )
         return replace(self, options={**self.options, **options})
 
-    def without_secrets(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: self.traits.shown_options.get(name, value) for name, value in options.items()}
+    def as_shown(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options as plain values, less what the node itself says is secret."""
+        shown = self.traits.shown_options
+        return {name: _plain(shown.get(name, value)) for name, value in options.items()}
 
     @property
     def hosted(self) -> bool:
@@ -178,6 +181,11 @@ class Plan:
     limit: int | None = None  # the most frames to read from each source
     notes: tuple[str, ...] = ()
     tallies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    environment: tuple[Variable, ...] = field(default=(), repr=False)  # what `${env:NAME}` gave
+
+    def recorded_options(self, node: NodePlan) -> Any:
+        """A node's options as graph.yaml has them."""
+        return without_secrets(node.as_shown(node.options), self.environment)
 
     def as_stated(self) -> "Plan":
         """The plan without the outputs and connections that were added for reduced pictures."""
@@ -300,11 +308,15 @@ class Plan:
         ]
 
     def to_yaml(self) -> str:
-        """A graph file that runs the same from any folder, with passwords hidden."""
+        """A graph file that runs the same from any folder, with secrets hidden."""
         watchers = {name for name in self.side_nodes if self.nodes[name].hosted}  # such as the dashboard's
         groups = {group: {"each": dict.fromkeys(names)} for group, names in self.groups.items()}
         stated = self.as_stated().nodes
-        nodes = {name: _as_graph_entry(node) for name, node in stated.items() if name not in watchers}
+        nodes = {
+            name: _as_graph_entry(node, self.recorded_options(node))
+            for name, node in stated.items()
+            if name not in watchers
+        }
         graph: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "description": self.description or None,
@@ -312,9 +324,8 @@ class Plan:
             "memory": self.memory,
             "disk": self.disk,
             "devices": {name: _without_none(vars(device)) for name, device in self.devices.items()} or None,
-            "nodes": groups | nodes,
         }
-        return to_yaml(writable(_without_none(graph)))
+        return to_yaml(writable(_without_none(graph)) | {"nodes": groups | nodes})
 
 
 class _SilentListener:
@@ -329,12 +340,12 @@ def _without_none(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _as_graph_entry(node: NodePlan) -> dict[str, Any]:
+def _as_graph_entry(node: NodePlan, options: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {port: [str(one) for one in ports] for port, ports in node.inputs.items()}
     keys: dict[str, Any] = {
         "type": node.type,
         "inputs": {port: names[0] if len(names) == 1 else names for port, names in inputs.items()} or None,
-        "options": node.without_secrets(node.options) or None,
+        "options": {} if options else None,
         "batch": {"size": node.batch, "wait_ms": node.batch_wait_ms} if node.batch > 1 else None,
     }
     for key in (
@@ -353,18 +364,25 @@ def _as_graph_entry(node: NodePlan) -> dict[str, Any]:
             keys[key] = getattr(node, key)
     if node.per_source != node.per_source_by_class:
         keys["per_source"] = node.per_source
-    return _without_none(keys)
+    entry: dict[str, Any] = _plain(_without_none(keys))
+    if options:  # They are plain already, and their references to the environment must not be escaped.
+        entry["options"] = options
+    return entry
 
 
 def writable(value: Any) -> Any:
-    """An option's value as YAML or JSON can hold it, with passwords hidden."""
+    """An option's value as YAML or JSON can hold it, with secrets hidden."""
+    return without_secrets(_plain(value), ())
+
+
+def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: writable(inner) for key, inner in value.items()}
+        return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [writable(inner) for inner in value]
+        return [_plain(inner) for inner in value]
     if hasattr(value, "tolist"):
         return value.tolist()
     if value is None or type(value) in (bool, int, float):
         return value
     text = str(value) if isinstance(value, str | PurePath) else repr(value)
-    return hide_passwords(text).replace("${", "$${")
+    return text.replace("${", "$${")

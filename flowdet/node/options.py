@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
+from flowdet.redaction import hide_secrets
 
 INPUT_MARK = "flowdet input"
 InputPath = Annotated[
@@ -66,7 +67,8 @@ class Option:
             return self.adapter.validate_python(value)
         except ValidationError as error:
             demands = dict.fromkeys(_demand_in(detail["msg"]) for detail in error.errors())
-            raise OptionError(self.name, f"{' or '.join(demands)}, but it is {value!r:.80}.") from None
+            shown = hide_secrets(repr(value))  # A secret that is cut short could not be recognised later.
+            raise OptionError(self.name, f"{' or '.join(demands)}, but it is {shown:.80}.") from None
 
 
 def _demand_in(message: str) -> str:

@@ -21,6 +21,7 @@ from flowdet.media.video.reader import VideoOptions
 from flowdet.node import Frame, InputPath, Traits
 from flowdet.site import footage
 from flowdet.site.footage import FootageWriter
+from flowdet.urls import split_url
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
 _LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
@@ -157,10 +158,10 @@ def _fault_in_url(place: str) -> str | None:
     if scheme not in _SCHEMES:
         return f'"{scheme:.20}" is no protocol of a camera. {did_you_mean(scheme, _SCHEMES)}'
     try:
-        url = urlsplit(place)
+        url = urlsplit(split_url(place).escaped())
         _ = url.port
     except ValueError:
-        return 'Its host or port cannot be read. In a password, write "/" as %2F, "#" as %23 and "?" as %3F.'
+        return "Its host or port cannot be read."
     if scheme not in ("file", "udp", "rtp") and (not url.hostname or " " in url.hostname):
         return "This address has no host, or a space in it."
     return None

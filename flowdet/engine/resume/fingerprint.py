@@ -11,7 +11,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,10 +20,11 @@ import numpy as np
 
 from flowdet.engine.source_files import source_of
 from flowdet.engine.wire.values import pack_value
-from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.graph.plan import NodePlan, Plan
 from flowdet.node import callables
 from flowdet.node.listing import Listing
 from flowdet.node.user_files import file_of
+from flowdet.redaction import Variable, hide_secrets, without_credentials, without_secrets
 from flowdet.version import __version__
 
 _READ_BYTES = 64 << 20  # of a larger file, such as a video, the two ends
@@ -48,8 +49,9 @@ def fingerprint(plan: Plan) -> dict[str, Any]:
 
 def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     facts: dict[str, Any] = {"the type": node.type, "the inputs": node.inputs, **node.traits.identity}
-    options = node.without_secrets(node.options if node.first_options is None else node.first_options)
-    facts |= {f'the option "{name}"': writable(value) for name, value in options.items()}
+    options = node.as_shown(node.options if node.first_options is None else node.first_options)
+    for name, value in without_credentials(options).items():
+        facts[f'the option "{name}"'] = _concealed(value, plan.environment)
     if node.per_source and len(plan.sources_of[node.name]) > 1:
         facts['the key "per_source"'] = True
     if isinstance(node.target, callables.Held):
@@ -66,6 +68,31 @@ def _facts(node: NodePlan, plan: Plan) -> dict[str, Any]:
     elif node.seekable:
         facts[ITEMS] = None  # marks it as a source of files, though it has no snapshot
     return facts
+
+
+def _concealed(value: Any, environment: Sequence[Variable]) -> Any:
+    """A value that may hold a secret is stored as a digest, so that a change of it is still noticed."""
+    variables = [Variable(one.name, *without_credentials([one.text, one.value])) for one in environment]
+    shown = without_secrets(value, variables)
+    return value if shown == value else f"{shown}{_mark_of(json.dumps(value))}"
+
+
+@functools.cache
+def _mark_of(text: str) -> str:
+    """The digest is short and slow to make, so that it is of little use for guessing the text."""
+    return f" (digest {hashlib.pbkdf2_hmac('sha256', text.encode(), b'flowdet', 20_000).hex()[:6]})"
+
+
+def _is_same_value(was: Any, is_now: Any) -> bool:
+    """Whether two facts that differ stand for one value, as when it has moved into the environment."""
+    facts = (was, is_now)
+    marks = [re.search(r" \(digest \w{6}\)\Z", str(fact)) for fact in facts]
+    if not any(marks):
+        return False
+    before, now = (
+        mark[0] if mark else _mark_of(json.dumps(fact)) for mark, fact in zip(marks, facts, strict=True)
+    )
+    return before == now
 
 
 def _listings(plan: Plan) -> dict[str, Listing]:
@@ -158,10 +185,11 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
             elif fact == CODE:
                 changed = (file for file in {**was, **is_now} if was.get(file) != is_now.get(file))
                 yield from (f'the code of node "{name}" changed in {file}' for file in changed)
-            elif json.dumps(was) != json.dumps(is_now):
+            elif json.dumps(was) != json.dumps(is_now) and not _is_same_value(was, is_now):
                 if fact == "the inputs":
                     was, is_now = _as_written(was), _as_written(is_now)
-                yield f'{fact} of node "{name}" changed from {was!s:.200} to {is_now!s:.200}'
+                was, is_now = hide_secrets(str(was)), hide_secrets(str(is_now))
+                yield f'{fact} of node "{name}" changed from {was:.200} to {is_now:.200}'
 
 
 def _as_written(inputs: dict[str, list[list[str]]]) -> str:

@@ -10,6 +10,7 @@ writes its journal anew, in today's version.
 """
 
 import base64
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -17,9 +18,12 @@ from typing import Any
 from flowdet import nodes
 from flowdet.engine.resume.fingerprint import CODE, FAULT, ITEMS, MAP
 from flowdet.engine.wire.values import pack_value, unpack_value
+from flowdet.redaction import without_credentials
 
 Graph = dict[str, dict[str, Any]]  # the facts of each node in a fingerprint
 Entry = dict[str, Any]
+
+_OPTION = re.compile(r'the option "(.*)"')
 
 
 def upgrade(version: int, stored: Graph, lines: list[Entry], today: Mapping[str, Mapping[str, Any]]) -> Entry:
@@ -49,6 +53,9 @@ def _from_version_2(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str
             entry["snapshots"][name] = _with_bookmark(snapshot, entry["positions"].get(name, 0))
     for name, fault in nodes.upgrades().upgrade_graph(stored, today).items():
         stored[name][FAULT] = fault
+    for facts in stored.values():  # 0.2 starred out fewer credentials.
+        options = {found[1]: facts[fact] for fact in facts if (found := _OPTION.fullmatch(fact))}
+        facts |= {f'the option "{name}"': value for name, value in without_credentials(options).items()}
 
 
 def _from_version_3(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str, Any]]) -> None:

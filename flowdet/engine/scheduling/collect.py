@@ -11,7 +11,7 @@ from flowdet.engine.statistics import (
     SourceStatistics,
     WorkerStatistics,
 )
-from flowdet.errors import hide_passwords
+from flowdet.redaction import hide_secrets
 
 if TYPE_CHECKING:
     from flowdet.engine.scheduling.scheduler import Scheduler
@@ -31,7 +31,7 @@ def collect_statistics(scheduler: "Scheduler", now: float | None) -> RunStatisti
         started=scheduler.started,
         stopping=scheduler.admission.stopped,
         exhausted=scheduler.admission.exhausted(),
-        error=scheduler.error,
+        error=scheduler.error and hide_secrets(scheduler.error),
         first_read=meter.first_read,
         last_done=meter.last_done,
         frames=FrameCounts(account.done, account.dropped, account.failed),
@@ -78,7 +78,7 @@ def _node(scheduler: "Scheduler", name: str) -> NodeStatistics:
         memory=dict(counted.memory),
         inside=counted.inside,
         mapped=(counted.mapped_frames, counted.mapped_items),
-        trouble=(trouble := counted.trouble) and hide_passwords(trouble),
+        trouble=(trouble := counted.trouble) and hide_secrets(trouble),
     )
 
 

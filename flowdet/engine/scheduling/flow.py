@@ -31,9 +31,10 @@ from flowdet.engine.scheduling.state import (
 )
 from flowdet.engine.wire.messages import ITEM, STOPPED, Payload, make_payload
 from flowdet.engine.wire.values import pack_any, pack_value
-from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.errors import FlowdetError
 from flowdet.node.caller import RUN, SKIP, Action, action_for
 from flowdet.node.listing import Entry
+from flowdet.redaction import hide_secrets
 
 MAX_REASON = 2000
 
@@ -234,7 +235,7 @@ class Flow:
         return outputs
 
     def record_failure(self, task: Task, node: str, reason: str) -> None:
-        reason = hide_passwords(reason.split("\nTraceback")[0])[:MAX_REASON]
+        reason = hide_secrets(reason.split("\nTraceback")[0])[:MAX_REASON]
         if type(task) is ItemTask:
             reason = task.explain(reason)
         if task.station.side:  # the frame may have retired already

@@ -32,9 +32,10 @@ from flowdet.engine.scheduling.state import READY, SMOOTHING, FrameState, Source
 from flowdet.engine.statistics import Mishap, RunStatistics, Span
 from flowdet.engine.wire import messages
 from flowdet.engine.wire.messages import TaskResult
-from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.errors import FlowdetError
 from flowdet.graph.plan import Device, Plan
 from flowdet.node.listing import Entry
+from flowdet.redaction import hide_secrets
 
 REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
 OUTLIER = 10
@@ -305,7 +306,7 @@ class Scheduler:
         """Marks a source as down. The others go on, and the run stops only when all are down."""
         if not source.down:
             self.meter.nodes[source.name].tallies["outages"] += 1
-        source.down = hide_passwords(reason.split("\nTraceback")[0])
+        source.down = hide_secrets(reason.split("\nTraceback")[0])
         source.failed_starts += 1
         if all(other.down for other in self.sources.values()) and self.admission.exhausted():
             self.error = self.error or f'the source "{source.name}" is down: {reason}'

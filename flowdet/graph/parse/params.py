@@ -3,13 +3,18 @@
 import os
 import re
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Item, Place, from_text
+from flowdet.redaction import Variable, remember_variable
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+
+# What the graph that is being loaded has taken from the environment, in any of its files.
+variables_read: ContextVar[dict[str, Variable]] = ContextVar("variables_read")
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,14 @@ def like_default(given: Item, default: Item) -> Item:
 
 def _are_numbers(items: list[Item]) -> bool:
     return all(type(item.value) in (int, float) for item in items)
+
+
+def _from_environment(name: str, place: Place) -> Item:
+    item = from_text(os.environ[name], place)
+    variable = Variable(name, os.environ[name], item.plain())
+    variables_read.get({})[name] = variable
+    remember_variable(variable)
+    return item
 
 
 def _is_each(reference: str) -> bool:
@@ -136,7 +149,7 @@ class ParamFiller:
         if name.startswith("env:"):
             variable = name.removeprefix("env:")
             if variable in os.environ:
-                return from_text(os.environ[variable], Place(f"{where} (${variable})", Path.cwd()))
+                return _from_environment(variable, Place(f"{where} (${variable})", Path.cwd()))
             self.problems.append(f"{where}: the environment variable {variable} is not set. Export it first.")
         elif name in self.filled:
             item, size = self.filled[name]

@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
-from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.errors import FlowdetError
 from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs.listing import suffix
 from flowdet.media.inputs.pairing import PairedFiles, find_pairs
 from flowdet.media.video.clips import Clip
-from flowdet.media.video.reader import device_of, is_url, url_file_name
+from flowdet.media.video.reader import device_of, url_file_name
 from flowdet.media.video.suffixes import VIDEOS
+from flowdet.redaction import hide_url
+from flowdet.urls import is_url
 
 SYNTHETIC = "synthetic"
 
@@ -33,7 +35,7 @@ class ResolvedInputs:
                 if is_mistyped and not os.path.exists(paths[given]):
                     raise FlowdetError(f'"{paths[given]}" does not exist. Did you mean "{SYNTHETIC}"?')
                 raise FlowdetError(f'"{given}" is given but "{unset[0]}" is not. Add {unset[0]}=PATH.')
-            mixed = " and ".join(hide_passwords(place) for place in paths.values())
+            mixed = " and ".join(hide_url(place) for place in paths.values())
             raise FlowdetError(f"{mixed} cannot be paired: give cameras for all ports, or files for all.")
         if self.kind == "files" and any(map(is_url, paths.values())):
             first = next(iter(paths.values()))

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from flowdet.errors import hide_passwords
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
 from flowdet.media.video.timing import Playout, StreamClock
 from flowdet.node import note, tally
+from flowdet.redaction import hide_url
 
 BACK_OFF_S = (0.25, 0.5, 1, 2, 4, 5)
 _MOST_LAG_S = 2.0
@@ -40,7 +40,7 @@ class CameraThread(threading.Thread):
         """`epoch` is the Unix time at which the monotonic clock began."""
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._options, self._deliver = port, place, options, deliver
-        self.title = f'The camera "{port}" of "{options.source}" ({hide_passwords(place)})'
+        self.title = f'The camera "{port}" of "{options.source}" ({hide_url(place)})'
         self._footage, self._to_frame_time = options.footage.get(port), epoch + options.offset(port)
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s

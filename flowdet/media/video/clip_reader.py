@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from flowdet.errors import FlowdetError, hide_passwords
+from flowdet.errors import FlowdetError
 from flowdet.media.video.file_times import timed
 from flowdet.media.video.frames import DecodedFrame, TimedImage
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
+from flowdet.redaction import hide_url
 
 _DEFAULT_RATE = 25  # FFmpeg's
 _CLOCK_RATE = 1000  # from here on, an encoder has stated its clock's rate and not its frames'
@@ -21,7 +22,7 @@ class ClipReader:
     def __init__(self, port: str, place: str, options: VideoOptions) -> None:
         import av
 
-        self.place = hide_passwords(place)
+        self.place = hide_url(place)
         try:
             self._video = VideoInput(port, place, options)
         except (av.FFmpegError, OSError, ValueError) as error:

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol
 from urllib.parse import unquote
 
-from flowdet.errors import OptionError, did_you_mean, hide_passwords
+from flowdet.errors import OptionError, did_you_mean
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
+from flowdet.redaction import hide_secrets
+from flowdet.urls import is_url, split_url
 
 TOLERANCE_S = 0.05
 SEGMENT_S = 15  # how much longer than a camera a healthy HLS or DASH stream may be quiet
@@ -106,10 +108,6 @@ class VideoOptions:
         return {**shared, **own} if isinstance(own, Mapping) else shared
 
 
-def is_url(place: str) -> bool:
-    return re.match(r"[a-zA-Z][\w+]+://", place) is not None
-
-
 def device_of(place: str) -> str | None:
     if place.isascii() and place.isdecimal() and not os.path.exists(place):
         return f"/dev/video{int(place)}"
@@ -118,6 +116,7 @@ def device_of(place: str) -> str | None:
 
 def url_file_name(url: str) -> str:
     """The video file that a web address ends in, or "" where it is a stream."""
+    url = str(split_url(url)._replace(login=None))
     found = re.fullmatch(r"(?:https?://[^/]+|file://)/(?:[^?#]*/)?([^/?#@]+)(?:[?#].*)?", url, re.IGNORECASE)
     return unquote(found[1]) if found and os.path.splitext(found[1])[1].lower() in VIDEOS - STREAMS else ""
 
@@ -125,7 +124,7 @@ def url_file_name(url: str) -> str:
 def reason(error: Exception) -> str:
     if type(error).__name__ == "ExitError":  # how libav ends a wait that ran out
         return "it timed out"
-    return hide_passwords(str(getattr(error, "strerror", None) or error))
+    return hide_secrets(str(getattr(error, "strerror", None) or error))
 
 
 def open_container(source: str | BinaryIO, **arguments: Any) -> Any:
@@ -180,7 +179,7 @@ class VideoInput:
             libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
         try:
             return open_container(
-                device or (place if is_url(place) else f"file:{place}"),
+                device or (split_url(place).escaped() if is_url(place) else f"file:{place}"),
                 format="v4l2" if device else None,
                 options=libav,
                 hwaccel=options.accelerator(),

@@ -11,8 +11,8 @@ from typing import Any
 
 from flowdet.engine.statistics import Inside
 from flowdet.engine.wire.messages import Call
-from flowdet.errors import hide_passwords
 from flowdet.profiling.report.summary import per
+from flowdet.redaction import hide_secrets
 
 MOST_LISTED = 20
 ENGINE = Call("(flowdet, passing values)", "", 0, 0)
@@ -105,4 +105,4 @@ def _library(file: str) -> str | None:
 
 
 def _source(call: Call) -> str:
-    return hide_passwords(linecache.getline(call.file, call.line).strip())[:160]
+    return hide_secrets(linecache.getline(call.file, call.line).strip())[:160]

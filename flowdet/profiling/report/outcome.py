@@ -1,11 +1,11 @@
 """What went wrong in a run, in sentences: a stop, failed frames and crashes."""
 
-from flowdet.errors import hide_passwords
 from flowdet.profiling.report.summary import Summary
+from flowdet.redaction import hide_secrets
 
 
 def first_line(reason: str) -> str:
-    return hide_passwords(reason).partition("\n")[0][:300]
+    return hide_secrets(reason).partition("\n")[0][:300]
 
 
 def crash_counts(summary: Summary) -> dict[str, int]:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from flowdet.errors import GraphError, did_you_mean
 from flowdet.files.yaml_tree import Item, read_file, to_yaml
 from flowdet.graph.parse.shipped import FOLDER, label_of
-from flowdet.graph.plan import NodePlan, Plan, writable
+from flowdet.graph.plan import NodePlan, Plan
 from flowdet.nodes import upgrades
 from flowdet.profiling.report.upgrade import upgrade_summary
 from flowdet.profiling.simulation.timings import (
@@ -46,7 +46,7 @@ def timings_for(plan: Plan, names: Iterable[str]) -> tuple[Timings, list[str]]:
         ran_with = _options_as_run(path)
         for node in plan.nodes.values():
             if layer.of(node):
-                changed[node.name] = _changed_options(node, ran_with.get(node.name))
+                changed[node.name] = _changed_options(plan, node, ran_with.get(node.name))
     notes, missing, stated = [], [], {}
     for node in plan.nodes.values():
         timing = timings.of(node)
@@ -167,10 +167,10 @@ def _options_as_run(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _changed_options(node: NodePlan, before: Mapping[str, Any] | None) -> list[str]:
+def _changed_options(plan: Plan, node: NodePlan, before: Mapping[str, Any] | None) -> list[str]:
     if before is None:
         return []
-    now = writable(node.options)
+    now = plan.recorded_options(node)
     left_to_ports = set(upgrades().NOW_FROM_INPUT.get(node.type, ())).difference(now)
     ignored = {*_INPUT_OPTIONS, *left_to_ports}
     return [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in ignored]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowdet.errors import hide_passwords
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Plan
 from flowdet.profiling.report.remedy import memory_obstacle, what_to_try
@@ -14,6 +13,7 @@ from flowdet.profiling.report.verdict import failed_share
 from flowdet.profiling.simulation.simulator import simulate
 from flowdet.profiling.simulation.timings import Timings
 from flowdet.profiling.tuning.advice import advise
+from flowdet.redaction import hide_secrets, hide_url
 
 MAX_SILENT_ERROR = 0.15  # the user is told if the simulated rate differs from the measured one by this share
 _WITHOUT_TIMINGS = ("failures", "stopped")  # such a run has timed the nodes' way of failing
@@ -46,7 +46,7 @@ def _without_secret(setting: str, plan: Plan) -> str:
             holds_it = len(value) >= _SHORTEST_SECRET and value in str(given) and value not in str(shown)
             if given != shown and (holds_it or f"{key}.".startswith(f"{node.name}.{option}.")):
                 return f"{key}=***"
-    return hide_passwords(setting)
+    return hide_secrets(f"{key}={hide_url(value)}")
 
 
 def advice_for(

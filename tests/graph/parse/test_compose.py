@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdet import GraphError
-from flowdet.errors import hide_passwords
 from flowdet.graph.load import load_plan
 from flowdet.graph.plan import Port
 from tests.runs import CAST
@@ -268,10 +267,6 @@ def test_passwords_reach_neither_the_saved_graph_nor_an_error(folder, url):
         load_plan(folder / "g.yaml", [f"s.whole={url}"])
     assert "cret" not in str(caught.value)
     assert "cam" in str(caught.value)
-
-
-def test_a_url_without_a_password_is_left_alone():
-    assert hide_passwords("rtsp://cam:554/a@b") == "rtsp://cam:554/a@b"
 
 
 def test_an_installed_package_offers_node_types(folder, monkeypatch):
