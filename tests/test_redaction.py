@@ -113,6 +113,6 @@ def test_a_resume_notices_every_change_but_that_of_a_credential(graph, monkeypat
     assert "SECRET" not in json.dumps(today)
     for stored_url, is_changed in ((url, False), (url.replace("100", "200"), True)):
         stored = {"call": today["nodes"]["call"] | {'the option "given"': stored_url}}
-        upgrade(2, stored, {"snapshots": {}}, today["nodes"])
+        upgrade(2, stored, [{"snapshots": {}, "failures": []}], today["nodes"])
         found = changes({"nodes": today["nodes"] | stored}, today)
         assert bool(found) == is_changed and "SECRET" not in str(found)

@@ -53,13 +53,13 @@ def _from_version_2(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str
             entry["snapshots"][name] = _with_bookmark(snapshot, entry["positions"].get(name, 0))
     for name, fault in nodes.upgrades().upgrade_graph(stored, today).items():
         stored[name][FAULT] = fault
-    for facts in stored.values():  # 0.2 starred out fewer credentials.
-        options = {found[1]: facts[fact] for fact in facts if (found := _OPTION.fullmatch(fact))}
-        facts |= {f'the option "{name}"': value for name, value in without_credentials(options).items()}
 
 
 def _from_version_3(stored: Graph, entry: Entry, today: Mapping[str, Mapping[str, Any]]) -> None:
     entry["snapshots"] = {name: base64.b64decode(state) for name, state in entry["snapshots"].items()}
+    for facts in stored.values():  # Fewer credentials were starred out then.
+        options = {found[1]: facts[fact] for fact in facts if (found := _OPTION.fullmatch(fact))}
+        facts |= {f'the option "{name}"': value for name, value in without_credentials(options).items()}
 
 
 _STEPS = (_from_version_1, _from_version_2, _from_version_3)
