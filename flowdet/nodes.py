@@ -28,7 +28,7 @@ BUILT_IN = {
     "zones": "flowdet.site.zones:Zones",
     "camera": "flowdet.site.camera:Camera",
     "motion": "flowdet.site.motion:Motion",
-    "hold": "flowdet.site.motion:Hold",
+    "hold": "flowdet.site.hold:Hold",
     "clips": "flowdet.site.clips:Clips",
     "notify": "flowdet.site.notify:Notify",
     "delay": "flowdet.detection.delay:Delay",

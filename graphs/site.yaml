@@ -10,7 +10,7 @@ params:
   notify: null              # where events go: http(s)://HOST/PATH or mqtt(s)://HOST/TOPIC
   draw: false               # true also keeps an annotated video of every camera, all the time
   formats: [jsonl]          # also yolo, board, coco, csv and mot
-  model: auto               # an ONNX file or a bundled model; auto takes dod-t or dod-t-int8, the faster here
+  model: auto               # a detector of pairs or of one picture; auto takes dod-t or dod-t-int8, the faster here
   conf: 0.25
   iou: 0.45
   backend: onnxruntime      # or openvino
@@ -62,12 +62,12 @@ nodes:
     device: ps
   hold:
     type: hold
-    inputs: {detections: nms.detections}
+    inputs: {detections: nms.detections, changed: motion.changed, geometry: read.size}
     process: events
     device: ps
   track:
     type: track
-    inputs: {detections: hold.detections}
+    inputs: {detections: hold.detections, geometry: read.size}
     options: {trail_s: 2}
     process: events
     device: ps

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from flowdet.detection.decode import Thresholds, finish, passing
 from flowdet.detection.detections import Detections
 from flowdet.detection.letterbox import Geometry, padded_size
 from flowdet.detection.suppression import MAX_CANDIDATES
-from flowdet.detection.with_model import NMS_CONF, Count, Share, WithHeads
+from flowdet.detection.with_model import NMS_CONF, OWN_CONF, Count, Share, WithHeads
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.facts import Facts
 from flowdet.model.families.base import OtherModel
@@ -37,7 +38,7 @@ class Nms(WithHeads):
     _model_input = "records"
 
     conf: Share = 0.25
-    """A box is kept if its score is strictly above this."""
+    """A box is kept if its score is strictly above this, or above its `camera`'s own `conf`."""
 
     iou: Share = 0.45
     """A box goes if it overlaps a better one by strictly more than this."""
@@ -80,7 +81,13 @@ class Nms(WithHeads):
         return self._model_traits(traits)
 
     def input_needs(self) -> dict[str, Any]:
-        return {"records": {MIN_SCORE: self.conf, NMS_CONF: self.conf}}
+        lowest = min([self.conf, *self._own_conf.values()])
+        return {"records": {MIN_SCORE: lowest, NMS_CONF: lowest}}
+
+    @cached_property
+    def _own_conf(self) -> dict[str, float]:
+        stated = self.facts_at("records", OWN_CONF)
+        return {source: conf for source, conf in stated.items() if conf is not None}
 
     @cached_property
     def labels(self) -> list[str]:
@@ -122,14 +129,21 @@ class Nms(WithHeads):
     def process(
         self, frame: Frame, records: Sequence[NDArray[Any]], geometry: Geometry | Sequence[Geometry]
     ) -> dict[str, Any]:
+        rule = self._thresholds
+        if frame.source in self._own_conf:
+            rule = replace(rule, conf=self._own_conf[frame.source])
         if isinstance(geometry, dict):
-            return {"detections": self._detections(records, geometry)}
+            return {"detections": self._detections(records, geometry, rule)}
         step = len(records) // max(len(geometry), 1)
-        found = [self._detections(records[n * step : (n + 1) * step], own) for n, own in enumerate(geometry)]
+        found = [
+            self._detections(records[n * step : (n + 1) * step], own, rule) for n, own in enumerate(geometry)
+        ]
         return {"detections": found}
 
-    def _detections(self, records: Sequence[NDArray[Any]], geometry: Geometry) -> Detections:
-        decoder, rule, labels = self.decoder, self._thresholds, self.labels
+    def _detections(
+        self, records: Sequence[NDArray[Any]], geometry: Geometry, rule: Thresholds
+    ) -> Detections:
+        decoder, labels = self.decoder, self.labels
         try:
             found = passing(decoder.decode(records, padded_size(geometry)), rule)
         except OtherModel:

@@ -1,13 +1,21 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
-from flowdet.detection.with_model import COLOUR_ORDER, MODEL, Count, FamilyName, model_fact, with_auto_model
+from flowdet.detection.with_model import (
+    COLOUR_ORDER,
+    EITHER_PICTURE,
+    MODEL,
+    Count,
+    FamilyName,
+    model_fact,
+    with_auto_model,
+)
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
@@ -43,7 +51,9 @@ class Npu(OnRuntime):
     """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
 
     pictures: Literal[1, 2] | None = None
-    """How many pictures the graph feeds in, so that a model of another kind is refused with advice."""
+    """How many pictures the graph feeds in, so that a model of another kind is refused with advice. Behind
+    `motion`, a model of one picture is not: it gets the colour one of a pair, or the thermal one if it takes
+    one channel or calls its input `ir` or `thermal`."""
 
     at_once: Count = 1
     """How many pictures of a stack, such as tiles, go through a model of dynamic batch size together."""
@@ -67,7 +77,30 @@ class Npu(OnRuntime):
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return ("rgb", "ir") if len(self.detector.facts.inputs) == 2 else ("image",)
+        is_pair = len(self.detector.facts.inputs) == 2 or self._takes_one_of_a_pair
+        return ("rgb", "ir") if is_pair else ("image",)
+
+    @cached_property
+    def _takes_one_of_a_pair(self) -> bool:
+        facts = self.detector.facts
+        return self.pictures == 2 and len(facts.inputs) == 1 and max(facts.channels) <= 3
+
+    @cached_property
+    def _fed_inputs(self) -> tuple[str, ...]:
+        """Those of its inputs that go into the model."""
+        if not self._takes_one_of_a_pair:
+            return self.inputs
+        facts = self.detector.facts
+        is_thermal = self.detector.file.only_input == 1 or facts.inputs[0].lower() in ("ir", "thermal")
+        return ("ir",) if is_thermal or max(facts.channels) == 1 else ("rgb",)
+
+    def _refuse_model(self) -> NoReturn:
+        facts = self.detector.facts
+        raise OptionError(
+            "model",
+            f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
+            f"Run it with the graph {facts.graph}.",
+        )
 
     @property
     def accepts(self) -> dict[str, Tensor]:
@@ -78,12 +111,8 @@ class Npu(OnRuntime):
 
     def preflight(self) -> None:
         facts = self.detector.facts
-        if self.pictures not in (None, len(facts.inputs)):
-            raise OptionError(
-                "model",
-                f"{facts.name} has {len(facts.inputs)} input(s), but this graph feeds {self.pictures}. "
-                f"Run it with the graph {facts.graph}.",
-            )
+        if self.pictures not in (None, len(facts.inputs)) and not self._takes_one_of_a_pair:
+            self._refuse_model()
         self._check_backend()
         if self.backend == "icraft":
             icraft_host.checked_settings(self.detector, self.settings)
@@ -97,6 +126,8 @@ class Npu(OnRuntime):
             )
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        if self._takes_one_of_a_pair and not all(self.facts_at("rgb", EITHER_PICTURE).values()):
+            self._refuse_model()
         for port, carried in connected.items():
             self._check_colour_order(port)
             shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
@@ -172,7 +203,9 @@ class Npu(OnRuntime):
     def time_parts(self) -> dict[str, float]:
         if not self._can_time_operators or not self._last_shape:
             return {}
-        tensors = [np.zeros(self._last_shape, np.uint8 if self._unsigned else np.int8) for _ in self.inputs]
+        tensors = [
+            np.zeros(self._last_shape, np.uint8 if self._unsigned else np.int8) for _ in self._fed_inputs
+        ]
         return self._time_operators(
             self._adapted(), lambda backend: self.detector.runner(backend)(tensors, np.empty, self.at_once)
         )
@@ -188,7 +221,7 @@ class Npu(OnRuntime):
                 f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
             )
         self._check_size(*shape[2:4])
-        return tensors
+        return [tensors[self.inputs.index(port)] for port in self._fed_inputs]
 
     def _joined(self, tensors: Sequence[NDArray[Any]], frame: Frame) -> NDArray[Any]:
         """Stacks of one shape as one, with the sign bits flipped for a model that takes them so."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
-from flowdet.detection.with_model import COLOUR_ORDER, FamilyName, Side, pinned_model
+from flowdet.detection.with_model import COLOUR_ORDER, ONE_PICTURE, FamilyName, Side, pinned_model
 from flowdet.errors import FlowdetError
 from flowdet.media.image.fed import as_read, as_read_or_stacked
 from flowdet.model.detector import open_detector
@@ -96,7 +96,10 @@ class Preprocess(Node):
     def input_needs(self) -> dict[str, Any]:
         # Stretching needs pixels on the short side too, which no length of the long side ensures.
         side = math.inf if self._resizing.pad == "stretch" else max(self._resizing.size)
-        return {"image": {LONG_SIDE: side}}
+        needs: dict[Any, Any] = {LONG_SIDE: side}
+        if self.model and len(open_detector(self.model, self.family).facts.inputs) == 1:
+            needs[ONE_PICTURE] = True
+        return {"image": needs}
 
     @cached_property
     def _resizing(self) -> _Resizing:

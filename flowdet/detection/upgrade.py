@@ -4,7 +4,8 @@ The nodes reach it through the contract: from `restore`, and as their `resume_op
 wrapper of a built-in node is upgraded too. The engine calls `upgrade_graph` when it reads an old journal.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 # Runs of 0.1
@@ -42,6 +43,7 @@ NOW_FROM_INPUT = {"detpost": ("model", "family", "conf"), "nms": ("model", "fami
 """The options that the shipped graphs gave these nodes, which now learn the same through their ports."""
 
 _INPUTS = "the inputs"
+_NEW_INPUTS = {"hold": ("changed", "geometry"), "track": ("geometry",)}  # which `site` connects
 _DEFAULT_CONF = 0.25
 _REDUCED_PIXELS = (
     'node "{name}" was not given the original size of the pictures that reduce_to made smaller, so the '
@@ -58,8 +60,15 @@ def upgrade_graph(stored: dict[str, dict[str, Any]], today: Graph) -> dict[str, 
     faults = dict(_boxes_cut_too_early(stored))
     faults |= _connect_original_sizes(stored, today)
     for name in stored.keys() & today.keys():
+        _connect_new_inputs(stored[name], today[name])
         _drop_options_now_from_input(name, stored, today[name])
     return faults
+
+
+def _connect_new_inputs(facts: dict[str, Any], today: Mapping[str, Any]) -> None:
+    for port in _NEW_INPUTS.get(facts["the type"], ()):
+        if port in today[_INPUTS]:
+            facts[_INPUTS][port] = today[_INPUTS][port]
 
 
 def _boxes_cut_too_early(stored: Graph) -> Iterator[tuple[str, str]]:
@@ -141,3 +150,45 @@ def _readers(node: str, output: str, graph: Graph) -> Graph:
         for name, facts in graph.items()
         if any([node, output] in outputs for outputs in facts[_INPUTS].values())
     }
+
+
+def track_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """0.2 knew neither the picture's size nor how long a track had stood."""
+    if state["version"] > 1:
+        return state
+    rests = []
+    for x, y, log_width, log_height, *_ in state["tracker"]["tracks"]:
+        across, down = math.exp(log_width) / 2, math.exp(log_height) / 2
+        rests.append([[x - across, y - down, x + across, y + down]])
+    return {**state, "size": None, "tracker": {**state["tracker"], "rests": rests}}
+
+
+def zones_state(stored: Sequence[Any]) -> Sequence[Any]:
+    """For one source. 0.2 kept only each track's last box, and ended an event's id with a number."""
+    if len(stored) > 3:
+        return stored
+    (index, time), (tracks, counts), own_zones = stored
+    now = [index, time, time or 0.0]
+    followed = [[track, _followed_track(old, now)] for track, old in tracks]
+    watch = {"tracks": followed, "untracked": [], "counts": counts, "now": now, "size": [0, 0]}
+    return [index, time], watch, own_zones, [track for track, _ in tracks]
+
+
+def _followed_track(old: Mapping[str, Any], now: Sequence[Any]) -> list[Any]:
+    when = [now[0], old["time"], old["time"] or 0.0]
+    last = [when, old["box"], old["feet"], old["label"], None]
+    history = {
+        "last": last,
+        "rest": [old["feet"] * 2],
+        "boxes": 2,
+        "unseen_s": old["unseen_s"],
+        "votes": {} if old["label"] is None else {old["label"]: 1.0},
+    }
+    standings = (
+        {
+            name: {key: one[key] for key in ("side", "armed", "through")} | {"entered_s": one["entered"]}
+            for name, one in old[kind].items()
+        }
+        for kind in ("polygons", "lines")
+    )
+    return [history, last, *standings]

@@ -27,6 +27,15 @@ COLOUR_ORDER: Fact[str] = Fact("colour order")
 NMS_CONF: Need[float] = Need("nms conf", combine=min)
 """Like MIN_SCORE, but None if any reader is not an nms, and so may want the records that nms would drop."""
 
+OWN_CONF: Fact[float] = Fact("own conf", of_source=True)
+"""The option `conf` of the camera whose frames these are."""
+
+ONE_PICTURE: Need[bool] = Need("one picture", combine=all)
+"""The picture is for a model that takes no other, so a black one would leave the model blind."""
+
+EITHER_PICTURE: Fact[bool] = Fact("either picture", of_source=True)
+"""A model of one picture may take either `rgb` or `ir`, as each is the other where a camera has only one."""
+
 
 def _flat(value: Any) -> Any:
     if not isinstance(value, list | tuple):

@@ -1,5 +1,7 @@
 """The option `zones`: named polygons and lines, in shares of the picture."""
 
+import math
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -9,12 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import OptionError, did_you_mean
-from flowdet.node import Fact
+from flowdet.node import Fact, Need
 
 OWN_ZONES: Fact[dict[str, Any]] = Fact("own zones")
 """The option `zones` of the camera whose output this is, so that the labels in it can be checked."""
 
-_KEYS = ("polygon", "line", "sources", "labels")
+KNOWN_LABELS: Need[dict[str, list[str]]] = Need(
+    "known labels", lambda each: dict(ChainMap(*each)), default={}
+)
+"""For each camera whose own zones name a label that it can never see, the labels that it can.
+
+Only the camera knows where its zones were written, so it is the camera that refuses them.
+"""
+
+_KEYS = ("polygon", "line", "sources", "labels", "min_score", "min_dwell_s")
 _EXAMPLE = "{polygon: [[0, 0.5], [0.4, 0.5], [0.4, 1]]} or {line: [0.5, 0, 0.5, 1]}"
 
 
@@ -24,6 +34,8 @@ class Zone:
     points: NDArray[np.float64]  # [n,2]; a line has two
     sources: Sequence[str] | None  # None for all
     labels: Sequence[str] | None
+    min_score: float = 0
+    min_dwell_s: float = 0
 
     @property
     def is_line(self) -> bool:
@@ -31,6 +43,11 @@ class Zone:
 
     def is_on(self, source: str) -> bool:
         return self.sources is None or source in self.sources
+
+    def admits(self, label: str | None, score: float | None, stayed_s: float) -> bool:
+        """Whether such a track counts here, when it has been inside, or over the line, for that long."""
+        is_wanted = self.labels is None or label in self.labels
+        return is_wanted and (score is None or score >= self.min_score) and stayed_s >= self.min_dwell_s
 
 
 def read_zones(option: Mapping[str, Any]) -> list[Zone]:
@@ -85,7 +102,22 @@ def _read_zone(name: str, entry: Any) -> Zone:
     if not isinstance(entry, Mapping) or ("polygon" in entry) == ("line" in entry):
         _refuse(name, f"needs either a polygon or a line, such as {_EXAMPLE}.")
     points = _line(name, entry["line"]) if "line" in entry else _polygon(name, entry["polygon"])
-    return Zone(name, points, _names(name, entry, "sources"), _names(name, entry, "labels"))
+    return Zone(
+        name,
+        points,
+        _names(name, entry, "sources"),
+        _names(name, entry, "labels"),
+        _amount(name, entry, "min_score", 1, "a score from 0 to 1"),
+        _amount(name, entry, "min_dwell_s", math.inf, "a number of seconds, 0 or more"),
+    )
+
+
+def _amount(name: str, entry: Mapping[str, Any], key: str, most: float, wanted: str) -> float:
+    if (value := entry.get(key)) is None:
+        return 0
+    if not _are_numbers([value], 1) or not 0 <= value <= most:
+        _refuse(name, f"has {value!r:.60} for {key}. Give {wanted}.", key)
+    return float(value)
 
 
 def _line(name: str, numbers: Any) -> NDArray[np.float64]:

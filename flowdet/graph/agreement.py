@@ -40,11 +40,13 @@ class Agreement:
             stated = _checked(
                 instance.output_facts(source) if instance else {}, Fact, node.outputs, "output_facts"
             )
+            known = _undisputed(by_source.get(source, {}) for by_source in arriving.values())
+            of_source = {fact: value for fact, value in known.items() if fact.of_source}
             for output in node.outputs:
                 origins = [port for port in arriving if output in _outputs_that_follow(node, port)]
                 passed = _undisputed(arriving[port].get(source, {}) for port in origins)
                 passed.pop(VALUE_CLASS, None)  # the node may have converted the value
-                self._facts[source, node.name, output] = passed | stated.get(output, {})
+                self._facts[source, node.name, output] = of_source | passed | stated.get(output, {})
 
     def pass_needs(self, node: "NodePlan", instance: Node | None) -> None:
         ports = [*node.inputs, *node.optional]

@@ -49,6 +49,8 @@ class Frame:
     name: str = "0"
     time: float | None = None
     _allocate: Callable[[Any, Any], NDArray[Any]] = field(default=np.empty, repr=False, compare=False)
+    paused: bool = field(default=False, repr=False, kw_only=True)
+    """In `on_source_end`: the source is live and has only been stopped, so a resume goes on from here."""
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """An uninitialised array in shared memory. Returned as an output, it is sent without a copy."""

@@ -16,6 +16,8 @@ class Fact(Generic[T]):
     """Something that is known of the values on a port. Two facts of one name are the same fact."""
 
     name: str
+    of_source: bool = field(default=False, compare=False)
+    """It holds for the source's frames whatever is made of them, so it passes through every node."""
 
 
 @dataclass(frozen=True)

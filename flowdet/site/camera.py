@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from flowdet.detection.reader import Reader
-from flowdet.detection.zone_shapes import OWN_ZONES, read_own_zones
+from flowdet.detection.with_model import OWN_CONF, Share
+from flowdet.detection.zone_shapes import KNOWN_LABELS, OWN_ZONES, check_names, read_own_zones
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs
@@ -21,6 +22,7 @@ from flowdet.media.video.reader import VideoOptions
 from flowdet.node import Frame, InputPath, Traits
 from flowdet.site import footage
 from flowdet.site.footage import FootageWriter
+from flowdet.site.motion import OWN_IGNORE, Area, check_areas
 from flowdet.urls import split_url
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
@@ -49,6 +51,10 @@ class Camera(Reader):
     """The thermal camera."""
     zones: dict[str, Any] | None = None
     """Its own, written as for the node `zones`. They take the place of those there that name no source."""
+    conf: Share | None = None
+    """Its own threshold, which takes the place of that of `nms`."""
+    ignore: list[Area] | None = None
+    """Its own areas where movement does not count, written as for `motion`. They add to those there."""
     footage: bool = True
     """Keeps three minutes in the run folder. A stream's H.264 or H.265 is copied, and the rest is encoded."""
     carry_on: bool = True
@@ -81,7 +87,16 @@ class Camera(Reader):
         return {**super().gives, "zones": "zones", "footage": "footage"}
 
     def output_facts(self, source: str) -> dict[str, Any]:
-        return {"zones": {OWN_ZONES: self.zones}}
+        stated: dict[Any, Any] = {OWN_CONF: self.conf, OWN_IGNORE: self.ignore}
+        own = {fact: value for fact, value in stated.items() if value is not None}
+        return {"rgb": own, "ir": own, "zones": {OWN_ZONES: self.zones}}
+
+    def input_needs(self) -> dict[str, Any]:
+        """It has no input, but this is when the nodes after it have said which labels there are."""
+        known = self.need_at("zones", KNOWN_LABELS) or {}
+        if self.node_name in known:
+            check_names(read_own_zones(self.node_name, self.zones), {self.node_name: known[self.node_name]})
+        return {}
 
     @cached_property
     def _inputs(self) -> ResolvedInputs:
@@ -100,6 +115,7 @@ class Camera(Reader):
                     port, f"{fault} A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
                 )
         read_own_zones(self.node_name, self.zones)
+        check_areas(self.ignore or ())
         super().preflight()
 
     def frames(self) -> Iterator[Any]:

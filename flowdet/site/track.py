@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from flowdet.detection import upgrade
 from flowdet.detection.detections import Detections, checked
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Node
@@ -23,12 +24,14 @@ class Track(Node):
     """Follows objects from frame to frame, and adds the column `track` to the detections.
 
     That is an id, from 1 within each source, or -1 for a box of no confirmed track. A track is confirmed
-    when it is seen again, and later if its scores are low for that source. Boxes of different classes never
-    share a track. No box is changed, added or left out, and other columns pass through.
+    when it is seen again, and later if its scores are low for that source. It keeps its id when the detector
+    changes its class, and of two classes' boxes on one thing it takes the surer. No box is changed, added or
+    left out, and other columns pass through.
 
-    It works by the frames' time, so frames may be dropped; stills count as 15 a second. Tracks end where
-    time goes back, as at the next clip. Boxes that the column `held` marks as repeated keep their ids for
-    as long as they are held. Only motion is used: two who meet, hidden, may part with each other's ids.
+    It works by the frames' time, so frames may be dropped; stills count as 15 a second. What is in the same
+    place after an outage keeps its id, and with `geometry` so does everything when the resolution changes.
+    Tracks end where time goes back to the start of the next clip. Boxes that the column `held` marks as
+    repeated keep their ids. Only motion is used: two who meet, hidden, may part with each other's ids.
     An object is picked up if it moves less than about eight times its own size in a second.
 
     track:
@@ -36,14 +39,15 @@ class Track(Node):
       inputs: {detections: nms.detections}
     """
 
-    inputs = ("detections",)
-    accepts = {"detections": "detections"}
+    inputs = ("detections", "geometry")
+    optional = ("geometry",)
+    accepts = {"detections": "detections", "geometry": "geometry"}
     gives = {"detections": "detections", "trails": "trails"}
     per_source = True
 
     lost_s: Annotated[Seconds, Field(gt=0)] = LOST_S
-    """How long an object may be out of sight and keep its id. Frames must be closer together than this. If
-    you raise it, raise that of `zones` too."""
+    """How long a moving object may be out of sight and keep its id. One that has stood still may be for ten
+    times as long as it stood, up to a minute. If you raise it, raise that of `zones` too."""
     trail_s: Seconds = 0
     """Over 0, there is also the output `trails`, for `draw`: where each track has been for this long."""
 
@@ -56,17 +60,25 @@ class Track(Node):
         self._before: Moment | None = None
         self._boxes_digest = 0  # of the frame before, as are the ids
         self._ids: list[int] = []
+        self._size: list[int] | None = None
 
-    def process(self, frame: Frame, detections: Detections) -> dict[str, Any]:
+    def process(
+        self, frame: Frame, detections: Detections, geometry: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        self._size, growth = resized(self._size, geometry)
+        if growth:
+            self._tracker.scale(*growth)
+            self._trails.points = self._trails.points * [1, 1, *growth]
         table: Mapping[str, Any] = checked(detections)
         boxes, now = table["box"], (frame.index, None if frame.time is None else float(frame.time))
         seconds = self._before and seconds_between(self._before, now)
         digest = zlib.crc32(boxes.tobytes())
-        if seconds and digest == self._boxes_digest and np.any(table.get("held", False)):
+        held = np.flatnonzero(table["held"]).tolist() if "held" in table else []
+        if seconds and digest == self._boxes_digest and 0 < len(held) == len(boxes):
             self._tracker.hold(seconds)
         else:
-            scores = _numbers(table, "score", 1)
-            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table))
+            scores = numbers_in(table, "score", 1)
+            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table), held)
         self._before, self._boxes_digest = now, digest
         ids = np.array(self._ids, np.int64)
         outputs: dict[str, Any] = {"detections": {**table, "track": ids}}
@@ -76,23 +88,35 @@ class Track(Node):
 
     def snapshot(self) -> dict[str, Any]:
         return {
-            "version": 1,
+            "version": 2,
             "tracker": self._tracker.state(),
             "trails": self._trails.points if self.trail_s else None,
             "before": self._before and list(self._before),
             "boxes_digest": self._boxes_digest,
             "ids": self._ids,
+            "size": self._size,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        state = upgrade.track_state(state)
         self._tracker.restore(state["tracker"])
         if state["trails"] is not None:
             self._trails.points = state["trails"]
         self._before = state["before"] and tuple(state["before"])
-        self._boxes_digest, self._ids = state["boxes_digest"], state["ids"]
+        self._boxes_digest, self._ids, self._size = state["boxes_digest"], state["ids"], state["size"]
 
 
-def _numbers(table: Mapping[str, Any], column: str, default: float) -> list[float]:
+def resized(
+    size: list[int] | None, geometry: Mapping[str, Any] | None
+) -> tuple[list[int] | None, tuple[float, float] | None]:
+    """The picture's width and height, and the factors by which they differ from `size`, if they do."""
+    if geometry is None:
+        return size, None
+    now = [int(geometry["width"]), int(geometry["height"])]
+    return now, (now[0] / size[0], now[1] / size[1]) if size and size != now else None
+
+
+def numbers_in(table: Mapping[str, Any], column: str, default: float) -> list[float]:
     if column not in table:
         return [default] * len(table["box"])
     try:
@@ -105,7 +129,7 @@ def _numbers(table: Mapping[str, Any], column: str, default: float) -> list[floa
 def _classes(table: Mapping[str, Any]) -> list[float]:
     if "class" not in table and "label" in table:
         return [zlib.crc32(ascii(str(label)).encode()) for label in table["label"]]
-    return _numbers(table, "class", 0)
+    return numbers_in(table, "class", 0)
 
 
 class Trails:

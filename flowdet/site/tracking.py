@@ -12,9 +12,12 @@ quicker than NumPy for the few boxes that a frame usually has.
 import math
 import operator
 from bisect import bisect
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
+
+from flowdet.media.video.frames import CLOCK_TIME
+from flowdet.site.rest import Box, Rest, iou, scaled, watched_s
 
 NO_TRACK = -1
 
@@ -35,6 +38,10 @@ _MOST_COST = 8.0  # a box that fits worse is something new
 _MOST_DOUBT = 5.0  # how much of that a vague track can use up, or at a low frame rate nothing would match
 _NEW_COURSE_COST = 3.0  # for a track that is unconfirmed, or has just turned
 _WEAK_BOX_COST = 2.0
+_OTHER_CLASS_COST = 3.0  # it decides only between boxes that fit, as a detector may waver between classes
+
+_SAME_SHAPE = 0.35  # how far the logs of width and height may differ for a box of another class to fit
+_SAME_THING_IOU = 0.8  # boxes of two classes that overlap by this much show one thing
 
 # A box is worth 1 if its score is usual for the source, and 1/e for a standard deviation below that.
 _EVIDENCE_NEEDED = 1.75
@@ -61,6 +68,7 @@ class Observation(NamedTuple):
     kind: float  # its class
     worth: float  # from 0 to 1, by its score
     row: int  # in the frame's detections
+    corners: Box
 
 
 @dataclass(slots=True)
@@ -69,7 +77,7 @@ class TrackFilter:
     y: float
     log_width: float
     log_height: float
-    kind: float
+    kind: float  # of its last box
     evidence: float  # the worth of all its boxes
     last_x: float  # of its last box
     last_y: float
@@ -82,18 +90,41 @@ class TrackFilter:
     covar: float = 0.0
     speed_var: float = _FIRST_SPEED
     size_var: float = _SIZE_NOISE
+    is_parked: bool = False  # it is looked for only in its place, until it is seen again
+    rest: Rest = field(kw_only=True)
 
     @classmethod
     def starting_at(cls, box: Observation) -> "TrackFilter":
-        return cls(box.x, box.y, box.log_width, box.log_height, box.kind, box.worth, box.x, box.y)
+        shape = (box.x, box.y, box.log_width, box.log_height)
+        return cls(*shape, box.kind, box.worth, box.x, box.y, rest=Rest(box.corners))
 
     def turned(self) -> "TrackFilter":
         """Itself at its last box, with its course forgotten."""
         x, y = self.last_x, self.last_y
         shape = (x, y, self.log_width, self.log_height)
-        return TrackFilter(*shape, self.kind, self.evidence, x, y, self.id, size_var=self.size_var)
+        return TrackFilter(
+            *shape, self.kind, self.evidence, x, y, self.id, size_var=self.size_var, rest=self.rest
+        )
+
+    def park(self) -> None:
+        """Leaves it where it stood, or else at its last box."""
+        self.x, self.y = self.last_x, self.last_y
+        if self.rest.is_still:
+            self.x, self.y, self.log_width, self.log_height = _shape(self.rest.place)
+        self.vx = self.vy = self.covar = 0.0
+        self.centre_var, self.size_var, self.speed_var = _CENTRE_NOISE, _SIZE_NOISE, _FIRST_SPEED
+        self.is_parked = True
+
+    def scale(self, across: float, down: float) -> None:
+        self.x, self.vx, self.last_x = self.x * across, self.vx * across, self.last_x * across
+        self.y, self.vy, self.last_y = self.y * down, self.vy * down, self.last_y * down
+        self.log_width += math.log(across)
+        self.log_height += math.log(down)
+        self.rest = self.rest._replace(place=scaled(self.rest.place, across, down))
 
     def predict(self, seconds: float) -> None:
+        if self.is_parked:
+            return
         drift = _SPEED_DRIFT * seconds
         self.x += seconds * self.vx
         self.y += seconds * self.vy
@@ -103,7 +134,7 @@ class TrackFilter:
         self.size_var += _SIZE_DRIFT * seconds
 
     def correct(self, box: Observation) -> None:
-        x, y, log_width, log_height, _, worth, _ = box
+        x, y, log_width, log_height, kind, worth, _, _ = box
         spread, dx, dy = self.centre_var + _CENTRE_NOISE, x - self.x, y - self.y
         gain, speed_gain = self.centre_var / spread, self.covar / spread
         size_gain = self.size_var / (self.size_var + _SIZE_NOISE)
@@ -119,6 +150,7 @@ class TrackFilter:
         self.size_var *= 1 - size_gain
         self.evidence += worth
         self.unseen_s, self.last_x, self.last_y = 0.0, x, y
+        self.kind, self.is_parked = kind, False
 
     def pixel_variance(self) -> float:
         """Of its next box's centre."""
@@ -136,13 +168,16 @@ class TrackFilter:
         size_errors = (wider * wider / 2 + taller * taller * 2) / (self.size_var + _SIZE_NOISE)
         return 4 * math.log1p(((dx * dx + dy * dy) / pixel_variance + size_errors) / 4)
 
+    def has_shape_of(self, box: Observation) -> bool:
+        return max(abs(box.log_width - self.log_width), abs(box.log_height - self.log_height)) < _SAME_SHAPE
+
 
 def reach(misfit: float, pixel_variance: float) -> float:
     """The distance in pixels that alone makes that misfit."""
     return math.sqrt(4 * math.expm1(misfit / 4) * pixel_variance)
 
 
-_values_of = operator.attrgetter(*(field.name for field in fields(TrackFilter)))
+_values_of = operator.attrgetter(*(one.name for one in fields(TrackFilter) if not one.kw_only))
 
 Pairs = dict[int, Observation]  # by the track's position in its list
 
@@ -158,21 +193,33 @@ class Tracker:
     def state(self) -> dict[str, Any]:
         return {
             "tracks": [list(_values_of(track)) for track in self._tracks],
+            "rests": [list(track.rest) for track in self._tracks],
             "next_id": self._next_id,
             "held_s": self._held_s,
             "score_sums": self._score_sums,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._tracks = [TrackFilter(*values) for values in state["tracks"]]
+        self._tracks = [
+            TrackFilter(*values, rest=Rest(*rest))
+            for values, rest in zip(state["tracks"], state["rests"], strict=True)
+        ]
         self._next_id, self._held_s, self._score_sums = state["next_id"], state["held_s"], state["score_sums"]
+
+    def scale(self, across: float, down: float) -> None:
+        """The picture has become wider and higher by these factors."""
+        for track in self._tracks:
+            track.scale(across, down)
 
     def hold(self, seconds: float) -> None:
         """Time passes in which the detector rests. What it last saw is taken to be in sight still."""
+        seconds = watched_s(seconds, self._lost_s)
         self._held_s = min(self._held_s + seconds, _STANDSTILL_S)
         for track in self._tracks:
             if track.unseen_s:
                 track.unseen_s += seconds
+            else:
+                track.rest = track.rest.after(track.rest.place, seconds)
             if self._held_s == _STANDSTILL_S:
                 track.vx = track.vy = 0.0
 
@@ -182,22 +229,36 @@ class Tracker:
         boxes: Sequence[Sequence[float]],
         scores: Sequence[float],
         classes: Sequence[float],
+        held: Iterable[int] = (),
     ) -> list[int]:
-        """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh."""
+        """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh.
+
+        The boxes in the rows `held` are repeated from an earlier frame, so they confirm no track.
+        """
         needed = _EVIDENCE_NEEDED
-        if seconds is None or seconds > self._lost_s:
+        if seconds is None:
             seconds, self._tracks = 0.0, []
             needed /= 2  # these boxes cannot have been seen before
+        elif seconds > self._lost_s:  # After an outage, only what is in the same place can be known again.
+            seconds = watched_s(seconds, self._lost_s)
+            for track in self._tracks:
+                track.park()
         self._tracks = tracks = [track for track in self._tracks if self._survives(track, seconds)]
         step_s, self._held_s = seconds + self._held_s, 0.0
         for track in tracks:
+            if track.unseen_s + seconds > self._lost_s and not track.is_parked:
+                track.park()
             track.predict(step_s)
 
-        found = _observations(boxes, classes, self._worths(scores, seconds))
+        worths = self._worths(scores, seconds)
+        for row in held:
+            worths[row] = 0.0
+        found = _without_doubles(_observations(boxes, classes, worths), scores)
         pairs = _associate(tracks, found, step_s)
         for position, track in enumerate(tracks):
             if position in pairs:
                 track.correct(pairs[position])
+                track.rest = track.rest.after(pairs[position].corners, seconds)
             else:
                 track.unseen_s += seconds
         for box in _unpaired(found, pairs):
@@ -214,7 +275,7 @@ class Tracker:
 
     def _survives(self, track: TrackFilter, seconds: float) -> bool:
         is_believed = track.id != NO_TRACK or track.unseen_s <= _UNCONFIRMED_LOST_S
-        return is_believed and track.unseen_s + seconds <= self._lost_s
+        return is_believed and track.unseen_s + seconds <= track.rest.patience_s(self._lost_s)
 
     def _worths(self, scores: Sequence[float], seconds: float) -> list[float]:
         if not scores:
@@ -234,24 +295,65 @@ def _observations(
 ) -> list[Observation]:
     """Of the boxes that have a place: none with NaN, for one."""
     found = []
-    for row, (x1, y1, x2, y2) in enumerate(boxes):
-        width, height = abs(x2 - x1) + _PADDING, abs(y2 - y1) + _PADDING
-        if width + height < _MOST_PIXELS:
-            x, y = (x1 + x2) / 2, (y1 + y2) / 2
-            found.append(Observation(x, y, math.log(width), math.log(height), classes[row], worths[row], row))
+    for row, box in enumerate(boxes):
+        if abs(box[2] - box[0]) + abs(box[3] - box[1]) < _MOST_PIXELS:
+            found.append(Observation(*_shape(box), classes[row], worths[row], row, box))
     return found
+
+
+def _shape(box: Box) -> tuple[float, float, float, float]:
+    """Its centre, and the logs of its width and height."""
+    x1, y1, x2, y2 = box
+    return (x1 + x2) / 2, (y1 + y2) / 2, math.log(abs(x2 - x1) + _PADDING), math.log(abs(y2 - y1) + _PADDING)
+
+
+def _without_doubles(found: list[Observation], scores: Sequence[float]) -> list[Observation]:
+    """NMS works within each class, so a pickup can have a box as a car and another as a truck."""
+    if len({box.kind for box in found}) < 2:
+        return found
+    left_to_right, doubles = sorted(found), set()
+    xs = [box.x for box in left_to_right]
+    for position, one in enumerate(left_to_right):
+        nearby = bisect(xs, one.x + (1 - _SAME_THING_IOU) * math.exp(one.log_width))
+        for other in left_to_right[position + 1 : nearby]:
+            if one.kind != other.kind and iou(one.corners, other.corners) > _SAME_THING_IOU:
+                doubles.add(min(one.row, other.row, key=scores.__getitem__))
+    return [box for box in found if box.row not in doubles]
+
+
+def trace_back(box: Box, earlier: Iterable[tuple[float, Sequence[Box]]]) -> Iterator[tuple[int, int]]:
+    """Follows a box back in time, through frames that are given newest first as their age and their boxes.
+
+    It yields the number of each frame in which the thing was seen, and the row of its box there.
+    """
+    track, age_s = TrackFilter.starting_at(Observation(*_shape(box), 0, 1, 0, box)), 0.0
+    for number, (frame_age_s, boxes) in enumerate(earlier):
+        seconds, age_s = frame_age_s - age_s, frame_age_s
+        track.predict(seconds)
+        found = _observations(boxes, [0] * len(boxes), [1] * len(boxes))
+        if pairs := _cheapest_pairs([track], [track.pixel_variance()], found):
+            track.correct(pairs[0])
+            yield number, pairs[0].row
+        else:
+            track.unseen_s += seconds
+            if track.unseen_s > _UNCONFIRMED_LOST_S:
+                return
 
 
 def _associate(tracks: list[TrackFilter], found: Sequence[Observation], seconds: float) -> Pairs:
     """Gives tracks their boxes. It moves those that the camera, or a turn, has left in the wrong place."""
     variances = [track.pixel_variance() for track in tracks]
     pairs = _cheapest_pairs(tracks, variances, found)
-    in_sight = [position for position, one in enumerate(tracks) if one.id != NO_TRACK and not one.unseen_s]
+    in_sight = [
+        position
+        for position, one in enumerate(tracks)
+        if one.id != NO_TRACK and not (one.unseen_s or one.is_parked)
+    ]
 
     dx, dy = _camera_shift([(tracks[at], variances[at], pairs[at]) for at in in_sight if at in pairs])
     if dx or dy:
         vx, vy = dx / (seconds + _PAN_S), dy / (seconds + _PAN_S)
-        for track in tracks:
+        for track in (one for one in tracks if not one.is_parked):
             track.x, track.y, track.vx, track.vy = track.x + dx, track.y + dy, track.vx + vx, track.vy + vy
         if dx * dx + dy * dy > min(variances) / 4:  # a smaller shift would hardly change the pairs
             pairs = _cheapest_pairs(tracks, variances, found)
@@ -282,14 +384,17 @@ def _cheapest_pairs(
     left_to_right = sorted(found)
     xs, candidates = [box.x for box in left_to_right], []
     for position, (track, variance) in enumerate(zip(tracks, variances, strict=True)):
-        doubt = track.vagueness() + (_NEW_COURSE_COST if turned or track.id == NO_TRACK else 0)
+        doubt = track.vagueness() + (
+            _NEW_COURSE_COST if turned or track.is_parked or track.id == NO_TRACK else 0
+        )
         allowed = _MOST_COST - min(doubt, _MOST_DOUBT)
         x, y, radius = track.x, track.y, reach(allowed, variance)
         for box in left_to_right[bisect(xs, x - radius) : bisect(xs, x + radius)]:
-            if -radius < box.y - y < radius and box.kind == track.kind:
+            if -radius < box.y - y < radius and (box.kind == track.kind or track.has_shape_of(box)):
                 cost = track.misfit(box, variance) + _WEAK_BOX_COST * (1 - box.worth)
                 if cost < allowed:
-                    candidates.append((cost + doubt, position, box))
+                    cost += doubt + (0 if box.kind == track.kind else _OTHER_CLASS_COST)
+                    candidates.append((cost, position, box))
     pairs: Pairs = {}
     taken = set()
     for _, position, box in sorted(candidates):
@@ -314,11 +419,14 @@ def _camera_shift(matches: Collection[tuple[TrackFilter, float, Observation]]) -
 
 
 def seconds_between(before: Moment, now: Moment) -> float | None:
-    """Always over zero. None where time goes back, as it does at the start of the next clip."""
+    """Always over zero. None where time goes back, as it does at the start of the next clip.
+
+    A camera's time goes back only when the clock is set, and its view is then still the same.
+    """
     (index_before, time_before), (index, time) = before, now
     if time is not None and time_before is not None:
         if 0 < time - time_before < math.inf:
             return float(time - time_before)
-        if time_before - time > _MOST_JITTER_S:
+        if time_before - time > _MOST_JITTER_S and time_before < CLOCK_TIME:
             return None
     return max(1, index - index_before) / STILLS_FPS

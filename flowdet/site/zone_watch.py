@@ -1,176 +1,274 @@
 """Turns one source's tracks into enter, leave and cross events.
 
-An event is made in the very frame in which a track's feet pass an edge. The track then has to get a margin
-away from that edge, on either side, before it can make another there. So a trembling box makes one event,
-and yet no event waits for the margin, and a zone may be narrower than it.
+Events are decided on a track's history, never on one box. When its path passes an edge, that moment is noted.
+The event is made once the track is past the edge for certain and has what the zone asks of it, and it carries
+the noted moment. The track then has to get a margin away from that edge before it can make another there.
+`tools/score_tracking.py` measures a change to these rules.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypedDict
-
-import cv2
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from flowdet.detection.zone_shapes import Zone
+from flowdet.site.history import History, Sighting, Untracked, When
+from flowdet.site.outline import Outline
+from flowdet.site.rest import Box, Rest, scaled, watched_s
+from flowdet.site.tracking import Moment
 
-Point = Sequence[float]
 Event = dict[str, Any]
 
-_LEAST_MARGIN = 0.01  # of the picture's longer side: a tiny box trembles by more than its size suggests
-_INSET = 1e-5  # so that feet on or past the picture's border are in a zone that reaches that border.
+_BREAK_S = 0.5  # a track's path no longer waits for more boxes when none has come for this long
+_SETTLED_S = 1.0  # after this long on a polygon's other side, a track is there however near the edge it is
 
 
-class Sighting(NamedTuple):
-    track: int
+class Found(NamedTuple):
+    """A box of a frame."""
+
+    track: int  # negative if it is of no track
+    box: Box
     label: str | None
-    box: list[float]
+    score: float | None
+    held: bool  # it is repeated from an earlier frame, so it tells nothing new
 
 
-class _Standing(TypedDict):
+@dataclass
+class _Standing:
     """Where a track stands towards a zone."""
 
     side: bool  # as the events have it: inside a polygon, or to the left of a line
-    armed: bool  # it has been clear of the edge since its last event
-    through: bool  # it last changed sides between a line's ends, not round them
-    entered: float | None
+    armed: bool = True  # it has been clear of the edge since its last event
+    through: bool = False  # it last changed sides between a line's ends, not round them
+    entered_s: float | None = None
+    passed: Sighting | None = None  # where its path went to the other side, if no event has told of that yet
 
 
-class _Followed(TypedDict):
-    label: str | None
-    box: list[float]
-    feet: Point  # in shares, as the resolution may change
-    time: float | None  # when it was last seen
-    unseen_s: float
-    polygons: dict[str, _Standing]
-    lines: dict[str, _Standing]
+@dataclass
+class _Followed:
+    history: History
+    point: Sighting | None = None  # the newest of its path
+    polygons: dict[str, _Standing] = field(default_factory=dict)
+    lines: dict[str, _Standing] = field(default_factory=dict)
+
+    def state(self) -> list[Any]:
+        standings = ({name: vars(one) for name, one in own.items()} for own in (self.polygons, self.lines))
+        return [vars(self.history), self.point, *standings]
+
+    @classmethod
+    def restored(cls, state: Sequence[Any]) -> "_Followed":
+        history, point, *stored = state
+        polygons, lines = ({name: _Standing(**one) for name, one in own.items()} for own in stored)
+        for standing in (*polygons.values(), *lines.values()):
+            standing.passed = standing.passed and Sighting.restored(standing.passed)
+        return cls(History.restored(history), point and Sighting.restored(point), polygons, lines)
 
 
 class ZoneWatch:
     def __init__(self, zones: Sequence[Zone], margin: float, lost_s: float) -> None:
         self._zones, self._margin, self._lost_s = zones, margin, lost_s
         self._tracks: dict[int, _Followed] = {}
+        self._untracked = Untracked()
         self._counts: dict[str, dict[str, int]] = {}  # by zone, then by kind or direction
+        self._now = When(0, None, 0.0)
         self._size = (0, 0)
-        self._outlines: list[NDArray[np.float32]] = []  # in pixels
+        self._outlines: list[Outline] = []
 
-    def state(self) -> list[Any]:
-        return [list(self._tracks.items()), self._counts]
+    def state(self) -> dict[str, Any]:
+        """It shares its parts with the watch, so pack it at once."""
+        return {
+            "tracks": [[track, followed.state()] for track, followed in self._tracks.items()],
+            "untracked": self._untracked.frames,
+            "counts": self._counts,
+            "now": self._now,
+            "size": self._size,
+        }
 
-    def restore(self, state: Sequence[Any]) -> None:
-        self._tracks, self._counts = dict(state[0]), state[1]
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._tracks = {track: _Followed.restored(followed) for track, followed in state["tracks"]}
+        self._untracked, self._counts = Untracked(state["untracked"]), state["counts"]
+        self._now = When(*state["now"])
+        if any(state["size"]):
+            self._resize(tuple(state["size"]))
 
     def update(
-        self, seconds: float, time: float | None, size: tuple[int, int], sightings: Iterable[Sighting]
+        self, moment: Moment, seconds: float, size: tuple[int, int], boxes: Sequence[Found]
     ) -> list[Event]:
-        """The events of a frame of that width and height, `seconds` after the one before."""
+        """The events that a frame of that width and height decides, `seconds` after the frame before."""
         if size != self._size:
-            self._size, self._outlines = (
-                size,
-                [(zone.points * size).astype(np.float32) for zone in self._zones],
-            )
-        seen = {sighting.track: sighting for sighting in sightings}
-        for track, followed in self._tracks.items():
-            followed["unseen_s"] = 0.0 if track in seen else followed["unseen_s"] + seconds
-        events = self._end([track for track, one in self._tracks.items() if one["unseen_s"] > self._lost_s])
-        for sighting in seen.values():
-            events += self._move(sighting, time)
+            self._resize(size)
+            self._untracked = Untracked()
+        self._now = When(*moment, self._now.elapsed_s + seconds)
+        step_s = watched_s(seconds, self._lost_s)
+        seen = {one.track: one for one in boxes if one.track >= 0}
+        events: list[Event] = []
+        for track in [track for track in self._tracks if track not in seen]:
+            events += self._miss(track, step_s)
+        for one in seen.values():
+            events += self._see(one, step_s)
+        if not (boxes and all(one.held for one in boxes)):
+            untracked = [self._sighting(one) for one in boxes if one.track < 0 and not one.held]
+            self._untracked.add(untracked, self._now)
         return events
 
-    def end_all(self) -> list[Event]:
-        return self._end(list(self._tracks))
+    def catch_up(self) -> list[Event]:
+        """The events of the last few boxes, which would otherwise wait for more."""
+        return [event for track in self._tracks for event in self._follow(track, 0, is_break=True)]
 
-    def _end(self, tracks: Iterable[int]) -> list[Event]:
-        events = []
-        for track in tracks:
-            followed = self._tracks.pop(track)
-            for zone in self._zones:
-                if (standing := followed["polygons"].get(zone.name)) and standing["side"]:
-                    events.append(self._leave(zone, track, followed, standing))
-        return events
-
-    def _move(self, sighting: Sighting, time: float | None) -> Iterator[Event]:
-        track, label, box = sighting
-        (x1, y1, x2, y2), (width, height) = box, self._size
-        feet = [_clip((x1 + x2) / 2 / width), _clip(y2 / height)]
-        margin = max(self._margin * max(x2 - x1, y2 - y1), _LEAST_MARGIN * max(width, height))
-        known = self._tracks.get(track)
-        before = known["feet"] if known else feet
-        self._tracks[track] = followed = _Followed(
-            label=label,
-            box=box,
-            feet=feet,
-            time=time,
-            unseen_s=0.0,
-            polygons=known["polygons"] if known else {},
-            lines=known["lines"] if known else {},
-        )
-        for zone, outline in zip(self._zones, self._outlines, strict=True):
-            standings = followed["lines" if zone.is_line else "polygons"]
-            if zone.name not in standings and zone.labels is not None and label not in zone.labels:
-                continue
-            depth = cv2.pointPolygonTest(outline, (feet[0] * width, feet[1] * height), measureDist=True)
-            ends = zone.points.tolist() if zone.is_line else None
-            side = _is_left(ends[0], ends[1], feet) if ends else depth >= 0
-            if not (standing := standings.get(zone.name)):
-                standing = _Standing(side=zone.is_line and side, armed=True, through=False, entered=None)
-                standings[zone.name] = standing
-            if ends and side != _is_left(ends[0], ends[1], before):
-                standing["through"] = _passes_between(before, feet, *ends)
-            is_clear = abs(depth) > margin
-            standing["armed"] |= is_clear
-            if side == standing["side"] or not standing["armed"]:
-                continue
-            standing["side"] = side
-            if ends and not standing["through"]:
-                continue
-            standing["armed"], standing["through"] = is_clear, False
-            if ends:
-                yield self._event("cross", zone, track, followed, _direction(zone, side))
-            elif side:
-                standing["entered"] = time
-                yield self._event("enter", zone, track, followed)
+    def end_all(self, moment: Moment) -> list[Event]:
+        """Ends every track, as the source or its file has ended at that frame."""
+        events = self.catch_up()
+        for track, followed in list(self._tracks.items()):
+            if followed.history.unseen_s > self._lost_s:
+                events += self._end(track, "lost")
             else:
-                yield self._leave(zone, track, followed, standing)
+                events += [one | {"index": moment[0], "time": moment[1]} for one in self._end(track, "ended")]
+        self._untracked = Untracked()
+        return events
 
-    def _leave(self, zone: Zone, track: int, followed: _Followed, standing: _Standing) -> Event:
-        entered, left = standing["entered"], followed["time"]
-        dwell_s = None if entered is None or left is None else round(max(0.0, left - entered), 3)
-        return self._event("leave", zone, track, followed) | {"dwell_s": dwell_s}
+    def _resize(self, size: tuple[int, int]) -> None:
+        self._size, self._outlines = size, [Outline(zone, size) for zone in self._zones]
+
+    def _in_shares(self, box: Box) -> list[float]:
+        return scaled(box, 1 / self._size[0], 1 / self._size[1])
+
+    def _sighting(self, found: Found) -> Sighting:
+        (x1, _, x2, y2), (width, height) = found.box, self._size
+        feet = [min(max(share, 0.0), 1.0) for share in ((x1 + x2) / 2 / width, y2 / height)]
+        return Sighting(self._now, found.box, feet, found.label, found.score)
+
+    def _see(self, found: Found, step_s: float) -> Iterator[Event]:
+        sighting, place = self._sighting(found), self._in_shares(found.box)
+        if is_new := found.track not in self._tracks:
+            self._tracks[found.track] = _Followed(History(sighting, Rest(place)))
+        history = self._tracks[found.track].history
+        if is_new:
+            for earlier in self._untracked.take_start_of(sighting, self._size):
+                history.add(earlier)
+        history.last, history.unseen_s, history.rest = sighting, 0.0, history.rest.after(place, step_s)
+        # The feet of a parked car seem to move when something hides its lower part.
+        if is_new or not (found.held or history.rest.is_partly_hidden(place)):
+            history.add(sighting)
+        yield from self._follow(found.track, step_s, self._is_break(history))
+
+    def _miss(self, track: int, step_s: float) -> Iterator[Event]:
+        history = self._tracks[track].history
+        history.unseen_s += step_s
+        is_lost = history.unseen_s > history.rest.patience_s(self._lost_s)
+        yield from self._follow(track, step_s, is_lost or self._is_break(history))
+        if is_lost:
+            yield from self._end(track, "lost")
+
+    def _is_break(self, history: History) -> bool:
+        return bool(history.recent) and self._now.elapsed_s - history.recent[-1].when.elapsed_s > _BREAK_S
+
+    def _follow(self, track: int, step_s: float, is_break: bool) -> Iterator[Event]:
+        """Takes the track along the new points of its path."""
+        followed = self._tracks[track]
+        history = followed.history
+        for point in history.new_points(step_s, is_break):
+            before, followed.point = followed.point, point
+            for outline in self._outlines:
+                standing = _move(followed, outline, before, point)
+                if standing.passed or not standing.armed:
+                    yield from self._decide(track, outline, standing, point)
+        if is_break and followed.point and not history.unseen_s:  # It stands there, and time goes on.
+            point = followed.point._replace(when=history.last.when)
+            for outline in self._outlines:
+                if (standing := _move(followed, outline, point, point)).passed:
+                    yield from self._decide(track, outline, standing, point)
+
+    def _decide(self, track: int, outline: Outline, standing: _Standing, point: Sighting) -> Iterator[Event]:
+        zone, passed, (x1, y1, x2, y2) = outline.zone, standing.passed, point.box
+        distance = outline.distance(point.feet)
+        is_clear = distance > max(self._margin * max(x2 - x1, y2 - y1), outline.noise)
+        standing.armed |= is_clear
+        if passed is None or not standing.armed:
+            return
+        stayed_s = round(point.when.elapsed_s - passed.when.elapsed_s, 6)
+        is_settled = not zone.is_line and stayed_s >= _SETTLED_S
+        if distance <= outline.noise and not is_settled:
+            return
+        if zone.is_line and not standing.through:
+            standing.side, standing.passed = not standing.side, None
+            return
+        history, is_leaving = self._tracks[track].history, standing.side and not zone.is_line
+        if not is_leaving and not zone.admits(history.label, history.score, stayed_s):
+            return
+        standing.side, standing.passed = not standing.side, None
+        standing.armed, standing.through = is_clear, False
+        if zone.is_line:
+            yield self._event("cross", zone, track, history, passed, outline.direction(standing.side))
+        elif is_leaving:
+            yield self._event("leave", zone, track, history, passed) | _farewell("left", standing, passed)
+        else:
+            standing.entered_s = passed.when.elapsed_s
+            yield self._event("enter", zone, track, history, passed)
+
+    def _end(self, track: int, cause: str) -> Iterable[Event]:
+        followed = self._tracks.pop(track)
+        history, last = followed.history, followed.history.last
+        return [
+            self._event("leave", zone, track, history, last) | _farewell(cause, standing, last)
+            for zone in self._zones
+            if (standing := followed.polygons.get(zone.name)) and standing.side
+        ]
 
     def _event(
-        self, kind: str, zone: Zone, track: int, followed: _Followed, direction: str | None = None
+        self, kind: str, zone: Zone, track: int, history: History, at: Sighting, direction: str | None = None
     ) -> Event:
         counts = self._counts.setdefault(zone.name, {})
         count = counts[direction or kind] = counts.get(direction or kind, 0) + 1
-        box = [round(edge, 1) for edge in followed["box"]]
-        event = {"kind": kind, "zone": zone.name, "track": track, "label": followed["label"], "box": box}
+        event = {
+            "index": at.when.frame_index,
+            "time": at.when.time,
+            "kind": kind,
+            "zone": zone.name,
+            "track": track,
+            "label": history.label,
+            "score": history.score and round(history.score, 3),
+            "box": [round(edge, 1) for edge in at.box],
+        }
         if direction:
             return event | {"direction": direction, "count": count}
-        inside = (one["polygons"].get(zone.name) for one in self._tracks.values())
-        return event | {"count": count, "inside": sum(bool(one and one["side"]) for one in inside)}
+        inside = (one.polygons.get(zone.name) for one in self._tracks.values())
+        return event | {"count": count, "inside": sum(bool(one and one.side) for one in inside)}
 
 
-def _clip(share: float) -> float:
-    return min(max(share, _INSET), 1 - _INSET)
+def _move(followed: _Followed, outline: Outline, before: Sighting | None, point: Sighting) -> _Standing:
+    """Notes whether a step of the path has gone to the zone's other side, or has come back."""
+    zone, side = outline.zone, outline.side_of(point.feet)
+    standings = followed.lines if zone.is_line else followed.polygons
+    if not (standing := standings.get(zone.name)):
+        standing = standings[zone.name] = _Standing(side=zone.is_line and side)
+    if side == standing.side:
+        standing.passed = None
+    elif before and outline.side_of(before.feet) != side:
+        standing.passed = _passing(outline, before, point)
+        standing.through = zone.is_line and outline.is_crossed(before.feet, point.feet)
+    elif not standing.passed:
+        standing.passed = point
+    return standing
 
 
-def _turn(start: Point, end: Point, point: Point) -> float:
-    return (point[0] - start[0]) * (end[1] - start[1]) - (point[1] - start[1]) * (end[0] - start[0])
+def _passing(outline: Outline, before: Sighting, after: Sighting) -> Sighting:
+    """The first frame past the edge. If the track was hidden then, it is taken to have moved steadily."""
+    frames = after.when.frame_index - before.when.frame_index
+    if frames < 2:
+        return after
+    to_edge, from_edge = outline.distance(before.feet), outline.distance(after.feet)
+    if not 0 < to_edge + from_edge < float("inf"):
+        return after
+    back = min(int(frames * from_edge / (to_edge + from_edge)), frames - 1)
+    share = back / frames
+    index, time, elapsed_s = after.when
+    seconds = share * (elapsed_s - before.when.elapsed_s)
+    when = When(index - back, None if time is None else round(time - seconds, 6), elapsed_s - seconds)
+    box = [late + share * (early - late) for early, late in zip(before.box, after.box, strict=True)]
+    return after._replace(when=when, box=box)
 
 
-def _is_left(start: Point, end: Point, point: Point) -> bool:
-    """For someone in the picture who faces from `start` to `end`."""
-    return _turn(start, end, point) > 0
-
-
-def _passes_between(start: Point, end: Point, one: Point, other: Point) -> bool:
-    return _turn(start, end, one) * _turn(start, end, other) <= 0
-
-
-def _direction(line: Zone, to_its_left: bool) -> str:
-    """As the viewer sees it, whichever end of the line was written first."""
-    across, down = line.points[1] - line.points[0]
-    if abs(down) >= abs(across):
-        return "right" if to_its_left == (down > 0) else "left"
-    return "up" if to_its_left == (across > 0) else "down"
+def _farewell(cause: str, standing: _Standing, at: Sighting) -> Event:
+    """What only a `leave` has."""
+    if standing.entered_s is None or at.when.time is None:
+        return {"dwell_s": None, "cause": cause}
+    return {"dwell_s": round(max(0.0, at.when.elapsed_s - standing.entered_s), 3), "cause": cause}

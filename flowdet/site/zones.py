@@ -1,3 +1,5 @@
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,20 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from flowdet.detection import upgrade
 from flowdet.detection.detections import Detections, checked
 from flowdet.detection.writer import Positive
-from flowdet.detection.zone_shapes import OWN_ZONES, Zone, check_names, read_own_zones, read_zones, zones_on
+from flowdet.detection.zone_shapes import (
+    KNOWN_LABELS,
+    OWN_ZONES,
+    Zone,
+    check_names,
+    read_own_zones,
+    read_zones,
+    zones_on,
+)
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.files.rotation import part_pattern
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site import event_log
 from flowdet.site.event_log import EventLog, recent_events
-from flowdet.site.track import Seconds
+from flowdet.site.track import Seconds, numbers_in
 from flowdet.site.tracking import LOST_S, Moment, seconds_between
-from flowdet.site.zone_watch import Event, Sighting, ZoneWatch
+from flowdet.site.zone_watch import Event, Found, ZoneWatch
 
 EVENT_VERSION = 1
+_END = "end"  # in the ids of the events that come after a source's last frame
 _NO_SIZE = 'Zones are shares of the picture, so its size is needed: connect "image" or "geometry".'
 
 
@@ -29,6 +41,7 @@ _NO_SIZE = 'Zones are shares of the picture, so its size is needed: connect "ima
 class _Camera:
     watch: ZoneWatch
     own_zones: Mapping[str, Any] | None
+    numbered_tracks: Sequence[int] = ()  # those that 0.2 began, whose events' ids end in a number
     before: Moment | None = None
     done_until: int = -1  # the last frame that an earlier worker had
 
@@ -37,9 +50,10 @@ class Zones(Node):
     """Makes an event when a track enters or leaves a polygon, or crosses a line.
 
     A track is where the middle of its box's lower edge is. One that starts inside a polygon enters it, and
-    one that ends inside leaves it, `lost_s` later or when its source ends. A box that trembles on an edge
-    makes one event. The events of all sources are written to events.jsonl in the run folder, once each
-    through crashes and --resume, and a frame that has any gives them as a list.
+    one that ends inside leaves it. Events are decided on a track's history, so one bad box makes none and a
+    trembling box makes one; each comes a few frames late, with the time at which it happened. The events of
+    all sources are written to events.jsonl in the run folder, once each through crashes and --resume, and a
+    frame that decides any gives them as a list.
 
     Connect `image` or `geometry`, for the picture's size. The input `zones` takes each
     `camera`'s own.
@@ -61,16 +75,20 @@ class Zones(Node):
 
     zones: dict[str, Any]
     """By name, each with a `polygon` of three or more [x, y], or a `line` [x1, y1, x2, y2], in shares of the
-    picture from its top left. With `sources` or `labels`, a zone is only for those."""
+    picture from its top left. With `sources` or `labels`, a zone is only for those. A track counts
+    there once its score is `min_score`, and it has been inside, or over the line, for `min_dwell_s`."""
     margin: Annotated[float, Field(ge=0, le=100)] = 0.25
     """After an event, a track must get this far from the edge before it can make another there. It is a
     share of the box's longer side, and never under 1% of the picture's."""
     lost_s: Seconds = LOST_S
-    """A track that is out of sight for longer has ended. It should be no less than the tracker's."""
+    """A moving track that is out of sight for longer has ended; one that has stood still gets up to a minute.
+    It should be no less than the tracker's."""
     save: bool = True
     """Whether to write events.jsonl. Only one node of a graph can."""
     rotate_mb: Positive | None = None
     """At this many megabytes events.jsonl becomes events.000001.jsonl, and so on, and starts anew."""
+
+    _known_labels: dict[str, list[str]] = {}
 
     @cached_property
     def _zones(self) -> list[Zone]:
@@ -90,7 +108,8 @@ class Zones(Node):
         )
 
     def input_needs(self) -> dict[str, Any]:
-        return {"image": {LONG_SIDE: 0}}  # Only the size is used.
+        # Of the image, only the size is used.
+        return {"image": {LONG_SIDE: 0}, "zones": {KNOWN_LABELS: self._known_labels}}
 
     def preflight(self) -> None:
         _ = self._zones
@@ -101,11 +120,12 @@ class Zones(Node):
 
     def preflight_sources(self, labels: Mapping[str, Sequence[str] | None]) -> None:
         check_names(self._zones, labels)
+        self._known_labels = {}
         for source, own in self.facts_at("zones", OWN_ZONES).items():
             try:
                 check_names(read_own_zones(source, own), labels)
-            except OptionError as error:  # The mistake is not in this node's option.
-                raise FlowdetError(f'under the camera "{source}", {error.message}') from None
+            except OptionError:
+                self._known_labels[source] = list(labels[source] or ())
 
     def exclusive_resources(self) -> list[str]:
         return [f'the file "{event_log.NAME}"'] if self.save else []
@@ -130,7 +150,7 @@ class Zones(Node):
             size = image.shape[1], image.shape[0]
         else:
             raise FlowdetError(_NO_SIZE)
-        sightings, camera = _sightings(detections), self._camera(frame.source)
+        boxes, camera = _boxes(detections), self._camera(frame.source)
         if zones != camera.own_zones:
             state, camera.own_zones = camera.watch.state(), zones
             camera.watch = self._watch(frame.source, zones)
@@ -139,21 +159,26 @@ class Zones(Node):
             return self._given_before(frame)
         now = (frame.index, None if frame.time is None else float(frame.time))
         seconds = camera.before and seconds_between(camera.before, now)
-        events = camera.watch.end_all() if seconds is None else []
-        events += camera.watch.update(seconds or 0, now[1], size, sightings)
+        events = camera.watch.end_all(now) if seconds is None else []
+        events += camera.watch.update(now, seconds or 0, size, boxes)
         camera.before = now
-        return self._give(frame.source, now, events)
+        return self._give(frame, now, events)
 
     def on_source_end(self, frame: Frame) -> Outputs:
         camera = self._camera(frame.source)
-        return camera.before and self._give(frame.source, camera.before, camera.watch.end_all(), "end")
+        if not camera.before:
+            return None
+        # What stands before a camera does not leave because the site is stopped.
+        events = camera.watch.catch_up() if frame.paused else camera.watch.end_all(camera.before)
+        return self._give(frame, camera.before, events, _END)
 
     def _camera(self, source: str) -> _Camera:
         if source not in self._cameras:
-            before = state = own = None
+            before, state, own, numbered = None, None, None, []
             if source in self._packed:
-                before, state, own = msgpack.unpackb(self._packed[source], unicode_errors="surrogatepass")
-            self._cameras[source] = camera = _Camera(self._watch(source, own), own)
+                stored = msgpack.unpackb(self._packed[source], unicode_errors="surrogatepass")
+                before, state, own, numbered = upgrade.zones_state(stored)
+            self._cameras[source] = camera = _Camera(self._watch(source, own), own, numbered)
             if before and state:
                 camera.before, camera.done_until = tuple(before), before[0]
                 camera.watch.restore(state)
@@ -162,19 +187,20 @@ class Zones(Node):
     def _watch(self, source: str, own: Mapping[str, Any] | None) -> ZoneWatch:
         return ZoneWatch(zones_on(source, self._zones, own), self.margin, self.lost_s)
 
-    def _give(self, source: str, moment: Moment, found: list[Event], mark: str = "") -> Outputs:
-        index, time = moment
-        where = {"source": source, "index": index, "time": time}
-        events = [
-            {"version": EVENT_VERSION, "id": f"{source}-{index:06d}-{mark}{number}", **where, **event}
-            for number, event in enumerate(found, 1)
-        ]
+    def _give(self, frame: Frame, moment: Moment, found: list[Event], mark: str = "") -> Outputs:
+        source, events = frame.source, []
+        for number, event in enumerate(found, 1):
+            is_numbered = event["track"] in self._cameras[source].numbered_tracks
+            suffix = number if is_numbered else _digest(frame.name, number, event)
+            name = f"{_id_prefix(source, moment[0])}{mark}{suffix}"
+            events.append({"version": EVENT_VERSION, "id": name, "source": source, **event})
         camera = self._cameras.pop(source)  # if the write fails, it goes back to its packed state
         if events and self._log:
             self._log.add(events)
         self._cameras[source] = camera
         self._packed[source] = msgpack.packb(
-            [moment, camera.watch.state(), camera.own_zones], unicode_errors="surrogatepass"
+            [moment, camera.watch.state(), camera.own_zones, camera.numbered_tracks],
+            unicode_errors="surrogatepass",
         )
         for event in events:
             tally(event["kind"])
@@ -183,11 +209,14 @@ class Zones(Node):
     def _given_before(self, frame: Frame) -> Outputs:
         """Beside a camera this node cannot go back, yet a resume reads a file's last frames again."""
         recent = recent_events(self.out_dir) if self._log else []
-        events = [one for one in recent if (one["source"], one["index"]) == (frame.source, frame.index)]
+        prefix = _id_prefix(frame.source, frame.index)
+        events = [
+            one for one in recent if one["id"].startswith(prefix) and not one["id"].startswith(prefix + _END)
+        ]
         return {"events": events} if events else None
 
     def snapshot(self) -> dict[str, Any]:
-        return {"version": 1, "sources": dict(self._packed), "log": self._log and self._log.state()}
+        return {"version": 2, "sources": dict(self._packed), "log": self._log and self._log.state()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._cameras, self._packed = {}, dict(state["sources"])
@@ -199,7 +228,19 @@ class Zones(Node):
             self._log.close()
 
 
-def _sightings(detections: Detections) -> list[Sighting]:
+def _id_prefix(source: str, index: int) -> str:
+    return f"{source}-{index:06d}-"
+
+
+def _digest(*content: Any) -> str:
+    """Ends an id. A frame's number comes again after a kill and in every run, so it cannot name an event.
+
+    A digest of the event can, and unlike a random name it is the same when a file is read again.
+    """
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:10]
+
+
+def _boxes(detections: Detections) -> list[Found]:
     if isinstance(detections, Mapping) and "track" not in detections:
         raise FlowdetError('The detections have no column "track". Put a `track` node before this one.')
     table: Mapping[str, Any] = checked(detections, ["track"])
@@ -209,8 +250,15 @@ def _sightings(detections: Detections) -> list[Sighting]:
     except (TypeError, ValueError):
         raise FlowdetError('The column "track" should have a whole number for each box.') from None
     boxes = table["box"].astype(np.float64)
-    rows = np.flatnonzero((tracks >= 0) & np.isfinite(boxes).all(axis=1)).tolist()
+    scores = numbers_in(table, "score", 0) if "score" in table else None
+    held = table.get("held")
     return [
-        Sighting(int(tracks[row]), None if labels is None else str(labels[row]), boxes[row].tolist())
-        for row in rows
+        Found(
+            int(tracks[row]),
+            boxes[row].tolist(),
+            None if labels is None else str(labels[row]),
+            None if scores is None else scores[row],
+            held is not None and bool(held[row]),
+        )
+        for row in np.flatnonzero(np.isfinite(boxes).all(axis=1)).tolist()
     ]

@@ -72,6 +72,8 @@ def test_a_site_on_rtsp_loses_no_event_to_a_kill_while_its_broker_is_away(tmp_pa
     [
         ("0.2, 1]", "0.2, 480]", 5, "outside the picture"),
         ("line: [0.2, 0, 0.2, 1]", "polygon: [[0, 0], [1, 1]]", 5, "2 point"),
+        ("[person]", "[persn]", 5, 'Did you mean "person"'),
+        ("{ir: synthetic}", "{ir: synthetic, ignore: [[1, 1, 0, 0]]}", 6, "top left corner"),
         ("labels: [person]", "sources: [shed]", 5, "cannot name other cameras"),
         ("  ir: synthetic", "  thermal: synthetic", 3, "no such option"),
         ("{ir: synthetic}", "{ir: missing.mp4}", 6, "missing.mp4"),
@@ -92,15 +94,30 @@ def test_a_mistake_in_the_cameras_file_is_refused_at_its_line(tmp_path, old, new
     assert f"cameras.yaml:{line}:" in problem and fault in problem and "SECRET" not in problem
 
 
-def test_so_are_an_unknown_camera_and_label(tmp_path):
+def test_so_is_an_unknown_camera(tmp_path):
     (tmp_path / "mine.yaml").write_text(
         "extends: site\nparams:\n  zones:\n    a: {line: [0, 0, 1, 1], sources: [gaet]}"
     )
     with pytest.raises(flowdet.GraphError, match=r'mine.yaml:4: .*Did you mean "gate"'):
         load_plan(tmp_path / "mine.yaml")
-    cameras = {"gate": {"rgb": "synthetic", "zones": {"a": {"line": [0, 0, 1, 1], "labels": ["persn"]}}}}
-    with pytest.raises(flowdet.GraphError, match=r'camera "gate", the zone "a" .*Did you mean "person"'):
-        load_plan("site", params={"cameras": cameras})
+
+
+def test_a_detector_of_one_picture_sees_either_and_a_camera_has_its_own_threshold_and_mask(tmp_path):
+    cameras = {
+        "colour": {"rgb": "synthetic"},
+        "thermal": {"ir": "synthetic"},
+        "keen": {"ir": "synthetic", "conf": 0.01},
+        "masked": {"ir": "synthetic", "ignore": [[0, 0, 1, 1]]},
+    }
+    settings = ["model=dod-n-rgb", "size=192", "read.count=16", "read.footage=false", "clips.when=false"]
+    flowdet.run("site", params={"cameras": cameras}, settings=settings, out=tmp_path, executor="inline")
+    lowest = dict.fromkeys(cameras, 1)
+    for frame in read_lines(tmp_path / "detections.000001.jsonl"):
+        lowest[frame["source"]] = min(
+            [lowest[frame["source"]], *(one["score"] for one in frame["detections"])]
+        )
+    assert lowest["keen"] < 0.25 < min(lowest["colour"], lowest["thermal"])
+    assert max(lowest["colour"], lowest["thermal"]) < 1 == lowest["masked"]
 
 
 def example(name):
@@ -110,13 +127,12 @@ def example(name):
 
 
 def test_the_manuals_files_are_accepted(tmp_path, monkeypatch):
-    for name in ("cameras.yaml", "farm.yaml", "colour.yaml"):
+    for name in ("cameras.yaml", "farm.yaml"):
         (tmp_path / name).write_text(re.sub(r".*homography.*\n", "", example(name)))
     monkeypatch.setenv("CAMERA_PASSWORD", "SECRET")
     monkeypatch.setenv("ALERTS", "http://127.0.0.1/SECRET")
     plan = load_plan(tmp_path / "farm.yaml")
     assert plan.groups["read"] == ["gate", "yard", "shed"] and "SECRET" not in plan.to_yaml()
-    assert load_plan(tmp_path / "colour.yaml", ["model=dod-n-rgb"]).nodes["npu"].inputs.keys() == {"image"}
 
 
 def test_systemd_accepts_the_manuals_unit(tmp_path):

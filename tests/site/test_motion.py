@@ -100,3 +100,28 @@ def test_skipped_frames_get_the_last_boxes_marked_as_held():
         ([False], 1),
         ([True], 1),
     ]
+
+
+def test_boxes_come_and_go_only_where_the_picture_has_changed():
+    """A parked car is missed and a ghost is found, while a walker passes and then the car drives off."""
+    car, ghost, size = [400, 380, 460, 410], [500, 100, 540, 180], {"width": 640, "height": 480}
+    motion, hold, given = Motion(), Hold(), []
+    motion.setup()
+    hold.setup()
+    for n in range(12):
+        picture = with_spot(100 + 10 * n) + noise(n, 3)
+        picture[380:410, 400:460] += 30 * (n < 10)
+        frame, walker = Frame("a", n, "", n / 2), [100 + 10 * n, 380, 108 + 10 * n, 398]
+        boxes = [walker, *([car] if n < 6 else [[403, 380, 460, 418]] if n == 6 else [ghost])]
+        changed = motion.process(frame, ir=picture.clip(0, 255).astype(np.uint8))["changed"]
+        found = hold.process(frame, {"box": boxes, "label": ["person", "car"]}, changed, size)["detections"]
+        assert found["box"][0].tolist() == walker and len(found["label"]) == len(found["box"])
+        given.append((found["box"][1:].tolist(), found["held"][1:].tolist()))
+    assert given == [([car], [False])] * 7 + [([car], [True])] * 3 + [([], [])] * 2
+
+
+def test_held_boxes_follow_a_change_of_resolution():
+    found = {"box": [[10, 10, 20, 20]], "keypoints": np.float32([[[10, 20, 0.5]]])}
+    small, large = ({"geometry": {"width": 100 * n, "height": 100 * n * n}} for n in (1, 2))
+    held = run_node(Hold, [small | {"detections": found}, large])[1]["detections"]
+    assert held["box"].tolist() == [[20, 40, 40, 80]] and held["keypoints"].tolist() == [[[20, 80, 0.5]]]

@@ -73,9 +73,14 @@ def test_a_pan_carries_a_hidden_track_along():
 
 
 @pytest.mark.parametrize(("column", "kinds"), [("class", [0, 1]), ("label", ["person", "dog"])])
-def test_classes_never_share_a_track(column, kinds):
-    frames = [{"box": [[0, 0, 50, 50]], column: [kinds[n >= 3]]} for n in range(6)]
-    assert follow(frames) == [[1], [1], [1], [-1], [2], [2]]
+def test_a_change_of_class_keeps_the_id_unless_the_shape_changes_too(column, kinds):
+    frames = [{"box": [[0, 0, 50, 50 if n < 6 else 85]], column: [kinds[n // 3 % 2]]} for n in range(9)]
+    assert follow(frames) == [[1]] * 6 + [[-1], [2], [2]]
+
+
+def test_two_classes_boxes_on_one_thing_make_one_track():
+    frames = [people(10 * n, 10 * n + 1, score=[0.6, 0.5 + n % 2 / 5]) | {"class": [2, 7]} for n in range(6)]
+    assert {tuple(sorted(ids)) for ids in follow(frames)} == {(-1, 1)}
 
 
 def test_a_box_seen_once_is_no_track():
@@ -96,10 +101,25 @@ def test_a_weak_box_takes_longer_to_be_believed_on_any_scale_of_scores():
     assert (ids(1)[0], ids(1)[-1]) == ([1, 2, -1], [1, 2, 3])
 
 
-@pytest.mark.parametrize("gap", [people(), None], ids=["unseen", "dropped"])
-@pytest.mark.parametrize(("seconds", "track"), [(2.5, 1), (3.5, 2)])
-def test_a_track_ends_after_lost_s(gap, seconds, track):
-    assert follow([people(0)] * 9 + [gap] * int(10 * seconds) + [people(0)] * 2)[-1] == [track]
+@pytest.mark.parametrize(
+    ("stood_s", "unseen_s", "track"),
+    [(1, 2.5, 1), (1, 3.5, 2), (3, 20, 1), (3, 40, 2), (30, 55, 1), (30, 65, 2)],
+)
+def test_the_longer_a_thing_has_stood_the_longer_it_may_be_hidden(stood_s, unseen_s, track):
+    frames = [people(0)] * 2 * stood_s + [people()] * int(2 * unseen_s) + [people(0)] * 2
+    assert follow(frames, fps=2)[-1] == [track]
+
+
+def test_after_an_outage_only_what_is_in_its_place_keeps_its_id():
+    assert follow([people(0, 300)] * 9 + [None] * 6000 + [people(0, 400)] * 2)[-1] == [1, 3]
+
+
+def test_ids_last_through_a_clock_that_is_set_back_and_a_new_resolution():
+    node = started()
+    for index, (time, scale) in enumerate([(2e9, 1), (2e9 + 0.1, 1), (1.9e9, 1), (1.9e9 + 0.1, 3)]):
+        found, size = {"box": people(0, 300)["box"] * scale}, {"width": 640 * scale, "height": 480 * scale}
+        ids = node.process(Frame("gate", index, "", time), found, size)["detections"]["track"]
+        assert ids.tolist() == [1, 2]
 
 
 def test_the_next_clip_has_new_ids():

@@ -60,6 +60,12 @@ def walk(node, path, source="north", start=0, fps=10):
     return events
 
 
+def watched(node, path, **how):
+    """The events of a walk, with those that wait for more boxes when the site is stopped."""
+    events = walk(node, path, **how)
+    return events + (node.on_source_end(Frame("north", paused=True)) or {"events": []})["events"]
+
+
 def told(events):
     return [(event.get("direction", event["kind"]), event["index"]) for event in events]
 
@@ -69,39 +75,45 @@ def test_a_walk_through_a_yard_and_over_a_line(opened, tmp_path):
     assert events == read_lines(tmp_path / "events.jsonl")
     same = {"version": 1, "source": "north", "track": 1, "label": "person", "count": 1}
     assert all(event.items() >= same.items() for event in events)
-    assert [(event["id"], event["index"], event["time"]) for event in events] == [
-        ("north-000005-1", 5, 0.5),
-        ("north-000015-1", 15, 1.5),
-        ("north-000020-1", 20, 2),
-    ]
+    assert [(event["index"], event["time"]) for event in events] == [(5, 0.5), (15, 1.5), (20, 2)]
     enter, cross, leave = (event.items() for event in events)
     assert enter >= {"kind": "enter", "zone": "yard", "inside": 1, "box": [290, 200, 330, 300]}.items()
     assert cross >= {"kind": "cross", "zone": "gate", "direction": "right"}.items()
-    assert leave >= {"kind": "leave", "zone": "yard", "inside": 0, "dwell_s": 1.5}.items()
+    assert leave >= {"kind": "leave", "zone": "yard", "inside": 0, "dwell_s": 1.5, "cause": "left"}.items()
 
 
 @pytest.mark.parametrize(
     ("zone", "path", "expected"),
     [
-        (GATE, [400, *(500 + by for by in TREMBLE), 600], [("right", 1)]),
-        (GATE, [400, *(500 + by for by in TREMBLE), 400], [("right", 1), ("left", 41)]),
-        (GATE, [500 + by for by in TREMBLE], [("left", 1)]),
-        (GATE, [400, 500, 500, 600, 500, 400], [("right", 3), ("left", 4)]),
-        (GATE, [400, None, None, 600], [("right", 3)]),
-        (GATE, [(400, 50), (600, 50), 600, 400], [("left", 3)]),
+        (GATE, [400, *(500 + by for by in TREMBLE), 550, 600], [("right", 39)]),
+        (GATE, [400, *(500 + by for by in TREMBLE), 400], []),
+        (GATE, [500 + by for by in TREMBLE], []),
+        (GATE, [400, 450, *[550] * 3, *[450] * 3], [("right", 2), ("left", 5)]),
+        (GATE, [400, *[485, 485, 485, 515, 515, 515] * 5], [("right", 4)]),
+        (GATE, [(400, 50), (500, 50), (600, 50), *[600] * 3, 490, 400], [("left", 6)]),
         (GATE, [(400, 500), (600, 520)], [("right", 1)]),
+        ({"line": [0, 0.995, 1, 0.995]}, [(9, 460), (9, 480), (9, 500)], [("down", 2)]),
         (GATE, [400, *[None] * 40, 600], []),
         ({"line": [0.5, 1, 0.5, 0.2]}, [400, 600], [("right", 1)]),
-        ({"line": [0, 0.5, 1, 0.6]}, [(9, 100), (9, 400), (9, 100)], [("down", 1), ("up", 2)]),
-        ({"line": [1, 0.5, 0, 0.6]}, [(9, 100), (9, 400), (9, 100)], [("down", 1), ("up", 2)]),
-        (YARD, [200, *(300 + by for by in TREMBLE), 400], [("enter", 1)]),
-        (YARD, [400, *(600 + by for by in TREMBLE), 700], [("enter", 0), ("leave", 1)]),
+        (
+            {"line": [0, 0.5, 1, 0.6]},
+            [(9, 100)] * 3 + [(9, 400)] * 3 + [(9, 100)] * 3,
+            [("down", 3), ("up", 6)],
+        ),
+        (
+            {"line": [1, 0.5, 0, 0.6]},
+            [(9, 100)] * 3 + [(9, 400)] * 3 + [(9, 100)] * 3,
+            [("down", 3), ("up", 6)],
+        ),
+        (YARD, [200, *(300 + by for by in TREMBLE), 350, 400], [("enter", 39)]),
+        (YARD, [250, 280, *[303] * 15], [("enter", 2)]),
+        (YARD, [400], []),
         (YARD, [400, (400, 500), (400, 540), 400], [("enter", 0)]),
         (YARD, [400, *[None] * 25, 400], [("enter", 0)]),
-        (YARD, [standing(400, track=[-1])], []),
-        (YARD | {"labels": ["car"]}, [400], []),
-        (YARD | {"sources": ["south"]}, [400], []),
-        (YARD | {"sources": "north", "labels": "person"}, [400], [("enter", 0)]),
+        (YARD, [standing(400, track=[-1])] * 5, []),
+        (YARD | {"labels": ["car"]}, [400] * 2, []),
+        (YARD | {"sources": ["south"]}, [400] * 2, []),
+        (YARD | {"sources": "north", "labels": "person"}, [400] * 2, [("enter", 0)]),
         (
             {"polygon": [[0.5, 0], [0.51, 0], [0.51, 1], [0.5, 1]]},
             [450, 505, 560],
@@ -110,7 +122,71 @@ def test_a_walk_through_a_yard_and_over_a_line(opened, tmp_path):
     ],
 )
 def test_what_makes_an_event(opened, zone, path, expected):
-    assert told(walk(opened(zone=zone), path)) == expected
+    assert told(watched(opened(zone=zone), path)) == expected
+
+
+@pytest.mark.parametrize("fps", [2, 5, 10, 30])
+@pytest.mark.parametrize("at", [0, 1, 9, 19])
+@pytest.mark.parametrize(("zone", "x", "wrong"), [(GATE, 480, 560), (YARD, 280, 360)])
+def test_one_bad_box_makes_no_event(opened, fps, at, zone, x, wrong):
+    assert watched(opened(zone=zone), [wrong if n == at else x for n in range(20)], fps=fps) == []
+
+
+def test_a_crossing_while_hidden_gets_its_time(opened):
+    path = [None if 410 < x < 590 else x for x in range(305, 700, 10)]
+    (event,) = walk(opened(gate=GATE), path)
+    assert (event["index"], event["time"], event["box"]) == (20, 2, [485, 200, 525, 300])
+
+
+def test_boxes_from_before_a_track_was_confirmed_count(opened):
+    """A car comes over the top of the picture, and the stray box far from it is no part of its history."""
+    path = [
+        {"box": [[400, max(0, y - 110), 540, y], [900, 300, 940, 400]], "track": [7 if y > 120 else -1, -1]}
+        for y in range(35, 300, 40)
+    ]
+    events = watched(opened(top={"line": [0, 0.1, 1, 0.1]}, side={"line": [0.8, 0, 0.8, 1]}), path, fps=5)
+    assert told(events) == [("down", 1)]
+
+
+def test_the_label_is_a_vote_and_the_score_a_median(opened):
+    kinds = [("truck", 0.9), ("car", 0.6), ("car", 0.7)] * 9
+    path = [standing(305 + 15 * n, label=[kind], score=[score]) for n, (kind, score) in enumerate(kinds)]
+    events = walk(opened(cars=GATE | {"labels": ["car"]}, trucks=GATE | {"labels": ["truck"]}), path)
+    assert [(one["zone"], one["label"], one["score"]) for one in events] == [("cars", "car", 0.7)]
+
+
+@pytest.mark.parametrize(
+    ("needs", "scores", "expected"),
+    [
+        ({"min_score": 0.5}, [0.3] * 10 + [0.9] + [0.3] * 9, []),
+        ({"min_score": 0.5}, [0.3] * 10 + [0.5] * 10, [("enter", 3), ("leave", 23)]),
+        ({"min_dwell_s": 2.5}, [0.9] * 20, []),
+        ({"min_dwell_s": 1.5}, [0.9] * 20, [("enter", 3), ("leave", 23)]),
+    ],
+)
+def test_a_zone_may_ask_for_a_score_and_a_stay(opened, needs, scores, expected):
+    outside = [standing(200, score=[0.3])] * 3
+    path = [*outside, *(standing(400, score=[score]) for score in scores), *outside]
+    assert told(watched(opened(yard=YARD | needs), path)) == expected
+
+
+def test_a_stay_goes_on_while_its_box_is_held(opened):
+    path = [standing(400)] * 3 + [standing(400, held=[True])] * 30
+    assert told(walk(opened(yard=YARD | {"min_dwell_s": 2}), path)) == [("enter", 0)]
+
+
+def test_a_still_thing_stays_while_hidden_through_an_outage_and_a_stop_but_not_for_ever(opened):
+    half_hidden = standing(400) | {"box": [[380, 200, 420, 230]]}
+    yard = {"polygon": [[0.3, 0.5], [0.6, 0.5], [0.6, 1], [0.3, 1]]}
+    events = watched(node := opened(yard=yard), [400] * 20 + [half_hidden] * 9 + [None] * 80 + [400], fps=2)
+    events += walk(opened(save_state(node), yard=yard), [400] * 2 + [None] * 125, start=2000, fps=2)
+    assert told(events) == [("enter", 0), ("leave", 2001)]
+    assert (events[1]["cause"], events[1]["dwell_s"]) == ("lost", 1000.5)
+
+
+def test_an_id_is_the_same_only_for_the_same_event(opened):
+    first, again, other = (walk(opened(yard=YARD), [x] * 5)[0]["id"] for x in (400, 400, 401))
+    assert first == again != other
 
 
 def test_a_track_that_ends_inside_leaves(opened):
@@ -121,18 +197,20 @@ def test_a_track_that_ends_inside_leaves(opened):
         ("enter", 2, 2, 2),
         ("leave", 2, 1, 1),
     ]
-    assert (events[-1]["time"], events[-1]["dwell_s"]) == (3.75, 0.5)
+    assert (events[-1]["time"], events[-1]["dwell_s"]) == (0.5, 0.5) and events[-1]["cause"] == "lost"
     next_clip = node.process(Frame("north", 23, "", 0), standing(400), geometry=SIZE)["events"]
-    assert [(one["kind"], one.get("dwell_s")) for one in next_clip] == [("leave", 5.5), ("enter", None)]
-    (last,) = node.on_source_end(Frame("north", 24))["events"]
-    assert (last["kind"], last["time"], last["inside"]) == ("leave", 0, 0)
-    assert len({one["id"] for one in [*events, *next_clip, last]}) == 6
+    assert [(one["kind"], one.get("dwell_s")) for one in next_clip] == [("leave", 5.5)]
+    node.process(Frame("north", 24, "", 0.25), standing(400), geometry=SIZE)
+    again, last = node.on_source_end(Frame("north", 25))["events"]
+    assert (last["kind"], last["time"], last["inside"], last["cause"]) == ("leave", 0.25, 0, "ended")
+    assert len({one["id"] for one in [*events, *next_clip, again, last]}) == 6
     assert node.on_source_end(Frame("north", 24)) is node.on_source_end(Frame("unseen")) is None
 
 
 def test_stills_have_events_without_times_and_sources_are_apart(opened):
     node = opened(yard=YARD)
-    events = walk(node, [400], fps=None) + walk(node, [700], "south") + walk(node, [700], start=1, fps=None)
+    events = walk(node, [400] * 3, fps=None) + walk(node, [700] * 3, "south")
+    events += watched(node, [700] * 3, start=3, fps=None)
     assert [(one["source"], one["time"]) for one in events] == [("north", None)] * 2
     assert events[1]["dwell_s"] is None
 
@@ -155,9 +233,9 @@ def test_a_restart_at_every_frame_gives_the_same_events_once(opened, tmp_path):
 
 
 def test_a_live_run_may_go_on_with_other_zones(opened):
-    walk(node := opened(yard=YARD, gate=GATE), [400])
+    walk(node := opened(yard=YARD, gate=GATE), [400] * 5)
     moved = opened(save_state(node), yard=GATE, gate={"line": [0.1, 0, 0.1, 1]})
-    assert told(walk(moved, [410, 600], start=1)) == [("right", 2)]
+    assert told(watched(moved, [450, 550, 650], start=5)) == [("right", 6)]
 
 
 def test_detections_without_tracks_are_named(opened):
@@ -191,6 +269,8 @@ nodes:
         ("line: [1, 1, 1, 1]", 12, "no length"),
         ("labels: [car]", 11, "either a polygon or a line"),
         ("line: [0, 0, 1, 1]\nlabel: car", 13, 'Did you mean "labels"'),
+        ("line: [0, 0, 1, 1]\nmin_score: 60", 13, "a score from 0 to 1"),
+        ("line: [0, 0, 1, 1]\nmin_dwell_s: 5s", 13, "a number of seconds"),
         ("line: [0, 0, 1, 1]\nlabels: []", 13, "has no labels"),
         ("line: [0, 0, 1, 1]\nsources: [reed]", 13, 'no camera here. Did you mean "read"'),
         ("line: [0, 0, 1, 1]\nlabels:\n- car\n- persons", 15, 'Did you mean "person"'),

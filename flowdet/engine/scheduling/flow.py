@@ -308,7 +308,8 @@ def _action_for_closing_frame(task: Task, ending_node: str) -> Action:
     station = task.station
     ends_here = any(member.name == ending_node for member in station.members)
     if ends_here or station.shared:
-        task.instruct(ending_node=ending_node)
+        source = task.frame.source
+        task.instruct(ending_node=ending_node, paused=source.station.node.live and not source.complete)
         task.alone = True
     name = ending_node if ends_here else station.node.name
     return action_for(name, station.required, task.inputs.keys(), ending_node)

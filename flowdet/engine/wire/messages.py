@@ -46,6 +46,7 @@ class Instructions(NamedTuple):
     unmappable: bool = False  # the inputs of a `map` are not lists of one length; the worker says why
     crashed: Mapping[str, str] = {}  # the nodes that have died on every try of this frame, with the reason
     already_written: Sequence[str] = ()  # the sinks that had this frame before a resume
+    paused: bool = False  # the closing frame is of a live source that was stopped, and has not ended
 
 
 class TaskRequest(NamedTuple):

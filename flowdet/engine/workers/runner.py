@@ -197,6 +197,7 @@ class Runner:
             if action is RUN and node.calls_process:
                 caller.process(frame, self._decoded(node, work), pass_on)
             elif action is not RUN:
+                frame.paused = bool(work.instructions and work.instructions.paused)
                 caller.end_source(frame, pass_on)
             elif node.config.batch > 1:
                 caller.process_batch([frame], [self._decoded(node, work)], lambda each: pass_on(each[0]))

@@ -360,7 +360,22 @@ def port_names(node: Node, attribute: str) -> tuple[str, ...]:
     names = (names,) if isinstance(names, str) else tuple(names)  # ("image") means ("image",)
     if not all(isinstance(name, str) and name and name != "frame" for name in names):
         raise FlowdetError(f'{type(node).__name__}.{attribute} must be names, and none may be "frame".')
-    return names
+    left_out = () if attribute == "outputs" else _optional_inputs_left_out(node)
+    return tuple(name for name in names if name not in left_out)
+
+
+def _optional_inputs_left_out(node: Node) -> list[str]:
+    """Those of a base class that a subclass's process() does not take. So a base class can gain one."""
+    process, optional = (
+        next(place for place, cls in enumerate(type(node).__mro__) if name in vars(cls))
+        for name in ("process", "optional")
+    )
+    if process >= optional or "optional" in vars(node) or not isinstance(node.optional, tuple):
+        return []
+    taken = inspect.signature(node.process).parameters
+    if any(one.kind is one.VAR_KEYWORD for one in taken.values()):
+        return []
+    return [name for name in node.optional if name not in taken]
 
 
 def list_items(source: Source) -> Iterable[Any] | None:

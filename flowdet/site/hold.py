@@ -1,0 +1,124 @@
+"""The `hold` node, which keeps a detector's boxes until the picture gives a reason to change them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowdet.detection.detections import Detections, checked, keypoints_of
+from flowdet.errors import FlowdetError
+from flowdet.node import Frame, Node, Outputs, Tensor
+from flowdet.site.rest import Box, iou
+from flowdet.site.track import resized
+
+Table = Mapping[str, Any]
+
+_SAME_THING_IOU = 0.5
+
+
+class Hold(Node):
+    """Gives a frame that the detector skipped its source's last boxes.
+
+    It adds the column `held`, which is true for those and false for boxes that were found in the frame.
+
+    With `motion`'s output `changed`, nothing comes or goes where the picture has stayed the same: a box there
+    keeps its place, one that the detector misses is held, and one that it finds only now is left out. With
+    `geometry`, boxes follow a change of resolution.
+
+    hold:
+      type: hold
+      inputs: {detections: nms.detections}
+    """
+
+    inputs = optional = ("detections", "changed", "geometry")
+    outputs = ("detections",)
+    accepts = {"detections": "detections", "changed": Tensor("bool", (None, None)), "geometry": "geometry"}
+    gives = {"detections": "detections"}
+    per_source = True
+
+    def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
+        if "changed" in connected and "geometry" not in connected:
+            raise FlowdetError('With "changed" it needs the picture\'s size too: connect "geometry".')
+
+    def setup(self) -> None:
+        self._last: Table | None = None
+        self._size: list[int] | None = None
+
+    def process(
+        self,
+        frame: Frame,
+        detections: Detections | None = None,
+        changed: NDArray[np.bool_] | None = None,
+        geometry: Mapping[str, Any] | None = None,
+    ) -> Outputs:
+        self._size, growth = resized(self._size, geometry)
+        if growth and self._last is not None:
+            self._last = _scaled(self._last, growth)
+        if detections is None:
+            if self._last is None:
+                return None
+            return {"detections": {**self._last, "held": np.ones(len(self._last["box"]), bool)}}
+        found: Table = checked(detections)
+        fresh = len(found["box"])
+        if changed is not None and self._size and self._last is not None:
+            found, fresh = _steadied(checked(found, every_column=True), self._last, changed, self._size)
+        self._last = found
+        return {"detections": {**found, "held": np.arange(len(found["box"])) >= fresh}}
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"version": 2, "last": self._last, "size": self._size}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._last, self._size = state["last"], state.get("size")
+
+
+def _scaled(table: Any, growth: tuple[float, float]) -> Table:
+    result = {**table, "box": table["box"] * np.array(growth * 2, np.float32)}
+    if (keypoints := keypoints_of(table)) is not None:
+        result["keypoints"] = keypoints * np.array([*growth, 1][: keypoints.shape[2]], np.float32)
+    return result
+
+
+def _steadied(
+    found: Table, last: Table, changed: NDArray[np.bool_], size: Sequence[int]
+) -> tuple[Table, int]:
+    """The new boxes where the picture has changed and the old ones elsewhere, and how many are not held."""
+    new, old = found["box"].tolist(), last["box"].tolist()
+    new_changed, old_changed = ([_has_changed(box, changed, size) for box in boxes] for boxes in (new, old))
+    if all(new_changed + old_changed) or not found.keys() <= last.keys():
+        return found, len(new)
+    rows, boxes, unmatched = [], [], set(range(len(old)))
+    for row, box in enumerate(new):
+        overlap, twin = max(((iou(box, old[one]), one) for one in unmatched), default=(0, 0))
+        is_known = overlap > _SAME_THING_IOU
+        if is_known:
+            unmatched.remove(twin)
+        if is_known or new_changed[row]:
+            rows.append(row)
+            boxes.append(box if new_changed[row] or old_changed[twin] else old[twin])
+    missed = [row for row in sorted(unmatched) if not old_changed[row]]
+    table = {name: _joined(column, rows, last[name], missed) for name, column in found.items()}
+    table["box"][: len(rows)] = np.reshape(boxes, (-1, 4))
+    return table, len(rows)
+
+
+def _has_changed(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> bool:
+    down, across = changed.shape[0] / size[1], changed.shape[1] / size[0]
+    if not math.isfinite(sum(box)):
+        return True
+    left, right = (max(0, int(x * across)) for x in (box[0], box[2]))
+    top, bottom = (max(0, int(y * down)) for y in (box[1], box[3]))
+    cells = changed[top : bottom + 1, left : right + 1]
+    return not cells.size or bool(cells.any())
+
+
+def _joined(column: Any, rows: list[int], other: Any, other_rows: list[int]) -> Any:
+    """Some rows of one column, and then some of another."""
+    if not isinstance(column, np.ndarray):
+        return [*(column[row] for row in rows), *(other[row] for row in other_rows)]
+    if not other_rows:
+        return column[rows]
+    held = np.asarray(other)[other_rows]
+    return np.concatenate([column[rows], held]) if rows else held
