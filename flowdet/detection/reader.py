@@ -115,6 +115,8 @@ class Reader(Source):
     """An outage this long is an error, which stops the run unless `on_error` is skip. Never, by default."""
     libav: dict[str, _Text | dict[str, _Text]] = {}
     """FFmpeg's input options, such as {rtsp_transport: udp}, or for one port {ir: {video_size: 640x512}}."""
+    certificate: InputPath | None = None
+    """A PEM file of the certificates to trust for rtsps and https: the cameras' own, or their authority's."""
 
     _position: tuple[int, ...] = (0, 0)
     _watch: MisalignmentWatch | None = None
@@ -255,6 +257,7 @@ class Reader(Source):
             offset_s=self.offset_ms / 1000,
             fps=self.fps,
             hwaccel=self.hwaccel,
+            certificate=self.certificate,
             **{name: getattr(self, name) for name in same},
         )
 

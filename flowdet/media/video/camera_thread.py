@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from flowdet.media.video.frames import DecodedFrame
-from flowdet.media.video.reader import VideoInput, VideoOptions, reason
+from flowdet.media.video.logins import is_refusal, refusals_of
+from flowdet.media.video.reader import VideoInput, VideoOptions, is_web_address, reason
 from flowdet.media.video.timing import Playout, StreamClock
 from flowdet.node import note, tally
 from flowdet.redaction import hide_url
@@ -25,6 +26,7 @@ _DEVICE_POLL_S = 0.003
 _PACKETS_REMEMBERED = 4096
 _UNSTAMPED = ("mjpeg", "mpjpeg", "h264", "hevc", "jpeg_pipe", "image2")  # libav makes their stamps up
 _NEED_NO_KEY_FRAME = ("h264", "hevc")  # they may send none, and their decoders wait for a whole picture
+_SNAPSHOTS_PER_S = 5  # unless `fps` is given
 _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays bounded
 
 
@@ -45,9 +47,12 @@ class CameraThread(threading.Thread):
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s
         self.connections = 0  # that gave a frame
-        self._has_frames = False  # of this connection
+        self._has_frames = False  # since the last outage
         self._played: deque[tuple[int, int]] = deque(maxlen=_PACKETS_REMEMBERED)
-        self.trouble = "it sends no frames"
+        self._frames_given = 0  # by this connection
+        self._bare_jpeg = False
+        self._refusals = refusals_of((place, options.libav_for(port).get("headers")))
+        self.trouble = self._refusals.reason if self._refusals.wait_s() else "it sends no frames"
         self.crash: Exception | None = None
         self.stopping = threading.Event()
         self._context = contextvars.copy_context()  # so that its notes reach the run
@@ -65,18 +70,23 @@ class CameraThread(threading.Thread):
         import av
 
         failures = 0
-        while not self.stopping.is_set():
+        while not self.stopping.wait(self._refusals.wait_s()):
             before = self.connections
             try:
                 self._read()
                 self.trouble = "its stream ended"
             except (av.FFmpegError, OSError, ValueError) as error:
                 self.trouble = reason(error)
+                if is_refusal(error):
+                    self._refusals.add(self.trouble)
+                    self.trouble = self._refusals.reason
             if self.stopping.is_set():
                 return
             if self.connections > before:
                 failures = 0
                 self._note_outage(f"was lost: {self.trouble}. Reconnecting (outage {self.connections}).")
+            elif self._refusals.wait_s():
+                note(f"{self.title} cannot be opened: {self.trouble}.")
             elif not self.connections:
                 note(f"{self.title} cannot be opened: {self.trouble}. Trying again.")
             self.stopping.wait(BACK_OFF_S[min(failures, len(BACK_OFF_S) - 1)])
@@ -87,14 +97,47 @@ class CameraThread(threading.Thread):
             note(f"{self.title} {text}")
 
     def _read(self) -> None:
-        with contextlib.closing(VideoInput(self.port, self._place, self._options, live=True)) as video:
-            self.silence_s, self._has_frames = video.read_limit_s, False
-            if self._footage:
+        """Reads until an outage. A camera that answers with one picture is asked again and again."""
+        self._has_frames = False
+        # Slower requests would pass for silence. `fps` then drops the pictures that are too many.
+        period_s = min(1 / (self._options.fps or _SNAPSHOTS_PER_S), self._options.silence_s / 2)
+        while self._read_leniently():
+            # All cameras keep to one beat, so that their pictures pair.
+            if self.stopping.wait(period_s - time.monotonic() % period_s):
+                return
+
+    def _read_leniently(self) -> bool:
+        """As `_read_connection`. Browsers show MJPEG that lacks a boundary or a header, so this does too."""
+        import av
+
+        if not self._bare_jpeg:
+            try:
+                return self._read_connection()
+            except av.InvalidDataError:
+                if self._has_frames or not is_web_address(self._place):
+                    raise
+        self._bare_jpeg = True
+        try:
+            return self._read_connection()
+        finally:
+            self._bare_jpeg = self._has_frames
+
+    def _read_connection(self) -> bool:
+        """Returns whether the answer was a snapshot."""
+        video = VideoInput(self.port, self._place, self._options, live=True, bare_jpeg=self._bare_jpeg)
+        with contextlib.closing(video):
+            self.silence_s, self._frames_given = video.read_limit_s, 0
+            if self._footage and not self._has_frames:
                 self._footage.reconnected()
-            if video.segmented:
-                self._read_segments(video)
-            else:
-                self._read_stream(video)
+            try:
+                if video.segmented:
+                    self._read_segments(video)
+                else:
+                    self._read_stream(video)
+            except OSError:  # also how libav ends an answer whose length was not stated
+                if not video.may_be_snapshot or self._frames_given != 1:
+                    raise
+            return video.may_be_snapshot and self._frames_given == 1
 
     def _read_stream(self, video: VideoInput) -> None:
         clock, container = StreamClock(), video.container.format.name
@@ -112,7 +155,7 @@ class CameraThread(threading.Thread):
             frames = self._decode(video, packet)
             self._keep(packet, arrival if sent is None else clock.place(sent), steady)
             for decoded in frames:
-                if fresh:
+                if fresh or video.may_be_snapshot:
                     stamp = decoded.frame.time
                     taken = arrival if sent is None or stamp is None else clock.place(stamp)
                     self._deliver(self.port, min(taken, arrival), decoded)
@@ -170,6 +213,7 @@ class CameraThread(threading.Thread):
             frames = list(itertools.dropwhile(lambda decoded: not decoded.frame.key_frame, frames))
         if frames:
             self._last_frame_at = time.monotonic()
+            self._frames_given += len(frames)
             if not self._has_frames:
                 self._connected(frames[0].frame)
         return frames
@@ -180,6 +224,7 @@ class CameraThread(threading.Thread):
             self._note_outage(f"is back, at {frame.width}x{frame.height} (outage {self.connections}).")
         self.connections += 1
         self._has_frames = True
+        self._refusals.count = 0
 
 
 def _stamp(packet: Any) -> float | None:

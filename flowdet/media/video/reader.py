@@ -4,6 +4,7 @@ PyAV is imported where it is used, since a run over stills should not pay for it
 it is by default, and its errors are quoted without their URL: either could show a password.
 """
 
+import errno
 import os
 import re
 from collections.abc import Mapping
@@ -13,8 +14,11 @@ from urllib.parse import unquote
 
 from flowdet.errors import OptionError, did_you_mean
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
+from flowdet.media.image.suffixes import IMAGES
+from flowdet.media.video import libav_options, playlist_files, tls
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
+from flowdet.node import note
 from flowdet.redaction import hide_secrets
 from flowdet.urls import is_url, split_url
 
@@ -50,6 +54,7 @@ class VideoOptions:
     connect_s: float = 30
     give_up_s: float | None = None
     libav: Mapping[str, str | Mapping[str, str]] = field(default_factory=dict)
+    certificate: str | None = None
     max_pixels: int = MAX_PIXELS
     threads: int = 1
     fps: float | None = None
@@ -58,7 +63,15 @@ class VideoOptions:
     source: str = "read"  # the reader's name in its graph, for messages
 
     def check(self) -> None:
-        """Refuses hardware decoding that cannot work here, before the run."""
+        """Names what cannot work here, before the run."""
+        self._check_hwaccel()
+        names = {name for key in (self.lead, *self.libav) for name in self._given_for(key)}
+        for text in libav_options.unknown_options(sorted(names)):
+            note(f"{self.source}.libav: {text}")
+        if self.certificate and (fault := tls.fault_in_file(self.certificate)):
+            raise OptionError("certificate", fault)
+
+    def _check_hwaccel(self) -> None:
         for value in (self.libav, *self.libav.values()):
             if isinstance(value, Mapping) and "hwaccel" in value:
                 raise OptionError(
@@ -103,6 +116,17 @@ class VideoOptions:
         return 0 if port == self.lead else self.offset_s
 
     def libav_for(self, port: str) -> dict[str, str]:
+        trusted = {"ca_file": self.certificate} if self.certificate else {}
+        return trusted | self._given_for(port)
+
+    def note_unused(self, port: str, place: str, demuxer: str) -> None:
+        # A file of multipart JPEG has no rate, so `ClipReader` takes that option itself.
+        own = {"framerate"} if demuxer == "mpjpeg" else set()
+        names = sorted(self._given_for(port).keys() - own)
+        for name in libav_options.options_of_other_inputs(names, demuxer, is_remote=is_url(place)):
+            note(f'{self.source}.libav: nothing took "{name}" for "{port}", which FFmpeg reads as {demuxer}.')
+
+    def _given_for(self, port: str) -> dict[str, str]:
         shared = {name: value for name, value in self.libav.items() if isinstance(value, str)}
         own = self.libav.get(port)
         return {**shared, **own} if isinstance(own, Mapping) else shared
@@ -119,6 +143,17 @@ def url_file_name(url: str) -> str:
     url = str(split_url(url)._replace(login=None))
     found = re.fullmatch(r"(?:https?://[^/]+|file://)/(?:[^?#]*/)?([^/?#@]+)(?:[?#].*)?", url, re.IGNORECASE)
     return unquote(found[1]) if found and os.path.splitext(found[1])[1].lower() in VIDEOS - STREAMS else ""
+
+
+def is_web_address(place: str) -> bool:
+    return place.lower().startswith(("http://", "https://"))
+
+
+def _libav_url(place: str) -> str:
+    url = split_url(place).escaped()
+    # Under a picture's name, libav may take the URL for a pattern of files, which it opens without the
+    # options: unverified, and with no headers. A fragment hides the name, and is not sent.
+    return f"{url}#" if is_web_address(url) and os.path.splitext(url)[1].lower() in IMAGES else url
 
 
 def reason(error: Exception) -> str:
@@ -141,19 +176,30 @@ def open_container(source: str | BinaryIO, **arguments: Any) -> Any:
 class VideoInput:
     """An open file or camera, and the decoder of its video. Raises ValueError, OSError or PyAV's errors."""
 
-    def __init__(self, port: str, place: str, options: VideoOptions, *, live: bool = False) -> None:
+    def __init__(
+        self, port: str, place: str, options: VideoOptions, *, live: bool = False, bare_jpeg: bool = False
+    ) -> None:
+        """`bare_jpeg` finds the pictures by their own markers, whatever lies between them."""
+        self._bare_jpeg = bare_jpeg
         self.read_limit_s = options.silence_s if live else 60
+        self.segmented = False
         self.container = self._open(port, place, options, live)
         self.segmented = live and self.container.format.name in ("hls", "dash")
         if self.segmented:  # PyAV takes its time limit only when it opens
             self.close()
             self.read_limit_s += SEGMENT_S
             self.container = self._open(port, place, options, live)
+        demuxer = self.container.format.name
+        options.note_unused(port, place, demuxer)
+        is_pictures = demuxer in ("mjpeg", "image2") or demuxer.endswith("_pipe")
+        self.may_be_snapshot = is_pictures and is_web_address(place)
         try:
             self.stream = self.container.streams.best("video")
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that can be decoded")
             self._decoder = decoder = self.stream.codec_context
+            if bare_jpeg and not decoder.width:
+                raise ValueError("it is neither a video nor a picture")
             # The container's word outranks the codec's, which alone can change along the stream.
             stated = self.stream.sample_aspect_ratio
             self._container_aspect = stated if stated != decoder.sample_aspect_ratio else None
@@ -169,22 +215,39 @@ class VideoInput:
         decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads would each hold a frame back
 
     def _open(self, port: str, place: str, options: VideoOptions, live: bool) -> Any:
+        given, url = options.libav_for(port), _libav_url(place) if is_url(place) else None
         libav = {"max_pixels": str(min(options.max_pixels, 2**31 - 1))}
         if place.lower().startswith("rtsp"):
             libav["rtsp_transport"] = "tcp"
         if live:  # by default libav studies a stream for five seconds
             libav |= {"analyzeduration": "500000", "fpsprobesize": "0"}
-        libav |= options.libav_for(port)
+        if self._bare_jpeg:  # libav counts that time at 25 frames a second, which is long for a slow camera
+            libav |= {"analyzeduration": "1", "probesize": "32"}
+        if url:
+            libav |= tls.tls_options(url, given)
+        libav |= given
         if device := device_of(place) if live else None:  # no time limit can end a blocking read of one
             libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
+        open_limit_s, io_open = max(10, options.silence_s), None
+        is_playlist = url and (self.segmented or playlist_files.is_playlist(url))
+        if url and is_playlist and playlist_files.needs_own_fetching(url, given):
+            libav |= playlist_files.LIBAV_OPTIONS
+            io_open = playlist_files.PlaylistFiles(libav, open_limit_s).open
         try:
             return open_container(
-                device or (split_url(place).escaped() if is_url(place) else f"file:{place}"),
-                format="v4l2" if device else None,
+                device or url or f"file:{place}",
+                format="v4l2" if device else "mjpeg" if self._bare_jpeg else None,
                 options=libav,
                 hwaccel=options.accelerator(),
-                timeout=(max(10, options.silence_s), self.read_limit_s),
+                timeout=(open_limit_s, self.read_limit_s),
+                io_open=io_open,
             )
+        except OSError as error:
+            # libav calls a refused certificate an I/O error, and urllib gives it no number.
+            may_be_tls = error.errno in (errno.EIO, None)
+            if url and may_be_tls and (fault := tls.certificate_fault(url, given, options.source)):
+                raise ValueError(fault) from None
+            raise
         except RuntimeError as error:  # how PyAV says that the hardware does not take this codec
             if options.hwaccel is None:
                 raise
