@@ -459,14 +459,15 @@ class Reader(Source):
             outputs[output] = {"width": original.width, "height": original.height}
         return outputs
 
+    def _matrix(self, size: tuple[int, int], thermal_size: tuple[int, int]) -> NDArray[np.float64] | None:
+        if self._rig:
+            return self._rig.homography(size, thermal_size)
+        return np.array(self.homography) if self.homography else None
+
     def _aligned(self, frame: Frame, lead: DecodedImage, thermal: NDArray[Any], port: str) -> NDArray[Any]:
         colour = lead.pixels
         size = (colour.shape[1], colour.shape[0])
-        matrix = None
-        if self._rig:
-            matrix = self._rig.homography(size, (thermal.shape[1], thermal.shape[0]))
-        elif self.homography:
-            matrix = np.array(self.homography)
+        matrix = self._matrix(size, (thermal.shape[1], thermal.shape[0]))
         if self._watch and port == self._thermal[0]:
             self._watch.see(colour, thermal, matrix)
         reduced = not self.reduce_to and size != (lead.width, lead.height)

@@ -1,10 +1,13 @@
 import contextlib
 import dataclasses
 import glob
+import math
 import os
 import re
+import time
 from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -20,14 +23,16 @@ from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import FrameSet, paced
 from flowdet.media.video.reader import VideoOptions
 from flowdet.node import Frame, InputPath, Traits
-from flowdet.site import footage
+from flowdet.site import footage, timeline
 from flowdet.site.footage import FootageWriter
 from flowdet.site.motion import OWN_IGNORE, Area, check_areas
+from flowdet.site.timeline import Stretch, Timeline
 from flowdet.urls import split_url
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
 _LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
 _CLIP_APART_S = 1e6  # each file's time starts at 0, so in the footage they are laid this far apart
+_RESTART_S = 0.1  # the least gap in the footage between two runs
 
 
 class Camera(Reader):
@@ -63,6 +68,9 @@ class Camera(Reader):
 
     paths: ClassVar[dict[str, str]]  # type: ignore[misc]  # no option here, but made of `rgb` and `ir`
 
+    _timeline: Timeline | None = None
+    _origin = _offset = 0.0  # to the footage's clock: from the camera's, and from the last frame's time
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         vars(self)["paths"] = {port: place for port in ("rgb", "ir") if (place := getattr(self, port))}
@@ -76,6 +84,7 @@ class Camera(Reader):
             writes_files=self.footage,
             no_files_options={"footage": False},
             expendable=[f"{footage.FOLDER}/*/*{footage.SUFFIX}"],
+            kept_files=[f"{footage.FOLDER}/*/{timeline.NAME}"],
         )
 
     @property
@@ -121,27 +130,50 @@ class Camera(Reader):
     def frames(self) -> Iterator[Any]:
         stems = {port: footage.stem_of(self.out_dir, self.node_name, port) for port in self.paths}
         formats = {port: dataclasses.replace(self._formats[port], keep_depth=False) for port in self.paths}
-        writers = {port: FootageWriter(stems[port], FrameConverter(formats[port])) for port in self.paths}
-        self._writers = writers if self.footage else {}
+        self._writers: dict[str, FootageWriter] = {}
+        if self.footage:
+            self._timeline = Timeline(footage.folder_of(self.out_dir, self.node_name))
+            self._origin = self._footage_origin(stems)
+            for port, stem in stems.items():
+                self._writers[port] = FootageWriter(
+                    stem, FrameConverter(formats[port]), self._origin, self.live
+                )
         return super().frames()
+
+    def _footage_origin(self, stems: Mapping[str, Path]) -> float:
+        """Live footage follows what is there, even if the clock was set back. A file's keeps its place."""
+        if not self.live:
+            return 0
+        filmed_until = max(map(footage.filmed_until, stems.values()))
+        if self._inputs.kind == "cameras":
+            return max(time.time(), filmed_until + _RESTART_S) - time.monotonic()
+        return math.ceil(max(0, filmed_until + _RESTART_S) / _CLIP_APART_S) * _CLIP_APART_S
 
     @property
     def _video_options(self) -> VideoOptions:
         return dataclasses.replace(super()._video_options, footage=vars(self).get("_writers", {}))
 
     def _framesets(self) -> Generator[FrameSet | None]:
-        if self._inputs.kind == "cameras":  # whose threads keep every frame, also those that find no partner
-            yield from super()._framesets()
-            return
         framesets = self._generated() if self._inputs.kind == SYNTHETIC else super()._framesets()
         with contextlib.closing(framesets):
             for frameset in framesets:
-                for port, image in frameset.images.items() if frameset and self._writers else ():
-                    if frameset and not isinstance(image, str):
-                        self._writers[port].add_picture(
-                            image, frameset.time + frameset.position[0] * _CLIP_APART_S
-                        )
+                if frameset:
+                    self._keep(frameset)
                 yield frameset
+        if self._timeline and not self.live:
+            self._timeline.end()
+
+    def _keep(self, frameset: FrameSet) -> None:
+        if (
+            frameset.monotonic is not None
+        ):  # A camera's thread has kept each frame, also those with no partner.
+            self._offset = self._origin + frameset.monotonic - frameset.time
+            return
+        clip_start = frameset.position[0] * _CLIP_APART_S
+        self._offset = self._origin + clip_start
+        for port, image in frameset.images.items():
+            if self._writers and not isinstance(image, str):
+                self._writers[port].add_picture(image, clip_start + frameset.time)
 
     def _generated(self) -> Generator[FrameSet | None]:
         from flowdet.media.synthetic.still_camera import watch
@@ -155,11 +187,21 @@ class Camera(Reader):
 
     def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
         lead = pictures[self._lead]
+        if self._timeline:
+            self._timeline.record(self._stretch(frame, pictures))
         return super()._outputs(frame, pictures) | {
             "size": {"width": lead.width, "height": lead.height},
             "zones": self.zones,
-            "footage": {"offset": self._position[0] * _CLIP_APART_S},
+            "footage": {"offset": self._offset},
         }
+
+    def _stretch(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> Stretch:
+        sizes = {port: (picture.width, picture.height) for port, picture in pictures.items()}
+        matrix = self._matrix(sizes["rgb"], sizes["ir"]) if self._homography else None
+        homography = None if matrix is None else matrix.tolist()
+        return Stretch(
+            frame.index, frame.time or 0, self._offset, self.live, [*sizes[self._lead]], homography
+        )
 
 
 def _fault_in_url(place: str) -> str | None:

@@ -1,35 +1,30 @@
 import contextlib
-import math
+import json
 import os
-import time
+import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-import simplejpeg
-from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.detection.drawing import annotate
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
-from flowdet.files.storage import safe_name
+from flowdet.files.storage import GrowingFile
 from flowdet.media.image.fed import as_read
-from flowdet.media.video.frames import CLOCK_TIME
 from flowdet.node import Frame, Tensor, Traits, note, tally
-from flowdet.site import footage
-from flowdet.site.excerpt import Excerpt, find_excerpt
-from flowdet.site.spool import EventSink, Waiting
+from flowdet.site import spool
+from flowdet.site.event_files import CLIP, FILES_SAVED, FOLDER, STILL, file_of
+from flowdet.site.event_footage import PORTS, EventFootage, FootageShelf, QuietWatch, extra_for
+from flowdet.site.excerpt import SAME_MOMENT_S, Excerpt
+from flowdet.site.footage import KEPT_S
+from flowdet.site.spool import EventSink
+from flowdet.site.stills import still_of
 
-FOLDER = "clips"
-QUIET_S = 15  # with no new footage for this long, a clip is cut from what there is
-_QUIET_FILE_S = 120  # a file is also quiet while the graph is slow
+QUIET_S = 15  # with no new footage for this long, a live camera's clip is cut from what there is
 _POLL_S = 0.5
-_PORTS = ("rgb", "ir")
-_STILL_HEIGHT, _STILL_QUALITY = 720, 85
 
-_Seconds = Annotated[float, Field(ge=0, le=footage.KEPT_S / 3)]
+_Seconds = Annotated[float, Field(ge=0, le=KEPT_S / 3)]
 
 
 class Clips(EventSink):
@@ -37,7 +32,8 @@ class Clips(EventSink):
 
     The clip is cut from the footage that a `camera` source keeps, so it has every frame, however many the
     graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. The still shows the
-    event's box on `rgb` and `ir`. The report counts the `clips`, and the events `without footage`.
+    event's moment, with its box on `rgb` and `ir`. The report counts the `clips`, and the events `without
+    footage`.
 
     clips:
       type: clips
@@ -45,14 +41,15 @@ class Clips(EventSink):
       options: {catch_up: true}
     """
 
-    inputs = ("events", "footage", *_PORTS)
-    optional = ("footage", *_PORTS)  # a source's last events come after its last frame
-    accepts = {"events": "events", "footage": "footage"} | dict.fromkeys(_PORTS, Tensor())
+    inputs = ("events", "footage", *PORTS)
+    optional = ("footage", *PORTS)  # a source's last events come after its last frame
+    accepts = {"events": "events", "footage": "footage"} | dict.fromkeys(PORTS, Tensor())
     traits = Traits(
         writes_files=True,
         expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"],
+        kept_files=[spool.FILES],
         preload=["av"],
-        from_feed=dict.fromkeys(_PORTS, as_read),
+        from_feed=dict.fromkeys(PORTS, as_read),
     )
 
     before_s: _Seconds = 5
@@ -64,27 +61,32 @@ class Clips(EventSink):
         if "footage" not in connected:
             raise FlowdetError('Clips are cut from footage. Connect "footage" to that of a `camera` source.')
 
+    def input_needs(self) -> dict[str, Any]:
+        return {"events": {FILES_SAVED: True}}
+
     def exclusive_resources(self) -> list[str]:
         return [f'the folder "{FOLDER}" for the clips of "{{source}}"']
 
     def setup(self) -> None:
-        self._offsets: dict[str, float] = {}  # from each source's times to those of its footage
-        self._last_cut: dict[Path, tuple[tuple[float, float], Path]] = {}  # for each series of segments
-        self._began = time.time()
+        self._quiet = QuietWatch()
+        self._last_cut: dict[tuple[str, str], tuple[tuple[float, float], Path]] = {}  # by source and port
+        self._cutting = threading.Lock()
         with writing(self.out_dir):
             (self.out_dir / FOLDER).mkdir(parents=True, exist_ok=True)
-        self._start()
+            self._start()
+            # The ids of the events of files, a line each. A resume takes back those past its snapshot.
+            self._from_files = GrowingFile(self._spool_folder / "from-files")
+            self._from_files.size = self._from_files.stored()
 
     def _missed(self) -> list[dict[str, Any]]:
-        """Only a camera's: a file's come again, with their place in the footage."""
-        return [event for event in super()._missed() if (event.get("time") or 0) > CLOCK_TIME]
+        """Only a live camera's: a file's come again."""
+        timed = [event for event in super()._missed() if event.get("time") is not None]
+        shelf = FootageShelf(self.out_dir, self._quiet)
+        return [event for event in timed if shelf.stretch_of(event).live]
 
-    def process(
-        self, frame: Frame, events: Any, footage: Mapping[str, float] | None = None, **pictures: Any
-    ) -> None:
-        if footage:
-            self._offsets[frame.source] = footage["offset"]
-        shown = [picture for port in _PORTS if (picture := pictures.get(port)) is not None]
+    def process(self, frame: Frame, events: Any, footage: Any = None, **pictures: Any) -> None:
+        shown = {port: picture for port in PORTS if (picture := pictures.get(port)) is not None}
+        shelf = FootageShelf(self.out_dir, self._quiet)
         for given in self._checked(events):
             if "id" not in given:
                 raise FlowdetError(
@@ -92,85 +94,99 @@ class Clips(EventSink):
                 )
             at = given["time"] if isinstance(given.get("time"), int | float) else frame.time
             event = given | {"source": frame.source, "time": at}
-            if shown:
-                self._save_still(event, shown)
-            if at is not None:
-                self._spool.add(event, self._offsets.get(frame.source))
+            if at is None:  # photos have no footage
+                self._save_shown(event, shown)
+                continue
+            stretch = shelf.stretch_of(event, frame)
+            if not stretch.live:
+                with writing(self._from_files.path):
+                    self._from_files.add(json.dumps(event["id"]).encode() + b"\n")
+            # An event that is told late gets its still from the footage, if that reaches back so far.
+            is_late = frame.time is not None and abs(frame.time - at) > SAME_MOMENT_S
+            if not (is_late and shelf.reaches_back_to(frame.source, at + stretch.offset)):
+                self._save_shown(event, shown)
+            self._spool.add(event, extra_for(stretch, list(shown)), even_if_known=not stretch.live)
+
+    def _save_shown(self, event: Mapping[str, Any], shown: Mapping[str, Any]) -> None:
+        if shown:
+            self._save(self._path(event["id"], STILL), still_of(event, list(shown.values())))
 
     def _work(self) -> None:
         while not self._stopping.wait(_POLL_S):
-            self._cut_all(finished_only=True)
+            with self._cutting:
+                self._cut_all(closing=False)
 
-    def _cut_all(self, finished_only: bool) -> None:
-        stored: dict[Path, list[footage.Segment]] = {}
-        for waiting in self._spool.waiting():
-            stems = [footage.stem_of(self.out_dir, waiting.event["source"], port) for port in _PORTS]
-            stored |= {stem: footage.segments(stem) for stem in stems if stem not in stored}
-            at = waiting.event["time"] + (waiting.extra or 0)
-            # In whole seconds, so that events of nearly one moment can share a file.
-            span = math.floor(at - self.before_s), math.ceil(at + self.after_s)
-            if not finished_only or self._is_filmed([stored[stem] for stem in stems], span[1]):
-                self._cut(waiting, {stem: stored[stem] for stem in stems}, at, span)
-
-    def _is_filmed(self, series: list[list[footage.Segment]], end: float) -> bool:
-        newest = [segments[-1] for segments in series if segments]
-        growing = [footage.written_at(segment) for segment in newest if segment.start <= end]
-        quiet_s = QUIET_S if end > CLOCK_TIME else _QUIET_FILE_S
-        return bool(newest and not growing) or time.time() - max([self._began, *growing]) > quiet_s
-
-    def _cut(
-        self, waiting: Waiting, stored: Mapping[Path, list[footage.Segment]], at: float, span: tuple[int, int]
-    ) -> None:
+    def _cut_all(self, closing: bool) -> None:
         import av
 
-        event, saved = waiting.event, 0
-        for stem, segments in stored.items():
-            if excerpt := find_excerpt(segments, span[0], at, span[1]):
-                try:
-                    self._save_clip(
-                        excerpt, stem, self._path(event, f".{stem.name}.mp4" if saved else ".mp4")
-                    )
-                    saved += 1
-                    if not self._path(event, ".jpg").exists() and (still := excerpt.picture(at)) is not None:
-                        self._save_still(event, [still])
-                except av.FFmpegError as error:
-                    note(f'Some footage of "{event["source"]}" is damaged: {error.strerror}.')
-        tally("clips" if saved else "without footage")
+        shelf = FootageShelf(self.out_dir, self._quiet)
+        for waiting in self._spool.waiting():
+            found = shelf.find(waiting, self.before_s, self.after_s)
+            is_filmed = found.is_filmed(QUIET_S)
+            try:
+                self._save_still(waiting.event, found, is_last_chance=is_filmed or closing)
+                if is_filmed or closing:
+                    self._save_clips(waiting.event, found)
+            except av.FFmpegError as error:
+                note(f'Some footage of "{waiting.event["source"]}" is damaged: {error.strerror}.')
+            # Where a file was only cut short, the event waits on, and a resume cuts its clip again.
+            if is_filmed or (closing and not found.may_grow_on_resume):
+                self._spool.remove(waiting)
+
+    def _save_still(self, event: Mapping[str, Any], found: EventFootage, is_last_chance: bool) -> None:
+        path = self._path(event["id"], STILL)
+        if not path.exists() and (pictures := found.pictures(or_nearest=is_last_chance)):
+            self._save(path, still_of(event, pictures))
+
+    def _save_clips(self, event: Mapping[str, Any], found: EventFootage) -> None:
+        saved = 0
+        try:
+            for port, excerpt in found.excerpts().items():
+                path = self._path(event["id"], f".{port}{CLIP}" if saved else CLIP)
+                self._save_clip(excerpt, (event["source"], port), path)
+                saved += 1
+        finally:
+            tally("clips" if saved else "without footage")
         if not saved:
             note(f'Some events of "{event["source"]}" have no clip, as there is no footage of their time.')
-        self._spool.remove(waiting)
 
-    def _save_clip(self, excerpt: Excerpt, stem: Path, path: Path) -> None:
+    def _save_clip(self, excerpt: Excerpt, series: tuple[str, str], path: Path) -> None:
         extent = excerpt.packets[0].time, excerpt.packets[-1].time
-        last_extent, twin = self._last_cut.get(stem, (None, path))
-        self._last_cut[stem] = extent, path
+        last_extent, twin = self._last_cut.get(series, (None, path))
+        self._last_cut[series] = extent, path
         if extent == last_extent:
             with contextlib.suppress(OSError):  # not every file system has links
                 return os.link(twin, path)
+        return self._save(path, excerpt.mp4())
+
+    def _save(self, path: Path, data: bytes) -> None:
         with writing(path):
-            return write_whole(path, excerpt.mp4())
+            write_whole(path, data)
 
-    def _save_still(self, event: Mapping[str, Any], pictures: list[NDArray[Any]]) -> None:
-        marked: Any = {"box": np.reshape(event.get("box", []), (-1, 4))}
-        if "box" in event:
-            marked |= {
-                column: [event[column]] for column in ("label", "track") if event.get(column) is not None
-            }
-        still = annotate(pictures, marked, max_height=_STILL_HEIGHT)
-        with writing(path := self._path(event, ".jpg")):
-            write_whole(path, simplejpeg.encode_jpeg(still, _STILL_QUALITY, "BGR", "420"))
-
-    def _path(self, event: Mapping[str, Any], suffix: str) -> Path:
-        return self.out_dir / FOLDER / (safe_name(str(event["id"])) + suffix)
+    def _path(self, event_id: Any, suffix: str) -> Path:
+        return self.out_dir / file_of(event_id, suffix)
 
     def snapshot(self) -> dict[str, Any]:
-        return {"version": 1, "offsets": self._offsets}
+        return {"version": 2, "from_files": self._from_files.size}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._offsets = state["offsets"]
+        """Takes back the later events of files. Those that still happen come again."""
+        size = min(state.get("from_files", 0), self._from_files.size)
+        # A power cut can leave zeros, or a torn line, at the end.
+        lines = self._from_files.read(size).partition(b"\0")[0].split(b"\n")[:-1]
+        taken_back = {str(json.loads(line)) for line in lines}
+        with self._cutting, writing(self.out_dir):
+            for waiting in self._spool.waiting():
+                if str(waiting.event["id"]) in taken_back:
+                    self._spool.remove(waiting)
+            for event_id in taken_back:
+                for suffix in (STILL, CLIP, *(f".{port}{CLIP}" for port in PORTS)):
+                    self._path(event_id, suffix).unlink(missing_ok=True)
+            self._from_files.rewind(size)
 
     def close(self) -> None:
         self._stopping.set()
         self._thread.join()
+        self._from_files.close()
         self._checked(())
-        self._cut_all(finished_only=False)
+        self._cut_all(closing=True)

@@ -15,6 +15,8 @@ from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.mp4 import TICKS
 from flowdet.site.footage import Coding, Packet, Segment
 
+SAME_MOMENT_S = 0.02
+NEAR_S = 1.0  # a frame that is further from an event does not show it
 _CLOCKS_AGREE_S = 1.0
 
 
@@ -43,11 +45,22 @@ class Excerpt(NamedTuple):
                 container.mux(coded)
         return sink.getvalue()
 
+    def distance_to(self, time: float) -> float:
+        """The seconds from that time to the nearest frame."""
+        return min(abs(packet.time - time) for packet in self.packets)
+
+    def covers(self, time: float) -> bool:
+        times = [packet.time for packet in self.packets]
+        is_within = min(times) - SAME_MOMENT_S <= time <= max(times) + SAME_MOMENT_S
+        return is_within and self.distance_to(time) < NEAR_S
+
     def picture(self, time: float) -> NDArray[Any] | None:
         """The one of about that time."""
         nearest = min((packet.time for packet in self.packets), key=lambda own: abs(own - time))
-        with self._opened(_between(self.packets, nearest, nearest)) as container:
-            last = deque(container.decode(video=0), maxlen=1)
+        needed = _between(self.packets, nearest, nearest)
+        shown_before = sum(packet.time < nearest for packet in needed)  # with B-frames, not all the others
+        with self._opened(needed) as container:
+            last = deque(itertools.islice(container.decode(video=0), shown_before + 1), maxlen=1)
         return FrameConverter(PortFormat())(DecodedFrame(last[0], 1)) if last else None
 
     def _opened(self, packets: Sequence[Packet]) -> Any:

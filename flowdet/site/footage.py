@@ -3,11 +3,13 @@
 It is written where the camera is read, so it has every frame whatever the graph drops, and outlives any kill.
 Each picture of a source has a series of segments, .footage/SOURCE/PORT.MILLISECONDS.packets. A segment is
 MessagePack: the version, a `Coding`, then a `Packet` for each frame, the first of them a key frame. Unlike a
-container it takes any timestamps, and can be read at any length.
+container it takes any timestamps, and can be read at any length. `timeline.py` relates its times to
+those of the source's frames.
 """
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,8 +30,10 @@ KEPT_S = 180
 _SEGMENT_S = 2  # and on to the next key frame
 _LONGEST_WITHOUT_KEY_S = 60  # the pictures of a camera that sends none for longer are encoded
 _LEAST_AGE_S = 60  # a file is read faster than it was filmed, and its clips need time to be cut
+_OUTAGE_S = 5  # pictures that are further apart are encoded apart, so that no clip spans the gap
 _COPIED = ("h264", "hevc")
-_CRF, _KEY_EVERY = 26, 20
+_CRF = 26
+_KEY_EVERY, _NEVER = 20, 10_000  # frames
 _PRESET = "superfast"  # Footage is kept, so its bytes count for more than those of a passing video.
 
 
@@ -41,7 +45,7 @@ class Coding(NamedTuple):
 
 
 class Packet(NamedTuple):
-    time: float  # on the clock of the source's frames
+    time: float  # on the footage's clock
     stamp: float | None  # on the camera's, which spaces them more evenly
     key: bool
     data: bytes  # with start codes (Annex B)
@@ -62,8 +66,12 @@ class Segment(NamedTuple):
         return None
 
 
+def folder_of(run_folder: Path, source: str) -> Path:
+    return run_folder / FOLDER / safe_name(source)
+
+
 def stem_of(run_folder: Path, source: str, port: str) -> Path:
-    return run_folder / FOLDER / safe_name(source) / port
+    return folder_of(run_folder, source) / port
 
 
 def _series(stem: Path) -> Series:
@@ -76,6 +84,14 @@ def segments(stem: Path) -> list[Segment]:
     return [Segment(milliseconds / 1000, path) for milliseconds, path in _series(stem).files()]
 
 
+def filmed_until(stem: Path) -> float:
+    """The time of the last frame, or minus infinity if there is none."""
+    for newest in segments(stem)[-1:]:
+        content = newest.read()
+        return max(packet.time for packet in content[1]) if content else newest.start
+    return -math.inf
+
+
 def written_at(segment: Segment) -> float:
     try:
         return segment.path.stat().st_mtime
@@ -86,9 +102,12 @@ def written_at(segment: Segment) -> float:
 class FootageWriter:
     """Serves one picture of one source, from one thread at a time. It holds no file open."""
 
-    def __init__(self, stem: Path, convert: Callable[[Any], NDArray[Any]]) -> None:
-        """`convert` makes an array of what `add_picture` is given."""
-        self._stem, self._convert = stem, convert
+    def __init__(
+        self, stem: Path, convert: Callable[[Any], NDArray[Any]], origin: float = 0, live: bool = True
+    ) -> None:
+        """`convert` makes an array of what `add_picture` is given. `origin` is added to every time."""
+        self._stem, self._convert, self._origin, self._live = stem, convert, origin, live
+        self._encoded_at = -math.inf
         self._segment: Segment | None = None
         self._coding: Coding | None = None
         self._encoder: H264Encoder | None = None
@@ -97,6 +116,7 @@ class FootageWriter:
 
     def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
         """One of PyAV's, once it has been decoded."""
+        at += self._origin
         stream, decoder = packet.stream, packet.stream.codec_context
         if not packet.size or decoder.name not in _COPIED or not decoder.width:
             return
@@ -122,12 +142,14 @@ class FootageWriter:
             return
         picture = even_sized(self._convert(image))
         height, width = picture.shape[:2]
-        if not (self._encoder and self._coding) or (self._coding.width, self._coding.height) != (
-            width,
-            height,
-        ):
-            self._encoder, self._segment = H264Encoder(width, height, _CRF, 1, _KEY_EVERY, _PRESET), None
-        data, key = self._encoder.encode(picture)
+        at, before = at + self._origin, self._encoded_at
+        self._encoded_at = at
+        same_size = self._coding and (self._coding.width, self._coding.height) == (width, height)
+        if not self._encoder or not same_size or abs(at - before) > _OUTAGE_S:
+            key_every = _KEY_EVERY if self._live else _NEVER
+            self._encoder, self._segment = H264Encoder(width, height, _CRF, 1, key_every, _PRESET), None
+        # Clips start at whole seconds. With a key frame at each, a resume changes no clip of a file.
+        data, key = self._encoder.encode(picture, key=not self._live and at // 1 != before // 1)
         self._add(Coding("h264", width, height, self._encoder.parameters), Packet(at, at, key, data))
 
     def reconnected(self) -> None:
@@ -147,7 +169,7 @@ class FootageWriter:
         self._stem.parent.mkdir(parents=True, exist_ok=True)
         milliseconds = max(0, int(at * 1000))
         segment = Segment(milliseconds / 1000, _series(self._stem).path(milliseconds))
-        for spent in _spent(segments(self._stem), segment.start):
+        for spent in _spent(segments(self._stem), segment.start, self._live):
             with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows spares what is being read
                 spent.path.unlink()
         segment.path.write_bytes(msgpack.packb(VERSION) + msgpack.packb(coding))
@@ -155,15 +177,21 @@ class FootageWriter:
         return segment
 
 
-def _spent(stored: list[Segment], now: float) -> Iterator[Segment]:
+def _spent(stored: list[Segment], now: float, live: bool) -> Iterator[Segment]:
     """Those from `now` on, which a resumed file is about to give again, and those that are too old.
 
     A gap counts for little, so that what was filmed before an outage is still there after it.
     """
     later_s, following = 0.0, now
     for segment in reversed(stored):
-        if segment.start >= now or (later_s > KEPT_S and time.time() - written_at(segment) > _LEAST_AGE_S):
+        comes_again = segment.start >= now and not live
+        if comes_again or (later_s > KEPT_S and _is_settled(segment)):
             yield segment
-        else:
+        elif segment.start < now:
             later_s += min(following - segment.start, 10)
             following = segment.start
+
+
+def _is_settled(segment: Segment) -> bool:
+    """A date in the future is from before the clock was set back."""
+    return abs(time.time() - written_at(segment)) > _LEAST_AGE_S

@@ -72,9 +72,9 @@ class Spool:
             if f"{_EARLIER}{_identity(event)}" not in self._known:
                 self.add(event)
 
-    def add(self, event: Mapping[str, Any], extra: Any = None) -> None:
+    def add(self, event: Mapping[str, Any], extra: Any = None, even_if_known: bool = False) -> None:
         """Leaves out an event that has an id and equals an earlier one."""
-        if (identity := _identity(event)) not in self._known:
+        if (identity := _identity(event)) not in self._known or even_if_known:
             self._store(event, extra, identity)
             if identity:
                 self._may_return[identity] += 1

@@ -27,6 +27,7 @@ from flowdet.files.rotation import part_pattern
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor, Traits, tally
 from flowdet.site import event_log
+from flowdet.site.event_files import FILES_SAVED, named_files
 from flowdet.site.event_log import EventLog, recent_events
 from flowdet.site.track import Seconds, numbers_in
 from flowdet.site.tracking import LOST_S, Moment, seconds_between
@@ -195,6 +196,8 @@ class Zones(Node):
             name = f"{_id_prefix(source, moment[0])}{mark}{suffix}"
             events.append({"version": EVENT_VERSION, "id": name, "source": source, **event})
         camera = self._cameras.pop(source)  # if the write fails, it goes back to its packed state
+        if self.need_at("events", FILES_SAVED):
+            events = [event | named_files(event["id"]) for event in events]
         if events and self._log:
             self._log.add(events)
         self._cameras[source] = camera

@@ -15,6 +15,7 @@ class Camera(flowdet.Source):
     ms: float = 5
     raises_at: int | None = None
     unplugged: bool = False
+    silent: bool = False
 
     def setup(self):
         if self.unplugged:
@@ -23,6 +24,9 @@ class Camera(flowdet.Source):
     def frames(self):
         for index in range(self.count):
             time.sleep(self.ms / 1000)
+            if self.silent:
+                yield None
+                continue
             if index == self.raises_at:
                 raise OSError("camera unplugged")
             self.next_frame().time = time.time()

@@ -77,6 +77,15 @@ def test_a_camera_that_is_down_from_the_start_is_named_and_the_rest_go_on(tmp_pa
     assert 'the source "a" is down' in result.stderr
 
 
+def test_a_camera_that_is_silent_at_a_stop_is_down_in_the_report(tmp_path):
+    graph, out = saved(tmp_path, site({"a": {"silent": True}, "b": {}})), tmp_path / "out"
+    with Running(graph, "--out", out, "-q") as run:
+        until(lambda: lines_of(out, "b"))
+        run.send_signal(signal.SIGTERM)
+        run.finish(128 + signal.SIGTERM)
+    assert read_report(out)["sources"]["a"]["down"] == "it has given no frame."
+
+
 def test_an_unplugged_device_refuses_the_run_only_when_it_is_alone(tmp_path):
     usb = {"usb": {"type": "reader", "options": {"paths": {"image": "/dev/video987"}}}}
     with pytest.raises(flowdet.GraphError, match="there is no camera /dev/video987"):

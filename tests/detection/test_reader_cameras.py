@@ -267,7 +267,7 @@ def test_an_http_camera_is_reconnected_until_it_is_given_up():
 def test_a_camera_that_is_joined_between_key_frames_gives_only_whole_pictures(tmp_path, codec):
     pictures = [numbered((64, 64, 3), number) for number in range(30)]
     place = str(encode(tmp_path / "sent.mp4", pictures, codec, g="10", bf="0", qmax="2"))
-    camera = CameraThread("image", place, VideoOptions("image"), None, 0)
+    camera = CameraThread("image", place, VideoOptions("image"), None)
     with contextlib.closing(VideoInput("image", place, VideoOptions("image"), live=True)) as video:
         packets = list(video.container.demux())[3:]
         frames = [decoded.frame for packet in packets for decoded in camera._decode(video, packet)]

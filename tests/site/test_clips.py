@@ -14,6 +14,8 @@ import pytest
 import flowdet
 from flowdet import Frame
 from flowdet.graph.load import load_plan
+from flowdet.media.video.frames import DecodedFrame, FrameSet
+from flowdet.node import frame_to_yield
 from flowdet.nodes import Camera, Clips
 from flowdet.site import clips as clips_module
 from flowdet.site import footage
@@ -159,11 +161,17 @@ def test_footage_is_bounded_and_outlasts_an_outage(tmp_path, monkeypatch):
 class Alarms(flowdet.Node):
     inputs, outputs = ("image",), ("events",)
     at: tuple[int, ...] = ()
-    rest_s: float = 0
+    late: int = 0  # frames
+
+    def setup(self):
+        self.times = {}
 
     def process(self, frame, image):
-        time.sleep(self.rest_s)
-        return {"events": [{"id": frame.index}]} if frame.index in self.at else None
+        self.times[frame.index], index = frame.time, frame.index - self.late
+        return {"events": [{"id": index, "time": self.times[index]}]} if index in self.at else None
+
+    def on_source_end(self, frame):
+        return {"events": [{"id": f"end{frame.index}", "time": self.times[frame.index - 1]}]}
 
     def snapshot(self):
         return 0
@@ -187,13 +195,81 @@ def graph(camera, alarms, **clips):
 
 
 def test_each_file_of_a_folder_has_its_own_clips_also_across_a_resume(tmp_path):
-    film(tmp_path / "films/1.mp4", 20, rate=10)
+    film(tmp_path / "films/1.mp4", 23, rate=10)
     film(tmp_path / "films/2.mp4", 60, rate=10)
-    made = graph({"rgb": str(tmp_path / "films")}, {"at": (5, 65)}, before_s=4, after_s=2)
-    for frames in (45, None):
-        flowdet.run(made, out=tmp_path / "run", executor="inline", resume=True, frames=frames)
-    assert numbers_in(tmp_path / "run/clips/5.mp4") == [*range(20)]
-    assert numbers_in(tmp_path / "run/clips/65.mp4") == [*range(60)]
+    made = graph({"rgb": str(tmp_path / "films")}, {"at": (5, 25, 46, 68)}, before_s=1, after_s=2)
+    folder = tmp_path / "run/clips"
+    for frames in (50, None):
+        report = flowdet.run(made, out=tmp_path / "run", executor="inline", resume=True, frames=frames)
+        assert not [text for text in report["notes"] if "footage" in text]
+        assert (folder / "end50.mp4").exists() == (folder / "end50.jpg").exists() == bool(frames)
+    shown = {path.stem: numbers_in(path) for path in folder.glob("*.mp4")}
+    spans = {"5": (0, 23), "25": (0, 31), "46": (10, 51), "68": (30, 60), "end83": (40, 60)}
+    assert shown == {name: [*range(*span)] for name, span in spans.items()}
+    assert not list(tmp_path.glob("run/.spool-clips/*.json"))
+
+
+def test_an_event_that_is_told_late_has_the_still_and_the_file_of_its_moment(tmp_path):
+    for port, size in (("rgb", (64, 48)), ("ir", (32, 24))):
+        film(tmp_path / f"{port}/1.mp4", 30, rate=10, size=size)
+        film(tmp_path / f"{port}/2.mp4", 12, rate=10, size=size)
+    camera = {"rgb": str(tmp_path / "rgb"), "ir": str(tmp_path / "ir")}
+    camera["homography"] = [[2, 0, 0], [0, -2, 47], [0, 0, 1]]  # upside down
+    made = graph(camera, {"at": (20, 28), "late": 4}, before_s=0, after_s=0)
+    made["nodes"]["clips"]["inputs"] |= {"rgb": "gate.rgb", "ir": "gate.ir"}
+    flowdet.run(made, out=tmp_path / "run", executor="inline")
+    for number in (20, 28):  # the second is told in the next file
+        colour, thermal = np.hsplit(cv2.imread(str(tmp_path / f"run/clips/{number}.jpg")), 2)
+        assert number_of(colour) == number and number in numbers_in(tmp_path / f"run/clips/{number}.mp4")
+        assert thermal[-6:].mean() > 200 and thermal[:6].mean() < 50
+
+
+@pytest.mark.parametrize(("frames", "names"), [(40, {"a.mp4"}), (88, {"a.mp4", "a.rgb.mp4"})])
+def test_when_one_of_a_pair_hangs_the_clip_is_the_others(tmp_path, frames, names):
+    keep(tmp_path, encode(tmp_path / "rgb.ts", pictures(frames), **CODINGS["h264"]))
+    keep(tmp_path, encode(tmp_path / "ir.ts", pictures(150), **CODINGS["h264"]), port="ir")
+    with cutting(tmp_path) as (node, _):
+        node.process(Frame("gate"), [event("a", NOW + 4)])
+    assert set(os.listdir(tmp_path / "clips")) == {"a.jpg", *names}
+    assert len(played(tmp_path / "clips/a.mp4")) == 150
+
+
+class SetClock:
+    """In place of `Cameras`: 40 frames in 4 s, with the wall clock set after the 20th."""
+
+    wall = step = 0
+
+    def __init__(self, places, options):
+        self.footage = options.footage["rgb"]
+
+    def framesets(self):
+        began = time.monotonic()
+        for number, picture in enumerate(pictures(40)):
+            picture = DecodedFrame(av.VideoFrame.from_ndarray(picture, "bgr24"), 1)
+            self.footage.add_picture(picture, began + number / 10)
+            wall = self.wall + number / 10 + self.step * (number >= 20)
+            yield FrameSet(str(number), wall, {"rgb": picture}, monotonic=began + number / 10)
+
+
+@pytest.mark.parametrize("step", [86_400, -3600])
+def test_clips_span_a_step_of_the_wall_clock_and_a_restart_keeps_the_footage(tmp_path, monkeypatch, step):
+    monkeypatch.setattr("flowdet.media.video.cameras.Cameras", SetClock)
+    monkeypatch.setattr(SetClock, "step", step)
+    frames = []
+    for wall in (NOW, NOW + step + 4):  # the second run begins sooner than the first one's footage ends
+        monkeypatch.setattr(SetClock, "wall", wall)
+        camera = Camera(rgb="rtsp://127.0.0.1/unused")
+        camera.out_dir, camera.node_name = tmp_path, "gate"
+        frame_to_yield.set(Frame("gate", len(frames)))
+        for _ in camera.frames():
+            frames.append(camera.next_frame())
+            frame_to_yield.set(Frame("gate", len(frames)))
+    with cutting(tmp_path, before_s=60, after_s=60) as (node, _):
+        for number in (18, 21, 44):  # each is told three frames late
+            node.process(frames[number + 3], [{"id": number, "time": frames[number].time}])
+    for number in (18, 21, 44):
+        assert numbers_in(tmp_path / f"clips/{number}.mp4") == [*range(40)] * 2
+        assert number_of(cv2.imread(str(tmp_path / f"clips/{number}.jpg"))) == number % 40
 
 
 def test_a_source_that_keeps_no_footage_is_refused():

@@ -95,7 +95,9 @@ def _has_ended(source: SourceState, scheduler: "Scheduler") -> bool:
 
 def _why_down(source: SourceState, scheduler: "Scheduler") -> str | None:
     first_read, now = scheduler.meter.first_read, scheduler.admission.asked_until
-    if source.down or not source.station.node.live or first_read is None or _has_ended(source, scheduler):
+    # A stop ends every source, but only one that has given all that it had is no longer expected to give any.
+    has_given_all = source.complete or source.next_index >= scheduler.admission.limit
+    if source.down or not source.station.node.live or first_read is None or has_given_all:
         return source.down
     if not source.frames_read:  # it may still be connecting, unless the run is over
         overdue = now - first_read > SILENT_S or scheduler.admission.stopped

@@ -37,13 +37,12 @@ class CameraThread(threading.Thread):
         place: str,
         options: VideoOptions,
         deliver: Callable[[str, float, Any], None],
-        epoch: float,
     ):
-        """`epoch` is the Unix time at which the monotonic clock began."""
+        """`deliver` is given the port, the time on the monotonic clock, and the frame."""
         super().__init__(name=f"camera {port}", daemon=True)
         self.port, self._place, self._options, self._deliver = port, place, options, deliver
         self.title = f'The camera "{port}" of "{options.source}" ({hide_url(place)})'
-        self._footage, self._to_frame_time = options.footage.get(port), epoch + options.offset(port)
+        self._footage = options.footage.get(port)
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s
         self.connections = 0  # that gave a frame
@@ -185,7 +184,7 @@ class CameraThread(threading.Thread):
 
     def _keep(self, packet: Any, taken: float, stamp: float | None) -> None:
         if self._footage:
-            self._footage.add_packet(packet, taken + self._to_frame_time, stamp)
+            self._footage.add_packet(packet, taken + self._options.offset(self.port), stamp)
 
     def _packets(self, video: VideoInput) -> Iterator[Any]:
         """The video's, within a time limit. libav's own is reset by audio, and does not apply to devices."""

@@ -11,6 +11,7 @@ from flowdet.media.video.camera_thread import CameraThread
 from flowdet.media.video.frames import POLL_S, FrameSet, TimedImage
 from flowdet.media.video.reader import VideoOptions
 from flowdet.media.video.sync import Synchroniser
+from flowdet.media.video.timing import WallClock
 from flowdet.node import note, tally
 
 _JITTER_S = 0.02  # how late a better partner may be and still be waited for
@@ -23,10 +24,8 @@ class Cameras:
         self._options = options
         self._sync = Synchroniser(places, options.tolerance_s)
         self._arrived = threading.Condition()
-        self._epoch = time.time() - time.monotonic()
-        self._cameras = [
-            CameraThread(port, place, options, self._deliver, self._epoch) for port, place in places.items()
-        ]
+        self._wall = WallClock()
+        self._cameras = [CameraThread(port, place, options, self._deliver) for port, place in places.items()]
 
     def _deliver(self, port: str, taken: float, frame: Any) -> None:
         options = self._options
@@ -39,7 +38,7 @@ class Cameras:
             self._sync.add(port, taken, TimedImage(0, taken, frame))
             self._arrived.notify()
         if footage := options.footage.get(port):
-            footage.add_picture(frame, taken + self._epoch)
+            footage.add_picture(frame, taken)
 
     def framesets(self) -> Iterator[FrameSet | None]:
         """Without end. None stands for "not yet"."""
@@ -58,9 +57,11 @@ class Cameras:
                     yield None
                     continue
                 match = ready.popleft()
-                taken = self._time(match) + self._epoch
+                monotonic = self._time(match)
+                taken = self._wall.at(monotonic)
                 name = time.strftime("%Y%m%dT%H%M%S", time.gmtime(taken)) + f".{int(taken % 1 * 1000):03d}Z"
-                yield FrameSet(name, round(taken, 6), {port: timed.image for port, timed in match.items()})
+                images = {port: timed.image for port, timed in match.items()}
+                yield FrameSet(name, round(taken, 6), images, monotonic=monotonic)
         finally:
             for camera in self._cameras:
                 camera.stopping.set()

@@ -28,6 +28,7 @@ class FrameSet(NamedTuple):
     time: float
     images: Mapping[str, Any]  # as in TimedImage, or an array
     position: tuple[int, ...] = (0, 0)  # where a resume goes on: the clip, and how many of its sets are done
+    monotonic: float | None = None  # a live camera's `time` on the clock that is never set
 
 
 def thinned(

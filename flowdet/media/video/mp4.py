@@ -77,12 +77,15 @@ class H264Encoder:
         self.header, self.parameters = sink.getvalue(), bytes(self._codec.extradata)
         self._count = 0
 
-    def encode(self, picture: NDArray[Any]) -> tuple[bytes, bool]:
+    def encode(self, picture: NDArray[Any], key: bool = False) -> tuple[bytes, bool]:
+        """Its bytes, and whether it is a key frame. With `key` it is sure to be one."""
         import av
 
         planes: Any = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)
         frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         frame.pts, frame.time_base = self._count, Fraction(1, 30)
+        if key:
+            frame.pict_type = av.video.frame.PictureType.I
         self._count += 1
         (packet,) = self._codec.encode(frame)
         return bytes(packet), packet.is_keyframe

@@ -29,7 +29,7 @@ _NEARLY_SQUARE = 0.01  # scaling a video to an even width leaves such pixel aspe
 
 
 class FootageSink(Protocol):
-    """Is given all that one camera sends, whatever the graph drops. `at` is on the clock of its frames."""
+    """Is given all that one camera sends, whatever the graph drops. `at` is on the monotonic clock."""
 
     def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
         """`packet` is PyAV's, and has been decoded. `stamp` is its time on the camera's own clock."""
