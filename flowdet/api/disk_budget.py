@@ -104,12 +104,17 @@ class DiskBudget:
             limit = self._budget_in_words if over_budget else "the end of the room on the disk"
             self._note(limit, f"{limit} is reached, so the oldest files are deleted from here on.")
 
-        if used.total() > self._budget:
-            advice = "Raise it, or rotate them sooner."
-            text = f"{self._budget_in_words} cannot be kept, as the files that are left are in use. {advice}"
-            self._note("over budget", text)
+        self._warn_of_what_is_left(used.total(), any(amount > 0 for amount in lacking.values()))
         self._scan_below_free = _free_bytes(self._folder) / 2
         return used.total()
+
+    def _warn_of_what_is_left(self, used: int, lacks_room: bool) -> None:
+        cause = "as the files that are left are in use"
+        if used > self._budget:
+            text = f"{self._budget_in_words} cannot be kept, {cause}. Raise it, or rotate them sooner."
+            self._note("over budget", text)
+        if lacks_room:
+            self._note("full", f"the disk is nearly full, {cause}. Free some space, or the run will stop.")
 
     @property
     def _budget_in_words(self) -> str:
@@ -117,11 +122,10 @@ class DiskBudget:
 
     def _scan(self, patterns: Iterable[str], known: Mapping[str, _StoredFile] = {}) -> dict[str, _StoredFile]:
         """The plain files that match, by their names within the run folder, but for those already `known`."""
-        found = {}
-        for pattern in patterns:
-            for match in glob.iglob(pattern, root_dir=self._folder, recursive=True):
-                name = with_slashes(os.path.normpath(match))
-                if name not in known and (file := _stored_file(os.path.join(self._folder, name))):
+        found, folder = {}, str(self._folder)
+        for pattern in map(os.path.normpath, patterns):
+            for name in map(with_slashes, glob.iglob(pattern, root_dir=folder, recursive=True)):
+                if name not in known and (file := _stored_file(os.path.join(folder, name))):
                     found[name] = file
         return found
 
@@ -167,12 +171,14 @@ class DiskBudget:
 
 
 def _stored_file(path: str) -> _StoredFile | None:
-    with contextlib.suppress(OSError):
+    try:
         status = os.lstat(path)
-        if stat.S_ISREG(status.st_mode):
-            content = (status.st_dev, status.st_ino) if status.st_nlink > 1 else path
-            return _StoredFile(status.st_size, status.st_mtime, status.st_dev, content)
-    return None
+    except OSError:  # its node has deleted it
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    content = (status.st_dev, status.st_ino) if status.st_nlink > 1 else path
+    return _StoredFile(status.st_size, status.st_mtime, status.st_dev, content)
 
 
 def _room_by_device(files: Iterable[_StoredFile]) -> Counter[int]:

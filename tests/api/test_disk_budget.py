@@ -104,7 +104,12 @@ def test_a_disk_that_is_smaller_than_the_budget_is_the_limit(tmp_path, monkeypat
     large = budget(tmp_path, 1000, "*.mp4")
     large.trim()
     assert left(tmp_path) == {"a.img", "b.img", "c.img", "d.img", *clips[5:]}
-    assert "the disk has room for" in large.notes[0]
+    assert "the disk has room for" in large.notes[0] and "nearly full" not in large.notes[-1]
+
+    nothing_to_spare = budget(tmp_path, 1000, kept_files=["*"])
+    stored(tmp_path, *clips[:5])
+    nothing_to_spare.trim()
+    assert "nearly full" in nothing_to_spare.notes[-1]
 
 
 def test_a_resume_makes_room_before_it_writes(tmp_path, monkeypatch):
