@@ -41,9 +41,8 @@ def test_cameras_have_their_own_zones_and_each_event_is_sent_and_has_its_clip(tm
     zones = {(one["source"], one["zone"]) for one in events}
     assert zones - {("shed", "middle")} == {("gate", "fence"), ("shed", "view")}
     for event in events:
-        assert (
-            frames_in(out / f"clips/{event['id']}.mp4") == 26 and (out / f"clips/{event['id']}.jpg").exists()
-        )
+        assert (event["clip"], event["still"]) == (f"clips/{event['id']}.mp4", f"clips/{event['id']}.jpg")
+        assert frames_in(out / event["clip"]) == 26 and (out / event["still"]).exists()
     assert report["nodes"]["motion"]["counts"]["skipped"] > 8
     assert len(read_lines(out / "detections.000001.jsonl")) == 52
     assert frames_in(out / "video/shed.000001.mp4") == 26
