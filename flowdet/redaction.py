@@ -27,6 +27,8 @@ _CREDENTIAL_IN_URL = re.compile(rf"(?i)([?&;_/](?:{_CREDENTIAL}|pass|token)=)([^
 _URL_IN_TEXT = re.compile(
     rf"{SCHEME}(?:[^\s/:]{{0,256}}:(?!\d+(?:[/,)\"']|[.:]?\s))(?:(?!://)[^\n@]){{0,256}}@)?\S*"
 )
+# The error about an address that lacks its "://" quotes it, and its password with it.
+_BARE_PASSWORD = re.compile(r"(?<=\w:)(?<!\$\{env:)(?!\$\{env:)[^\s/]{1,256}@(?=[\w.-]+[:/]|\d+\.\d)")
 _PUNCTUATION = ".,:;)]}\"'"
 _WEBHOOK_PATH = re.compile(r"(?i)^(.*?/(?:(?:web)?hooks?\w*/|services/(?=T)|with/key/|bot(?=\d+:))).+")
 _RANDOM_TEXT = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{16}|[\da-f]{8}(?:-[\da-f]{4}){3}")
@@ -56,7 +58,8 @@ class Variable(NamedTuple):
 
 def hide_secrets(text: str) -> str:
     """A message as it may be shown or stored."""
-    return _with_urls(_replaced(text, _known), hide_url)
+    text = _with_urls(_replaced(text, _known), hide_url)
+    return _BARE_PASSWORD.sub(f"{STARS}@", text) if "@" in text else text
 
 
 def hide_url(place: str) -> str:

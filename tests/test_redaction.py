@@ -33,6 +33,13 @@ def test_a_url_is_hidden_by_its_parts(url, shown):
     assert hide_secrets(f'"{url}" failed, and {url}.') == f'"{shown}" failed, and {shown}.'
 
 
+@pytest.mark.parametrize(
+    "typed", ["me:{}@10.0.0.5", "/films/rtsp:/me:{}@camera/main", "rtsp//me:{}@camera:554"]
+)
+def test_the_password_of_a_mistyped_address_is_hidden(typed):
+    assert hide_secrets(f"{typed.format('ga#te')} is missing") == f"{typed.format('***')} is missing"
+
+
 def test_a_message_without_a_secret_is_kept():
     text = "the dashboard is at http://127.0.0.1:8080. See rtsp://cam:554/a@b: it is by me@home.example."
     assert hide_secrets(text) == text
