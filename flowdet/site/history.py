@@ -15,7 +15,7 @@ from flowdet.site.tracking import trace_back
 Point = Sequence[float]
 
 _MEDIAN_S = 0.2  # the median reaches this far to each side,
-_MOST_NEIGHBOURS = 4  # over one box at least, and this many at most
+_MOST_NEIGHBOURS = 3  # over one box at least, and this many at most
 _SCORES = 9  # a track's score is the median of this many of its last boxes
 _UNCONFIRMED_S = 1.5  # how far back a new track's first boxes are looked for
 _MOST_UNTRACKED = 50  # in a frame
@@ -84,7 +84,7 @@ class History:
         known = count if is_break else count - neighbours if count > 2 else 0
         points = [self._point(position, neighbours) for position in range(self.given, known)]
         # Boxes after a break are no neighbours of those before it, unless the thing has only been held.
-        spent = count if is_break and self.unseen_s else max(0, known - _MOST_NEIGHBOURS)
+        spent = count if is_break and self.unseen_s else max(0, known - max(neighbours, 2))
         self.recent, self.given = self.recent[spent:], max(self.given, known) - spent
         return points
 
@@ -96,7 +96,8 @@ class History:
             around = _around_end(*(recent[:3] if position == 0 else recent[:-4:-1]))
         else:
             return recent[position]
-        return recent[position]._replace(feet=_median(around))
+        when, box, _, label, score = recent[position]
+        return Sighting(when, box, _median(around), label, score)
 
 
 def _around_end(end: Sighting, near: Sighting, far: Sighting) -> list[Point]:
@@ -108,7 +109,8 @@ def _around_end(end: Sighting, near: Sighting, far: Sighting) -> list[Point]:
 
 
 def _median(points: Sequence[Point]) -> Point:
-    return [sorted(axis)[len(axis) // 2] for axis in zip(*points, strict=True)]
+    xs, ys = zip(*points, strict=True)
+    return sorted(xs)[len(xs) // 2], sorted(ys)[len(ys) // 2]
 
 
 class Untracked:

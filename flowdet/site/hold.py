@@ -16,6 +16,7 @@ from flowdet.site.track import resized
 Table = Mapping[str, Any]
 
 _SAME_THING_IOU = 0.5
+_COMING_OR_GOING = 0.05  # a thing that comes or goes changes more than this share of its box; noise does not
 
 
 class Hold(Node):
@@ -86,8 +87,8 @@ def _steadied(
 ) -> tuple[Table, int]:
     """The new boxes where the picture has changed and the old ones elsewhere, and how many are not held."""
     new, old = found["box"].tolist(), last["box"].tolist()
-    new_changed, old_changed = ([_has_changed(box, changed, size) for box in boxes] for boxes in (new, old))
-    if all(new_changed + old_changed) or not found.keys() <= last.keys():
+    new_changed, old_changed = ([_share_changed(box, changed, size) for box in boxes] for boxes in (new, old))
+    if min(new_changed + old_changed, default=1) > _COMING_OR_GOING or not found.keys() <= last.keys():
         return found, len(new)
     rows, boxes, unmatched = [], [], set(range(len(old)))
     for row, box in enumerate(new):
@@ -95,23 +96,23 @@ def _steadied(
         is_known = overlap > _SAME_THING_IOU
         if is_known:
             unmatched.remove(twin)
-        if is_known or new_changed[row]:
+        if is_known or new_changed[row] > _COMING_OR_GOING:
             rows.append(row)
             boxes.append(box if new_changed[row] or old_changed[twin] else old[twin])
-    missed = [row for row in sorted(unmatched) if not old_changed[row]]
+    missed = [row for row in sorted(unmatched) if old_changed[row] <= _COMING_OR_GOING]
     table = {name: _joined(column, rows, last[name], missed) for name, column in found.items()}
     table["box"][: len(rows)] = np.reshape(boxes, (-1, 4))
     return table, len(rows)
 
 
-def _has_changed(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> bool:
+def _share_changed(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> float:
     down, across = changed.shape[0] / size[1], changed.shape[1] / size[0]
     if not math.isfinite(sum(box)):
-        return True
+        return 1
     left, right = (max(0, int(x * across)) for x in (box[0], box[2]))
     top, bottom = (max(0, int(y * down)) for y in (box[1], box[3]))
     cells = changed[top : bottom + 1, left : right + 1]
-    return not cells.size or bool(cells.any())
+    return np.count_nonzero(cells) / cells.size if cells.size else 1
 
 
 def _joined(column: Any, rows: list[int], other: Any, other_rows: list[int]) -> Any:

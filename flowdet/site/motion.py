@@ -94,7 +94,7 @@ class Motion(Node):
         if self.every_s and not self._is_worth_a_look(now, frame.time):
             tally("skipped")
             return None
-        seconds, self._passed_at = frame.time - self._passed_at, frame.time
+        seconds, self._passed_at = abs(frame.time - self._passed_at), frame.time
         return self._pair(pictures) | {"changed": self._recent.after(now, seconds, self.contrast)}
 
     def _pair(self, pictures: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -151,17 +151,14 @@ class RecentChanges:
 
     def after(self, now: Mapping[str, NDArray[Any]], seconds: float, contrast: float) -> NDArray[np.bool_]:
         """Takes the thumbnails of a look, that long after the one before."""
-        shapes = {port: picture.shape for port, picture in now.items()}
-        if (
-            self.heat is None
-            or seconds < 0
-            or shapes != {port: one.shape for port, one in self.settled.items()}
-        ):
-            self.settled, self.heat = dict(now), np.full(next(iter(shapes.values())), _HOT, np.uint8)
-            return self.heat > 0
+        if self.heat is None:
+            self.heat = np.zeros(next(iter(now.values())).shape, np.uint8)
         fading = math.ceil(_HOT * min(seconds / _RECENT_S, 1 / _RECENT_LOOKS))
         self.heat = heat = np.maximum(self.heat, fading) - np.uint8(fading)
         for port, picture in now.items():
+            if port not in self.settled or self.settled[port].shape != picture.shape:
+                self.settled[port], heat[:] = picture, _HOT
+                continue
             changed, difference = _changes(self.settled[port], picture, contrast / 2)
             relit = (picture - difference).round().clip(0, 255).astype(np.uint8)
             self.settled[port] = np.where(changed, picture, relit)

@@ -67,7 +67,10 @@ class Outline:
 
 
 def _inset(point: Point) -> Point:
-    return [min(max(share, _INSET), 1 - _INSET) for share in point]
+    x, y = point
+    if 0 < x < 1 and 0 < y < 1:
+        return point
+    return min(max(x, _INSET), 1 - _INSET), min(max(y, _INSET), 1 - _INSET)
 
 
 def _turn(start: Point, end: Point, point: Point) -> float:

@@ -13,7 +13,7 @@ _AT_REST_S = 2.0  # a thing that has kept its place for this long stands still
 _PATIENCE = 10  # it may then be out of sight for this many times as long as it has stood
 _MOST_PATIENCE_S = 60.0
 
-_LEAST_SHARE_IN_PLACE = 0.75  # of a box. One that lies within the place is the same thing, partly hidden.
+_LEAST_SHARE_IN_PLACE = 0.85  # of a box. One that lies within the place is the same thing, partly hidden.
 _PARTLY_HIDDEN = 0.85  # a box with less than this share of the place's area
 
 
@@ -24,7 +24,7 @@ class Rest(NamedTuple):
 
     def after(self, box: Box, seconds: float) -> "Rest":
         """What holds once the thing has been seen as `box`, that long after the frame before."""
-        if self._holds(box):
+        if self.holds(box):
             return Rest(self.place, self.stood_s + seconds)
         if self.is_still and not self.strayed:
             return Rest(self.place, self.stood_s, strayed=True)
@@ -35,13 +35,14 @@ class Rest(NamedTuple):
         return self.stood_s >= _AT_REST_S
 
     def is_partly_hidden(self, box: Box) -> bool:
-        return self.is_still and self._holds(box) and area(box) < _PARTLY_HIDDEN * area(self.place)
+        return self.is_still and self.holds(box) and area(box) < _PARTLY_HIDDEN * area(self.place)
 
     def patience_s(self, lost_s: float) -> float:
         """How long it may be out of sight, where a moving thing may be for `lost_s`."""
         return max(lost_s, min(_PATIENCE * self.stood_s, _MOST_PATIENCE_S)) if self.is_still else lost_s
 
-    def _holds(self, box: Box) -> bool:
+    def holds(self, box: Box) -> bool:
+        """Whether the box lies in its place."""
         return shared_area(self.place, box) >= _LEAST_SHARE_IN_PLACE * area(box) > 0
 
 

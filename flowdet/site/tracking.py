@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from flowdet.media.video.frames import CLOCK_TIME
-from flowdet.site.rest import Box, Rest, iou, scaled, watched_s
+from flowdet.site.rest import Box, Rest, area, iou, scaled, watched_s
 
 NO_TRACK = -1
 
@@ -357,6 +357,18 @@ def _associate(tracks: list[TrackFilter], found: Sequence[Observation], seconds:
             track.x, track.y, track.vx, track.vy = track.x + dx, track.y + dy, track.vx + vx, track.vy + vy
         if dx * dx + dy * dy > min(variances) / 4:  # a smaller shift would hardly change the pairs
             pairs = _cheapest_pairs(tracks, variances, found)
+
+    # One that stands still may show only in part, as when the bus that hid it drives off.
+    for position, track in enumerate(tracks if len(pairs) < len(found) else ()):
+        if position not in pairs and track.id != NO_TRACK and track.rest.is_still:
+            parts = [
+                box
+                for box in _unpaired(found, pairs)
+                if box.kind == track.kind and track.rest.holds(box.corners)
+            ]
+            if parts:
+                track.park()
+                pairs[position] = max(parts, key=lambda box: area(box.corners))
 
     # One that was in sight and has no box may have stopped or turned, more sharply than the filter allows.
     if len(pairs) < len(found) and (missing := [position for position in in_sight if position not in pairs]):

@@ -20,6 +20,7 @@ Event = dict[str, Any]
 
 _BREAK_S = 0.5  # a track's path no longer waits for more boxes when none has come for this long
 _SETTLED_S = 1.0  # after this long on a polygon's other side, a track is there however near the edge it is
+_ON_THE_LINE_S = 0.75  # one who stands on a line for longer crosses it only on stepping off
 
 
 class Found(NamedTuple):
@@ -133,7 +134,7 @@ class ZoneWatch:
 
     def _sighting(self, found: Found) -> Sighting:
         (x1, _, x2, y2), (width, height) = found.box, self._size
-        feet = [min(max(share, 0.0), 1.0) for share in ((x1 + x2) / 2 / width, y2 / height)]
+        feet = min(max((x1 + x2) / 2 / width, 0.0), 1.0), min(max(y2 / height, 0.0), 1.0)
         return Sighting(self._now, found.box, feet, found.label, found.score)
 
     def _see(self, found: Found, step_s: float) -> Iterator[Event]:
@@ -187,6 +188,8 @@ class ZoneWatch:
         stayed_s = round(point.when.elapsed_s - passed.when.elapsed_s, 6)
         is_settled = not zone.is_line and stayed_s >= _SETTLED_S
         if distance <= outline.noise and not is_settled:
+            if zone.is_line and stayed_s > _ON_THE_LINE_S:
+                standing.passed = point
             return
         if zone.is_line and not standing.through:
             standing.side, standing.passed = not standing.side, None

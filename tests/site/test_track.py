@@ -110,6 +110,12 @@ def test_the_longer_a_thing_has_stood_the_longer_it_may_be_hidden(stood_s, unsee
     assert follow(frames, fps=2)[-1] == [track]
 
 
+def test_a_parked_car_keeps_its_id_while_a_bus_slowly_uncovers_it():
+    widths = [240] * 20 + [0] * 30 + [*range(40, 241, 40), 240]
+    frames = [{"box": [[500, 300, 500 + width, 420]] if width else []} for width in widths]
+    assert follow(frames, fps=5)[50:] == [[1]] * 7
+
+
 def test_after_an_outage_only_what_is_in_its_place_keeps_its_id():
     assert follow([people(0, 300)] * 9 + [None] * 6000 + [people(0, 400)] * 2)[-1] == [1, 3]
 

@@ -88,6 +88,7 @@ def test_a_walk_through_a_yard_and_over_a_line(opened, tmp_path):
         (GATE, [400, *(500 + by for by in TREMBLE), 550, 600], [("right", 39)]),
         (GATE, [400, *(500 + by for by in TREMBLE), 400], []),
         (GATE, [500 + by for by in TREMBLE], []),
+        (GATE, [480, 490, *[503] * 20, 520, 540], [("right", 18)]),
         (GATE, [400, 450, *[550] * 3, *[450] * 3], [("right", 2), ("left", 5)]),
         (GATE, [400, *[485, 485, 485, 515, 515, 515] * 5], [("right", 4)]),
         (GATE, [(400, 50), (500, 50), (600, 50), *[600] * 3, 490, 400], [("left", 6)]),
