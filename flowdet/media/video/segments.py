@@ -66,11 +66,14 @@ class ClipIndex(ClipReader):
         shown = [] if first.is_discard else [key]
         next_key, next_key_number = None, 0  # a key frame whose leading frames may be still to come
         latest, number, reordered = key, 0, False
+        last_leap = None  # the number of the last packet that was stamped far ahead of the others
         for number, (packet, can_begin) in enumerate(packets, 1):
             stamp = packet.pts
             reordered |= stamp < latest
-            if stamp < latest and (latest - stamp) * self._tick_s > self._most_reordering_s():
-                raise self._refusal("has timestamps that go back")
+            if abs(stamp - latest) * self._tick_s > self._most_reordering_s():
+                if stamp < latest:
+                    raise self._refusal("has timestamps that go back")
+                last_leap = number
             if next_key is not None and stamp > next_key.pts:
                 has_leading_frames = number > next_key_number + 1
                 end = number if has_leading_frames else next_key_number
@@ -88,6 +91,9 @@ class ClipIndex(ClipReader):
                 shown.append(stamp)
         if next_key is not None:
             shown.append(next_key.pts)
+        # If such a stamp is wild, its frame may be shown before the others, and none follows to tell.
+        if self._most_reordering_s() and last_leap and number - last_leap < _MOST_B_FRAMES:
+            raise self._refusal("ends with a leap of its timestamps")
         if "mp4" in self._format and number + 1 < len(self._video.stream.index_entries):
             raise self._refusal("is cut short")
         yield Segment(self._file, key, seek_to, number + 1 - key_number), self._checked(shown, reordered)

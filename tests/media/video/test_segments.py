@@ -158,11 +158,11 @@ def joined(folder):
     return folder / "a.ts"
 
 
-def wild_near_the_end(folder):
-    """The 81st frame is stamped hours ahead, and no key frame follows it."""
-    path = encode(folder / "a.ts", drifting(83), g="25", bf="0")
+def wild_near_the_end(folder, packet=80, b_frames="0"):
+    """That packet is stamped hours ahead, and no key frame follows it."""
+    path = encode(folder / "a.ts", drifting(83), g="25", bf=b_frames)
     data = bytearray(path.read_bytes())
-    at = [found.end() for found in re.finditer(b"\0\0\1\xe0", data)][80]
+    at = [found.end() for found in re.finditer(b"\0\0\1\xe0", data)][packet]
     data[at + 5] |= 0b10  # the 31st bit of its stamp
     path.write_bytes(data)
     return path
@@ -184,6 +184,7 @@ def interlaced(folder):
         (cut_short, "a.mp4 is (cut short|damaged)"),
         (joined, "a.ts (has timestamps that go back|is damaged)"),
         (wild_near_the_end, "a.ts has timestamps that go back"),
+        (lambda folder: wild_near_the_end(folder, 82, "3"), "ends with a leap"),
         (refreshing, "all follow one key frame"),
         (interlaced, "is interlaced"),
         (lambda folder: encode(folder / "a.avi", drifting(83), **X264), "does not state when"),
