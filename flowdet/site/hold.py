@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.detections import Detections, checked, keypoints_of
+from flowdet.detection.suppression import overlaps
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Node, Outputs, Tensor
-from flowdet.site.rest import Box, iou
+from flowdet.site.rest import Box
 from flowdet.site.track import resized
 
 Table = Mapping[str, Any]
@@ -25,8 +26,8 @@ class Hold(Node):
     It adds the column `held`, which is true for those and false for boxes that were found in the frame.
 
     With `motion`'s output `changed`, nothing comes or goes where the picture has stayed the same: a box there
-    keeps its place, one that the detector misses is held, and one that it finds only now is left out. With
-    `geometry`, boxes follow a change of resolution.
+    keeps its place, one that the detector has found twice and now misses is held, and one that it finds only
+    now is left out. With `geometry`, boxes follow a change of resolution.
 
     hold:
       type: hold
@@ -46,6 +47,7 @@ class Hold(Node):
     def setup(self) -> None:
         self._last: Table | None = None
         self._size: list[int] | None = None
+        self._confirmed: list[bool] = []  # for each of the last boxes: it has been found more than once
 
     def process(
         self,
@@ -64,15 +66,38 @@ class Hold(Node):
         found: Table = checked(detections)
         fresh = len(found["box"])
         if changed is not None and self._size and self._last is not None:
-            found, fresh = _steadied(checked(found, every_column=True), self._last, changed, self._size)
+            found, fresh = self._steadied(checked(found, every_column=True), self._last, changed, self._size)
+        else:
+            self._confirmed = [False] * fresh
         self._last = found
         return {"detections": {**found, "held": np.arange(len(found["box"])) >= fresh}}
 
+    def _steadied(
+        self, found: Table, last: Table, changed: NDArray[np.bool_], size: Sequence[int]
+    ) -> tuple[Table, int]:
+        """The new boxes where the picture has changed, and elsewhere the old; and how many are not held."""
+        new, old = found["box"].tolist(), last["box"].tolist()
+        new_changed, old_changed = ([_share_changed(box, changed, size) for box in own] for own in (new, old))
+        twins = _twins(new, old)
+        rows = [row for row in range(len(new)) if row in twins or new_changed[row] > _COMING_OR_GOING]
+        missed = [
+            row
+            for row in sorted(set(range(len(old))) - set(twins.values()))
+            if self._confirmed[row] and old_changed[row] <= _COMING_OR_GOING and found.keys() <= last.keys()
+        ]
+        table = {name: _joined(column, rows, last.get(name), missed) for name, column in found.items()}
+        for place, row in enumerate(rows):
+            if row in twins and not new_changed[row] and not old_changed[twins[row]]:
+                table["box"][place] = old[twins[row]]
+        self._confirmed = [row in twins for row in rows] + [True] * len(missed)
+        return table, len(rows)
+
     def snapshot(self) -> dict[str, Any]:
-        return {"version": 2, "last": self._last, "size": self._size}
+        return {"version": 2, "last": self._last, "size": self._size, "confirmed": self._confirmed}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._last, self._size = state["last"], state.get("size")
+        self._confirmed = state.get("confirmed", [True] * len(self._last["box"]) if self._last else [])
 
 
 def _scaled(table: Any, growth: tuple[float, float]) -> Table:
@@ -82,27 +107,16 @@ def _scaled(table: Any, growth: tuple[float, float]) -> Table:
     return result
 
 
-def _steadied(
-    found: Table, last: Table, changed: NDArray[np.bool_], size: Sequence[int]
-) -> tuple[Table, int]:
-    """The new boxes where the picture has changed and the old ones elsewhere, and how many are not held."""
-    new, old = found["box"].tolist(), last["box"].tolist()
-    new_changed, old_changed = ([_share_changed(box, changed, size) for box in boxes] for boxes in (new, old))
-    if min(new_changed + old_changed, default=1) > _COMING_OR_GOING or not found.keys() <= last.keys():
-        return found, len(new)
-    rows, boxes, unmatched = [], [], set(range(len(old)))
-    for row, box in enumerate(new):
-        overlap, twin = max(((iou(box, old[one]), one) for one in unmatched), default=(0, 0))
-        is_known = overlap > _SAME_THING_IOU
-        if is_known:
-            unmatched.remove(twin)
-        if is_known or new_changed[row] > _COMING_OR_GOING:
-            rows.append(row)
-            boxes.append(box if new_changed[row] or old_changed[twin] else old[twin])
-    missed = [row for row in sorted(unmatched) if old_changed[row] <= _COMING_OR_GOING]
-    table = {name: _joined(column, rows, last[name], missed) for name, column in found.items()}
-    table["box"][: len(rows)] = np.reshape(boxes, (-1, 4))
-    return table, len(rows)
+def _twins(new: Sequence[Box], old: Sequence[Box]) -> dict[int, int]:
+    """For the rows of new boxes that show the same thing as an old one, the row of that."""
+    if not new or not old:
+        return {}
+    twins, iou = {}, np.nan_to_num(overlaps(np.array(new, float), np.array(old, float)))
+    for row in range(len(new)):
+        twin = int(iou[row].argmax())
+        if iou[row, twin] > _SAME_THING_IOU:
+            twins[row], iou[:, twin] = twin, 0
+    return twins
 
 
 def _share_changed(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> float:

@@ -61,10 +61,5 @@ def shared_area(one: Box, other: Box) -> float:
     return width * height if width > 0 and height > 0 else 0.0
 
 
-def iou(one: Box, other: Box) -> float:
-    shared = shared_area(one, other)
-    return shared and shared / (area(one) + area(other) - shared)
-
-
 def scaled(box: Box, across: float, down: float) -> list[float]:
     return [box[0] * across, box[1] * down, box[2] * across, box[3] * down]

@@ -73,12 +73,11 @@ class Track(Node):
         boxes, now = table["box"], (frame.index, None if frame.time is None else float(frame.time))
         seconds = self._before and seconds_between(self._before, now)
         digest = zlib.crc32(boxes.tobytes())
-        held = np.flatnonzero(table["held"]).tolist() if "held" in table else []
-        if seconds and digest == self._boxes_digest and 0 < len(held) == len(boxes):
+        if seconds and digest == self._boxes_digest and len(boxes) and np.all(table.get("held", False)):
             self._tracker.hold(seconds)
         else:
             scores = numbers_in(table, "score", 1)
-            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table), held)
+            self._ids = self._tracker.update(seconds, boxes.tolist(), scores, _classes(table))
         self._before, self._boxes_digest = now, digest
         ids = np.array(self._ids, np.int64)
         outputs: dict[str, Any] = {"detections": {**table, "track": ids}}

@@ -16,8 +16,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from flowdet.detection.suppression import overlaps
 from flowdet.media.video.frames import CLOCK_TIME
-from flowdet.site.rest import Box, Rest, area, iou, scaled, watched_s
+from flowdet.site.rest import Box, Rest, area, scaled, watched_s
 
 NO_TRACK = -1
 
@@ -229,12 +232,8 @@ class Tracker:
         boxes: Sequence[Sequence[float]],
         scores: Sequence[float],
         classes: Sequence[float],
-        held: Iterable[int] = (),
     ) -> list[int]:
-        """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh.
-
-        The boxes in the rows `held` are repeated from an earlier frame, so they confirm no track.
-        """
+        """Each box's id. `seconds` have passed since the last frame; with None, this one starts afresh."""
         needed = _EVIDENCE_NEEDED
         if seconds is None:
             seconds, self._tracks = 0.0, []
@@ -250,10 +249,7 @@ class Tracker:
                 track.park()
             track.predict(step_s)
 
-        worths = self._worths(scores, seconds)
-        for row in held:
-            worths[row] = 0.0
-        found = _without_doubles(_observations(boxes, classes, worths), scores)
+        found = _without_doubles(_observations(boxes, classes, self._worths(scores, step_s)), scores)
         pairs = _associate(tracks, found, step_s)
         for position, track in enumerate(tracks):
             if position in pairs:
@@ -311,13 +307,13 @@ def _without_doubles(found: list[Observation], scores: Sequence[float]) -> list[
     """NMS works within each class, so a pickup can have a box as a car and another as a truck."""
     if len({box.kind for box in found}) < 2:
         return found
-    left_to_right, doubles = sorted(found), set()
-    xs = [box.x for box in left_to_right]
-    for position, one in enumerate(left_to_right):
-        nearby = bisect(xs, one.x + (1 - _SAME_THING_IOU) * math.exp(one.log_width))
-        for other in left_to_right[position + 1 : nearby]:
-            if one.kind != other.kind and iou(one.corners, other.corners) > _SAME_THING_IOU:
-                doubles.add(min(one.row, other.row, key=scores.__getitem__))
+    corners = np.array([box.corners for box in found], float)
+    is_close = np.triu(overlaps(corners, corners) > _SAME_THING_IOU, 1)
+    doubles = {
+        min(found[one].row, found[other].row, key=scores.__getitem__)
+        for one, other in np.argwhere(is_close).tolist()
+        if found[one].kind != found[other].kind
+    }
     return [box for box in found if box.row not in doubles]
 
 

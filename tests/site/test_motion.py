@@ -120,6 +120,12 @@ def test_boxes_come_and_go_only_where_the_picture_has_changed():
     assert given == [([car], [False])] * 7 + [([car], [True])] * 3 + [([], [])] * 2
 
 
+def test_a_box_that_was_found_only_once_is_not_held_against_the_detector():
+    still = {"changed": np.zeros((8, 8), bool), "geometry": {"width": 80, "height": 80}}
+    looks = [still | {"detections": {"box": boxes}} for boxes in ([[0, 0, 9, 9]], [], [[0, 0, 9, 9]])]
+    assert [len(one["detections"]["box"]) for one in run_node(Hold, looks)] == [1, 0, 0]
+
+
 def test_held_boxes_follow_a_change_of_resolution():
     found = {"box": [[10, 10, 20, 20]], "keypoints": np.float32([[[10, 20, 0.5]]])}
     small, large = ({"geometry": {"width": 100 * n, "height": 100 * n * n}} for n in (1, 2))
