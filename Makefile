@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	@echo "The annotated pictures are in $$(ls -dt runs/dod-*/ | head -n 1)pictures/"
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-windows: $(VENV)/.test
 	VENV=$(VENV) tools/platforms/wine.sh
