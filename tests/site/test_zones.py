@@ -330,6 +330,15 @@ def test_events_are_the_same_through_dead_workers_a_kill_and_a_cut_short_run(tmp
     assert events == [json.loads((out / f"{event['id']}.json").read_text()) for event in events]
 
 
+@pytest.mark.parametrize(("frames", "kinds"), [(4, ["enter"]), (None, ["enter", "leave"])])
+def test_a_live_source_that_is_only_stopped_makes_no_leave(tmp_path, frames, kinds):
+    inputs = {"detections": "read.detections", "geometry": "read.geometry"}
+    zones = {"type": "zones", "inputs": inputs, "options": {"zones": {"yard": YARD}}}
+    graph = saved(tmp_path, {"window": 8, "nodes": {"read": {"type": f"{WALKERS}:Parked"}, "zones": zones}})
+    flowdet.run(graph, out=tmp_path / "out", frames=frames, executor="inline")
+    assert [event["kind"] for event in read_lines(tmp_path / "out/events.jsonl")] == kinds
+
+
 def test_the_dashboard_shows_the_zones_and_trails_that_draw_has(tmp_path, monkeypatch):
     monkeypatch.setattr("flowdet.dashboard.view.WANTED_S", 600)
     (tmp_path / "site.yaml").write_text(GRAPH + " " * 10 + "{line: [0, 0, 1, 1]}")

@@ -29,6 +29,16 @@ class Street(flowdet.Source):
         return {"detections": {"box": boxes}, "geometry": {"width": 640, "height": 480}}
 
 
+class Parked(flowdet.Source):
+    outputs = ("detections", "geometry")
+    live = True
+
+    def frames(self):
+        for _ in range(6):
+            found = {"box": [[380, 200, 420, 300]], "track": [1]}
+            yield {"detections": found, "geometry": {"width": 1000, "height": 500}}
+
+
 class DyingTrack(Track):
     def process(self, frame, detections):
         outputs = super().process(frame, detections)
