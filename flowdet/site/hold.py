@@ -17,7 +17,11 @@ from flowdet.site.track import resized
 Table = Mapping[str, Any]
 
 _SAME_THING_IOU = 0.5
-_COMING_OR_GOING = 0.05  # a thing that comes or goes changes more than this share of its box; noise does not
+
+# A thing that comes or goes changes more than this share of its box, and more than this many cells. Noise and
+# compression do not.
+_NOISY_SHARE = 0.05
+_NOISY_CELLS = 2
 
 
 class Hold(Node):
@@ -77,17 +81,19 @@ class Hold(Node):
     ) -> tuple[Table, int]:
         """The new boxes where the picture has changed, and elsewhere the old; and how many are not held."""
         new, old = found["box"].tolist(), last["box"].tolist()
-        new_changed, old_changed = ([_share_changed(box, changed, size) for box in own] for own in (new, old))
+        new_changed, old_changed = ([_cells_under(box, changed, size) for box in own] for own in (new, old))
         twins = _twins(new, old)
-        rows = [row for row in range(len(new)) if row in twins or new_changed[row] > _COMING_OR_GOING]
+        rows = [row for row in range(len(new)) if row in twins or _is_more_than_noise(new_changed[row])]
         missed = [
             row
             for row in sorted(set(range(len(old))) - set(twins.values()))
-            if self._confirmed[row] and old_changed[row] <= _COMING_OR_GOING and found.keys() <= last.keys()
+            if self._confirmed[row]
+            and not _is_more_than_noise(old_changed[row])
+            and found.keys() <= last.keys()
         ]
         table = {name: _joined(column, rows, last.get(name), missed) for name, column in found.items()}
         for place, row in enumerate(rows):
-            if row in twins and not new_changed[row] and not old_changed[twins[row]]:
+            if row in twins and not new_changed[row].any() and not old_changed[twins[row]].any():
                 table["box"][place] = old[twins[row]]
         self._confirmed = [row in twins for row in rows] + [True] * len(missed)
         return table, len(rows)
@@ -119,14 +125,19 @@ def _twins(new: Sequence[Box], old: Sequence[Box]) -> dict[int, int]:
     return twins
 
 
-def _share_changed(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> float:
+def _cells_under(box: Box, changed: NDArray[np.bool_], size: Sequence[int]) -> NDArray[np.bool_]:
+    """The part of `changed` that the box covers, which is empty for a box that is not in the picture."""
     down, across = changed.shape[0] / size[1], changed.shape[1] / size[0]
     if not math.isfinite(sum(box)):
-        return 1
+        return changed[:0]
     left, right = (max(0, int(x * across)) for x in (box[0], box[2]))
     top, bottom = (max(0, int(y * down)) for y in (box[1], box[3]))
-    cells = changed[top : bottom + 1, left : right + 1]
-    return np.count_nonzero(cells) / cells.size if cells.size else 1
+    return changed[top : bottom + 1, left : right + 1]
+
+
+def _is_more_than_noise(cells: NDArray[np.bool_]) -> bool:
+    count = np.count_nonzero(cells)
+    return bool(count == cells.size or count > max(_NOISY_CELLS, _NOISY_SHARE * cells.size))
 
 
 def _joined(column: Any, rows: list[int], other: Any, other_rows: list[int]) -> Any:

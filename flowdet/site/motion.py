@@ -32,6 +32,9 @@ _RECENT_S = 2.0
 _RECENT_LOOKS = 3
 _HOT = 255
 
+# At a low bit rate each key frame redraws edges, by up to about this share of their contrast.
+_CODING_ERROR = 0.25
+
 
 class Motion(Node):
     """Passes a still camera's pictures on to the detector only when something moves, and now and then anyway.
@@ -159,12 +162,18 @@ class RecentChanges:
             if port not in self.settled or self.settled[port].shape != picture.shape:
                 self.settled[port], heat[:] = picture, _HOT
                 continue
-            changed, difference = _changes(self.settled[port], picture, contrast / 2)
+            least = np.maximum(contrast / 2, _CODING_ERROR * _local_range(self.settled[port]))
+            changed, difference = _changes(self.settled[port], picture, least)
             relit = (picture - difference).round().clip(0, 255).astype(np.uint8)
             self.settled[port] = np.where(changed, picture, relit)
             on_grid = cv2.resize(changed.astype(np.uint8), heat.shape[::-1], interpolation=cv2.INTER_NEAREST)
             heat[on_grid > 0] = _HOT
         return heat > 0
+
+
+def _local_range(cells: NDArray[Any]) -> NDArray[Any]:
+    """For each cell, the lightest less the darkest of it and its neighbours."""
+    return cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
 
 def thumbnail(image: NDArray[Any], width: int) -> NDArray[Any]:
@@ -187,7 +196,10 @@ def changed_cells(
 
 
 def _changes(
-    before: NDArray[Any], now: NDArray[Any], contrast: float, ignore: Sequence[Sequence[float]] = ()
+    before: NDArray[Any],
+    now: NDArray[Any],
+    contrast: float | NDArray[Any],
+    ignore: Sequence[Sequence[float]] = (),
 ) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
     """Whether each cell has changed, and by how many grey levels it differs.
 
@@ -205,7 +217,7 @@ def _changes(
     difference[watched] = rest = new - old * (new @ old / max(old @ old, 1))
     # Noise differs from cell to cell, unlike an object, even one that fills the picture.
     noise = np.median(np.abs(rest[1::7] - rest[:-1:7]))
-    changed = np.abs(difference) > max(contrast, _NOISE_MARGIN * noise)
+    changed = np.abs(difference) > np.maximum(contrast, _NOISE_MARGIN * noise)
     # Compression makes single cells flicker all over the picture, so each needs a neighbour.
     around = cv2.boxFilter(
         changed.astype(np.uint8), -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT

@@ -6,6 +6,7 @@ from flowdet import Frame, OptionError
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.media.synthetic.scenes import Street
 from flowdet.nodes import Hold, Motion
+from flowdet.site.motion import RecentChanges
 from flowdet.testing import run_node
 from tests.media.films import encode
 
@@ -118,6 +119,29 @@ def test_boxes_come_and_go_only_where_the_picture_has_changed():
         assert found["box"][0].tolist() == walker and len(found["label"]) == len(found["box"])
         given.append((found["box"][1:].tolist(), found["held"][1:].tolist()))
     assert given == [([car], [False])] * 7 + [([car], [True])] * 3 + [([], [])] * 2
+
+
+def test_edges_that_a_key_frame_redraws_are_no_change():
+    """Each cell is off by a fifth of its edge's contrast, as after a key frame at a low bit rate."""
+    picture = np.full((72, 96), 60, np.uint8)
+    picture[20:50, 30:60] = 180
+    redrawn = picture.copy()
+    redrawn[20:50, 30] -= 24
+    recent = RecentChanges()
+    for _ in range(4):
+        recent.after({"ir": picture}, 5, 12)
+    assert not recent.after({"ir": redrawn}, 5, 12).any()
+    redrawn[20:50, 30] = 60
+    assert recent.after({"ir": redrawn}, 5, 12).sum() == 30
+
+
+@pytest.mark.parametrize(("cells", "boxes"), [(2, 0), (3, 1)])
+def test_two_flickering_cells_do_not_let_a_small_box_come(cells, boxes):
+    changed = np.zeros((8, 8), bool)
+    changed[0, :cells] = True
+    still = {"changed": changed, "geometry": {"width": 80, "height": 80}}
+    looks = [still | {"detections": {"box": own}} for own in ([], [[0, 0, 25, 45]])]
+    assert len(run_node(Hold, looks)[1]["detections"]["box"]) == boxes
 
 
 def test_a_box_that_was_found_only_once_is_not_held_against_the_detector():
