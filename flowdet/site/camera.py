@@ -164,9 +164,8 @@ class Camera(Reader):
             self._timeline.end()
 
     def _keep(self, frameset: FrameSet) -> None:
-        if (
-            frameset.monotonic is not None
-        ):  # A camera's thread has kept each frame, also those with no partner.
+        if frameset.monotonic is not None:
+            # A camera's thread has kept each frame, also those with no partner.
             self._offset = self._origin + frameset.monotonic - frameset.time
             return
         clip_start = frameset.position[0] * _CLIP_APART_S

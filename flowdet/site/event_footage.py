@@ -57,9 +57,8 @@ class EventFootage:
 
     def is_filmed(self, most_quiet_s: float) -> bool:
         is_past = {port: own[-1].start > self.end for port, own in self.stored.items() if own}
-        if (
-            self.may_grow_on_resume
-        ):  # A file's ports are written in step, and it is quiet if the graph is slow.
+        if self.may_grow_on_resume:
+            # A file's ports are written in step, and it is quiet if the graph is slow.
             return self.has_ended or any(is_past.values())
         return all(is_past.get(port) or self.quiet_s[port] > most_quiet_s for port in is_past or PORTS)
 

@@ -64,12 +64,10 @@ class Notify(EventSink):
 
     @cached_property
     def _receiver(self) -> Receiver | None:
+        if self.url is None:
+            return None
         try:
-            return (
-                None
-                if self.url is None
-                else receiver_at(self.url, self.answer_s, self.headers, self.client_id)
-            )
+            return receiver_at(self.url, self.answer_s, self.headers, self.client_id)
         except ValueError as error:
             raise OptionError("url", str(error)) from None
 
