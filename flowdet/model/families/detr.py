@@ -73,9 +73,10 @@ class Detr(Family):
 
     @classmethod
     def _of_logits(cls, trial: TrialRun) -> Iterator[Self]:
-        # Hugging Face's models can give their hidden states too.
+        # Hugging Face's models can give their hidden states too, and RF-DETR a mask for each query.
         names = [name for name in trial.outputs if name in _USUAL_NAMES]
-        names = names if len(names) == 2 else list(trial.outputs)
+        if len(names) != 2:
+            names = [name for name, output in trial.outputs.items() if output.ndim != 3]
         for heads in permutations(names) if len(names) == 2 else ():
             boxes, logits = (trial.outputs[name] for name in heads)
             if logits.ndim != 2 or boxes.shape != (len(logits), 4) or not _are_query_boxes(trial, boxes):

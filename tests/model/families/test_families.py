@@ -194,6 +194,16 @@ def test_detrs_that_may_want_imagenets_mean_are_asked_about(file):
         open_detector(planted(file, "rt-detr", classes=91))
 
 
+def test_rf_detr_with_masks_gives_its_boxes(file, monkeypatch):
+    def outputs(scene):
+        boxes, logits = plants.queries(scene, plants.centred(scene.shares()), plants.logit(scene.scores))
+        return [boxes, logits, np.ones((len(boxes), 40, 40))]
+
+    monkeypatch.setitem(EXPORTS, "rf-detr-seg", (None, plants.IMAGENET, {}, outputs))
+    boxes = made(file, "rf-detr-seg")
+    assert_same_boxes(through_nodes(file, PICTURE, family="detr-imagenet"), boxes, pixels=0.1)
+
+
 def test_cocos_names_are_spread_over_detrs_91_numbers(file):
     labels = Nms(model=str(planted(file, "detr", classes=91)), names=["coco"]).labels
     assert [labels[number] for number in (1, 3, 13, 33, 90)] == [
