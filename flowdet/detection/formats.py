@@ -17,6 +17,7 @@ from flowdet.node import Frame
 
 STANDARD = ("box", "score", "class", "label")
 CSV_COLUMNS = ("source", "index", "name", "time", "width", "height", "x1", "y1", "x2", "y2", *STANDARD[1:])
+MOT_ORIGIN = 1  # MOTChallenge calls the top-left pixel 1, 1
 
 # Spreadsheets run a cell that starts so, in its full-width form too.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
@@ -115,7 +116,7 @@ def board_text(result: FrameResult) -> str:
     return "".join(_numbers(row, " ".join(f"{v:.3f}" for v in _xywh(row))) for row in _whole(result))
 
 
-def mot_text(result: FrameResult) -> str:
+def mot_text(result: FrameResult, origin: int = MOT_ORIGIN) -> str:
     """MOTChallenge's frame, id, left, top, width, height, score and three unused columns.
 
     Boxes of no track are left out of a tracker's results. With no tracker, every id is -1, as in det.txt.
@@ -126,7 +127,9 @@ def mot_text(result: FrameResult) -> str:
         if track is not None and not (isinstance(track, int | float) and track == int(track)):
             raise FlowdetError(f"The mot format needs whole numbers as track ids, but one is {track!r:.40}.")
         if track is not None and (track >= 0 or row.keys().isdisjoint(("track", "track_id"))):
-            box, score = ",".join(f"{v:.3f}" for v in _xywh(row)), row.get("score")
+            left, top, width, height = _xywh(row)
+            box = ",".join(f"{value:.3f}" for value in (left + origin, top + origin, width, height))
+            score = row.get("score")
             score = 1 if score is None else score
             lines.append(f"{result.frame.index + 1},{int(track)},{box},{score:.6f},-1,-1,-1\n")
     return "".join(lines)

@@ -55,6 +55,7 @@ class ResultFiles:
         self._by_source, self._coco = by_source, coco
         self._since: float | None = None
         self._extras: list[str] | None = None  # the CSV's own columns, once its header is written
+        self._mot_origin = formats.MOT_ORIGIN
         self._tables: dict[str, GrowingFile] = {}
         self._source_files: dict[tuple[str, str], GrowingFile] = {}  # by kind and source
         self._ready = False
@@ -75,6 +76,7 @@ class ResultFiles:
             "source_files": [[*key, file.path.name, file.size] for key, file in self._source_files.items()],
             "ledger": self._ledger.size,
             "extras": self._extras,
+            "mot_origin": self._mot_origin,
         }
 
     def rewind(self, state: Mapping[str, Any]) -> None:
@@ -83,6 +85,7 @@ class ResultFiles:
             self._close_tables()
             self._close_source_files()
             self._part, self._since, self._extras = state["part"], state["since"], state["extras"]
+            self._mot_origin = state["mot_origin"]
             tables = {}
             for kind in self._kinds:
                 if kind in _TABLES:
@@ -155,6 +158,8 @@ class ResultFiles:
         return self._source_files[kind, source]
 
     def _text(self, kind: str, result: FrameResult) -> str:
+        if kind == "mot":
+            return formats.mot_text(result, self._mot_origin)
         if text := FORMATS[kind].text:
             return text(result)
         started = self._tables[kind].size > 0

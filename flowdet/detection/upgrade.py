@@ -14,8 +14,12 @@ _ALWAYS_CENTRED = ("yolov8", "yolov10")
 
 
 def writer_state(state: Mapping[str, Any], layout: list[Any]) -> dict[str, Any]:
-    """0.1 had no file for each source, and no run could go on with another layout."""
-    return {"source_files": [], "layout": layout, **state}
+    """0.1 had no file for each source, and no run could go on with another layout.
+
+    0.2 counted MOT's pixels from 0. A run that has begun such files goes on so, lest its boxes jump.
+    """
+    mot_origin = 0 if state.get("source_files") else 1
+    return {"source_files": [], "layout": layout, "mot_origin": mot_origin, **state}
 
 
 def video_state(state: Mapping[str, Any], own_key: str, folder: str) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def test_every_format_holds_the_same_box(tmp_path):
     assert (tmp_path / "labels/007.txt").read_text() == "0 0.200000 0.150000 0.200000 0.100000 0.900000\n"
     assert (tmp_path / "board/007.txt").read_text() == "0 10.000 20.000 20.000 20.000 0.900000\n"
     assert (tmp_path / "board/set/empty.txt").read_text() == ""
-    assert (tmp_path / "mot/read.txt").read_text() == "1,5,10.000,20.000,20.000,20.000,0.900000,-1,-1,-1\n"
+    assert (tmp_path / "mot/read.txt").read_text() == "1,5,11.000,21.000,20.000,20.000,0.900000,-1,-1,-1\n"
     (entry,) = json.loads((tmp_path / "detections.coco.json").read_text())
     assert entry.items() >= {"image_id": 7, "category_id": 0, "bbox": [10, 20, 20, 20], "track": 5}.items()
     (row,) = table(tmp_path / "detections.csv")
@@ -100,6 +100,22 @@ def test_mot_has_a_file_for_each_source_with_only_its_tracks(tmp_path):
         "mot/gate.000002.txt": [[b"6", b"7"]],
         "mot/untracked.txt": [[b"1", b"-1"]],
     }
+
+
+def test_a_mot_file_that_counts_pixels_from_0_goes_on_so_through_every_resume(tmp_path):
+    line = "{},-1,10.000,20.000,20.000,20.000,0.900000,-1,-1,-1\n"
+    (tmp_path / "mot").mkdir()
+    (tmp_path / "mot/read.txt").write_text(line.format(1))
+    (tmp_path / ".writer-files").write_text('"mot/read.txt"\n')
+    state = {"version": 1, "part": 0, "since": None, "sizes": {}, "ledger": 15, "extras": None}  # as 0.2.0's
+    state["source_files"] = [["mot", "read", "read.txt", len(line.format(1))]]
+    for index in (1, 2):
+        writer = opened(tmp_path, ["mot"])
+        writer.restore(state)
+        writer.process(Frame("read", index), detections(1))
+        state = writer.snapshot()
+        writer.close()
+    assert (tmp_path / "mot/read.txt").read_text() == "".join(map(line.format, (1, 2, 3)))
 
 
 def test_a_run_without_boxes_leaves_valid_files(tmp_path):
