@@ -13,7 +13,8 @@ def evaluate(
     labels: Annotated[
         Path,
         typer.Option(
-            metavar="PATH", help="A folder of YOLO, VOC, VEDAI or KAIST labels, a COCO file or a data.yaml."
+            metavar="PATH",
+            help="A folder or file of YOLO, VOC, COCO, KITTI, MOT or other labels, or a data.yaml.",
         ),
     ],
     settings: Settings = None,
@@ -25,7 +26,9 @@ def evaluate(
     ] = None,
     names: Annotated[
         str | None,
-        typer.Option(metavar="A,B,...|FILE", help="The classes that YOLO labels number, in their order."),
+        typer.Option(
+            metavar="A,B,...|FILE", help="The classes that YOLO or MOT labels number, in their order."
+        ),
     ] = None,
     out: Out = None,
     frames: Frames = None,

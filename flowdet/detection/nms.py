@@ -9,7 +9,7 @@ from pydantic import Field
 from flowdet.detection.decode import Thresholds, finish, passing
 from flowdet.detection.detections import Detections
 from flowdet.detection.letterbox import Geometry, padded_size
-from flowdet.detection.suppression import MAX_CANDIDATES
+from flowdet.detection.suppression import MAX_CANDIDATES, MOST_CANDIDATES
 from flowdet.detection.with_model import NMS_CONF, OWN_CONF, Count, Share, WithHeads
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.model.facts import Facts
@@ -55,7 +55,7 @@ class Nms(WithHeads):
     max_boxes: Count = 300
     """The most boxes in a picture."""
 
-    max_candidates: Annotated[int, Field(ge=1, le=1_000_000)] = MAX_CANDIDATES
+    max_candidates: Annotated[int, Field(ge=1, le=MOST_CANDIDATES)] = MAX_CANDIDATES
     """Only this many of the best candidates are compared. The report counts the pictures that had more."""
 
     fpga: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_CANDIDATES = 30_000
+MOST_CANDIDATES = 1_000_000  # the highest that max_candidates may be
 FPGA_CANDIDATES = 3000  # as many as the vendor's driver passes to the board's NMS block
 _BLOCK = 96
 

@@ -7,7 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
+from flowdet.graph.load import load_plan
 from flowdet.media.synthetic.scenes import NAMES, scene
+from flowdet.workshop.evaluation.scored_run import Evaluation
 from tests.media.films import wait_for
 from tests.media.pictures import save
 from tests.support import FLOWDET, cli, read_lines
@@ -81,6 +83,25 @@ def test_a_finished_run_can_be_scored_again_with_a_mapping(own, tmp_path):
     assert "--map" in cli(*own, status=1).stderr
     cli(*own, "--names", "person,lamp", "--resume")
     assert metrics_in(tmp_path / "run")["map50"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("graph", "objects", "settings", "expected"),
+    [
+        ("late-fusion", 100, [], {"nms": 300, "fuse": 300}),
+        ("late-fusion", 400, [], {"nms": 1200, "fuse": 1200}),
+        ("tiled", 400, [], {"nms": 1200, "merge": 3000}),
+        ("tiled", 1100, ["nms.max_boxes=50"], {"nms": 50, "merge": 3300}),
+    ],
+)
+def test_limits_on_boxes_grow_with_the_fullest_frame(tmp_path, graph, objects, settings, expected):
+    save(tmp_path / "images/a.png", np.zeros((64, 64), np.uint8))
+    (tmp_path / "a.txt").write_text("".join(f"{x},5,9,9,1,4,0,0\n" for x in range(objects)))
+    ports = ["rgb", "ir"] if graph == "late-fusion" else ["source"]
+    settings = [*settings, *(f"{port}={tmp_path / 'images'}" for port in ports)]
+    plan = Evaluation(load_plan(graph, settings), settings, tmp_path / "a.txt").plan
+    limits = {(node.type, node.build().max_boxes) for node in plan.nodes.values() if node.type in expected}
+    assert limits == set(expected.items())
 
 
 def test_dod_runs_with_accuracy_thresholds_unless_one_is_given(tmp_path):

@@ -8,7 +8,6 @@ from pathlib import Path
 from flowdet.errors import FlowdetError
 from flowdet.files.text import read_json, read_text, some
 from flowdet.media.image.suffixes import IMAGES
-from flowdet.media.inputs import class_names
 from flowdet.media.inputs.data_yaml import YAML_SUFFIXES, DataYaml
 from flowdet.media.inputs.left_out import LeftOut
 from flowdet.media.inputs.listing import ListedFile, keyed, list_files, suffix, walk
@@ -26,7 +25,7 @@ _DATA_YAMLS = ("data.yaml", "data.yml", "dataset.yaml")
 def load_labels(place: str | Path, names: ClassNames | None = None, split: str = "val") -> Labels:
     """Reads a folder of label files, one such file, a file for all images, or a data.yaml.
 
-    `names` are for YOLO's class numbers. By default they come from a classes.txt or data.yaml nearby.
+    `names` are for numbered classes. By default they come from a classes.txt or data.yaml nearby.
     """
     path, data_yaml = Path(place), None
     given = names if isinstance(names, Mapping) else dict(enumerate(names or ()))
@@ -39,10 +38,10 @@ def load_labels(place: str | Path, names: ClassNames | None = None, split: str =
     files = _label_files(path)
     if suffix(files[0].path) == ".txt":
         folder = Path(files[0].path).parent
-        near = (class_names.read_names(file) for file in _files_near(folder, (*_NAME_FILES, *_DATA_YAMLS)))
         labels = text_lines.read(
             {file.key: Path(file.path) for file in files},
-            given or next(filter(None, near), {}),
+            given,
+            _files_near(folder, (*_NAME_FILES, *_DATA_YAMLS)),
             data_yaml or next(iter(_files_near(folder, _DATA_YAMLS)), None),
         )
     else:
@@ -50,6 +49,8 @@ def load_labels(place: str | Path, names: ClassNames | None = None, split: str =
     if labels.boxless:
         counts = [f"{kind:.30} ({count:,})" for kind, count in Counter(labels.boxless).most_common()]
         note(f"{path}: these shapes give no labelled box, and are left out: {some(counts)}")
+    if repeats := sum(image.drop_repeats() for image in labels.images.values()):
+        note(f"{path}: labels that repeat another's class and box are left out ({repeats:,}).")
     return labels
 
 
@@ -59,13 +60,15 @@ def _label_files(place: Path) -> list[ListedFile]:
     paths = sorted(walk(root, LeftOut())) if place.is_dir() else [root + place.name]
     xmls, texts, jsons = ([one for one in paths if suffix(one) == kind] for kind in (".xml", ".txt", ".json"))
     if place.is_dir():
-        texts = list(filter(_is_labels, texts))
+        # MOTChallenge keeps a detector's boxes, det.txt, near the true ones.
+        of_mot = [one for one in texts if Path(one).absolute().match("gt/gt.txt")]
+        texts = of_mot or list(filter(_is_labels, texts))
     others = max(xmls, texts, key=len)
     if others and not (len(jsons) >= len(others) and _is_labelme(jsons[0])):
         jsons = []  # such as Label Studio's notes.json, or what a camera says of each picture
     if not (chosen := jsons or others):
         raise FlowdetError(
-            f"{place} holds no labels: .txt (YOLO, VEDAI, KAIST), .xml (VOC, CVAT)"
+            f"{place} holds no labels: .txt (YOLO, KITTI, VisDrone, MOT, VEDAI, KAIST), .xml (VOC, CVAT)"
             " or .json (COCO, labelme, Label Studio)."
         )
     if unread := [path for kind in (xmls, texts) if kind is not chosen for path in kind]:
@@ -74,13 +77,13 @@ def _label_files(place: Path) -> list[ListedFile]:
 
 
 def _is_labels(path: str) -> bool:
-    """Not the class names, a read-me, or a list of images, which often lie among the labels."""
+    """Not the class names, a read-me, a list of images or KITTI's calibration, which lie among labels."""
     name = os.path.basename(path).lower()
     if name in _NAME_FILES or name.startswith(("readme", "license", "licence")):
         return False
     first = read_text(Path(path)).strip().partition("\n")[0].strip()
     a_list = name.startswith(("train", "val", "test", "fold")) and first.replace("_", "").isalnum()
-    return suffix(first) not in IMAGES and not a_list
+    return suffix(first) not in IMAGES and not a_list and not first.startswith("P0:")
 
 
 def _is_labelme(path: str) -> bool:

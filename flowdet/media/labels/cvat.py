@@ -109,7 +109,6 @@ def _box(shape: Element, labels: Labels, where: str) -> shapes.Box | None:
         x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
         return shapes.around_ellipse(x, y, radius_x, radius_y, degrees)
     if shape.tag == "mask":
-        left, top, width, height = values("left", "top", "width", "height")
-        return shapes.from_corners(left, top, left + width, top + height)
+        return shapes.from_size(*values("left", "top", "width", "height"))
     labels.boxless.append(shape.tag)
     return None

@@ -72,7 +72,7 @@ def _image(regions: list[_Fields], labels: Labels, where: str) -> ImageLabels:
             merged.setdefault(repr([region.get(key) for key in _GEOMETRY]), {}).update(region)
     sizes = (shapes.size_or_none(one.get("original_width"), one.get("original_height")) for one in regions)
     size = next(filter(None, sizes), None)
-    image = ImageLabels([], size or (1, 1))
+    image = ImageLabels([], size or (1, 1), from_shares=True)
     for region in merged.values():
         lists = (value for key, value in region.items() if key.endswith("labels") and isinstance(value, list))
         names = dict.fromkeys(str(name).strip() for value in lists for name in value)

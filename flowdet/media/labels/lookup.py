@@ -13,7 +13,7 @@ from flowdet.media.inputs.listing import suffix
 
 _KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")
 _UPLOAD_PREFIX = re.compile(r"(?:.*/)?([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?(?:-|__)(?=[^/]+$)")
-_VIDEO_FRAME = re.compile(r"(?:.*/)?([^/]*)_(\d{6,})")
+VIDEO_FRAME = re.compile(r"(?:.*/)?([^/]*)_(\d{6,})")
 _Spelling = Callable[[str], str]
 
 
@@ -34,7 +34,7 @@ class LabelIndex:
         self._tables = [_SpellingTable(keys, *spellings) for spellings in _spellings(keys)]
         self._video_frames: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for key in keys if of_video else ():
-            if found := _VIDEO_FRAME.fullmatch(bare(key)):
+            if found := VIDEO_FRAME.fullmatch(bare(key)):
                 self._video_frames[found[2]].append((plain(found[1]), key))
 
     def find(self, name: str) -> str | None:
@@ -48,7 +48,7 @@ class LabelIndex:
 
     def _by_number(self, name: str) -> list[str]:
         """CVAT calls a video's frames frame_000042, where the reader says CLIP_000042."""
-        if not (found := _VIDEO_FRAME.fullmatch(name)):
+        if not (found := VIDEO_FRAME.fullmatch(name)):
             return []
         clip, labelled = plain(found[1]), self._video_frames.get(found[2], ())
         return [key for other, key in labelled if clip == other or "frame" in (clip, other)]

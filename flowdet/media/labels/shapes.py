@@ -48,6 +48,10 @@ def from_corners(x1: float, y1: float, x2: float, y2: float) -> Box:
     return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
 
 
+def from_size(left: float, top: float, width: float, height: float) -> Box:
+    return from_corners(left, top, left + width, top + height)
+
+
 def around(points: Iterable[Sequence[float]]) -> Box:
     xs, ys = zip(*points, strict=True)
     return min(xs), min(ys), max(xs), max(ys)

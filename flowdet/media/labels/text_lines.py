@@ -1,16 +1,23 @@
-"""Labels as lines of text: YOLO, VEDAI and KAIST. A line's form tells which."""
+"""Labels as lines of text. A line's form tells the format; KAIST's and VEDAI's are read here."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
-from flowdet.files.text import read_lines
-from flowdet.media.labels import yolo
+from flowdet.media.inputs import class_names
+from flowdet.media.labels import kitti, mot, visdrone, yolo
 from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
-from flowdet.media.labels.shapes import around, from_corners, number
-from flowdet.media.labels.yolo import Line
+from flowdet.media.labels.lines import LabelFile, Line, read_file
+from flowdet.media.labels.shapes import around, from_size, number
 
+# The formats that name their own classes: how to tell each by one file, and how to read all.
+_WITH_OWN_CLASSES = (
+    (kitti.fits, kitti.read),
+    (kitti.fits_tracks, kitti.read_tracks),
+    (visdrone.fits, visdrone.read),
+    (visdrone.fits_tracks, visdrone.read_tracks),
+)
 _VEDAI_CLASSES = {
     1: "car",
     2: "truck",
@@ -26,27 +33,33 @@ _VEDAI_CLASSES = {
 }
 
 
-def read(files: Mapping[str, Path], names: Mapping[int, str], data_yaml: Path | None) -> Labels:
-    lines = {key: _lines(path) for key, path in files.items()}
-    first = next((fields for some in lines.values() for _, fields in some), ["0"])
+def read(
+    paths: Mapping[str, Path], given: Mapping[int, str], name_files: list[Path], data_yaml: Path | None
+) -> Labels:
+    """Without `given` class names, they come from the first of `name_files` that has some."""
+    files = {key: read_file(path) for key, path in paths.items()}
+    if sample := next((file for file in files.values() if file.lines), None):
+        for fits, read_all in _WITH_OWN_CLASSES:
+            if fits(sample):
+                return read_all(files)
+        if mot.fits(sample):
+            return mot.read(files, given or _first_names(_beside(sample, name_files)))
+    lines = {key: file.lines for key, file in files.items()}
+    first = sample.lines[0][1] if sample else []
     if len(first) in (11, 12) and first[0][:1].isalpha():
         return Labels("KAIST", {key: ImageLabels([*map(_kaist, some)]) for key, some in lines.items()})
     if len(first) in (14, 15) and _holds_pixels(first):
         return _vedai(lines)
-    return yolo.read(lines, names, data_yaml)
+    return yolo.read(lines, given or _first_names(name_files), data_yaml)
 
 
-def _lines(path: Path) -> list[Line]:
-    return [(f"{path}:{count}", fields) for count, line in read_lines(path) if (fields := _fields(line))]
+def _first_names(files: list[Path]) -> Mapping[int, str]:
+    return next(filter(None, map(class_names.read_names, files)), {})
 
 
-def _fields(line: str) -> list[str]:
-    """Commas part the fields only where nothing else does, since they may be decimal commas."""
-    line = line.partition("#")[0].replace('"', " ")
-    fields = [field.strip(",") for field in re.split(r"[\s;|]+", line)]
-    if sum(map(bool, fields)) < 5:
-        fields = re.split(r"[\s;|,]+", line)
-    return [field for field in fields if field]
+def _beside(sample: LabelFile, files: list[Path]) -> list[Path]:
+    """CVAT puts labels.txt beside gt.txt. Names further up are more likely those of a copy for YOLO."""
+    return [file for file in files if file.parent.samefile(sample.path.parent)]
 
 
 def _holds_pixels(fields: list[str]) -> bool:
@@ -56,11 +69,8 @@ def _holds_pixels(fields: list[str]) -> bool:
 
 def kaist_object(name: str, box: list[float], ignored: bool = False) -> LabelledBox:
     """As in KAIST's benchmark, groups and doubtful figures are regions where a person does not count."""
-    x, y, width, height = box
     unsure = name in ("people", "person?", "person?a")
-    return LabelledBox(
-        "person" if unsure else name, from_corners(x, y, x + width, y + height), ignored or unsure
-    )
+    return LabelledBox("person" if unsure else name, from_size(*box), ignored or unsure)
 
 
 def _kaist(line: Line) -> LabelledBox:

@@ -10,13 +10,13 @@ from flowdet.errors import FlowdetError
 from flowdet.media.inputs.data_yaml import DataYaml
 from flowdet.media.labels import shapes
 from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.labels.lines import Line
 from flowdet.node import note
 
 _MOST_OVERHANG = 1.5  # of a share of the image; more than this is pixels
 _MOST_KEYPOINTS = 500
 _LINES_TRIED = 200
 _NEARLY_ALL = 0.8
-Line = tuple[str, list[str]]  # where it is, and its fields
 
 
 class _Numbers(NamedTuple):
@@ -29,7 +29,7 @@ def read(lines: Mapping[str, list[Line]], names: Mapping[int, str], data_yaml: P
     long = [numbers for some in rows.values() for _, numbers in some if len(numbers.values) > 5]
     pose = bool(long) and _is_pose(long, DataYaml(data_yaml) if data_yaml else None)
     used = {index for some in rows.values() for index, _ in some}
-    if 0 in used and sorted(names) == list(range(1, len(names) + 1)):
+    if names and 0 in used and sorted(names) == list(range(1, len(names) + 1)):
         note("The class names are numbered from 1 and the labels from 0, so class 0 takes the first name.")
         names = dict(enumerate(name for _, name in sorted(names.items())))
     images = {

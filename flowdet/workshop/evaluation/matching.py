@@ -82,7 +82,7 @@ def match_classes(labels: Labels, names: Sequence[str], mapping: Mapping[str, st
 
 def match_frames(labels: Labels, names: Iterable[str]) -> dict[str, str | None]:
     """Each frame's name -> its key in the labels, or None."""
-    keys = {name: labels.find(name) for name in names}
+    keys = labels.find_all(names)
     owners: dict[str, str] = {}
     for name, key in keys.items():
         if key is not None and plain(owners.setdefault(key, name)) != plain(name):

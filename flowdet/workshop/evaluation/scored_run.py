@@ -14,10 +14,12 @@ from flowdet.api.plans import NodePlan, Plan, writable
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some
-from flowdet.media.labels import ClassNames, load_labels
+from flowdet.media.labels import ClassNames, Labels, load_labels
+from flowdet.node.options import options_of
+from flowdet.workshop.evaluation.limits import COCO_MAX_BOXES, raised_limits
 from flowdet.workshop.evaluation.matching import likely_mapping, match_classes, match_frames
 from flowdet.workshop.evaluation.pr_curves import curves_svg
-from flowdet.workshop.evaluation.scoring import score
+from flowdet.workshop.evaluation.scoring import Scores, score
 
 METRICS_VERSION = 1
 CURVES = "precision-recall.svg"
@@ -27,6 +29,10 @@ _REMARKS = {
     "frames_without_results": "Frames that failed or gave no result, whose objects count as missed",
     "labels_without_frames": "Labels whose frames were not read, not scored",
     "frames_of_another_size": "Frames of another size than their labels state, which were scaled to fit",
+    "frames_with_sides_swapped": (
+        "Frames whose labels state width and height swapped, with the boxes taken as they are"
+        " (wrong if the pictures were turned after labelling)"
+    ),
 }
 
 
@@ -42,10 +48,10 @@ class Evaluation:
         """`settings` are those that made the plan: a threshold that they set is left as it is."""
         given = [setting.partition("=")[0].replace(".options.", ".") for setting in settings]
         self._writer = _writer_of(plan)
-        self.plan = for_scoring(plan, self._writer, given)
-        nodes = self.plan.nodes
-        split = next((node.traits.split for node in nodes.values() if node.traits.split), "val")
+        split = next((node.traits.split for node in plan.nodes.values() if node.traits.split), "val")
         self._labels = load_labels(labels, names, split)
+        self.plan = for_scoring(plan, self._writer, given, self._labels)
+        nodes = self.plan.nodes
         self._mapping = dict(mapping or {})
         self._names = list(dict.fromkeys(name for node in nodes.values() for name in node.traits.classes))
 
@@ -86,7 +92,7 @@ class Evaluation:
                 for name, node in self.plan.nodes.items()
                 if node.traits.accuracy_options and node.traits.role != "writer"
             },
-            "remarks": self._remarks(scores.unmatched),
+            "remarks": self._remarks(scores),
             "unmatched": scores.unmatched,
             "curves": scores.curves,
         }
@@ -95,7 +101,8 @@ class Evaluation:
             write_whole(folder / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
         return metrics
 
-    def _remarks(self, unmatched: Mapping[str, list[str]]) -> list[str]:
+    def _remarks(self, scores: Scores) -> list[str]:
+        unmatched = scores.unmatched
         fate = "not scored" if self._labels.lists_every_image else "taken to hold no object"
         texts = _REMARKS | {"frames_without_labels": f"Frames without labels, {fate}"}
         remarks = [
@@ -108,11 +115,21 @@ class Evaluation:
                 "The labels have no class names, so their numbers were taken for the model's."
                 " If the order differs, give --names."
             )
+        if scores.every_box_counts:
+            remarks.append(
+                "The labels have crowded frames or ignored regions, so every box was scored,"
+                f" where pycocotools stops at {COCO_MAX_BOXES} of a class in a frame."
+            )
         return remarks
 
 
-def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan:
-    """The plan with its nodes' accuracy options, but for those that the keys in `given` have set."""
+def for_scoring(
+    plan: Plan, writer: NodePlan, given: Sequence[str] = (), labels: Labels | None = None
+) -> Plan:
+    """The plan with its nodes' accuracy options, but for those that the keys in `given` have set.
+
+    With `labels`, limits on boxes are raised to what those need.
+    """
 
     def is_given(node: str, option: str) -> bool:
         keys = (key.rpartition(".") for key in given)
@@ -126,6 +143,8 @@ def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan
     for name, node in reversed([*plan.nodes.items()]):
         options = node.traits.accuracy_options
         if node.traits.role != "writer":
+            if labels is not None:
+                options = {**options, **raised_limits(labels, _all_options(node.with_options(options)))}
             options = {option: value for option, value in options.items() if not is_given(name, option)}
         elif name != writer.name:
             options = {}
@@ -134,6 +153,11 @@ def for_scoring(plan: Plan, writer: NodePlan, given: Sequence[str] = ()) -> Plan
         nodes[name] = node.with_options(options)
         drawing -= set(node.upstream)
     return replace(plan, nodes=dict(reversed(nodes.items()))).agreed_again()
+
+
+def _all_options(node: NodePlan) -> dict[str, Any]:
+    defaults = {name: option.default for name, option in options_of(node.load_class()).items()}
+    return defaults | dict(node.options)
 
 
 def _value_of(node: NodePlan, option: str) -> Any:

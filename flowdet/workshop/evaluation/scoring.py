@@ -1,12 +1,14 @@
 """mAP by pycocotools, over frames held in memory.
 
 Its defaults stand: IoU from 0.5 to 0.95, 101 recall points, the 100 best boxes of a class in a frame.
+That limit alone is lifted, for labels on which a perfect detector could run into it.
 Only the figures for all object sizes together are worked out, which takes a quarter of the time.
 """
 
 import contextlib
 import copy
 import io
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +19,8 @@ from numpy.typing import NDArray
 from flowdet.detection.formats import rows_of
 from flowdet.errors import FlowdetError
 from flowdet.media.labels import ImageLabels, Labels
+from flowdet.media.labels.shapes import Box
+from flowdet.workshop.evaluation.limits import COCO_MAX_BOXES
 from flowdet.workshop.evaluation.matching import ClassMatch, match_classes, match_frames
 
 
@@ -31,6 +35,8 @@ class Scores:
     frames: list[str]
     """The frames that were scored."""
     unmatched: dict[str, list[str]]
+    every_box_counts: bool
+    """Whether pycocotools' limit on the boxes of a class in a frame was lifted."""
     _evaluation: Any = field(repr=False, compare=False)
 
     def map50_of(self, frames: Sequence[int] | NDArray[Any]) -> float:
@@ -81,6 +87,7 @@ def score(
         "labels_without_frames": sorted(labels.images.keys() - keys.values()),
         "frames_without_results": [frame["name"] for frame, _ in found if frame["detections"] is None],
         "frames_of_another_size": [],
+        "frames_with_sides_swapped": [],
     }
     scored: list[str] = []
     labelled: list[dict[str, Any]] = []
@@ -93,15 +100,32 @@ def score(
         scale = _scale(image, frame)
         if scale != (1, 1) and image.size != (1, 1):
             unmatched["frames_of_another_size"].append(frame["name"])
-        for one in image.objects:
-            if one.name in classes.of_label:
-                box = [value * factor for value, factor in zip(one.box, scale * 2, strict=True)]
-                _add(labelled, len(scored), classes.of_label[one.name], box, iscrowd=int(one.crowd))
+        if _has_sides_swapped(image, frame):
+            unmatched["frames_with_sides_swapped"].append(frame["name"])
+        for category, box, crowd in _truths(image, classes):
+            scaled = [value * factor for value, factor in zip(box, scale * 2, strict=True)]
+            _add(labelled, len(scored), category, scaled, iscrowd=int(crowd))
         for row in rows:
             if row["label"] in classes.of_model:
                 _add(detected, len(scored), classes.of_model[row["label"]], row["box"], score=row["score"])
         scored.append(frame["name"])
-    return _evaluate(labelled, detected, scored, classes, unmatched)
+    # An ignored region may hold any number of objects, whose boxes would use up the limit.
+    has_regions = any(image.ignored for image in labels.images.values())
+    every_box_counts = has_regions or _most_of_a_class(labelled) > COCO_MAX_BOXES
+    return _evaluate(labelled, detected, scored, classes, unmatched, every_box_counts)
+
+
+def _truths(image: ImageLabels, classes: ClassMatch) -> list[tuple[int, Box, bool]]:
+    """The class, box and crowd flag of all that is scored. Merged classes can make two labels one."""
+    known = (one for one in image.objects if one.name in classes.of_label)
+    objects = dict.fromkeys((classes.of_label[one.name], one.box, one.crowd) for one in known)
+    regions = ((category, box, True) for box in image.ignored for category in range(len(classes.scored)))
+    return [*objects, *regions]
+
+
+def _most_of_a_class(entries: list[dict[str, Any]]) -> int:
+    """In one frame."""
+    return max(Counter((one["image_id"], one["category_id"]) for one in entries).values(), default=0)
 
 
 def _rows(detections: Any, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -121,14 +145,19 @@ def _rows(detections: Any, names: Sequence[str]) -> list[dict[str, Any]]:
 def _scale(image: ImageLabels, frame: Mapping[str, Any]) -> tuple[float, float]:
     """From the labels' units to the frame's pixels."""
     width, height = frame.get("width"), frame.get("height")
-    if image.size and width and height:
-        return width / image.size[0], height / image.size[1]
+    if width and height:
+        return image.scale_to(width, height)
     if image.size == (1, 1) and frame["detections"] is not None:
         raise FlowdetError(
             f'Labels in shares of the image need the size of the frame "{frame["name"]}":'
             ' connect the writer\'s input "geometry" or "image".'
         )
     return 1, 1
+
+
+def _has_sides_swapped(image: ImageLabels, frame: Mapping[str, Any]) -> bool:
+    width, height = frame.get("width"), frame.get("height")
+    return bool(width and height and image.has_sides_swapped(width, height))
 
 
 def _add(entries: list[dict[str, Any]], image: int, category: int, box: Sequence[float], **more: Any) -> None:
@@ -144,6 +173,7 @@ def _evaluate(
     frames: list[str],
     classes: ClassMatch,
     unmatched: dict[str, list[str]],
+    every_box_counts: bool,
 ) -> Scores:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
@@ -161,7 +191,8 @@ def _evaluate(
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(indexed(labelled), indexed(detected), "bbox")
         params = evaluation.params
-        params.areaRng, params.areaRngLbl, params.maxDets = params.areaRng[:1], ["all"], params.maxDets[-1:]
+        params.areaRng, params.areaRngLbl = params.areaRng[:1], ["all"]
+        params.maxDets = [_most_of_a_class(detected) if every_box_counts else COCO_MAX_BOXES]
         evaluation.evaluate()
         evaluation.accumulate()
     precision = evaluation.eval["precision"][..., 0, 0]  # IoU threshold, recall, class
@@ -182,7 +213,7 @@ def _evaluate(
     curves = {
         name: precision[0, :, index].tolist() for index, name in enumerate(rows) if rows[name]["labels"]
     }
-    return Scores(map50, overall, rows, curves, frames, unmatched, evaluation)
+    return Scores(map50, overall, rows, curves, frames, unmatched, every_box_counts, evaluation)
 
 
 def _mean(precision: NDArray[Any]) -> float | None:

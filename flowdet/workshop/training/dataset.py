@@ -94,9 +94,9 @@ def _read(paths: dict[str, Path], truth: ImageLabels, index: dict[str, int]) -> 
     rows = [
         (IGNORED if one.crowd else index[one.name], *one.box) for one in truth.objects if one.name in index
     ]
+    rows += [(IGNORED, *box) for box in truth.ignored]
     labels = np.array(rows, np.float32).reshape(-1, 5)
     size = np.array(ir.shape[::-1] * 2)
-    if truth.size:
-        labels[:, 1:] *= size / (truth.size * 2)
+    labels[:, 1:] *= truth.scale_to(ir.shape[1], ir.shape[0]) * 2
     labels[:, 1:] = labels[:, 1:].clip(0, size)
     return Pair(rgb, ir, labels)

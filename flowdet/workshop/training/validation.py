@@ -1,17 +1,19 @@
 """Scoring a network during training, with the graph's own resizing, decoding and NMS."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.detection.decode import ACCURACY, finish, passing
+from flowdet.detection.decode import ACCURACY, Thresholds, finish, passing
 from flowdet.detection.letterbox import Geometry, fit, letterbox, padded_size
 from flowdet.errors import BadFrame
 from flowdet.model.families.grids import STRIDES
 from flowdet.model.families.yolov5_raw import YoloV5Raw
 from flowdet.node import note
+from flowdet.workshop.evaluation.limits import raised_limits
 from flowdet.workshop.evaluation.scoring import score
 from flowdet.workshop.training.dataset import LabelledSet
 from flowdet.workshop.training.samples import Image, Sample
@@ -21,13 +23,14 @@ Heads = Callable[[NDArray[np.float32], NDArray[np.float32]], list[NDArray[np.flo
 
 
 def validate(held_out: LabelledSet, image_size: int, heads: Heads) -> dict[str, Any]:
-    frames = detections(heads, held_out.samples, len(held_out.names), image_size)
+    limits: dict[str, Any] = raised_limits(held_out.labels, asdict(ACCURACY))
+    frames = detections(heads, held_out.samples, len(held_out.names), image_size, replace(ACCURACY, **limits))
     scores = score(frames, held_out.labels, held_out.names)
     return {"map50": scores.map50, "map": scores.map, "classes": scores.classes}
 
 
 def detections(
-    heads: Heads, samples: Sequence[Sample], classes: int, image_size: int
+    heads: Heads, samples: Sequence[Sample], classes: int, image_size: int, rule: Thresholds = ACCURACY
 ) -> Iterator[dict[str, Any]]:
     """A frame for each sample, as `score` takes them. One that cannot be read counts as missed."""
     decoder = YoloV5Raw.dod(classes)
@@ -42,8 +45,8 @@ def detections(
         geometry = fit(height, width, image_size, stride=STRIDES[-1])
         ir = _tensor(pair.ir, geometry)
         rgb = np.zeros_like(ir) if pair.rgb is None else _tensor(pair.rgb, geometry)
-        records = decoder.select([head[0] for head in heads(rgb, ir)], ACCURACY.conf)
-        found = finish(passing(decoder.decode(records, padded_size(geometry)), ACCURACY), geometry, ACCURACY)
+        records = decoder.select([head[0] for head in heads(rgb, ir)], rule.conf)
+        found = finish(passing(decoder.decode(records, padded_size(geometry)), rule), geometry, rule)
         yield {"name": sample.name, "width": width, "height": height, "detections": found.columns()}
 
 

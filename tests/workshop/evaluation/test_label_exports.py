@@ -64,7 +64,7 @@ def test_cvat_s_images_of_a_video_label_that_clip(tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "boxes"),
     [
-        ([("rectangle", [[50, 30], [10, 20]])] * 2, [(10, 20, 50, 30)] * 2),
+        ([("rectangle", [[50, 30], [x, 20]]) for x in (10, 11)], [(10, 20, 50, 30), (11, 20, 50, 30)]),
         ([("circle", [[20, 20], [23, 24]]), ("point", [[1, 1]])], [(15, 15, 25, 25)]),
         (
             [("polygon", [[10, 20], [15, 30], [12, 22]]), (None, [[40, 20], [50, 25], [45, 22]])],

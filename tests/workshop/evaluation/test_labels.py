@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from flowdet import FlowdetError
 from flowdet.media.labels import ImageLabels, LabelledBox, Labels, load_labels
+from tests.media.pictures import listening
 from tests.workshop.evaluation import exports
 
 VOC = """<?xml version="1.0" encoding="utf-8"?>
@@ -109,6 +110,14 @@ def test_yolo_as_people_save_it(tmp_path, line, names):
         "a": ImageLabels([LabelledBox("traffic light", (0.25, 0.375, 0.75, 0.625))], (1, 1)),
         "b": ImageLabels([], (1, 1)),
     }
+
+
+def test_rows_that_stand_twice_are_read_once_and_no_names_get_no_note(tmp_path):
+    with listening() as heard:
+        labels = loaded(tmp_path, {"a.txt": YOLO * 2})
+    assert len(labels.images["a"].objects) == 2
+    (said,) = heard.notes
+    assert "repeat another's class and box are left out (2)" in said
 
 
 def test_kaist_in_text_and_xml(tmp_path):

@@ -87,6 +87,48 @@ def test_a_mapping_can_merge_the_models_classes():
     assert scores.map50 == pytest.approx(1)
 
 
+def grid(count):
+    return [(n % 30 * 3, n // 30 * 3, n % 30 * 3 + 2, n // 30 * 3 + 2) for n in range(count)]
+
+
+def found_in_order(boxes, **size):
+    rows = [{"box": box, "score": 1 - n / 1000, "label": "car"} for n, box in enumerate(boxes)]
+    return [{**frame("a"), **size, "detections": rows}]
+
+
+def cars(boxes, **more):
+    return Labels("COCO", {"a": ImageLabels([LabelledBox("car", box) for box in boxes], **more)})
+
+
+def test_only_a_crowded_frame_lifts_the_limit_of_100_boxes():
+    assert score(found_in_order(grid(101)), cars(grid(101))).map == pytest.approx(1)
+    assert score(found_in_order(grid(101)), cars(grid(101)[100:])).map == 0
+
+
+def test_any_number_of_boxes_in_an_ignored_region_cost_nothing():
+    labels = cars([(10, 50, 30, 90)], ignored=[(0, 0, 100, 20)])
+    scores = score(found_in_order([*grid(150), (10, 50, 30, 90)]), labels)
+    assert (scores.map, scores.classes["car"]["labels"]) == (pytest.approx(1), 1)
+
+
+def test_labels_that_a_mapping_makes_equal_are_one_object():
+    assert score([frame("a", "car")], truth(a=["car", "taxi"]), [], {"taxi": "car"}).map == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("box", "stated", "swapped"),
+    [
+        (BOX, {"size": (60, 100)}, True),
+        ((20, 20, 60, 100), {"size": (120, 200)}, True),
+        ((10, 20, 30, 100), {"size": (100, 120)}, False),
+        ((6, 50 / 3, 18, 250 / 3), {"size": (60, 100), "from_shares": True}, False),
+    ],
+)
+def test_a_stated_size_with_its_sides_swapped_does_not_stretch_the_boxes(box, stated, swapped):
+    scores = score(found_in_order([BOX], height=60), cars([box], **stated))
+    assert (scores.map, bool(scores.unmatched["frames_with_sides_swapped"])) == (pytest.approx(1), swapped)
+
+
 def test_a_failed_frame_counts_as_missed():
     scores = score([frame("a", "car"), {"name": "b", "detections": None}], truth(a=["car"], b=["car"]))
     assert scores.map50 == pytest.approx(51 / 101) and scores.unmatched["frames_without_results"] == ["b"]
