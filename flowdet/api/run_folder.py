@@ -1,6 +1,7 @@
 """The run folder: choosing it, holding it against other runs, and deciding whether it can be resumed."""
 
 import contextlib
+import glob
 import itertools
 import json
 import os
@@ -19,16 +20,18 @@ from flowdet.errors import FlowdetError, GraphError
 from flowdet.files import write_whole, writing
 from flowdet.files.text import some
 from flowdet.graph.plan import Plan
-from flowdet.platform.disk import lock_folder, sync
+from flowdet.platform.disk import lock_folder, sync, with_slashes
 
 RUNS = Path("runs")
 CHANGES = "changes.jsonl"
 CHANGES_VERSION = 1
 _SPARE_BYTES = 16 << 10
 _FOLDERS = ("pictures", "labels", "board", "video", "recordings")
-# Where any of these is there already, a run could write over something.
-_OUTPUTS = (journal.NAME, "report.json", "graph.yaml", "metrics.json", "detections*", *_FOLDERS)
+_OF_EVAL = ("metrics.json", "precision-recall.svg")
+_OF_PROFILE = ("profile.json", "profile.html", "trace.json", "timings.yaml")
 _RECORDS = (journal.NAME, UNSYNCED.format("*"), "report.json", "graph.yaml", CHANGES)
+# Where any of these is there already, or a file that a node declares, a run could write over something.
+_OUTPUTS = (*_RECORDS, *_OF_EVAL, *_OF_PROFILE, "detections*", *_FOLDERS)
 
 
 class RunFolder:
@@ -50,7 +53,7 @@ class RunFolder:
             if resume and (self.path / journal.NAME).exists():
                 changes = self._check_resume(plan, facts)
             else:
-                self._check_unused(resume, plan.expendable)
+                self._check_unused(resume, plan.file_patterns)
             self.disk_budget = disk_budget_for(plan, self.path)
             if self.disk_budget:
                 self.disk_budget.trim()  # before anything is written, since the disk may be full
@@ -105,9 +108,10 @@ class RunFolder:
                 f"another run is using {self.shown}. Wait for it, or choose another folder with --out."
             ) from None
 
-    def _check_unused(self, resume: bool, expendable: list[str]) -> None:
-        patterns = (*_OUTPUTS, *expendable)  # or the disk budget would delete what is not the run's
-        found = next((path.name for pattern in patterns for path in self.path.glob(pattern)), None)
+    def _check_unused(self, resume: bool, declared: list[str]) -> None:
+        matches = (glob.iglob(one, root_dir=self.path, recursive=True) for one in (*_OUTPUTS, *declared))
+        # A pattern that ends in ** matches its own folder too, with a slash at the end.
+        found = next((name for names in matches for name in names if os.path.basename(name)), None)
         if found and resume:
             raise FlowdetError(
                 f"{self.shown} has no {journal.NAME} to resume from. Run again in a new folder."
@@ -118,7 +122,9 @@ class RunFolder:
                 "choose another folder with --out."
             )
         if found:
-            raise FlowdetError(f"{self.shown} already holds {found}. Choose another folder with --out.")
+            raise FlowdetError(
+                f"{self.shown} already holds {with_slashes(found)}. Choose another folder with --out."
+            )
 
     def _check_resume(self, plan: Plan, facts: dict[str, object]) -> list[str]:
         """Returns what has changed in the graph."""

@@ -288,10 +288,10 @@ class Plan:
         }
 
     @property
-    def expendable(self) -> list[str]:
-        """Patterns of the files that may be deleted to keep within `disk`."""
-        traits = [node.traits for node in self.nodes.values()] if self.disk else []
-        return [pattern for own in traits for pattern in (*own.expendable, *own.expendable_last)]
+    def file_patterns(self) -> list[str]:
+        """Globs for all the files that the nodes say they write in the run folder."""
+        traits = [node.traits for node in self.nodes.values()]
+        return [one for own in traits for one in (*own.kept_files, *own.expendable, *own.expendable_last)]
 
     @property
     def total(self) -> int | None:

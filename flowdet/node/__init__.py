@@ -153,7 +153,10 @@ class Traits:
     expendable_last: Sequence[str] = ()
     """Patterns of its files that may be deleted only once no `expendable` file is left."""
     kept_files: Sequence[str] = ()
-    """Patterns of its other files, which count towards `disk` but are never deleted."""
+    """Patterns of its other files, which count towards `disk` but are never deleted.
+
+    A new run refuses a folder in which a file matches any of a node's patterns, so that it replaces nothing.
+    """
     shown_options: Mapping[str, Any] = field(default_factory=dict)
     """Options that hold secrets, as the run folder may record them."""
 

@@ -155,7 +155,7 @@ def test_a_run_keeps_to_it_and_resumes(tmp_path):
 
 def test_a_folder_is_refused_if_the_budget_could_delete_what_is_there(tmp_path):
     stored(tmp_path, "clips/holiday.mp4")
-    with pytest.raises(flowdet.GraphError, match=r"already holds holiday\.mp4"):
+    with pytest.raises(flowdet.GraphError, match=r"already holds clips/holiday\.mp4"):
         flowdet.run("site", out=tmp_path)
 
 
