@@ -15,7 +15,7 @@ from flowdet.detection.zone_shapes import Zone, check_names, read_zones, zones_o
 from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.rotation import pattern_in
-from flowdet.files.storage import safe_name
+from flowdet.files.storage import safe_name, safe_name_between
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Tensor, Traits
 
@@ -112,9 +112,9 @@ class Draw(Node):
         )
         if self.save == "all" or (self.save == "stills" and frame.time is None):
             # Source and index make the name unique without the replicas having to agree.
-            self._save(picture, frame, f"{frame.index:06d}.{safe_name(frame.name)}")
+            self._save(picture, frame, f"{frame.index:06d}.", frame.name)
         elif self.save == "stills" and self._stale(frame.source):
-            self._save(picture, frame, "latest")
+            self._save(picture, frame, "", "latest")
         return {"picture": picture}
 
     def _stale(self, source: str) -> bool:
@@ -123,9 +123,10 @@ class Draw(Node):
             self._refreshed[source] = time.monotonic()
         return stale
 
-    def _save(self, picture: NDArray[Any], frame: Frame, name: str) -> None:
-        own = "" if self.node_name in ("draw", "node") else f".{safe_name(self.node_name)[:32]}"
-        path = self.out_dir / self.folder / f"{safe_name(frame.source)[:40]}.{name}{own}.jpg"
+    def _save(self, picture: NDArray[Any], frame: Frame, number: str, name: str) -> None:
+        own = "" if self.node_name in ("draw", "node") else f".{safe_name(self.node_name, 32)}"
+        start = f"{safe_name(frame.source, 128)}.{number}"
+        path = self.out_dir / self.folder / safe_name_between(start, name, f"{own}.jpg")
         data = simplejpeg.encode_jpeg(picture, self.quality, "BGR", "420")
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from flowdet.detection import formats
 from flowdet.detection.formats import FORMATS, FrameResult
 from flowdet.files import write_whole, writing
 from flowdet.files.rotation import Rotation, Series, free_parts
-from flowdet.files.storage import GrowingFile, safe_name
+from flowdet.files.storage import GrowingFile, caseless, safe_name, safe_name_between
 from flowdet.node import note
 
 STATE_VERSION = 1
@@ -100,9 +100,7 @@ class ResultFiles:
                 file = GrowingFile(self._folder / str(FORMATS[kind].folder) / name)
                 self._source_files[kind, source] = file
                 file.rewind(size)
-            # A power cut can leave zeros in place of the last lines.
-            for line in self._ledger.read(state["ledger"]).partition(b"\0")[0].split(b"\n")[:-1]:
-                made = self._folder / json.loads(line)
+            for made in self._made_since(state["ledger"]):
                 if made.resolve().is_relative_to(self._folder.resolve()):
                     made.unlink(missing_ok=True)
                     made.with_name(f".{made.name}.part").unlink(missing_ok=True)
@@ -150,7 +148,7 @@ class ResultFiles:
             form = FORMATS[kind]
             series = Series(self._folder / str(form.folder) / safe_name(source), form.suffix)
             parts = (Rotation().path(series, part) for part in itertools.count())
-            path = next(path for path in parts if not self._ledger.has(self._ledger_line(path)))
+            path = next(path for path in parts if not self._is_taken(path))
             self._ledger.add(self._ledger_line(path))
             path.parent.mkdir(parents=True, exist_ok=True)
             self._source_files[kind, source] = file = GrowingFile(path)
@@ -185,14 +183,32 @@ class ResultFiles:
         *above, stem = map(safe_name, frame.name.split("/", _MOST_FOLDERS_IN_A_NAME))
         above = [f"{part}_" if part.lower().endswith(suffix) else part for part in above]
         place = self._folder.joinpath(folder, *[safe_name(frame.source)] * self._by_source, *above)
-        # A file that the ledger lacks was left by a power cut, and is this frame's own.
-        while os.path.lexists(path := place / (stem + suffix)) and self._ledger.has(self._ledger_line(path)):
+        path, repeats = place / (stem + suffix), 0
+        while os.path.lexists(path) and self._is_taken(path):
             note(
                 f"Some frames share a name, so their files in {folder}/ end in ~SOURCE-INDEX."
                 " With several sources, the writer's option by_source gives each a folder."
             )
-            stem += f"~{safe_name(frame.source)[:16]}-{frame.index}"
+            repeats += 1
+            mark = f"~{safe_name(frame.source, 128)}-{frame.index}" + (f"~{repeats}" if repeats > 1 else "")
+            path = place / safe_name_between("", stem, mark + suffix)
         return path
+
+    def _is_taken(self, path: Path) -> bool:
+        """A file that the ledger lacks was left by a power cut, and may be written again."""
+        if self._ledger.has(self._ledger_line(path)):
+            return True
+        if not path.exists():
+            return False
+        # Some file systems take "A.txt" and "a.txt" for one file, so it may be listed in another spelling.
+        spelling = caseless(str(path))
+        alike = (made for made in self._made_since(0) if caseless(str(made)) == spelling)
+        return any(made.exists() and made.samefile(path) for made in alike)
+
+    def _made_since(self, offset: int) -> list[Path]:
+        # A power cut can leave zeros in place of the last lines.
+        lines = self._ledger.read(offset).partition(b"\0")[0].split(b"\n")[:-1]
+        return [self._folder / json.loads(line) for line in lines]
 
     def _ledger_line(self, path: Path) -> bytes:
         return json.dumps(str(path.relative_to(self._folder))).encode() + b"\n"

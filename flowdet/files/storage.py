@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from flowdet.errors import FlowdetError
@@ -11,15 +12,31 @@ from flowdet.platform.disk import allowed_name, open_locked
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
 _MAX_NAME_BYTES = 150
+_MAX_WHOLE_NAME_BYTES = 235  # of the 255 that file systems allow, `write_whole` needs the rest
 
 
-def safe_name(text: str) -> str:
-    """A file name with no folder and no leading dot. Different texts may give the same name."""
+def safe_name(text: str, most_bytes: int = _MAX_NAME_BYTES) -> str:
+    """A file name with no folder and no leading dot.
+
+    A long name is cut, and ends in a digest of the whole. So two texts give the same name only if they differ
+    in nothing but characters that a file name cannot hold.
+    """
     name = allowed_name(_UNSAFE.sub("_", text) or "_")
-    if len(encoded := name.encode()) > _MAX_NAME_BYTES:
+    if len(encoded := name.encode()) > most_bytes:
         digest = hashlib.sha256(encoded).hexdigest()[:8]
-        name = f"{encoded[: _MAX_NAME_BYTES - 9].decode(errors='ignore')}-{digest}"
+        name = f"{encoded[: most_bytes - 9].decode(errors='ignore')}-{digest}"
     return os.fsdecode(name.encode())  # UTF-8 on disk, whatever the locale
+
+
+def safe_name_between(start: str, text: str, end: str) -> str:
+    """`start` and `end`, which are safe already, around as much of the text as a file name has room for."""
+    room = _MAX_WHOLE_NAME_BYTES - len(os.fsencode(start + end))
+    return start + safe_name(text, min(room, _MAX_NAME_BYTES)) + end
+
+
+def caseless(name: str) -> str:
+    """Names that are equal in this form are one file on some file systems."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 class GrowingFile:

@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -39,6 +41,17 @@ def test_every_frame_has_its_own_file_inside_the_folder(tmp_path):
     drawn(tmp_path / "run", [Frame(source, index, "../../a") for source in ("l", "r") for index in (0, 1)])
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(files) == 4 and {path.parent for path in files} == {tmp_path / "run/pictures"}
+
+
+@pytest.mark.parametrize("letter", ["a", "門"])
+def test_long_names_that_differ_only_at_the_end_share_no_file(tmp_path, letter):
+    long = letter * (99 // len(letter.encode()))
+    for node_name in (f"{long}1", f"{long}2"):
+        node = Draw()
+        node.out_dir, node.node_name = tmp_path, node_name
+        for source, name in itertools.product((f"{long}1", f"{long}2"), (f"{long * 3}1", f"{long * 3}2")):
+            node.process(Frame(source, 0, name), detections(1), rgb=RGB)
+    assert len(list((tmp_path / "pictures").iterdir())) == 8
 
 
 def test_video_does_not_fill_the_disk_with_stills_unless_asked(tmp_path):

@@ -177,6 +177,24 @@ def test_no_name_leaves_the_folder_or_takes_another_frames_file(tmp_path):
     assert sorted(int(text.split()[0]) for text in written.values()) == list(range(len(frames)))
 
 
+def test_many_long_sources_with_one_frame_name_each_get_a_file(tmp_path):
+    writer = opened(tmp_path, ["board"])
+    for number in range(20):
+        writer.process(Frame(f"{'門' * 32}{number}", 0, "é" * 300), detections(1))
+    writer.close()
+    assert len(contents(tmp_path)) == 20
+
+
+def test_names_that_the_file_system_takes_for_one_share_no_file(tmp_path):
+    writer = opened(tmp_path, ["board"])
+    writer.process(Frame("read", 0, "A"), detections(1))
+    if not (tmp_path / "board/a.txt").exists():  # a link stands in for a file system that ignores case
+        (tmp_path / "board/a.txt").hardlink_to(tmp_path / "board/A.txt")
+    writer.process(Frame("read", 1, "a"), detections(2))
+    writer.close()
+    assert len((tmp_path / "board/a~read-1.txt").read_text().splitlines()) == 2
+
+
 def test_sources_can_have_folders_of_their_own(tmp_path):
     writer = opened(tmp_path, ["yolo"], by_source=True)
     for source in ("left", "right"):

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from flowdet.errors import GraphError
+from flowdet.files.storage import caseless
 from flowdet.files.yaml_tree import Item, assign, read_file
 from flowdet.graph.parse.inherit import merge
 from flowdet.graph.parse.keys import MAX_NODES, NODE_KEYS
-from flowdet.graph.parse.names import caseless, source_name_fault, split_reference
+from flowdet.graph.parse.names import source_name_fault, split_reference
 from flowdet.graph.parse.params import ParamFiller, fill_entry
 from flowdet.graph.parse.settings import Setting
 from flowdet.graph.parse.shipped import label_of

@@ -1,7 +1,6 @@
 """What may name a node or a source, and how such a name is found again in `name.port`."""
 
 import re
-import unicodedata
 from collections.abc import Container
 
 _RESERVED = ("devices", "inputs")
@@ -24,11 +23,6 @@ def source_name_fault(name: str) -> str | None:
             '/ \\ : * ? " < > |, and no dot or space at either end.'
         )
     return None
-
-
-def caseless(name: str) -> str:
-    """Names that are equal in this form are one file on some file systems."""
-    return unicodedata.normalize("NFC", name.casefold())
 
 
 def split_reference(reference: str, names: Container[str]) -> tuple[str, str]:
