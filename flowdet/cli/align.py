@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flowdet.cli.model.options import printing_notes, save
+from flowdet.cli.model.options import printing_notes
+from flowdet.cli.output_files import save
 from flowdet.errors import BadFrame, FlowdetError
 
 if TYPE_CHECKING:

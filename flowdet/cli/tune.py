@@ -1,10 +1,10 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from flowdet.cli.arguments import GraphName, Settings
+from flowdet.cli.output_files import Force, check_output
 from flowdet.cli.tables import table
 from flowdet.errors import GraphError, RunError
 
@@ -23,6 +23,7 @@ def tune(
         str,
         typer.Option(metavar="rate|latency", help="The most frames a second, or the quickest lone frame."),
     ] = "rate",
+    force: Force = False,
 ) -> None:
     """Find the replicas, concurrency, threads, batches, processes and window that run a graph fastest."""
     from flowdet.api.log import say
@@ -40,7 +41,7 @@ def tune(
         settings.append("window=1")
     plan = load_plan(graph, settings)
     tuner = Tuner(plan, latency_ms, seconds, say, lone)
-    _check_writable(output)
+    check_output(output, force)
     for note in plan.notes:
         say(note)
     best = tuner.tune()
@@ -78,12 +79,3 @@ def tune(
     else:
         print("Nothing was clearly faster than the graph as given, so its layout is kept.")
     print(f"Wrote {output}")
-
-
-def _check_writable(output: Path) -> None:
-    """Before the trials, not after them."""
-    if output.is_dir():
-        raise GraphError(f"-o {output} is a folder. Name a file, such as {output / 'tuned.yaml'}.")
-    folder = next(parent for parent in output.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise GraphError(f"cannot write {output}: {folder} is not a folder that you may write to.")

@@ -11,6 +11,8 @@ import jsonschema
 import pytest
 
 import flowdet
+from flowdet import FlowdetError
+from flowdet.cli.output_files import check_output, save
 from flowdet.graph.parse.shipped import shipped_graphs
 from flowdet.media.synthetic.scenes import scene
 from tests.runs import chain, node, saved
@@ -85,6 +87,18 @@ def test_draw_groups_by_device_and_shows_replicas(tmp_path):
     cli("draw", "dod", "-o", tmp_path / "dod.svg")
     drawn = {group.get("data-node") for group in ElementTree.parse(tmp_path / "dod.svg").iter()}
     assert drawn >= {"read", "pre_ir", "make_rgb", "npu", "write"}
+
+
+def test_an_output_replaces_another_file_only_when_forced(tmp_path):
+    path = tmp_path / "new/notes.txt"
+    save(path, b"mine")
+    check_output(path, force=False, data=b"mine")
+    check_output(path, force=True)
+    for data in (None, b"other"):
+        with pytest.raises(FlowdetError, match=r"notes\.txt is there already.*--force"):
+            check_output(path, force=False, data=data)
+    assert "--force" in cli("draw", "single", "--format", "dot", "-o", path, status=2).stderr
+    assert path.read_bytes() == b"mine"
 
 
 def test_nodes_lists_every_type_and_describes_one():

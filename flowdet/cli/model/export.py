@@ -12,11 +12,10 @@ from flowdet.cli.model.options import (
     MostFrames,
     OwnGraph,
     Rgb,
-    check_output,
+    check_not_the_model,
     printing_notes,
-    save,
 )
-from flowdet.errors import FlowdetError
+from flowdet.cli.output_files import Force, check_output, save
 
 
 def export(
@@ -36,6 +35,7 @@ def export(
     ] = 0.001,
     frames: MostFrames = 32,
     graph: OwnGraph = None,
+    force: Force = False,
 ) -> None:
     """Write what a board's compiler takes: the cut model, calibration pictures and configuration."""
     import tempfile
@@ -60,7 +60,7 @@ def export(
             files.update(icraft.calibration_files(samples))
         files[icraft.CONFIG] = icraft.compile_config(name, written.facts, int(precision.removeprefix("int")))
         files[icraft.OPERATORS] = icraft.operators_config(written.facts, threshold)
-        _write({output / place: data for place, data in files.items()}, detector.file.path)
+        _write({output / place: data for place, data in files.items()}, detector.file.path, force)
 
     height, width = written.facts.input_size()
     print(
@@ -80,11 +80,10 @@ def export(
     )
 
 
-def _write(files: dict[Path, bytes], source: Path) -> None:
+def _write(files: dict[Path, bytes], source: Path, force: bool) -> None:
     """Users edit the configuration, and a compiled network belongs to the model beside it."""
     for path, data in files.items():
-        if path.is_file() and path.read_bytes() != data:
-            raise FlowdetError(f"{path} is there already, and differs. Remove it, or give another -o.")
+        check_not_the_model(path, source)
+        check_output(path, force, data)
     for path, data in files.items():
-        check_output(path, source)
         save(path, data)

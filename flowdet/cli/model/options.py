@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from flowdet.errors import FlowdetError, RunError
+from flowdet.errors import FlowdetError
 
 _LINE_SECONDS = 10
 
@@ -74,25 +74,7 @@ def progress(steps: Sequence[int], title: str) -> Iterator[int]:
         yield step
 
 
-def check_output(output: Path, source: Path) -> None:
-    """Before the work, which may be long."""
-    if output.is_dir() or (output.exists() and output.samefile(source)):
-        raise FlowdetError(
-            f"{output} is {'a folder' if output.is_dir() else 'the model itself'}. Give another -o."
-        )
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        import tempfile
-
-        tempfile.TemporaryFile(dir=output.parent).close()
-    except OSError as error:
-        raise FlowdetError(f"Cannot write {output}: {error.strerror}. Give another -o.") from None
-
-
-def save(path: Path, data: bytes) -> None:
-    from flowdet.files import write_whole
-
-    try:
-        write_whole(path, data)
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+def check_not_the_model(output: Path, model: Path) -> None:
+    """Not even --force replaces the model that a command reads."""
+    if output.exists() and output.samefile(model):
+        raise FlowdetError(f"{output} is the model itself. Give another -o.")

@@ -12,11 +12,11 @@ from flowdet.cli.model.options import (
     Output,
     OwnGraph,
     Rgb,
-    check_output,
+    check_not_the_model,
     printing_notes,
     progress,
-    save,
 )
+from flowdet.cli.output_files import Force, check_output, save
 from flowdet.cli.tables import cell, table
 
 
@@ -50,6 +50,7 @@ def quantize(
     ] = 0.1,
     frames: MostFrames = 512,
     graph: OwnGraph = None,
+    force: Force = False,
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
     from flowdet.platform.machine import cores
@@ -60,12 +61,15 @@ def quantize(
     recipe = Recipe(precision, calibration, percentile, per_channel, reduce_range, rule, budget)
     with printing_notes():
         detector = stated_detector(model, settings or ())
-        check_output(output, detector.file.path)
+        check_not_the_model(output, detector.file.path)
+        check_output(output, force)
+        figures, picture = output.with_suffix(".layers.json"), output.with_suffix(".layers.svg")
+        check_output(figures, force)
+        check_output(picture, force)
         plan = plan_for(detector, model, graph, {"rgb": rgb, "ir": ir}, settings or ())
         with contextlib.closing(GraphFrames(plan, frames)) as samples:
             quantised, rows = quantise(detector, samples, recipe, threads=cores(), progress=progress)
 
-    figures, picture = output.with_suffix(".layers.json"), output.with_suffix(".layers.svg")
     save(output, quantised.SerializeToString())
     save(figures, json.dumps({"version": 1, "layers": [row._asdict() for row in rows]}, indent=1).encode())
     save(picture, chart(rows, f"{detector.facts.name}, {precision}").encode())

@@ -63,6 +63,8 @@ class Trainer:
         self._batches = Batches(samples, len(architecture.names), settings.image_size, settings.seed)
         if not resume and any((out / name).exists() for name in (CHECKPOINT, MODEL)):
             raise FlowdetError(f"{out}: holds an earlier run. Continue it with --resume, or change --out.")
+        if not resume and (out / LOG).is_file() and (out / LOG).stat().st_size:
+            raise FlowdetError(f"{out}: already holds {LOG}. Change --out.")
         torch.manual_seed(settings.seed)
         network = Dod(architecture)
         if start and not resume:
