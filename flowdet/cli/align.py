@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,6 +38,9 @@ def align(
     frames: Annotated[
         int, typer.Option(min=1, metavar="N", help="Of video, choose the pairs from the first N frames.")
     ] = 600,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a rig file and a preview that are there already.")
+    ] = False,
 ) -> None:
     """Find how a colour and a thermal camera line up, from ordinary pairs."""
     import cv2
@@ -46,6 +50,8 @@ def align(
 
     if output.suffix.lower() not in (".yaml", ".yml") or output.is_dir():
         raise FlowdetError(f"{output} cannot be the rig file. Give -o a file's name that ends in .yaml.")
+    picture = output.with_suffix(".preview.png")
+    _check_outputs((output, picture), overwrite=overwrite)
     with printing_notes():
         estimates = _estimates(_sampled_pairs(rgb, ir, settings or (), frames))
 
@@ -53,14 +59,24 @@ def align(
         (Calibration(one.homography.tolist(), *one.pairs[0].sizes), one.confidence, len(one.pairs))
         for one in estimates
     ]
-    picture = output.with_suffix(".preview.png")
+    encoded = cv2.imencode(".png", preview(estimates[0]))[1].tobytes()
+    _check_outputs((output, picture), overwrite=overwrite)  # again, as a camera may have taken minutes
     output.parent.mkdir(parents=True, exist_ok=True)
-    save(picture, cv2.imencode(".png", preview(estimates[0]))[1].tobytes())
+    save(picture, encoded)
     save(output, rig_text(calibrations).encode())
     for one, confidence, pairs in calibrations:
         sizes = in_words(one.rgb_size, one.ir_size)
         print(f"Aligned {sizes} from {pairs} pair{'s' * (pairs > 1)}, with confidence {confidence:.2f}.")
     print(f"Wrote {output} and {picture}. Look at the picture, then run with read.homography={output}")
+
+
+def _check_outputs(paths: Sequence[Path], *, overwrite: bool) -> None:
+    """A rig file may have been tuned by hand, and the pairs that gave it may be gone."""
+    for path in paths:
+        if path.is_dir():
+            raise FlowdetError(f"{path} is a folder. Give another -o.")
+        if os.path.lexists(path) and not overwrite:
+            raise FlowdetError(f"{path} is there already. Give another -o, or --overwrite to replace it.")
 
 
 def _estimates(pairs: "Sequence[Pair]") -> "list[Estimate]":

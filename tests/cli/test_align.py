@@ -61,9 +61,21 @@ def test_each_size_gets_its_own_matrix_and_a_damaged_pair_is_left_out(tmp_path, 
 def test_a_refusal_has_status_2_and_keeps_the_old_file(tmp_path):
     saved([(scene(0).rgb // 64, scene(0).ir)], tmp_path)
     (tmp_path / "rig.yaml").write_text("old")
-    result = cli("align", "--rgb", "rgb", "--ir", "ir", status=2, cwd=tmp_path)
+    result = cli("align", "--rgb", "rgb", "--ir", "ir", "--overwrite", status=2, cwd=tmp_path)
     assert "colour pictures are blank or too dark" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.glob("rig*")] == [("rig.yaml", "old")]
+
+
+@pytest.mark.parametrize("name", ["rig.yaml", "rig.preview.png"])
+def test_a_file_is_replaced_only_when_asked(tmp_path, name):
+    paths = saved(taken_pairs(TRUE, IR_SIZE, 1), tmp_path)
+    arguments = (str(paths["rgb"]), str(paths["ir"]), [], tmp_path / "rig.yaml")
+    (tmp_path / name).write_text("old")
+    with pytest.raises(FlowdetError, match=f"{name} is there already.*--overwrite"):
+        align(*arguments)
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("rig*")] == [(name, "old")]
+    align(*arguments, overwrite=True)
+    assert (tmp_path / name).read_bytes() != b"old"
 
 
 @pytest.mark.parametrize(
