@@ -16,9 +16,10 @@ from flowdet.errors import BadFrame, FlowdetError, NotSeekable, OptionError, did
 from flowdet.media.alignment.misalignment import MisalignmentWatch
 from flowdet.media.alignment.rig_file import MATRIX_FORM, Rig, Rows
 from flowdet.media.image import pixels, stacks
+from flowdet.media.image.levels import PERCENTILES
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.image.reader import read_picture
-from flowdet.media.inputs.modality import is_thermal
+from flowdet.media.inputs.modality import is_thermal, strip_words
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
 from flowdet.media.video.convert import FrameConverter
@@ -75,8 +76,9 @@ class Reader(Source):
     """Chooses the generated scenes."""
     channels: dict[str, Annotated[int, Field(ge=1, le=3)]] = {}
     """1 or 3 for a port, where its name suggests the other."""
-    percentiles: tuple[_Percent, _Percent] = pixels.PERCENTILES
-    """The percentiles of each 16-bit or float picture that become 0 and 255."""
+    percentiles: tuple[_Percent, _Percent] = PERCENTILES
+    """The percentiles of each 16-bit or float picture that become 0 and 255. At the default, outliers such
+    as a fire are set aside first, and video is kept from flickering."""
     levels: tuple[_Finite, _Finite] | None = None
     """Fixed thermal values that become 0 and 255, in place of the percentiles."""
     keep_depth: bool = False
@@ -228,6 +230,7 @@ class Reader(Source):
                 wanted,
                 channels=self.channels.get(port, 1 if port in self._thermal else 3),
                 levels=self.levels if port in self._thermal or not self._thermal else None,
+                radiometric=port in self._thermal or (not self._thermal and strip_words(port)[1] is None),
             )
             for port in self._places
         }
@@ -253,6 +256,7 @@ class Reader(Source):
         return VideoOptions(
             self._lead,
             source=self.node_name,
+            formats=self._formats,
             tolerance_s=self.tolerance_ms / 1000,
             offset_s=self.offset_ms / 1000,
             fps=self.fps,

@@ -42,13 +42,13 @@ def decode(data: bytes, wanted: PortFormat, allocate: Allocate) -> DecodedImage 
         simplejpeg.decode_jpeg(data, "GRAY" if wanted.channels == 1 else "BGR", buffer=image, **reduced)
     except ValueError:
         return None
-    turn = _orientation(data)
+    turn = stated_orientation(data)
     if turn in orientation.SIDEWAYS:
         width, height = height, width
     return DecodedImage(orientation.upright(image, turn), width, height)
 
 
-def _orientation(data: bytes) -> int:
+def stated_orientation(data: bytes) -> int:
     if not _EXIF.search(data, 0, 1 << 20):  # spares most data sets Pillow
         return 1
     from PIL.JpegImagePlugin import JpegImageFile
@@ -61,11 +61,11 @@ def count_pages(data: bytes) -> int:
     if not _START.search(data, 1):
         return 1
     starts = _START.finditer(data, data.find(_END))
-    sizes = [_size(memoryview(data)[start.start() :]) for start in starts]
-    return 1 + sum(size is not None and size == _size(data) for size in sizes)
+    sizes = [size(memoryview(data)[start.start() :]) for start in starts]
+    return 1 + sum(other is not None and other == size(data) for other in sizes)
 
 
-def _size(data: bytes | memoryview) -> tuple[int, int] | None:
+def size(data: bytes | memoryview) -> tuple[int, int] | None:
     try:
         height, width = simplejpeg.decode_jpeg_header(data, strict=False)[:2]
     except (ValueError, KeyError):
@@ -110,7 +110,7 @@ def _blank_stray_bytes_in_header(data: bytes) -> bytes:
         complaint = _complaint(simplejpeg.decode_jpeg_header, data)
         for place in _stray_places(data, complaint)[:_MOST_STRAY_PLACES]:
             blanked = data[: place.start] + b"\xff" * (place.stop - place.start) + data[place.stop :]
-            if _size(blanked) and _complaint(simplejpeg.decode_jpeg_header, blanked) != complaint:
+            if size(blanked) and _complaint(simplejpeg.decode_jpeg_header, blanked) != complaint:
                 data = blanked
                 break
         else:

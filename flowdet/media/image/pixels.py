@@ -9,17 +9,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from flowdet.media.image.levels import PERCENTILES, Levels, levels_of
 from flowdet.node import note
 
 Allocate = Callable[[Any, Any], NDArray[Any]]
 
 MAX_PIXELS = 200_000_000
 MOST_BYTES_A_PIXEL = 32
-PERCENTILES = (0.5, 99.5)
 SMALL_SIDE = (
     640  # A picture no longer than this costs too little for a reduction to be worth changed results.
 )
-_ENOUGH_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,11 @@ class PortFormat:
     keep_depth: bool = False
     max_pixels: int = MAX_PIXELS
     reduce_to: int | None = None
+    radiometric: bool = False  # a thermal camera's JPEG gives its counts, and not the picture that it shows
+
+    @property
+    def has_default_mapping(self) -> bool:
+        return not self.keep_depth and not self.levels and self.percentiles == PERCENTILES
 
     def shape(self, height: int, width: int) -> tuple[int, ...]:
         return (height, width) if self.channels == 1 else (height, width, 3)
@@ -120,24 +124,16 @@ def to_bytes(
     return np.asarray(np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)), np.uint8)
 
 
-def _levels(
-    image: NDArray[Any], percentiles: tuple[float, float], missing: NDArray[np.bool_] | None
-) -> tuple[float, float]:
-    values = (image if missing is None else image[~missing]).reshape(-1)
-    if image.dtype.kind == "f":
-        values = values[np.isfinite(values)]
-    if not values.size:
-        return 0, 1
+def _levels(image: NDArray[Any], percentiles: Levels, missing: NDArray[np.bool_] | None) -> Levels:
     if image.ndim == 3 and (image[::8, ::8, 0] != image[::8, ::8, 2]).any():
         # A colour picture needs no stretching, only scaling from the bit depth that it uses.
+        values = image if missing is None else image[~missing]
         if image.dtype == np.uint16:
-            return 0, 2 ** max(8, -(-int(values.max()).bit_length() // 2) * 2) - 1
-        if values.min() >= 0 and values.max() <= 1:
+            return 0, 2 ** max(8, -(-int(values.max(initial=0)).bit_length() // 2) * 2) - 1
+        values = values[np.isfinite(values)]
+        if ((values >= 0) & (values <= 1)).all():
             return 0, 1
-    low, high = np.percentile(values[:: (values.size // _ENOUGH_SAMPLES) | 1], percentiles)
-    if high <= low:  # a flat picture but for a few pixels
-        low, high = values.min(), values.max()
-    return float(low), float(high) if high > low else float(low) + 1
+    return levels_of(image, percentiles, missing)
 
 
 def align(

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame
-from flowdet.media.image import jpeg, orientation, png
+from flowdet.media.image import fff, jpeg, orientation, png, radiometric
 from flowdet.media.image.pixels import (
     MOST_BYTES_A_PIXEL,
     Allocate,
@@ -38,7 +38,7 @@ _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 
 def read_image(path: str | Path, channels: int = 3) -> NDArray[np.uint8]:
     """BGR [H,W,3], or with `channels=1` grey [H,W]. Raises BadFrame."""
-    return read_picture(path, PortFormat(channels)).pixels
+    return read_picture(path, PortFormat(channels, radiometric=channels == 1)).pixels
 
 
 def read_picture(
@@ -82,12 +82,16 @@ def _read(
             png.unfilter(rows, pixels := allocate(wanted.shape(*rows.shape[:2]), np.uint8))
         return DecodedImage.of(pixels), len(chunks.get(b"fcTL", "1"))
     if data.startswith(jpeg.SIGNATURE):
+        if wanted.radiometric and (image := radiometric.decode(data, wanted)):
+            return image, 1
         if not (image := jpeg.decode(data, wanted, allocate)):
             _checked_header(data, wanted)
             if doubt := jpeg.check_for_damage(data):
                 note(f"{path} is read, but may be damaged ({doubt}).")
             image = _other_format(data, wanted)[0]
         return image, jpeg.count_pages(data)
+    if data.startswith(fff.SIGNATURE):
+        return DecodedImage.of(conform(fff.Container(data).counts(wanted), wanted)), 1
     if data[4:8] == b"ftyp":
         if b"avif" not in data[8:64] and b"avis" not in data[8:64]:
             return _heic(data, wanted)

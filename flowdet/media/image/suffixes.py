@@ -2,7 +2,7 @@
 
 _TIFFS = "tif tiff btf tf8"
 _USUAL = "jpg jpeg jpe jfif mpo png apng bmp dib webp avif heic heif hif gif jp2 j2k"
-_RARE = "pbm pgm ppm pnm pxm pam pfm sr ras hdr pic"
+_RARE = "pbm pgm ppm pnm pxm pam pfm sr ras hdr pic fff"
 _UNREADABLE = "exr jxl"  # listed so that they fail by name
 
 IMAGES = frozenset(f".{name}" for name in f"{_TIFFS} {_USUAL} {_RARE} {_UNREADABLE}".split())

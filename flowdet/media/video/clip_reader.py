@@ -29,10 +29,9 @@ class ClipReader:
             raise FlowdetError(f"{self.place} cannot be read as video: {reason(error)}.") from None
         container, stream = self._video.container, self._video.stream
         self._format: str = container.format.name
-        self._bare = (
-            bool(container.format.flags & av.format.Flags.no_timestamps.value) or "_pipe" in self._format
-        )
-        given = options.libav_for(port).get("framerate")
+        has_no_stamps = bool(container.format.flags & av.format.Flags.no_timestamps.value)
+        self._bare = has_no_stamps or "_pipe" in self._format or self._video.has_bare_frames
+        given = self._video.given_rate
         if not self._bare:
             rate = stream.average_rate or stream.guessed_rate
         elif given:  # which the reader of multipart JPEG does not take
@@ -63,7 +62,7 @@ class ClipReader:
         stream = self._video.stream
         if "mp4" in self._format and stream.frames:  # an edit list hides some of them
             return sum(not entry.is_discard for entry in stream.index_entries)
-        return int(stream.frames)
+        return len(self._video.recording or ()) or int(stream.frames)
 
     def images(self) -> Iterator[TimedImage]:
         for time, image in timed(self._in_display_order(), self._period):

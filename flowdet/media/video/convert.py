@@ -1,5 +1,6 @@
 """From a decoded video frame to an array, as a player would display it."""
 
+import dataclasses
 import functools
 import re
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.media.image import orientation
+from flowdet.media.image.levels import SteadyLevels
 from flowdet.media.image.pixels import Allocate, DecodedImage, PortFormat, conform, reduced_size
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.node import note
@@ -34,16 +36,24 @@ class FrameConverter:
         self._wanted = wanted
         self._as_libav_rounds = as_libav_rounds
         self._scaler: Any = None
+        self._steady = SteadyLevels()
 
     def __call__(self, decoded: DecodedFrame | NDArray[Any]) -> NDArray[Any]:
         if isinstance(decoded, np.ndarray):
             return conform(decoded, self._wanted)
-        frame, pixel_aspect = decoded
+        frame, wanted = decoded.frame, self._wanted
+        if decoded.levels:
+            wanted = dataclasses.replace(wanted, levels=decoded.levels)
         image = self._deep_grey(frame)
-        image = conform(self._eight_bits(frame) if image is None else image, self._wanted)
-        if pixel_aspect != 1:
+        image = conform(self._eight_bits(frame) if image is None else image, wanted)
+        if decoded.pixel_aspect != 1:
             image = cv2.resize(image, (_shown_width(decoded), frame.height))
         return orientation.upright(image, _orientation(frame))
+
+    def with_steady_levels(self, decoded: DecodedFrame) -> DecodedFrame:
+        """For every frame of a video in turn, also for those that will not be converted."""
+        counts = self._deep_grey(decoded.frame) if self._wanted.has_default_mapping else None
+        return decoded if counts is None else decoded._replace(levels=self._steady.next(counts))
 
     def reduced(
         self, decoded: DecodedFrame | NDArray[Any], long_side: int, allocate: Allocate
@@ -76,23 +86,18 @@ class FrameConverter:
 
     def _deep_grey(self, frame: Any) -> NDArray[Any] | None:
         """A thermal camera's counts as they are stored: the scaler would stretch 12 bits to 16."""
-        layout, wanted = frame.format, self._wanted
-        first, *others = (part for part in layout.components if not part.is_alpha)
-        if first.bits <= 8 or layout.is_rgb:
+        if not may_hold_counts(frame, self._wanted):
             return None
+        layout = frame.format
+        bits = layout.components[0].bits
         if layout.name.startswith("grayf"):
             return np.asarray(self._reformat(frame, "grayf32le").to_ndarray())
-        if layout.name.startswith("gray") and first.bits <= 16:
+        if layout.name.startswith("yuv"):
+            is_grey = all((_plane(frame, index) == 1 << bits - 1).all() for index in (1, 2))
+            return _plane(frame, 0).astype(np.uint16) if is_grey else None
+        if layout.name.startswith("gray") and bits <= 16:
             return _plane(frame, 0).astype(np.uint16)
-        if not others:
-            return np.asarray(self._reformat(frame, "gray16le").to_ndarray())
-        # H.264 and many encoders give grey as YUV with even colour planes.
-        wants_counts = wanted.levels or wanted.keep_depth or frame.color_range == _FULL_RANGE
-        if wanted.channels == 1 and wants_counts and layout.name.startswith("yuv"):
-            neutral = 1 << first.bits - 1
-            if all((_plane(frame, index) == neutral).all() for index in (1, 2)):
-                return _plane(frame, 0).astype(np.uint16)
-        return None
+        return np.asarray(self._reformat(frame, "gray16le").to_ndarray())
 
     def _luma_is_grey(self, frame: Any) -> bool:
         """Grey has BT.601's weights, as for a still. Where there is no colour, any weights give the same."""
@@ -126,6 +131,17 @@ class FrameConverter:
             # The frame is relabelled because the scaler of PyAV 17 cannot be asked for BT.2020.
             frame.colorspace = _STAND_IN_MATRICES[stand_in]
         return np.asarray(self._reformat(frame, layout, **how).to_ndarray())
+
+
+def may_hold_counts(frame_or_decoder: Any, wanted: PortFormat) -> bool:
+    """Deep grey does. So does deep YUV if its colour planes are even, which is how H.264 stores grey."""
+    layout = frame_or_decoder.format
+    if layout is None or layout.is_rgb or layout.components[0].bits <= 8:
+        return False
+    if sum(not part.is_alpha for part in layout.components) == 1:
+        return True
+    wants_counts = wanted.levels or wanted.keep_depth or frame_or_decoder.color_range == _FULL_RANGE
+    return bool(wanted.channels == 1 and wants_counts and layout.name.startswith("yuv"))
 
 
 def _shown_width(decoded: DecodedFrame) -> int:

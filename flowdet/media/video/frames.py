@@ -13,6 +13,7 @@ CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, and so past this; a c
 class DecodedFrame(NamedTuple):
     frame: Any  # PyAV's
     pixel_aspect: float  # a pixel's width over its height
+    levels: tuple[float, float] | None = None  # of deep grey, where they follow those of the frames before
 
 
 class TimedImage(NamedTuple):

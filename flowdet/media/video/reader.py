@@ -15,7 +15,9 @@ from urllib.parse import unquote
 from flowdet.errors import OptionError, did_you_mean
 from flowdet.media.image.pixels import MAX_PIXELS, PortFormat
 from flowdet.media.image.suffixes import IMAGES
-from flowdet.media.video import libav_options, playlist_files, tls
+from flowdet.media.video import headerless, libav_options, playlist_files, tls
+from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.flir_recording import FlirRecording, is_flir_recording
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.suffixes import STREAMS, VIDEOS
 from flowdet.node import note
@@ -60,6 +62,7 @@ class VideoOptions:
     fps: float | None = None
     hwaccel: str | None = None
     footage: Mapping[str, FootageSink] = field(default_factory=dict)  # for the ports that keep any
+    formats: Mapping[str, PortFormat] = field(default_factory=dict)  # how each port's pictures are wanted
     source: str = "read"  # the reader's name in its graph, for messages
 
     def check(self) -> None:
@@ -162,7 +165,7 @@ def reason(error: Exception) -> str:
     return hide_secrets(str(getattr(error, "strerror", None) or error))
 
 
-def open_container(source: str | BinaryIO, **arguments: Any) -> Any:
+def open_container(source: str | BinaryIO | FlirRecording, **arguments: Any) -> Any:
     """`av.open` for reading, whatever the encoding of the tags."""
     import av
 
@@ -183,6 +186,13 @@ class VideoInput:
         self._bare_jpeg = bare_jpeg
         self.read_limit_s = options.silence_s if live else 60
         self.segmented = False
+        self._limit = PortFormat(max_pixels=options.max_pixels)
+        self._converter = FrameConverter(options.formats.get(port, PortFormat()))
+        self.recording = FlirRecording(place, self._limit) if is_flir_recording(place) else None
+        self._bare_frames = self._options_of_bare_frames(port, place, options)
+        self.given_rate = (self._bare_frames or options.libav_for(port)).get("framerate")
+        self.has_bare_frames = self._bare_frames is not None
+        self._place = place
         self.container = self._open(port, place, options, live)
         self.segmented = live and self.container.format.name in ("hls", "dash")
         if self.segmented:  # PyAV takes its time limit only when it opens
@@ -204,7 +214,6 @@ class VideoInput:
             stated = self.stream.sample_aspect_ratio
             self._container_aspect = stated if stated != decoder.sample_aspect_ratio else None
             self._aspect = 0.0  # until the first frame
-            self._limit = PortFormat(max_pixels=options.max_pixels)
             if decoder.width:
                 self._limit.check_size(decoder.width, decoder.height)
         except ValueError:
@@ -213,6 +222,17 @@ class VideoInput:
         decoder.options = {"max_pixels": str(min(options.max_pixels * 2, 2**31 - 1))}  # it counts padding
         decoder.thread_count = options.threads
         decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads would each hold a frame back
+
+    def _options_of_bare_frames(self, port: str, place: str, options: VideoOptions) -> dict[str, str] | None:
+        """None where FFmpeg can tell what the input holds."""
+        given = options.libav_for(port)
+        rate = {"framerate": given["framerate"]} if "framerate" in given else {}
+        if self.recording is not None:
+            return self.recording.libav_options() | rate
+        if not os.path.isfile(place):
+            return None
+        stated = headerless.libav_options(place, given, f"{options.source}.libav.{port}")
+        return None if stated is None else stated | rate
 
     def _open(self, port: str, place: str, options: VideoOptions, live: bool) -> Any:
         given, url = options.libav_for(port), _libav_url(place) if is_url(place) else None
@@ -225,7 +245,7 @@ class VideoInput:
             libav |= {"analyzeduration": "1", "probesize": "32"}
         if url:
             libav |= tls.tls_options(url, given)
-        libav |= given
+        libav |= given | (self._bare_frames or {})
         if device := device_of(place) if live else None:  # no time limit can end a blocking read of one
             libav["fflags"] = libav.get("fflags", "") + _NON_BLOCKING
         open_limit_s, io_open = max(10, options.silence_s), None
@@ -233,10 +253,11 @@ class VideoInput:
         if url and is_playlist and playlist_files.needs_own_fetching(url, given):
             libav |= playlist_files.LIBAV_OPTIONS
             io_open = playlist_files.PlaylistFiles(libav, open_limit_s).open
+        demuxer = "v4l2" if device else "mjpeg" if self._bare_jpeg else None
         try:
             return open_container(
-                device or url or f"file:{place}",
-                format="v4l2" if device else "mjpeg" if self._bare_jpeg else None,
+                self.recording or device or url or f"file:{place}",
+                format="rawvideo" if self._bare_frames else demuxer,
                 options=libav,
                 hwaccel=options.accelerator(),
                 timeout=(open_limit_s, self.read_limit_s),
@@ -257,6 +278,11 @@ class VideoInput:
 
     def decode(self, packet: Any) -> list[DecodedFrame]:
         """None in place of a packet gives the frames that the decoder still holds."""
+        if self._bare_frames and packet is not None and packet.size:
+            if self.recording is not None:
+                self.recording.check(packet.pos // packet.size)
+            elif packet.pos == 0:
+                headerless.note_leftover(self._place, packet)
         frames = self._decoder.decode(packet)
         for frame in frames:
             if not self._aspect or frame.key_frame:  # it changes only there, and is slow to ask for
@@ -264,7 +290,9 @@ class VideoInput:
                 self._aspect = 1 if abs(aspect - 1) < _NEARLY_SQUARE else aspect
             if self._aspect != 1:
                 self._limit.check_size(max(1, round(frame.width * self._aspect)), frame.height)
-        return [DecodedFrame(frame, self._aspect) for frame in frames]
+        return [self._converter.with_steady_levels(DecodedFrame(frame, self._aspect)) for frame in frames]
 
     def close(self) -> None:
         self.container.close()
+        if self.recording is not None:
+            self.recording.close()

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from flowdet.errors import FlowdetError, NotSeekable
 from flowdet.media.video.clip_reader import ClipReader
+from flowdet.media.video.convert import may_hold_counts
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.key_frames import KeyFrames
 from flowdet.media.video.reader import VideoInput, VideoOptions, reason
@@ -46,6 +47,7 @@ class ClipIndex(ClipReader):
             raise NotSeekable("it reads from an address, not from files")
         super().__init__(port, place, options)
         self._file = Path(place)
+        self._wanted = options.formats.get(port)
 
     def _in_display_order(self) -> Iterator[tuple[float, Any]]:
         import av
@@ -111,6 +113,8 @@ class ClipIndex(ClipReader):
         key_frames = KeyFrames(decoder)
         if not any(name in self._format for name in _FORMATS):
             raise self._refusal("is not an MP4, MOV, Matroska, WebM, MPEG-TS or AVI file")
+        if self._wanted and self._wanted.has_default_mapping and may_hold_counts(decoder, self._wanted):
+            raise self._refusal('is deep grey, whose mapping follows earlier frames unless "levels" is set')
         if not key_frames.codec_is_known:
             raise self._refusal(f"is in {decoder.name}, whose packets do not tell its frames")
         for number, packet in enumerate(container.demux(stream)):
