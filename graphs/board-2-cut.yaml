@@ -13,7 +13,7 @@ params:
   anchors: null
   family: null
   draw: false               # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 window: 1                   # still one pair at a time, though RGB and IR are prepared in parallel
 devices:
   ps: {}                    # the ARM cores

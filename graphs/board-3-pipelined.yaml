@@ -13,7 +13,7 @@ params:
   anchors: null
   family: null
   draw: false               # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 window: 4                   # new in this step: a pair for each of their input workers
 devices:
   ps: {}                    # the ARM cores

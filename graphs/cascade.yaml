@@ -9,7 +9,7 @@ params:
   mean: [0]                 # it is given RGB as (pixel / 255 - mean) / std; for ImageNet weights,
   std: [1]                  # mean=0.485,0.456,0.406 std=0.229,0.224,0.225
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
   detector: {image: read.image}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:

@@ -13,7 +13,7 @@ params:
   anchors: null
   family: null
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 devices:
   ps: {}                    # the ARM cores
   pl: {}                    # the programmable logic

@@ -5,7 +5,7 @@ params:
   ir: synthetic
   model: null               # no such model is bundled
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
   detector: {image: stack.image}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:

@@ -4,7 +4,7 @@ params:
   source: synthetic         # a folder, glob, file, list, video or stream; synthetic makes up street scenes
   model: dod-n-rgb          # an ONNX file; dod-n-rgb and dod-n-ir are the bundled model with one camera black
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
   detector: {image: read.image}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:

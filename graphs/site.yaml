@@ -9,7 +9,7 @@ params:
     middle: {line: [0.5, 0, 0.5, 1]}
   notify: null              # where events go: http(s)://HOST/PATH or mqtt(s)://HOST/TOPIC
   draw: false               # true also keeps an annotated video of every camera, all the time
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
   model: auto               # a detector of pairs or of one picture; auto takes dod-t or dod-t-int8, the faster here
   conf: 0.25
   iou: 0.45

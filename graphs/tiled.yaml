@@ -7,7 +7,7 @@ params:
   overlap: 0.2
   whole: true               # also look at the whole picture, for objects larger than a tile
   draw: true                # annotated pictures
-  formats: [jsonl]          # also yolo, board, coco, csv and mot
+  formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:
   detector: {image: tile.tiles}   # see parts/detector.yaml, or "flowdet nodes detector"
 nodes:

@@ -16,7 +16,8 @@ from flowdet.errors import FlowdetError
 from flowdet.node import Frame
 
 STANDARD = ("box", "score", "class", "label")
-CSV_COLUMNS = ("source", "index", "name", "time", "width", "height", "x1", "y1", "x2", "y2", *STANDARD[1:])
+_CORNERS = ("x1", "y1", "x2", "y2")
+CSV_COLUMNS = ("source", "index", "name", "time", "width", "height", *_CORNERS, *STANDARD[1:])
 MOT_ORIGIN = 1  # MOTChallenge calls the top-left pixel 1, 1
 
 # Spreadsheets run a cell that starts so, in its full-width form too.
@@ -174,6 +175,22 @@ def coco_entries(
     return entries
 
 
+def table_rows(result: FrameResult) -> list[dict[str, Any]]:
+    """A row a box, with the CSV's columns. A column whose name is taken gets a "_" after it."""
+    start = record_of(result)
+    del start["detections"]
+    rows = []
+    for row in result.rows:
+        cells = start | dict(zip(_CORNERS, row["box"], strict=True))
+        for name, value in row.items():
+            if name != "box":
+                while name in cells:
+                    name += "_"
+                cells[name] = value
+        rows.append(cells)
+    return rows
+
+
 def csv_header(extras: list[str]) -> str:
     names = [f"{name}_" if name in (*CSV_COLUMNS, "more") else name for name in extras]
     cells = [name if name.isidentifier() else _cell(name) for name in (*CSV_COLUMNS, *names, "more")]
@@ -214,4 +231,5 @@ FORMATS = {
     "coco": ResultFormat(".coco.json", None),
     "csv": ResultFormat(".csv", None),
     "mot": ResultFormat(".txt", mot_text, folder="mot", file_per_source=True),
+    "parquet": ResultFormat(".parquet", None),
 }

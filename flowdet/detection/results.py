@@ -2,7 +2,8 @@
 
 The state is each file's length. Formats with a file for each frame or source keep a ledger of the files
 they made, so its length says which of them to delete. The last frame's bytes are also kept aside, to mend a
-file whose last line was torn after its length had been reported.
+file whose last line was torn after its length had been reported. Parquet, which is not text, has its own
+way: see ParquetParts.
 """
 
 import contextlib
@@ -19,13 +20,14 @@ import msgpack
 
 from flowdet.detection import formats
 from flowdet.detection.formats import FORMATS, FrameResult
+from flowdet.detection.parquet_parts import ParquetParts
 from flowdet.files import write_whole, writing
 from flowdet.files.rotation import Rotation, Series, free_parts
 from flowdet.files.storage import GrowingFile, caseless, safe_name, safe_name_between
 from flowdet.node import note
 
 STATE_VERSION = 1
-_TABLES = {kind: form.suffix for kind, form in FORMATS.items() if not form.folder}
+_TABLES = {kind: form.suffix for kind, form in FORMATS.items() if not form.folder and kind != "parquet"}
 _MOST_FOLDERS_IN_A_NAME = 8
 
 
@@ -38,7 +40,7 @@ class CocoIds:
 def file_patterns(kinds: Collection[str]) -> list[str]:
     """Globs for all that a writer of these formats makes in its folder."""
     folders = [f"{form.folder}/**/*{form.suffix}" for kind in kinds if (form := FORMATS[kind]).folder]
-    return ["detections.*", ".writer-*", *folders]
+    return ["detections.*", "detections.parquet/*", ".writer-*", *folders]
 
 
 class ResultFiles:
@@ -66,6 +68,7 @@ class ResultFiles:
             # Unless a state is restored, what is there already is another writer's, and stays.
             self._part = max(free_parts(folder, end).get("detections", 0) for end in _TABLES.values())
             self._ledger.size = self._ledger.stored()
+            self._parquet = ParquetParts(folder, rotation.keep) if "parquet" in kinds else None
 
     def state(self) -> dict[str, Any]:
         return {
@@ -76,6 +79,7 @@ class ResultFiles:
             "source_files": [[*key, file.path.name, file.size] for key, file in self._source_files.items()],
             "ledger": self._ledger.size,
             "extras": self._extras,
+            **({"parquet": self._parquet.state()} if self._parquet else {}),
             "mot_origin": self._mot_origin,
         }
 
@@ -96,6 +100,8 @@ class ResultFiles:
                     may_be_pruned = moved_on or self._rotation.keep  # by `keep`, or by the disk budget
                     file.rewind(size if file.stored() or not may_be_pruned else 0)
             self._tables = tables
+            if self._parquet:
+                self._parquet.rewind(state["parquet"])
             for kind, source, name, size in state["source_files"]:
                 file = GrowingFile(self._folder / str(FORMATS[kind].folder) / name)
                 self._source_files[kind, source] = file
@@ -134,6 +140,8 @@ class ResultFiles:
         for kind, data in texts.items():
             if data:
                 self._tables[kind].add(data)
+        if self._parquet:
+            self._parquet.add(formats.table_rows(result), result.frame.time)
         for kind in self._kinds:
             if FORMATS[kind].file_per_source:
                 self._source_file(kind, result.frame.source).add(self._text(kind, result).encode())
@@ -217,7 +225,11 @@ class ResultFiles:
         if self._rotation.seconds and self._since is None:
             self._since = now
         size = max((file.size for file in self._tables.values()), default=0)
+        if self._parquet:
+            size = max(size, self._parquet.size)
         if self._rotation.due(size, abs(now - (self._since or 0))):
+            if self._parquet:
+                self._parquet.rotate()
             self._finish_tables()
             kinds = list(self._tables)
             self._close_tables()
@@ -254,7 +266,11 @@ class ResultFiles:
         try:
             with writing(self._folder):
                 self._finish_tables()
+                if self._parquet:
+                    self._parquet.finish()
         finally:
+            if self._parquet:
+                self._parquet.close()
             self._close_tables()
             self._close_source_files()
             self._ledger.close()

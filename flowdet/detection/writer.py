@@ -1,3 +1,4 @@
+import importlib.util
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import PurePath
@@ -8,8 +9,9 @@ from pydantic import AfterValidator, Field
 
 from flowdet.detection import upgrade
 from flowdet.detection.formats import FORMATS, FrameResult, rows_of
+from flowdet.detection.parquet_parts import parts_pattern
 from flowdet.detection.results import CocoIds, ResultFiles, file_patterns
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, OptionError
 from flowdet.files.rotation import Rotation, part_pattern, pattern_in
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
@@ -71,7 +73,7 @@ class Writer(ResultSink):
 
     formats: Annotated[list[_Format], Field(min_length=1)] = ["jsonl"]
     """detections.jsonl; labels/NAME.txt; board/NAME.txt; detections.coco.json; detections.csv;
-    mot/SOURCE.txt."""
+    mot/SOURCE.txt; detections.parquet, which needs the extra `parquet`."""
     folder: Subfolder = ""
     """A folder inside the run folder, which a second writer needs."""
     by_source: bool = False
@@ -88,18 +90,26 @@ class Writer(ResultSink):
     @cached_property
     def traits(self) -> Traits:
         formats = list(dict.fromkeys(["jsonl", *self.formats]))
+        expendable = [part_pattern(self.folder, "detections", ".*")]
+        # Parquet always has parts, but results that do not rotate are never deleted.
+        if self.rotate_mb or self.rotate_s:
+            expendable.append(parts_pattern(self.folder))
         return Traits(
             role="writer",
             fact_inputs={"geometry": ORIGINAL_SIZE},
             from_feed={"image": as_read},
             writes_files=True,
-            expendable=[part_pattern(self.folder, "detections", ".*")],
+            expendable=expendable,
             kept_files=[pattern_in(self.folder, pattern) for pattern in file_patterns(self.formats)],
             accuracy_options={"formats": formats, "rotate_mb": None, "rotate_s": None},
             results_file=PurePath(self.folder, "detections.jsonl").as_posix(),
         )
 
     def preflight(self) -> None:
+        if "parquet" in self.formats and not importlib.util.find_spec("pyarrow"):
+            raise OptionError(
+                "formats", "parquet needs the package pyarrow. Install it: pip install 'flowdet[parquet]'"
+            )
         self._coco_ids()
 
     def preflight_inputs(self, connected: Collection[str]) -> None:
