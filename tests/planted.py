@@ -97,11 +97,20 @@ def v5(s, *extra):
 
 
 def weights(s):
-    return np.random.default_rng(1).normal(size=(len(s.box), 32))
+    """Each of the three boxes has a prototype of its own."""
+    return (
+        np.random.default_rng(1).normal(0, 0.01, (len(s.box), 32))
+        + 3 * np.eye(32)[s.scores.argmax(axis=1) % 32]
+    )
 
 
 def prototypes(s):
-    return np.ones((32, s.size[0] // 4, s.size[1] // 4))
+    """The first three are positive in an ellipse that fills one of the boxes."""
+    maps = np.zeros((32, s.size[0] // 4, s.size[1] // 4))
+    y, x = (np.indices(maps.shape[1:]) + 0.5) / np.reshape(maps.shape[1:], (2, 1, 1))
+    for one, (cx, cy, width, height) in zip(maps, centred(SHARES), strict=False):
+        one[:] = np.maximum(1 - np.hypot(2 * (x - cx) / width, 2 * (y - cy) / height), -1)
+    return maps
 
 
 def untrained_class(s):
@@ -158,6 +167,12 @@ EXPORTS = {
     ),
     "v10": ("yolov10", YOLO, {}, lambda s: [s.labelled()[s.shortlist(300)]]),
     "v26-pose": ("yolov10", YOLO, {}, lambda s: [np.hstack([s.labelled(), s.points()])[s.shortlist(300)]]),
+    "v26-seg": (
+        "yolov10",
+        YOLO,
+        {},
+        lambda s: [np.hstack([s.labelled(), weights(s)])[s.shortlist(300)], prototypes(s)],
+    ),
     "nms-inside": ("yolov10", YOLO, {}, lambda s: [padded(s)]),
     "deepstream": ("deepstream", YOLO, ANCHORED, lambda s: [s.labelled()]),
     "deepstream-v8": ("deepstream", YOLO, {}, lambda s: [s.labelled()]),

@@ -33,7 +33,7 @@ ACCURACY = Thresholds(conf=0.001, iou=0.6, multi_label=True)
 
 def passing(candidates: Candidates, rule: Thresholds) -> Boxes:
     """Those that score strictly above `conf`."""
-    box, scores, kind, keypoints = candidates
+    box, scores, kind, keypoints, masks, _ = candidates
     if not (np.isfinite(box).all() and np.isfinite(scores).all()):
         raise BadFrame("the model gave NaN or infinity for this frame. Check its weights and its precision.")
     if (best := scores.max(initial=0)) > 1 + ROUNDING:
@@ -48,7 +48,8 @@ def passing(candidates: Candidates, rule: Thresholds) -> Boxes:
             row = np.flatnonzero(scores.max(axis=1) > rule.conf)
             kind = scores[row].argmax(axis=1)
         score = scores[row, kind]
-    found = Boxes(box[row], score, kind, None if keypoints is None else keypoints[row])
+    keypoints, masks = None if keypoints is None else keypoints[row], None if masks is None else masks[row]
+    found = Boxes(box[row], score, kind, keypoints, masks)
     return found if rule.classes is None else found.take(np.isin(found.kind, list(rule.classes)))
 
 
@@ -63,6 +64,6 @@ def finish(found: Boxes, geometry: Geometry, rule: Thresholds, *, needs_nms: boo
         max_boxes=rule.max_boxes,
         max_candidates=rule.most_compared,
     )
-    box, score, kind, keypoints = found.take(kept)
+    box, score, kind, keypoints, masks = found.take(kept)
     keypoints = None if keypoints is None else points_to_original(keypoints, geometry)
-    return Boxes(to_original(box, geometry), score.astype(np.float32), kind, keypoints)
+    return Boxes(to_original(box, geometry), score.astype(np.float32), kind, keypoints, masks)

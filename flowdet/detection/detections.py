@@ -19,6 +19,7 @@ Detections = TypedDict(
         "class": NDArray[Any],
         "label": Sequence[str],
         "keypoints": NDArray[Any],  # [n,k,2 or 3]: x, y and perhaps visibility
+        "mask": Sequence[NDArray[np.bool_] | None],  # each of its box's size
     },
     total=False,
 )
@@ -31,10 +32,15 @@ class Boxes(NamedTuple):
     score: NDArray[Any]
     kind: NDArray[Any]  # the class number
     keypoints: NDArray[Any] | None = None
+    masks: NDArray[Any] | None = None  # an array of masks, or until those are made `Candidates.masks`
 
     def take(self, rows: NDArray[Any]) -> "Boxes":
         keypoints = None if self.keypoints is None else self.keypoints[rows]
-        return Boxes(self.box[rows], self.score[rows], self.kind[rows], keypoints)
+        masks = None if self.masks is None else self.masks[rows]
+        return Boxes(self.box[rows], self.score[rows], self.kind[rows], keypoints, masks)
+
+    def with_masks(self, masks: Iterable[NDArray[np.bool_] | None] | None) -> "Boxes":
+        return self._replace(masks=None if masks is None else np.fromiter(masks, object))
 
     def columns(self, labels: Sequence[str] | None = None) -> Detections:
         found: Detections = {"box": self.box, "score": self.score, "class": self.kind}
@@ -42,6 +48,8 @@ class Boxes(NamedTuple):
             found["label"] = labels
         if self.keypoints is not None:
             found["keypoints"] = self.keypoints
+        if self.masks is not None:
+            found["mask"] = list(self.masks)
         return found
 
 
@@ -93,14 +101,37 @@ def keypoints_of(detections: Detections) -> NDArray[Any] | None:
     return points if is_points else None
 
 
+def masks_of(detections: Mapping[str, Any]) -> list[NDArray[np.bool_] | None] | None:
+    """None also where a user's column of that name holds something else, such as flags or polygons."""
+    column = detections.get("mask")
+    if not isinstance(column, list | tuple | np.ndarray) or getattr(column, "ndim", 1) == 0:
+        return None
+    given = [as_numpy(value) for value in column]
+    if len(given) != len(detections["box"]) or not all(one is None or _is_mask(one) for one in given):
+        return None
+    masks = [None if one is None else one.reshape(one.shape[-2:]) for one in given]
+    return [one if one is None or one.dtype == bool else one > 0.5 for one in masks]
+
+
+def _is_mask(value: Any) -> bool:
+    """One plane of flags or of probabilities. Two numbers a row are a polygon's points."""
+    if not isinstance(value, np.ndarray) or value.ndim < 2 or value.shape[:-2] not in ((), (1,)):
+        return False
+    return value.dtype in (bool, np.uint8) or (value.dtype.kind in "fiu" and value.shape[-1] != 2)
+
+
 def as_boxes(detections: Detections) -> Boxes:
     score, kind = np.asarray(detections["score"]), np.asarray(detections["class"], np.int64)
-    return Boxes(detections["box"], score, kind, keypoints_of(detections))
+    return Boxes(detections["box"], score, kind, keypoints_of(detections)).with_masks(masks_of(detections))
 
 
 def joined(parts: Sequence[Boxes]) -> Boxes:
-    """One after another. Keypoints are kept if all have the same ones."""
+    """One after another. Keypoints are kept if all have the same ones, and masks if any has them."""
     box, score, kind = (np.concatenate(column) for column in zip(*(part[:3] for part in parts), strict=True))
     points = [part.keypoints for part in parts if part.keypoints is not None]
     alike = len(points) == len(parts) and len({own.shape[1:] for own in points}) == 1
-    return Boxes(box, score, kind, np.concatenate(points) if alike else None)
+    found = Boxes(box, score, kind, np.concatenate(points) if alike else None)
+    if all(part.masks is None for part in parts):
+        return found
+    masks = ([None] * len(part.box) if part.masks is None else part.masks for part in parts)
+    return found.with_masks(mask for own in masks for mask in own)

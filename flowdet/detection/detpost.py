@@ -16,6 +16,7 @@ class DetPost(WithHeads):
 
     `records` is a list of tensors [1,1,n,L]: the board's int8 or int16 rows for each head of a quantised
     DOD or YOLOv5, and float rows otherwise. No box that passes `conf` is ever lost here.
+    The heads that a segmentation model has for its masks follow, untouched.
 
     detpost:
       type: detpost
@@ -56,7 +57,8 @@ class DetPost(WithHeads):
         if isinstance(heads, dict):  # from the board's own DetPost
             return list(heads["records"])
         with contextlib.suppress(OtherModel):
-            if len(heads) == len(self.decoder.heads):
+            # A recording may hold a segmentation model's heads without those for its masks.
+            if len(self.decoder.heads) - len(heads) in (0, self.decoder.mask_heads):
                 pictures = zip(*heads, strict=True)
                 return [part for own in pictures for part in self.decoder.select(own, self._threshold)]
         found = ", ".join(str(Tensor(head.dtype, head.shape)) for head in heads)

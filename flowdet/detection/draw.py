@@ -27,6 +27,7 @@ _JPEG_MOST_ROWS = 16_000  # four panels of any usual shape then stay within JPEG
 class Draw(Node):
     """Draws the detections on the pictures, colour and thermal side by side, and saves them.
 
+    Masks are tinted in their boxes' colours.
     Stills are saved as pictures/SOURCE.INDEX.NAME.jpg. A frame of video or from a camera would fill the
     disk that way, so it goes to the output `picture`, which a `video` node makes into an MP4.
     Where the reader reduces pictures, `geometry` is connected for you. Tracked boxes get their id, and a

@@ -1,4 +1,4 @@
-"""Boxes, captions, trails and zones on pictures, several cameras side by side.
+"""Boxes, masks, captions, trails and zones on pictures, several cameras side by side.
 
 Where each mark goes is worked out once for all the pictures, and each word is rendered once for all frames.
 """
@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.detection.detections import Detections, checked, keypoints_of
+from flowdet.detection.detections import Detections, checked, keypoints_of, masks_of
+from flowdet.detection.masks import Patch, placed, scaled, within
 from flowdet.detection.zone_shapes import Zone
 
 Colour = tuple[int, int, int]
@@ -32,6 +33,7 @@ _COLOURS = (
 _UNTRACKED = _COLOURS[-1]
 _ZONE = (255, 255, 255)
 _VISIBLE = 0.5
+_MASK_OPACITY = 0.45
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -96,6 +98,7 @@ class _Overlay:
         self._paths: list[
             tuple[NDArray[np.int32], bool, Colour, int]
         ] = []  # points, closed, colour, thickness
+        self._masks: list[tuple[Patch, Colour]] = []
         self._dots: list[tuple[tuple[int, int], Colour]] = []
         self._captions: list[tuple[int, int, int, int, NDArray[np.uint8]]] = []  # its four edges, and pixels
 
@@ -127,7 +130,10 @@ class _Overlay:
         colours, keypoints = _box_colours(detections), keypoints_of(detections)
         scores = np.asarray(detections.get("score", np.zeros(len(boxes))))
         surest_first = np.argsort(-scores, kind="stable").tolist()
+        masks = masks_of(detections)
         for row in reversed(surest_first):
+            if masks and (mask := masks[row]) is not None:
+                self._add_mask(mask, detections["box"][row].tolist(), colours[row])
             self._paths.append((outlines[row], True, colours[row], self._thickness))
             for x, y, *visibility in [] if keypoints is None else keypoints[row].tolist():
                 x, y = x * self._scale, y * self._scale
@@ -141,6 +147,13 @@ class _Overlay:
             if words := list(_caption(detections, row)):
                 self._add_caption(words, top_left[row][0], top_left[row][1], colours[row])
 
+    def _add_mask(self, mask: NDArray[np.bool_], box: Sequence[float], colour: Colour) -> None:
+        original = round(self._height / self._scale), round(self._width / self._scale)
+        patch = scaled(placed(mask, box, original), self._scale, self._scale)
+        patch = within(patch, 0, 0, self._width, self._height)
+        if patch.pixels.size:
+            self._masks.append((patch, colour))
+
     def _add_caption(self, words: Sequence[str], x: int, y: int, colour: Colour) -> None:
         weight = max(1, self._thickness // 2)
         pixels = np.concatenate([_rendered(word, colour, self._font_size, weight) for word in words], axis=1)
@@ -153,6 +166,10 @@ class _Overlay:
             self._captions.append((left, top, right, bottom, pixels))
 
     def draw_on(self, panel: NDArray[np.uint8]) -> None:
+        for (mask, left, top), colour in self._masks:
+            under = panel[top : top + mask.shape[0], left : left + mask.shape[1]]
+            tint = np.column_stack([np.eye(3) * (1 - _MASK_OPACITY), np.multiply(colour, _MASK_OPACITY)])
+            cv2.copyTo(cv2.transform(under, tint), np.ascontiguousarray(mask).view(np.uint8), under)
         for points, closed, colour, thickness in self._paths:
             cv2.polylines(panel, [points], closed, colour, thickness)
         for centre, colour in self._dots:

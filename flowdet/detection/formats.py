@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.detection.detections import as_numpy, checked
+from flowdet.detection.detections import as_numpy, checked, masks_of
+from flowdet.detection.masks import Size, as_run_lengths
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame
 
@@ -32,9 +33,11 @@ class FrameResult:
     rows: list[dict[str, Any]]
 
 
-def rows_of(detections: Any) -> list[dict[str, Any]]:
+def rows_of(detections: Any, picture: Size | None = None) -> list[dict[str, Any]]:
     """A dict of columns as a list of rows, in values that JSON can hold."""
     table: Mapping[str, Any] = checked(detections, every_column=True)
+    if (masks := masks_of(table)) is not None:
+        table = {**table, "mask": as_run_lengths(masks, table["box"], picture)}
     columns = {"box": plain(table["box"].astype(np.float64).round(3))}
     for name in dict.fromkeys([*(name for name in STANDARD if name in table), *table]):
         if name != "box":
@@ -62,6 +65,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [inner if type(inner) is str else plain(inner) for inner in value]
     if isinstance(value, Mapping):
+        if value.keys() == {"size", "counts"} and isinstance(value["counts"], bytes):  # pycocotools' own text
+            value = {**value, "counts": value["counts"].decode("latin-1")}
         return {_key(key): plain(inner) for key, inner in value.items()}
     if isinstance(value, int):  # such as an IntEnum
         return int(value)
@@ -169,6 +174,9 @@ def coco_entries(
             match row.get("keypoints"):
                 case [[_, _, _], *_] as points:  # COCO has them in one flat list
                     more["keypoints"] = [number for point in points for number in point]
+            match row.get("mask"):
+                case {"size": _, "counts": _}:
+                    more["segmentation"] = more.pop("mask")
             entries.append(
                 json.dumps(entry | {k: v for k, v in more.items() if k not in (*entry, "box", "class")})
             )

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from flowdet.detection.detections import Boxes, Detections, as_boxes, checked, joined
+from flowdet.detection.masks import Patch, cut, placed
 from flowdet.detection.suppression import overlaps
 from flowdet.detection.with_model import Count, Share
 from flowdet.errors import OptionError
@@ -27,7 +28,8 @@ class Fuse(Node):
     """Merges the detections of several detectors by weighted box fusion.
 
     It has an input for each key of `weights`; any may be skipped for a frame. Classes match by label.
-    If all give the same `keypoints`, an object keeps those of its best box.
+    If all give the same `keypoints`, an object keeps those of its best box. Its `mask` is that of its
+    best box that has one, cut to the fused box.
 
     fuse:
       type: fuse
@@ -113,12 +115,13 @@ def fuse(
 ) -> Boxes:
     """Best first. A `mean` score counts a detector that saw nothing as 0; `max` takes the surest one's."""
     origin = np.repeat(np.arange(len(found)), [len(own.score) for own in found])
-    box, scores, kind, keypoints = joined(found)
+    box, scores, kind, keypoints, masks = joined(found)
     scores = scores * np.asarray(weights, float)[origin]
 
     fused, kinds = np.zeros((len(box), 4)), np.zeros(len(box), np.int64)
     votes = np.zeros((len(box), len(found)))  # each cluster's weighted score from each detector
     best = np.zeros(len(box), np.intp)  # each cluster's first row
+    patches: dict[int, Patch] = {}  # each cluster's first mask
     count = 0
     for row in np.argsort(-scores, kind="stable"):
         open_to_it = (kinds[:count] == kind[row]) & (votes[:count, origin[row]] == 0)
@@ -131,8 +134,14 @@ def fuse(
             cluster, count = count, count + 1
             fused[cluster], kinds[cluster], best[cluster] = box[row], kind[row], row
         votes[cluster, origin[row]] = max(scores[row], 1e-30)
+        if masks is not None and masks[row] is not None and cluster not in patches:
+            patches[int(cluster)] = placed(masks[row], box[row].tolist())
 
     totals = votes.sum(axis=1) / sum(weights) if score == "mean" else votes.max(axis=1) / max(weights)
     order = np.argsort(-totals[:count], kind="stable")
     keypoints = None if keypoints is None else keypoints[best]
-    return Boxes(fused.astype(np.float32), totals.astype(np.float32), kinds, keypoints).take(order)
+    result = Boxes(fused.astype(np.float32), totals.astype(np.float32), kinds, keypoints).take(order)
+    if masks is None:
+        return result
+    kept = zip(order.tolist(), result.box, strict=True)
+    return result.with_masks(cut([patches[n]], own) if n in patches else None for n, own in kept)

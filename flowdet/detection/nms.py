@@ -9,6 +9,7 @@ from pydantic import Field
 from flowdet.detection.decode import Thresholds, finish, passing
 from flowdet.detection.detections import Detections
 from flowdet.detection.letterbox import Geometry, padded_size
+from flowdet.detection.masks import from_maps
 from flowdet.detection.suppression import MAX_CANDIDATES, MOST_CANDIDATES
 from flowdet.detection.with_model import NMS_CONF, OWN_CONF, Count, Share, WithHeads
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
@@ -23,6 +24,7 @@ class Nms(WithHeads):
 
     `detections` has the columns `box` (xyxy, original pixels), `score`, `class` and `label`, best first.
     A pose model adds `keypoints`: x, y and, if the model gives it, visibility.
+    A segmentation model adds `mask`: for each box, a boolean array of the box's size.
     For a stack of pictures, such as tiles, it is a list of those.
 
     nms:
@@ -61,6 +63,9 @@ class Nms(WithHeads):
     fpga: bool = False
     """Emulate the board's NMS block: int16 corners, `iou` in 32768ths, and 3,000 candidates at most."""
 
+    masks: bool = True
+    """Make a segmentation model's masks. Without them it gives only boxes, for less work."""
+
     names: list[str] | None = None
     """Class names, in the model's order, in place of its own; or `coco`, or a file of them."""
 
@@ -70,6 +75,7 @@ class Nms(WithHeads):
         classes = []
         if self._knows_model:  # The traits are read again once the input's facts are known.
             scored |= self.model_facts.nms_inside or {}
+            scored |= {"masks": False} if self.model_facts.decoder.mask_heads else {}  # only boxes are scored
             kept = self._thresholds.classes
             classes = [name for number, name in enumerate(self.labels) if kept is None or number in kept]
         traits = Traits(
@@ -145,12 +151,18 @@ class Nms(WithHeads):
     ) -> Detections:
         decoder, labels = self.decoder, self.labels
         try:
-            found = passing(decoder.decode(records, padded_size(geometry)), rule)
+            candidates = decoder.decode(records, padded_size(geometry))
         except OtherModel:
             raise FlowdetError(
                 f"these are not records of {self.model_facts.name}. Give this node the npu's model."
             ) from None
+        found = passing(candidates, rule)
         if len(found.score) > rule.most_compared:
             tally("pictures over max_candidates")
         found = finish(found, geometry, rule, needs_nms=decoder.needs_nms)
+        if found.masks is not None:
+            maps = candidates.mask_maps if self.masks else None
+            found = found.with_masks(
+                None if maps is None else from_maps(found.masks, maps, found.box, geometry)
+            )
         return found.columns([labels[n] if 0 <= n < len(labels) else str(n) for n in found.kind.tolist()])

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.detection.detections import Boxes, Detections, as_boxes, checked, joined
+from flowdet.detection.masks import Mask, cut, placed
 from flowdet.detection.with_model import Count, Share
 from flowdet.media.image.fed import as_read_or_stacked
 from flowdet.node import LONG_SIDE, Frame, Node, Traits
@@ -59,7 +60,8 @@ class Tile(Node):
 class Merge(Node):
     """Joins the detections of a frame's tiles, so that an object on a seam gives one whole box.
 
-    Its other columns, such as `keypoints`, are those of the tile that saw it best.
+    Its other columns, such as `keypoints`, are those of the tile that saw it best. Where no tile saw it
+    whole, its `mask` is joined from the pieces.
 
     merge:
       type: merge
@@ -80,10 +82,15 @@ class Merge(Node):
     def process(self, frame: Frame, detections: Sequence[Detections], places: NDArray[Any]) -> dict[str, Any]:
         parts = [as_boxes(checked(own, ("score", "class"), every_column=True)) for own in detections]
         tile = np.repeat(np.arange(len(parts)), [len(own.box) for own in parts])
-        found = joined(parts)
-        found = found._replace(box=found.box + np.tile(places[tile, :2], 2))
-        rows, boxes = merge_tiles(found, tile, places, iou=self.iou, max_boxes=self.max_boxes)
+        in_tiles = joined(parts)
+        found = in_tiles._replace(box=in_tiles.box + np.tile(places[tile, :2], 2))
+        rows, boxes, pieces = merge_tiles(found, tile, places, iou=self.iou, max_boxes=self.max_boxes)
         found = found.take(rows)._replace(box=boxes)
+        if in_tiles.masks is not None:
+            found = found.with_masks(
+                _joined_mask(in_tiles.take(np.array(own)), places[tile[own]], box)
+                for own, box in zip(pieces, boxes, strict=True)
+            )
         if found.keypoints is not None:
             found.keypoints[..., :2] += places[tile[rows], None, :2]
         merged = dict(found.columns())
@@ -92,6 +99,17 @@ class Merge(Node):
             values = [value for own in tables for value in own[column]]
             merged[column] = [values[row] for row in rows]
         return {"detections": merged}
+
+
+def _joined_mask(pieces: Boxes, places: NDArray[Any], box: NDArray[Any]) -> Mask | None:
+    """The box's mask, from pieces that are each in the pixels of their own tile."""
+    patches = []
+    masks = () if pieces.masks is None else pieces.masks
+    for mask, own, (x1, y1, x2, y2) in zip(masks, pieces.box.tolist(), places.tolist(), strict=False):
+        if mask is not None:
+            patch = placed(mask, own, (y2 - y1, x2 - x1))
+            patches.append(patch._replace(left=patch.left + x1, top=patch.top + y1))
+    return cut(patches, box) if patches else None
 
 
 _EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
@@ -110,8 +128,11 @@ def tile_places(height: int, width: int, size: int, overlap: float) -> NDArray[n
 
 def merge_tiles(
     found: Boxes, tile: NDArray[Any], places: NDArray[Any], *, iou: float, max_boxes: int
-) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """Each object's best row and its box, best first. `tile` says in which of `places` each was found."""
+) -> tuple[NDArray[np.intp], NDArray[np.float32], list[list[int]]]:
+    """Each object's best row and its box, best first, and the rows that the box is made of.
+
+    `tile` says in which of `places` each was found.
+    """
     view = places[tile]
     whole = np.concatenate([places[:, :2].min(axis=0), places[:, 2:].max(axis=0)])
     near = np.abs(found.box - view) <= _EDGE * np.tile(view[:, 2:] - view[:, :2], 2)
@@ -119,7 +140,7 @@ def merge_tiles(
 
     free = np.ones(len(tile), bool)
     leaders: list[int] = []
-    boxes = []
+    boxes, pieces = [], []
     for leader in np.argsort(-found.score, kind="stable").tolist():
         if len(leaders) == max_boxes:
             break
@@ -135,14 +156,12 @@ def merge_tiles(
                 if tile[row] not in tile[group]:
                     group.append(row)
                     free[row] = False
-        parts = found.box[group]
         uncut = [row for row in group if not is_cut[row]]
         leaders.append(leader)
-        if uncut:
-            boxes.append(found.box[max(uncut, key=found.score.__getitem__)])
-        else:
-            boxes.append(np.concatenate([parts[:, :2].min(axis=0), parts[:, 2:].max(axis=0)]))
-    return np.array(leaders, np.intp), np.array(boxes, np.float32).reshape(-1, 4)
+        pieces.append([max(uncut, key=found.score.__getitem__)] if uncut else group)
+        parts = found.box[pieces[-1]]
+        boxes.append(np.concatenate([parts[:, :2].min(axis=0), parts[:, 2:].max(axis=0)]))
+    return np.array(leaders, np.intp), np.array(boxes, np.float32).reshape(-1, 4), pieces
 
 
 def _agreement(

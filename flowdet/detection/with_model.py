@@ -176,6 +176,7 @@ class WithHeads(Node):
         if type(own) is not type(other):
             return ["family"]
         ignored = {"heads", "corner"}  # the tensors' names, and the padding
+        ignored |= {"mask_heads", "prototypes_last"}  # a copy without the masks' maps gives the same boxes
         ignored |= set() if other.scales else {"scales"}
         ignored |= {"anchors", "anchors_per_cell"} if self.anchors else set()
         fields = (field.name for field in dataclasses.fields(own) if field.name not in ignored)

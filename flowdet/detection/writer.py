@@ -53,7 +53,8 @@ class ResultSink(Node):
         height, width = (None, None) if image is None else image.shape[:2]
         if geometry is not None:
             height, width = int(geometry["height"]), int(geometry["width"])
-        self._output_result(FrameResult(frame, width, height, rows_of(detections)))
+        rows = rows_of(detections, (height, width) if height and width else None)
+        self._output_result(FrameResult(frame, width, height, rows))
 
     def _output_result(self, result: FrameResult) -> None:
         raise NotImplementedError

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.detection.detections import Detections, checked, keypoints_of
+from flowdet.detection.detections import Detections, checked, keypoints_of, masks_of
+from flowdet.detection.masks import cut, placed, scaled
 from flowdet.detection.suppression import overlaps
 from flowdet.errors import FlowdetError
 from flowdet.node import Frame, Node, Outputs, Tensor
@@ -80,6 +81,7 @@ class Hold(Node):
         self, found: Table, last: Table, changed: NDArray[np.bool_], size: Sequence[int]
     ) -> tuple[Table, int]:
         """The new boxes where the picture has changed, and elsewhere the old; and how many are not held."""
+        found, last = _with_listed_masks(found), _with_listed_masks(last)
         new, old = found["box"].tolist(), last["box"].tolist()
         new_changed, old_changed = ([_cells_under(box, changed, size) for box in own] for own in (new, old))
         twins = _twins(new, old)
@@ -92,9 +94,12 @@ class Hold(Node):
             and found.keys() <= last.keys()
         ]
         table = {name: _joined(column, rows, last.get(name), missed) for name, column in found.items()}
+        has_masks = masks_of(found) and masks_of(last)
         for place, row in enumerate(rows):
             if row in twins and not new_changed[row].any() and not old_changed[twins[row]].any():
                 table["box"][place] = old[twins[row]]
+                if has_masks:  # a mask belongs to its box
+                    table["mask"][place] = last["mask"][twins[row]]
         self._confirmed = [row in twins for row in rows] + [True] * len(missed)
         return table, len(rows)
 
@@ -110,7 +115,17 @@ def _scaled(table: Any, growth: tuple[float, float]) -> Table:
     result = {**table, "box": table["box"] * np.array(growth * 2, np.float32)}
     if (keypoints := keypoints_of(table)) is not None:
         result["keypoints"] = keypoints * np.array([*growth, 1][: keypoints.shape[2]], np.float32)
+    if masks := masks_of(table):
+        result["mask"] = [
+            None if mask is None else cut([scaled(placed(mask, old), *growth)], new)
+            for mask, old, new in zip(masks, table["box"].tolist(), result["box"], strict=True)
+        ]
     return result
+
+
+def _with_listed_masks(table: Table) -> Table:
+    """A user's masks may be one array, which those of other sizes could not join."""
+    return {**table, "mask": masks} if (masks := masks_of(table)) is not None else table
 
 
 def _twins(new: Sequence[Box], old: Sequence[Box]) -> dict[int, int]:

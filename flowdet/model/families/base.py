@@ -79,6 +79,8 @@ class Family:
     """A picture's sides are made a multiple of the largest."""
     scales: tuple[float, ...] = ()
     """For each head that comes as integers: logit = integer x scale."""
+    mask_heads: int = 0
+    """How many of the last heads serve only for masks. `select` passes them on as they are."""
 
     @property
     def feed(self) -> InputFormat:
@@ -98,6 +100,11 @@ class Family:
         raise NotImplementedError(f"{type(self).__name__} defines no decode()")
 
     # The rest matters to few families.
+
+    def parted(self, heads: Arrays) -> tuple[Arrays, Arrays]:
+        """The heads for boxes, and those for masks."""
+        count = len(self.heads) - self.mask_heads if self.mask_heads else len(heads)
+        return heads[:count], heads[count:]
 
     def without_tail(self, trial: TrialRun) -> "Family":
         """A decoder of inner tensors that gives the same boxes for less work."""

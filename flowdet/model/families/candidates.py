@@ -15,6 +15,8 @@ class Candidates(NamedTuple):
     score: NDArray[Any]  # [n,classes], or [n] beside `kind`
     kind: NDArray[Any] | None = None  # [n], the class number
     keypoints: NDArray[Any] | None = None  # [n,k,2 or 3]: x, y and perhaps visibility
+    masks: NDArray[Any] | None = None  # [n,m], weights that mix the maps; or [n], the number of one map
+    mask_maps: NDArray[Any] | None = None  # [m,h,w], logits over the whole input
 
 
 def corners(boxes: NDArray[Any]) -> NDArray[Any]:

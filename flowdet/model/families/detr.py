@@ -82,12 +82,13 @@ class Detr(Family):
             if logits.ndim != 2 or boxes.shape != (len(logits), 4) or not _are_query_boxes(trial, boxes):
                 continue
             classes = logits.shape[1]
+            ports = _with_masks(trial, heads)
             if are_probabilities(logits):
-                yield cls(heads=heads, classes=classes, scores="probabilities", corners=_are_corners(boxes))
+                yield cls(**ports, classes=classes, scores="probabilities", corners=_are_corners(boxes))
             elif np.median(logits[:, -1] - logits[:, :-1].max(axis=1, initial=0)) > 0:  # "no object" wins
-                yield cls(heads=heads, classes=classes - 1, strides=(), scores="softmax")
+                yield cls(**ports, classes=classes - 1, strides=(), scores="softmax")
             else:
-                yield cls(heads=heads, classes=classes, scores="sigmoid")
+                yield cls(**ports, classes=classes, scores="sigmoid")
 
     @classmethod
     def _of_table(cls, trial: TrialRun) -> Iterator[Self]:
@@ -101,6 +102,7 @@ class Detr(Family):
                 yield cls(heads=heads, classes=rest.shape[1], scores="probabilities")
 
     def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
+        heads, masks = self.parted(heads)
         if len({len(head) for head in heads}) > 1 or any(head.ndim > 2 for head in heads):
             raise OtherModel
         box, scores = np.split(np.column_stack(heads).astype(np.float64), [4], axis=1)
@@ -111,17 +113,23 @@ class Detr(Family):
         if scores.shape[1] != (self.classes or 2):
             raise OtherModel
         best = scores[:, 0] if self.scores == "labelled" else scores.max(axis=1)
-        return [table_records(np.hstack([box, scores]), best, conf)]
+        return [table_records(np.hstack([box, scores]), best, conf), *masks]
 
     def decode(self, records: Arrays, size: Size) -> Candidates:
-        if len(records) != 1 or records[0].shape[-1] != 5 + (self.classes or 2):
+        if len(records) not in (1, 1 + self.mask_heads) or records[0].shape[-1] != 5 + (self.classes or 2):
             raise OtherModel
         rows = records[0][0, 0, :, :-1].astype(np.float64)
         box = rows[:, :4] if self.corners else corners(rows[:, :4])
         box = box * (size[::-1] * 2) if self.normalised else box
         if self.scores == "labelled":
             return Candidates(box, rows[:, 4], rows[:, 5])
+        if len(records) > 1:
+            queries = records[0][0, 0, :, -1].astype(np.intp)
+            return Candidates(box, rows[:, 4:], masks=queries, mask_maps=records[1])
         return Candidates(box, rows[:, 4:])
+
+    def details(self) -> dict[str, str]:
+        return {"masks": "a map for each query, in the column mask"} if self.mask_heads else {}
 
 
 class DetrImageNet(Detr):
@@ -136,6 +144,13 @@ class DetrImageNet(Detr):
             hinted = decoder.classes == _COCO_IDS or "dets" in decoder.heads
             if trial.named or (decoder.scores == "sigmoid" and hinted):
                 yield decoder
+
+
+def _with_masks(trial: TrialRun, heads: tuple[str, ...]) -> dict[str, Any]:
+    """A decoder's heads, followed by the output that has a map for each query, if there is one."""
+    queries = len(trial.outputs[heads[0]])
+    maps = [name for name, output in trial.outputs.items() if output.ndim == 3 and len(output) == queries]
+    return {"heads": (*heads, *maps), "mask_heads": 1} if len(maps) == 1 else {"heads": heads}
 
 
 def _are_shares(boxes: NDArray[Any]) -> bool:

@@ -37,7 +37,8 @@ class TableFamily(Family):
     normalised: bool = False  # boxes are shares of the input, as TensorFlow's are
     xyxy: bool = False  # and not cxcywh
     keypoints: tuple[int, int] | None = None  # how many, and the numbers for each
-    masks: int = 0
+    masks: int = 0  # weights for each candidate
+    prototypes_last: bool = False  # they are [h,w,m], as TensorFlow's are
 
     @classmethod
     def of(cls, trial: TrialRun, table: FoundTable, **more: Any) -> Iterator[Self]:
@@ -49,29 +50,29 @@ class TableFamily(Family):
         # A faint objectness would hide from the check on scores that these columns are no classes.
         if classes > 0 and (cls.first_class == 4 or are_probabilities(table.rows[:, 5 : 5 + classes])):
             yield cls(
-                heads=table.heads,
+                **mask_fields(trial, table, masks),
                 classes=classes,
                 depth=depth,
                 transposed=table.transposed,
                 normalised=on_grid and is_normalised(table.rows),
                 xyxy=on_grid and has_corners(table.rows),
                 keypoints=keypoints,
-                masks=masks,
                 **more,
             )
 
     def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
+        heads, prototypes = self.parted(heads)
         rows = _joined(heads, self.transposed)
         if rows is None or rows.shape[1:] != (self.depth,):
             raise OtherModel
-        return [table_records(rows, self.best_score(rows), conf)]
+        return [table_records(rows, self.best_score(rows), conf), *prototypes]
 
     def best_score(self, rows: NDArray[Any]) -> NDArray[Any]:
         """What each row's score cannot exceed."""
         return rows[:, 4]
 
     def decode(self, records: Arrays, size: Size) -> Candidates:
-        if len(records) != 1 or records[0].shape[-1] != self.depth + 1:
+        if len(records) not in (1, 1 + self.mask_heads) or records[0].shape[-1] != self.depth + 1:
             raise OtherModel
         rows = records[0][0, 0].astype(np.float64)
         found = self.decode_rows(rows[:, :-1], rows[:, -1], size)
@@ -80,6 +81,9 @@ class TableFamily(Family):
         if self.keypoints:
             points = rows[:, -1 - self.keypoints[0] * self.keypoints[1] : -1].reshape(-1, *self.keypoints)
             points[..., :2] *= unit
+        if len(records) > 1:
+            prototypes = records[1].transpose(2, 0, 1) if self.prototypes_last else records[1]
+            found = found._replace(masks=rows[:, -1 - self.masks : -1], mask_maps=prototypes)
         return found._replace(box=found.box * np.tile(unit, 2), keypoints=points)
 
     def decode_rows(self, rows: NDArray[Any], numbers: NDArray[Any], size: Size) -> Candidates:
@@ -106,7 +110,9 @@ class TableFamily(Family):
     def details(self) -> dict[str, str]:
         if self.keypoints:
             return {"pose": f"{self.keypoints[0]} keypoints, in the column keypoints"}
-        return {"masks": "not decoded; only the boxes are given"} if self.masks else {}
+        if self.mask_heads:
+            return {"masks": f"mixed from {self.masks} prototypes, in the column mask"}
+        return {"masks": "none, as the file lacks their prototypes"} if self.masks else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,12 +217,21 @@ def extras(trial: TrialRun, rows: NDArray[Any], start: int) -> tuple[tuple[int, 
     maps = [output.shape for output in trial.outputs.values() if output.ndim == 3]
     if len(maps) == 1:  # the prototypes that the weights mix
         weights = maps[0][0] if stride_of(trial.size, maps[0][1:]) else maps[0][2]
-        return None, weights if weights < room else 0
+        return None, weights if weights <= room else 0
     if isinstance(weights := stated.get("flowdet_mask_weights"), int):
         return None, weights
     if stated.get("task") == "segment":
         return None, _USUAL_MASK_WEIGHTS
     return _keypoint_shape(_filled(rows), start), 0
+
+
+def mask_fields(trial: TrialRun, table: FoundTable, weights: int) -> dict[str, Any]:
+    """A decoder's heads and its fields on masks, for rows that end in this many weights."""
+    maps = [name for name, output in trial.outputs.items() if output.ndim == 3]
+    if not weights or len(maps) != 1:
+        return {"heads": table.heads, "masks": weights}
+    last = not stride_of(trial.size, trial.outputs[maps[0]].shape[1:])
+    return {"heads": (*table.heads, *maps), "masks": weights, "mask_heads": 1, "prototypes_last": last}
 
 
 def _keypoint_shape(rows: NDArray[Any], start: int) -> tuple[int, int] | None:

@@ -9,7 +9,14 @@ from typing_extensions import Self
 
 from flowdet.model.families.base import TrialRun
 from flowdet.model.families.grids import STRIDES, is_grid
-from flowdet.model.families.tables import LabelledTable, extras, is_end_to_end, is_labelled, tables
+from flowdet.model.families.tables import (
+    LabelledTable,
+    extras,
+    is_end_to_end,
+    is_labelled,
+    mask_fields,
+    tables,
+)
 
 _USUAL_ROWS = 300
 
@@ -36,10 +43,9 @@ class YoloV10(LabelledTable):
             empty_or_stated = not table.transposed and (trial.named or is_end_to_end(trial))
             if empty_or_stated or (is_labelled(rows) and is_shortlist(trial, rows)):
                 yield cls(
-                    heads=table.heads,
+                    **mask_fields(trial, table, masks),
                     strides=STRIDES,
                     depth=rows.shape[1],
                     transposed=table.transposed,
                     keypoints=keypoints,
-                    masks=masks,
                 )

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from flowdet.model.families.base import Arrays, OtherModel, TrialRun
-from flowdet.model.families.candidates import are_probabilities
+from flowdet.model.families.base import Arrays, OtherModel, Size, TrialRun
+from flowdet.model.families.candidates import Candidates, are_probabilities
 from flowdet.model.families.distances import DistanceFamily
 from flowdet.model.families.grids import anchor_free_strides, stride_of
 
@@ -35,7 +35,8 @@ class YoloV8Raw(DistanceFamily):
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         for channels_last in (False, True):
-            if not (levels := _levels(trial, channels_last)):
+            levels, for_masks = _levels(trial, channels_last)
+            if not levels:
                 continue
             chosen = [_heads(level, trial.named) for level in levels.values()]
             maps = [[level[name] for name in own] for level, own in zip(levels.values(), chosen, strict=True)]
@@ -48,7 +49,8 @@ class YoloV8Raw(DistanceFamily):
             likely = classes.size and len(strides) > 1 and _are_distances_and_classes(distances, classes)
             if (likely and not (joined and _has_three_anchors(rows))) or (classes.size and trial.named):
                 yield cls(
-                    heads=tuple(name for own in chosen for name in own),
+                    heads=(*(name for own in chosen for name in own), *for_masks),
+                    mask_heads=len(for_masks),
                     classes=classes.shape[1],
                     strides=strides,
                     bins=bins,
@@ -57,6 +59,24 @@ class YoloV8Raw(DistanceFamily):
                     joined=joined,
                     classes_first=classes_first,
                 )
+
+    def select(self, heads: Arrays, conf: float) -> list[NDArray[Any]]:
+        heads, for_masks = self.parted(heads)
+        return [*super().select(heads, conf), *for_masks]
+
+    def decode(self, records: Arrays, size: Size) -> Candidates:
+        if len(records) not in (1, 1 + self.mask_heads):
+            raise OtherModel
+        found = super().decode(records[:1], size)
+        if len(records) == 1:
+            return found
+        *weights, prototypes = records[1:]
+        cells, rows = records[0][0, 0, :, -1].astype(np.intp), []
+        for level in (_rows(head, self.channels_last) for head in weights):
+            rows.append(level[cells[(cells >= 0) & (cells < len(level))]])
+            cells = cells - len(level)
+        prototypes = prototypes.transpose(2, 0, 1) if self.channels_last else prototypes
+        return found._replace(masks=np.concatenate(rows), mask_maps=prototypes)
 
     def levels(self, heads: Arrays) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if any(head.ndim not in (2, 3) for head in heads):
@@ -78,27 +98,31 @@ def _parted(rows: NDArray[Any], bins: int, classes_first: bool) -> tuple[NDArray
     return rows[..., : 4 * bins], rows[..., 4 * bins :]
 
 
-def _levels(trial: TrialRun, channels_last: bool) -> dict[tuple[int, ...], _Level]:
-    """The outputs by their strides, finest first, less a segmentation model's prototypes and weights."""
+def _levels(trial: TrialRun, channels_last: bool) -> tuple[dict[tuple[int, ...], _Level], list[str]]:
+    """The outputs by their strides, finest first, and apart from them any masks' weights and prototypes."""
     levels: dict[tuple[int, ...], _Level] = {}
     for name, output in trial.outputs.items():
         if output.ndim not in (2, 3):
-            return {}
+            return {}, []
         sides = output.shape[:-1] if channels_last else output.shape[1:]
         stride = stride_of(trial.size, sides)
         pyramid = anchor_free_strides(trial.size, sides[0]) if len(sides) == 1 else ()
         if not (stride or pyramid):
-            return {}
+            return {}, []
         levels.setdefault((stride,) if stride else pyramid, {})[name] = _rows(output, channels_last)
     finest, *others = (levels[strides] for strides in sorted(levels))
+    for_masks = []
     if len(finest) == 1 and others and len(others[0]) > 1:
         (prototypes,) = levels.pop(min(levels)).values()
         for level in others:
             weights = [name for name, rows in level.items() if rows.shape[1] == prototypes.shape[1]]
             if not weights:
-                return {}
-            del level[min(weights, key=lambda name: _are_faint(level[name]))]
-    return dict(sorted(levels.items()))
+                return {}, []
+            for_masks.append(min(weights, key=lambda name: _are_faint(level[name])))
+            del level[for_masks[-1]]
+        (name,) = finest
+        for_masks = [*for_masks, name] if trial.outputs[name].ndim == 3 else []
+    return dict(sorted(levels.items())), for_masks
 
 
 def _heads(level: _Level, named: bool) -> tuple[str, ...]:
