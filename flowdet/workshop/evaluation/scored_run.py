@@ -128,7 +128,7 @@ def for_scoring(
 ) -> Plan:
     """The plan with its nodes' accuracy options, but for those that the keys in `given` have set.
 
-    With `labels`, limits on boxes are raised to what those need.
+    With `labels`, limits on boxes are raised to what those need, in nodes whose `max_boxes` is not given.
     """
 
     def is_given(node: str, option: str) -> bool:
@@ -143,7 +143,7 @@ def for_scoring(
     for name, node in reversed([*plan.nodes.items()]):
         options = node.traits.accuracy_options
         if node.traits.role != "writer":
-            if labels is not None:
+            if labels is not None and not is_given(name, "max_boxes"):
                 options = {**options, **raised_limits(labels, _all_options(node.with_options(options)))}
             options = {option: value for option, value in options.items() if not is_given(name, option)}
         elif name != writer.name:

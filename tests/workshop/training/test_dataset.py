@@ -8,6 +8,7 @@ from flowdet.errors import FlowdetError
 from flowdet.workshop.training.batches import Batches
 from flowdet.workshop.training.dataset import labelled_set
 from flowdet.workshop.training.samples import IGNORED
+from tests.media.pictures import save
 from tests.workshop.evaluation.exports import CAR, studio_task
 
 
@@ -93,3 +94,10 @@ def test_a_pair_map_and_a_labelling_tool_s_export(folders, tmp_path):
     (labels := tmp_path / "export.json").write_text(json.dumps([studio_task(CAR)]))
     (sample,) = labelled_set(pairs, pairs, labels).samples
     assert sample.read().labels.round(3).tolist() == [[0, 20, 20, 60, 30]]
+
+
+def test_a_region_ignored_for_all_classes_is_not_learnt_as_background(tmp_path):
+    save(tmp_path / "ir/a.png", np.zeros((100, 120), np.uint8))
+    (tmp_path / "a.txt").write_text("10,20,30,40,1,4,0,0\n0,70,90,29,0,0,0,0\n")
+    (sample,) = labelled_set(None, tmp_path / "ir", tmp_path / "a.txt", ["car"]).samples
+    assert sample.read().labels.tolist() == [[0, 10, 20, 40, 60], [IGNORED, 0, 70, 90, 99]]
