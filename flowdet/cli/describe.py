@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from flowdet.cli.arguments import GraphName, Settings
-from flowdet.cli.output_files import Force, check_output, save
+from flowdet.cli.output_files import Overwrite, check_output, save
 from flowdet.cli.tables import table
 from flowdet.errors import FlowdetError, GraphError, did_you_mean
 
@@ -32,7 +32,7 @@ def draw(
         typer.Option("--format", metavar="mermaid|dot|svg", help="By default from -o, else mermaid."),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file, in place of stdout.")] = None,
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw a graph as Mermaid, DOT or SVG."""
     from flowdet.graph.load import load_plan
@@ -45,7 +45,7 @@ def draw(
         raise GraphError(f'cannot draw as "{form}". Give --format mermaid, dot or svg.')
     picture = forms[form](drawing.with_groups_folded(load_plan(graph, settings or (), this_machine=False)))
     if output:
-        check_output(output, force, picture.encode())
+        check_output(output, overwrite, picture.encode())
         save(output, picture.encode())
     else:
         print(picture, end="")

@@ -9,15 +9,15 @@ import typer
 from flowdet.errors import FlowdetError, RunError
 from flowdet.files import write_whole
 
-Force = Annotated[bool, typer.Option("--force", help="Replace what is there already.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there already.")]
 
 
-def check_output(output: Path, force: bool, data: bytes | None = None) -> None:
+def check_output(output: Path, overwrite: bool, data: bytes | None = None) -> None:
     """Call it before the work, which may be long. A file that holds just `data` loses nothing, and passes."""
     if output.is_dir():
         raise FlowdetError(f"{output} is a folder. Name a file with -o.")
-    if output.is_file() and not force and (data is None or output.read_bytes() != data):
-        raise FlowdetError(f"{output} is there already. Give another -o, or --force to replace it.")
+    if output.is_file() and not overwrite and (data is None or output.read_bytes() != data):
+        raise FlowdetError(f"{output} is there already. Give another -o, or --overwrite to replace it.")
     folder = next(parent for parent in output.absolute().parents if parent.exists())
     if not _is_stream(output) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise FlowdetError(f"cannot write {output}: {folder} is not a folder that you may write to.")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from flowdet.cli.arguments import GraphName, Settings
-from flowdet.cli.output_files import Force, check_output
+from flowdet.cli.output_files import Overwrite, check_output
 from flowdet.cli.tables import table
 from flowdet.errors import GraphError, RunError
 
@@ -23,7 +23,7 @@ def tune(
         str,
         typer.Option(metavar="rate|latency", help="The most frames a second, or the quickest lone frame."),
     ] = "rate",
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find the replicas, concurrency, threads, batches, processes and window that run a graph fastest."""
     from flowdet.api.log import say
@@ -41,7 +41,7 @@ def tune(
         settings.append("window=1")
     plan = load_plan(graph, settings)
     tuner = Tuner(plan, latency_ms, seconds, say, lone)
-    check_output(output, force)
+    check_output(output, overwrite)
     for note in plan.notes:
         say(note)
     best = tuner.tune()

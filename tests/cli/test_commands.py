@@ -89,15 +89,15 @@ def test_draw_groups_by_device_and_shows_replicas(tmp_path):
     assert drawn >= {"read", "pre_ir", "make_rgb", "npu", "write"}
 
 
-def test_an_output_replaces_another_file_only_when_forced(tmp_path):
+def test_an_output_replaces_another_file_only_when_asked(tmp_path):
     path = tmp_path / "new/notes.txt"
     save(path, b"mine")
-    check_output(path, force=False, data=b"mine")
-    check_output(path, force=True)
+    check_output(path, overwrite=False, data=b"mine")
+    check_output(path, overwrite=True)
     for data in (None, b"other"):
-        with pytest.raises(FlowdetError, match=r"notes\.txt is there already.*--force"):
-            check_output(path, force=False, data=data)
-    assert "--force" in cli("draw", "single", "--format", "dot", "-o", path, status=2).stderr
+        with pytest.raises(FlowdetError, match=r"notes\.txt is there already.*--overwrite"):
+            check_output(path, overwrite=False, data=data)
+    assert "--overwrite" in cli("draw", "single", "--format", "dot", "-o", path, status=2).stderr
     assert path.read_bytes() == b"mine"
 
 

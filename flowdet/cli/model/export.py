@@ -15,7 +15,7 @@ from flowdet.cli.model.options import (
     check_not_the_model,
     printing_notes,
 )
-from flowdet.cli.output_files import Force, check_output, save
+from flowdet.cli.output_files import Overwrite, check_output, save
 
 
 def export(
@@ -35,7 +35,7 @@ def export(
     ] = 0.001,
     frames: MostFrames = 32,
     graph: OwnGraph = None,
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write what a board's compiler takes: the cut model, calibration pictures and configuration."""
     import tempfile
@@ -60,7 +60,7 @@ def export(
             files.update(icraft.calibration_files(samples))
         files[icraft.CONFIG] = icraft.compile_config(name, written.facts, int(precision.removeprefix("int")))
         files[icraft.OPERATORS] = icraft.operators_config(written.facts, threshold)
-        _write({output / place: data for place, data in files.items()}, detector.file.path, force)
+        _write({output / place: data for place, data in files.items()}, detector.file.path, overwrite)
 
     height, width = written.facts.input_size()
     print(
@@ -80,10 +80,10 @@ def export(
     )
 
 
-def _write(files: dict[Path, bytes], source: Path, force: bool) -> None:
+def _write(files: dict[Path, bytes], source: Path, overwrite: bool) -> None:
     """Users edit the configuration, and a compiled network belongs to the model beside it."""
     for path, data in files.items():
         check_not_the_model(path, source)
-        check_output(path, force, data)
+        check_output(path, overwrite, data)
     for path, data in files.items():
         save(path, data)

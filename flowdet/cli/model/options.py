@@ -75,6 +75,6 @@ def progress(steps: Sequence[int], title: str) -> Iterator[int]:
 
 
 def check_not_the_model(output: Path, model: Path) -> None:
-    """Not even --force replaces the model that a command reads."""
+    """Not even --overwrite replaces the model that a command reads."""
     if output.exists() and output.samefile(model):
         raise FlowdetError(f"{output} is the model itself. Give another -o.")

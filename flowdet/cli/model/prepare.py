@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from flowdet.cli.model.options import FactSettings, ModelName, Output, check_not_the_model, printing_notes
-from flowdet.cli.output_files import Force, check_output, save
+from flowdet.cli.output_files import Overwrite, check_output, save
 
 
 def prepare(
@@ -12,7 +12,7 @@ def prepare(
     settings: FactSettings = None,
     keep_size: Annotated[bool, typer.Option("--keep-size", help="Leave a fixed size fixed.")] = False,
     keep_input: Annotated[bool, typer.Option("--keep-input", help="Leave the input float NCHW.")] = False,
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
     from flowdet.workshop.exporting import preparation
@@ -21,7 +21,7 @@ def prepare(
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         check_not_the_model(output, detector.file.path)
-        check_output(output, force)
+        check_output(output, overwrite)
         detector.facts.with_anchors()  # says so if the anchors are assumed
         prepared = preparation.prepare(detector, dynamic=not keep_size, packed=not keep_input)
     save(output, prepared.model.SerializeToString())

@@ -16,7 +16,7 @@ from flowdet.cli.model.options import (
     printing_notes,
     progress,
 )
-from flowdet.cli.output_files import Force, check_output, save
+from flowdet.cli.output_files import Overwrite, check_output, save
 from flowdet.cli.tables import cell, table
 
 
@@ -50,7 +50,7 @@ def quantize(
     ] = 0.1,
     frames: MostFrames = 512,
     graph: OwnGraph = None,
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
     from flowdet.platform.machine import cores
@@ -62,10 +62,10 @@ def quantize(
     with printing_notes():
         detector = stated_detector(model, settings or ())
         check_not_the_model(output, detector.file.path)
-        check_output(output, force)
+        check_output(output, overwrite)
         figures, picture = output.with_suffix(".layers.json"), output.with_suffix(".layers.svg")
-        check_output(figures, force)
-        check_output(picture, force)
+        check_output(figures, overwrite)
+        check_output(picture, overwrite)
         plan = plan_for(detector, model, graph, {"rgb": rgb, "ir": ir}, settings or ())
         with contextlib.closing(GraphFrames(plan, frames)) as samples:
             quantised, rows = quantise(detector, samples, recipe, threads=cores(), progress=progress)

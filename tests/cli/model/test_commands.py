@@ -72,7 +72,7 @@ def test_prepare_stores_what_the_user_states_and_never_overwrites_its_input(tmp_
     assert "Verified" in cli(*arguments, "new/p.onnx", cwd=tmp_path).stdout
     facts = open_detector(tmp_path / "new/p.onnx").facts
     assert (facts.family, facts.names) == ("yolox-decoded", ("a", "b"))
-    assert "the model itself" in cli(*arguments, "m.onnx", "--force", cwd=tmp_path, status=2).stderr
+    assert "the model itself" in cli(*arguments, "m.onnx", "--overwrite", cwd=tmp_path, status=2).stderr
 
 
 def test_quantize_writes_the_model_its_table_and_its_chart_and_skips_a_bad_picture(place, tmp_path):
