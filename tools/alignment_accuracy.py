@@ -10,6 +10,7 @@ note       short runs over the aligned sets, and over the warped pairs
 cost       the time that the reader spends on that note
 
 Errors are the mean over the corners of the shared view, in pixels of a 640x480 picture. Times are CPU time.
+tools/alignment_map.py measures what the errors cost a detector.
 """
 
 import argparse
@@ -17,7 +18,6 @@ import contextlib
 import io
 import itertools
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -25,11 +25,9 @@ from types import SimpleNamespace
 
 import cv2
 import numpy as np
-import typer
 
 import flowdet
 from flowdet.cli.align import align
-from flowdet.cli.eval import evaluate
 from flowdet.cli.tables import table
 from flowdet.detection.reader import Reader
 from flowdet.media.alignment.edges import in_centred, moved, resizing, side
@@ -42,6 +40,7 @@ SIZE = (640, 480)
 THERMAL_SIZES = ((640, 480), (320, 256), (384, 288), (640, 360))
 SCALES = (0.6, 1.6)
 SHIFT, TURN = 0.15, 5
+WARP_HEADER = ("scale", "thermal", "s", "px off")
 PARTS = ("warps", "clips", "single", "unrelated", "note", "cost")
 
 
@@ -80,7 +79,7 @@ def aligned(rgb, ir, rig):
     began = time.process_time()
     try:
         with silenced():
-            align(str(rgb), str(ir), output=rig, overwrite=True)
+            align(str(rgb), str(ir), output=rig, force=True)
     except flowdet.FlowdetError as error:
         if "Cannot align" not in str(error):
             raise
@@ -97,54 +96,19 @@ def corner_error(found, truth):
     )
 
 
-def map50(data, rgb, ir, homography):
-    with tempfile.TemporaryDirectory() as out:
-        settings = [
-            f"rgb={rgb}",
-            f"ir={ir}",
-            "model=dod-n-int8",
-            "npu.threads=1",
-            f"read.homography={homography}",
-        ]
-        with silenced(), contextlib.suppress(typer.Exit):
-            evaluate(
-                "dod", data / "street/data.yaml", settings, out=Path(out), executor_name="inline", quiet=True
-            )
-        return json.loads(Path(out, "metrics.json").read_text())["map50"]
-
-
-def unwarped(data, source, rig):
-    """The published alignment, which stands in for the truth, has errors of its own."""
-    paths = [data / f"street/{camera}/val/{source}*" for camera in ("rgb", "ir")]
-    found, _ = aligned(*paths, rig)
-    print(
-        f"{source}, unwarped: the estimate is {corner_error(found, np.eye(3)):.1f} px from the published"
-        f" alignment, with mAP50 {map50(data, *paths, rig):.3f} against {map50(data, *paths, 'null'):.3f}."
-    )
-    return found
-
-
 def warps(data, scratch, count):
-    rgb, rig = data / "street/rgb/val/msrs*", scratch / "rig.yaml"
-    thermal = sorted(data.glob("street/ir/val/msrs*"))
-    unwarped(data, "flir", rig)
-    own = unwarped(data, "msrs", rig)
+    rgb, thermal = data / "street/rgb/val/msrs*", sorted(data.glob("street/ir/val/msrs*"))
     rows = []
     for seed in range(count):
         scale, truth, size = seeded_warp(seed, count)
         ir = write_warped(thermal, truth, size, scratch / "ir")
-        found, seconds = aligned(rgb, ir, rig)
-        row = [f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}"]
-        if found:
-            errors = [corner_error(found, matrix) for matrix in (truth, own.homography @ truth)]
-            scores = [map50(data, rgb, ir, homography) for homography in (truth.tolist(), rig)]
-            row += [f"{error:.1f}" for error in errors] + [f"{one:.3f}" for one in scores]
-        rows.append(row if found else [*row, "refused", *[""] * 3])
-        print(*rows[-1], file=sys.stderr)  # as the table takes minutes
-        if seed == count // 2:
-            print(f"At scale {scale:.2f}, mAP50 with no matrix is {map50(data, rgb, ir, 'null'):.3f}.")
-    header = ("scale", "thermal", "s", "px off", "off unwarped", "mAP50 true", "estimated")
-    print(table(header, rows))
+        rows.append(warp_row(scale, truth, size, *aligned(rgb, ir, scratch / "rig.yaml")))
+    print(table(WARP_HEADER, rows))
+
+
+def warp_row(scale, truth, size, found, seconds):
+    error = f"{corner_error(found, truth):.1f}" if found else "refused"
+    return f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}", error
 
 
 def clips(data, scratch):
@@ -156,10 +120,8 @@ def clips(data, scratch):
         for thermal in frames_of(data / "video/infrared" / rgb.name):
             writer.write(warped(thermal, truth, size))
         writer.release()
-        found, seconds = aligned(rgb, ir, scratch / "rig.yaml")
-        error = f"{corner_error(found, truth):.1f}" if found else "refused"
-        rows.append((rgb.name, f"{scale:.2f}", "{}x{}".format(*size), f"{seconds:.1f}", error))
-    print(table(("clip", "scale", "thermal", "s", "px off"), rows))
+        rows.append((rgb.name, *warp_row(scale, truth, size, *aligned(rgb, ir, scratch / "rig.yaml"))))
+    print(table(("clip", *WARP_HEADER), rows))
 
 
 def single(data, scratch):

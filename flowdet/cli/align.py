@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowdet.cli.model.options import printing_notes
-from flowdet.cli.output_files import save
+from flowdet.cli.output_files import Force, check_output, save
 from flowdet.errors import BadFrame, FlowdetError
 
 if TYPE_CHECKING:
@@ -38,20 +37,19 @@ def align(
     frames: Annotated[
         int, typer.Option(min=1, metavar="N", help="Of video, choose the pairs from the first N frames.")
     ] = 600,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a rig file and a preview that are there already.")
-    ] = False,
+    force: Force = False,
 ) -> None:
     """Find how a colour and a thermal camera line up, from ordinary pairs."""
     import cv2
 
-    from flowdet.media.alignment.rig_file import Calibration, in_words, rig_text
+    from flowdet.media.alignment.rig_file import Calibration, rig_text
     from flowdet.workshop.alignment_preview import preview
 
     if output.suffix.lower() not in (".yaml", ".yml") or output.is_dir():
         raise FlowdetError(f"{output} cannot be the rig file. Give -o a file's name that ends in .yaml.")
     picture = output.with_suffix(".preview.png")
-    _check_outputs((output, picture), overwrite=overwrite)
+    for path in (output, picture):
+        check_output(path, force)
     with printing_notes():
         estimates = _estimates(_sampled_pairs(rgb, ir, settings or (), frames))
 
@@ -59,31 +57,34 @@ def align(
         (Calibration(one.homography.tolist(), *one.pairs[0].sizes), one.confidence, len(one.pairs))
         for one in estimates
     ]
-    encoded = cv2.imencode(".png", preview(estimates[0]))[1].tobytes()
-    _check_outputs((output, picture), overwrite=overwrite)  # again, as a camera may have taken minutes
-    output.parent.mkdir(parents=True, exist_ok=True)
-    save(picture, encoded)
+    save(picture, cv2.imencode(".png", preview(estimates[0]))[1].tobytes())
     save(output, rig_text(calibrations).encode())
-    for one, confidence, pairs in calibrations:
-        sizes = in_words(one.rgb_size, one.ir_size)
-        print(f"Aligned {sizes} from {pairs} pair{'s' * (pairs > 1)}, with confidence {confidence:.2f}.")
+    for one in estimates:
+        print(_summary(one))
     print(f"Wrote {output} and {picture}. Look at the picture, then run with read.homography={output}")
 
 
-def _check_outputs(paths: Sequence[Path], *, overwrite: bool) -> None:
-    """A rig file may have been tuned by hand, and the pairs that gave it may be gone."""
-    for path in paths:
-        if path.is_dir():
-            raise FlowdetError(f"{path} is a folder. Give another -o.")
-        if os.path.lexists(path) and not overwrite:
-            raise FlowdetError(f"{path} is there already. Give another -o, or --overwrite to replace it.")
+def _summary(found: "Estimate") -> str:
+    from flowdet.media.alignment.edges import resizing
+    from flowdet.media.alignment.rig_file import in_words
+
+    colour, thermal = found.pairs[0].sizes
+    pairs = f"{len(found.pairs)} pair{'s' * (len(found.pairs) > 1)}"
+    text = f"Aligned {in_words(colour, thermal)} from {pairs}, with confidence {found.confidence:.2f}."
+    if (found.homography == resizing(thermal, colour)).all():
+        return f"{text} They line up already, so the matrix leaves them as they lie."
+    if found.objects:
+        return f"{text} The matrix is refined on {found.objects} objects that both cameras see."
+    return f"{text} Both cameras see too few people or cars, so the matrix follows the whole scene."
 
 
 def _estimates(pairs: "Sequence[Pair]") -> "list[Estimate]":
     """One for each size of the pictures, the commonest first. Only that one has to succeed."""
     from flowdet.media.alignment.estimate import Undetermined, by_size, estimate
+    from flowdet.media.alignment.objects import refined_on_objects
     from flowdet.media.alignment.rig_file import in_words
     from flowdet.node import note
+    from flowdet.workshop.alignment_detector import ThermalDetector
 
     groups = by_size(pairs)
     if len(groups) > _MOST_SIZES:
@@ -102,7 +103,8 @@ def _estimates(pairs: "Sequence[Pair]") -> "list[Estimate]":
                     " good light, of scenes with detail all over."
                 ) from None
             note(f"The rig file leaves out the {in_words(*group[0].sizes)}: {reason}.")
-    return estimates
+    detector = ThermalDetector()
+    return [refined_on_objects(one, detector) for one in estimates]
 
 
 def _sampled_pairs(rgb: str, ir: str, settings: Sequence[str], frames: int) -> "list[Pair]":

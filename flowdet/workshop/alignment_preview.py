@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.media.alignment.edges import Matrix, Pyramid, Size, in_centred, side, to_pixels
+from flowdet.media.alignment.edges import Matrix, Pyramid, Size, fitting_canvas, in_centred
 from flowdet.media.alignment.estimate import Estimate, Pair
 
 _PANEL = 640  # pixels along the longer side
@@ -30,11 +30,9 @@ def _clearest(pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def _panel(pair: Pair, caption: str, matrix: Matrix) -> NDArray[Any]:
-    scale = _PANEL / max(pair.colour.size)
-    width, height = (max(1, round(length * scale)) for length in pair.colour.size)
-    to_panel = to_pixels((width, height), side(pair.colour.size) * scale)
+    size, to_panel = fitting_canvas(pair.colour.size, _PANEL)
     colour, thermal = (
-        _drawn(picture, placed, (width, height))
+        _drawn(picture, placed, size)
         for picture, placed in zip(pair, (to_panel, to_panel @ matrix), strict=True)
     )
     panel = cv2.cvtColor(colour, cv2.COLOR_GRAY2BGR)

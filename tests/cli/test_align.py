@@ -26,7 +26,7 @@ def test_a_misaligned_run_names_the_command_once_and_its_file_mends_the_run(tmp_
     rig = yaml.safe_load((tmp_path / "new/rig.yaml").read_text())
     assert pixels_off(rig["homography"], TRUE) < 1.5
     assert (rig["version"], rig["rgb_size"], rig["ir_size"], rig["pairs"]) == (1, [640, 480], [320, 256], 4)
-    assert f"confidence {rig['confidence']:.2f}" in printed
+    assert f"confidence {rig['confidence']:.2f}" in printed and "refined on" in printed
     before, after = np.hsplit(cv2.imread(tmp_path / "new/rig.preview.png"), 2)
     edges = cv2.dilate(cv2.Canny(scene(0).ir, 30, 70), np.ones((5, 5))) > 0
     shares = [edges[(panel[2:482, 2:642] == (0, 140, 255)).all(axis=2)].mean() for panel in (before, after)]
@@ -51,7 +51,8 @@ def test_each_size_gets_its_own_matrix_and_a_damaged_pair_is_left_out(tmp_path, 
     other = rig_matrix(0.9)
     paths = saved([*taken_pairs(other, count=1), *taken_pairs(TRUE, IR_SIZE)], tmp_path)
     (tmp_path / "ir/3.png").write_bytes(b"")
-    align(str(paths["rgb"]), str(paths["ir"]), output=tmp_path / "rig.yaml")
+    (tmp_path / "rig.yaml").write_text("old")
+    align(str(paths["rgb"]), str(paths["ir"]), output=tmp_path / "rig.yaml", force=True)
     assert "3.png cannot be read" in capsys.readouterr().err
     rig = Rig(tmp_path / "rig.yaml")
     assert pixels_off(rig.homography((640, 480), IR_SIZE), TRUE) < 2
@@ -61,21 +62,17 @@ def test_each_size_gets_its_own_matrix_and_a_damaged_pair_is_left_out(tmp_path, 
 def test_a_refusal_has_status_2_and_keeps_the_old_file(tmp_path):
     saved([(scene(0).rgb // 64, scene(0).ir)], tmp_path)
     (tmp_path / "rig.yaml").write_text("old")
-    result = cli("align", "--rgb", "rgb", "--ir", "ir", "--overwrite", status=2, cwd=tmp_path)
+    result = cli("align", "--rgb", "rgb", "--ir", "ir", "--force", status=2, cwd=tmp_path)
     assert "colour pictures are blank or too dark" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.glob("rig*")] == [("rig.yaml", "old")]
 
 
 @pytest.mark.parametrize("name", ["rig.yaml", "rig.preview.png"])
-def test_a_file_is_replaced_only_when_asked(tmp_path, name):
-    paths = saved(taken_pairs(TRUE, IR_SIZE, 1), tmp_path)
-    arguments = (str(paths["rgb"]), str(paths["ir"]), [], tmp_path / "rig.yaml")
+def test_a_file_that_is_there_is_refused_before_any_pair_is_read(tmp_path, name):
     (tmp_path / name).write_text("old")
-    with pytest.raises(FlowdetError, match=f"{name} is there already.*--overwrite"):
-        align(*arguments)
-    assert [(path.name, path.read_text()) for path in tmp_path.glob("rig*")] == [(name, "old")]
-    align(*arguments, overwrite=True)
-    assert (tmp_path / name).read_bytes() != b"old"
+    with pytest.raises(FlowdetError, match=f"{name} is there already.*--force"):
+        align("absent", "absent", output=tmp_path / "rig.yaml")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,21 @@ def resizing(size: Size, new_size: Size) -> Matrix:
 
 def in_centred(homography: Matrix | None, colour: Size, thermal: Size) -> Matrix:
     """A matrix from thermal pixels to colour pixels, or else plain resizing, in centred coordinates."""
-    in_pixels = resizing(thermal, colour) if homography is None else homography
-    return np.linalg.inv(to_pixels(colour)) @ in_pixels @ to_pixels(thermal)
+    given = resizing(thermal, colour) if homography is None else homography
+    return np.linalg.inv(to_pixels(colour)) @ given @ to_pixels(thermal)
+
+
+def in_pixels(matrix: Matrix, colour: Size, thermal: Size) -> Matrix:
+    """From centred coordinates back to a matrix from thermal pixels to colour pixels."""
+    homography = to_pixels(colour) @ matrix @ np.linalg.inv(to_pixels(thermal))
+    return np.asarray(homography / homography[2, 2])
+
+
+def fitting_canvas(size: Size, longer_side: int) -> tuple[Size, Matrix]:
+    """A canvas that a picture just fills, and the matrix from centred coordinates to its pixels."""
+    scale = longer_side / max(size)
+    width, height = (max(1, round(length * scale)) for length in size)
+    return (width, height), to_pixels((width, height), side(size) * scale)
 
 
 def corners(size: Size) -> NDArray[np.float64]:
@@ -87,6 +100,10 @@ class Pyramid:
         step = 2 ** (level + self._halvings)
         return self._levels[level], to_canvas @ np.linalg.inv(to_pixels(self.size)) @ np.diag([step, step, 1])
 
+    def drawn(self, to_canvas: Matrix, canvas: Size) -> NDArray[Any]:
+        """As it lies on a canvas. Its border is carried on outwards, so that it makes no edge."""
+        return cv2.warpPerspective(*self.level_for(to_canvas), canvas, borderMode=cv2.BORDER_REPLICATE)
+
 
 def edge_fields(pictures: Sequence[Pyramid], to_canvas: Matrix, canvas: Size) -> NDArray[np.complex64]:
     """[N,H,W]: the edges of pictures of one size, as they lie on a canvas. 0 outside the picture."""
@@ -95,11 +112,13 @@ def edge_fields(pictures: Sequence[Pyramid], to_canvas: Matrix, canvas: Size) ->
     weight = cv2.erode(inside, np.ones((3, 3), np.uint8)).astype(np.float32)
     fields = np.empty((len(pictures), canvas[1], canvas[0]), np.complex64)
     for field, picture in zip(fields, pictures, strict=True):
-        level = picture.level_for(to_canvas)[0]
-        field[:] = _edge_field(
-            cv2.warpPerspective(level, matrix, canvas, borderMode=cv2.BORDER_REPLICATE), weight
-        )
+        field[:] = _edge_field(picture.drawn(to_canvas, canvas), weight)
     return fields
+
+
+def as_channels(values: NDArray[Any]) -> NDArray[Any]:
+    """A view of a complex array, as OpenCV takes it."""
+    return values[..., None].view(np.float32)
 
 
 def _edge_field(grey: NDArray[Any], weight: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowdet.errors import FlowdetError
-from flowdet.media.alignment.edges import Matrix, Pyramid, Size, moved, to_pixels
+from flowdet.media.alignment.edges import Matrix, Pyramid, Size, in_pixels, moved
 from flowdet.media.alignment.search import Grid, search
 from flowdet.media.alignment.tiles import TileMatches, shared_view
 
@@ -50,6 +50,7 @@ class Estimate(NamedTuple):
     homography: Matrix  # from thermal pixels to colour pixels
     confidence: float
     pairs: list[Pair]  # those that it rests on
+    objects: int = 0  # that it was refined on
 
 
 def by_size(pairs: Collection[Pair]) -> list[list[Pair]]:
@@ -88,8 +89,7 @@ def estimate(pairs: Sequence[Pair]) -> Estimate:
     final = next(fit for fit in reversed(fits) if fit.margin >= margin / 2)
     if final.coverage < LEAST_COVERAGE:
         raise Undetermined("the pictures match in one small part only, which leaves the rest unknown")
-    homography = to_pixels(sizes[0]) @ final.matrix @ np.linalg.inv(to_pixels(sizes[1]))
-    return Estimate(homography / homography[2, 2], confidence, usable)
+    return Estimate(in_pixels(final.matrix, *sizes), confidence, usable)
 
 
 def _ever_finer(pairs: Sequence[Pair], coarse: Fit, *, perspective: bool) -> list[Fit]:

@@ -6,13 +6,13 @@ product of spectra and one inverse FFT, however many pairs there are.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.media.alignment.edges import Matrix, Pyramid, Size, edge_fields, side, to_pixels
+from flowdet.media.alignment.edges import Matrix, Pyramid, Size, as_channels, edge_fields, side, to_pixels
 
 _SCALES = (0.5, 2.1)  # the side of the thermal view over that of the colour view
 _MOST_SHIFT = 0.3  # of the colour picture's width and height
@@ -46,7 +46,7 @@ def search(colour: Sequence[Pyramid], thermal: Sequence[Pyramid], grid: Grid) ->
         scaled = _spectra(thermal, to_canvas @ np.diag([scale, scale, 1]), canvas).conj()
         for pose, spectra in zip(poses, posed, strict=True):
             product = (spectra * scaled).sum(axis=0)
-            correlation = cv2.idft(_as_channels(product))[..., 0]
+            correlation = cv2.idft(as_channels(product))[..., 0]
             near = correlation.take(down, axis=0, mode="wrap").take(across, axis=1, mode="wrap")
             _, peak, _, (x, y) = cv2.minMaxLoc(near)
             placed = np.array([[scale, 0, across[x] / grid.side], [0, scale, down[y] / grid.side], [0, 0, 1]])
@@ -67,7 +67,7 @@ def _poses(colour: Size, thermal: Size, grid: Grid) -> list[Matrix]:
 
 def _spectra(pictures: Sequence[Pyramid], to_canvas: Matrix, canvas: Size) -> NDArray[np.complex64]:
     fields = edge_fields(pictures, to_canvas, canvas)
-    for field in map(_as_channels, fields):
+    for field in map(as_channels, fields):
         cv2.dft(field, field)
     # Whitened, or a long edge such as the horizon would outweigh all the detail.
     power = np.fft.ifftshift(
@@ -75,8 +75,3 @@ def _spectra(pictures: Sequence[Pyramid], to_canvas: Matrix, canvas: Size) -> ND
     )
     fields *= 1 / np.sqrt(power + power.mean() + 1e-9)
     return fields
-
-
-def _as_channels(values: NDArray[Any]) -> NDArray[Any]:
-    """A view of a complex array, as OpenCV takes it."""
-    return values[..., None].view(np.float32)

@@ -23,6 +23,17 @@ def shared_view(matrix: Matrix, colour: Size, thermal: Size) -> NDArray[np.float
     return np.asarray(np.clip([covered.min(axis=0), covered.max(axis=0)], first, last))
 
 
+def motion_by_entry(points: NDArray[Any]) -> NDArray[Any]:
+    """[point, axis, entry]: how each of a homography's eight entries moves the points, near the identity."""
+    x, y = points.T
+    zero, one = np.zeros_like(x), np.ones_like(x)
+    by_entry = [
+        [x, y, one, zero, zero, zero, -x * x, -x * y],
+        [zero, zero, zero, x, y, one, -x * y, -y * y],
+    ]
+    return np.array(by_entry).transpose(2, 0, 1)
+
+
 class TileMatches:
     """The correlations of the pairs' edges, summed, with the thermal pictures placed by `matrix`.
 
@@ -84,14 +95,8 @@ class TileMatches:
 
         No tile has to choose a shift of its own, so one that holds a single edge pulls only across it.
         """
-        x, y = self._centres.T
-        zero, one = np.zeros_like(x), np.ones_like(x)
-        by_entry = [
-            [x, y, one, zero, zero, zero, -x * x, -x * y],
-            [zero, zero, zero, x, y, one, -x * y, -y * y],
-        ]
         entries = 8 if perspective else 6
-        motion = np.array(by_entry).transpose(2, 0, 1)[..., :entries] * self._unit  # [tile, axis, entry]
+        motion = motion_by_entry(self._centres)[..., :entries] * self._unit
         peaks = np.maximum(self.correlations, 0) ** 2
         change = np.zeros(entries)
         for blur in _BLURS:
