@@ -53,21 +53,27 @@ def run_plan(
 
 def closing_text(report: dict[str, Any]) -> str:
     frames, latency = report["frames"], report["latency_ms"]
+    # A device with neither slots nor CPUs is only a label, which changes nothing in a run.
+    devices = {name for name, device in report["devices"].items() if device["slots"] or device["cpus"]}
     rows = [
-        (
+        [
             name,
-            node["device"] or "",
+            node["device"] if node["device"] in devices else "",
             f"{node['replicas']} x {node['concurrency']}" if node["concurrency"] > 1 else node["replicas"],
             node["frames"],
             f"{node['mean_ms']:.2f}",
             f"{node['capacity_fps']:.1f}",
             f"{node['busy']:.0%}",
             node["restarts"],
-        )
+        ]
         for name, node in report["nodes"].items()
     ]
-    header = ("node", "device", "replicas", "frames", "mean ms", "capacity/s", "busy", "restarts")
-    lines = [table(header, rows, text_columns=2), ""]
+    header = ["node", "device", "replicas", "frames", "mean ms", "capacity/s", "busy", "restarts"]
+    has_devices = any(row[1] for row in rows)
+    if not has_devices:
+        for row in (header, *rows):
+            del row[1]
+    lines = [table(header, rows, text_columns=2 if has_devices else 1), ""]
     for name, node in report["nodes"].items():
         if node["counts"]:
             lines.append(f"{name}: " + ", ".join(f"{word} {count}" for word, count in node["counts"].items()))

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from flowdet.detection.detections import Detections, checked
 from flowdet.detection.letterbox import convert_colour
-from flowdet.detection.with_model import Side
+from flowdet.detection.with_model import Side, with_model_files
 from flowdet.errors import OptionError
 from flowdet.media.image.fed import as_read
-from flowdet.model.files import find, weight_files
+from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, signature_of
 from flowdet.node import LONG_SIDE, Frame, InputPath, Node, Tensor, Traits
 
@@ -65,7 +65,7 @@ class Crop(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(from_feed={"image": as_read}, extra_files=weight_files(self.model), preload=("cv2",))
+        return with_model_files(Traits(from_feed={"image": as_read}, preload=("cv2",)), self.model)
 
     def input_needs(self) -> dict[str, Any]:
         return {"image": {LONG_SIDE: None}}  # Boxes are cut out of the file's own pixels.

@@ -15,10 +15,9 @@ from pydantic import Field
 from flowdet.detection.detections import Boxes, Detections, as_boxes, checked, joined
 from flowdet.detection.masks import Patch, cut, placed
 from flowdet.detection.suppression import overlaps
-from flowdet.detection.with_model import Count, Share
+from flowdet.detection.with_model import Count, Share, with_model_files
 from flowdet.errors import OptionError
 from flowdet.model.detector import open_detector
-from flowdet.model.files import weight_files
 from flowdet.node import Frame, InputPath, Node, Traits
 
 _Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -61,7 +60,7 @@ class Fuse(Node):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(accuracy_options={"conf": 0.001}, extra_files=weight_files(*self.models))
+        return with_model_files(Traits(accuracy_options={"conf": 0.001}), self.models, "models")
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -15,14 +15,22 @@ from flowdet.detection.with_model import (
     FamilyName,
     model_fact,
     with_auto_model,
+    with_model_files,
 )
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, weight_files
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
 from flowdet.model.packing import LANES
 from flowdet.node import Frame, InputPath, Tensor, Traits, note
+
+_ONE_CAMERA = """\
+The bundled model knows three street classes: person, bicycle and car. It is made for RGB + thermal pairs, \
+and is less accurate with one camera. For a general detector of COCO's 80 classes, run
+    pip install optimum-onnx timm
+    optimum-cli export onnx --model facebook/detr-resnet-50 detr
+and add model=detr/model.onnx names=coco to this command."""
 
 
 class Npu(OnRuntime):
@@ -45,7 +53,8 @@ class Npu(OnRuntime):
     gives = {"heads": "heads"}
 
     model: InputPath
-    """An ONNX detector, a bundled one such as `dod-t` or `dod-n-int8`, or `auto` for the faster dod-t."""
+    """An ONNX detector, as a path or `hf://OWNER/REPO/FILE`; a bundled one such as `dod-t` or `dod-n-int8`;
+    or `auto` for the faster dod-t."""
 
     family: FamilyName | None = None
     """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
@@ -70,10 +79,9 @@ class Npu(OnRuntime):
         traits = Traits(
             role="npu",
             identity=self.detector.file.identity,
-            extra_files=weight_files(self.model),
             preload=self._runtime_modules,
         )
-        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
+        return with_auto_model(with_model_files(traits, self.model), self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -119,7 +127,7 @@ class Npu(OnRuntime):
         else:
             self._adapted()  # so that the replicas find it in the cache
         if self.detector.file.only_input is not None:
-            note(f"{facts.name} is the two-camera dod-n with its other camera black, and less accurate so.")
+            note(_ONE_CAMERA)
         if [name.lower() for name in facts.inputs] in (["ir", "rgb"], ["thermal", "rgb"]):
             note(
                 f'{facts.name} calls its first input "{facts.inputs[0]}", but is given RGB first. Swap them?'

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
-from flowdet.detection.with_model import Count, with_auto_model
+from flowdet.detection.with_model import Count, with_auto_model, with_model_files
 from flowdet.errors import FlowdetError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
 from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.files import find, weight_files
+from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
 
@@ -36,7 +36,7 @@ class Onnx(OnRuntime):
     """
 
     model: InputPath
-    """The ONNX file."""
+    """The ONNX file, as a path or `hf://OWNER/REPO/FILE`."""
 
     stacked: bool = True
     """False passes the arrays to the model as they are, for one whose first axis is not a batch."""
@@ -50,10 +50,9 @@ class Onnx(OnRuntime):
     def traits(self) -> Traits:
         traits = Traits(
             identity=find(self.model).identity,
-            extra_files=weight_files(self.model),
             preload=self._runtime_modules,
         )
-        return with_auto_model(traits, self.model, on_cpu=is_cpu(self.provider))
+        return with_auto_model(with_model_files(traits, self.model), self.model, on_cpu=is_cpu(self.provider))
 
     @cached_property
     def _signature(self) -> Signature:

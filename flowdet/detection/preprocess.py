@@ -9,12 +9,18 @@ from pydantic import Field
 
 from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
-from flowdet.detection.with_model import COLOUR_ORDER, ONE_PICTURE, FamilyName, Side, pinned_model
+from flowdet.detection.with_model import (
+    COLOUR_ORDER,
+    ONE_PICTURE,
+    FamilyName,
+    Side,
+    pinned_model,
+    with_model_files,
+)
 from flowdet.errors import FlowdetError
 from flowdet.media.image.fed import as_read, as_read_or_stacked
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
-from flowdet.model.files import weight_files
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
 
 _PADDING = "the padding"
@@ -77,18 +83,17 @@ class Preprocess(Node):
         traits = Traits(
             from_feed={"image": as_read if self._resizing.channels in (1, 3) else as_read_or_stacked},
             pinned_options=pinned_model(self.model),
-            extra_files=weight_files(self.model),
             fact_inputs={"original": ORIGINAL_SIZE},
             preload=("cv2",),
         )
-        if not self.model or self.pad:
-            return traits
-        family = open_detector(self.model, self.family).facts.family
-        return replace(
-            traits,
-            identity={_PADDING: self._resizing.pad},
-            resume_options=partial(upgrade.padding_options, key=_PADDING, family=family),
-        )
+        if self.model and not self.pad:
+            family = open_detector(self.model, self.family).facts.family
+            traits = replace(
+                traits,
+                identity={_PADDING: self._resizing.pad},
+                resume_options=partial(upgrade.padding_options, key=_PADDING, family=family),
+            )
+        return with_model_files(traits, self.model)
 
     def output_facts(self, source: str) -> dict[str, Any]:
         return {"image": {COLOUR_ORDER: "RGB" if self._resizing.swap else "BGR"}} if self.model else {}

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.letterbox import channels_of
-from flowdet.detection.with_model import FamilyName
+from flowdet.detection.with_model import FamilyName, with_model_files
 from flowdet.errors import BadFrame, OptionError
 from flowdet.media.image.fed import as_read
 from flowdet.model.detector import open_detector
-from flowdet.model.files import weight_files
 from flowdet.node import Frame, InputPath, Node, Tensor, Traits
 
 
@@ -49,12 +48,8 @@ class Stack(Node):
     @cached_property
     def traits(self) -> Traits:
         passes_on = {"rgb": "image", "ir": "image"}
-        return Traits(
-            passes_on=passes_on,
-            from_feed=dict.fromkeys(self.inputs, as_read),
-            extra_files=weight_files(self.model),
-            preload=("cv2",),
-        )
+        traits = Traits(passes_on=passes_on, from_feed=dict.fromkeys(self.inputs, as_read), preload=("cv2",))
+        return with_model_files(traits, self.model)
 
     @cached_property
     def _count(self) -> int:

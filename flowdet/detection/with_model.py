@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from flowdet.detection import upgrade
 from flowdet.errors import FlowdetError, OptionError
+from flowdet.model import hub
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
@@ -77,6 +78,38 @@ def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Trait
     )
 
 
+def with_model_files(traits: Traits, models: str | list[str] | None, option: str = "model") -> Traits:
+    """The traits of a node whose `option` names a model, or a list of them.
+
+    A model from the hub keeps its commit for the whole of a run. A cluster is sent its files, so that the
+    other machines need neither the hub nor a token.
+    """
+    names = models if isinstance(models, list) else [models] if models else []
+    traits = dataclasses.replace(traits, extra_files={**traits.extra_files, **weight_files(*names)})
+    on_hub = {name: hub.resolve(name) for name in names if hub.is_on_hub(name)}
+    if not on_hub:
+        return traits
+    keys = {name: f"the commit of {file.at(None)}" for name, file in on_hub.items()}
+    paths = {name: find(name).path for name in on_hub}
+
+    def options_with(replacements: Mapping[str, object]) -> dict[str, Any]:
+        values = [str(replacements.get(name, name)) for name in names]
+        return {option: values if isinstance(models, list) else values[0]}
+
+    def resume_options(identity: Mapping[str, str]) -> dict[str, Any]:
+        earlier = {name: file.at(identity.get(keys[name], file.commit)) for name, file in on_hub.items()}
+        others = traits.resume_options(identity) if traits.resume_options else {}
+        return {**others, **options_with(earlier)}
+
+    return dataclasses.replace(
+        traits,
+        identity={**traits.identity, **{keys[name]: str(file.commit) for name, file in on_hub.items()}},
+        resume_options=resume_options,
+        pinned_options={**traits.pinned_options, **options_with(paths)},
+        extra_files={**traits.extra_files, **{path: path for path in paths.values()}},
+    )
+
+
 def model_fact(facts: Facts) -> dict[str, Any]:
     """The value of MODEL. It holds all that decoding takes, so the nodes after npu need no model file."""
     return {"name": facts.name, "facts": facts.to_bytes()}
@@ -134,7 +167,7 @@ class WithHeads(Node):
     def _model_traits(self, traits: Traits) -> Traits:
         if not self.model:
             return traits
-        return with_auto_model(dataclasses.replace(traits, extra_files=weight_files(self.model)), self.model)
+        return with_auto_model(with_model_files(traits, self.model), self.model)
 
     def _prepare(self) -> None:
         """Works out all that depends on the model, and refuses options that do not fit it."""

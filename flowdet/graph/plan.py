@@ -113,6 +113,12 @@ class NodePlan:
             )
         return replace(self, options={**self.options, **options})
 
+    @property
+    def worker_options(self) -> dict[str, Any]:
+        """The options with which a worker, however late it starts, chooses as the check did."""
+        choose_again = self.traits.resume_options
+        return {**self.options, **(choose_again(self.traits.identity) if choose_again else {})}
+
     def as_shown(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options as plain values, less what the node itself says is secret."""
         shown = self.traits.shown_options

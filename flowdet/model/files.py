@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowdet.errors import FlowdetError
+from flowdet.model import hub
 from flowdet.model.backends import cpu
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ AUTO, AUTO_NETWORK = "auto", "dod-t"
 BUNDLED = {
     "dod-t": ("dod-t.onnx", None),
     "dod-t-int8": ("dod-t-int8.onnx", None),
+    "dod-t-rgb": ("dod-t.onnx", 0),
+    "dod-t-ir": ("dod-t.onnx", 1),
     "dod-n": ("dod-n.onnx", None),
     "dod-n-int8": ("dod-n-int8.onnx", None),
     "dod-n-rgb": ("dod-n.onnx", 0),
@@ -66,21 +69,32 @@ def fastest_form(network: str, *, on_cpu: bool = True) -> str:
 
 
 def find(model: str | Path) -> ModelFile:
-    """A path, the name of a bundled model, or `auto` for the dod-t that suits this CPU."""
+    """A path, hf://OWNER/REPO/FILE, a bundled model's name, or `auto` for the dod-t that suits this CPU."""
     name = fastest_form(AUTO_NETWORK) if str(model) == AUTO else str(model)
     file, only_input = BUNDLED.get(name, (None, None))
-    path = WEIGHTS / file if file else Path(name).expanduser()
+    path = WEIGHTS / file if file else _from_hub(name) if hub.is_on_hub(name) else Path(name).expanduser()
     try:
         status = path.stat()
     except OSError:
         raise FlowdetError(
-            f'There is no model "{name}". Give an ONNX file, or one of: {", ".join(BUNDLED)}.'
+            f'There is no model "{name}". Give an ONNX file, hf://OWNER/REPO/FILE, or one of: '
+            f"{', '.join(BUNDLED)}."
         ) from None
     if not path.is_file() or status.st_size > MAX_BYTES:
         raise FlowdetError(f"{path} is not an ONNX file of at most 2 GB. Give the path of one.")
     digest = _digest(path.absolute())
     key = digest if only_input is None else f"{digest}-{only_input}"
     return ModelFile(name if file else path.name, path, key, only_input)
+
+
+def _from_hub(name: str) -> Path:
+    """Downloads the model and, from the same commit, the files of weights that it names."""
+    file = hub.resolve(name)
+    path = hub.download(file)
+    for location in _scan(path, _stamp(path))[1] if path.stat().st_size <= MAX_BYTES else ():
+        _check_location(path, location)
+        hub.download(file.beside(location))
+    return path
 
 
 def _read(path: Path) -> bytes:
@@ -95,12 +109,16 @@ def weights_path(model: Path, location: str) -> Path:
 
     The user made any link, so it is followed. The model gives the name, so that may not leave the folder.
     """
-    if os.path.isabs(location) or ".." in Path(location).parts:
-        raise FlowdetError(f'{model} keeps its weights in "{location}", outside its folder. Export it again.')
+    _check_location(model, location)
     for folder in (model.parent, model.resolve().parent):
         if os.path.isfile(folder / location):
             return folder / location
     raise FlowdetError(f'{model} keeps its weights in "{location}", which is not beside it. Copy both.')
+
+
+def _check_location(model: Path, location: str) -> None:
+    if os.path.isabs(location) or ".." in Path(location).parts:
+        raise FlowdetError(f'{model} keeps its weights in "{location}", outside its folder. Export it again.')
 
 
 def weight_files(*models: str | None) -> dict[Path, Path]:

@@ -111,6 +111,7 @@ class Traits:
     """From the identity that a run began with, the options that make the same choices again.
 
     Keys that were added after that run began are missing. With these options, `identity` keeps its keys.
+    Every worker gets them too, so that one which starts late chooses as the others did.
     """
     pinned_options: Mapping[str, Any] = field(default_factory=dict)
     """Options as they resolve here, for a cluster's machines, where `auto` or a file name might not."""

@@ -16,7 +16,10 @@ from flowdet.errors import FlowdetError
 _LINE_SECONDS = 10
 
 ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX detector, or dod-t.", show_default=False)
+    str,
+    typer.Argument(
+        metavar="MODEL", help="An ONNX detector, hf://OWNER/REPO/FILE or dod-t.", show_default=False
+    ),
 ]
 FactSettings = Annotated[
     list[str] | None,

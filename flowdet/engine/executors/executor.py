@@ -121,7 +121,7 @@ class Executor(ABC):
             name=node.name,
             import_path=node.import_path,
             target=node.target,
-            options=dict(node.options),
+            options=node.worker_options,
             agreed=dict(node.agreed),
             inputs={station.port_key(node.name, port): port for port in (*node.inputs, *node.optional)},
             required=node.required,
