@@ -28,7 +28,7 @@ from flowdet.node import Frame, InputPath, Tensor, Traits, note
 _ONE_CAMERA = """\
 The bundled model knows three street classes: person, bicycle and car. It is made for RGB + thermal pairs, \
 and is less accurate with one camera. For a general detector of COCO's 80 classes, run
-    pip install optimum-onnx timm
+    pip install "optimum-onnx[onnxruntime]" timm
     optimum-cli export onnx --model facebook/detr-resnet-50 detr
 and add model=detr/model.onnx names=coco to this command."""
 

@@ -27,18 +27,24 @@ def test_help_and_version_import_nothing_heavy():
 
 
 def test_a_run_ends_with_a_table_a_report_and_a_graph_that_runs_again(tmp_path):
-    table = cli("run", "dod", "--frames", 2, cwd=tmp_path)
+    table = cli("run", "dod", "--frames", 2, "devices.npu.slots=1", cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
     report = read_report(folder)
     assert "synthetic" in table.stderr
     assert f"{folder.name}/pictures/" in table.stdout
-    assert all(re.search(rf"(?m)^{name} +(ps|pl|npu) +\d+ +2 ", table.stdout) for name in report["nodes"])
+    devices = {
+        name: re.search(rf"(?m)^{name} +([a-z]*) +\d+ +2 ", table.stdout)[1] for name in report["nodes"]
+    }
+    assert devices == dict.fromkeys(report["nodes"], "") | {"npu": "npu"}  # ps and pl are only labels
     assert {"replicas", "frames", "fps", "capacity_fps", "mean_ms", "busy", "restarts"} <= set(
         report["nodes"]["npu"]
     )
     assert report["version"] == 1
     assert 0 < report["latency_ms"]["p50"] <= report["latency_ms"]["p99"]
-    cli("run", folder / "graph.yaml", "--frames", 2, "--out", tmp_path / "again")
+    again = cli(
+        "run", folder / "graph.yaml", "--frames", 2, "devices.npu.slots=null", "--out", tmp_path / "again"
+    )
+    assert again.stdout.split()[:2] == ["node", "replicas"]
     assert (tmp_path / "again/detections.jsonl").read_bytes() == (folder / "detections.jsonl").read_bytes()
 
 

@@ -57,6 +57,15 @@ def test_one_camera_forms_of_dod_n_see_black_on_the_other(name, pair):
     assert_close(Npu(model=name).process(Frame(), image=packed(RGB))["heads"], plain_heads(*pair))
 
 
+@pytest.mark.parametrize(("name", "pair"), [("dod-t-rgb", (RGB, RGB * 0)), ("dod-t-ir", (RGB * 0, RGB))])
+def test_one_camera_forms_of_dod_t_do_too_and_say_what_they_know(name, pair, caplog):
+    node = Npu(model=name)
+    node.preflight()
+    assert "three street classes" in caplog.text and "optimum-cli export" in caplog.text
+    both = Npu(model="dod-t").process(Frame(), rgb=packed(pair[0]), ir=packed(pair[1]))
+    assert_close(node.process(Frame(), image=packed(RGB))["heads"], both["heads"])
+
+
 @pytest.mark.parametrize("batch", [1, 2, "n"])
 def test_stacks_and_batches_give_each_picture_its_own_heads(tmp_path, batch):
     node = Npu(model=str(zoo.detector(tmp_path / "m.onnx", size=None, batch=batch)), at_once=2)
