@@ -123,6 +123,12 @@ class Nms(WithHeads):
                 f"{facts.name} has NMS inside, and its thresholds were baked in at export{fixed}. A lower "
                 "conf or another iou has no effect, so mAP comes out lower than for an export without NMS."
             )
+        if facts.lookalikes:
+            note(
+                f"{facts.name} does not state how its pictures were normalised. It looks like "
+                f"family={facts.family}, so it gets {facts.feed}. Set that family if it is right, and "
+                f"else {' or '.join(facts.lookalikes)}."
+            )
 
     def _differences_from(self, origin: Facts) -> list[str]:
         own = self.model_facts.names

@@ -13,13 +13,11 @@ from numpy.typing import NDArray
 
 from flowdet.errors import OptionError
 from flowdet.model.families import Family, InputFormat
+from flowdet.model.families.coco_ids import COCO_CLASSES, COCO_IDS, by_coco_id
 from flowdet.model.families.registry import family_class
 from flowdet.node import note
 
 DEFAULT_SIZE = 640
-# COCO numbers its 80 classes from 1 to 90. DETR has an output for each number from 0, used or not.
-_COCO_CLASSES, _COCO_IDS = 80, 91
-_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +54,7 @@ class Facts(PictureInputs):
     unbatched: bool  # its outputs have no axis for the pictures
     one_by_one: bool  # so it is run a picture at a time; also where their length depends on what it finds
     nms_inside: Mapping[str, float] | None  # with the thresholds that could be read
+    lookalikes: tuple[str, ...] = ()  # other families that it could be of, which differ only in their feed
 
     @property
     def feed(self) -> InputFormat:
@@ -102,15 +101,15 @@ class Facts(PictureInputs):
         if not chosen:
             note(f"{self.name} states no class names, so labels are numbers. Set names=a,b,c or names=coco.")
             return [str(number) for number in range(classes)]
-        if (classes, len(chosen)) == (_COCO_IDS, _COCO_CLASSES):
-            rest = iter(chosen)
-            return [str(n) if n in _UNUSED_COCO_IDS else next(rest) for n in range(classes)]
-        if classes not in (0, len(chosen)):
+        if (classes, len(chosen)) == (COCO_IDS, COCO_CLASSES):
+            return by_coco_id(chosen)
+        placed = self.decoder.placed_names(chosen, self.name)
+        if classes not in (0, len(chosen), len(placed)):
             whose = (
                 "were given" if names else "are in its metadata. If it is a plain detector, give the names"
             )
             raise OptionError("names", f"{self.name} has {classes} classes, but {len(chosen)} names {whose}.")
-        return list(chosen)
+        return list(placed)
 
     def to_bytes(self) -> bytes:
         """A family's fields may hold numpy's numbers."""

@@ -12,6 +12,7 @@ from flowdet.node import note
 
 Arrays = Sequence[NDArray[Any]]
 Size = tuple[int, int]  # height, width
+PixelValues = Literal["0 to 1", "0 to 255", "centred"]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -37,6 +38,18 @@ class InputFormat:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FirstLayer:
+    """What a network's first layer shows of how it wants its pictures."""
+
+    values: PixelValues | None = None
+    """What the model's input was probably trained on, or None if that does not show."""
+    imagenet_stem: bool = False
+    """It is a ResNet's or a vision transformer's, and gets the input as it is."""
+    after_scaling: bool = False
+    """The model does some arithmetic on its input first."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrialRun:
     """What a model gave for a test picture that holds no objects, and what its file states."""
 
@@ -51,6 +64,9 @@ class TrialRun:
     cameras: int = 1
     producer: str = ""
     has_nms: bool = False
+    operators: frozenset[str] = frozenset()
+    """The types of the model's operators."""
+    first_layer: Callable[[], FirstLayer] = FirstLayer
     before_decoding: Callable[[Sequence[str]], "TrialRun | None"] = lambda outputs: None
     """The same trial, read at the last convolutions before these outputs."""
 
@@ -115,6 +131,14 @@ class Family:
         if anchors:
             note(f"{model} decodes its own boxes, so the anchors given are not used.")
         return self
+
+    def lookalikes(self, trial: TrialRun) -> tuple[str, ...]:
+        """The families that differ only in their feed, if the file leaves a doubt among them."""
+        return ()
+
+    def placed_names(self, names: Sequence[str], model: str) -> Sequence[str]:
+        """A name for each class number, for a model that leaves some numbers unused."""
+        return names
 
     def metadata(self) -> dict[str, Any]:
         """What a prepared or quantised copy must state, to be read the same way."""

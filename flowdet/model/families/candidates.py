@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROUNDING = 0.01  # how far a quantised probability may stray from 0 to 1
+_LARGEST_SHARE = 2
 
 
 class Candidates(NamedTuple):
@@ -27,6 +28,11 @@ def corners(boxes: NDArray[Any]) -> NDArray[Any]:
 
 def are_probabilities(values: NDArray[Any]) -> bool:
     return bool(values.min(initial=0) >= -ROUNDING and values.max(initial=0) <= 1 + ROUNDING)
+
+
+def are_shares(boxes: NDArray[Any]) -> bool:
+    """Whether boxes are in shares of the picture, and not in pixels."""
+    return bool(np.abs(boxes).max(initial=0) <= _LARGEST_SHARE)
 
 
 def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:

@@ -5,15 +5,16 @@ box and either every class or a score and a label. A size input is given ones (s
 its boxes come as shares of the picture, whether it wanted the width or the height first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from flowdet.errors import OptionError
 from flowdet.model.families.base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -24,12 +25,20 @@ from flowdet.model.families.base import (
     Size,
     TrialRun,
 )
-from flowdet.model.families.candidates import Candidates, are_probabilities, corners, sigmoid, softmax
+from flowdet.model.families.candidates import (
+    Candidates,
+    are_probabilities,
+    are_shares,
+    corners,
+    sigmoid,
+    softmax,
+)
+from flowdet.model.families.coco_ids import COCO_IDS
 from flowdet.model.families.tables import are_queries, has_corners, is_whole, split_tables, tables
+from flowdet.model.families.tensorflow import usual_heads
 from flowdet.model.records import table_records
 
-_LARGEST_SHARE = 2  # boxes that reach no further are shares of the picture, not pixels
-_COCO_IDS = 91
+_CLEARLY_FAINTER = 1  # in logits
 _USUAL_NAMES = ("logits", "pred_logits", "pred_boxes")
 
 
@@ -37,11 +46,13 @@ _USUAL_NAMES = ("logits", "pred_logits", "pred_boxes")
 class Detr(Family):
     description = "DETR, RT-DETR, D-FINE or DEIM: a box for each query"
     needs_nms = False
+    imagenet: ClassVar[bool] = False
 
     strides: tuple[int, ...] = (32,)
     scores: Literal["labelled", "probabilities", "sigmoid", "softmax"]
     corners: bool = False
     normalised: bool = True
+    spare: int | None = None  # the first or the last class, if it looks as if it was never trained
 
     @property
     def feed(self) -> InputFormat:
@@ -51,10 +62,11 @@ class Detr(Family):
 
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
-        if not trial.has_nms:
-            yield from cls._of_labels(trial)
-            yield from cls._of_logits(trial)
-            yield from cls._of_table(trial)
+        if trial.has_nms or usual_heads(trial):
+            return
+        for decoder in (*cls._of_labels(trial), *cls._of_logits(trial), *cls._of_table(trial)):
+            if trial.named or cls.imagenet in _may_want_imagenet(trial, decoder):
+                yield decoder
 
     @classmethod
     def _of_labels(cls, trial: TrialRun) -> Iterator[Self]:
@@ -66,7 +78,7 @@ class Detr(Family):
         boxes, *others = (trial.outputs[name] for name in heads)
         if boxes.shape[1:] != (4,) or [other.shape for other in others] != [(len(boxes),)] * 2:
             return
-        if _are_shares(boxes):
+        if are_shares(boxes):
             yield cls(heads=heads, scores="labelled", corners=_are_corners(boxes) or not boxes.any())
         elif has_corners(boxes) and (trial.named or not any(split_tables(trial))):
             yield cls(heads=heads, scores="labelled", corners=True, normalised=False)
@@ -88,7 +100,7 @@ class Detr(Family):
             elif np.median(logits[:, -1] - logits[:, :-1].max(axis=1, initial=0)) > 0:  # "no object" wins
                 yield cls(**ports, classes=classes - 1, strides=(), scores="softmax")
             else:
-                yield cls(**ports, classes=classes, scores="sigmoid")
+                yield cls(**ports, classes=classes, scores="sigmoid", spare=_spare_class(logits))
 
     @classmethod
     def _of_table(cls, trial: TrialRun) -> Iterator[Self]:
@@ -131,19 +143,28 @@ class Detr(Family):
     def details(self) -> dict[str, str]:
         return {"masks": "a map for each query, in the column mask"} if self.mask_heads else {}
 
+    def lookalikes(self, trial: TrialRun) -> tuple[str, ...]:
+        is_known = self.scores == "softmax" or _built_for_imagenet(trial) is not None
+        return () if is_known else ("detr", "detr-imagenet")
+
+    def placed_names(self, names: Sequence[str], model: str) -> Sequence[str]:
+        """RF-DETR has one logit more than it has classes, which some versions put first and others last."""
+        if self.scores != "sigmoid" or self.classes != len(names) + 1:
+            return names
+        if self.spare is None:
+            raise OptionError(
+                "names",
+                f"{model} has {self.classes} classes, but {len(names)} names. One is probably a spare "
+                'that was never trained. Add the name "background" for it: first if the class numbers '
+                "of your dataset start at 1, and else last.",
+            )
+        return [*names[: self.spare], "background", *names[self.spare :]]
+
 
 class DetrImageNet(Detr):
-    """Nothing in a file shows how its pictures were normalised, so this is offered only on a strong hint."""
-
-    description = "RF-DETR, LW-DETR or Deformable DETR: as detr, but normalised by ImageNet's mean"
+    description = "RF-DETR, LW-DETR, Deformable DETR or DEIMv2 on DINOv3: as detr, but with ImageNet's mean"
     feed = InputFormat(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="stretch")
-
-    @classmethod
-    def recognise(cls, trial: TrialRun) -> Iterator[Self]:
-        for decoder in super().recognise(trial):
-            hinted = decoder.classes == _COCO_IDS or "dets" in decoder.heads
-            if trial.named or (decoder.scores == "sigmoid" and hinted):
-                yield decoder
+    imagenet = True
 
 
 def _with_masks(trial: TrialRun, heads: tuple[str, ...]) -> dict[str, Any]:
@@ -153,12 +174,42 @@ def _with_masks(trial: TrialRun, heads: tuple[str, ...]) -> dict[str, Any]:
     return {"heads": (*heads, *maps), "mask_heads": 1} if len(maps) == 1 else {"heads": heads}
 
 
-def _are_shares(boxes: NDArray[Any]) -> bool:
-    return bool(np.abs(boxes).max(initial=0) <= _LARGEST_SHARE)
+def _built_for_imagenet(trial: TrialRun) -> bool | None:
+    """Whether it wants ImageNet's mean and deviation, where the way that it is built settles that.
+
+    RT-DETR's line alone does without them. It picks its queries and samples its maps, as a Deformable DETR
+    can, but has neither that one's group normalisation nor a backbone as ImageNet's classifiers have it.
+    """
+    layer = trial.first_layer()
+    if layer.after_scaling:
+        return None
+    if layer.imagenet_stem or trial.operators & {"InstanceNormalization", "GroupNormalization"}:
+        return True
+    return False if trial.operators >= {"GridSample", "TopK"} else None
+
+
+def _may_want_imagenet(trial: TrialRun, decoder: Detr) -> set[bool]:
+    """The answers that are likely. With both, the user is asked."""
+    if decoder.scores == "softmax":  # the first DETR, which `Detr` feeds rightly
+        return {False}
+    if (built := _built_for_imagenet(trial)) is not None:
+        return {built}
+    hinted = decoder.scores == "sigmoid" and (decoder.classes == COCO_IDS or "dets" in decoder.heads)
+    if trial.first_layer().values == "centred":
+        return {True}
+    return {False, True} if hinted else {False}
+
+
+def _spare_class(logits: NDArray[Any]) -> int | None:
+    """Training only ever lowers the logit of a class without objects, so it is fainter than all others."""
+    best = logits.max(axis=0)
+    faintest, *others = np.argsort(best).tolist()
+    is_clear = bool(others) and best[others[0]] - best[faintest] > _CLEARLY_FAINTER
+    return faintest if is_clear and faintest in (0, len(others)) else None
 
 
 def _are_query_boxes(trial: TrialRun, boxes: NDArray[Any]) -> bool:
-    return _are_shares(boxes) and (trial.named or are_queries(trial, boxes))
+    return are_shares(boxes) and (trial.named or are_queries(trial, boxes))
 
 
 def _are_corners(shares: NDArray[Any]) -> bool:

@@ -19,6 +19,10 @@ BUILT_IN = {
         "yolov8": "yolov8:YoloV8",
         "yolov8-raw": "yolov8_raw:YoloV8Raw",
         "yolov10": "yolov10:YoloV10",
+        "yolo-nas": "yolo_nas:YoloNas",
+        "yolo-nas-batch": "yolo_nas:YoloNasBatch",
+        "yolo-nas-flat": "yolo_nas:YoloNasFlat",
+        "yolo-world": "yolo_nas:YoloWorld",
         "yolox": "yolox:YoloX",
         "yolox-decoded": "yolox:YoloXDecoded",
         "deepstream": "deepstream:DeepStream",
@@ -26,6 +30,11 @@ BUILT_IN = {
         "detr-imagenet": "detr:DetrImageNet",
         "picodet": "picodet:PicoDet",
         "nanodet": "nanodet:NanoDet",
+        "tensorflow": "tensorflow:TensorFlow",
+        "mmdet": "mmdet:MmDet",
+        "mmdet-rtmdet": "mmdet:MmDetRtmDet",
+        "mmdet-yolox": "mmdet:MmDetYoloX",
+        "mmyolo": "mmdet:MmYolo",
     }.items()
 }
 

@@ -15,6 +15,7 @@ from flowdet.model.packing import pack
 from flowdet.model.proto import Model, add_op
 
 _CHANNELS = {1: {1, 3, 4, 6}, 2: {1, 3}}  # by the number of pictures
+_TEXT_INPUTS = ("text", "txt", "embed")
 
 
 def fill_side_inputs(model: Model) -> None:
@@ -86,6 +87,11 @@ def picture_inputs(model: Model, name: str, stated: Mapping[str, Any]) -> Pictur
     takes = ", ".join(
         f"{proto.dtype_of(port)} {list(shape)}" for port, shape in zip(ports, shapes, strict=True)
     )
+    if ranks == {3, 4} and any(word in port.name for port in ports for word in _TEXT_INPUTS):
+        raise FlowdetError(
+            f"{name} takes its classes as text embeddings. Export it with your classes fixed: by "
+            "`set_classes` in Ultralytics, or by `--custom-text` in YOLO-World's export_onnx.py."
+        )
     raise FlowdetError(
         f"{name} takes {takes.replace('None', '?') or 'no input'}, but a detector here takes float or uint8 "
         "pictures, NCHW or NHWC: one of 1, 3, 4 or 6 channels, or two of one size. "

@@ -6,6 +6,7 @@ that give nonsense are dropped. What that leaves open is asked for, never guesse
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
@@ -20,6 +21,7 @@ from flowdet.model.metadata import class_names, literal, positive_numbers
 from flowdet.model.prepare import surgery
 from flowdet.model.proto import Model
 from flowdet.model.recognition.checks import fault_of, odds_of_an_object
+from flowdet.model.recognition.first_layer import first_layer
 from flowdet.model.recognition.inputs import picture_inputs
 from flowdet.model.recognition.trial import let_all_through_nms, nms_thresholds, run_trial, selects
 
@@ -61,6 +63,8 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
             cameras=len(form.inputs),
             producer=model.producer_name,
             has_nms=nms_inside is not None,
+            operators=frozenset(op.op_type for op in model.graph.node),
+            first_layer=functools.cache(lambda: first_layer(model, form, size)),
         )
         trial, unbatched = run_trial(model, form, about)
         exported_as, exported = _only_reading(name, trial, family, "" if unbatched else f"{form.batch or 1},")
@@ -68,6 +72,7 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
         if decoder.integer_heads:
             decoder = dataclasses.replace(decoder, scales=surgery.head_scales(model, decoder.heads))
         may_vary = nms_inside is not None or selects(model)
+        lookalikes = () if family or form.uint8 else decoder.lookalikes(trial)
         return Facts(
             **vars(form),
             precision=precision,
@@ -80,6 +85,7 @@ def recognise(model: Model, name: str, family: str | None = None) -> Facts:
             unbatched=unbatched,
             one_by_one=unbatched or (may_vary and form.batch in (None, 1)),
             nms_inside=nms_inside,
+            lookalikes=tuple(other for other in lookalikes if other != exported_as),
         )
 
     if not form.fixed:
@@ -98,7 +104,7 @@ def _only_reading(model: str, trial: TrialRun, family: str | None, batch: str) -
         fitting = others
     if len(fitting) != 1:
         shapes = (f"[{batch}{','.join(map(str, output.shape))}]" for output in trial.outputs.values())
-        _refuse(f"{model} gives {', '.join(shapes)}", family, fitting, judged)
+        _refuse(f"{model} gives {', '.join(shapes)}", trial, family, fitting, judged)
     return fitting[0].family, fitting[0].decoder
 
 
@@ -128,20 +134,42 @@ def _fitting(trial: TrialRun, judged: list[_Judged]) -> list[_Judged]:
     return quiet if len(quiet) == 1 else fitting
 
 
-def _refuse(gives: str, family: str | None, fitting: list[_Judged], judged: list[_Judged]) -> NoReturn:
+def _refuse(
+    gives: str, trial: TrialRun, family: str | None, fitting: list[_Judged], judged: list[_Judged]
+) -> NoReturn:
+    others = _other_readings(trial, {family, *(one.family for one in fitting)})
     if fitting:
-        choices = "".join(f"\n  family={one.family}: {_described(one.decoder)}" for one in fitting)
-        raise OptionError("family", f"{gives}, which can be read in {len(fitting)} ways. Set one:{choices}")
+        more = f"\nLess likely:{_choices(others)}" if others else ""
+        raise OptionError(
+            "family", f"{gives}, which can be read in {len(fitting)} ways. Set one:{_choices(fitting)}{more}"
+        )
     faults = "".join(f" Read as {one.family}, it gives {one.fault}." for one in judged)
+    offer = f" These can read it, if they feed it as its makers do:{_choices(others)}" if others else ""
     if family:
         raise OptionError(
             "family",
-            f"{gives}, which is not what a {family} model gives.{faults} Leave family out, or correct it.",
+            f"{gives}, which is not what a {family} model gives.{faults} Leave family out, or correct it."
+            + offer,
         )
+    known = "for certain" if others else f"({', '.join(registry.BUILT_IN)})"
     raise FlowdetError(
-        f"{gives}, which is no detector layout that flowdet knows ({', '.join(registry.BUILT_IN)}).{faults} "
-        "Give a family of your own as family=package.module:Class, or run it with the `onnx` node."
+        f"{gives}, which is no detector layout that flowdet knows {known}.{faults} Give a family of your own "
+        f"as family=package.module:Class, or run it with the `onnx` node.{offer}"
     )
+
+
+def _other_readings(trial: TrialRun, mentioned: set[str | None]) -> list[_Judged]:
+    """Every other family that would be accepted if the user named it."""
+    named, readings = dataclasses.replace(trial, named=True), []
+    for family in (*registry.BUILT_IN, *registry.installed()):
+        with contextlib.suppress(FlowdetError):  # an installed family that cannot be imported is no choice
+            if family not in mentioned and len(fitting := _fitting(named, _judge(named, [family]))) == 1:
+                readings += fitting
+    return readings
+
+
+def _choices(readings: list[_Judged]) -> str:
+    return "".join(f"\n  family={one.family}: {_described(one.decoder)}" for one in readings)
 
 
 def _described(decoder: Family) -> str:

@@ -22,12 +22,16 @@ _SELECTING = (_NMS, "NonZero", "Compress")  # their outputs are as long as what 
 
 
 def run_once(
-    model: Model, form: PictureInputs, feed: InputFormat, size: tuple[int, int]
+    model: Model,
+    form: PictureInputs,
+    feed: InputFormat,
+    size: tuple[int, int],
+    pictures: Sequence[NDArray[Any]] = (),
 ) -> dict[str, NDArray[Any]]:
-    """Every output for the test picture."""
+    """Every output for these pictures, or else for the test picture."""
     with explained(form.name):
         runtime = OnnxRuntime(model.SerializeToString(), optimise=False)
-        outputs = runtime.run(as_inputs(form, feed, trial_pictures(form, size)))
+        outputs = runtime.run(as_inputs(form, feed, pictures or trial_pictures(form, size)))
     return {port.name: np.asarray(output) for port, output in zip(model.graph.output, outputs, strict=True)}
 
 
