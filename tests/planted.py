@@ -138,6 +138,12 @@ def padded(s, *extra):
     return np.pad(np.hstack([s.labelled(), *extra])[s.best], [(0, 300 - len(s.best)), (0, 0)])
 
 
+def counted(s, fill=-1):
+    """A count, then boxes, scores and classes, filled up to 20 rows."""
+    rows = np.pad(s.labelled()[s.best], [(0, 20 - len(s.best)), (0, 0)], constant_values=fill)
+    return [np.array([len(s.best)]), rows[:, :4], rows[:, 4], rows[:, 5].astype(int)]
+
+
 ANCHORED, FOUR = {"anchors": 3}, {"strides": (8, 16, 32, 64)}
 # name: the family, the feed, the scene's options, and the outputs
 EXPORTS = {
@@ -165,6 +171,8 @@ EXPORTS = {
         {},
         lambda s: in_turn(*map(s.maps, (s.distances(16), s.scores, s.scores.sum(axis=1, keepdims=True)))),
     ),
+    "v9-two-tables": ("yolov8", YOLO, {}, lambda s: [v8(s).T, v8(s).T]),
+    "yolo-nas-batch": ("yolo-nas-batch", YOLO, {}, counted),
     "v10": ("yolov10", YOLO, {}, lambda s: [s.labelled()[s.shortlist(300)]]),
     "v26-pose": ("yolov10", YOLO, {}, lambda s: [np.hstack([s.labelled(), s.points()])[s.shortlist(300)]]),
     "v26-seg": (
@@ -217,9 +225,9 @@ CUTS = {
 
 
 def planted(
-    path, export, *, classes=3, size=(160, 160), batch=1, nhwc=False, uint8=False, flip=False, **metadata
+    path, export, *, classes=3, size=(160, 160), batch=1, nhwc=False, uint8=False, flip=False, network=None, ports=(), **metadata
 ):
-    """`flip` reverses the order of the outputs."""
+    """`flip` reverses the order of the outputs, and `ports` names them. `network` adds layers to no effect."""
     _, (colour, _), options, make = EXPORTS[export]
     b, inputs = Builder(), {"pixels": [batch, *size, 3] if nhwc else [batch, 3, *size]}
     x = b.op("Cast", "pixels", to=onnx.TensorProto.FLOAT)
@@ -227,6 +235,8 @@ def planted(
     middle = b.op("Gather", b.op("Gather", x, size[0] // 2, axis=2), size[1] // 2, axis=2)
     off = b.op("Abs", b.op("Sub", b.op("Div", middle, 255.0) if uint8 else middle, colour.copy()))
     seen = b.op("Less", b.op("ReduceMax", off, axes=[1], keepdims=0), 0.01)
+    if network:
+        seen = b.op("And", seen, b.op("Less", b.op("ReduceMin", network(b, x), keepdims=0), np.inf))
     outputs, dtypes = [], []
     for found, idle in zip(*(make(Scene(size, classes, on, **options)) for on in (True, False)), strict=True):
         outputs.append(b.op("Where", b.op("Reshape", seen, [-1] + [1] * idle.ndim), found[None], idle[None]))
@@ -248,8 +258,11 @@ def planted(
                 "Where", b.op("Reshape", b.op("Equal", first_only, 1), [-1, 1, 1]), outputs[0], 0.0
             )
 
+    for number, name in enumerate(ports):
+        b.nodes.append(helper.make_node("Identity", [outputs[number]], [name]))
+        outputs[number] = name
     kinds = {"pixels": onnx.TensorProto.UINT8 if uint8 else onnx.TensorProto.FLOAT}
-    ports = [helper.make_tensor_value_info(n, kind, None) for n, kind in zip(outputs, dtypes, strict=False)]
+    declared = [helper.make_tensor_value_info(n, kind, None) for n, kind in zip(outputs, dtypes, strict=False)]
     graph = helper.make_graph(
         b.nodes,
         "planted",
@@ -257,7 +270,7 @@ def planted(
             helper.make_tensor_value_info(n, kinds.get(n, onnx.TensorProto.INT64), s)
             for n, s in inputs.items()
         ],
-        ports[:: -1 if flip else 1],
+        declared[:: -1 if flip else 1],
         b.constants,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)

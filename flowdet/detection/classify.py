@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.detections import Detections, checked
+from flowdet.detection.with_model import ARE_LOGITS
 from flowdet.errors import FlowdetError, OptionError
-from flowdet.model.families.candidates import sigmoid, softmax
+from flowdet.model.families.candidates import are_probabilities, sigmoid, softmax
 from flowdet.model.names import expand_names
 from flowdet.node import Frame, Node, Tensor, Traits
 
@@ -17,8 +18,8 @@ class Classify(Node):
     """Adds a classifier's answer for each crop to the detections, as two more columns.
 
     `scores` has a row for each box, as an array or as the list that `map` gives.
-    Rows that are not yet probabilities go through a softmax; a single
-    number a row is the chance of class 1.
+    Logits go through a softmax, and the probabilities of a softmax or a sigmoid are kept.
+    A single number a row is the chance of class 1.
 
     classify:
       type: classify
@@ -39,7 +40,8 @@ class Classify(Node):
     """The classifier's class names, or a file of them. Without them, classes are numbers."""
 
     logits: bool | None = None
-    """Whether the scores are logits. By default they are, unless each row is 0 to 1 and sums to 1."""
+    """Whether the scores are logits. By default the last operator of the `onnx` node's model tells;
+    failing that, scores that all lie within 0 to 1 are probabilities."""
 
     @cached_property
     def _names(self) -> list[str] | None:
@@ -83,13 +85,21 @@ class Classify(Node):
         }
         return {"detections": {**detections, **added}}
 
+    @cached_property
+    def _model_gives_logits(self) -> bool | None:
+        return next(iter(self.facts_at("scores", ARE_LOGITS).values()), None)
+
+    def _are_logits(self, rows: NDArray[Any]) -> bool:
+        if self.logits is not None:
+            return self.logits
+        if rows.shape[1] == 1 and self._model_gives_logits is None:
+            raise FlowdetError("one score a box may be a logit or a probability. Set this node's logits.")
+        # The values have a say too, as a node of the user's may stand between the model and this one.
+        sum_to_one = rows.shape[1] > 1 and np.allclose(rows.sum(axis=1), 1, atol=0.01)
+        return not are_probabilities(rows) or bool(self._model_gives_logits and not sum_to_one)
+
     def _probabilities(self, rows: NDArray[Any]) -> NDArray[Any]:
         if rows.shape[1] == 1:
-            if self.logits is None:
-                raise FlowdetError("one score a box may be a logit or a probability. Set this node's logits.")
-            rows = sigmoid(rows) if self.logits else rows
+            rows = sigmoid(rows) if self._are_logits(rows) else rows
             return np.hstack([1 - rows, rows])
-        sum_to_one = np.all(rows >= 0) and np.allclose(rows.sum(axis=1), 1, atol=0.01)
-        if self.logits is False or (self.logits is None and sum_to_one):
-            return rows
-        return softmax(rows)
+        return softmax(rows) if self._are_logits(rows) else rows

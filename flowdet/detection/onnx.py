@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
-from flowdet.detection.with_model import Count, with_auto_model, with_model_files
+from flowdet.detection.with_model import ARE_LOGITS, Count, with_auto_model, with_model_files
 from flowdet.errors import FlowdetError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
@@ -89,6 +89,10 @@ class Onnx(OnRuntime):
         items = () if shapes and all(shape and len(shape) < rank for shape in shapes) else (None,)
         ports = zip(self.outputs, self._signature.outputs, strict=True)
         return {name: Tensor(None, (*items, *port.shape[1:])) for name, port in ports if port.shape}
+
+    def output_facts(self, source: str) -> dict[str, Any]:
+        known = zip(self.outputs, self._signature.are_logits, strict=True)
+        return {name: {ARE_LOGITS: logits} for name, logits in known if logits is not None}
 
     @cached_property
     def _backend(self) -> Backend:

@@ -22,6 +22,9 @@ _NETWORK = "the network of auto"
 MODEL: Fact[dict[str, Any]] = Fact("model")
 """The detector whose heads or records a port carries, with any anchors that a node has added."""
 
+ARE_LOGITS: Fact[bool] = Fact("are logits")
+"""Whether a model's output is logits or else probabilities, where its last operator shows that."""
+
 COLOUR_ORDER: Fact[str] = Fact("colour order")
 """The order, "RGB" or "BGR", in which a picture was prepared for a model."""
 
@@ -208,7 +211,7 @@ class WithHeads(Node):
         own, other = self.model_facts.decoder, origin.decoder
         if type(own) is not type(other):
             return ["family"]
-        ignored = {"heads", "corner"}  # the tensors' names, and the padding
+        ignored = {"heads", "corner", "spare"}  # the tensors' names, the padding, and a guess about a class
         ignored |= {"mask_heads", "prototypes_last"}  # a copy without the masks' maps gives the same boxes
         ignored |= set() if other.scales else {"scales"}
         ignored |= {"anchors", "anchors_per_cell"} if self.anchors else set()

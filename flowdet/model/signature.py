@@ -1,13 +1,20 @@
 """The inputs and outputs of any ONNX model, read once and then from the cache."""
 
 import json
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.cache import cached
 from flowdet.model.files import ModelFile
 from flowdet.node import Tensor
+
+if TYPE_CHECKING:
+    from flowdet.model.proto import Model
+
+_GIVES_LOGITS = dict.fromkeys(("Sigmoid", "HardSigmoid", "Softmax"), False)
+_GIVES_LOGITS |= dict.fromkeys(("Gemm", "MatMul", "Conv", "LogSoftmax"), True)
+_PASSING_ON = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "QuantizeLinear", "DequantizeLinear")
 
 
 class ModelPort(NamedTuple):
@@ -22,6 +29,7 @@ class ModelPort(NamedTuple):
 class Signature(NamedTuple):
     inputs: list[ModelPort]
     outputs: list[ModelPort]
+    are_logits: list[bool | None]  # for each output. False for probabilities, and None if it does not show
 
 
 def signature_of(file: ModelFile) -> Signature:
@@ -35,7 +43,19 @@ def signature_of(file: ModelFile) -> Signature:
         ports = [
             [(port.name, proto.dtype_of(port).name, proto.shape_of(port)) for port in side] for side in sides
         ]
-        return json.dumps(ports).encode()
+        return json.dumps([*ports, [_are_logits(model, port.name) for port in model.graph.output]]).encode()
 
-    inputs, outputs = json.loads(cached(f"{file.key}-signature", make))
-    return Signature([ModelPort(*port) for port in inputs], [ModelPort(*port) for port in outputs])
+    inputs, outputs, logits = json.loads(cached(f"{file.key}-signature", make))
+    return Signature([ModelPort(*port) for port in inputs], [ModelPort(*port) for port in outputs], logits)
+
+
+def _are_logits(model: "Model", output: str) -> bool | None:
+    from flowdet.model import proto
+
+    made_by = proto.producers(model)
+    last = made_by.get(output)
+    while last and last.op_type in _PASSING_ON:
+        last = made_by.get(last.input[0])
+    if last and last.op_type == "Add":  # a dense layer's bias, in exports that have no Gemm
+        return any(name in made_by and made_by[name].op_type == "MatMul" for name in last.input) or None
+    return _GIVES_LOGITS.get(last.op_type) if last else None

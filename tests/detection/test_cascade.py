@@ -7,6 +7,7 @@ from flowdet import FlowdetError, Frame, OptionError
 from flowdet.detection.classify import Classify
 from flowdet.detection.crop import Crop
 from flowdet.detection.onnx import Onnx
+from flowdet.testing import run_node
 from tests import zoo
 
 # Red, green and blue thirds, in BGR.
@@ -54,8 +55,22 @@ def test_probabilities_are_not_put_through_a_second_softmax():
         return found["detections"]["kind"][0], found["detections"]["kind_score"][0]
 
     assert answer([0.25, 0.75]) == (1, 0.75)
+    assert answer([0.1, 0.95, 0.8]) == (1, pytest.approx(0.95))
     assert answer([0.25], logits=False) == (0, 0.75)
     assert answer([0.5, 0.5, 0], logits=True) == (0, pytest.approx(0.38365, abs=1e-4))
+
+
+@pytest.mark.parametrize(
+    ("last", "logits", "score"),
+    [("Sigmoid", [0.9, 0.2], 0.711), ("Sigmoid", [2.0], 0.881), ("Identity", [0.9, 0.2], 0.668)],
+)
+def test_a_classifiers_last_operator_tells_logits_from_probabilities(tmp_path, last, logits, score):
+    b = zoo.Builder()
+    output = b.op(last, b.op("MatMul", "x", np.array([logits])))
+    onnx = Onnx(model=str(b.save(tmp_path / "c.onnx", {"x": ["n", 1]}, [output])))
+    inputs = {"detections": {"box": BOXES[:1]}, "scores": onnx.process(Frame(), input=[[1.0]])["output"]}
+    (found,) = run_node(Classify(), [inputs], facts={"scores": onnx.output_facts("source")["output"]})
+    assert found["detections"]["kind_score"] == pytest.approx([score], abs=1e-3)
 
 
 def test_a_model_with_several_ports_and_no_batch_axis(tmp_path):

@@ -37,6 +37,7 @@ from flowdet.model.families.coco_ids import COCO_IDS
 from flowdet.model.families.tables import are_queries, has_corners, is_whole, split_tables, tables
 from flowdet.model.families.tensorflow import usual_heads
 from flowdet.model.records import table_records
+from flowdet.node import note
 
 _CLEARLY_FAINTER = 1  # in logits
 _USUAL_NAMES = ("logits", "pred_logits", "pred_boxes")
@@ -158,6 +159,9 @@ class Detr(Family):
                 'that was never trained. Add the name "background" for it: first if the class numbers '
                 "of your dataset start at 1, and else last.",
             )
+        note(
+            f"{model} has one class more than names. Class {self.spare} looks untrained, so it is passed over."
+        )
         return [*names[: self.spare], "background", *names[self.spare :]]
 
 
