@@ -225,9 +225,20 @@ CUTS = {
 
 
 def planted(
-    path, export, *, classes=3, size=(160, 160), batch=1, nhwc=False, uint8=False, flip=False, network=None, ports=(), **metadata
+    path,
+    export,
+    *,
+    classes=3,
+    size=(160, 160),
+    batch=1,
+    nhwc=False,
+    uint8=False,
+    flip=False,
+    network=None,
+    ports=(),
+    **metadata,
 ):
-    """`flip` reverses the order of the outputs, and `ports` names them. `network` adds layers to no effect."""
+    """`flip` reverses the outputs' order, and `ports` names them. `network` adds layers to no effect."""
     _, (colour, _), options, make = EXPORTS[export]
     b, inputs = Builder(), {"pixels": [batch, *size, 3] if nhwc else [batch, 3, *size]}
     x = b.op("Cast", "pixels", to=onnx.TensorProto.FLOAT)
@@ -262,7 +273,9 @@ def planted(
         b.nodes.append(helper.make_node("Identity", [outputs[number]], [name]))
         outputs[number] = name
     kinds = {"pixels": onnx.TensorProto.UINT8 if uint8 else onnx.TensorProto.FLOAT}
-    declared = [helper.make_tensor_value_info(n, kind, None) for n, kind in zip(outputs, dtypes, strict=False)]
+    declared = [
+        helper.make_tensor_value_info(n, kind, None) for n, kind in zip(outputs, dtypes, strict=False)
+    ]
     graph = helper.make_graph(
         b.nodes,
         "planted",

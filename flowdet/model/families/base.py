@@ -43,8 +43,8 @@ class FirstLayer:
 
     values: PixelValues | None = None
     """What the model's input was probably trained on, or None if that does not show."""
-    imagenet_stem: bool = False
-    """It is a ResNet's or a vision transformer's, and gets the input as it is."""
+    patches: bool = False
+    """It cuts the input, as it is, into a vision transformer's patches."""
     after_scaling: bool = False
     """The model does some arithmetic on its input first."""
 

@@ -61,6 +61,11 @@ class Detr(Family):
             return InputFormat(mean=IMAGENET_MEAN, std=IMAGENET_STD, pad="none", size=(800, 1333))
         return InputFormat(pad="stretch")
 
+    @property
+    def has_one_feed(self) -> bool:
+        """Only the first DETR has a softmax, and only Ultralytics a single table."""
+        return self.scores == "softmax" or len(self.heads) == 1
+
     @classmethod
     def recognise(cls, trial: TrialRun) -> Iterator[Self]:
         if trial.has_nms or usual_heads(trial):
@@ -145,7 +150,7 @@ class Detr(Family):
         return {"masks": "a map for each query, in the column mask"} if self.mask_heads else {}
 
     def lookalikes(self, trial: TrialRun) -> tuple[str, ...]:
-        is_known = self.scores == "softmax" or _built_for_imagenet(trial) is not None
+        is_known = self.has_one_feed or _built_for_imagenet(trial) is not None
         return () if is_known else ("detr", "detr-imagenet")
 
     def placed_names(self, names: Sequence[str], model: str) -> Sequence[str]:
@@ -160,7 +165,7 @@ class Detr(Family):
                 "of your dataset start at 1, and else last.",
             )
         note(
-            f"{model} has one class more than names. Class {self.spare} looks untrained, so it is passed over."
+            f"{model} has one class more than names. Class {self.spare} looks untrained, so it is the spare."
         )
         return [*names[: self.spare], "background", *names[self.spare :]]
 
@@ -182,25 +187,27 @@ def _built_for_imagenet(trial: TrialRun) -> bool | None:
     """Whether it wants ImageNet's mean and deviation, where the way that it is built settles that.
 
     RT-DETR's line alone does without them. It picks its queries and samples its maps, as a Deformable DETR
-    can, but has neither that one's group normalisation nor a backbone as ImageNet's classifiers have it.
+    can, but has neither that one's group normalisation nor a vision transformer as its backbone.
     """
     layer = trial.first_layer()
     if layer.after_scaling:
         return None
-    if layer.imagenet_stem or trial.operators & {"InstanceNormalization", "GroupNormalization"}:
+    if layer.patches or trial.operators & {"InstanceNormalization", "GroupNormalization"}:
         return True
     return False if trial.operators >= {"GridSample", "TopK"} else None
 
 
 def _may_want_imagenet(trial: TrialRun, decoder: Detr) -> set[bool]:
     """The answers that are likely. With both, the user is asked."""
-    if decoder.scores == "softmax":  # the first DETR, which `Detr` feeds rightly
+    if decoder.has_one_feed:
         return {False}
     if (built := _built_for_imagenet(trial)) is not None:
         return {built}
     hinted = decoder.scores == "sigmoid" and (decoder.classes == COCO_IDS or "dets" in decoder.heads)
-    if trial.first_layer().values == "centred":
-        return {True}
+    layer = trial.first_layer()
+    if layer.values == "centred":
+        # An RT-DETR of an old opset samples its maps otherwise, and may keep ImageNet's first layer frozen.
+        return {False, True} if "TopK" in trial.operators and not layer.after_scaling else {True}
     return {False, True} if hinted else {False}
 
 

@@ -22,7 +22,7 @@ from flowdet.model.recognition.trial import run_once
 _CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv")
 _LINEAR = ("BatchNormalization", "Add", "Mul", "Cast", "DequantizeLinear")
 _SCALING = ("Add", "Sub", "Mul", "Div")
-_RESNET_KERNEL, _SMALLEST_PATCH = 7, 8
+_RESNET_KERNEL, _SWIN_STRIDE, _SMALLEST_PATCH = 7, 4, 8
 _FEEBLE = 0.05  # an input of 1 moves the channels by less than this share of their bias: it wants up to 255
 _CENTRED_BELOW, _POSITIVE_ABOVE = 0.03, 0.06  # of the mean grey. Trained YOLOs show 0.1 to 0.45
 
@@ -34,8 +34,10 @@ def first_layer(model: Model, form: PictureInputs, size: Size) -> FirstLayer:
     if not convolutions:
         return FirstLayer()
     direct = _reading_unscaled(model, form)
-    if any(map(_is_imagenet_stem, direct)):
-        return FirstLayer(values="centred", imagenet_stem=True)
+    stride = max((_setting(conv, "strides") for conv in direct), default=0)
+    # ResNets and transformers come pretrained on ImageNet's centred values.
+    if stride >= _SWIN_STRIDE or any(_setting(conv, "kernel_shape") == _RESNET_KERNEL for conv in direct):
+        return FirstLayer(values="centred", patches=stride >= _SMALLEST_PATCH)
     try:
         at_0, at_1 = _responses(model, form, size, (direct or convolutions)[0])
     except (FlowdetError, IndexError):  # it is no layer over the picture
@@ -55,11 +57,10 @@ def _reading_unscaled(model: Model, form: PictureInputs) -> list[Op]:
     return found
 
 
-def _is_imagenet_stem(conv: Op) -> bool:
-    """ResNet's large kernel, or a vision transformer's patches."""
-    kernel, strides = (proto.attribute(conv, name) for name in ("kernel_shape", "strides"))
-    is_resnet = kernel is not None and set(kernel.ints) == {_RESNET_KERNEL}
-    return is_resnet or (strides is not None and min(strides.ints) >= _SMALLEST_PATCH)
+def _setting(conv: Op, name: str) -> int:
+    """Along the first axis, or 0 if it is not stated."""
+    found = proto.attribute(conv, name)
+    return found.ints[0] if found and found.ints else 0
 
 
 def _responses(model: Model, form: PictureInputs, size: Size, conv: Op) -> tuple[NDArray[Any], NDArray[Any]]:

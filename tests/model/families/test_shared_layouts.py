@@ -9,7 +9,8 @@ from flowdet import FlowdetError, OptionError
 from flowdet.detection.nms import Nms
 from flowdet.model.detector import open_detector
 from flowdet.model.families import TrialRun
-from flowdet.model.families.detr import Detr
+from flowdet.model.families.base import FirstLayer
+from flowdet.model.families.detr import Detr, DetrImageNet
 from flowdet.model.families.yolo_nas import YoloNasFlat
 from flowdet.model.families.yolov7_end2end import YoloV7EndToEnd
 from flowdet.model.names import COCO
@@ -38,7 +39,7 @@ def stem(mean, deviation, then=None, kernel=3, stride=2):
 
     def network(b, x):
         weights = b.random.normal(size=(8, 3, kernel, kernel)) / (kernel * deviation)
-        bias = 0.5 - mean * weights.sum(axis=(1, 2, 3))
+        bias = 0.1 - mean * weights.sum(axis=(1, 2, 3))
         x = b.op("Relu", b.op("Conv", x, weights, bias, kernel_shape=[kernel] * 2, strides=[stride] * 2))
         return then(b, x) if then else x
 
@@ -108,6 +109,14 @@ def test_mmdetection_is_asked_about_where_its_network_shows_nothing(plant):
 def test_a_detr_is_normalised_as_its_network_shows(plant, outputs, feed, network):
     file = plant(outputs, feed, network=network)
     assert_same_boxes(through_nodes(file, PICTURE), expected("own", size=SIZE), pixels=0.1)
+
+
+def test_an_rt_detr_is_not_normalised_though_its_backbone_comes_from_imagenet():
+    layer, rows = FirstLayer(values="centred"), logits_and_boxes(plants.Scene(SIZE, 3, False))
+    trial = TrialRun(size=SIZE, outputs=dict(zip("ab", rows, strict=True)), first_layer=lambda: layer)
+    for operators, families in (({"TopK", "GridSample"}, [Detr]), ({"TopK"}, [Detr, DetrImageNet])):
+        trial = replace(trial, operators=frozenset(operators))
+        assert [cls for cls in (Detr, DetrImageNet) if any(cls.recognise(trial))] == families
 
 
 def test_a_detr_that_shows_nothing_says_how_it_is_fed(plant, caplog):
@@ -187,7 +196,10 @@ def test_yolov9s_main_branch_is_read_and_not_its_auxiliary_one(plant):
     ("ports", "more"),
     [
         ((), lambda s: []),
-        (("detection_boxes:0", "detection_classes:0", "detection_scores:0"), lambda s: [s.shares(), s.scores]),
+        (
+            ("detection_boxes:0", "detection_classes:0", "detection_scores:0"),
+            lambda s: [s.shares(), s.scores],
+        ),
     ],
     ids=["unnamed", "version 2"],
 )
