@@ -27,7 +27,9 @@ _NOISES_IN_A_CORE = 16
 
 _FOLLOWED_SHARE = 0.04  # of the way to a frame's own levels
 _LARGEST_STEP = 0.005  # of the range between the levels, which is about one shade a frame
-_FLATTENED = 8  # a frame whose range is this many times narrower than the levels is of another scene
+# Where held levels begin to spoil a frame, and where it is plainly of another scene.
+_CLIPPED = (0.15, 0.6)  # the share of its pixels that they clip and its own levels do not
+_FLATTENED = (3, 8)  # how many times wider they are than its own
 
 
 def levels_of(image: NDArray[Any], percentiles: Levels, missing: NDArray[np.bool_] | None = None) -> Levels:
@@ -125,13 +127,15 @@ class SteadyLevels:
             with np.errstate(invalid="ignore", over="ignore"):
                 held = self._levels + _median(pixels - self._last)
             limit = _LARGEST_STEP * np.ptp(held)
-            step = np.clip(_FOLLOWED_SHARE * (own - held), -limit, limit)
-            self._levels = own if _is_another_scene(pixels, own, held) else held + step
+            held += np.clip(_FOLLOWED_SHARE * (own - held), -limit, limit)
+            self._levels = own + (1 - _urgency(pixels, own, held)) * (held - own)
         self._last = pixels
         return float(self._levels[0]), float(self._levels[1])
 
 
-def _is_another_scene(pixels: NDArray[Any], own: NDArray[Any], held: NDArray[Any]) -> bool:
-    """Whether the held levels would flatten the picture, or clip a third more of it than its own do."""
+def _urgency(pixels: NDArray[Any], own: NDArray[Any], held: NDArray[Any]) -> float:
+    """From 0 where the held levels serve, to 1 at a cut. It rises gradually, so that a pan makes no jump."""
     shown_by_own, shown_by_held = (np.mean((low <= pixels) & (pixels <= high)) for low, high in (own, held))
-    return bool(np.ptp(held) > _FLATTENED * np.ptp(own) or shown_by_own - shown_by_held > 1 / 3)
+    clipped = np.interp(shown_by_own - shown_by_held, _CLIPPED, (0, 1))
+    flattened = np.interp(np.ptp(held) / np.ptp(own), _FLATTENED, (0, 1))
+    return float(max(clipped, flattened)) ** 2
