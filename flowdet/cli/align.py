@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowdet.cli.model.options import printing_notes
-from flowdet.cli.output_files import Force, check_output, save
+from flowdet.cli.output_files import Overwrite, check_output, save
 from flowdet.errors import BadFrame, FlowdetError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def align(
     frames: Annotated[
         int, typer.Option(min=1, metavar="N", help="Of video, choose the pairs from the first N frames.")
     ] = 600,
-    force: Force = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find how a colour and a thermal camera line up, from ordinary pairs."""
     import cv2
@@ -49,7 +49,7 @@ def align(
         raise FlowdetError(f"{output} cannot be the rig file. Give -o a file's name that ends in .yaml.")
     picture = output.with_suffix(".preview.png")
     for path in (output, picture):
-        check_output(path, force)
+        check_output(path, overwrite)
     with printing_notes():
         estimates = _estimates(_sampled_pairs(rgb, ir, settings or (), frames))
 

@@ -52,7 +52,7 @@ def test_each_size_gets_its_own_matrix_and_a_damaged_pair_is_left_out(tmp_path, 
     paths = saved([*taken_pairs(other, count=1), *taken_pairs(TRUE, IR_SIZE)], tmp_path)
     (tmp_path / "ir/3.png").write_bytes(b"")
     (tmp_path / "rig.yaml").write_text("old")
-    align(str(paths["rgb"]), str(paths["ir"]), output=tmp_path / "rig.yaml", force=True)
+    align(str(paths["rgb"]), str(paths["ir"]), output=tmp_path / "rig.yaml", overwrite=True)
     assert "3.png cannot be read" in capsys.readouterr().err
     rig = Rig(tmp_path / "rig.yaml")
     assert pixels_off(rig.homography((640, 480), IR_SIZE), TRUE) < 2
@@ -62,7 +62,7 @@ def test_each_size_gets_its_own_matrix_and_a_damaged_pair_is_left_out(tmp_path, 
 def test_a_refusal_has_status_2_and_keeps_the_old_file(tmp_path):
     saved([(scene(0).rgb // 64, scene(0).ir)], tmp_path)
     (tmp_path / "rig.yaml").write_text("old")
-    result = cli("align", "--rgb", "rgb", "--ir", "ir", "--force", status=2, cwd=tmp_path)
+    result = cli("align", "--rgb", "rgb", "--ir", "ir", "--overwrite", status=2, cwd=tmp_path)
     assert "colour pictures are blank or too dark" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.glob("rig*")] == [("rig.yaml", "old")]
 
@@ -70,7 +70,7 @@ def test_a_refusal_has_status_2_and_keeps_the_old_file(tmp_path):
 @pytest.mark.parametrize("name", ["rig.yaml", "rig.preview.png"])
 def test_a_file_that_is_there_is_refused_before_any_pair_is_read(tmp_path, name):
     (tmp_path / name).write_text("old")
-    with pytest.raises(FlowdetError, match=f"{name} is there already.*--force"):
+    with pytest.raises(FlowdetError, match=f"{name} is there already.*--overwrite"):
         align("absent", "absent", output=tmp_path / "rig.yaml")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
 
