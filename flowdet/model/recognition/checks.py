@@ -7,6 +7,7 @@ from flowdet.model.families.candidates import are_probabilities
 
 _SEEN = 0.25  # the score above which a candidate counts as an object
 _BY_CHANCE = 0.005  # the share of its candidates in which a good detector sees something in noise
+_FAR_LARGER = 4  # times the picture's side, which a model's usual box never reaches
 
 
 def fault_of(found: Candidates, trial: TrialRun) -> str | None:
@@ -25,6 +26,8 @@ def fault_of(found: Candidates, trial: TrialRun) -> str | None:
         return "boxes of negative size"
     if ((box[:, 2:] >= 0) & (box[:, :2] <= size[::-1])).all(axis=1).mean() < 0.5:
         return "boxes outside the picture"
+    if np.median(box[:, 2:] - box[:, :2]) > _FAR_LARGER * max(size):
+        return "boxes far larger than the picture"
     if box.max() < min(16, min(size) / 4):
         return f"boxes that all lie within {max(box.max(), 0):.2g} pixels of the corner"
     return None

@@ -159,7 +159,7 @@ def test_corners_and_scores_apart_are_yolo_nas_only_if_it_takes_0_to_1(plant):
 
     file = plant(outputs, network=stem(*UNIT))
     assert_same_boxes(through_nodes(file, PICTURE), expected("own", size=SIZE), pixels=0.1)
-    with pytest.raises(FlowdetError, match=r"(?s)family=yolov8:.*family=yolo-nas:"):
+    with pytest.raises(FlowdetError, match=r"do:\n  family=yolov8:.*\n  family=yolo-nas:.*$"):
         open_detector(plant(outputs, BGR_255, network=stem(*BYTES)))
 
 
