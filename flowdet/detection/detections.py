@@ -131,7 +131,8 @@ def joined(parts: Sequence[Boxes]) -> Boxes:
     points = [part.keypoints for part in parts if part.keypoints is not None]
     alike = len(points) == len(parts) and len({own.shape[1:] for own in points}) == 1
     found = Boxes(box, score, kind, np.concatenate(points) if alike else None)
-    if all(part.masks is None for part in parts):
+    # A part without boxes does not show whether its column of that name is for masks.
+    if all(part.masks is None for part in [part for part in parts if len(part.box)] or parts):
         return found
     masks = ([None] * len(part.box) if part.masks is None else part.masks for part in parts)
     return found.with_masks(mask for own in masks for mask in own)

@@ -62,6 +62,8 @@ def from_maps(
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
             borderMode=cv2.BORDER_REPLICATE,
         )
+        # Ultralytics leaves out the pixels that begin before the box, which tells on small objects.
+        enlarged[: math.ceil(box[1]) - top] = enlarged[:, : math.ceil(box[0]) - left] = 0
         masks.append(enlarged > 0)
     return masks
 

@@ -151,6 +151,12 @@ def test_without_the_pictures_size_masks_keep_their_place(caplog):
 @pytest.mark.parametrize("value", [True, "surgical", np.float32([[1, 2], [3, 4], [5, 9]])])
 def test_a_column_of_that_name_may_hold_something_else(value):
     assert rows_of(found(BOX, value), (80, 120))[0]["mask"] == np.asarray(value).tolist()
+    tile = found(BOX, value)
+    tiles, places = (
+        [{name: column[:0] for name, column in tile.items()}, tile],
+        np.array([[0, 0, 120, 80]] * 2),
+    )
+    assert Merge().process(Frame(), tiles, places)["detections"]["mask"][0] is value
 
 
 @pytest.mark.parametrize("mask", [OWN, WHOLE])
