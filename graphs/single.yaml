@@ -2,7 +2,7 @@ version: 1
 description: One camera through any supported detector.
 params:
   source: synthetic         # a folder, glob, file, list, video or stream; synthetic makes up street scenes
-  model: dod-n-rgb          # an ONNX file; dod-n-rgb and dod-n-ir are the bundled model with one camera black
+  model: dod-t-rgb          # an ONNX file or hf://OWNER/REPO/FILE; the bundled one knows three street classes
   draw: true                # annotated pictures
   formats: [jsonl]          # also yolo, board, coco, csv, mot and parquet
 include:                    # adds pre, make, npu, detpost and nms, their devices, and params such as conf:

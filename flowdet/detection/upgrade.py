@@ -46,6 +46,8 @@ Graph = Mapping[str, Mapping[str, Any]]  # the facts of each node, as the journa
 NOW_FROM_INPUT = {"detpost": ("model", "family", "conf"), "nms": ("model", "family", "anchors")}
 """The options that the shipped graphs gave these nodes, which now learn the same through their ports."""
 
+SINGLE_MODEL, _OLD_SINGLE_MODEL = "dod-t-rgb", "dod-n-rgb"  # the default of the graph `single`
+
 _INPUTS = "the inputs"
 _NEW_INPUTS = {"hold": ("changed", "geometry"), "track": ("geometry",)}  # which `site` connects
 _DEFAULT_CONF = 0.25
@@ -66,7 +68,20 @@ def upgrade_graph(stored: dict[str, dict[str, Any]], today: Graph) -> dict[str, 
     for name in stored.keys() & today.keys():
         _connect_new_inputs(stored[name], today[name])
         _drop_options_now_from_input(name, stored, today[name])
+        _rename_default_model(stored[name], today[name])
     return faults
+
+
+def _rename_default_model(facts: dict[str, Any], today: Mapping[str, Any]) -> None:
+    """The command that began the run names another model today. `single_model_options` undoes that."""
+    key = _option("model")
+    if (facts.get(key), today.get(key)) == (_OLD_SINGLE_MODEL, SINGLE_MODEL):
+        facts[key] = SINGLE_MODEL
+
+
+def single_model_options(identity: Mapping[str, str], *, key: str) -> dict[str, str]:
+    """A run of `single` that did not record its network began with the default of 0.2."""
+    return {} if key in identity else {"model": _OLD_SINGLE_MODEL}
 
 
 def _connect_new_inputs(facts: dict[str, Any], today: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from flowdet.model.files import AUTO, AUTO_NETWORK, find, weight_files
 from flowdet.node import Fact, InputPath, Need, Node, Traits
 
 _NETWORK = "the network of auto"
+_SINGLE_NETWORK = "the network of one camera"
 
 MODEL: Fact[dict[str, Any]] = Fact("model")
 """The detector whose heads or records a port carries, with any anchors that a node has added."""
@@ -70,7 +71,13 @@ def pinned_model(model: str | None) -> dict[str, str]:
 
 
 def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Traits:
-    """The traits of a node whose results depend on which weights `auto` stands for."""
+    """The traits of a node whose results depend on which weights `auto`, or a graph's default, stands for."""
+    if model == upgrade.SINGLE_MODEL:
+        return dataclasses.replace(
+            traits,
+            identity={**traits.identity, _SINGLE_NETWORK: AUTO_NETWORK},
+            resume_options=partial(upgrade.single_model_options, key=_SINGLE_NETWORK),
+        )
     if model != AUTO:
         return traits
     return dataclasses.replace(

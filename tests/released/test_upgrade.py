@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import flowdet
 from tests.released import observe
 from tests.released.conftest import RELEASES
 
@@ -63,3 +64,32 @@ def test_a_run_that_wrote_boxes_in_reduced_pixels_is_refused(resume):
 def test_a_run_whose_low_threshold_had_no_effect_is_refused(resume):
     as_if_begun_with("nms", conf=0.1)
     assert "dropped boxes below its conf of 0.25" in resume("nms.conf=0.1", refused=True)
+
+
+def test_a_run_of_singles_earlier_default_goes_on_with_that_model(release):
+    release("user", "inputs", "graphs")
+    settings = {"source": "inputs/photos", "draw": False, "size": 64, "conf": 0.001, "nms.max_boxes": 2}
+    flowdet.run("single", settings | {"model": "dod-n-rgb"}, out="whole", executor="inline")
+
+    # The release's own half-done run of `single`, as if it had been given no model.
+    release(HALF)
+    journal = HALF / "journal.jsonl"
+    header, first = map(json.loads, journal.read_text().splitlines()[:2])
+    today = json.loads(Path("whole/journal.jsonl").read_text().splitlines()[0])["graph"]["nodes"]
+    for name, facts in header["graph"]["nodes"].items():
+        for fact in list(facts):
+            if fact.startswith("the file"):
+                del facts[fact]
+            elif fact == 'the option "model"':
+                facts[fact] = "dod-n-rgb"
+            elif fact.startswith(("the option", "the model", "the padding")):
+                facts[fact] = today[name].get(fact, facts[fact])
+        if name == "detpost":
+            facts['the option "conf"'] = settings["conf"]
+        facts |= {fact: value for fact, value in today[name].items() if fact.startswith("the option")}
+    Path("half-done").mkdir()
+    Path("half-done/journal.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(first)}\n")
+
+    for frames in (2, None):
+        flowdet.run("single", settings, out="half-done", frames=frames, resume=True, executor="inline")
+    assert observe.rows("half-done/detections.jsonl") == observe.rows("whole/detections.jsonl")
