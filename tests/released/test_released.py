@@ -163,7 +163,8 @@ def test_what_was_accepted_still_is_and_means_the_same(release, surface_entry):
     answer = with_track_for_count(entry["answer"]) if name == "graph live" else entry["answer"]
     if function == "flat_graph":
         answer = without_options_now_from_input(answer, today)
-    if name == "graph single":  # Its default model has changed. The released copy of the graph keeps its own.
+    if name in ("graph single", "graph tiled, copied", "graph cascade, copied"):
+        # The default model of `single` has changed, and the released copies of the other two extend it.
         answer = json.loads(json.dumps(answer).replace('"dod-n-rgb"', '"dod-t-rgb"'))
     if name in ("options of detpost", "options of nms"):  # `model` was required, and may now be left out
         answer = answer | {"model": "null"}
