@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _GIVES_LOGITS = dict.fromkeys(("Sigmoid", "HardSigmoid", "Softmax"), False)
 _GIVES_LOGITS |= dict.fromkeys(("Gemm", "MatMul", "Conv", "LogSoftmax"), True)
 _PASSING_ON = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "QuantizeLinear", "DequantizeLinear")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Concat", "ReduceMean", "GlobalAveragePool", "BatchNormalization")
 
 
 class ModelPort(NamedTuple):
@@ -53,9 +54,15 @@ def _are_logits(model: "Model", output: str) -> bool | None:
     from flowdet.model import proto
 
     made_by = proto.producers(model)
-    last = made_by.get(output)
-    while last and last.op_type in _PASSING_ON:
-        last = made_by.get(last.input[0])
-    if last and last.op_type == "Add":  # a dense layer's bias, in exports that have no Gemm
-        return any(name in made_by and made_by[name].op_type == "MatMul" for name in last.input) or None
-    return _GIVES_LOGITS.get(last.op_type) if last else None
+
+    def traced(value: str) -> bool | None:
+        node = made_by.get(value)
+        if node is None or node.op_type == "Constant":  # nothing has squashed an input or a weight
+            return True
+        if node.op_type in _PASSING_ON:
+            return traced(node.input[0])
+        if node.op_type in _ARITHMETIC:  # It keeps logits logits, but may or may not keep probabilities.
+            return all(map(traced, node.input)) or None
+        return _GIVES_LOGITS.get(node.op_type)
+
+    return traced(output)
