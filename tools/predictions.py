@@ -108,7 +108,9 @@ def cases(rgb, ir):
     one_each = ["*.replicas=1", "npu.threads=1"]
     return [
         Case("dod, float model", "dod", [*pairs, "model=dod-n", "draw=false"], one_each, [], 3),
-        Case("single, drawing", "single", [f"source={rgb}"], [*one_each, "window=1"], [], 3),
+        Case(
+            "single, drawing", "single", [f"source={rgb}", "model=dod-n-rgb"], [*one_each, "window=1"], [], 3
+        ),
         Case("dod-board", "dod-board", pairs, ["window=1"], []),
         Case("two stages on one device", shared_device, [], [], ["devices.npu.slots=3", "first.replicas=2"]),
         Case("a filter before a slow call", {"nodes": filtered}, [], [], ["remote.replicas=3"]),

@@ -108,7 +108,10 @@ def hd(setup: Setup) -> Iterator[Contest]:
         repeat = setup.sized(10 * setup.cores, 1)
         yield Contest(
             "single, 12-megapixel JPEGs, no drawing",
-            {"graph": "single", "settings": [f"source={photos}", "draw=false", f"read.repeat={repeat}"]},
+            {
+                "graph": "single",
+                "settings": [f"source={photos}", "model=dod-n-rgb", "draw=false", f"read.repeat={repeat}"],
+            },
             [Entrant("flowdet", GRAPH)],
             [],
             also=["boxes"],
