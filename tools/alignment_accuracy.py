@@ -79,7 +79,7 @@ def aligned(rgb, ir, rig):
     began = time.process_time()
     try:
         with silenced():
-            align(str(rgb), str(ir), output=rig, force=True)
+            align(str(rgb), str(ir), output=rig, overwrite=True)
     except flowdet.FlowdetError as error:
         if "Cannot align" not in str(error):
             raise
