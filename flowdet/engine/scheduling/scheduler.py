@@ -368,8 +368,8 @@ class Scheduler:
         elif fatal or self.aborted:
             self.abort(fatal, now)
         else:
+            self.meter.add_restarts(node.name)  # once, however many nodes share the process
             for one in station.members:
-                self.meter.add_restarts(one.name)
                 self.meter.end_troubles(one.name, worker.replica)
             self._add_worker(station, worker.replica)
 

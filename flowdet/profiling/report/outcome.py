@@ -9,7 +9,7 @@ def first_line(reason: str) -> str:
 
 
 def crash_counts(summary: Summary) -> dict[str, int]:
-    """By node. Only a profile has them: a report's `restarts` also counts a node's fellows in a process."""
+    """By node. Only a profile has them."""
     return {name: crashes["count"] for name, crashes in summary.get("crashes", {}).items()}
 
 
