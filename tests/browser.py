@@ -50,3 +50,37 @@ def watched_page(browser, **options):
     page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
     return page, errors, requests
+
+
+def faint_texts(page):
+    """The visible texts whose contrast with what lies behind them is under WCAG's 4.5:1, in either theme."""
+    found = []
+    for theme in ("dark", "light"):
+        page.emulate_media(color_scheme=theme)
+        found += [(theme, *text) for text in page.evaluate(_CONTRASTS) if text[1] < 4.5]
+    return found
+
+
+# A canvas reads any CSS colour, and blends the translucent ones.
+_CONTRASTS = """() => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const paint = (colour, opacity = 1) => {
+    Object.assign(pen, { fillStyle: colour, globalAlpha: opacity }).fillRect(0, 0, 1, 1);
+    const [red, green, blue] = [...pen.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
+      .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4));
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+  };
+  const styles = (one) => (one ? [...styles(one.parentElement), getComputedStyle(one)] : []);
+  return [...document.querySelectorAll("body *:not(title)")]
+    .filter((one) => one.checkVisibility() && [...one.childNodes].some((child) => child.data?.trim()))
+    .map((one) => {
+      const layers = styles(one), drawn = one instanceof SVGElement;
+      const behind = layers.map((style) => style.backgroundColor);
+      const box = one.matches(".queue") ? null : one.closest("[data-node]")?.querySelector("rect");
+      if (box) behind.push(getComputedStyle(box).fill);
+      const ground = behind.map((colour) => paint(colour)).at(-1);
+      const opacity = layers.reduce((product, style) => product * style.opacity, 1);
+      const ink = paint(layers.at(-1)[drawn ? "fill" : "color"], opacity);
+      return [one.textContent, Math.max(ink / ground, ground / ink)];
+    });
+}"""

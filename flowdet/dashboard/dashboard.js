@@ -41,7 +41,8 @@ function showTiles(state) {
 // The top of the page
 
 function showStatus(text, mood, stale = false) {
-  Object.assign(byId("status"), { textContent: text, className: mood });
+  setText(byId("status"), text);
+  byId("status").className = mood;
   document.body.classList.toggle("stale", stale);
 }
 
@@ -51,9 +52,11 @@ function setText(target, text) {
 }
 
 function showVerdict(state) {
-  const stalled = state.verdict.cause === "stalled", troubled = stalled || state.warnings.length > 0;
+  const stalled = state.verdict.cause === "stalled", failed = state.frames.failed;
+  const troubled = stalled || failed > 0 || state.warnings.length > 0;
   const well = ["running", "finished"].includes(state.status) && !troubled;
   showStatus(state.status, state.error ? "bad" : well ? "good" : state.status === "starting" ? "" : "warn");
+  setText(byId("failures"), failed ? `with ${count(failed)} failed frame${failed > 1 ? "s" : ""}` : "");
   byId("elapsed").textContent = `${hasEnded(state) ? "after" : "for"} ${duration(state.elapsed_s)}`;
 
   const warnings = byId("warnings");
@@ -98,6 +101,24 @@ function row(name, cells, className = "") {
   made.dataset.name = name;
   made.append(element("td", name, "text"), ...cells.map((cell) => (cell instanceof Node ? cell : element("td", cell))));
   return made;
+}
+
+// Each figure carries its column's heading, which a phone shows in place of the table's head.
+function showRows(table, rows) {
+  const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+  for (const cell of rows.flatMap((made) => [...made.cells])) {
+    if (cell.cellIndex > 0) cell.dataset.heading = headings[cell.cellIndex];
+  }
+  table.tBodies[0].replaceChildren(...rows);
+}
+
+// Phones hide their scroll bars, so a part that is wider than the screen says so in words.
+function showScrollCues() {
+  for (const cue of document.querySelectorAll(".more")) {
+    const part = cue.previousElementSibling;
+    cue.hidden = part.scrollWidth <= part.clientWidth + 1;
+    part.tabIndex = cue.hidden ? -1 : 0;
+  }
 }
 
 function sourceCondition(source) {
@@ -201,8 +222,14 @@ function addView(source) {
   frame.dataset.source = source;
   frame.append(element("div", "", "blank"), element("mark"), element("figcaption"));
   frame.lastChild.append(element("b", source), element("span"), element("span"));
+  Object.assign(frame, { tabIndex: 0, role: "button", ariaExpanded: "false" });
+  frame.onkeydown = (press) => {
+    if (!["Enter", " "].includes(press.key)) return;
+    press.preventDefault(); // a space would scroll the page
+    frame.click();
+  };
   frame.onclick = () => {
-    frame.classList.toggle("large");
+    frame.ariaExpanded = frame.classList.toggle("large");
     frame.scrollIntoView({ block: "nearest" });
     labelView(source);
   };
@@ -328,8 +355,9 @@ function show(state) {
   for (const name of views.keys()) labelView(name);
   showClips(state);
   for (const [name, box] of boxes) showBox(state, name, box, Object.hasOwn(state.nodes, name) ? [name] : state.groups[name]);
-  byId("sources").tBodies[0].replaceChildren(...Object.entries(state.sources).map((entry) => sourceRow(...entry)));
-  byId("nodes").tBodies[0].replaceChildren(...Object.entries(state.nodes).map((entry) => nodeRow(state, ...entry)));
+  showRows(byId("sources"), Object.entries(state.sources).map((entry) => sourceRow(...entry)));
+  showRows(byId("nodes"), Object.entries(state.nodes).map((entry) => nodeRow(state, ...entry)));
+  showScrollCues();
   showEvents(state.events);
   const newer = state.history.filter((point) => point.t > (points.at(-1)?.t ?? 0));
   points = [...points, ...newer].filter((point) => point.t > state.elapsed_s - CHART_S);
@@ -358,5 +386,6 @@ function follow() {
 }
 
 onRestyle(drawCharts);
+onRestyle(showScrollCues);
 drawCharts();
 follow();

@@ -23,6 +23,7 @@ _NODE_COLUMNS = (
     *("memory MB", "growth MB/min", "restarts", "counts"),
 )
 _TEXT_COLUMNS = ("source", "state", "node", "counts")
+_SCROLL_CUE = '<p class="more" hidden>Scroll sideways for more →</p>'
 _WIDEST_CAPTION = "x16 · 123/s · 100%"
 
 
@@ -39,8 +40,8 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
         '<form method="dialog"><span></span><a download>Download</a><button>Close</button></form></dialog>'
     )
     sections = [
-        f'<header><h1>{escape(plan.name)}</h1><span id="status">connecting</span>',
-        '<span id="elapsed" class="soft"></span></header>',
+        f'<header><h1>{escape(plan.name)}</h1><span id="status" role="status">connecting</span>',
+        '<span id="elapsed" class="soft"></span><b id="failures" class="bad"></b></header>',
         '<ul id="warnings" role="alert" hidden></ul>',
         '<div id="verdict" class="verdict waiting"><strong>Waiting for the first frames.</strong> ',
         '<span id="advice"></span><pre id="error" hidden></pre></div>',
@@ -50,10 +51,10 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
         else "",
         f'<div id="charts">{charts}</div>',
         card("Events", clips, "the newest first; tap to play", "clips"),
-        card("Sources", _table("sources", _SOURCE_COLUMNS)),
-        card("Graph", _graph(plan), 'replicas · rate · load <i class="scale"></i>'),
-        card("Nodes", _table("nodes", _NODE_COLUMNS)),
-        card("Failures, restarts and notes", '<ul id="events"></ul>'),
+        card("Sources", _table("sources", _SOURCE_COLUMNS) + _SCROLL_CUE),
+        card("Graph", _graph(plan) + _SCROLL_CUE, 'replicas · rate · load <i class="scale"></i>'),
+        card("Nodes", _table("nodes", _NODE_COLUMNS) + _SCROLL_CUE),
+        card("Failures, restarts and notes", '<ul id="events" tabindex="0"></ul>'),
     ]
     layout = "beside" if 1 <= len(views) <= 2 else "stacked"
     body = f'<main class="{layout}">{"".join(sections)}</main>'

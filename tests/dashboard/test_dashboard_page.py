@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from flowdet.graph.load import load_plan
-from tests.browser import chromium, comes_true, fits_width, sees, watched_page
+from tests.browser import chromium, comes_true, faint_texts, fits_width, sees, watched_page
 from tests.cli.watched_nodes import HOSTILE
 from tests.cli.watching import NODES, ONE_CAMERA, get, metrics, watched
 from tests.media.films import film
@@ -24,6 +24,10 @@ SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("main *")]
     .filter((one) => one.checkVisibility() && [...one.childNodes].some((child) => child.data?.trim()))
     .filter((one) => one.tagName != "title")
     .map((one) => parseFloat(getComputedStyle(one).fontSize) * (one.getScreenCTM?.().a ?? 1)))"""
+CUT_OFF = """() => [...document.querySelectorAll("main *:not(svg *)")]
+    .filter((one) => one.scrollWidth > one.clientWidth + 1 && getComputedStyle(one).overflowX != "visible")
+    .filter((one) => !one.nextElementSibling?.matches(".more:not([hidden])"))
+    .map((one) => one.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +93,7 @@ def test_the_page_follows_a_run_to_its_end(browser, tmp_path):
             (out / "die").touch()
             sees(page, "#events li", f"is being replaced (restart {restart})")
         sees(page, "#restarts b", "3")
+        assert faint_texts(page) == []
         until(lambda: all(old != new for old, new in zip(before, page.evaluate(charts), strict=True)))
 
         run.send_signal(signal.SIGINT)
@@ -112,6 +117,8 @@ def test_the_last_state_is_the_reports(browser, tmp_path, order, status):
             == page.locator("#status.bad").count()
             == (order == "raise")
         )
+        assert page.locator("#status.good").count() == 0
+        sees(page, "header", "failed frame")
         fits_width(page, 390)
 
 
@@ -120,6 +127,7 @@ def test_a_run_that_is_killed_is_not_shown_as_running(browser, tmp_path):
         sees(page, "#status", "running")
         run.kill()
         sees(page, ".stale #status.bad", "no answer")
+        assert faint_texts(page) == []
 
 
 @pytest.fixture(scope="module")
@@ -171,6 +179,12 @@ def test_on_a_phone_the_pictures_come_first_and_grow_at_a_tap(site, browser):
         page.tap("[data-source=cam01]")
         until(lambda: box_of(page, "[data-source=cam01]")["width"] > 330)
         sees(page, "[data-source=cam01] figcaption", "1 detection")
+        page.press("[data-source=cam01]", "Enter")
+        sees(page, "[data-source=cam01]:not(.large)")
+
+        assert page.evaluate(CUT_OFF) == []
+        assert page.evaluate("byId('sources').rows[1].cells[7].dataset.heading") == "failed"
+        assert faint_texts(page) == []
 
 
 def test_a_dead_camera_is_warned_of_until_it_is_back(site, browser):
@@ -205,6 +219,15 @@ def test_a_stall_in_a_shared_process_names_the_node(site, browser):
         finally:
             (site.out / "hang-find").unlink()
         until(lambda: get(site, "/healthz")[0] == 200)
+
+
+def test_a_killed_process_of_two_nodes_is_one_restart(site, browser):
+    with page_of(site, browser, DESK) as page:
+        (site.out / "die").touch()
+        sees(page, "#events li", "is being replaced (restart 1)")
+        assert page.text_content("#restarts b") == "1"
+        restarts = [n for (name, *_), n in metrics(site).items() if name == "flowdet_node_restarts_total"]
+        assert sum(restarts) == 1
 
 
 def test_events_are_listed_with_their_stills_and_play_at_a_tap(site, browser, tmp_path):

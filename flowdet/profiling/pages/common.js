@@ -7,7 +7,7 @@ const figure = (value) => value.toFixed(value >= 100 || !value ? 0 : value >= 10
 
 const boxes = new Map([...document.querySelectorAll("#graph [data-node]")].map((g) => [g.dataset.node, g]));
 const drawing = document.querySelector("#graph svg");
-drawing.style.setProperty("--natural", `${drawing.getAttribute("width")}px`);
+drawing?.style.setProperty("--natural", `${drawing.getAttribute("width")}px`);
 
 function showLoad(name, load, isLimit) {
   boxes.get(name)?.style.setProperty("--load", load);
