@@ -20,17 +20,22 @@ from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs
 from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.footage_file import FootageFile, fault_in_file
 from flowdet.media.video.frames import FrameSet, paced
-from flowdet.media.video.reader import VideoOptions
+from flowdet.media.video.reader import VideoOptions, url_file_name
 from flowdet.node import Frame, InputPath, Traits
+from flowdet.redaction import hide_url
 from flowdet.site import footage, timeline
 from flowdet.site.footage import FootageWriter
 from flowdet.site.motion import OWN_IGNORE, Area, check_areas
+from flowdet.site.stand_in import MainStream, StandIn
 from flowdet.site.timeline import Stretch, Timeline
-from flowdet.urls import split_url
+from flowdet.urls import is_url, split_url
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
 _LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
+_PORTS = ("rgb", "ir")
+_AN_ADDRESS = "A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
 _CLIP_APART_S = 1e6  # each file's time starts at 0, so in the footage they are laid this far apart
 _RESTART_S = 0.1  # the least gap in the footage between two runs
 
@@ -62,6 +67,9 @@ class Camera(Reader):
     """Its own areas where movement does not count, written as for `motion`. They add to those there."""
     footage: bool = True
     """Keeps three minutes in the run folder. A stream's H.264 or H.265 is copied, and the rest is encoded."""
+    footage_from: dict[str, InputPath] = {}
+    """The main streams, as {rgb: URL, ir: URL}. Clips are cut from these, and they are not decoded. `rgb` and
+    `ir` can then be small substreams of the same view."""
     carry_on: bool = True
     count: Annotated[int, Field(ge=1)] = 90
     """How many frames "synthetic" generates, at 10 a second."""
@@ -73,7 +81,7 @@ class Camera(Reader):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        vars(self)["paths"] = {port: place for port in ("rgb", "ir") if (place := getattr(self, port))}
+        vars(self)["paths"] = {port: place for port in _PORTS if (place := getattr(self, port))}
 
     @cached_property
     def traits(self) -> Traits:
@@ -120,12 +128,29 @@ class Camera(Reader):
             raise FlowdetError("it has no picture. Write {rgb: ADDRESS}, {ir: ADDRESS}, or both in one.")
         for port, place in self.paths.items():
             if fault := _fault_in_url(place):
-                raise OptionError(
-                    port, f"{fault} A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
-                )
+                raise OptionError(port, f"{fault} {_AN_ADDRESS}")
+        for port, place in self.footage_from.items():
+            if fault := self._fault_in_footage_from(port, place):
+                raise OptionError("footage_from", fault, within=[port])
         read_own_zones(self.node_name, self.zones)
         check_areas(self.ignore or ())
         super().preflight()
+
+    def _fault_in_footage_from(self, port: str, place: str) -> str | None:
+        if port not in _PORTS:
+            return f'there is no port "{hide_url(port)}". {did_you_mean(port, _PORTS)}'
+        if port not in self.paths:
+            return f'this camera has no "{port}". Give it the address of the substream.'
+        if fault := _fault_in_url(place):
+            return f"{fault} {_AN_ADDRESS}"
+        if self._inputs.kind == "cameras":
+            is_stream = is_url(place) and not place.startswith("file:")
+            return None if is_stream else f'"{port}" is live, and this is no stream. {_AN_ADDRESS}'
+        if len(self._inputs.clips) != 1:
+            return f'"{port}" must then be a camera or one video file.'
+        if is_url(place) and not url_file_name(place):
+            return f'"{port}" is a file, and this is a live stream. Give two of one kind.'
+        return None if is_url(place) else fault_in_file(port, place, self._video_options)
 
     def frames(self) -> Iterator[Any]:
         stems = {port: footage.stem_of(self.out_dir, self.node_name, port) for port in self.paths}
@@ -151,27 +176,40 @@ class Camera(Reader):
 
     @property
     def _video_options(self) -> VideoOptions:
-        return dataclasses.replace(super()._video_options, footage=vars(self).get("_writers", {}))
+        sinks, streams = dict(vars(self).get("_writers", {})), {}
+        for port in sinks.keys() & self.footage_from.keys() if self._inputs.kind == "cameras" else ():
+            main = MainStream(sinks[port], self.silence_s)
+            sinks[port], streams[port] = StandIn(main), (self.footage_from[port], main)
+        return dataclasses.replace(super()._video_options, footage=sinks, footage_streams=streams)
 
     def _framesets(self) -> Generator[FrameSet | None]:
         framesets = self._generated() if self._inputs.kind == SYNTHETIC else super()._framesets()
-        with contextlib.closing(framesets):
+        files = {
+            port: FootageFile(port, place, self._video_options, self._writers[port])
+            for port, place in self.footage_from.items()
+            if self._writers and self._inputs.clips
+        }
+        with contextlib.closing(framesets), contextlib.ExitStack() as stack:
+            for file in files.values():
+                stack.callback(file.close)
             for frameset in framesets:
                 if frameset:
-                    self._keep(frameset)
+                    self._keep(frameset, files)
                 yield frameset
         if self._timeline and not self.live:
             self._timeline.end()
 
-    def _keep(self, frameset: FrameSet) -> None:
+    def _keep(self, frameset: FrameSet, files: Mapping[str, FootageFile]) -> None:
         if frameset.monotonic is not None:
             # A camera's thread has kept each frame, also those with no partner.
             self._offset = self._origin + frameset.monotonic - frameset.time
             return
         clip_start = frameset.position[0] * _CLIP_APART_S
         self._offset = self._origin + clip_start
+        for file in files.values():
+            file.keep_until(clip_start, frameset.time)
         for port, image in frameset.images.items():
-            if self._writers and not isinstance(image, str):
+            if self._writers and port not in files and not isinstance(image, str):
                 self._writers[port].add_picture(image, clip_start + frameset.time)
 
     def _generated(self) -> Generator[FrameSet | None]:
@@ -196,11 +234,11 @@ class Camera(Reader):
 
     def _stretch(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> Stretch:
         sizes = {port: (picture.width, picture.height) for port, picture in pictures.items()}
+        stretch = Stretch(frame.index, frame.time or 0, self._offset, self.live, [*sizes[self._lead]])
         matrix = self._matrix(sizes["rgb"], sizes["ir"]) if self._homography else None
-        homography = None if matrix is None else matrix.tolist()
-        return Stretch(
-            frame.index, frame.time or 0, self._offset, self.live, [*sizes[self._lead]], homography
-        )
+        if matrix is None:
+            return stretch
+        return stretch._replace(homography=matrix.tolist(), thermal_size=[*sizes["ir"]])
 
 
 def _fault_in_url(place: str) -> str | None:

@@ -114,8 +114,12 @@ class FootageWriter:
         self._stream: Any = None  # whose packets are being copied
         self._start_codes: Any = None
 
+    @property
+    def is_copying(self) -> bool:
+        return self._stream is not None
+
     def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
-        """One of PyAV's, once it has been decoded."""
+        """One of PyAV's, once its decoder knows the picture's size."""
         at += self._origin
         stream, decoder = packet.stream, packet.stream.codec_context
         if not packet.size or decoder.name not in _COPIED or not decoder.width:
@@ -138,7 +142,7 @@ class FootageWriter:
 
     def add_picture(self, image: Any, at: float) -> None:
         """Encodes it, unless its packet was kept."""
-        if self._stream is not None:
+        if self.is_copying:
             return
         picture = even_sized(self._convert(image))
         height, width = picture.shape[:2]
@@ -154,7 +158,7 @@ class FootageWriter:
 
     def reconnected(self) -> None:
         """A new connection may be of another codec."""
-        self._stream = self._start_codes = None
+        self._stream = self._start_codes = self._encoder = None
 
     def _add(self, coding: Coding, packet: Packet) -> None:
         with writing(self._stem):

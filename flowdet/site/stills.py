@@ -28,5 +28,7 @@ def as_the_graph_saw(picture: NDArray[Any], port: str, stretch: Stretch) -> NDAr
     if stretch.size is None:
         return picture
     if port == "ir" and stretch.homography:
+        if stretch.thermal_size:
+            picture = cv2.resize(picture, stretch.thermal_size, interpolation=cv2.INTER_AREA)
         return cv2.warpPerspective(picture, np.array(stretch.homography), stretch.size)
     return cv2.resize(picture, stretch.size, interpolation=cv2.INTER_AREA)

@@ -17,6 +17,7 @@ NAME = "timeline.json"
 VERSION = 1
 _KEPT = 200  # stretches
 _SAME_S = 1e-3
+_VIEW = ("live", "size", "homography", "thermal_size")
 
 
 class Stretch(NamedTuple):
@@ -26,6 +27,7 @@ class Stretch(NamedTuple):
     live: bool  # a file's frames can come again, and a live camera's cannot
     size: list[int] | None = None  # the width and height that boxes refer to
     homography: list[list[float]] | None = None  # from the thermal picture to that size
+    thermal_size: list[int] | None = None  # which the homography is for; the footage may be larger
 
     @classmethod
     def assumed(cls, time: float, offset: float = 0) -> "Stretch":
@@ -33,7 +35,7 @@ class Stretch(NamedTuple):
         return cls(0, time, offset, live=time > CLOCK_TIME)
 
     def goes_on_with(self, later: "Stretch") -> bool:
-        same_view = (self.live, self.size, self.homography) == (later.live, later.size, later.homography)
+        same_view = all(getattr(self, name) == getattr(later, name) for name in _VIEW)
         return same_view and abs(self.offset - later.offset) < _SAME_S
 
 

@@ -14,6 +14,7 @@ from tests.support import ROOT, need_program, read_lines, read_report
 from tools.site_under_watch import SHRINK, Site
 from tools.still_films import film_street
 
+LIVE = "{ir: 'rtsp://127.0.0.1/a',\n  footage_from:"
 CAMERAS = """\
 gate:
   rgb: synthetic
@@ -82,6 +83,10 @@ def test_a_site_on_rtsp_loses_no_event_to_a_kill_while_its_broker_is_away(tmp_pa
         ("{ir: synthetic}", "{ir: 127.0.0.1/a}", 6, "lacks its protocol"),
         ("{ir: synthetic}", "{ir: 'rtsp:///a'}", 6, "no host"),
         ("{ir: synthetic}", "{ir: 'rtsp://127.0.0.1:55a/a'}", 6, "port cannot be read"),
+        ("{ir: synthetic}", f"{LIVE} {{ir: 'rtps://me:SECRET@127.0.0.1/b'}}}}", 7, 'Did you mean "rt'),
+        ("{ir: synthetic}", f"{LIVE} {{ir: main.mp4}}}}", 7, "no stream"),
+        ("{ir: synthetic}", f"{LIVE} {{rgb: 'rtsp://127.0.0.1/b'}}}}", 7, 'has no "rgb"'),
+        ("{ir: synthetic}", f"{LIVE} 'rtsp://me:SECRET@127.0.0.1/b'}}", 7, "footage_from"),
         ("{ir: synthetic}", "rtsp://me:SECRET@127.0.0.1/a", 6, "{rgb: ADDRESS}"),
     ],
 )

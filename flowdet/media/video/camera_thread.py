@@ -129,14 +129,17 @@ class CameraThread(threading.Thread):
             if self._footage and not self._has_frames:
                 self._footage.reconnected()
             try:
-                if video.segmented:
-                    self._read_segments(video)
-                else:
-                    self._read_stream(video)
+                self._read_video(video)
             except OSError:  # also how libav ends an answer whose length was not stated
                 if not video.may_be_snapshot or self._frames_given != 1:
                     raise
             return video.may_be_snapshot and self._frames_given == 1
+
+    def _read_video(self, video: VideoInput) -> None:
+        if video.segmented:
+            self._read_segments(video)
+        else:
+            self._read_stream(video)
 
     def _read_stream(self, video: VideoInput) -> None:
         clock, container = StreamClock(), video.container.format.name
@@ -144,7 +147,7 @@ class CameraThread(threading.Thread):
         # packet before. Otherwise a 9 Hz camera would seem 78 ms behind a 30 Hz one.
         held = container == "rtsp" and video.stream.codec_context.name in ("h264", "hevc")
         for packet, before, arrival, fresh in _arrivals(self._packets(video)):
-            sent = steady = None if container in _UNSTAMPED else _stamp(packet)
+            sent = steady = None if container in _UNSTAMPED else stamp_of(packet)
             if sent is not None:
                 steady = clock.observe(
                     sent, before if held else arrival, video.stream.codec_context.has_b_frames
@@ -159,22 +162,26 @@ class CameraThread(threading.Thread):
                     taken = arrival if sent is None or stamp is None else clock.place(stamp)
                     self._deliver(self.port, min(taken, arrival), decoded)
 
-    def _read_segments(self, video: VideoInput) -> None:
+    def _unplayed_packets(self, video: VideoInput) -> Iterator[Any]:
         from av.stream import Discard
 
         for other in video.container.streams:
             if other is not video.stream:  # or every rendition would be downloaded
                 other.discard = Discard.all
         # A new connection starts a few segments back, which may have been played already.
-        played, playout, released = set(self._played), Playout(), -math.inf
-        taken = time.monotonic()
+        played = set(self._played)
         for packet in self._packets(video):
             if packet.size:
                 if (identity := (packet.pts, zlib.crc32(packet))) in played:
                     continue
                 self._played.append(identity)
+            yield packet
+
+    def _read_segments(self, video: VideoInput) -> None:
+        playout, released, taken = Playout(), -math.inf, time.monotonic()
+        for packet in self._unplayed_packets(video):
             frames = self._decode(video, packet)
-            self._keep(packet, max(taken, time.monotonic() - 1), _stamp(packet))
+            self._keep(packet, max(taken, time.monotonic() - 1), stamp_of(packet))
             for decoded in frames:
                 taken, release = playout.schedule(decoded.frame.time or 0, time.monotonic(), released)
                 if self.stopping.wait(release - time.monotonic()):
@@ -211,22 +218,24 @@ class CameraThread(threading.Thread):
             # Joined between key frames, a decoder paints the changes on grey.
             frames = list(itertools.dropwhile(lambda decoded: not decoded.frame.key_frame, frames))
         if frames:
-            self._last_frame_at = time.monotonic()
             self._frames_given += len(frames)
-            if not self._has_frames:
-                self._connected(frames[0].frame)
+            self._heard(frames[0].frame)
         return frames
 
-    def _connected(self, frame: Any) -> None:
+    def _heard(self, picture: Any) -> None:
+        """`picture` is whatever has its width and height."""
+        self._last_frame_at = time.monotonic()
+        if self._has_frames:
+            return
         if self.connections:
             tally("reconnects")
-            self._note_outage(f"is back, at {frame.width}x{frame.height} (outage {self.connections}).")
+            self._note_outage(f"is back, at {picture.width}x{picture.height} (outage {self.connections}).")
         self.connections += 1
         self._has_frames = True
         self._refusals.count = 0
 
 
-def _stamp(packet: Any) -> float | None:
+def stamp_of(packet: Any) -> float | None:
     return None if packet.pts is None else float(packet.pts * packet.stream.time_base)
 
 

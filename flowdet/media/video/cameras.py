@@ -8,6 +8,7 @@ from typing import Any
 
 from flowdet.errors import FlowdetError
 from flowdet.media.video.camera_thread import CameraThread
+from flowdet.media.video.footage_thread import FootageThread
 from flowdet.media.video.frames import POLL_S, FrameSet, TimedImage
 from flowdet.media.video.reader import VideoOptions
 from flowdet.media.video.sync import Synchroniser
@@ -16,6 +17,7 @@ from flowdet.node import note, tally
 
 _JITTER_S = 0.02  # how late a better partner may be and still be waited for
 _PARTNER_WAIT_S = 1.0
+_STOP_S = 0.3
 _STALE_S = 0.25  # matches this much older than the newest are not worth converting
 
 
@@ -26,6 +28,7 @@ class Cameras:
         self._arrived = threading.Condition()
         self._wall = WallClock()
         self._cameras = [CameraThread(port, place, options, self._deliver) for port, place in places.items()]
+        self._threads = [*self._cameras, *(FootageThread(port, options) for port in options.footage_streams)]
 
     def _deliver(self, port: str, taken: float, frame: Any) -> None:
         options = self._options
@@ -42,8 +45,8 @@ class Cameras:
 
     def framesets(self) -> Iterator[FrameSet | None]:
         """Without end. None stands for "not yet"."""
-        for camera in self._cameras:
-            camera.start()
+        for thread in self._threads:
+            thread.start()
         ready: deque[dict[str, TimedImage]] = deque()
         try:
             while True:
@@ -63,10 +66,13 @@ class Cameras:
                 images = {port: timed.image for port, timed in match.items()}
                 yield FrameSet(name, round(taken, 6), images, monotonic=monotonic)
         finally:
-            for camera in self._cameras:
-                camera.stopping.set()
-            for camera in self._cameras:
-                camera.join(0.3)  # one that is waiting inside libav ends when that wait does
+            for thread in self._threads:
+                thread.stopping.set()
+            deadline = time.monotonic() + _STOP_S
+            for thread in self._threads:
+                thread.join(
+                    deadline - time.monotonic()
+                )  # one that is waiting inside libav ends when that wait does
 
     def _time(self, match: Mapping[str, TimedImage]) -> float:
         return (match.get(self._options.lead) or next(iter(match.values()))).time
@@ -88,9 +94,10 @@ class Cameras:
 
     def _raise_if_down(self) -> None:
         one_will_do = self._options.carry_on and any(camera.connections for camera in self._cameras)
+        for thread in self._threads:
+            if thread.crash:
+                raise thread.crash
         for camera in self._cameras:
-            if camera.crash:
-                raise camera.crash
             option = "give_up_s" if camera.connections or one_will_do else "connect_s"
             if (limit := getattr(self._options, option)) is not None and camera.quiet_s() > limit:
                 raise FlowdetError(

@@ -34,7 +34,7 @@ class FootageSink(Protocol):
     """Is given all that one camera sends, whatever the graph drops. `at` is on the monotonic clock."""
 
     def add_packet(self, packet: Any, at: float, stamp: float | None) -> None:
-        """`packet` is PyAV's, and has been decoded. `stamp` is its time on the camera's own clock."""
+        """`packet` is PyAV's, and its decoder knows its size. `stamp` is its time on the camera's clock."""
 
     def add_picture(self, image: Any, at: float) -> None:
         """`image` is a decoded frame."""
@@ -62,6 +62,8 @@ class VideoOptions:
     fps: float | None = None
     hwaccel: str | None = None
     footage: Mapping[str, FootageSink] = field(default_factory=dict)  # for the ports that keep any
+    # For some ports, the address of a stream that is read only for its footage, and where that goes.
+    footage_streams: Mapping[str, tuple[str, FootageSink]] = field(default_factory=dict)
     formats: Mapping[str, PortFormat] = field(default_factory=dict)  # how each port's pictures are wanted
     source: str = "read"  # the reader's name in its graph, for messages
 
