@@ -24,12 +24,12 @@ from pathlib import Path
 from undisturbed import undisturbed
 
 
-def poll(port, paths, pause_s, answers):
+def poll(port, token, paths, pause_s, answers):
     after = 0
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
     with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
         for path in itertools.cycle(paths):
-            connection.request("GET", f"{path}?after={after}")
+            connection.request("GET", f"{path}?after={after}&token={token}")
             reply = connection.getresponse()
             body = reply.read()
             if reply.status == 200:
@@ -48,9 +48,11 @@ def measure(settings, seconds, watched):
             command + ["--dashboard", "0"] * watched, stderr=subprocess.PIPE, text=True
         ) as run:
             if watched:
-                port = int(re.search(r":(\d+)/", run.stderr.readline())[1])
+                port, token = re.search(r":(\d+)/\?token=(\w+)", run.stderr.readline()).groups()
                 for paths, pause_s in ((["/state", "/metrics"], 0.5), (["/view.jpg"], 0)):
-                    threading.Thread(target=poll, args=(port, paths, pause_s, answers), daemon=True).start()
+                    threading.Thread(
+                        target=poll, args=(int(port), token, paths, pause_s, answers), daemon=True
+                    ).start()
             time.sleep(seconds)
             run.send_signal(signal.SIGINT)
             errors = run.communicate()[1]

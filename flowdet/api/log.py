@@ -26,8 +26,16 @@ def warn(text: str) -> None:
     say(text, "warning")
 
 
+def say_with_secret(text: str) -> None:
+    """For a secret that is meant for the user, such as the token in the dashboard's address."""
+    _write(f"flowdet: {text}", "info")
+
+
 def write_line(line: str, level: Level, **figures: Any) -> None:
-    line = hide_secrets(line)
+    _write(hide_secrets(line), level, **figures)
+
+
+def _write(line: str, level: Level, **figures: Any) -> None:
     time = datetime.datetime.now().astimezone().isoformat(timespec="milliseconds")
     if log_format == "times":
         line = f"{time} {line}"

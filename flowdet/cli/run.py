@@ -41,7 +41,7 @@ def run(
         from flowdet.graph.load import load_plan
 
         plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
-        with watched(plan, dashboard, executor) as (plan, watchers):
+        with watched(plan, dashboard, executor, out) as (plan, watchers):
             running, report = run_plan(plan, executor, out, resume=resume, quiet=quiet, watchers=watchers)
     if log_format != "plain":
         ending = {key: report[key] for key in ("status", "frames", "fps", "folder")}

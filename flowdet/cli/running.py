@@ -171,22 +171,28 @@ class Progress:
 
 
 @contextlib.contextmanager
-def watched(plan: Plan, address: str | None, executor: Executor) -> Iterator[tuple[Plan, list[Watcher]]]:
+def watched(
+    plan: Plan, address: str | None, executor: Executor, out: Path | None
+) -> Iterator[tuple[Plan, list[Watcher]]]:
     """The plan to run and the watchers to run it with. An address that will not do refuses the run."""
     if address is None:
         yield plan, []
         return
     from flowdet.dashboard.routes import Dashboard
 
-    dashboard = Dashboard(address, plan, inline=executor.inline, local=executor.local)
+    dashboard = Dashboard(address, plan, out, inline=executor.inline, local=executor.local)
     with contextlib.closing(dashboard):
-        warning = "" if dashboard.server.private else " Anyone who can reach it sees the pictures and clips."
-        say(f"the dashboard is at {dashboard.server.url}{warning}")
+        log.say_with_secret(f"the dashboard is at {dashboard.server.url}{dashboard.server.warning}")
         seen: Run | None = None
 
         def watch(run: Run, now: float) -> None:
             nonlocal seen
-            seen, dashboard.folder = run, run.folder.path
+            if not seen:
+                try:
+                    dashboard.settle_in(run.folder.path)
+                except OSError as error:
+                    log.warn(f"the dashboard's token cannot be kept for the next start: {error.strerror}.")
+            seen = run
             if dashboard.is_due(now):
                 dashboard.update(run.scheduler.statistics(now), run.notes, _nodes_at_work(executor), now)
 

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from flowdet.dashboard.server import Response
+from flowdet.dashboard.server import Request, Response
 from flowdet.files.storage import safe_name
 from flowdet.site.event_log import recent_events
 
@@ -47,6 +47,13 @@ def media_file(folder: Path, name: str) -> Path | None:
         if path.parent == folder.resolve() / FOLDER and path.suffix in MEDIA_TYPES and path.is_file():
             return path
     return None
+
+
+def clip_response(folder: Path, request: Request) -> Response:
+    if path := media_file(folder, request.name):
+        with contextlib.suppress(OSError):
+            return file_response(path, MEDIA_TYPES[path.suffix], request.range)
+    return Response(b"There is no such clip or still.\n", status=HTTPStatus.NOT_FOUND)
 
 
 def file_response(path: Path, content_type: str, range_header: str) -> Response:

@@ -1,6 +1,5 @@
-"""What the dashboard serves: the page, its state, pictures and clips, /metrics and /healthz."""
+"""What the dashboard serves: the page, its state, pictures, events and clips, /metrics and /healthz."""
 
-import contextlib
 import json
 import threading
 import time
@@ -12,6 +11,8 @@ from urllib.parse import quote
 
 from flowdet.api.plans import Plan
 from flowdet.dashboard import clips, metrics
+from flowdet.dashboard.access import Token
+from flowdet.dashboard.events import EventFinder
 from flowdet.dashboard.monitor import Monitor, Snapshot
 from flowdet.dashboard.page import dashboard_html
 from flowdet.dashboard.server import Request, Response, Server
@@ -30,7 +31,7 @@ MAX_DELAY_AT_EXIT_S = 5.0  # the longest that readers may hold up the end of the
 class Dashboard:
     """Listens once it is made. Run `plan`, which has the view added; `update` it when due, then `finish`."""
 
-    def __init__(self, address: str, plan: Plan, *, inline: bool, local: bool) -> None:
+    def __init__(self, address: str, plan: Plan, out: Path | None, *, inline: bool, local: bool) -> None:
         """`inline`: the nodes run in this process. `local`: they all run on this machine."""
         self.folder: Path | None = None  # the run's, once it has one
         self._monitor, self._viewer, self._broadcast = Monitor(inline), Viewer(), Broadcast()
@@ -42,11 +43,24 @@ class Dashboard:
             "/stream": self._stream,
             "/view.jpg": self._view,
             "/next.jpg": self._next_view,
-            f"/{clips.FOLDER}/*": self._clip,
+            **dict.fromkeys(EventFinder.PATHS, lambda request: _STARTING),
             "/metrics": self._metrics,
             "/healthz": self._health,
         }
-        self.server = Server(address, routes)
+        self.server = Server(address, routes, Token(out))
+        if out:
+            self._serve_events(out.absolute())
+
+    def settle_in(self, folder: Path) -> None:
+        """The run has its folder. Raises OSError if the token cannot be kept there."""
+        if not self.folder:
+            self._serve_events(folder)
+        self.server.token.keep_in(folder)
+
+    def _serve_events(self, folder: Path) -> None:
+        self.folder, finder = folder, EventFinder(folder, is_going=lambda: not self._broadcast.ended)
+        self.server.routes = {**self.server.routes, **finder.routes}
+        threading.Thread(target=finder.index.load, name="event index", daemon=True).start()
 
     def is_due(self, now: float) -> bool:
         return now >= self._monitor.due
@@ -125,12 +139,6 @@ class Dashboard:
             "X-Age": f"{time.monotonic() - picture.drawn_at:.1f}",
         }
         return Response(picture.jpeg, "image/jpeg", headers=headers)
-
-    def _clip(self, request: Request) -> Response:
-        if self.folder and (path := clips.media_file(self.folder, request.name)):
-            with contextlib.suppress(OSError):
-                return clips.file_response(path, clips.MEDIA_TYPES[path.suffix], request.range)
-        return Response(b"There is no such clip or still.\n", status=HTTPStatus.NOT_FOUND)
 
     def _metrics(self, request: Request) -> Response:
         snapshot = self._broadcast.snapshot

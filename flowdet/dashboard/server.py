@@ -1,7 +1,7 @@
 """A small read-only HTTP server: a thread for each connection, with limits on their number and their time.
 
 The Host header is checked, so that a page from elsewhere cannot read the cameras by pointing a name of its
-own at this address.
+own at this address. All but the OPEN paths need the token: in the query, in a header or in a cookie.
 """
 
 import contextlib
@@ -17,19 +17,27 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from flowdet.dashboard.access import FILE, Token
 from flowdet.errors import GraphError
 
 MAX_CONNECTIONS = 64
 TIMEOUT_S = 10.0
 LOOPBACK = "127.0.0.1"
+OPEN = ("/healthz", "/metrics")
 _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",  # the address holds the token
     "X-Content-Type-Options": "nosniff",
 }
+_ASK_FOR_TOKEN = f"""<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
+<title>flowdet</title><link rel="icon" href="data:,"><main><h1>This page needs its token</h1>
+<p>Open the address that flowdet printed. The token is also in the run folder, in the file {FILE}.</p>
+<form action="./"><label>Token <input name="token" type="password" autofocus></label> <button>Open</button>
+</form></main>""".encode()
 
 
 class Request(NamedTuple):
@@ -91,9 +99,9 @@ class Server(socketserver.ThreadingTCPServer):
     block_on_close = False
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, address: str, routes: Routes) -> None:
+    def __init__(self, address: str, routes: Routes, token: Token) -> None:
         self.host, port = read_address(address)
-        self.routes = routes
+        self.routes, self.token = routes, token
         self.address_family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         self._open: dict[Any, None] = {}  # the oldest first
         self._lock = threading.Lock()
@@ -107,13 +115,20 @@ class Server(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.2,), name="dashboard", daemon=True).start()
 
     @property
-    def private(self) -> bool:
-        return _is_loopback(self.host)
+    def warning(self) -> str:
+        """What follows the address where that is printed."""
+        return (
+            ""
+            if _is_loopback(self.host)
+            else " It has no TLS: the token and the pictures cross the network as they are."
+        )
 
     @property
     def url(self) -> str:
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+        return (
+            f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/?token={self.token.text}"
+        )
 
     def close(self) -> None:
         self.shutdown()
@@ -151,15 +166,29 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
+        self._send(self._answer())
+
+    def _answer(self) -> Response:
         path, _, query = self.path.partition("?")
         folder, _, name = path.rpartition("/")
-        if not host_is_ours(self.headers.get("Host", ""), self.server.host):
+        header, token = self.headers.get, self.server.token
+        if not host_is_ours(header("Host", ""), self.server.host):
             advice = b"Unknown host name. Use the address, or run with --dashboard NAME:PORT.\n"
-            self._send(Response(advice, status=HTTPStatus.FORBIDDEN))
-        elif route := self.server.routes.get(path) or self.server.routes.get(f"{folder}/*"):
-            self._send(route(Request(unquote(name), dict(parse_qsl(query)), self.headers.get("Range", ""))))
-        else:
-            self._send(Response(b"Try /, /metrics or /healthz.\n", status=HTTPStatus.NOT_FOUND))
+            return Response(advice, status=HTTPStatus.FORBIDDEN)
+        request = Request(unquote(name), dict(parse_qsl(query)), header("Range", ""))
+        is_in_query = token.matches(request.query.get("token", ""))
+        if not (
+            path in OPEN
+            or is_in_query
+            or token.is_in_headers(header("Authorization", ""), header("Cookie", ""))
+        ):
+            return Response(_ASK_FOR_TOKEN, "text/html; charset=utf-8", HTTPStatus.FORBIDDEN)
+        if not (route := self.server.routes.get(path) or self.server.routes.get(f"{folder}/*")):
+            return Response(b"Try /, /metrics or /healthz.\n", status=HTTPStatus.NOT_FOUND)
+        response = route(request)
+        if is_in_query:
+            return response._replace(headers={**response.headers, "Set-Cookie": token.cookie})
+        return response
 
     def do_POST(self) -> None:
         self.close_connection = True

@@ -6,7 +6,7 @@ When it is full it is renamed, unlike a writer's parts, so that its readers need
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,13 @@ def recent_events(folder: Path, most_bytes: int = _RECENT_BYTES) -> list[dict[st
         with contextlib.suppress(ValueError):  # the first and the last may not be whole
             events.append(json.loads(line))
     return [event for event in events if isinstance(event, dict)]
+
+
+def log_files(folder: Path) -> Iterator[Path]:
+    """The current one comes first, so a file that is renamed meanwhile is met twice, and is not missed."""
+    series = _series(folder)
+    yield series.unnumbered
+    yield from (path for _, path in series.files())
 
 
 def _series(folder: Path) -> Series:

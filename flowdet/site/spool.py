@@ -164,6 +164,26 @@ def _stored_form(event: Mapping[str, Any], extra: Any) -> bytes:
     return json.dumps({"version": VERSION, "event": event, "extra": extra}).encode()
 
 
+def folder_of(run_folder: Path, node_name: str) -> Path:
+    return run_folder / f".spool-{safe_name(node_name)}"
+
+
+class SpoolView:
+    """What a spool holds at this moment, for a program that only looks."""
+
+    def __init__(self, folder: Path) -> None:
+        self._taken = ""
+        self.waiting_ids: set[str] = set()
+        with contextlib.suppress(OSError):  # read first, as an event is named here only once it waits
+            self._taken = (folder / "taken").read_text(encoding="ascii", errors="replace")
+        for path in folder.glob(_EVENT_FILES):
+            with contextlib.suppress(OSError, ValueError):
+                self.waiting_ids.add(str(json.loads(path.read_bytes())["event"].get("id")))
+
+    def has_taken(self, event: Mapping[str, Any]) -> bool:
+        return _digest(event) in self._taken
+
+
 def move_back(folder: Path, spool_folder: Path) -> None:
     """Call it before the spool is opened. The events keep their numbers, and so their place in the order."""
     with writing(spool_folder):
@@ -184,7 +204,7 @@ class EventSink(Node):
 
     @property
     def _spool_folder(self) -> Path:
-        return self.out_dir / f".spool-{safe_name(self.node_name)}"
+        return folder_of(self.out_dir, self.node_name)
 
     def _start(self) -> None:
         self._spool = Spool(self._spool_folder)

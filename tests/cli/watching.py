@@ -23,16 +23,21 @@ ONE_CAMERA = {
 @contextlib.contextmanager
 def watched(graph, out, *arguments):
     with Running(graph, "--dashboard", 0, "--out", out, "--quiet", *arguments) as run:
-        run.url, port = re.fullmatch(r".* (http://127.0.0.1:(\d+)/)\n", run.stderr.readline()).groups()
-        run.port, run.out = int(port), out
+        read_address(run)
+        run.out = out
         until(lambda: get(run, "/state")[0] == 200 and state(run)["frames"]["done"])
         yield run
+
+
+def read_address(run):
+    printed = re.fullmatch(r".* (http://127.0.0.1:(\d+)/)\?token=(\w+)\n", run.stderr.readline())
+    run.url, run.port, run.token = printed[1], int(printed[2]), printed[3]
 
 
 def reply_to(run, path, method="GET", **headers):
     time.sleep(0.05)  # tests ask until the answer changes, and should leave the run its core
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", run.port, timeout=30)) as connection:
-        connection.request(method, path, headers=headers)
+        connection.request(method, path, headers={"Authorization": f"token {run.token}"} | headers)
         reply = connection.getresponse()
         return reply.status, reply.read(), reply.headers
 

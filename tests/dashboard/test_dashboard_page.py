@@ -40,7 +40,7 @@ def browser():
 def page_of(run, browser, device):
     page, errors, requests = watched_page(browser, **device)
     with contextlib.closing(page):
-        page.goto(run.url)
+        page.goto(f"{run.url}?token={run.token}")
         yield page
     assert errors == []
     assert [url for url in requests if not url.removeprefix("blob:").startswith(run.url)] == []

@@ -211,9 +211,13 @@ def dashboard():
     """Each route's content type, the keys of /state, and each metric's type and labels."""
     command = "run user/watched.yaml --dashboard 127.0.0.1:0 --out watched -q"
     with running(command, stderr=subprocess.PIPE, text=True) as process:
-        url = next(found[0] for line in process.stderr if (found := re.search(r"http://[\d.:]+", line)))
+        address = r"(http://[\d.:]+)(?:/\?token=(\w+))?"  # 0.2 printed no token
+        url, token = next(found.groups() for line in process.stderr if (found := re.search(address, line)))
         pages = {"/metrics": _get(url + "/metrics", b"flowdet_bottleneck{", b"flowdet_node_events_total{")}
-        pages |= {route: _get(url + route) for route in ("/", "/state?after=0", "/view.jpg?source=read")}
+        pages |= {
+            route: _get(url + route, token=token)
+            for route in ("/", "/state?after=0", "/view.jpg?source=read")
+        }
         process.terminate()
         status = process.wait()
     families = text_string_to_metric_families(pages["/metrics"][1].decode())
@@ -229,9 +233,11 @@ def dashboard():
     }
 
 
-def _get(url, *awaited):
+def _get(url, *awaited, token=None):
     """Asks until the run has started, and the page holds what is awaited."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    if token:
+        opener.addheaders.append(("Authorization", f"token {token}"))
     deadline = time.monotonic() + 90
     while time.monotonic() < deadline:
         try:
