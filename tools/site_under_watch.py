@@ -1,6 +1,7 @@
 """A run of the graph site on emulated RTSP cameras, and what has been seen of it from outside."""
 
 import contextlib
+import io
 import itertools
 import json
 import statistics
@@ -11,6 +12,7 @@ from pathlib import Path
 import av
 import psutil
 
+from flowdet.site.event_clips import own_clip
 from tests.media.films import Server
 from tests.receivers import Broker
 from tools.site_troubles import StampRelay, SteppingClock
@@ -93,8 +95,8 @@ class Site:
 
     def _read_clips(self, ids: set[str]) -> None:
         for name in ids - self.clips.keys():
-            with contextlib.suppress(FileNotFoundError), av.open(self.out / f"clips/{name}.mp4") as clip:
-                if (self.out / f"clips/{name}.jpg").exists():
+            if (self.out / f"clips/{name}.jpg").exists() and (own := own_clip(self.out, name)):
+                with av.open(io.BytesIO(own.mp4)) as clip:
                     self.clips[name] = [frame.time for frame in clip.decode(video=0)]
 
     def memory_mb(self) -> float:

@@ -11,8 +11,8 @@ import shutil
 import stat
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,21 +86,18 @@ class DiskBudget:
 
         used = _room_by_device(files.values())
         lacking = self._lacking_by_device(files, used)
-        links = Counter(file.content for file in files.values())
         held_open: set[str] | None = None
-        for name in spare:
-            file = files[name]
+        for names in _whole_files(spare, files):
+            file = files[names[0]]
             over_budget = used.total() > self._budget * _TARGET
             if not over_budget and lacking[file.device] <= 0:
                 continue
             if held_open is None:  # it is slow to find out, and most scans delete nothing
                 held_open = files_held_open()
-            if not self._delete(name, held_open):
+            if not self._delete(names, held_open):
                 continue
-            links[file.content] -= 1
-            if not links[file.content]:
-                used[file.device] -= file.room
-                lacking[file.device] -= file.room
+            used[file.device] -= file.room
+            lacking[file.device] -= file.room
             limit = self._budget_in_words if over_budget else "the end of the room on the disk"
             self._note(limit, f"{limit} is reached, so the oldest files are deleted from here on.")
 
@@ -139,7 +136,8 @@ class DiskBudget:
         in_use = {name for _, name in last.values()}
         dates = {name: file.date for name, file in files.items() if name not in in_use}
         before, self._last_scan = self._last_scan, files
-        grown = {name for name in dates if name in before and before[name].size != files[name].size}
+        resized = (name for name in dates if name in before and before[name].size != files[name].size)
+        grown = set({files[name].content: name for name in resized}.values())  # one link speaks for all
         return [name for name in self._order.update(dates, list(grown)) if name not in grown]
 
     def _lacking_by_device(
@@ -156,12 +154,14 @@ class DiskBudget:
                 self._note("small disk", f"{text}, and not {self._budget_in_words}.")
         return lacking
 
-    def _delete(self, name: str, held_open: set[str]) -> bool:
-        path = self._folder / name
-        if os.path.realpath(path) in held_open:
+    def _delete(self, names: Sequence[str], held_open: set[str]) -> bool:
+        """Takes all the links to one file."""
+        paths = [self._folder / name for name in names]
+        if any(os.path.realpath(path) in held_open for path in paths):
             return False
         try:
-            path.unlink(missing_ok=True)  # its node may have deleted it
+            for path in paths:
+                path.unlink(missing_ok=True)  # its node may have deleted it
         except OSError:  # on Windows, it is open
             return False
         return True
@@ -179,6 +179,20 @@ def _stored_file(path: str) -> _StoredFile | None:
         return None
     content = (status.st_dev, status.st_ino) if status.st_nlink > 1 else path
     return _StoredFile(status.st_size, status.st_mtime, status.st_dev, content)
+
+
+def _whole_files(spare: Sequence[str], files: Mapping[str, _StoredFile]) -> Iterator[list[str]]:
+    """The names of each file whose links are all `spare`, as deleting only some of them frees nothing.
+
+    A file is as old as its newest link.
+    """
+    links = Counter(file.content for file in files.values())
+    names = defaultdict(list)
+    for name in spare:
+        content = files[name].content
+        names[content].append(name)
+        if len(names[content]) == links[content]:
+            yield names[content]
 
 
 def _room_by_device(files: Iterable[_StoredFile]) -> Counter[int]:

@@ -1,6 +1,4 @@
-import contextlib
 import json
-import os
 import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -14,15 +12,18 @@ from flowdet.files.storage import GrowingFile
 from flowdet.media.image.fed import as_read
 from flowdet.node import Frame, Tensor, Traits, note, tally
 from flowdet.site import spool
-from flowdet.site.event_files import CLIP, FILES_SAVED, FOLDER, STILL, file_of
-from flowdet.site.event_footage import PORTS, EventFootage, FootageShelf, QuietWatch, extra_for
-from flowdet.site.excerpt import SAME_MOMENT_S, Excerpt
+from flowdet.site.clip_file import Entry, Span
+from flowdet.site.clip_sharing import SharedClips
+from flowdet.site.event_files import CLIP, FILES_SAVED, FOLDER, PORTS, STILL, file_of
+from flowdet.site.event_footage import EventFootage, FootageShelf, QuietWatch, extra_for
+from flowdet.site.excerpt import SAME_MOMENT_S
 from flowdet.site.footage import KEPT_S
 from flowdet.site.spool import EventSink
 from flowdet.site.stills import still_of
 
 QUIET_S = 15  # with no new footage for this long, a live camera's clip is cut from what there is
 _POLL_S = 0.5
+_CLIP_SUFFIXES = (CLIP, *(f".{port}{CLIP}" for port in PORTS))
 
 _Seconds = Annotated[float, Field(ge=0, le=KEPT_S / 3)]
 
@@ -31,9 +32,9 @@ class Clips(EventSink):
     """Saves a clip and a still of each event, as clips/ID.mp4 and clips/ID.jpg.
 
     The clip is cut from the footage that a `camera` source keeps, so it has every frame, however many the
-    graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. The still shows the
-    event's moment, with its box on `rgb` and `ir`. The report counts the `clips`, and the events `without
-    footage`.
+    graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. Clips that overlap are
+    hard links to one file, which shows all of their events. The still shows the event's moment, with its box
+    on `rgb` and `ir`. The report counts the `clips`, and the events `without footage`.
 
     clips:
       type: clips
@@ -69,14 +70,26 @@ class Clips(EventSink):
 
     def setup(self) -> None:
         self._quiet = QuietWatch()
-        self._last_cut: dict[tuple[str, str], tuple[tuple[float, float], Path]] = {}  # by source and port
         self._cutting = threading.Lock()
-        with writing(self.out_dir):
+        with self._cutting, writing(self.out_dir):
             (self.out_dir / FOLDER).mkdir(parents=True, exist_ok=True)
+            self._shared = SharedClips(self.out_dir / FOLDER, self._spool_folder / "shared-clips")
             self._start()
+            self._withdraw_short_clips()
             # The ids of the events of files, a line each. A resume takes back those past its snapshot.
             self._from_files = GrowingFile(self._spool_folder / "from-files")
             self._from_files.size = self._from_files.stored()
+
+    def _withdraw_short_clips(self) -> None:
+        """Those that a stop cut short. A shared file then grows again as it does in an unbroken run."""
+        shelf = FootageShelf(self.out_dir, self._quiet)
+        for waiting in self._spool.waiting():
+            if shelf.find(waiting, self.before_s, self.after_s).may_grow_on_resume:
+                self._withdraw_clips(waiting.event["id"])
+
+    def _withdraw_clips(self, event_id: Any) -> None:
+        for suffix in _CLIP_SUFFIXES:
+            self._shared.withdraw(self._path(event_id, suffix).name)
 
     def _missed(self) -> list[dict[str, Any]]:
         """Only a live camera's: a file's come again."""
@@ -120,15 +133,19 @@ class Clips(EventSink):
         import av
 
         shelf = FootageShelf(self.out_dir, self._quiet)
+        held_up: set[str] = set()  # sources
         for waiting in self._spool.waiting():
-            found = shelf.find(waiting, self.before_s, self.after_s)
-            is_filmed = found.is_filmed(QUIET_S)
+            found, source = shelf.find(waiting, self.before_s, self.after_s), waiting.event["source"]
+            # A file's events are cut in their order, so a resume takes back only the end of a shared file.
+            is_filmed = source not in held_up and found.is_filmed(QUIET_S)
+            if not is_filmed and found.may_grow_on_resume:
+                held_up.add(source)
             try:
                 self._save_still(waiting.event, found, is_last_chance=is_filmed or closing)
                 if is_filmed or closing:
                     self._save_clips(waiting.event, found)
             except av.FFmpegError as error:
-                note(f'Some footage of "{waiting.event["source"]}" is damaged: {error.strerror}.')
+                note(f'Some footage of "{source}" is damaged: {error.strerror}.')
             # Where a file was only cut short, the event waits on, and a resume cuts its clip again.
             if is_filmed or (closing and not found.may_grow_on_resume):
                 self._spool.remove(waiting)
@@ -139,25 +156,17 @@ class Clips(EventSink):
             self._save(path, still_of(event, pictures))
 
     def _save_clips(self, event: Mapping[str, Any], found: EventFootage) -> None:
-        saved = 0
+        saved, span = 0, Span(found.start, found.at, found.end)
         try:
             for port, excerpt in found.excerpts().items():
                 path = self._path(event["id"], f".{port}{CLIP}" if saved else CLIP)
-                self._save_clip(excerpt, (event["source"], port), path)
+                entry = Entry(path.name, port, span)
+                self._shared.save(event["source"], entry, excerpt, found.room_since(port))
                 saved += 1
         finally:
             tally("clips" if saved else "without footage")
         if not saved:
             note(f'Some events of "{event["source"]}" have no clip, as there is no footage of their time.')
-
-    def _save_clip(self, excerpt: Excerpt, series: tuple[str, str], path: Path) -> None:
-        extent = excerpt.packets[0].time, excerpt.packets[-1].time
-        last_extent, twin = self._last_cut.get(series, (None, path))
-        self._last_cut[series] = extent, path
-        if extent == last_extent:
-            with contextlib.suppress(OSError):  # not every file system has links
-                return os.link(twin, path)
-        return self._save(path, excerpt.mp4())
 
     def _save(self, path: Path, data: bytes) -> None:
         with writing(path):
@@ -180,8 +189,8 @@ class Clips(EventSink):
                 if str(waiting.event["id"]) in taken_back:
                     self._spool.remove(waiting)
             for event_id in taken_back:
-                for suffix in (STILL, CLIP, *(f".{port}{CLIP}" for port in PORTS)):
-                    self._path(event_id, suffix).unlink(missing_ok=True)
+                self._path(event_id, STILL).unlink(missing_ok=True)
+                self._withdraw_clips(event_id)
             self._from_files.rewind(size)
 
     def close(self) -> None:

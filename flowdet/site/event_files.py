@@ -7,6 +7,7 @@ from flowdet.node import Need
 
 FOLDER = "clips"
 CLIP, STILL = ".mp4", ".jpg"
+PORTS = ("rgb", "ir")
 
 FILES_SAVED: Need[bool] = Need("event files saved", any, default=False)
 """A later node saves a clip and a still of these events, so the events should name them."""

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from flowdet.node import Frame
 from flowdet.site import footage
+from flowdet.site.event_files import PORTS
 from flowdet.site.excerpt import NEAR_S, Excerpt, find_excerpt
 from flowdet.site.footage import Segment
 from flowdet.site.spool import Waiting
 from flowdet.site.stills import as_the_graph_saw
 from flowdet.site.timeline import Stretch, Timeline
 
-PORTS = ("rgb", "ir")
+_REORDERED_S = 0.3  # a frame may come before others that are shown this much sooner
 
 
 def extra_for(stretch: Stretch, ports: Sequence[str]) -> dict[str, Any]:
@@ -47,6 +48,7 @@ class EventFootage:
     at: float
     end: float
     stored: Mapping[str, list[Segment]]  # by port
+    filmed_until: Mapping[str, float]
     quiet_s: Mapping[str, float]
     has_ended: bool
     still_ports: Sequence[str]
@@ -56,11 +58,17 @@ class EventFootage:
         return not self.stretch.live and any(self.stored.values())
 
     def is_filmed(self, most_quiet_s: float) -> bool:
-        is_past = {port: own[-1].start > self.end for port, own in self.stored.items() if own}
+        filming = {port: own for port, own in self.stored.items() if own}
         if self.may_grow_on_resume:
             # A file's ports are written in step, and it is quiet if the graph is slow.
-            return self.has_ended or any(is_past.values())
+            return self.has_ended or any(own[-1].start > self.end for own in filming.values())
+        is_past = {port: self.filmed_until[port] > self.end + _REORDERED_S for port in filming}
         return all(is_past.get(port) or self.quiet_s[port] > most_quiet_s for port in is_past or PORTS)
+
+    def room_since(self, port: str) -> float:
+        """How far back the disk budget has left the footage. Minus infinity if all its minutes are there."""
+        oldest, newest = self.stored[port][0].start, self.stored[port][-1].start
+        return oldest if newest - oldest < footage.KEPT_S else -math.inf
 
     def excerpts(self) -> dict[str, Excerpt]:
         """The clips, by port and the main one first."""
@@ -96,6 +104,7 @@ class FootageShelf:
         self._run_folder, self._quiet = run_folder, quiet
         self._timelines: dict[str, Timeline] = {}
         self._stored: dict[str, dict[str, list[Segment]]] = {}
+        self._ends: dict[str, dict[str, float]] = {}
 
     def timeline(self, source: str) -> Timeline:
         if source not in self._timelines:
@@ -123,11 +132,17 @@ class FootageShelf:
             stretch, ports = self.stretch_of(event), []
         else:  # 0.2 kept only the offset.
             stretch, ports = Stretch.assumed(event["time"], extra), []
+        filmed_until = self._filmed_until(source)  # before the segments are listed, too
         at, stored = event["time"] + stretch.offset, self._segments(source)
         quiet_s = {port: self._quiet.seconds(self._stem(source, port), stored[port]) for port in PORTS}
         # In whole seconds, so that events of nearly one moment can share a file.
         start, end = math.floor(at - before_s), math.ceil(at + after_s)
-        return EventFootage(stretch, start, at, end, stored, quiet_s, has_ended, ports)
+        return EventFootage(stretch, start, at, end, stored, filmed_until, quiet_s, has_ended, ports)
+
+    def _filmed_until(self, source: str) -> dict[str, float]:
+        if source not in self._ends:
+            self._ends[source] = {port: footage.filmed_until(self._stem(source, port)) for port in PORTS}
+        return self._ends[source]
 
     def _segments(self, source: str) -> dict[str, list[Segment]]:
         if source not in self._stored:

@@ -1,9 +1,10 @@
 """Cuts a stretch of footage into an MP4, without encoding it again."""
 
+import contextlib
 import io
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from flowdet.media.image.pixels import PortFormat
 from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import DecodedFrame
-from flowdet.media.video.mp4 import TICKS
+from flowdet.media.video.mp4_boxes import FRAGMENTED, TICKS
 from flowdet.site.footage import Coding, Packet, Segment
 
 SAME_MOMENT_S = 0.02
@@ -27,23 +28,40 @@ class Excerpt(NamedTuple):
     def mp4(self) -> bytes:
         import av
 
-        shown = _display_ticks(self.packets)
+        shown = display_ticks(self.packets)
         in_order = sorted(shown)
         delay = max(decoded - own for decoded, own in zip(in_order, shown, strict=True))  # that B-frames need
-        steps = [later - earlier for earlier, later in itertools.pairwise(in_order)] or [TICKS // 30]
-        sink = io.BytesIO()
-        with self._opened(self.packets[:1]) as first, av.open(sink, "w", format="mp4") as container:
-            stream = container.add_stream_from_template(first.streams.video[0], opaque=True)
-            stream.time_base = Fraction(1, TICKS)
-            if self.coding.codec == "hevc":
-                stream.codec_context.codec_tag = "hvc1"  # Safari plays no other
+        durations, sink = durations_of(in_order), io.BytesIO()
+        with self._muxer(sink, {}) as container:
+            stream = container.streams.video[0]
             for number, packet in enumerate(self.packets):
                 coded = av.Packet(packet.data if number else self.coding.parameters + packet.data)
                 coded.stream, coded.time_base, coded.is_keyframe = stream, Fraction(1, TICKS), packet.key
                 coded.pts, coded.dts = shown[number], in_order[number] - delay
-                coded.duration = steps[min(number, len(steps) - 1)]
+                coded.duration = durations[number]
                 container.mux(coded)
         return sink.getvalue()
+
+    def fragmented_header(self) -> bytes:
+        """The start of a fragmented MP4 of such frames."""
+        sink = io.BytesIO()
+        with self._muxer(sink, FRAGMENTED) as container:
+            container.start_encoding()
+            return sink.getvalue()
+
+    @contextlib.contextmanager
+    def _muxer(self, sink: io.BytesIO, options: Mapping[str, str]) -> Iterator[Any]:
+        import av
+
+        with (
+            self._opened(self.packets[:1]) as first,
+            av.open(sink, "w", format="mp4", container_options=dict(options)) as container,
+        ):
+            stream = container.add_stream_from_template(first.streams.video[0], opaque=True)
+            stream.time_base = Fraction(1, TICKS)
+            if self.coding.codec == "hevc":
+                stream.codec_context.codec_tag = "hvc1"  # Safari plays no other
+            yield container
 
     def distance_to(self, time: float) -> float:
         """The seconds from that time to the nearest frame."""
@@ -91,20 +109,33 @@ def _joined(parts: Sequence[list[Packet]]) -> Iterator[Packet]:
 
 
 def _between(packets: list[Packet], start: float, end: float) -> list[Packet]:
+    return [packets[index] for index in indexes_between(packets, start, end)]
+
+
+def indexes_between(packets: Sequence[Packet], start: float, end: float) -> list[int]:
+    """Of the frames from the key frame before `start` to `end`."""
     inside = [number for number, packet in enumerate(packets) if start <= packet.time <= end]
     if not inside:
         return []
     first = max(number for number in range(inside[0] + 1) if packets[number].key or not number)
-    chosen = packets[first : inside[-1] + 1]
     # Frames that follow the key frame yet are shown before it need those that were cut off.
-    while len(chosen) > 1 and chosen[0].stamp is not None and chosen[1].stamp is not None:
-        if not 0 < chosen[0].stamp - chosen[1].stamp < _CLOCKS_AGREE_S or chosen[1].key:
-            break
-        del chosen[1]
-    return chosen
+    following = range(first + 1, inside[-1] + 1)
+    return [first, *itertools.dropwhile(lambda index: _leads(packets[index], packets[first]), following)]
 
 
-def _display_ticks(packets: Sequence[Packet]) -> list[int]:
+def _leads(packet: Packet, key_frame: Packet) -> bool:
+    if packet.key or packet.stamp is None or key_frame.stamp is None:
+        return False
+    return 0 < key_frame.stamp - packet.stamp < _CLOCKS_AGREE_S
+
+
+def durations_of(ticks: Sequence[int]) -> list[int]:
+    """Of frames at those rising ticks. The last is taken to be as long as the one before it."""
+    steps = [later - earlier for earlier, later in itertools.pairwise(ticks)]
+    return [*steps, steps[-1] if steps else TICKS // 30]
+
+
+def display_ticks(packets: Sequence[Packet]) -> list[int]:
     """Spaced by the camera's stamps, and by this machine's clock across a reconnection. No two are equal."""
     seconds = [0.0]
     for before, packet in itertools.pairwise(packets):

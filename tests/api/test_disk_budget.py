@@ -61,6 +61,18 @@ def test_the_oldest_go_first_but_not_what_is_in_use_or_not_expendable(tmp_path):
     assert left(tmp_path) == set(kept) and "cannot be kept" in too_small.notes[-1]
 
 
+def test_a_file_with_several_links_goes_whole_and_is_as_old_as_the_newest(tmp_path):
+    stored(tmp_path, "shared.mp4", "lone.mp4")
+    budget(tmp_path, 9, "*.mp4").trim()
+    os.link(tmp_path / "shared.mp4", tmp_path / "later.mp4")
+    budget(tmp_path, 1, "*.mp4").trim()
+    assert left(tmp_path) == {"shared.mp4", "later.mp4"}
+    with (tmp_path / "later.mp4").open("rb"):
+        budget(tmp_path, 0, "*.mp4").trim()
+    assert left(tmp_path) == {"shared.mp4", "later.mp4"}
+    assert budget(tmp_path, 0, "*.mp4").trim() == BLOCK and not left(tmp_path)
+
+
 def test_a_file_that_is_open_or_growing_stays(tmp_path):
     stored(tmp_path, "open.log", "growing.log")
     small = budget(tmp_path, 2, "*.log")

@@ -1,6 +1,7 @@
 """From a camera's footage to clips, with the real camera source and no detector."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ from flowdet.node import frame_to_yield
 from flowdet.nodes import Camera, Clips
 from flowdet.site import clips as clips_module
 from flowdet.site import footage
+from flowdet.site.event_clips import own_clip, stored_clips
 from flowdet.site.excerpt import find_excerpt
 from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening
@@ -27,7 +29,7 @@ NOW = 1.8e9  # a camera's times are Unix times
 
 
 def played(path):
-    with av.open(str(path)) as container:
+    with av.open(io.BytesIO(path) if isinstance(path, bytes) else str(path)) as container:
         return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(video=0)]
 
 
@@ -90,6 +92,75 @@ def test_a_clip_has_the_cameras_own_frames_from_a_key_frame(tmp_path, coding, co
     assert still.shape == (48, 64, 3)
 
 
+def room_of(paths):
+    return sum({path.stat().st_ino: path.stat().st_size for path in paths}.values())
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+def test_events_that_overlap_share_a_file_and_each_has_the_clip_of_a_lone_one(tmp_path, coding):
+    sent = encode(tmp_path / "sent.ts", pictures(250), **CODINGS[coding])
+    keep(tmp_path, sent)
+    moments = {"a": 1.6, "twin": 1.8, "b": 2.4, "c": 4.2, "late": 3.2, "d": 6.8}
+    for names in (["a", "twin", "b"], ["c", "late", "d"]):
+        with cutting(tmp_path, before_s=1, after_s=1) as (node, _):
+            node.process(Frame("gate"), [event(name, NOW + moments[name]) for name in names])
+        with (tmp_path / "clips/a.mp4").open("ab") as file:
+            file.write(b"\0\0\0\0free, as a kill leaves it")
+    assert all((tmp_path / f"clips/{name}.mp4").samefile(tmp_path / "clips/a.mp4") for name in moments)
+    shared, original = played(tmp_path / "clips/d.mp4"), played(sent)
+    for number, (shown_at, picture) in enumerate(shared[:201]):
+        assert (picture == original[number][1]).all()
+        assert shown_at - shared[0][0] == pytest.approx(number / 25, abs=1e-3)
+    segments = footage.segments(footage.stem_of(tmp_path, "gate", "rgb"))
+    for name, at in moments.items():
+        alone = played(find_excerpt(segments, NOW + at // 1 - 1, NOW + at, NOW + at // 1 + 2).mp4())
+        mp4, moment_s = own_clip(tmp_path, name, "rgb")
+        for (shown_at, picture), (alone_at, expected) in zip(played(mp4), alone, strict=True):
+            assert shown_at == alone_at and (picture == expected).all()
+        assert moment_s == pytest.approx(at % 1 + 1, abs=1e-3)
+    assert own_clip(tmp_path, "a", "ir") is own_clip(tmp_path, "unknown") is None
+
+
+def test_a_scene_that_never_rests_takes_little_more_than_its_stream_in_several_files(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (400, 48, 64, 3), np.uint8)
+    sent = encode(
+        tmp_path / "sent.mp4", list(noise), stamps=range(0, 2000, 5), g="5", bf="0", sc_threshold="0", qp="20"
+    )
+    keep(tmp_path, sent)
+    with cutting(tmp_path, before_s=1, after_s=1) as (node, _):
+        node.process(Frame("gate"), [event(second, NOW + second + 0.5) for second in range(80)])
+    clips = list(tmp_path.glob("clips/*.mp4"))
+    assert len(clips) == 80 and len({path.stat().st_ino for path in clips}) == 3
+    assert room_of(clips) < 1.2 * sent.stat().st_size
+
+
+@pytest.mark.parametrize("trouble", ["no links", "deleted", "small disk"])
+def test_an_event_that_cannot_share_a_file_has_its_own(tmp_path, monkeypatch, trouble):
+    def refuse(*_):
+        raise PermissionError
+
+    keep(tmp_path, encode(tmp_path / "sent.ts", pictures(125), **CODINGS["h264"]))
+    if trouble == "no links":
+        monkeypatch.setattr(os, "link", refuse)
+    with cutting(tmp_path, before_s=1, after_s=1) as (node, heard):
+        node.process(Frame("gate"), [event("a", NOW + 1.5)])
+        wait_for(lambda: heard.counts["clips"])
+        if trouble == "deleted":
+            (tmp_path / "clips/a.mp4").unlink()
+        elif trouble == "small disk":
+            footage.segments(footage.stem_of(tmp_path, "gate", "rgb"))[0].path.unlink()
+        node.process(Frame("gate"), [event("b", NOW + 3)])
+    assert numbers_in(tmp_path / "clips/b.mp4") == [number % 64 for number in range(50, 101)]
+
+
+def test_a_clip_of_an_earlier_release_is_given_whole(tmp_path):
+    (tmp_path / "clips").mkdir()
+    for name in ("a.mp4", "a.ir.mp4"):
+        stored = encode(tmp_path / "clips" / name, pictures(3))
+    assert list(stored_clips(tmp_path, "a")) == ["rgb", "ir"]
+    assert own_clip(tmp_path, "a", "ir") == (stored.read_bytes(), None)
+
+
 def test_events_of_one_moment_share_a_file_and_a_pair_has_two(tmp_path):
     sent = encode(tmp_path / "sent.ts", pictures(100), **CODINGS["h264"])
     keep(tmp_path, sent)
@@ -102,9 +173,8 @@ def test_events_of_one_moment_share_a_file_and_a_pair_has_two(tmp_path):
     folder = tmp_path / "clips"
     names = {name + end for name in ("a", "_._b", "c") for end in (".mp4", ".ir.mp4", ".jpg")}
     assert set(os.listdir(folder)) == names
-    assert (folder / "a.mp4").samefile(folder / "_._b.mp4") and not (folder / "a.mp4").samefile(
-        folder / "c.mp4"
-    )
+    assert (folder / "a.mp4").samefile(folder / "_._b.mp4")
+    assert not (folder / "a.mp4").samefile(folder / "a.ir.mp4")
     still = cv2.imread(str(folder / "a.jpg"))
     assert still.shape == (48, 128, 3) and still.max() > 100  # the box
 
@@ -122,7 +192,7 @@ def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_p
         assert not (tmp_path / "clips/b.mp4").exists()
         monkeypatch.setattr(clips_module, "QUIET_S", 0)
         wait_for(lambda: heard.counts == {"clips": 2, "without footage": 1})
-    times = [shown_at for shown_at, _ in played(tmp_path / "clips/a.mp4")]
+    times = [shown_at for shown_at, _ in played(own_clip(tmp_path, "a").mp4)]
     assert times == pytest.approx([*np.arange(50) / 25, *np.arange(26) / 25 + 3], abs=1e-3)
 
 
@@ -203,9 +273,11 @@ def test_each_file_of_a_folder_has_its_own_clips_also_across_a_resume(tmp_path):
         report = flowdet.run(made, out=tmp_path / "run", executor="inline", resume=True, frames=frames)
         assert not [text for text in report["notes"] if "footage" in text]
         assert (folder / "end50.mp4").exists() == (folder / "end50.jpg").exists() == bool(frames)
-    shown = {path.stem: numbers_in(path) for path in folder.glob("*.mp4")}
+    shown = {path.stem: numbers_in(own_clip(folder.parent, path.stem).mp4) for path in folder.glob("*.mp4")}
     spans = {"5": (0, 23), "25": (0, 31), "46": (10, 51), "68": (30, 60), "end83": (40, 60)}
     assert shown == {name: [*range(*span)] for name, span in spans.items()}
+    assert numbers_in(folder / "25.mp4") == [*range(60)]
+    assert (folder / "25.mp4").samefile(folder / "end83.mp4")
     assert not list(tmp_path.glob("run/.spool-clips/*.json"))
 
 
@@ -231,7 +303,7 @@ def test_when_one_of_a_pair_hangs_the_clip_is_the_others(tmp_path, frames, names
     with cutting(tmp_path) as (node, _):
         node.process(Frame("gate"), [event("a", NOW + 4)])
     assert set(os.listdir(tmp_path / "clips")) == {"a.jpg", *names}
-    assert len(played(tmp_path / "clips/a.mp4")) == 150
+    assert len(played(tmp_path / "clips/a.mp4")) == 150 and next(iter(stored_clips(tmp_path, "a"))) == "ir"
 
 
 class SetClock:

@@ -1,12 +1,11 @@
 """H.264 in a fragmented MP4 that is playable after every frame, and can be cut back to any of them.
 
 libav encodes, and writes the header. Its muxer holds a frame back and cannot add to an existing file, so
-each frame's fragment is laid out here (ISO 14496-12, 8.8). A frame's length is not known until the next
+each frame's fragment is laid out by `mp4_boxes.py`. A frame's length is not known until the next
 one comes: it is first guessed, then corrected in place.
 """
 
 import io
-import re
 import struct
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -19,28 +18,7 @@ from numpy.typing import NDArray
 from flowdet.errors import FlowdetError
 from flowdet.files.rotation import Rotation, Series
 from flowdet.files.storage import GrowingFile
-
-TICKS = 90_000  # a second
-_FRAGMENT_BYTES = 100
-_DURATION_AT = 88  # within a fragment
-_KEY_FRAME, _OTHER_FRAME = 0x02000000, 0x01010000
-
-
-def _box(kind: bytes, *parts: bytes) -> bytes:
-    return struct.pack(">I4s", 8 + sum(map(len, parts)), kind) + b"".join(parts)
-
-
-def _fragment(number: int, tick: int, duration: int, coded: bytes, key: bool) -> bytes:
-    units = [unit for unit in re.split(b"\0?\0\0\1", coded) if unit]
-    sample = b"".join(struct.pack(">I", len(unit)) + unit for unit in units)
-    flags = _KEY_FRAME if key else _OTHER_FRAME
-    track = (
-        _box(b"tfhd", struct.pack(">II", 0x020000, 1)),  # offsets count from this fragment; track 1
-        _box(b"tfdt", struct.pack(">IQ", 1 << 24, tick)),
-        _box(b"trun", struct.pack(">6I", 0x000701, 1, _FRAGMENT_BYTES + 8, duration, len(sample), flags)),
-    )
-    head = _box(b"moof", _box(b"mfhd", struct.pack(">II", 0, number)), _box(b"traf", *track))
-    return head + _box(b"mdat", sample)
+from flowdet.media.video.mp4_boxes import FIRST_DURATION_AT, FRAGMENTED, TICKS, Sample, fragment, with_lengths
 
 
 def even_sized(picture: NDArray[Any]) -> NDArray[Any]:
@@ -63,8 +41,7 @@ class H264Encoder:
         if "libx264" not in av.codecs_available:
             raise FlowdetError("This build of PyAV has no H.264 encoder. Install its wheel: pip install av")
         sink = io.BytesIO()
-        muxing = {"movflags": "empty_moov+default_base_moof", "video_track_timescale": str(TICKS)}
-        self._container = av.open(sink, "w", format="mp4", container_options=muxing)
+        self._container = av.open(sink, "w", format="mp4", container_options=dict(FRAGMENTED))
         # zerolatency: each frame comes out as it goes in, so a snapshot never leaves one behind.
         coding = {"preset": preset, "tune": "zerolatency", "crf": str(crf), "g": str(key_every)}
         # Without these three tools `superfast` is faster, for up to a fifth more bytes and a sharper picture.
@@ -146,9 +123,9 @@ class Mp4Writer:
         gap = tick - state.tick if state.frames else TICKS // 30
         header = b"" if state.frames else self._encoder.header
         try:
-            self._file.add(header + _fragment(state.frames + 1, tick, gap, coded, key))
+            self._file.add(header + fragment(state.frames + 1, tick, [Sample(with_lengths(coded), key, gap)]))
             if state.frames:
-                self._file.put(state.fragment + _DURATION_AT, struct.pack(">I", gap))
+                self._file.put(state.fragment + FIRST_DURATION_AT, struct.pack(">I", gap))
         except OSError:
             self._file.rewind(state.size)
             raise

@@ -1,0 +1,51 @@
+"""An event's own clips, from the run folder alone, whether or not it shares their files with other events."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flowdet.site.clip_file import ClipFile
+from flowdet.site.event_files import CLIP, PORTS, file_of
+
+
+class OwnClip(NamedTuple):
+    mp4: bytes  # the same each time, so it can be served in ranges
+    moment_s: float | None  # where the event is in it; a clip of an earlier release does not tell
+
+
+class StoredClip(NamedTuple):
+    path: Path
+    moment_s: float | None  # as in `OwnClip`
+
+
+def stored_clips(run_folder: Path, event_id: Any) -> dict[str, StoredClip]:
+    """Those that are on the disk, by port and the main one first. It reads no frames."""
+    paths = {port: run_folder / file_of(event_id, f".{port}{CLIP}") for port in PORTS}
+    # The main clip of an earlier release does not name its port. It is the first that has no other clip.
+    main_port = next((port for port in PORTS if not paths[port].exists()), PORTS[0])
+    found: dict[str, StoredClip] = {}
+    for port, path in [(main_port, run_folder / file_of(event_id, CLIP)), *paths.items()]:
+        with contextlib.suppress(FileNotFoundError):
+            clip = ClipFile.at(path)
+            entry = clip.entry_of(path.name)
+            found.setdefault(entry.port if entry else port, StoredClip(path, entry and clip.moment_of(entry)))
+    return found
+
+
+def own_clip(run_folder: Path, event_id: Any, port: str | None = None) -> OwnClip | None:
+    """That of a port, or else the main one. None if it is not on the disk."""
+    for its_port, stored in stored_clips(run_folder, event_id).items():
+        if port in (None, its_port):
+            with contextlib.suppress(FileNotFoundError):
+                return OwnClip(own_mp4(stored.path), stored.moment_s)
+    return None
+
+
+def own_mp4(path: Path) -> bytes:
+    """Only the event's frames of a file in clips/, not encoded again. Raises OSError if it is gone."""
+    with path.open("rb") as file:
+        clip = ClipFile(file)
+        if entry := clip.entry_of(path.name):
+            return clip.own_mp4(file, entry)
+        file.seek(0)
+        return file.read()
