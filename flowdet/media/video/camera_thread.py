@@ -14,12 +14,12 @@ from typing import Any
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.logins import is_refusal, refusals_of
 from flowdet.media.video.reader import VideoInput, VideoOptions, is_web_address, reason
+from flowdet.media.video.shedding import Shedder
 from flowdet.media.video.timing import Playout, StreamClock
 from flowdet.node import note, tally
 from flowdet.redaction import hide_url
 
 BACK_OFF_S = (0.25, 0.5, 1, 2, 4, 5)
-_MOST_LAG_S = 2.0
 _WAITED_S = 0.008  # a read that took this long found no packet waiting
 _LONGEST_BURST_S = 1.0
 _DEVICE_POLL_S = 0.003
@@ -31,6 +31,8 @@ _OUTAGES_TOLD = 20  # later ones are only counted, so that the report stays boun
 
 
 class CameraThread(threading.Thread):
+    _may_shed = True
+
     def __init__(
         self,
         port: str,
@@ -46,6 +48,7 @@ class CameraThread(threading.Thread):
         self._last_frame_at = time.monotonic()
         self.silence_s = options.silence_s
         self.connections = 0  # that gave a frame
+        self.is_shedding = False
         self._has_frames = False  # since the last outage
         self._played: deque[tuple[int, int]] = deque(maxlen=_PACKETS_REMEMBERED)
         self._frames_given = 0  # by this connection
@@ -146,14 +149,20 @@ class CameraThread(threading.Thread):
         # libav hands over such a frame only when the next one begins, so it counts as having come with the
         # packet before. Otherwise a 9 Hz camera would seem 78 ms behind a 30 Hz one.
         held = container == "rtsp" and video.stream.codec_context.name in ("h264", "hevc")
+        shedder = Shedder(time.monotonic())
         for packet, before, arrival, fresh in _arrivals(self._packets(video)):
             sent = steady = None if container in _UNSTAMPED else stamp_of(packet)
             if sent is not None:
                 steady = clock.observe(
                     sent, before if held else arrival, video.stream.codec_context.has_b_frames
                 )
-                if clock.lag > _MOST_LAG_S:  # a new connection sheds the backlog
-                    raise ValueError("its frames come ever later; the network or the decoder is too slow")
+                if self._may_shed and shedder.skips(arrival, clock.last_lag, packet.is_keyframe):
+                    self._shed(video)
+                    self._keep(packet, clock.place(sent), steady)
+                    continue
+                if clock.lag > shedder.most_lag(arrival):  # a new connection sheds the backlog
+                    raise ValueError("its frames come ever later; the network or the camera is too slow")
+            self.is_shedding = False
             frames = self._decode(video, packet)
             self._keep(packet, arrival if sent is None else clock.place(sent), steady)
             for decoded in frames:
@@ -161,6 +170,15 @@ class CameraThread(threading.Thread):
                     stamp = decoded.frame.time
                     taken = arrival if sent is None or stamp is None else clock.place(stamp)
                     self._deliver(self.port, min(taken, arrival), decoded)
+            shedder.worked(time.monotonic() - arrival)
+
+    def _shed(self, video: VideoInput) -> None:
+        """Counts a packet that goes undecoded. The camera is not silent meanwhile."""
+        if not self.is_shedding:
+            video.stream.codec_context.flush_buffers()  # or it would give its old frames after the gap
+            note(f"{self.title} sends more than can be decoded at present, so some frames are skipped.")
+        self.is_shedding, self._last_frame_at = True, time.monotonic()
+        tally(f"undecoded {self.port}")
 
     def _unplayed_packets(self, video: VideoInput) -> Iterator[Any]:
         from av.stream import Discard

@@ -17,6 +17,7 @@ from flowdet.node import note, tally
 
 _JITTER_S = 0.02  # how late a better partner may be and still be waited for
 _PARTNER_WAIT_S = 1.0
+_LONGEST_UNPAIRED_S = 5
 _STOP_S = 0.3
 _STALE_S = 0.25  # matches this much older than the newest are not worth converting
 
@@ -27,6 +28,7 @@ class Cameras:
         self._sync = Synchroniser(places, options.tolerance_s)
         self._arrived = threading.Condition()
         self._wall = WallClock()
+        self._paired_at = time.monotonic()
         self._cameras = [CameraThread(port, place, options, self._deliver) for port, place in places.items()]
         self._threads = [*self._cameras, *(FootageThread(port, options) for port in options.footage_streams)]
 
@@ -51,8 +53,8 @@ class Cameras:
         try:
             while True:
                 self._raise_if_down()
-                silent = self._silent_ports()
-                self._collect(ready, silent if self._options.carry_on else [])
+                absent = self._silent_ports() or self._out_of_step_ports()
+                self._collect(ready, absent if self._options.carry_on else [])
                 while ready and self._time(ready[-1]) - self._time(ready[0]) > _STALE_S:
                     ready.popleft()
                     tally("overrun")
@@ -68,11 +70,9 @@ class Cameras:
         finally:
             for thread in self._threads:
                 thread.stopping.set()
-            deadline = time.monotonic() + _STOP_S
+            deadline = time.monotonic() + _STOP_S  # one that is waiting inside libav ends with that wait
             for thread in self._threads:
-                thread.join(
-                    deadline - time.monotonic()
-                )  # one that is waiting inside libav ends when that wait does
+                thread.join(deadline - time.monotonic())
 
     def _time(self, match: Mapping[str, TimedImage]) -> float:
         return (match.get(self._options.lead) or next(iter(match.values()))).time
@@ -84,6 +84,8 @@ class Cameras:
                 now = time.monotonic()
                 while match := self._sync.take(now - _JITTER_S + min(0, self._options.offset_s), without):
                     ready.append(match)
+                    if not without:
+                        self._paired_at = now
                 if ready or now > deadline:
                     break
                 self._arrived.wait(_JITTER_S / 2)
@@ -104,6 +106,12 @@ class Cameras:
                     f"{camera.title} gave no frame for {limit:g} s: {camera.trouble}. Check its address, or"
                     f" raise {self._options.source}.{option}."
                 )
+
+    def _out_of_step_ports(self) -> list[str]:
+        """Two cameras that shed frames may never be decoded at one time. One picture is better than none."""
+        if time.monotonic() - self._paired_at < _LONGEST_UNPAIRED_S:
+            return []
+        return [camera.port for camera in self._cameras if camera.is_shedding]
 
     def _silent_ports(self) -> list[str]:
         silent = [camera for camera in self._cameras if camera.quiet_s() > camera.silence_s]

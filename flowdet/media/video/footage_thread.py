@@ -29,6 +29,8 @@ def fault_in_codec(video: VideoInput) -> str | None:
 class FootageThread(CameraThread):
     """It connects, and times its packets, as a camera does. So both are on one clock."""
 
+    _may_shed = False  # it has no decoding to skip
+
     def __init__(self, port: str, options: VideoOptions) -> None:
         place, sink = options.footage_streams[port]
         super().__init__(port, place, options, deliver=lambda *_: None)

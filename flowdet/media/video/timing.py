@@ -33,6 +33,7 @@ class StreamClock:
         self._shifts: dict[float, float] = {}  # by stamp, for the frames that the decoder has yet to give
         self._last: float | None = None  # the last stamp, shifted
         self._steps = deque([0.1] * 5, maxlen=9)
+        self.last_lag = 0.0  # how much later the last frame came than the quickest of the last minute
 
     def observe(self, stamp: float, arrival: float, reordered: bool = False) -> float:
         """Gives the stamp on a clock that never jumps. With B-frames, stamps are `reordered`."""
@@ -48,6 +49,7 @@ class StreamClock:
         if not self._least or self._least[-1][0] != arrival // 1:
             self._least.append([arrival // 1, math.inf])
         self._least[-1][1] = min(self._least[-1][1], arrival - steady)
+        self.last_lag = arrival - steady - self._delay(60)
         return steady
 
     def place(self, stamp: float) -> float:
