@@ -54,9 +54,10 @@ class SourceWatch:
         for name, source in whole.sources.items():
             health = _interruption(name, whole, stall) or _tally_warnings(name, whole, earlier)
             done, since = self._progress.get(name, (-1, now))
+            gap_s = whole.plan.nodes[name].traits.frame_gap_s
             if done != source.done or health.state not in ("running", "partial"):
                 self._progress[name] = (source.done, now)
-            elif whole.plan.nodes[name].live and now - since > patience_s:
+            elif whole.plan.nodes[name].live and now - since > patience_s + gap_s:
                 health = SourceHealth("stuck")
             found[name] = health
         return found

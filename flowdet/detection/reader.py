@@ -134,6 +134,7 @@ class Reader(Source):
             identity={"the rig file": json.dumps(self._rig.calibrations)} if self._rig else {},
             position_moves="before_yield",
             paced=self.realtime and not self.live and self._inputs.kind != "images",
+            frame_gap_s=1 / self.fps if self.fps else 0,
             down=down,
             preload=("cv2", *preload),
             fact_outputs={port: {ORIGINAL_SIZE: output} for port, output in carriers.items()},

@@ -134,6 +134,8 @@ class Traits:
     """When a `frames` source moves its snapshot past a frame. With None, a resume finds out by trying."""
     paced: bool = False
     """A source that is not live, yet waits for each frame's time. Those waits are not counted as work."""
+    frame_gap_s: float = 0
+    """How long a live source may give no frame on purpose. It is down only when it is silent beyond that."""
     down: str | None = None
     """Why a live source cannot open at present. The run is refused only if no other source can."""
     warning_tallies: Mapping[str, str] = field(default_factory=dict)

@@ -104,4 +104,5 @@ def _why_down(source: SourceState, scheduler: "Scheduler") -> str | None:
         return "it has given no frame." if overdue else None
     silence = now - source.last_read_at
     usual_gap = (source.last_read_at - first_read) / source.frames_read
-    return f"it has given no frame for {silence:.0f} s." if silence > max(SILENT_S, 10 * usual_gap) else None
+    patience = max(SILENT_S + source.station.node.traits.frame_gap_s, 10 * usual_gap)
+    return f"it has given no frame for {silence:.0f} s." if silence > patience else None
