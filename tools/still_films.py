@@ -9,6 +9,7 @@ import av
 import cv2
 import numpy as np
 
+from flowdet.media.synthetic.scenes import Street
 from flowdet.media.synthetic.still_camera import RATE, watch
 
 KILOBITS = 512  # a second, at the most; usual for a camera's second stream
@@ -21,6 +22,12 @@ def film_street(folder: Path, seed: int, frames: int, period: int, shrink: int =
     framesets = islice(watch(list(REAL_FOLDERS), frames, seed, period=period), 0, None, shrink)
     pairs = (frameset.images for frameset in framesets)
     return _film(folder / f"street{seed}", pairs, shrink, KILOBITS // shrink**3)
+
+
+def film_parked(folder: Path, frames: int, shrink: int = 1) -> dict[str, str]:
+    """A car that stands in the street throughout."""
+    parked = Street(2).pictures(0, 0.4)
+    return _film(folder / "parked", [parked] * (frames // shrink), shrink, KILOBITS // shrink**2)
 
 
 def film_there_and_back(folder: Path, clips: Path, name: str, shrink: int) -> dict[str, str]:

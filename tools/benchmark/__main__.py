@@ -31,12 +31,13 @@ from tools.benchmark.suites import (
     lone,
     motion,
     pipeline,
+    restart,
     scaling,
 )
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
-WITHOUT_DATA += [bridge.bridge, motion.motion, concurrency.concurrency]
+WITHOUT_DATA += [bridge.bridge, motion.motion, concurrency.concurrency, restart.restart]
 WITH_DATA = [
     detection.board,
     detection.shipped,
