@@ -131,12 +131,7 @@ class ClipFile:
 
     def fragmented(self, file: BinaryIO) -> bytes:
         """A plain file in the form that can grow."""
-        import av
-
-        file.seek(0)
-        with av.open(io.BytesIO(file.read()), "r") as container:
-            samples = [bytes(packet) for packet in container.demux(video=0) if packet.size]
-        packets = [_filled(frame, sample) for frame, sample in zip(self.frames, samples, strict=True)]
+        packets = self._packets(file, range(len(self.frames)))
         sink = io.BytesIO(Excerpt(self.coding, packets).fragmented_header())
         grown = ClipFile(sink)
         for entry in self.entries:
@@ -156,20 +151,20 @@ class ClipFile:
         return display_ticks(own)[nearest] / TICKS
 
     def own_mp4(self, file: BinaryIO, entry: Entry) -> bytes:
-        """The clip that the event would have had if it had been alone."""
-        if self.is_plain:
-            file.seek(0)
-            return file.read(self._ends[0])
-        packets = []
-        for index in self._indexes_of(entry):
-            start, size = self._places[index]
-            file.seek(start)
-            packets.append(_filled(self.frames[index], file.read(size)))
-        return Excerpt(self.coding, packets).mp4()
+        """The clip that the event would have had alone. Its bytes stay the same when the file grows."""
+        return Excerpt(self.coding, self._packets(file, self._indexes_of(entry))).mp4()
 
     def _indexes_of(self, entry: Entry) -> list[int]:
-        own = [] if self.is_plain else indexes_between(self.frames, entry.span.start, entry.span.end)
-        return own or list(range(len(self.frames)))
+        return indexes_between(self.frames, entry.span.start, entry.span.end)
+
+    def _packets(self, file: BinaryIO, indexes: Sequence[int]) -> list[Packet]:
+        if self.is_plain:
+            samples = dict(enumerate(_samples_of_plain(file)))
+        else:
+            samples = {index: _read(file, *self._places[index]) for index in indexes}
+        return [
+            self.frames[index]._replace(data=mp4_boxes.with_start_codes(samples[index])) for index in indexes
+        ]
 
 
 def plain_clip(excerpt: Excerpt, entry: Entry) -> bytes:
@@ -187,8 +182,16 @@ def _entry_in(content: bytes) -> Entry | None:
     return None
 
 
-def _filled(frame: Packet, sample: bytes) -> Packet:
-    return frame._replace(data=mp4_boxes.with_start_codes(sample))
+def _read(file: BinaryIO, start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
+
+
+def _samples_of_plain(file: BinaryIO) -> list[bytes]:
+    import av
+
+    with av.open(io.BytesIO(_read(file, 0, -1)), "r") as container:
+        return [bytes(packet) for packet in container.demux(video=0) if packet.size]
 
 
 def _index_of(wanted: Packet, packets: Sequence[Packet]) -> int | None:

@@ -1,11 +1,15 @@
 """An event's own clips, from the run folder alone, whether or not it shares their files with other events."""
 
 import contextlib
+import functools
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowdet.site.clip_file import ClipFile
 from flowdet.site.event_files import CLIP, PORTS, file_of
+
+_READ_FILES = 16  # the events of a page are in few files, and a long one takes milliseconds to read
 
 
 class OwnClip(NamedTuple):
@@ -26,10 +30,28 @@ def stored_clips(run_folder: Path, event_id: Any) -> dict[str, StoredClip]:
     found: dict[str, StoredClip] = {}
     for port, path in [(main_port, run_folder / file_of(event_id, CLIP)), *paths.items()]:
         with contextlib.suppress(FileNotFoundError):
-            clip = ClipFile.at(path)
+            clip = _clip_file(path)
             entry = clip.entry_of(path.name)
             found.setdefault(entry.port if entry else port, StoredClip(path, entry and clip.moment_of(entry)))
     return found
+
+
+@dataclass(frozen=True)
+class _Content:
+    """Equal for all the links to a file, until it changes."""
+
+    status: tuple[int, ...]
+    path: Path = field(compare=False)
+
+
+def _clip_file(path: Path) -> ClipFile:
+    status = path.stat()
+    return _read(_Content((status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns), path))
+
+
+@functools.lru_cache(_READ_FILES)
+def _read(content: _Content) -> ClipFile:
+    return ClipFile.at(content.path)
 
 
 def own_clip(run_folder: Path, event_id: Any, port: str | None = None) -> OwnClip | None:

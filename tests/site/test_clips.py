@@ -101,11 +101,14 @@ def test_events_that_overlap_share_a_file_and_each_has_the_clip_of_a_lone_one(tm
     sent = encode(tmp_path / "sent.ts", pictures(250), **CODINGS[coding])
     keep(tmp_path, sent)
     moments = {"a": 1.6, "twin": 1.8, "b": 2.4, "c": 4.2, "late": 3.2, "d": 6.8}
-    for names in (["a", "twin", "b"], ["c", "late", "d"]):
+    downloads = set()
+    for names in (["a", "twin"], ["b"], ["c", "late", "d"]):
         with cutting(tmp_path, before_s=1, after_s=1) as (node, _):
             node.process(Frame("gate"), [event(name, NOW + moments[name]) for name in names])
         with (tmp_path / "clips/a.mp4").open("ab") as file:
             file.write(b"\0\0\0\0free, as a kill leaves it")
+        downloads.add(own_clip(tmp_path, "a"))
+    assert len(downloads) == 1
     assert all((tmp_path / f"clips/{name}.mp4").samefile(tmp_path / "clips/a.mp4") for name in moments)
     shared, original = played(tmp_path / "clips/d.mp4"), played(sent)
     for number, (shown_at, picture) in enumerate(shared[:201]):
