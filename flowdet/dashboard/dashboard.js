@@ -1,22 +1,11 @@
 
-const RETRY_MS = 1000, UNANSWERED_MS = 10_000, CHART_S = 600;
+const RETRY_MS = 1000, CHART_S = 600;
 const AGED_S = 15, OLD_S = 60; // a picture's age is shown from the first, and it is greyed from the second
 const ENDINGS = ["finished", "interrupted", "stopped"];
-const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const percent = (share) => `${Math.round(100 * share)}%`;
-const count = (number) => number.toLocaleString("en");
 const hasEnded = (state) => ENDINGS.includes(state?.status);
 const isDropping = (source) => source.dropped_per_s > 0.05 * source.incoming_fps;
 let points = [], latest = null;
-
-function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
-function duration(seconds) {
-  const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
-  return hours ? `${hours} h ${minutes} min` : `${minutes ? `${minutes} min ` : ""}${Math.floor(seconds % 60)} s`;
-}
 
 function tile(name, value, more, mood = "") {
   byId(name).className = `tile ${mood}`;
@@ -46,17 +35,12 @@ function showStatus(text, mood, stale = false) {
   document.body.classList.toggle("stale", stale);
 }
 
-// Leaves equal text alone, so that it can be selected.
-function setText(target, text) {
-  if (target.textContent !== text) target.textContent = text;
-}
-
 function showVerdict(state) {
   const stalled = state.verdict.cause === "stalled", failed = state.frames.failed;
   const troubled = stalled || failed > 0 || state.warnings.length > 0;
   const well = ["running", "finished"].includes(state.status) && !troubled;
   showStatus(state.status, state.error ? "bad" : well ? "good" : state.status === "starting" ? "" : "warn");
-  setText(byId("failures"), failed ? `with ${count(failed)} failed frame${failed > 1 ? "s" : ""}` : "");
+  setText(byId("failures"), failed ? `with ${counted(failed, "failed frame")}` : "");
   byId("elapsed").textContent = `${hasEnded(state) ? "after" : "for"} ${duration(state.elapsed_s)}`;
 
   const warnings = byId("warnings");
@@ -88,9 +72,8 @@ function showBox(state, name, box, members) {
   let queue = box.querySelector(".queue");
   if (!queue) {
     const { x, y, width } = box.querySelector("rect");
-    queue = box.appendChild(document.createElementNS(drawing.namespaceURI, "text"));
     const place = { class: "queue", x: x.baseVal.value + width.baseVal.value / 2, y: y.baseVal.value - 4 };
-    for (const [key, value] of Object.entries(place)) queue.setAttribute(key, value);
+    queue = box.appendChild(svgElement("text", place));
   }
   queue.textContent = queued >= 0.5 ? `${queued.toFixed(queued < 10 ? 1 : 0)} queued` : "";
 }
@@ -282,63 +265,6 @@ async function followViews() {
   }
 }
 
-// Events, with their stills and clips
-
-const clipItems = new Map(); // by id
-const mediaUrl = (file) => `clips/${encodeURIComponent(file)}`;
-
-function whatHappened({ label, track, kind, zone, direction, dwell_s: dwell }) {
-  const verb = { enter: "enters", leave: "leaves", cross: "crosses" }[kind] ?? kind;
-  const words = [label, track != null && `#${track}`, verb, zone, direction && `(${direction})`, dwell && `after ${duration(dwell)}`];
-  return words.filter(Boolean).join(" ");
-}
-
-// A camera's frames have the clock's time, and a file's have the seconds from its start.
-function whereAndWhen({ source, time }) {
-  if (typeof time !== "number") return `${source}`;
-  const clock = () => new Date(1000 * time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", second: "2-digit" });
-  return `${source}, ${time > 1e9 ? clock() : `at ${duration(time)}`}`;
-}
-
-function clipItem(event) {
-  const item = element("li"), button = item.appendChild(element("button"));
-  item.dataset.id = event.id;
-  button.append(element("div", "", "still"), element("b", whatHappened(event)), element("span", whereAndWhen(event), "soft"));
-  return item;
-}
-
-// Items are kept from one state to the next, so that stills load once and a tap is not lost.
-function showClips(state) {
-  const listed = new Set(state.clips.map((event) => event.id));
-  for (const [id, item] of clipItems) {
-    if (!listed.has(id) && clipItems.delete(id)) item.remove();
-  }
-  state.clips.forEach((event, place) => {
-    if (!clipItems.has(event.id)) clipItems.set(event.id, clipItem(event));
-    const item = clipItems.get(event.id), still = item.querySelector(".still"), list = byId("clip-list");
-    if (list.children[place] !== item) list.insertBefore(item, list.children[place] ?? null);
-    Object.assign(item.firstChild, { disabled: !event.clip || hasEnded(state), onclick: () => play(event) });
-    if (event.still && !still.firstChild && !hasEnded(state)) {
-      const image = still.appendChild(Object.assign(new Image(), { alt: "", src: mediaUrl(event.still) }));
-      image.onerror = () => image.remove();
-    }
-  });
-  if (hasEnded(state)) setText(byId("clips").querySelector(".hint"), "the clips are in the run folder, under clips/");
-}
-
-function play(event) {
-  const player = byId("player"), video = player.querySelector("video"), title = player.querySelector("span");
-  title.textContent = `${whatHappened(event)}: ${whereAndWhen(event)}`;
-  video.onerror = () => { title.textContent = "The clip has been deleted, or this browser cannot play its codec."; };
-  player.querySelector("a").href = video.src = mediaUrl(event.clip);
-  player.onclose = () => {
-    video.removeAttribute("src");
-    video.load(); // lets go of the connection
-  };
-  video.autoplay = true;
-  player.showModal();
-}
-
 // Following the run
 
 function show(state) {
@@ -353,7 +279,6 @@ function show(state) {
   showVerdict(state);
   showTiles(state);
   for (const name of views.keys()) labelView(name);
-  showClips(state);
   for (const [name, box] of boxes) showBox(state, name, box, Object.hasOwn(state.nodes, name) ? [name] : state.groups[name]);
   showRows(byId("sources"), Object.entries(state.sources).map((entry) => sourceRow(...entry)));
   showRows(byId("nodes"), Object.entries(state.nodes).map((entry) => nodeRow(state, ...entry)));
@@ -374,7 +299,7 @@ function follow() {
   let watchdog;
   stream.onmessage = (message) => {
     clearTimeout(watchdog);
-    watchdog = setTimeout(showNoAnswer, UNANSWERED_MS);
+    watchdog = setTimeout(showNoAnswer, ANSWER_MS);
     show(JSON.parse(message.data));
   };
   stream.onerror = () => {

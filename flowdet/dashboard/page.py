@@ -1,4 +1,4 @@
-"""The dashboard's page without any figures. dashboard.js fills it in."""
+"""The pages of the dashboard and of `flowdet view`, without figures or events. Their scripts fill them in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +23,7 @@ _NODE_COLUMNS = (
     *("memory MB", "growth MB/min", "restarts", "counts"),
 )
 _TEXT_COLUMNS = ("source", "state", "node", "counts")
+_EVENT_SCRIPTS = ("elements.js", "event_words.js", "player.js", "event_list.js")
 _SCROLL_CUE = '<p class="more" hidden>Scroll sideways for more →</p>'
 _WIDEST_CAPTION = "x16 · 123/s · 100%"
 
@@ -35,10 +36,6 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
     )
     charts = _chart("rates", "Frames a second", blue="done", amber="dropped")
     charts += _chart("latencies", "Latency, ms", blue="p50", red="p99")
-    clips = '<ul id="clip-list"></ul><dialog id="player"><video controls muted playsinline></video>'
-    clips += (
-        '<form method="dialog"><span></span><a download>Download</a><button>Close</button></form></dialog>'
-    )
     sections = [
         f'<header><h1>{escape(plan.name)}</h1><span id="status" role="status">connecting</span>',
         '<span id="elapsed" class="soft"></span><b id="failures" class="bad"></b></header>',
@@ -50,7 +47,7 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
         if views
         else "",
         f'<div id="charts">{charts}</div>',
-        card("Events", clips, "the newest first; tap to play", "clips"),
+        _events_card(),
         card("Sources", _table("sources", _SOURCE_COLUMNS) + _SCROLL_CUE),
         card("Graph", _graph(plan) + _SCROLL_CUE, 'replicas · rate · load <i class="scale"></i>'),
         card("Nodes", _table("nodes", _NODE_COLUMNS) + _SCROLL_CUE),
@@ -58,8 +55,24 @@ def dashboard_html(plan: Plan, views: Sequence[str]) -> str:
     ]
     layout = "beside" if 1 <= len(views) <= 2 else "stacked"
     body = f'<main class="{layout}">{"".join(sections)}</main>'
-    script, style = (asset(name, "flowdet.dashboard") for name in ("dashboard.js", "dashboard.css"))
-    return page(f"{plan.name}: flowdet", body, script, style)
+    return _page(plan.name, body, scripts=["dashboard.js"], styles=["dashboard.css"])
+
+
+def events_html(name: str) -> str:
+    """The page without its live parts. `name` is its heading."""
+    return _page(name, f"<main><header><h1>{escape(name)}</h1></header>{_events_card()}</main>")
+
+
+def _page(name: str, body: str, scripts: Sequence[str] = (), styles: Sequence[str] = ()) -> str:
+    return page(f"{name}: flowdet", body, _assets(*_EVENT_SCRIPTS, *scripts), _assets("events.css", *styles))
+
+
+def _assets(*names: str) -> str:
+    return "".join(asset(name, "flowdet.dashboard") for name in names)
+
+
+def _events_card() -> str:
+    return card("Events", _assets("events.html"), "the newest first; tap one to play it", "clips")
 
 
 def _chart(name: str, title: str, **lines: str) -> str:

@@ -4,15 +4,12 @@ import contextlib
 import json
 import signal
 
-import cv2
-import numpy as np
 import pytest
 
 from flowdet.graph.load import load_plan
 from tests.browser import chromium, comes_true, faint_texts, fits_width, sees, watched_page
 from tests.cli.watched_nodes import HOSTILE
 from tests.cli.watching import NODES, ONE_CAMERA, get, metrics, watched
-from tests.media.films import film
 from tests.runs import saved, until
 from tests.support import read_report
 
@@ -230,32 +227,12 @@ def test_a_killed_process_of_two_nodes_is_one_restart(site, browser):
         assert sum(restarts) == 1
 
 
-def test_events_are_listed_with_their_stills_and_play_at_a_tap(site, browser, tmp_path):
-    event = {"source": "cam03", "time": 75.5, "kind": "cross", "zone": HOSTILE, "track": 7, "label": "person"}
-    name, clips = "cam03 é#1%", site.out / "clips"
+def test_the_list_of_events_appears_with_the_first_one(site, browser):
+    """tests/dashboard/test_event_page.py has the rest, on the page of `flowdet view`."""
+    event = {"id": "first", "source": "cam03", "time": 75.5, "kind": "enter", "zone": "yard", "label": "car"}
     with page_of(site, browser, PHONE) as page:
-        lines = [
-            json.dumps(event | {"id": name}),
-            json.dumps(event | {"id": "next", "track": 8}),
-            '{"id": "ha',
-        ]
-        (site.out / "events.jsonl").write_text("\n".join(lines))
-        sees(page, "#clip-list li:first-child button:disabled", f"person #8 crosses {HOSTILE}")
-        sees(page, "#clip-list li:last-child", "cam03, at 1 min 15 s")
-
-        clips.mkdir()
-        cv2.imwrite(str(tmp_path / "still.jpg"), np.zeros((90, 160, 3), np.uint8))
-        film(tmp_path / "clip.mp4", 10)
-        (tmp_path / "still.jpg").rename(clips / f"{name}.jpg")
-        (tmp_path / "clip.mp4").rename(clips / f"{name}.mp4")
-        comes_true(page, "document.querySelector('#clip-list img')?.naturalWidth == 160")
+        assert not page.is_visible("#clips")
+        (site.out / "events.jsonl").write_text(json.dumps(event) + "\n")
+        sees(page, "#clip-list [data-state=none]", "car enters yard")
         assert page.evaluate(SMALLEST_TEXT) >= 11
-        page.tap("#clip-list button:enabled", timeout=60_000)
-        comes_true(
-            page, "(({ ended, videoWidth }) => ended && videoWidth == 64)(document.querySelector('video'))"
-        )
-        page.tap("#player button")
-        comes_true(page, "!byId('player').open")
-
-        (clips / f"{name}.mp4").unlink()  # as the disk budget does
-        comes_true(page, "document.querySelectorAll('#clip-list button:disabled').length == 2")
+        fits_width(page, 390)
