@@ -1,6 +1,7 @@
 """What the run folder has of an event besides its line: its clips, its still, its zone and its file."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from flowdet.dashboard.clips import FOLDER, media_file
+from flowdet.dashboard.clips import media_file
 from flowdet.dashboard.stored_graph import StoredGraph, stored_graph
 from flowdet.site import event_log, footage, spool
-from flowdet.site.event_files import CLIP, STILL, file_of
-from flowdet.site.event_footage import PORTS
+from flowdet.site.event_clips import stored_clips
+from flowdet.site.event_files import FOLDER, STILL, file_of
+from flowdet.site.scenes import Scenes
 from flowdet.site.timeline import Timeline
 
 _ON_ITS_WAY_S = 10  # the longest that an event is taken to need from the log to the node that cuts clips
@@ -35,6 +37,7 @@ class _Look:
         self._run_folder, self._graph, self._is_going = run_folder, graph, is_going
         # Before any clip is looked for, as an event stops waiting only once its clip is there.
         self._spools = [spool.SpoolView(spool.folder_of(run_folder, name)) for name in graph.clip_nodes]
+        self._scenes = Scenes(run_folder)
         self._timelines: dict[str, Timeline] = {}
 
     def card(self, event: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,26 +47,27 @@ class _Look:
             "clip_state": "ready" if clips else self._why_no_clip(event),
             "clips": clips,
             "clip": clips[0]["url"] if clips else None,
-            "still": self._address(event, STILL),
-            "shape": self._graph.shape_of(source, str(event.get("zone"))),
-            "size": self._size(source, event),
-            "file": self._graph.file_of(source),
+            "still": self._address(Path(file_of(event["id"], STILL))),
+            **self._scene_of(source, event),
         }
 
-    def _address(self, event: Mapping[str, Any], suffix: str) -> str | None:
-        name = Path(file_of(event["id"], suffix)).name
-        return (
-            f"{FOLDER}/{quote(name, errors='surrogateescape')}"
-            if media_file(self._run_folder, name)
-            else None
-        )
+    def _address(self, path: Path) -> str | None:
+        is_served = media_file(self._run_folder, path.name)
+        return f"{FOLDER}/{quote(os.fsencode(path.name))}" if is_served else None
 
     def _clips(self, event: Mapping[str, Any]) -> list[dict[str, Any]]:
-        urls = {port: url for port in PORTS if (url := self._address(event, f".{port}{CLIP}"))}
-        if main := self._address(event, CLIP):
-            own = (*self._graph.ports_of(str(event.get("source"))), *PORTS)
-            urls = {next((port for port in own if port not in urls), PORTS[0]): main, **urls}
-        return [{"port": port, "url": url, "moment_s": None} for port, url in urls.items()]
+        stored = stored_clips(self._run_folder, event["id"])
+        # A clip of 0.2 does not name its port, and is taken for colour.
+        is_thermal = len(stored) == 1 and self._graph.ports_of(str(event.get("source"))) == ["ir"]
+        return [
+            {
+                "port": "ir" if is_thermal and clip.moment_s is None else port,
+                "url": url,
+                "moment_s": clip.moment_s,
+            }
+            for port, clip in stored.items()
+            if (url := self._address(clip.path))
+        ]
 
     def _why_no_clip(self, event: Mapping[str, Any]) -> str:
         if any(str(event["id"]) in one.waiting_ids for one in self._spools):
@@ -84,10 +88,18 @@ class _Look:
                 return [one.get("id") for one in event_log.recent_events(self._run_folder, _ON_ITS_WAY_BYTES)]
         return []
 
-    def _size(self, source: str, event: Mapping[str, Any]) -> list[int] | None:
+    def _scene_of(self, source: str, event: Mapping[str, Any]) -> dict[str, Any]:
+        at, index, zone = event.get("time"), event.get("index"), str(event.get("zone"))
+        size, shape, video = None, None, None
+        if isinstance(at, int | float) and isinstance(index, int):
+            if scene := self._scenes.at(source, index):
+                size, shape, video = scene.size, scene.shapes.get(zone), scene.video
+            else:  # 0.2 recorded none
+                size = self._timeline(source).stretch_of(at, index).size
+        shape = shape or self._graph.shapes_of(source).get(zone)
+        return {"shape": shape, "size": size, "file": self._graph.file_of(source, video)}
+
+    def _timeline(self, source: str) -> Timeline:
         if source not in self._timelines:
             self._timelines[source] = Timeline(footage.folder_of(self._run_folder, source))
-        at, index = event.get("time"), event.get("index")
-        if not (isinstance(at, int | float) and isinstance(index, int)):
-            return None
-        return self._timelines[source].stretch_of(at, index).size
+        return self._timelines[source]

@@ -5,6 +5,7 @@ Nodes write these files, and may roll them over or delete them at any moment.
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -15,11 +16,12 @@ from typing import Any
 
 from flowdet.dashboard.server import Request, Response
 from flowdet.files.storage import safe_name
+from flowdet.site.event_clips import own_mp4
+from flowdet.site.event_files import CLIP, FOLDER, STILL
 from flowdet.site.event_log import recent_events
 
 LISTED = 24
-FOLDER = "clips"
-MEDIA_TYPES = {".mp4": "video/mp4", ".jpg": "image/jpeg"}
+MEDIA_TYPES = {CLIP: "video/mp4", STILL: "image/jpeg"}
 _TAIL_BYTES = 32 << 10
 
 _CHUNK_BYTES = 256 << 10
@@ -34,7 +36,7 @@ def newest_events(folder: Path) -> list[dict[str, Any]]:
         return []
     events = {str(event["id"]): event for event in reversed(recent[-LISTED:]) if "id" in event}
     for name, event in events.items():
-        for key, suffix in (("still", ".jpg"), ("clip", ".mp4")):
+        for key, suffix in (("still", STILL), ("clip", CLIP)):
             file = safe_name(name) + suffix
             event[key] = file if media_file(folder, file) else None
     return list(json.loads(json.dumps(events), parse_constant=lambda _: None).values())  # browsers refuse NaN
@@ -51,14 +53,26 @@ def media_file(folder: Path, name: str) -> Path | None:
 
 def clip_response(folder: Path, request: Request) -> Response:
     if path := media_file(folder, request.name):
-        with contextlib.suppress(OSError):
-            return file_response(path, MEDIA_TYPES[path.suffix], request.range)
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            content = (
+                _own_mp4(path, status.st_size, status.st_mtime_ns)
+                if path.suffix == CLIP
+                else path.read_bytes()
+            )
+            return _ranged(content, MEDIA_TYPES[path.suffix], request.range)
     return Response(b"There is no such clip or still.\n", status=HTTPStatus.NOT_FOUND)
 
 
-def file_response(path: Path, content_type: str, range_header: str) -> Response:
-    """Raises OSError if it has gone. Any header but a single range gets the whole file, as HTTP allows."""
-    size = os.path.getsize(path)
+@functools.lru_cache(maxsize=2)
+def _own_mp4(path: Path, size: int, date: int) -> bytes:
+    """The file may hold the footage of other events too. A player asks for one clip several times over."""
+    return own_mp4(path)
+
+
+def _ranged(content: bytes, content_type: str, range_header: str) -> Response:
+    """Any header but a single range gets all of it, as HTTP allows."""
+    size = len(content)
     start, end, status, headers = 0, size, HTTPStatus.OK, {"Accept-Ranges": "bytes"}
     if asked := _RANGE.fullmatch(range_header):
         first, last, tail = asked.groups()
@@ -69,11 +83,10 @@ def file_response(path: Path, content_type: str, range_header: str) -> Response:
             return Response(status=unmet, headers={"Content-Range": f"bytes */{size}"})
         status, headers["Content-Range"] = HTTPStatus.PARTIAL_CONTENT, f"bytes {start}-{end - 1}/{size}"
     headers["Content-Length"] = str(end - start)
-    return Response(_chunks(path, start, end), content_type, status, headers)
+    return Response(_chunks(content, start, end), content_type, status, headers)
 
 
-def _chunks(path: Path, start: int, end: int) -> Generator[bytes, None, None]:
-    with open(path, "rb") as file:
-        file.seek(start)
-        for at in range(start, end, _CHUNK_BYTES):
-            yield file.read(min(_CHUNK_BYTES, end - at))
+def _chunks(content: bytes, start: int, end: int) -> Generator[bytes, None, None]:
+    """The server's time limit is for each write, and a slow link would not carry a whole clip in that."""
+    for at in range(start, end, _CHUNK_BYTES):
+        yield content[at : min(at + _CHUNK_BYTES, end)]

@@ -39,10 +39,11 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.dashboard.cards import Cards
-from flowdet.dashboard.clips import FOLDER, clip_response
+from flowdet.dashboard.clips import clip_response
 from flowdet.dashboard.event_index import FILTERS, EventIndex, Position, Search, position_of
 from flowdet.dashboard.server import Request, Response, Routes
 from flowdet.errors import FlowdetError
+from flowdet.site.event_files import FOLDER
 
 MOST_ON_A_PAGE = 200
 

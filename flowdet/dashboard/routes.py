@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from flowdet.dashboard.access import Token
 from flowdet.dashboard.events import EventFinder
 from flowdet.dashboard.monitor import Monitor, Snapshot
 from flowdet.dashboard.page import dashboard_html
-from flowdet.dashboard.server import Request, Response, Server
+from flowdet.dashboard.server import Request, Response, Routes, Server
 from flowdet.dashboard.view import Viewer, with_view
 from flowdet.engine.statistics import RunStatistics
 from flowdet.profiling.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
+INDEX_WAIT_S = 0.5  # the longest that a restart waits for its earlier events to be indexed
 UNANSWERED_S = 10.0  # a snapshot this old means that the supervisor itself is held up
 _STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
@@ -37,30 +38,33 @@ class Dashboard:
         self._monitor, self._viewer, self._broadcast = Monitor(inline), Viewer(), Broadcast()
         self.plan = with_view(plan, self._viewer, inline) if local else plan
         self._html = dashboard_html(plan, self._viewer.sources).encode(errors="replace")
-        routes = {
+        routes: dict[str, Callable[[Request], Response]] = {
             "/": self._page,
             "/state": self._state,
             "/stream": self._stream,
             "/view.jpg": self._view,
             "/next.jpg": self._next_view,
-            **dict.fromkeys(EventFinder.PATHS, lambda request: _STARTING),
             "/metrics": self._metrics,
             "/healthz": self._health,
         }
-        self.server = Server(address, routes, Token(out))
         if out:
-            self._serve_events(out.absolute())
+            routes |= self._event_routes(out.absolute())
+        else:
+            routes |= dict.fromkeys(EventFinder.PATHS, lambda request: _STARTING)
+        self.server = Server(address, routes, Token(out))
 
     def settle_in(self, folder: Path) -> None:
         """The run has its folder. Raises OSError if the token cannot be kept there."""
         if not self.folder:
-            self._serve_events(folder)
+            self.server.routes = {**self.server.routes, **self._event_routes(folder)}
         self.server.token.keep_in(folder)
 
-    def _serve_events(self, folder: Path) -> None:
+    def _event_routes(self, folder: Path) -> Routes:
         self.folder, finder = folder, EventFinder(folder, is_going=lambda: not self._broadcast.ended)
-        self.server.routes = {**self.server.routes, **finder.routes}
-        threading.Thread(target=finder.index.load, name="event index", daemon=True).start()
+        loading = threading.Thread(target=finder.index.load, name="event index", daemon=True)
+        loading.start()
+        loading.join(INDEX_WAIT_S)
+        return finder.routes
 
     def is_due(self, now: float) -> bool:
         return now >= self._monitor.due

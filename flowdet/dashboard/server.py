@@ -185,7 +185,11 @@ class _Handler(BaseHTTPRequestHandler):
             return Response(_ASK_FOR_TOKEN, "text/html; charset=utf-8", HTTPStatus.FORBIDDEN)
         if not (route := self.server.routes.get(path) or self.server.routes.get(f"{folder}/*")):
             return Response(b"Try /, /metrics or /healthz.\n", status=HTTPStatus.NOT_FOUND)
-        response = route(request)
+        try:
+            response = route(request)
+        except OSError as error:
+            text = f"Cannot read {error.filename}: {error.strerror}.\n"
+            return Response(text.encode(errors="replace"), status=HTTPStatus.INTERNAL_SERVER_ERROR)
         if is_in_query:
             return response._replace(headers={**response.headers, "Set-Cookie": token.cookie})
         return response

@@ -26,7 +26,7 @@ from flowdet.errors import FlowdetError, OptionError
 from flowdet.files.rotation import part_pattern
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor, Traits, tally
-from flowdet.site import event_log
+from flowdet.site import event_log, scenes
 from flowdet.site.event_files import FILES_SAVED, named_files
 from flowdet.site.event_log import EventLog, recent_events
 from flowdet.site.track import Seconds, numbers_in
@@ -45,6 +45,7 @@ class _Camera:
     numbered_tracks: Sequence[int] = ()  # those that 0.2 began, whose events' ids end in a number
     before: Moment | None = None
     done_until: int = -1  # the last frame that an earlier worker had
+    shapes: dict[str, Any] | None = None  # of its zones, once they have been worked out
 
 
 class Zones(Node):
@@ -103,7 +104,7 @@ class Zones(Node):
             writes_files=self.save,
             no_files_options={"save": False},
             expendable_last=parts,
-            kept_files=["events.jsonl"],
+            kept_files=["events.jsonl", scenes.NAME],
             fact_inputs={"geometry": ORIGINAL_SIZE},
             from_feed={"image": as_read},
         )
@@ -133,6 +134,7 @@ class Zones(Node):
 
     def setup(self) -> None:
         self._log = EventLog(self.out_dir, self.rotate_mb) if self.save else None
+        self._scenes = scenes.Scenes(self.out_dir) if self.save else None
         self._cameras: dict[str, _Camera] = {}
         # Each source's state, packed when it changes, so that a snapshot costs little with many cameras.
         self._packed: dict[str, bytes] = {}
@@ -154,16 +156,25 @@ class Zones(Node):
         boxes, camera = _boxes(detections), self._camera(frame.source)
         if zones != camera.own_zones:
             state, camera.own_zones = camera.watch.state(), zones
-            camera.watch = self._watch(frame.source, zones)
+            camera.watch, camera.shapes = self._watch(frame.source, zones), None
             camera.watch.restore(state)
         if frame.index <= camera.done_until:
             return self._given_before(frame)
+        self._record_scene(frame, camera, size)
         now = (frame.index, None if frame.time is None else float(frame.time))
         seconds = camera.before and seconds_between(camera.before, now)
         events = camera.watch.end_all(now) if seconds is None else []
         events += camera.watch.update(now, seconds or 0, size, boxes)
         camera.before = now
         return self._give(frame, now, events)
+
+    def _record_scene(self, frame: Frame, camera: _Camera, size: tuple[int, int]) -> None:
+        if self._scenes is None or frame.time is None:  # each photo would have a scene of its own
+            return
+        if camera.shapes is None:
+            camera.shapes = scenes.shapes_of(zones_on(frame.source, self._zones, camera.own_zones))
+        scene = scenes.Scene(list(size), camera.shapes, scenes.video_of(frame.name))
+        self._scenes.record(frame.source, frame.index, scene)
 
     def on_source_end(self, frame: Frame) -> Outputs:
         camera = self._camera(frame.source)

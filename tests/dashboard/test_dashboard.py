@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+from flowdet.dashboard.access import Token
 from flowdet.dashboard.server import MAX_CONNECTIONS, host_is_ours, read_address
 from flowdet.dashboard.view import Viewer, with_view
 from flowdet.errors import GraphError
@@ -67,6 +68,14 @@ def test_it_is_read_only_and_answers_only_to_its_own_name(run):
     assert [get(run, "/", method)[0] for method in ("POST", "PUT", "DELETE")] == [405] * 3
     assert [get(run, path)[0] for path in ("/report.json", "/view.jpg?source=nobody")] == [404] * 2
     assert get(run, "/state?after=soon")[0] == 200
+
+
+def test_all_but_the_metrics_and_the_health_need_the_token_which_the_run_folder_keeps(run):
+    for path in ("/", "/state", "/stream", "/view.jpg", "/next.jpg", "/events", "/choices", "/clips/a.jpg"):
+        assert get(run, path, Authorization="")[0] == 403
+    assert get(run, "/metrics", Authorization="")[0] == 200
+    until(lambda: get(run, "/healthz", Authorization="")[0] == 200)
+    assert Token(run.out).text == run.token
 
 
 def test_stalled_browsers_stall_neither_the_graph_nor_another_browser(run):

@@ -14,6 +14,7 @@ from flowdet.engine.resume.journal import read_journal
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.graph.load import load_plan
 from flowdet.nodes import Zones
+from flowdet.site import scenes
 from tests.runs import Running, saved, until
 from tests.support import read_lines, read_report
 
@@ -352,3 +353,21 @@ def test_the_dashboard_shows_the_zones_and_trails_that_draw_has(tmp_path, monkey
     viewer.offer(Frame("read"), {"detections": standing(), "rgb": black, "trails": np.empty((0, 3))})
     picture = simplejpeg.decode_jpeg(viewer.picture_after({"read": 0}, wait_s=0).jpeg)
     assert picture[100, 200].min() > 150 > picture[100, 100].max()
+
+
+def test_each_event_can_be_shown_with_the_zone_and_the_video_of_its_time(opened, tmp_path):
+    def watch(node, video, indexes):
+        for index in indexes:
+            node.process(Frame("north", index, f"{video}_{index:06d}", index / 10), standing(), geometry=SIZE)
+
+    watch(node := opened(gate=GATE), "mon_1", range(3))
+    watch(node, "tue", range(3, 9))
+    with (tmp_path / scenes.NAME).open("a") as file:
+        file.write('{"version": 1, "sou')
+    watch(opened(gate=YARD), "tue", range(6, 8))  # a resume has gone back, with an edited zone
+    watch(opened(gate=YARD), "tue", range(8, 10))
+    assert [scenes.Scenes(tmp_path).at("north", index) for index in (2, 5, 6)] == [
+        ([1000, 500], {"gate": shape}, video)
+        for shape, video in [(GATE, "mon_1"), (GATE, "tue"), (YARD, "tue")]
+    ]
+    assert (tmp_path / scenes.NAME).read_text().count("north") == 3
