@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowdet.api.log import write_line
-from flowdet.cli import align, describe, doctor, profile, run, simulate, tune
+from flowdet.cli import align, describe, doctor, profile, run, simulate, tune, view
 from flowdet.cli.eval import evaluate
 from flowdet.cli.model import compare, export, inspect, ops, prepare, quantize, train
 from flowdet.errors import FlowdetError, RunError
@@ -34,6 +34,7 @@ app = _group("Run detection pipelines from a YAML graph. Try: flowdet run dod")
 model = _group("Inspect, prepare, quantise, compare, export and train models.")
 
 app.command()(run.run)
+app.command()(view.view)
 app.command("eval")(evaluate)
 app.command()(align.align)
 app.command()(describe.check)
