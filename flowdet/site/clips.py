@@ -19,7 +19,7 @@ from flowdet.site.event_footage import EventFootage, FootageShelf, QuietWatch, e
 from flowdet.site.excerpt import SAME_MOMENT_S
 from flowdet.site.footage import KEPT_S
 from flowdet.site.spool import EventSink
-from flowdet.site.stills import still_of
+from flowdet.site.stills import EventZones, still_of
 
 QUIET_S = 15  # with no new footage for this long, a live camera's clip is cut from what there is
 _POLL_S = 0.5
@@ -34,7 +34,7 @@ class Clips(EventSink):
     The clip is cut from the footage that a `camera` source keeps, so it has every frame, however many the
     graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. Clips that overlap are
     hard links to one file, which shows all of their events. The still shows the event's moment, with its box
-    on `rgb` and `ir`. The report counts the `clips`, and the events `without footage`.
+    and its zone on `rgb` and `ir`. The report counts the `clips`, and the events `without footage`.
 
     clips:
       type: clips
@@ -69,7 +69,7 @@ class Clips(EventSink):
         return [f'the folder "{FOLDER}" for the clips of "{{source}}"']
 
     def setup(self) -> None:
-        self._quiet = QuietWatch()
+        self._quiet, self._zones = QuietWatch(), EventZones(self.out_dir)
         self._cutting = threading.Lock()
         with self._cutting, writing(self.out_dir):
             (self.out_dir / FOLDER).mkdir(parents=True, exist_ok=True)
@@ -122,7 +122,9 @@ class Clips(EventSink):
 
     def _save_shown(self, event: Mapping[str, Any], shown: Mapping[str, Any]) -> None:
         if shown:
-            self._save(self._path(event["id"], STILL), still_of(event, list(shown.values())))
+            self._save(
+                self._path(event["id"], STILL), still_of(event, list(shown.values()), self._zones.of(event))
+            )
 
     def _work(self) -> None:
         while not self._stopping.wait(_POLL_S):
@@ -153,7 +155,7 @@ class Clips(EventSink):
     def _save_still(self, event: Mapping[str, Any], found: EventFootage, is_last_chance: bool) -> None:
         path = self._path(event["id"], STILL)
         if not path.exists() and (pictures := found.pictures(or_nearest=is_last_chance)):
-            self._save(path, still_of(event, pictures))
+            self._save(path, still_of(event, pictures, self._zones.of(event)))
 
     def _save_clips(self, event: Mapping[str, Any], found: EventFootage) -> None:
         saved, span = 0, Span(found.start, found.at, found.end)

@@ -1,6 +1,8 @@
-"""An event's still: the pictures of its moment, side by side, with its box."""
+"""An event's still: the pictures of its moment, side by side, with its box and its zone."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -9,17 +11,39 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from flowdet.detection.drawing import annotate
+from flowdet.detection.zone_shapes import Zone, read_zones
+from flowdet.site import scenes
 from flowdet.site.timeline import Stretch
 
 _HEIGHT, _QUALITY = 720, 85
 
 
-def still_of(event: Mapping[str, Any], pictures: Sequence[NDArray[Any]]) -> bytes:
+class EventZones:
+    """Finds an event's zone, as it was at the time, in what the node `zones` has recorded."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._run_folder, self._size_read = run_folder, 0
+        self._scenes = scenes.Scenes(run_folder)
+
+    def of(self, event: Mapping[str, Any]) -> list[Zone]:
+        """There is none for an event of another node."""
+        name, index = event.get("zone"), event.get("index")
+        if not isinstance(name, str) or not isinstance(index, int):
+            return []
+        with contextlib.suppress(FileNotFoundError):
+            size = (self._run_folder / scenes.NAME).stat().st_size
+            if size != self._size_read:
+                self._scenes, self._size_read = scenes.Scenes(self._run_folder), size
+        scene = self._scenes.at(event["source"], index)
+        return read_zones({name: scene.shapes[name]}) if scene and name in scene.shapes else []
+
+
+def still_of(event: Mapping[str, Any], pictures: Sequence[NDArray[Any]], zones: Sequence[Zone]) -> bytes:
     """A JPEG."""
     marked: Any = {"box": np.reshape(event.get("box", []), (-1, 4))}
     if "box" in event:
         marked |= {column: [event[column]] for column in ("label", "track") if event.get(column) is not None}
-    still = annotate(list(pictures), marked, max_height=_HEIGHT)
+    still = annotate(list(pictures), marked, zones=zones, max_height=_HEIGHT)
     return bytes(simplejpeg.encode_jpeg(still, _QUALITY, "BGR", "420"))
 
 

@@ -22,6 +22,7 @@ from flowdet.site import clips as clips_module
 from flowdet.site import footage
 from flowdet.site.event_clips import own_clip, stored_clips
 from flowdet.site.excerpt import find_excerpt
+from flowdet.site.scenes import Scene, Scenes
 from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening
 
@@ -180,6 +181,18 @@ def test_events_of_one_moment_share_a_file_and_a_pair_has_two(tmp_path):
     assert not (folder / "a.mp4").samefile(folder / "a.ir.mp4")
     still = cv2.imread(str(folder / "a.jpg"))
     assert still.shape == (48, 128, 3) and still.max() > 100  # the box
+
+
+def test_a_still_shows_its_events_zone_as_it_was_then(tmp_path):
+    with cutting(tmp_path) as (node, _):
+        for index, x in ((0, 0.25), (10, 0.75)):
+            shapes = {"fence": {"line": [x, 0, x, 1]}, "other": {"line": [0.5, 0, 0.5, 1]}}
+            Scenes(tmp_path).record("gate", index, Scene([400, 300], shapes, None))
+        events = [{"id": index, "zone": "fence", "index": index} for index in (9, 10)]
+        node.process(Frame("gate"), events, rgb=np.zeros((300, 400, 3), np.uint8))
+    for name, x in ((9, 100), (10, 300)):
+        bright = np.flatnonzero(cv2.imread(str(tmp_path / f"clips/{name}.jpg"))[150].max(axis=1) > 100)
+        assert bright.size and np.abs(bright - x).max() < 4
 
 
 def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_path, monkeypatch):
