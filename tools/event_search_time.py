@@ -19,6 +19,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from flowdet.dashboard.event_index import EventIndex
 from flowdet.site.event_files import named_files
 from flowdet.site.event_log import NAME, EventLog
 
@@ -90,6 +91,9 @@ def main():
     with tempfile.TemporaryDirectory() as out:
         subprocess.run([*SITE, "--frames", "5", "--out", out], check=True)
         write_events(Path(out), count)
+        index, began = EventIndex(Path(out)), time.process_time()
+        index.load()
+        print(f"indexing {index.log_bytes() / 1e6:.0f} MB takes {time.process_time() - began:.2f} s of CPU")
         print("flowdet view")
         measure([*FLOWDET, "view", out], count)
         print("flowdet run --resume")

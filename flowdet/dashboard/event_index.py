@@ -68,6 +68,13 @@ class EventIndex:
         self._files: dict[int | Path, _IndexedFile] = {}  # by inode, which a rename keeps
         self._lock = threading.Lock()
 
+    def log_bytes(self) -> int:
+        size = 0
+        for path in log_files(self._run_folder):
+            with contextlib.suppress(OSError):
+                size += path.stat().st_size
+        return size
+
     def load(self) -> None:
         """Spares the first question the wait."""
         with self._lock, contextlib.suppress(OSError):  # the question will meet it again

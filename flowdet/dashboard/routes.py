@@ -21,7 +21,7 @@ from flowdet.engine.statistics import RunStatistics
 from flowdet.profiling.report.verdict import cores_wanted
 
 PICTURE_WAIT_S = 2.0
-INDEX_WAIT_S = 0.5  # the longest that a restart waits for its earlier events to be indexed
+INDEXED_FIRST_BYTES = 50e6  # a longer log is indexed while the run starts, as no camera is watched until then
 UNANSWERED_S = 10.0  # a snapshot this old means that the supervisor itself is held up
 _STARTING = Response(b"The run is starting.\n", status=HTTPStatus.SERVICE_UNAVAILABLE)
 
@@ -61,9 +61,10 @@ class Dashboard:
 
     def _event_routes(self, folder: Path) -> Routes:
         self.folder, finder = folder, EventFinder(folder, is_going=lambda: not self._broadcast.ended)
-        loading = threading.Thread(target=finder.index.load, name="event index", daemon=True)
-        loading.start()
-        loading.join(INDEX_WAIT_S)
+        if finder.index.log_bytes() <= INDEXED_FIRST_BYTES:
+            finder.index.load()
+        else:
+            threading.Thread(target=finder.index.load, name="event index", daemon=True).start()
         return finder.routes
 
     def is_due(self, now: float) -> bool:

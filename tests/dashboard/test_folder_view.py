@@ -15,8 +15,11 @@ import pytest
 from flowdet.dashboard.access import FILE, Token
 from flowdet.dashboard.folder_view import serve_folder
 from flowdet.errors import FlowdetError
+from flowdet.node import Frame
 from flowdet.site.scenes import Scene, Scenes
 from tests.cli.watching import get, read_address, reply_to
+from tests.media.films import encode
+from tests.site.test_clips import CODINGS, NOW, cutting, event, keep, pictures, played
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0/half/site"
 CROSSING = "events?source=gate&zone=fence&label="
@@ -86,6 +89,20 @@ def test_a_card_follows_its_clip_from_waiting_to_gone(view, folder):
     assert answer(view, "events?source=shed")["events"][0]["clips"][0]["port"] == "ir"
     shutil.rmtree(folder / "clips")
     assert [card(view)[key] for key in ("clip_state", "clips", "still")] == ["gone", [], None]
+
+
+def test_events_that_share_a_file_are_each_served_their_own_part_with_its_moment(view, folder):
+    keep(folder, encode(folder / "sent.ts", pictures(125), **CODINGS["h264"]))
+    events = [event("a", NOW + 1.6), event("b", NOW + 3.2)]
+    (folder / "events.jsonl").write_text("".join(json.dumps(one) + "\n" for one in events))
+    shutil.rmtree(folder / ".spool-clips")
+    with cutting(folder, before_s=1, after_s=1) as (node, _):
+        node.process(Frame("gate"), events)
+    assert (folder / "clips/a.mp4").samefile(folder / "clips/b.mp4")
+    (clip,) = answer(view, "events")["events"][0]["clips"]
+    mp4 = get(view, f"/{clip['url']}")[1]
+    assert (clip["moment_s"], len(played(mp4))) == (pytest.approx(1.2), 75)  # from 2 s to 5 s
+    assert get(view, f"/{clip['url']}", Range="bytes=100-") == (206, mp4[100:])
 
 
 def test_an_event_keeps_the_zone_and_the_video_of_its_own_time(view, folder):
