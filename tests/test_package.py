@@ -13,7 +13,7 @@ from tests.support import ROOT, read_lines
 PUBLIC = {
     *("Node", "Source", "Frame", "Tensor", "Traits", "InputPath", "function", "note", "tally"),
     *("run", "stream", "Pipeline", "Graph", "testing", "__version__"),
-    *("Fact", "Need", "LONG_SIDE", "MIN_SCORE", "ORIGINAL_SIZE"),
+    *("Fact", "Need", "LONG_SIDE", "MIN_SCORE", "ORIGINAL_SIZE", "WANTED_BY", "WHEN_MOVING"),
     *("FlowdetError", "GraphError", "RunError", "OptionError", "BadFrame", "NotSeekable"),
 }
 

@@ -12,13 +12,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flowdet.api.plans import NodePlan, Plan, Port
-from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, WANTED_BY, WHEN_MOVING, Frame, Node, Traits
 
 if TYPE_CHECKING:
     from flowdet.detection.zone_shapes import Zone
 
 HEIGHT = 480
 HEIGHT_IN_A_GRID = 320
+STILL_EVERY_S = 0.5
 QUALITY = 75
 MAX_FPS = 15  # over all sources
 LONGEST_GAP_S = 8.0  # between a source's pictures, whatever they cost
@@ -121,7 +122,9 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
     class View(Node):
         def input_needs(self) -> dict[str, Any]:
             # It draws on a picture of any size, so watching a run never stops a reader from reducing them.
-            return {port: {LONG_SIDE: 0} for port in pictures}
+            # Of a still scene it asks only for a picture now and then. No change exceeds this contrast.
+            test = {"every_s": STILL_EVERY_S, "linger_s": 0, "contrast": 255}
+            return {port: {LONG_SIDE: 0, WHEN_MOVING: {self.node_name: test}} for port in pictures}
 
         def setup(self) -> None:
             if not inline:  # OpenCV's own threads would not be counted against the view's share
@@ -146,7 +149,9 @@ def with_view(plan: Plan, viewer: Viewer, inline: bool) -> Plan:
         nodes={**plan.nodes, name: replace(node, traits=traits, lossy=True, on_error="skip")},
     )
     viewer.sources = sorted(set().union(*(plan.sources_of[port.node] for port in inputs["detections"])))
-    return watched
+    offers = (facts for node in plan.nodes.values() for facts in node.traits.fact_outputs.values())
+    # A source that leaves pictures out has to learn that the view wants some.
+    return watched.agreed_again() if any(WANTED_BY in facts for facts in offers) else watched
 
 
 def _inputs(plan: Plan) -> dict[str, tuple[Port, ...]]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from flowdet.media.image.fed import as_read
-from flowdet.node import LONG_SIDE, Frame, Node, Tensor, Traits
+from flowdet.node import LONG_SIDE, WHEN_MOVING, Frame, Node, Tensor, Traits
 
 _PICTURES = [Tensor("uint8", (None, None)), Tensor("uint8", (None, None, 3))]
 
@@ -39,8 +39,9 @@ class Clahe(Node):
 
     def input_needs(self) -> dict[str, Any]:
         # The result depends on the picture's size, so only the user may choose to reduce the picture.
+        # It also changes the contrast by which a later node would tell movement.
         onward = self.need_at("image", LONG_SIDE, unread=0)
-        return {"image": {LONG_SIDE: None if onward is None else math.inf}}
+        return {"image": {LONG_SIDE: None if onward is None else math.inf, WHEN_MOVING: None}}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         out = frame.empty(image.shape, image.dtype)

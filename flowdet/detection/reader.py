@@ -3,7 +3,7 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,7 +22,7 @@ from flowdet.media.image.reader import read_picture
 from flowdet.media.inputs.modality import is_thermal, strip_words
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
-from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.convert import FrameConverter, size_of
 from flowdet.media.video.frames import FrameSet, paced, thinned
 from flowdet.media.video.listing import Seeker, listed_frames
 from flowdet.media.video.reader import VideoOptions
@@ -170,7 +170,13 @@ class Reader(Source):
         """The pixels that the graph needs, if it has taken up the offer by reading the output `size`."""
         if not self._offers_reduction or self.need_at("size", LONG_SIDE, unread=0) is not None:
             return None
-        return math.ceil(max(self.need_at(port, LONG_SIDE) or 0 for port in self._places))
+        return self._needed_side(self._places)
+
+    def _needed_side(self, ports: Iterable[str]) -> int | None:
+        """None if the readers of those ports need every pixel, or none at all."""
+        sides = [self.need_at(port, LONG_SIDE, unread=0) for port in ports]
+        side = max(math.inf if side is None else side for side in sides)
+        return math.ceil(side) if 0 < side < math.inf else None
 
     @cached_property
     def _followers(self) -> list[str]:
@@ -367,9 +373,11 @@ class Reader(Source):
         if failures := [image for image in images.values() if isinstance(image, str)]:
             raise BadFrame(" ".join(failures))
         long_side = self._long_side
+        # A follower of another size than the lead's stays whole, so that it is resized only once.
+        is_one_size = len({size_of(image) for image in images.values()}) == 1
         return {
             port: self._converters[port].reduced(image, long_side, frame.empty)
-            if long_side and port not in self._followers
+            if long_side and (is_one_size or port not in self._followers)
             else DecodedImage.of(self._converters[port](image))
             for port, image in images.items()
         }

@@ -17,13 +17,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from flowdet.errors import FlowdetError
-from flowdet.node.facts import LONG_SIDE, MIN_SCORE, ORIGINAL_SIZE, Fact, Need, T
+from flowdet.node.facts import LONG_SIDE, MIN_SCORE, ORIGINAL_SIZE, WANTED_BY, WHEN_MOVING, Fact, Need, T
 from flowdet.node.options import InputPath, check_options
 
 __all__ = [
     "LONG_SIDE",
     "MIN_SCORE",
     "ORIGINAL_SIZE",
+    "WANTED_BY",
+    "WHEN_MOVING",
     "Fact",
     "Frame",
     "InputPath",
@@ -171,6 +173,8 @@ class Traits:
     """Though stateless, it sees frames in order if nothing reads it and it has one replica."""
     nothing_to_save: bool = False
     """The node takes its frames in order, but a new instance can go on from any frame without a snapshot."""
+    skips_empty_frames: bool = False
+    """Though all its inputs are optional, it is not called for a frame that brings none of them."""
     skips_stills: bool = False
     """Does nothing with a frame that has no time, so behind a reader of stills it can be sharded."""
     wait_ms: float | None = None

@@ -30,6 +30,10 @@ class Action(Enum):
 RUN, END_SOURCE, SKIP, STOP = Action
 
 
+# Stands for the required inputs of a node that any one of them will do for. No port has an empty name.
+ANY_INPUT = frozenset({""})
+
+
 def action_for(
     node: str, required: Set[str], arrived: Set[str], ending_node: str | None = None, stopped: bool = False
 ) -> Action:
@@ -45,7 +49,7 @@ def action_for(
             return END_SOURCE
         if not arrived:  # the closing frame is of no concern even to a node whose inputs are all optional
             return SKIP
-    return RUN if arrived >= required else SKIP
+    return RUN if arrived >= required or (arrived and required == ANY_INPUT) else SKIP
 
 
 _METHODS = ("setup", "process", "process_batch", "load", "frames", "on_source_end", "close")

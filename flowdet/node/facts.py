@@ -4,9 +4,10 @@ A fact goes down a port, from the node that gives a value to the nodes that read
 a node can leave out work whose result nobody wants. Both are plain values, because workers are sent them.
 """
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -39,6 +40,15 @@ VALUE_CLASS: Fact[str] = Fact("flowdet value class")
 
 LONG_SIDE: Need[float] = Need("long side", max)
 """The pixels that are wanted on a picture's long side. A node that states it accepts a reduced picture."""
+
+WHEN_MOVING: Need[dict[str, dict[str, Any]]] = Need("when moving", lambda each: dict(ChainMap(*each)))
+"""Pictures are wanted only when something moves: `{the node's name: options of motion}`, or `{}` for never.
+
+A source may leave the pictures out of a frame that no node wants.
+"""
+
+WANTED_BY: Fact[list[str]] = Fact("wanted by")
+"""The nodes whose test of `WHEN_MOVING` a frame has passed. It differs by frame."""
 
 MIN_SCORE: Need[float] = Need("min score", min, default=1.0)
 """The lowest score that is still wanted. A node may let more through, but must drop nothing above this."""

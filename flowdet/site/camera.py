@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
+import numpy as np
 from pydantic import Field
 
 from flowdet.detection.reader import Reader
@@ -19,13 +20,14 @@ from flowdet.detection.zone_shapes import KNOWN_LABELS, OWN_ZONES, check_names, 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs
-from flowdet.media.video.convert import FrameConverter
+from flowdet.media.video.convert import FrameConverter, shown_size
 from flowdet.media.video.footage_file import FootageFile, fault_in_file
 from flowdet.media.video.frames import FrameSet, paced
 from flowdet.media.video.reader import VideoOptions, url_file_name
-from flowdet.node import Frame, InputPath, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, WANTED_BY, WHEN_MOVING, Frame, InputPath, Traits, tally
 from flowdet.redaction import hide_url
 from flowdet.site import footage, timeline
+from flowdet.site.camera_gates import CameraGates
 from flowdet.site.footage import FootageWriter
 from flowdet.site.motion import OWN_IGNORE, Area, check_areas
 from flowdet.site.stand_in import MainStream, StandIn
@@ -36,6 +38,7 @@ _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "ud
 _LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
 _PORTS = ("rgb", "ir")
 _AN_ADDRESS = "A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
+_NO_PIXELS = np.empty((0, 0), np.uint8)
 _CLIP_APART_S = 1e6  # each file's time starts at 0, so in the footage they are laid this far apart
 _RESTART_S = 0.1  # the least gap in the footage between two runs
 
@@ -46,6 +49,10 @@ class Camera(Reader):
     It is a `reader` that is made for `each`, as all cameras have the same outputs: `rgb` and `ir`, of which
     one may be skipped; the picture's `size`; its own `zones`; and `footage`. "synthetic" is a still view of
     a street, where someone passes now and then.
+
+    Of video it converts only the frames and the pixels that the graph needs. Behind it, `motion` has it leave
+    the pictures out of the frames where nothing moves. The report counts those as `held back`,
+    and `wanted_by` names the nodes that want each of the others.
 
     read:
       type: camera
@@ -77,6 +84,7 @@ class Camera(Reader):
     paths: ClassVar[dict[str, str]]  # type: ignore[misc]  # no option here, but made of `rgb` and `ir`
 
     _timeline: Timeline | None = None
+    _wanted_by: list[str] | None = None  # the nodes that want the frame in hand; None if it has no gates
     _origin = _offset = 0.0  # to the footage's clock: from the camera's, and from the last frame's time
 
     def __init__(self, **options: Any) -> None:
@@ -85,8 +93,12 @@ class Camera(Reader):
 
     @cached_property
     def traits(self) -> Traits:
+        traits = super().traits
+        if self._offers_reduction:  # also for a picture that it lacks, as `motion` fills that in
+            carriers: dict[Any, str] = {ORIGINAL_SIZE: "size", WANTED_BY: "wanted_by"}
+            traits = dataclasses.replace(traits, fact_outputs=dict.fromkeys(_PORTS, carriers))
         return dataclasses.replace(
-            super().traits,
+            traits,
             role=None,  # not all its outputs are pictures
             preload=("av", "cv2"),
             writes_files=self.footage,
@@ -95,9 +107,33 @@ class Camera(Reader):
             kept_files=[f"{footage.FOLDER}/*/{timeline.NAME}"],
         )
 
+    @cached_property
+    def _offers_reduction(self) -> bool:
+        """As for a `reader`. Both pictures must have the one `size`."""
+        if type(self) is not Camera or self.reduce_to or self._homography:
+            return False
+        return self.align and self._inputs.kind in ("clips", "cameras")
+
+    @property
+    def _long_side(self) -> int | None:
+        """Its `size` is always there, so the needs alone tell whether it may reduce."""
+        return self._needed_side(_PORTS) if self._offers_reduction else None
+
+    @cached_property
+    def _gates(self) -> CameraGates | None:
+        """Where all that read its pictures want them only when something moves."""
+        asked = {port: self.need_at(port, WHEN_MOVING, unread={}) for port in self.paths}
+        known = {port: tests for port, tests in asked.items() if tests is not None}
+        # With no footage, an event's still can only come from the frame's own pictures.
+        lacks_footage = not self.footage and self.need_at("footage", LONG_SIDE, unread=0) is None
+        if not self._offers_reduction or known != asked or not any(known.values()) or lacks_footage:
+            return None
+        return CameraGates(known, self.ignore or ())
+
     @property
     def outputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(["rgb", "ir", "size", "zones", "footage", *self._size_outputs.values()]))
+        own = (*_PORTS, "size", "zones", "footage", "wanted_by")
+        return tuple(dict.fromkeys([*own, *self._size_outputs.values()]))
 
     @property
     def gives(self) -> dict[str, Any]:
@@ -222,11 +258,33 @@ class Camera(Reader):
         listed = super().items()
         return None if self._inputs.kind == SYNTHETIC else listed
 
+    def snapshot(self) -> Any:
+        position = super().snapshot()
+        return {"version": 1, "position": position, "gates": self._gates.state()} if self._gates else position
+
+    def restore(self, state: Any) -> None:
+        has_gates = isinstance(state, Mapping)
+        super().restore(state["position"] if has_gates else state)
+        if has_gates and self._gates:
+            self._gates.restore(state["gates"])
+
+    def _converted(self, frame: Frame, images: Mapping[str, Any]) -> dict[str, DecodedImage]:
+        """Of a frame that no node wants, only the sizes."""
+        if self._gates and not any(isinstance(image, str) for image in images.values()):
+            self._wanted_by = self._gates.wanting(images, self._converters, frame.time or 0)
+            if not self._wanted_by:
+                tally("held back")
+                return {port: DecodedImage(_NO_PIXELS, *shown_size(image)) for port, image in images.items()}
+        return super()._converted(frame, images)
+
     def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
         lead = pictures[self._lead]
         if self._timeline:
             self._timeline.record(self._stretch(frame, pictures))
-        return super()._outputs(frame, pictures) | {
+        outputs = {} if self._wanted_by == [] else super()._outputs(frame, pictures)
+        if self._wanted_by:
+            outputs["wanted_by"] = self._wanted_by
+        return outputs | {
             "size": {"width": lead.width, "height": lead.height},
             "zones": self.zones,
             "footage": {"offset": self._offset},

@@ -10,7 +10,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.storage import GrowingFile
 from flowdet.media.image.fed import as_read
-from flowdet.node import Frame, Tensor, Traits, note, tally
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, WHEN_MOVING, Frame, Tensor, Traits, note, tally
 from flowdet.site import spool
 from flowdet.site.clip_file import Entry, Span
 from flowdet.site.clip_sharing import SharedClips
@@ -42,14 +42,17 @@ class Clips(EventSink):
       options: {catch_up: true}
     """
 
-    inputs = ("events", "footage", *PORTS)
-    optional = ("footage", *PORTS)  # a source's last events come after its last frame
-    accepts = {"events": "events", "footage": "footage"} | dict.fromkeys(PORTS, Tensor())
+    inputs = ("events", "footage", *PORTS, "geometry")
+    optional = ("footage", *PORTS, "geometry")  # a source's last events come after its last frame
+    accepts = {"events": "events", "footage": "footage", "geometry": "geometry"} | dict.fromkeys(
+        PORTS, Tensor()
+    )
     traits = Traits(
         writes_files=True,
         expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"],
         kept_files=[spool.FILES],
         preload=["av"],
+        fact_inputs={"geometry": ORIGINAL_SIZE},
         from_feed=dict.fromkeys(PORTS, as_read),
     )
 
@@ -63,7 +66,11 @@ class Clips(EventSink):
             raise FlowdetError('Clips are cut from footage. Connect "footage" to that of a `camera` source.')
 
     def input_needs(self) -> dict[str, Any]:
-        return {"events": {FILES_SAVED: True}}
+        needs: dict[str, Any] = {"events": {FILES_SAVED: True}}
+        if type(self).process is Clips.process:  # a subclass may use the pictures itself
+            # Where the pictures are reduced or left out, the still comes from the footage.
+            needs |= {port: {LONG_SIDE: 0, WHEN_MOVING: {}} for port in PORTS}
+        return needs
 
     def exclusive_resources(self) -> list[str]:
         return [f'the folder "{FOLDER}" for the clips of "{{source}}"']
@@ -99,6 +106,9 @@ class Clips(EventSink):
 
     def process(self, frame: Frame, events: Any, footage: Any = None, **pictures: Any) -> None:
         shown = {port: picture for port in PORTS if (picture := pictures.get(port)) is not None}
+        width = (pictures.get("geometry") or {}).get("width")
+        is_reduced = any(picture.shape[1] < (width or 0) for picture in shown.values())
+        ports = PORTS if width and not shown else list(shown)  # the camera may have held its pictures back
         shelf = FootageShelf(self.out_dir, self._quiet)
         for given in self._checked(events):
             if "id" not in given:
@@ -108,7 +118,7 @@ class Clips(EventSink):
             at = given["time"] if isinstance(given.get("time"), int | float) else frame.time
             event = given | {"source": frame.source, "time": at}
             if at is None:  # photos have no footage
-                self._save_shown(event, shown)
+                self._save_shown(event, shown, width)
                 continue
             stretch = shelf.stretch_of(event, frame)
             if not stretch.live:
@@ -116,14 +126,15 @@ class Clips(EventSink):
                     self._from_files.add(json.dumps(event["id"]).encode() + b"\n")
             # An event that is told late gets its still from the footage, if that reaches back so far.
             is_late = frame.time is not None and abs(frame.time - at) > SAME_MOMENT_S
-            if not (is_late and shelf.reaches_back_to(frame.source, at + stretch.offset)):
-                self._save_shown(event, shown)
-            self._spool.add(event, extra_for(stretch, list(shown)), even_if_known=not stretch.live)
+            if not ((is_late or is_reduced) and shelf.reaches_back_to(frame.source, at + stretch.offset)):
+                self._save_shown(event, shown, width)
+            self._spool.add(event, extra_for(stretch, ports), even_if_known=not stretch.live)
 
-    def _save_shown(self, event: Mapping[str, Any], shown: Mapping[str, Any]) -> None:
+    def _save_shown(self, event: Mapping[str, Any], shown: Mapping[str, Any], width: int | None) -> None:
         if shown:
             self._save(
-                self._path(event["id"], STILL), still_of(event, list(shown.values()), self._zones.of(event))
+                self._path(event["id"], STILL),
+                still_of(event, list(shown.values()), self._zones.of(event), width),
             )
 
     def _work(self) -> None:

@@ -38,12 +38,17 @@ class EventZones:
         return read_zones({name: scene.shapes[name]}) if scene and name in scene.shapes else []
 
 
-def still_of(event: Mapping[str, Any], pictures: Sequence[NDArray[Any]], zones: Sequence[Zone]) -> bytes:
-    """A JPEG."""
+def still_of(
+    event: Mapping[str, Any],
+    pictures: Sequence[NDArray[Any]],
+    zones: Sequence[Zone],
+    width: int | None = None,
+) -> bytes:
+    """A JPEG. `width` is that of the pictures before they were reduced."""
     marked: Any = {"box": np.reshape(event.get("box", []), (-1, 4))}
     if "box" in event:
         marked |= {column: [event[column]] for column in ("label", "track") if event.get(column) is not None}
-    still = annotate(list(pictures), marked, zones=zones, max_height=_HEIGHT)
+    still = annotate(list(pictures), marked, zones=zones, max_height=_HEIGHT, box_width=width)
     return bytes(simplejpeg.encode_jpeg(still, _QUALITY, "BGR", "420"))
 
 

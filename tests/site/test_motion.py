@@ -6,7 +6,7 @@ from flowdet import Frame, OptionError
 from flowdet.engine.workers.snapshots import restore_state, save_state
 from flowdet.media.synthetic.scenes import Street
 from flowdet.nodes import Hold, Motion
-from flowdet.site.motion import RecentChanges
+from flowdet.site.movement import RecentChanges
 from flowdet.testing import run_node
 from tests.media.films import encode
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -60,22 +61,36 @@ class FrameConverter:
     ) -> DecodedImage:
         """Resizes the planes of a larger frame, and converts only the small picture.
 
-        A frame of an unusual kind, or one that is wanted grey, is converted whole for the caller to resize.
+        A frame of an unusual kind is converted whole for the caller to resize.
         """
-        if isinstance(decoded, np.ndarray) or self._wanted.channels == 1 or not _is_usual_yuv(decoded.frame):
+        if isinstance(decoded, np.ndarray) or not _is_usual_yuv(decoded.frame):
             return DecodedImage.of(self(decoded))
-        frame = decoded.frame
-        shown = (_shown_width(decoded), frame.height)
+        frame, shown, is_grey = decoded.frame, size_of(decoded), self._wanted.channels == 1
+        if is_grey and may_hold_counts(frame, self._wanted):
+            return DecodedImage.of(self(decoded))
         if (size := reduced_size(*shown, long_side)) == shown:
             return DecodedImage.of(self(decoded))
         turn = _orientation(frame)
-        full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
-        planes = [_small_plane(frame, index, size, full_range) for index in range(3)]
-        yuv = orientation.upright(cv2.merge(planes), turn)
-        image = cv2.transform(
-            yuv, _yuv_to_bgr(frame.colorspace, full_range), dst=allocate(yuv.shape, np.uint8)
-        )
-        return DecodedImage(image, *(shown[::-1] if turn in orientation.SIDEWAYS else shown))
+        full_range = _has_full_range(frame)
+        if is_grey and self._luma_is_grey(frame):
+            luma = orientation.upright(_small_plane(frame, 0, size, full_range), turn)
+            image = _full_range(luma, allocate(luma.shape, np.uint8))
+        else:
+            planes = [_small_plane(frame, index, size, full_range) for index in range(3)]
+            yuv = orientation.upright(cv2.merge(planes), turn)
+            out = None if is_grey else allocate(yuv.shape, np.uint8)
+            image = cv2.transform(yuv, _yuv_to_bgr(frame.colorspace, full_range), dst=out)
+            if is_grey:
+                image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY, dst=allocate(yuv.shape[:2], np.uint8))
+        return DecodedImage(image, *shown_size(decoded))
+
+    def glance(self, decoded: DecodedFrame, shrink: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
+        """What `shrink` makes of the picture in grey. A usual frame lends its luma, and is not converted."""
+        frame = decoded.frame
+        if not _is_usual_yuv(frame) or frame.format.components[0].bits != 8:
+            return shrink(self(decoded))
+        small = shrink(orientation.upright(_plane(frame, 0, "u1"), _orientation(frame)))
+        return small if _has_full_range(frame) else _full_range(small)
 
     def _reformat(self, frame: Any, layout: str, **how: Any) -> Any:
         if self._scaler is None:
@@ -116,8 +131,7 @@ class FrameConverter:
     def _eight_bits(self, frame: Any) -> NDArray[Any]:
         layout = "gray" if self._wanted.channels == 1 else "bgr24"
         if layout == "gray" and self._luma_is_grey(frame):
-            luma = _plane(frame, 0, "u1")  # gives the scaler's values in under half its time
-            return cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219)
+            return _full_range(_plane(frame, 0, "u1"))  # the scaler's values, in under half its time
         how = {"dst_color_range": "JPEG"}
         if frame.colorspace == _YCGCO:
             planes = self._reformat(frame, "yuv444p", src_colorspace="ITU601", dst_colorspace="ITU601", **how)
@@ -142,6 +156,27 @@ def may_hold_counts(frame_or_decoder: Any, wanted: PortFormat) -> bool:
         return True
     wants_counts = wanted.levels or wanted.keep_depth or frame_or_decoder.color_range == _FULL_RANGE
     return bool(wanted.channels == 1 and wants_counts and layout.name.startswith("yuv"))
+
+
+def size_of(decoded: DecodedFrame | NDArray[Any]) -> tuple[int, int]:
+    """The width and height with square pixels, before any turn."""
+    if isinstance(decoded, np.ndarray):
+        return decoded.shape[1], decoded.shape[0]
+    return _shown_width(decoded), decoded.frame.height
+
+
+def shown_size(decoded: DecodedFrame) -> tuple[int, int]:
+    """The width and height of the picture that it converts to."""
+    width, height = size_of(decoded)
+    return (height, width) if _orientation(decoded.frame) in orientation.SIDEWAYS else (width, height)
+
+
+def _has_full_range(frame: Any) -> bool:
+    return bool(frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj"))
+
+
+def _full_range(luma: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+    return cv2.addWeighted(luma, 255 / 219, luma, 0, -16 * 255 / 219, dst=out)
 
 
 def _shown_width(decoded: DecodedFrame) -> int:
