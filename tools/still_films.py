@@ -32,13 +32,13 @@ def film_parked(folder: Path, frames: int, shrink: int = 1) -> dict[str, str]:
 
 def film_there_and_back(folder: Path, clips: Path, name: str, shrink: int) -> dict[str, str]:
     """A real pair of clips, forwards and then backwards, so that a loop of it has no cut."""
-    pairs = _real_pairs(clips, name, RATE // shrink)
+    pairs = real_pairs(clips, name, RATE // shrink)
     return _film(folder / f"busy-{Path(name).stem}", pairs + pairs[::-1], shrink, KILOBITS // shrink**2)
 
 
 def film_frozen(folder: Path, clips: Path, name: str, shrink: int, frames: int) -> dict[str, str]:
     """The middle frame of a real pair of clips, in which only a sensor's noise moves."""
-    pairs, rng = _real_pairs(clips, name, RATE // shrink), np.random.default_rng(0)
+    pairs, rng = real_pairs(clips, name, RATE // shrink), np.random.default_rng(0)
 
     def noisy(image: np.ndarray) -> np.ndarray:
         noise = rng.normal(0, NOISE * shrink, (*image.shape[:2], 1))  # shrinking averages it away again
@@ -48,7 +48,7 @@ def film_frozen(folder: Path, clips: Path, name: str, shrink: int, frames: int) 
     return _film(folder / f"frozen-{Path(name).stem}", frozen, shrink, KILOBITS // shrink**2)
 
 
-def _real_pairs(clips: Path, name: str, rate: int) -> list[dict[str, np.ndarray]]:
+def real_pairs(clips: Path, name: str, rate: int) -> list[dict[str, np.ndarray]]:
     images = {}
     for port, part in REAL_FOLDERS.items():
         with av.open(clips / part / name) as clip:

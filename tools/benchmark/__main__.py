@@ -37,7 +37,7 @@ from tools.benchmark.suites import (
 
 WITHOUT_DATA = [engine.transport, engine.latency, engine.overhead, engine.scale, detection.startup]
 WITHOUT_DATA += [pipeline.serving, pipeline.loading, cameras.cameras, scaling.supervisor, scaling.sampling]
-WITHOUT_DATA += [bridge.bridge, motion.motion, concurrency.concurrency, restart.restart]
+WITHOUT_DATA += [bridge.bridge, concurrency.concurrency, restart.restart]
 WITH_DATA = [
     detection.board,
     detection.shipped,
@@ -46,6 +46,7 @@ WITH_DATA = [
     detection.single,
     hd.hd,
     lone.lone,
+    motion.motion,
     cluster.ray,
     scaling.scaling,
 ]
@@ -88,7 +89,8 @@ def hardware(cores: int) -> str:
 
 def main() -> int:
     given, began, data = arguments(), time.monotonic(), os.environ.get("FLOWDET_TEST_DATA")
-    setup = Setup(Path(data).resolve() if data else None, machine.cores(), given.quick, given.plots)
+    against = given.against and given.against.resolve()
+    setup = Setup(Path(data).resolve() if data else None, machine.cores(), given.quick, given.plots, against)
     print(f"{hardware(setup.cores)}; load {os.getloadavg()[0]:.1f}; medians of {given.rounds} round(s).\n")
     outcomes, failed = {}, False
     with tempfile.TemporaryDirectory(prefix="bench") as cache:
@@ -99,8 +101,8 @@ def main() -> int:
                 continue
             for contest in SUITES[name](setup):
                 print(f"{name}: {contest.title}", file=sys.stderr)
-                if given.against:
-                    contest.add_twins(given.against.resolve())
+                if against:
+                    contest.add_twins(against)
                 for entrant in contest.entrants:
                     if given.only and given.only not in entrant.name:
                         entrant.skipped = "left out by --only"

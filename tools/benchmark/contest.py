@@ -18,6 +18,7 @@ class Setup:
     cores: int
     quick: bool
     plots: Path
+    against: Path | None = None  # another checkout
 
     def sized(self, full: Any, quick: Any) -> Any:
         return quick if self.quick else full

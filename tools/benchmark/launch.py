@@ -59,6 +59,7 @@ class Program:
     tuned_malloc: bool = True  # with the allocator settings that flowdet gives its own workers
     weighed: str | None = None  # a glob of the files it writes, whose size is the figure `megabytes`
     checkout: Path = ROOT  # the flowdet that it runs, and whose copy of the program
+    portable: bool = False  # this checkout's copy of the program runs on the other's flowdet too
 
 
 class Launcher:
@@ -89,6 +90,8 @@ class Launcher:
         with tempfile.TemporaryDirectory(prefix="bench") as scratch:
             answer, log = Path(scratch, "answer.json"), Path(scratch, "log")
             command = [self.python(program), "-m", f"tools.benchmark.programs.{program.module}"]
+            if program.portable:
+                command[1:] = [str(ROOT / "tools/benchmark/programs" / f"{program.module}.py")]
             with log.open("w") as output:
                 process = subprocess.Popen(
                     [*_isolation(), *command] if program.isolated else command,
