@@ -44,8 +44,8 @@ nodes:
     options: {model: "${model}", family: "${family}", size: "${size}", pad: "${pad}"}
   npu:
     type: npu
-    inputs: {rgb: rgb.tensor, ir: ir.tensor}
-    options: {model: "${model}", family: "${family}", backend: "${backend}", pictures: 2}
+    inputs: {rgb: rgb.tensor, ir: ir.tensor, geometry: rgb.geometry}
+    options: {model: "${model}", family: "${family}", backend: "${backend}", pictures: 2, fill_in: true}
     replicas: auto
     device: npu
   detpost:

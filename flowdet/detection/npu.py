@@ -6,11 +6,14 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from flowdet.detection.letterbox import Geometry, letterbox, padded_size
 from flowdet.detection.on_runtime import OnRuntime
 from flowdet.detection.with_model import (
+    BLACK_PICTURE,
     COLOUR_ORDER,
     EITHER_PICTURE,
     MODEL,
+    NOTHING,
     Count,
     FamilyName,
     model_fact,
@@ -22,8 +25,8 @@ from flowdet.model.backends import icraft_host
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
-from flowdet.model.packing import LANES
-from flowdet.node import Frame, InputPath, Tensor, Traits, note
+from flowdet.model.packing import LANES, pack, packed_shape
+from flowdet.node import Frame, InputPath, Outputs, Tensor, Traits, note
 
 _ONE_CAMERA = """\
 The bundled model knows three street classes: person, bicycle and car. It is made for RGB + thermal pairs, \
@@ -67,6 +70,10 @@ class Npu(OnRuntime):
     at_once: Count = 1
     """How many pictures of a stack, such as tiles, go through a model of dynamic batch size together."""
 
+    fill_in: bool = False
+    """Takes black for the picture that a camera lacks, so that the nodes before it need not prepare one. It
+    adds the input `geometry`, from `preprocess`."""
+
     _last_shape: tuple[int, ...] = ()  # of one frame's tensors, for `time_parts`
 
     @cached_property
@@ -85,6 +92,21 @@ class Npu(OnRuntime):
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
+        return (*self._tensor_inputs, "geometry") if self.fill_in else self._tensor_inputs
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        return self._tensor_inputs if self._fills_in else ()
+
+    @property
+    def _fills_in(self) -> bool:
+        return self.fill_in and len(self.detector.facts.inputs) == 2 and type(self).process is Npu.process
+
+    def input_needs(self) -> dict[str, Any]:
+        return {port: {BLACK_PICTURE: NOTHING} for port in self.optional}
+
+    @cached_property
+    def _tensor_inputs(self) -> tuple[str, ...]:
         is_pair = len(self.detector.facts.inputs) == 2 or self._takes_one_of_a_pair
         return ("rgb", "ir") if is_pair else ("image",)
 
@@ -97,7 +119,7 @@ class Npu(OnRuntime):
     def _fed_inputs(self) -> tuple[str, ...]:
         """Those of its inputs that go into the model."""
         if not self._takes_one_of_a_pair:
-            return self.inputs
+            return self._tensor_inputs
         facts = self.detector.facts
         is_thermal = self.detector.file.only_input == 1 or facts.inputs[0].lower() in ("ir", "thermal")
         return ("ir",) if is_thermal or max(facts.channels) == 1 else ("rgb",)
@@ -111,11 +133,12 @@ class Npu(OnRuntime):
         )
 
     @property
-    def accepts(self) -> dict[str, Tensor]:
+    def accepts(self) -> dict[str, Any]:
         facts = self.detector.facts
         size = facts.size if facts.fixed and facts.size else (None, None)
         shape = (None, -(-max(facts.channels) // LANES), *size, LANES)
-        return dict.fromkeys(self.inputs, Tensor("int8", shape))
+        tensors = dict.fromkeys(self._tensor_inputs, Tensor("int8", shape))
+        return {**tensors, "geometry": "geometry"} if self.fill_in else tensors
 
     def preflight(self) -> None:
         facts = self.detector.facts
@@ -136,6 +159,8 @@ class Npu(OnRuntime):
     def preflight_inputs(self, connected: Mapping[str, Any]) -> None:
         if self._takes_one_of_a_pair and not all(self.facts_at("rgb", EITHER_PICTURE).values()):
             self._refuse_model()
+        if lacking := [port for port in self.optional if port not in connected]:
+            raise FlowdetError(f'Its input "{lacking[0]}" reads nothing. Connect it to an imgmake node.')
         for port, carried in connected.items():
             self._check_colour_order(port)
             shapes = [one.shape or () for one in carried if isinstance(one, Tensor)]
@@ -190,17 +215,21 @@ class Npu(OnRuntime):
         elif self.model == AUTO:
             note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
 
-    def process(self, frame: Frame, **inputs: NDArray[Any]) -> dict[str, Any]:
+    def process(self, frame: Frame, **inputs: Any) -> Outputs:
+        if all(inputs[port] is None for port in self._tensor_inputs):
+            return None
         tensors = self._checked(inputs)
         if self._unsigned:
             tensors = [self._joined([tensor], frame) for tensor in tensors]
         self._last_shape = tensors[0].shape
         return {"heads": self._runner(tensors, frame.empty, self.at_once)}
 
-    def process_batch(self, frames: Sequence[Frame], **inputs: list[NDArray[Any]]) -> list[dict[str, Any]]:
+    def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[Outputs]:
         each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
-        shapes = {tuple(tensor.shape for tensor in one.values()) for one in each}
-        if len(frames) == 1 or len(shapes) > 1 or self.detector.facts.batch == 1:
+        # A picture that is yet to be filled in has the shape of the other.
+        shapes = [{one[port].shape for port in self._tensor_inputs if one[port] is not None} for one in each]
+        are_alike = all(own and own == shapes[0] for own in shapes)
+        if len(frames) == 1 or not are_alike or self.detector.facts.batch == 1:
             return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
         joined = [self._joined(tensors, frames[0]) for tensors in zip(*map(self._checked, each), strict=True)]
         heads = self._runner(joined, self._memory(frames[0]), max(len(frames), self.at_once))
@@ -218,8 +247,11 @@ class Npu(OnRuntime):
             self._adapted(), lambda backend: self.detector.runner(backend)(tensors, np.empty, self.at_once)
         )
 
-    def _checked(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        given = (inputs[port] for port in self.inputs)
+    def _checked(self, inputs: dict[str, Any]) -> list[NDArray[Any]]:
+        given = (
+            self._black_for(inputs["geometry"]) if inputs[port] is None else inputs[port]
+            for port in self._tensor_inputs
+        )
         tensors = [one[None] if one.ndim == 4 else one for one in given]  # `map` takes the first axis off
         shape = tensors[0].shape
         if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
@@ -229,7 +261,22 @@ class Npu(OnRuntime):
                 f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
             )
         self._check_size(*shape[2:4])
-        return [tensors[self.inputs.index(port)] for port in self._fed_inputs]
+        return [tensors[self._tensor_inputs.index(port)] for port in self._fed_inputs]
+
+    def _black_for(self, geometry: Geometry) -> NDArray[Any]:
+        """What `preprocess` and `imgmake` would make of a black picture."""
+        key = (geometry["resized_height"], geometry["resized_width"], *padded_size(geometry))
+        if key not in self._blacks:
+            shape = (*padded_size(geometry), max(self.detector.facts.channels))
+            picture = letterbox(np.zeros((*key[:2], shape[2]), np.uint8), geometry, np.empty(shape, np.uint8))
+            self._blacks[key] = tensor = np.empty((1, *packed_shape(*shape)), np.int8)
+            pack(picture, tensor[0])
+        return self._blacks[key]
+
+    @cached_property
+    def _blacks(self) -> dict[tuple[int, ...], NDArray[Any]]:
+        """One for each shape of picture, of which a site has few."""
+        return {}
 
     def _joined(self, tensors: Sequence[NDArray[Any]], frame: Frame) -> NDArray[Any]:
         """Stacks of one shape as one, with the sign bits flipped for a model that takes them so."""

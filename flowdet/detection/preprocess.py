@@ -10,8 +10,11 @@ from pydantic import Field
 from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
 from flowdet.detection.with_model import (
+    BLACK_PICTURE,
     COLOUR_ORDER,
+    NOTHING,
     ONE_PICTURE,
+    ONLY_ITS_SIZE,
     FamilyName,
     Side,
     pinned_model,
@@ -104,7 +107,15 @@ class Preprocess(Node):
         needs: dict[Any, Any] = {LONG_SIDE: side}
         if self.model and len(open_detector(self.model, self.family).facts.inputs) == 1:
             needs[ONE_PICTURE] = True
+        if self._leaves_out_black:
+            is_geometry_read = self.need_at("geometry", BLACK_PICTURE, unread=NOTHING) is None
+            needs[BLACK_PICTURE] = ONLY_ITS_SIZE if is_geometry_read else NOTHING
         return {"image": needs}
+
+    @property
+    def _leaves_out_black(self) -> bool:
+        """A subclass may use the picture itself."""
+        return type(self).process is Preprocess.process and self.need_at("image", BLACK_PICTURE) == NOTHING
 
     @cached_property
     def _resizing(self) -> _Resizing:
@@ -144,9 +155,12 @@ class Preprocess(Node):
     def process(self, frame: Frame, image: Any, original: dict[str, int] | None = None) -> dict[str, Any]:
         if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
             return self._stack(frame, image)
-        channels, resizing = self._channels_for(image), self._resizing
+        is_only_a_size = getattr(image, "shape", ())[2:] == (0,) and self._leaves_out_black
+        channels, resizing = 0 if is_only_a_size else self._channels_for(image), self._resizing
         height, width = (original["height"], original["width"]) if original else image.shape[:2]
         geometry = resizing.plan(height, width)
+        if is_only_a_size:
+            return {"geometry": geometry}
         out = frame.empty((geometry["padded_height"], geometry["padded_width"], channels), np.uint8)
         return {"image": letterbox(image, geometry, out, swap=resizing.swap), "geometry": geometry}
 

@@ -67,6 +67,8 @@ def upgrade_graph(stored: dict[str, dict[str, Any]], today: Graph) -> dict[str, 
     faults |= _connect_original_sizes(stored, today)
     for name in stored.keys() & today.keys():
         _connect_new_inputs(stored[name], today[name])
+        _connect_facts_of_cameras(stored[name], today[name], _of_type("camera", stored))
+        _allow_filling_in(stored[name], today[name])
         _drop_options_now_from_input(name, stored, today[name])
         _rename_default_model(stored[name], today[name])
     return faults
@@ -88,6 +90,23 @@ def _connect_new_inputs(facts: dict[str, Any], today: Mapping[str, Any]) -> None
     for port in _NEW_INPUTS.get(facts["the type"], ()):
         if port in today[_INPUTS]:
             facts[_INPUTS][port] = today[_INPUTS][port]
+
+
+def _connect_facts_of_cameras(
+    facts: dict[str, Any], today: Mapping[str, Any], cameras: Sequence[str]
+) -> None:
+    """A camera gave every picture whole, so the check connected neither its `size` nor its `wanted_by`."""
+    carriers = [[camera, output] for camera in cameras for output in ("size", "wanted_by")]
+    for port in today[_INPUTS].keys() & {"original", "geometry", "wanted_by"}:
+        if all(output in carriers for output in [*facts[_INPUTS].get(port, ()), *today[_INPUTS][port]]):
+            facts[_INPUTS][port] = today[_INPUTS][port]
+
+
+def _allow_filling_in(facts: dict[str, Any], today: Mapping[str, Any]) -> None:
+    """In `site`, the npu makes the black picture that the nodes before it made. The results are the same."""
+    key = _option("fill_in")
+    if facts["the type"] == "npu" and today.get(key):
+        facts[key], facts[_INPUTS]["geometry"] = today[key], today[_INPUTS]["geometry"]
 
 
 def _boxes_cut_too_early(stored: Graph) -> Iterator[tuple[str, str]]:

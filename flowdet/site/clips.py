@@ -44,9 +44,7 @@ class Clips(EventSink):
 
     inputs = ("events", "footage", *PORTS, "geometry")
     optional = ("footage", *PORTS, "geometry")  # a source's last events come after its last frame
-    accepts = {"events": "events", "footage": "footage", "geometry": "geometry"} | dict.fromkeys(
-        PORTS, Tensor()
-    )
+    accepts = {port: Tensor() if port in PORTS else port for port in inputs}
     traits = Traits(
         writes_files=True,
         expendable=[f"{FOLDER}/*.mp4", f"{FOLDER}/*.jpg"],

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.detection.with_model import EITHER_PICTURE, ONE_PICTURE
+from flowdet.detection.with_model import BLACK_PICTURE, EITHER_PICTURE, ONE_PICTURE, ONLY_ITS_SIZE
 from flowdet.errors import OptionError
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, WANTED_BY, WHEN_MOVING, Fact, Frame, Node, Outputs, Tensor, Traits, tally
@@ -31,7 +31,8 @@ class Motion(Node):
 
     Either picture of a pair can wake it. Noise, a change of light or exposure, and a thermal shutter do not.
     Where a camera has one picture, the other output is black for a detector of pairs, and that same picture
-    for a detector of one. Follow the detector with `hold`, so that the skipped frames stay in the results.
+    for a detector of one. The black one is left out where an `npu` with `fill_in` makes it.
+    Follow the detector with `hold`, so that the skipped frames stay in the results.
     `changed`, for `hold`, is a coarse grid that is true where the picture has lately changed. Stills always
     pass. A `camera` does this test itself where it can, so that it need not convert the frames that are held
     back. It tells of the others on `wanted_by`, which is connected for you.
@@ -125,8 +126,15 @@ class Motion(Node):
     def _pair(self, pictures: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         pair, lone = dict(pictures), next(iter(pictures.values()))
         for port in _PORTS:
-            if port not in pair:
-                pair[port] = lone if self.need_at(port, ONE_PICTURE) else np.zeros(lone.shape[:2], np.uint8)
+            if port in pair:
+                continue
+            wanted = self.need_at(port, BLACK_PICTURE)
+            if self.need_at(port, ONE_PICTURE):
+                pair[port] = lone
+            elif wanted is None:
+                pair[port] = np.zeros(lone.shape[:2], np.uint8)
+            elif wanted == ONLY_ITS_SIZE:
+                pair[port] = np.empty((*lone.shape[:2], 0), np.uint8)
         return pair
 
     def snapshot(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pytest
 
 from flowdet import BadFrame, FlowdetError, Frame, OptionError
 from flowdet.detection.detpost import DetPost
+from flowdet.detection.letterbox import fit, letterbox
 from flowdet.detection.npu import Npu
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
@@ -32,6 +33,17 @@ def plain_heads(*images):
 def assert_close(heads, expected):
     for head, plain in zip(heads, expected, strict=True):
         np.testing.assert_allclose(head, plain, atol=1e-3)
+
+
+@pytest.mark.parametrize("lacking", ["rgb", "ir"])
+def test_a_picture_that_is_filled_in_gives_the_heads_of_a_prepared_black_one(lacking):
+    geometry, node = fit(48, 96, 96, stride=32), Npu(model="dod-n", fill_in=True)
+    seen, black = (packed(letterbox(image, geometry)) for image in (RGB[:48], 0 * RGB[:48]))
+    given = {"rgb": seen, "ir": seen, "geometry": geometry}
+    expected = node.process(Frame(), **given | {lacking: black})["heads"]
+    assert_close(node.process(Frame(), **given | {lacking: None})["heads"], expected)
+    batch = {port: [value, None if port == lacking else value] for port, value in given.items()}
+    assert_close(node.process_batch([Frame(), Frame()], **batch)[1]["heads"], expected)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])

@@ -100,5 +100,7 @@ def test_held_back_frames_stay_in_the_results_at_the_cameras_own_size(clip, tmp_
     )
     assert [report["nodes"][name]["counts"]["held back"] for name in cameras] == [5] * 3
     assert report["nodes"]["motion"]["frames"] == report["nodes"]["npu"]["frames"] == 9
+    prepared = {name: report["nodes"][name]["frames"] for name in ("make_rgb", "pre_ir", "make_ir")}
+    assert prepared == dict.fromkeys(prepared, 6)  # no black picture for the camera that is not there
     rows = map(json.loads, (tmp_path / "run/detections.000001.jsonl").read_text().splitlines())
     assert [(row["width"], row["height"]) for row in rows] == [(960, 540)] * 24
