@@ -10,7 +10,7 @@ const CLIP_STATES = {
   none: ["no clip", "This graph saves no clips."],
 };
 const ANSWER_MS = 10_000; // a server that takes longer does not answer
-const NO_ANSWER = "The run does not answer. If it has ended, “flowdet view RUN_FOLDER” shows its events and clips.";
+const NO_ANSWER = "flowdet does not answer. If the run has ended, “flowdet view RUN_FOLDER” shows its events and clips.";
 const NO_TOKEN = "The token is not accepted. Open the address that flowdet printed.";
 
 const isTimed = (event) => typeof event.time === "number";
