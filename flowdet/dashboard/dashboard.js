@@ -57,6 +57,8 @@ function showVerdict(state) {
   setText(byId("advice"), state.error ? "" : state.advice);
   setText(byId("error"), state.error ?? "");
   byId("error").hidden = !state.error;
+  // Its text changes by the second. It does not shrink again, so that what lies below it holds still.
+  byId("verdict").style.minHeight = `${byId("verdict").offsetHeight}px`;
 }
 
 // The graph and the tables
@@ -312,5 +314,6 @@ function follow() {
 
 onRestyle(drawCharts);
 onRestyle(showScrollCues);
+onRestyle(() => { byId("verdict").style.minHeight = ""; });
 drawCharts();
 follow();
