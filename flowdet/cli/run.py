@@ -40,7 +40,13 @@ def run(
         from flowdet.cli.running import account_text, closing_text, run_plan, watched
         from flowdet.graph.load import load_plan
 
-        plan = load_plan(graph, settings or (), frames=frames, extra_nodes=_recorders(record or []))
+        plan = load_plan(
+            graph,
+            settings or (),
+            frames=frames,
+            extra_nodes=_recorders(record or []),
+            on_built_ins=executor.preload,
+        )
         with watched(plan, dashboard, executor, out) as (plan, watchers):
             running, report = run_plan(plan, executor, out, resume=resume, quiet=quiet, watchers=watchers)
     if log_format != "plain":

@@ -5,7 +5,7 @@ graph, and freeze the plan. A step notes a mistake and goes on where it can, so 
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -22,6 +22,7 @@ from flowdet.graph.parse.shipped import find_graph, label_of
 from flowdet.graph.plan import Plan
 from flowdet.graph.reduction import with_original_sizes
 from flowdet.node import user_files
+from flowdet.nodes import BUILT_IN
 from flowdet.redaction import hide_secrets, remember_credentials
 
 GraphSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -37,9 +38,11 @@ def load_plan(
     extra_nodes: Mapping[str, Any] | None = None,
     source: type | None = None,
     this_machine: bool = True,
+    on_built_ins: Callable[[list[str]], None] = lambda modules: None,
 ) -> Plan:
     """`frames` caps each source. `source` replaces the graph's own, or is added as "feed" if it has none.
-    Without `this_machine`, devices may name CPUs that are not here.
+    Without `this_machine`, devices may name CPUs that are not here. `on_built_ins` is given the modules of
+    the graph's built-in nodes, before this process imports them.
     """
     if user_files.importing:
         raise GraphError(
@@ -54,6 +57,7 @@ def load_plan(
         root, path = _parse(graph, problems)
         flat = compose(root, path, given, problems, extra_nodes=extra_nodes or {}, source=source)
         _remember_credentials(flat, given)
+        on_built_ins(_built_in_modules(flat))
         if checked := check_graph(flat, findings, frames, this_machine):
             return _freeze(path.stem if path else "graph", flat, checked, findings, frames)
     except GraphError as error:
@@ -68,6 +72,12 @@ def _parse(graph: GraphSource, problems: list[str]) -> tuple[Item, Path | None]:
         return from_python(graph, Place("the graph", Path.cwd())), None
     path = find_graph(os.fspath(graph))
     return read_file(path, problems, label_of(path)), path
+
+
+def _built_in_modules(flat: FlatGraph) -> list[str]:
+    types = (entry.value["type"].value for entry in flat.nodes.values() if "type" in entry.value)
+    paths = (BUILT_IN[name] for name in types if isinstance(name, str) and name in BUILT_IN)
+    return list(dict.fromkeys(path.partition(":")[0] for path in paths))
 
 
 def _remember_credentials(flat: FlatGraph, settings: Iterable[Setting]) -> None:

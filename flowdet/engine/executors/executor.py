@@ -48,6 +48,9 @@ class Executor(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def preload(self, modules: list[str]) -> None:  # noqa: B027
+        """The workers will need these modules, so their import may begin while the graph is being checked."""
+
     def check(self, plan: Plan) -> None:  # noqa: B027
         """Raises GraphError if it cannot run the plan. Nothing has been written yet."""
 

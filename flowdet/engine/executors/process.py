@@ -56,6 +56,9 @@ class ProcessExecutor(Executor):
     def log(self, record: messages.Log) -> None:
         handle_record(record)
 
+    def preload(self, modules: list[str]) -> None:
+        self.launcher.send(["path", search_path()], ["import", modules])
+
     def start(self, scheduler: Scheduler, out_dir: Path, note: Callable[[str], None]) -> None:
         super().start(scheduler, out_dir, note)
         launcher = self.launcher
@@ -85,7 +88,7 @@ class ProcessExecutor(Executor):
         homes = (node.registered.partition(":")[0] for node in scheduler.plan.nodes.values())
         modules = [home for home in homes if home.startswith("flowdet.")]
         modules += [module for node in scheduler.plan.nodes.values() for module in node.traits.preload]
-        launcher.send(["path", search_path()], ["import", list(dict.fromkeys(modules))])
+        self.preload(list(dict.fromkeys(modules)))
         self.lender = Lender(node for node in scheduler.plan.nodes.values() if not node.hosted)
         self.resources.callback(self.lender.close)
         self.lives: Counter[tuple[str, int]] = Counter()  # how many workers each replica has had
