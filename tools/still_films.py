@@ -24,10 +24,10 @@ def film_street(folder: Path, seed: int, frames: int, period: int, shrink: int =
     return _film(folder / f"street{seed}", pairs, shrink, KILOBITS // shrink**3)
 
 
-def film_parked(folder: Path, frames: int, shrink: int = 1) -> dict[str, str]:
-    """A car that stands in the street throughout."""
+def film_parked(folder: Path, key_every_s: int) -> dict[str, str]:
+    """A car that stands in the street for four seconds."""
     parked = Street(2).pictures(0, 0.4)
-    return _film(folder / "parked", [parked] * (frames // shrink), shrink, KILOBITS // shrink**2)
+    return _film(folder / f"parked{key_every_s}", [parked] * (4 * RATE), 1, KILOBITS, key_every_s)
 
 
 def film_there_and_back(folder: Path, clips: Path, name: str, shrink: int) -> dict[str, str]:
@@ -58,10 +58,12 @@ def real_pairs(clips: Path, name: str, rate: int) -> list[dict[str, np.ndarray]]
     return [dict(zip(images, pair, strict=True)) for pair in zip(*images.values(), strict=False)]
 
 
-def _film(stem: Path, pairs: Iterable[dict[str, np.ndarray]], shrink: int, kilobits: int) -> dict[str, str]:
+def _film(
+    stem: Path, pairs: Iterable[dict[str, np.ndarray]], shrink: int, kilobits: int, key_every_s: int = 2
+) -> dict[str, str]:
     paths = {port: f"{stem}-{port}.mp4" for port in REAL_FOLDERS}
     rate = RATE // shrink
-    coding = {"preset": "superfast", "tune": "zerolatency", "g": str(2 * rate), "threads": "1"}
+    coding = {"preset": "superfast", "tune": "zerolatency", "g": str(key_every_s * rate), "threads": "1"}
     coding |= dict.fromkeys(("maxrate", "bufsize"), f"{kilobits}k")
     with ExitStack() as stack:
         files = {port: stack.enter_context(av.open(path, "w")) for port, path in paths.items()}

@@ -426,9 +426,12 @@ class Reader(Source):
             black = np.zeros(self._formats[port].shape(*shape), present.pixels.dtype)
             pictures[port] = DecodedImage.of(black)
 
+    def _cameras(self) -> cameras.Cameras:
+        return cameras.Cameras(self._places, self._video_options)
+
     def _framesets(self) -> Generator[FrameSet | None]:
         if self._inputs.kind == "cameras":
-            yield from cameras.Cameras(self._places, self._video_options).framesets()
+            yield from self._cameras().framesets()
         elif self._inputs.kind == "synthetic":
             from flowdet.media.synthetic.panning import pan
 

@@ -20,6 +20,7 @@ from flowdet.detection.zone_shapes import KNOWN_LABELS, OWN_ZONES, check_names, 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs
+from flowdet.media.video.cameras import Cameras
 from flowdet.media.video.convert import FrameConverter, shown_size
 from flowdet.media.video.footage_file import FootageFile, fault_in_file
 from flowdet.media.video.frames import FrameSet, paced
@@ -85,6 +86,7 @@ class Camera(Reader):
 
     _timeline: Timeline | None = None
     _wanted_by: list[str] | None = None  # the nodes that want the frame in hand; None if it has no gates
+    _connected: Cameras | None = None  # from `setup` until the first frame is asked for
     _origin = _offset = 0.0  # to the footage's clock: from the camera's, and from the last frame's time
 
     def __init__(self, **options: Any) -> None:
@@ -188,7 +190,29 @@ class Camera(Reader):
             return f'"{port}" is a file, and this is a live stream. Give two of one kind.'
         return None if is_url(place) else fault_in_file(port, place, self._video_options)
 
+    def setup(self) -> None:
+        """Joins the streams now, so that the wait for a key frame passes while other nodes start."""
+        super().setup()
+        if self._inputs.kind == "cameras" and all(map(is_url, self.paths.values())):
+            self._open_footage()
+            self._connected = super()._cameras()
+            self._connected.connect()
+
+    def _cameras(self) -> Cameras:
+        connected, self._connected = self._connected, None
+        return connected or super()._cameras()
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected.close()
+        super().close()
+
     def frames(self) -> Iterator[Any]:
+        if not self._connected:
+            self._open_footage()
+        return super().frames()
+
+    def _open_footage(self) -> None:
         stems = {port: footage.stem_of(self.out_dir, self.node_name, port) for port in self.paths}
         formats = {port: dataclasses.replace(self._formats[port], keep_depth=False) for port in self.paths}
         self._writers: dict[str, FootageWriter] = {}
@@ -199,7 +223,6 @@ class Camera(Reader):
                 self._writers[port] = FootageWriter(
                     stem, FrameConverter(formats[port]), self._origin, self.live
                 )
-        return super().frames()
 
     def _footage_origin(self, stems: Mapping[str, Path]) -> float:
         """Live footage follows what is there, even if the clock was set back. A file's keeps its place."""

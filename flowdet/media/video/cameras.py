@@ -28,6 +28,7 @@ class Cameras:
         self._sync = Synchroniser(places, options.tolerance_s)
         self._arrived = threading.Condition()
         self._wall = WallClock()
+        self._is_watched = False  # until then, frames only go to the footage
         self._paired_at = time.monotonic()
         self._cameras = [CameraThread(port, place, options, self._deliver) for port, place in places.items()]
         self._threads = [*self._cameras, *(FootageThread(port, options) for port in options.footage_streams)]
@@ -40,15 +41,29 @@ class Cameras:
                 options.tolerance_s if options.widens_tolerance else None,
                 _PARTNER_WAIT_S + abs(options.offset_s),
             )
-            self._sync.add(port, taken, TimedImage(0, taken, frame))
-            self._arrived.notify()
+            if self._is_watched:
+                self._sync.add(port, taken, TimedImage(0, taken, frame))
+                self._arrived.notify()
         if footage := options.footage.get(port):
             footage.add_picture(frame, taken)
 
+    def connect(self) -> None:
+        """Call it ahead of `framesets`, so that the wait for a key frame passes while the run starts."""
+        for thread in self._threads:
+            if thread.ident is None:
+                thread.start()
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.stopping.set()
+        deadline = time.monotonic() + _STOP_S  # one that is waiting inside libav ends with that wait
+        while self._threads:
+            self._threads.pop().join(deadline - time.monotonic())
+
     def framesets(self) -> Iterator[FrameSet | None]:
         """Without end. None stands for "not yet"."""
-        for thread in self._threads:
-            thread.start()
+        self._is_watched, self._paired_at = True, time.monotonic()
+        self.connect()
         ready: deque[dict[str, TimedImage]] = deque()
         try:
             while True:
@@ -68,11 +83,7 @@ class Cameras:
                 images = {port: timed.image for port, timed in match.items()}
                 yield FrameSet(name, round(taken, 6), images, monotonic=monotonic)
         finally:
-            for thread in self._threads:
-                thread.stopping.set()
-            deadline = time.monotonic() + _STOP_S  # one that is waiting inside libav ends with that wait
-            for thread in self._threads:
-                thread.join(deadline - time.monotonic())
+            self.close()
 
     def _time(self, match: Mapping[str, TimedImage]) -> float:
         return (match.get(self._options.lead) or next(iter(match.values()))).time

@@ -6,6 +6,7 @@ connection must wait for a key frame, so the restarts are spread evenly over the
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,8 +17,10 @@ from pathlib import Path
 from tests.media.films import Server, wait_for
 from tools.benchmark.programs.job import answer, job
 
-EDITED, OTHERS = "gate", ("yard", "shed")
-SETTLING_S = 1  # at the least, for a restart to make its false events in
+EDITED = "gate"
+OTHERS = {"yard": 1, "shed": 2}  # each with the seconds between its key frames
+SETTLING_S = 0.5
+LAST_SETTLING_S = 4  # longer than a lost track is kept, so that a false `leave` would show
 SEEN = Path("seen")
 WITNESS = f"""
 import os, time
@@ -41,12 +44,17 @@ def events() -> int:
 
 @contextlib.contextmanager
 def running(server: Server, number: int) -> Iterator[None]:
-    cameras: dict = {name: {port: server.url(port) for port in job().films} for name in (EDITED, *OTHERS)}
+    cameras: dict = {
+        name: {port: server.url(f"{port}{key_every_s}") for port in ("rgb", "ir")}
+        for name, key_every_s in ({EDITED: 1} | OTHERS).items()
+    }
     cameras[EDITED]["zones"] = {"fence": {"line": [0.01 * (number + 1), 0, 0.01, 0.1]}}
     graph = {"extends": "site", "params": {"cameras": cameras}, "nodes": {"witness": NODE | {"device": "ps"}}}
     Path("farm.yaml").write_text(json.dumps(graph))
     command = [sys.executable, "-m", "flowdet", "run", "farm.yaml", "--out", "run", "--resume", "--quiet"]
-    with subprocess.Popen(["env", f"RUN_NUMBER={number}", *command, "--dashboard", "0"]) as run:
+    # An installed flowdet has its bytecode. Here the first run writes it.
+    environment = os.environ | {"RUN_NUMBER": str(number), "PYTHONDONTWRITEBYTECODE": ""}
+    with subprocess.Popen([*command, "--dashboard", "0"], env=environment) as run:
         try:
             wait_for(lambda: run.poll() is not None or all(seen(number, name) for name in cameras))
             if run.poll() is not None:
@@ -57,27 +65,26 @@ def running(server: Server, number: int) -> Iterator[None]:
 
 
 def measure(server: Server) -> None:
-    restarts, key_every_s = job().restarts, job().key_every_s
+    restarts, key_every_s = job().restarts, max(OTHERS.values())
     stopping = []
     for number in range(restarts + 1):
         with running(server, number):
             if not number:
-                wait_for(events)  # what is parked has entered the view
-                time.sleep(key_every_s)
+                wait_for(lambda: events() >= len(OTHERS))  # what is parked has entered their view
                 before = events()
-            time.sleep(SETTLING_S)
+            time.sleep(LAST_SETTLING_S if number == restarts else SETTLING_S)
             time.sleep((key_every_s * number / restarts - time.monotonic()) % key_every_s)
             stopped_at = time.monotonic()
         stopping.append(time.monotonic() - stopped_at)
-    blind = [
-        seen(number + 1, name)[0] - seen(number, name)[-1] for number in range(restarts) for name in OTHERS
-    ]
+    figures = {}
+    for name, apart_s in OTHERS.items():
+        blind = [seen(number + 1, name)[0] - seen(number, name)[-1] for number in range(restarts)]
+        figures[f"longest_keys_{apart_s}_s"] = max(blind)
+        figures[f"median_keys_{apart_s}_s"] = statistics.median(blind)
     answer(
         sent=restarts,
         arrived=restarts,
-        longest_s=max(blind),
-        median_s=statistics.median(blind),
-        shortest_s=min(blind),
+        **figures,
         stopping_s=statistics.median(stopping),
         events_before=before,
         new_events=events() - before,
@@ -90,7 +97,9 @@ if __name__ == "__main__":
     rtsp = Server(Path.cwd())
     try:
         rtsp.start()
-        rtsp.loop(job().films)
+        rtsp.loop(
+            {f"{port}{apart}": film for apart, own in job().films.items() for port, film in own.items()}
+        )
         measure(rtsp)
     finally:
         rtsp.stop()
