@@ -1,6 +1,8 @@
 """The option `zones`: named polygons and lines, in shares of the picture."""
 
+import json
 import math
+import zlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +42,12 @@ class Zone:
     @property
     def is_line(self) -> bool:
         return len(self.points) == 2
+
+    @property
+    def digest(self) -> int:
+        """It changes when the zone is edited."""
+        rules = self.points.tolist(), self.labels, self.min_score, self.min_dwell_s
+        return zlib.crc32(json.dumps(rules).encode())
 
     def is_on(self, source: str) -> bool:
         return self.sources is None or source in self.sources

@@ -6,6 +6,7 @@ the noted moment. The track then has to get a margin away from that edge before 
 `tools/score_tracking.py` measures a change to these rules.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -67,6 +68,7 @@ class _Followed:
 class ZoneWatch:
     def __init__(self, zones: Sequence[Zone], margin: float, lost_s: float) -> None:
         self._zones, self._margin, self._lost_s = zones, margin, lost_s
+        self._digests = {zone.name: zone.digest for zone in zones}
         self._tracks: dict[int, _Followed] = {}
         self._untracked = Untracked()
         self._counts: dict[str, dict[str, int]] = {}  # by zone, then by kind or direction
@@ -82,6 +84,7 @@ class ZoneWatch:
             "counts": self._counts,
             "now": self._now,
             "size": self._size,
+            "zones": self._digests,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -90,6 +93,14 @@ class ZoneWatch:
         self._now = When(*state["now"])
         if any(state["size"]):
             self._resize(tuple(state["size"]))
+        before = state.get("zones", self._digests)  # earlier releases did not store them
+        for followed in self._tracks.values():
+            for standings in (followed.polygons, followed.lines):
+                for removed in standings.keys() - self._digests.keys():
+                    del standings[removed]
+            for outline in self._outlines:
+                if before.get(outline.zone.name) != self._digests[outline.zone.name]:
+                    _place_anew(followed, outline)
 
     def update(
         self, moment: Moment, seconds: float, size: tuple[int, int], boxes: Sequence[Found]
@@ -235,6 +246,25 @@ class ZoneWatch:
             return event | {"direction": direction, "count": count}
         inside = (one.polygons.get(zone.name) for one in self._tracks.values())
         return event | {"count": count, "inside": sum(bool(one and one.side) for one in inside)}
+
+
+def _place_anew(followed: _Followed, outline: Outline) -> None:
+    """A zone has been drawn or edited around a track. The track has not moved, so that makes no event."""
+    zone, history = outline.zone, followed.history
+    followed.lines.pop(zone.name, None)
+    earlier = followed.polygons.pop(zone.name, None)
+    if zone.is_line or not followed.point or not outline.side_of(followed.point.feet):
+        return
+    counts_here = zone.admits(history.label, history.score, math.inf)
+    # One that was inside keeps the time of its entering, and one that is serving its dwell goes on with that.
+    if earlier and (earlier.side or (earlier.passed and _is_dwelling(zone, earlier.passed, followed.point))):
+        followed.polygons[zone.name] = earlier
+    elif counts_here:
+        followed.polygons[zone.name] = _Standing(side=True, armed=False)
+
+
+def _is_dwelling(zone: Zone, since: Sighting, point: Sighting) -> bool:
+    return point.when.elapsed_s - since.when.elapsed_s < zone.min_dwell_s
 
 
 def _move(followed: _Followed, outline: Outline, before: Sighting | None, point: Sighting) -> _Standing:

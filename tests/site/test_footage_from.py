@@ -53,9 +53,11 @@ def test_a_main_stream_is_kept_undecoded_on_the_substreams_clock(tmp_path, monke
         stack.callback(server.stop)
         server.start()
         server.loop(films)
+        node.setup()
+        stack.callback(node.close)
+        wait_for(lambda: stored(tmp_path))  # before the first frame is asked for
         frames = filter(None, stack.enter_context(contextlib.closing(pulled(node))))
         frame, outputs = next(frames)
-        wait_for(lambda: stored(tmp_path))
         while frame.time + outputs["footage"]["offset"] < stored(tmp_path)[0].start + 1:
             frame, outputs = next(frames)
         at = frame.time + outputs["footage"]["offset"]

@@ -234,6 +234,31 @@ def test_a_restart_at_every_frame_gives_the_same_events_once(opened, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "on_leaving"),
+    [
+        (GATE, YARD, ["leave"]),
+        (YARD, {"polygon": [[0, 0], [0.2, 0], [0.2, 1]]}, []),
+        ({"polygon": [[0, 0], [0.2, 0], [0.2, 1]]}, YARD, ["leave"]),
+        (YARD | {"labels": ["car"]}, YARD, ["leave"]),
+        (YARD | {"min_dwell_s": 60}, YARD, ["leave"]),
+        (GATE, YARD | {"labels": ["car"]}, []),
+        ({"line": [0.35, 0, 0.35, 1]}, GATE, ["right"]),
+    ],
+)
+def test_editing_a_zone_around_one_who_stands_still_makes_no_event(opened, before, after, on_leaving):
+    walk(node := opened(zone=before), [400] * 30)
+    edited = opened(save_state(node), zone=after)
+    assert walk(edited, [400] * 30, start=30) == []
+    assert [kind for kind, _ in told(watched(edited, range(420, 800, 20), start=60))] == on_leaving
+
+
+def test_one_who_has_yet_to_stay_long_enough_enters_an_edited_zone_in_time(opened):
+    walk(node := opened(yard=YARD | {"min_dwell_s": 9}), [400] * 30)
+    edited = opened(save_state(node), yard=YARD | {"min_dwell_s": 4})
+    assert told(walk(edited, [400] * 30, start=30)) == [("enter", 0)]
+
+
 def test_a_live_run_may_go_on_with_other_zones(opened):
     walk(node := opened(yard=YARD, gate=GATE), [400] * 5)
     moved = opened(save_state(node), yard=GATE, gate={"line": [0.1, 0, 0.1, 1]})

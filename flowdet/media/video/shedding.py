@@ -15,6 +15,8 @@ _BUSY = 0.5  # the share of the time spent on decoding, from which the lag is th
 
 
 class Shedder:
+    _least: float  # the least lag of the present window
+
     def __init__(self, now: float) -> None:
         self.is_shedding = False
         self._has_key_frames = False  # some H.264 streams renew their picture bit by bit instead

@@ -48,7 +48,8 @@ def running(server: Server, number: int) -> Iterator[None]:
         name: {port: server.url(f"{port}{key_every_s}") for port in ("rgb", "ir")}
         for name, key_every_s in ({EDITED: 1} | OTHERS).items()
     }
-    cameras[EDITED]["zones"] = {"fence": {"line": [0.01 * (number + 1), 0, 0.01, 0.1]}}
+    right = 1 if number % 2 else 0.05  # so that the parked car is in the zone at every other run
+    cameras[EDITED]["zones"] = {"drive": {"polygon": [[0, 0], [right, 0], [right, 1], [0, 1]]}}
     graph = {"extends": "site", "params": {"cameras": cameras}, "nodes": {"witness": NODE | {"device": "ps"}}}
     Path("farm.yaml").write_text(json.dumps(graph))
     command = [sys.executable, "-m", "flowdet", "run", "farm.yaml", "--out", "run", "--resume", "--quiet"]
