@@ -62,7 +62,7 @@ def corners(size: Size) -> NDArray[np.float64]:
     return np.array([[-x, -y], [x, -y], [x, y], [-x, y]])
 
 
-def moved(points: NDArray[Any], matrix: Matrix) -> NDArray[np.float64]:
+def moved(points: NDArray[Any], matrix: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(cv2.perspectiveTransform(points[None].astype(np.float64), matrix)[0])
 
 

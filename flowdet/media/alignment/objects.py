@@ -85,7 +85,7 @@ def _matched(
     boxes = find_objects(pair.thermal.drawn(placed, canvas).astype(np.uint8))
     (thermal,) = as_channels(edge_fields([pair.thermal], placed, canvas))
     (colour,) = as_channels(edge_fields([pair.colour], to_canvas, canvas))
-    colour = cv2.copyMakeBorder(colour, *[_REACH] * 4, cv2.BORDER_CONSTANT)
+    colour = cv2.copyMakeBorder(colour, _REACH, _REACH, _REACH, _REACH, cv2.BORDER_CONSTANT)
     for box in boxes:
         corners = np.rint([box[:2] - _OUTLINE, box[2:] + _OUTLINE]).clip(0, canvas).astype(int)
         (left, top), (right, bottom) = corners

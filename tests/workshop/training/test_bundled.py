@@ -30,7 +30,7 @@ def test_it_finds_the_objects_in_scenes_it_never_saw_also_with_one_camera(model,
     samples = scene_samples(8, seed=0)
     truths = {
         sample.name: ImageLabels(
-            [LabelledBox(NAMES[int(kind)], box) for kind, *box in sample.read().labels.tolist()]
+            [LabelledBox(NAMES[int(kind)], tuple(box)) for kind, *box in sample.read().labels.tolist()]
         )
         for sample in samples
     }
