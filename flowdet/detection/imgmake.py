@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.detection.with_model import BLACK_PICTURE, COLOUR_ORDER
+from flowdet.detection.with_model import COLOUR_ORDER, WITHOUT_BLACK
 from flowdet.errors import FlowdetError
 from flowdet.model.packing import LANES, pack, packed_shape
 from flowdet.node import Frame, Node, Tensor
@@ -39,7 +39,7 @@ class ImgMake(Node):
 
     def input_needs(self) -> dict[str, Any]:
         is_plain = type(self).process is ImgMake.process  # a subclass may use the picture itself
-        return {"image": {BLACK_PICTURE: self.need_at("tensor", BLACK_PICTURE)}} if is_plain else {}
+        return {"image": {WITHOUT_BLACK: self.need_at("tensor", WITHOUT_BLACK)}} if is_plain else {}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         stack = image if image.ndim == 4 else np.atleast_3d(image)[None]

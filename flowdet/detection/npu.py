@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from flowdet.detection.letterbox import Geometry, letterbox, padded_size
 from flowdet.detection.on_runtime import OnRuntime
 from flowdet.detection.with_model import (
-    BLACK_PICTURE,
     COLOUR_ORDER,
     EITHER_PICTURE,
     MODEL,
-    NOTHING,
+    WITHOUT_BLACK,
     Count,
     FamilyName,
     model_fact,
@@ -103,7 +102,7 @@ class Npu(OnRuntime):
         return self.fill_in and len(self.detector.facts.inputs) == 2 and type(self).process is Npu.process
 
     def input_needs(self) -> dict[str, Any]:
-        return {port: {BLACK_PICTURE: NOTHING} for port in self.optional}
+        return {port: {WITHOUT_BLACK: True} for port in self.optional}
 
     @cached_property
     def _tensor_inputs(self) -> tuple[str, ...]:

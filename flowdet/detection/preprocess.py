@@ -10,11 +10,10 @@ from pydantic import Field
 from flowdet.detection import upgrade
 from flowdet.detection.letterbox import Geometry, channels_of, fit, letterbox, stretch
 from flowdet.detection.with_model import (
-    BLACK_PICTURE,
     COLOUR_ORDER,
-    NOTHING,
+    NO_CAMERA,
     ONE_PICTURE,
-    ONLY_ITS_SIZE,
+    WITHOUT_BLACK,
     FamilyName,
     Side,
     pinned_model,
@@ -107,15 +106,20 @@ class Preprocess(Node):
         needs: dict[Any, Any] = {LONG_SIDE: side}
         if self.model and len(open_detector(self.model, self.family).facts.inputs) == 1:
             needs[ONE_PICTURE] = True
-        if self._leaves_out_black:
-            is_geometry_read = self.need_at("geometry", BLACK_PICTURE, unread=NOTHING) is None
-            needs[BLACK_PICTURE] = ONLY_ITS_SIZE if is_geometry_read else NOTHING
+        if self._leaves_out_black and self.need_at("geometry", WITHOUT_BLACK, unread=True):
+            needs[WITHOUT_BLACK] = True
         return {"image": needs}
 
     @property
     def _leaves_out_black(self) -> bool:
         """A subclass may use the picture itself."""
-        return type(self).process is Preprocess.process and self.need_at("image", BLACK_PICTURE) == NOTHING
+        return type(self).process is Preprocess.process and bool(self.need_at("image", WITHOUT_BLACK))
+
+    @cached_property
+    def _black_sources(self) -> set[str]:
+        """Those of whose picture only the geometry is wanted."""
+        known = self.facts_at("image", NO_CAMERA) if self._leaves_out_black else {}
+        return {source for source, is_black in known.items() if is_black}
 
     @cached_property
     def _resizing(self) -> _Resizing:
@@ -155,11 +159,10 @@ class Preprocess(Node):
     def process(self, frame: Frame, image: Any, original: dict[str, int] | None = None) -> dict[str, Any]:
         if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
             return self._stack(frame, image)
-        is_only_a_size = getattr(image, "shape", ())[2:] == (0,) and self._leaves_out_black
-        channels, resizing = 0 if is_only_a_size else self._channels_for(image), self._resizing
+        channels, resizing = self._channels_for(image), self._resizing
         height, width = (original["height"], original["width"]) if original else image.shape[:2]
         geometry = resizing.plan(height, width)
-        if is_only_a_size:
+        if frame.source in self._black_sources:
             return {"geometry": geometry}
         out = frame.empty((geometry["padded_height"], geometry["padded_width"], channels), np.uint8)
         return {"image": letterbox(image, geometry, out, swap=resizing.swap), "geometry": geometry}

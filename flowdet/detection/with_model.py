@@ -38,10 +38,11 @@ OWN_CONF: Fact[float] = Fact("own conf", of_source=True)
 ONE_PICTURE: Need[bool] = Need("one picture", combine=all)
 """The picture is for a model that takes no other, so a black one would leave the model blind."""
 
-BLACK_PICTURE: Need[int] = Need("black picture", combine=max)
-"""What is wanted of the black picture that stands for a camera that is not there. Unstated, its pixels."""
-NOTHING = 0
-ONLY_ITS_SIZE = 1  # as an array with no channels, [H,W,0]
+NO_CAMERA: Fact[bool] = Fact("no camera")
+"""The source has no such camera, so any picture here only stands in for it."""
+
+WITHOUT_BLACK: Need[bool] = Need("without black", combine=all)
+"""The black picture that stands in for a camera may be left out, as a later node makes its own."""
 
 EITHER_PICTURE: Fact[bool] = Fact("either picture", of_source=True)
 """A model of one picture may take either `rgb` or `ir`, as each is the other where a camera has only one."""

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from flowdet.detection.reader import Reader
-from flowdet.detection.with_model import OWN_CONF, Share
+from flowdet.detection.with_model import NO_CAMERA, OWN_CONF, Share
 from flowdet.detection.zone_shapes import KNOWN_LABELS, OWN_ZONES, check_names, read_own_zones
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
 from flowdet.media.image.pixels import DecodedImage
@@ -144,7 +144,8 @@ class Camera(Reader):
     def output_facts(self, source: str) -> dict[str, Any]:
         stated: dict[Any, Any] = {OWN_CONF: self.conf, OWN_IGNORE: self.ignore}
         own = {fact: value for fact, value in stated.items() if value is not None}
-        return {"rgb": own, "ir": own, "zones": {OWN_ZONES: self.zones}}
+        pictures = {port: own if port in self.paths else {**own, NO_CAMERA: True} for port in _PORTS}
+        return {**pictures, "zones": {OWN_ZONES: self.zones}}
 
     def input_needs(self) -> dict[str, Any]:
         """It has no input, but this is when the nodes after it have said which labels there are."""

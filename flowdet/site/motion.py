@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.detection.with_model import BLACK_PICTURE, EITHER_PICTURE, ONE_PICTURE, ONLY_ITS_SIZE
+from flowdet.detection.with_model import EITHER_PICTURE, ONE_PICTURE, WITHOUT_BLACK
 from flowdet.errors import OptionError
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, WANTED_BY, WHEN_MOVING, Fact, Frame, Node, Outputs, Tensor, Traits, tally
@@ -31,11 +31,12 @@ class Motion(Node):
 
     Either picture of a pair can wake it. Noise, a change of light or exposure, and a thermal shutter do not.
     Where a camera has one picture, the other output is black for a detector of pairs, and that same picture
-    for a detector of one. The black one is left out where an `npu` with `fill_in` makes it.
-    Follow the detector with `hold`, so that the skipped frames stay in the results.
-    `changed`, for `hold`, is a coarse grid that is true where the picture has lately changed. Stills always
-    pass. A `camera` does this test itself where it can, so that it need not convert the frames that are held
-    back. It tells of the others on `wanted_by`, which is connected for you.
+    for a detector of one. The black one is left out where an `npu` with `fill_in` makes it. Follow the
+    detector with `hold`, so that the skipped frames stay in the results. `changed`, for `hold`, is a coarse
+    grid that is true where the picture has lately changed. Stills always pass.
+
+    A `camera` does this test itself where it can, so that it need not convert the frames that are held back.
+    It tells of the others on `wanted_by`, which is connected for you.
 
     motion:
       type: motion
@@ -128,13 +129,10 @@ class Motion(Node):
         for port in _PORTS:
             if port in pair:
                 continue
-            wanted = self.need_at(port, BLACK_PICTURE)
             if self.need_at(port, ONE_PICTURE):
                 pair[port] = lone
-            elif wanted is None:
+            elif not self.need_at(port, WITHOUT_BLACK):
                 pair[port] = np.zeros(lone.shape[:2], np.uint8)
-            elif wanted == ONLY_ITS_SIZE:
-                pair[port] = np.empty((*lone.shape[:2], 0), np.uint8)
         return pair
 
     def snapshot(self) -> dict[str, Any]:
