@@ -41,6 +41,7 @@ class Finder(flowdet.Node):
     stateless = True
     ms: float = 50
     leak_bytes: int = 0
+    smudged_at: int | None = 0
 
     def setup(self):
         self.kept = []
@@ -55,7 +56,7 @@ class Finder(flowdet.Node):
             os._exit(1)
         if (self.out_dir / "raise").exists():
             raise ValueError(f"no good: {HOSTILE}")
-        if frame.index == 0 or (self.out_dir / "smudge").exists():
+        if frame.index == self.smudged_at or (self.out_dir / "smudge").exists():
             raise flowdet.BadFrame("it is smudged")
         return {"detections": {"box": np.float32([[40, 40, 100, 100]])}}
 

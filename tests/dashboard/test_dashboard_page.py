@@ -140,7 +140,7 @@ def site(tmp_path_factory):
         "find": {
             "type": f"{NODES}:Finder",
             "inputs": {"rgb": LONG_NAME},
-            "options": {"ms": 0},
+            "options": {"ms": 0, "smudged_at": None},
             "process": "both",
         },
     }

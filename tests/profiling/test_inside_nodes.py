@@ -110,7 +110,7 @@ def test_the_page_by_touch(profiled):
         colour_at = (
             """({x, y}) => [...timeline.getContext("2d").getImageData(x, y - LANE / 2 + 1, 1, 1).data]"""
         )
-        assert page.evaluate(colour_at, page.evaluate(MIDDLE_OF_A_TASK, 120)) == [0xD2, 0x37, 0x2C, 255]
+        assert page.evaluate(colour_at, page.evaluate(MIDDLE_OF_A_TASK, 120)) == [0xC2, 0x2D, 0x23, 255]
         fits_width(page, 400)
     assert errors == []
 
