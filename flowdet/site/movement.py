@@ -15,7 +15,7 @@ _NOISE_MARGIN = 6  # standard deviations; the median step between two cells of n
 # A change stays recent for this long and this many looks, so that a thing which has come can be confirmed.
 _RECENT_S = 2.0
 _RECENT_LOOKS = 3
-_HOT = 255
+_LONG_AGO = 254  # looks; their count stops here, so that it fits a byte
 
 # At a low bit rate each key frame redraws edges, by up to about this share of their contrast.
 _CODING_ERROR = 0.25
@@ -69,25 +69,27 @@ class RecentChanges:
 
     def __init__(self, state: Mapping[str, Any] | None = None) -> None:
         self.settled: dict[str, NDArray[Any]] = state["settled"] if state else {}
-        self.heat: NDArray[np.uint8] | None = state["heat"] if state else None  # it fades to 0 after a change
+        self.looks_since: NDArray[np.uint8] | None = state["looks_since"] if state else None  # a cell changed
+        self.ages_s: list[float] = state["ages_s"] if state else []  # of the looks of the last _RECENT_S
 
     def after(self, now: Mapping[str, NDArray[Any]], seconds: float, contrast: float) -> NDArray[np.bool_]:
         """Takes the thumbnails of a look, that long after the one before."""
-        if self.heat is None:
-            self.heat = np.zeros(next(iter(now.values())).shape, np.uint8)
-        fading = math.ceil(_HOT * min(seconds / _RECENT_S, 1 / _RECENT_LOOKS))
-        self.heat = heat = np.maximum(self.heat, fading) - np.uint8(fading)
+        if self.looks_since is None:
+            self.looks_since = np.zeros(next(iter(now.values())).shape, np.uint8)
+        self.looks_since = since = np.minimum(self.looks_since + np.uint8(1), np.uint8(_LONG_AGO))
+        earlier = [age + seconds for age in self.ages_s if age + seconds < _RECENT_S]
+        self.ages_s = [0.0, *earlier][:_LONG_AGO]
         for port, picture in now.items():
             if port not in self.settled or self.settled[port].shape != picture.shape:
-                self.settled[port], heat[:] = picture, _HOT
+                self.settled[port], since[:] = picture, 0
                 continue
             least = np.maximum(contrast / 2, _CODING_ERROR * _local_range(self.settled[port]))
             changed, difference = _changes(self.settled[port], picture, least)
             relit = (picture - difference).round().clip(0, 255).astype(np.uint8)
             self.settled[port] = np.where(changed, picture, relit)
-            on_grid = cv2.resize(changed.astype(np.uint8), heat.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            heat[on_grid > 0] = _HOT
-        return heat > 0
+            on_grid = cv2.resize(changed.astype(np.uint8), since.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            since[on_grid > 0] = 0
+        return since < max(_RECENT_LOOKS, len(self.ages_s))
 
 
 def _local_range(cells: NDArray[Any]) -> NDArray[Any]:

@@ -121,6 +121,20 @@ def test_boxes_come_and_go_only_where_the_picture_has_changed():
     assert given == [([car], [False])] * 7 + [([car], [True])] * 3 + [([], [])] * 2
 
 
+@pytest.mark.parametrize(
+    ("gaps_s", "recent"),
+    [
+        ([0.1] * 5 + [5], [True] * 5 + [False]),
+        ([5] * 3, [True, True, False]),
+        ([0.5] * 4, [True] * 3 + [False]),
+    ],
+)
+def test_a_change_is_recent_for_two_seconds_and_three_looks_and_no_longer(gaps_s, recent):
+    changes, picture = RecentChanges(), {"ir": np.zeros((8, 8), np.uint8)}
+    changes.after(picture, 0, 12)
+    assert [changes.after(picture, gap_s, 12).any() for gap_s in gaps_s] == recent
+
+
 def test_edges_that_a_key_frame_redraws_are_no_change():
     """Each cell is off by a fifth of its edge's contrast, as after a key frame at a low bit rate."""
     picture = np.full((72, 96), 60, np.uint8)
