@@ -89,7 +89,7 @@ class RecentChanges:
             self.settled[port] = np.where(changed, picture, relit)
             on_grid = cv2.resize(changed.astype(np.uint8), since.shape[::-1], interpolation=cv2.INTER_NEAREST)
             since[on_grid > 0] = 0
-        return since < max(_RECENT_LOOKS, len(self.ages_s))
+        return np.asarray(since < max(_RECENT_LOOKS, len(self.ages_s)))
 
 
 def _local_range(cells: NDArray[Any]) -> NDArray[Any]:
