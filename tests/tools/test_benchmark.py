@@ -18,6 +18,7 @@ from tools.benchmark.contest import Contest, Entrant, ratio
 from tools.benchmark.launch import Failed, Launcher, Program
 from tools.benchmark.programs import limit, messages
 from tools.benchmark.programs.job import VARIABLE
+from tools.benchmark.programs.site_cameras import differing
 
 
 def quick(tmp_path, *suites, data=""):
@@ -150,3 +151,10 @@ def test_the_drivers_cost_is_measured_on_stubs(tmp_path, data):
     pytest.importorskip("ray", reason="needs the ray extra")
     _, suites = quick(tmp_path, "ray", "--only", "driver", data=data)
     assert suites["ray"][1]["entrants"]["driver"]["rounds"][0]["driver_ms"] > 0
+
+
+def test_events_differ_unless_each_has_a_twin_of_its_own_at_about_its_time():
+    enter = {"source": "gate", "kind": "enter", "zone": "yard", "label": "car", "time": 3}
+    assert differing([enter], [enter | {"time": 3.5}]) == 0
+    assert differing([enter, enter], [enter]) == 1
+    assert differing([enter], [enter | {"time": 5}]) == differing([enter], [enter | {"kind": "leave"}]) == 2
