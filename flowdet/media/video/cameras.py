@@ -99,7 +99,8 @@ class Cameras:
                         self._paired_at = now
                 if ready or now > deadline:
                     break
-                self._arrived.wait(_JITTER_S / 2)
+                # Time alone can settle a match only among frames that wait. A new frame wakes it.
+                self._arrived.wait(deadline - now if self._sync.is_empty else _JITTER_S / 2)
             unmatched = dict(self._sync.unmatched)
             self._sync.unmatched.clear()
         for port, count in unmatched.items():

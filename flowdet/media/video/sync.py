@@ -62,6 +62,10 @@ class Synchroniser:
         """The ports that have ended and have nothing left."""
         return {port for port, queue in self._queues.items() if not queue and self.latest[port] == math.inf}
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._queues.values())
+
     def take(self, now: float | None = None, without: Collection[str] = ()) -> dict[str, Any] | None:
         """The next match, once no better one can come. For cameras, `now` bounds what may still come."""
         queues = {port: queue for port, queue in self._queues.items() if port not in without}
