@@ -15,6 +15,7 @@ from flowdet.media.video.convert import FrameConverter
 from flowdet.media.video.frames import DecodedFrame
 from flowdet.media.video.mp4_boxes import FRAGMENTED, TICKS
 from flowdet.site.footage import Coding, Packet, Segment
+from flowdet.site.resumed_decoding import last_frame
 
 SAME_MOMENT_S = 0.02
 NEAR_S = 1.0  # a frame that is further from an event does not show it
@@ -76,6 +77,10 @@ class Excerpt(NamedTuple):
         """The one of about that time."""
         nearest = min((packet.time for packet in self.packets), key=lambda own: abs(own - time))
         needed = _between(self.packets, nearest, nearest)
+        if needed and all(one.time < later.time for one, later in itertools.pairwise(self.packets)):
+            coded = [self.coding.parameters + needed[0].data, *(packet.data for packet in needed[1:])]
+            if (frame := last_frame(self.coding.codec, coded)) is not None:
+                return FrameConverter(PortFormat())(DecodedFrame(frame, 1))
         shown_before = sum(packet.time < nearest for packet in needed)  # with B-frames, not all the others
         with self._opened(needed) as container:
             last = deque(itertools.islice(container.decode(video=0), shown_before + 1), maxlen=1)
