@@ -91,7 +91,8 @@ class Npu(OnRuntime):
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return (*self._tensor_inputs, "geometry") if self.fill_in else self._tensor_inputs
+        may_lack_one = self.fill_in and len(self._tensor_inputs) == 2
+        return (*self._tensor_inputs, "geometry") if may_lack_one else self._tensor_inputs
 
     @property
     def optional(self) -> tuple[str, ...]:
@@ -137,7 +138,7 @@ class Npu(OnRuntime):
         size = facts.size if facts.fixed and facts.size else (None, None)
         shape = (None, -(-max(facts.channels) // LANES), *size, LANES)
         tensors = dict.fromkeys(self._tensor_inputs, Tensor("int8", shape))
-        return {**tensors, "geometry": "geometry"} if self.fill_in else tensors
+        return {**tensors, "geometry": "geometry"} if "geometry" in self.inputs else tensors
 
     def preflight(self) -> None:
         facts = self.detector.facts

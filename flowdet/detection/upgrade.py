@@ -106,7 +106,9 @@ def _allow_filling_in(facts: dict[str, Any], today: Mapping[str, Any]) -> None:
     """In `site`, the npu makes the black picture that the nodes before it made. The results are the same."""
     key = _option("fill_in")
     if facts["the type"] == "npu" and today.get(key):
-        facts[key], facts[_INPUTS]["geometry"] = today[key], today[_INPUTS]["geometry"]
+        facts[key] = today[key]
+        if "geometry" in today[_INPUTS]:
+            facts[_INPUTS]["geometry"] = today[_INPUTS]["geometry"]
 
 
 def _boxes_cut_too_early(stored: Graph) -> Iterator[tuple[str, str]]:

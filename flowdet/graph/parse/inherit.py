@@ -87,10 +87,33 @@ class _Inheritance:
             if isinstance(entries := merged[key].value, dict):
                 inherited = mapping_of(base[key], f'"{key}"', self.problems)
                 removed = [name for name in inherited if entries[name].value is None]
-                merged[key] = replace(
-                    merged[key], value={n: e for n, e in entries.items() if n not in removed}
-                )
+                kept = {name: entry for name, entry in entries.items() if name not in removed}
+                if key == "nodes":
+                    changes = own[key].value
+                    kept = {name: _cut_loose(node, changes.get(name), removed) for name, node in kept.items()}
+                merged[key] = replace(merged[key], value=kept)
         return merged
+
+
+def _cut_loose(node: Item, change: Item | None, removed: list[str]) -> Item:
+    """A node whose inputs the graph changes loses those that it inherited from the nodes that are removed.
+
+    So a base graph can give a node another input without breaking the graphs that replace what feeds it.
+    """
+    inputs, changed = _inputs_of(node), change and _inputs_of(change)
+    if inputs is None or changed is None:
+        return node
+    kept = {
+        port: reference
+        for port, reference in inputs.value.items()
+        if port in changed.value or str(reference.value).partition(".")[0] not in removed
+    }
+    return replace(node, value=node.value | {"inputs": replace(inputs, value=kept)})
+
+
+def _inputs_of(node: Item) -> Item | None:
+    inputs = node.value.get("inputs") if isinstance(node.value, dict) else None
+    return inputs if inputs is not None and isinstance(inputs.value, dict) else None
 
 
 def merge(base: Item | None, change: Item, deep: bool = True) -> Item:
@@ -130,8 +153,7 @@ def input_binder(
 
 def _rewired(node: Item, rewire: Callable[[Item], Item], included_at: Place) -> Item:
     """The node with its references rewritten, and without the inputs that are left unconnected."""
-    inputs = node.value.get("inputs") if isinstance(node.value, dict) else None
-    if inputs is None or not isinstance(inputs.value, dict):
+    if (inputs := _inputs_of(node)) is None:
         return node
     rewired = {port: rewire(reference) for port, reference in inputs.value.items()}
     connected = {port: reference for port, reference in rewired.items() if reference.value is not None}

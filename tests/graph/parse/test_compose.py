@@ -185,6 +185,17 @@ def test_extends_adds_changes_and_removes(folder):
     )
 
 
+def test_a_rewired_node_loses_the_inputs_that_it_inherited_from_a_removed_one(folder):
+    base = "nodes:\n  a: {type: camera, options: {rgb: synthetic}}\n"
+    base += "  pre: {type: preprocess, inputs: {image: a.rgb}}\n"
+    load(folder, base + "  look: {type: motion, inputs: {rgb: a.rgb, ir: pre.image}}\n", name="base.yaml")
+    removing = "extends: base.yaml\nnodes:\n  pre: null\n"
+    plan = load(folder, removing + "  look: {inputs: {rgb: a.rgb}}\n")
+    assert "rgb" in plan.nodes["look"].inputs and "ir" not in plan.nodes["look"].inputs
+    with pytest.raises(GraphError, match='there is no node "pre"'):
+        load(folder, removing)
+
+
 def test_sub_graphs_nest_with_their_own_params(folder):
     (folder / "twice.yaml").write_text(
         "params: {by: 1}\ninputs: [image]\noutputs: {sum: two}\nnodes:\n"
