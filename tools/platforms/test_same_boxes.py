@@ -13,7 +13,7 @@ import flowdet
 from tests.support import cli, read_lines
 
 REFERENCES = sorted(Path(os.environ["FLOWDET_REFERENCE_RUNS"]).iterdir())
-EXTRAS = {"torch", "onnxscript", "openvino", "ray"}
+EXTRAS = {"torch", "onnxscript", "openvino", "ray", "pyarrow"}
 SURE = 0.4  # a box near the threshold may fall on either side of it
 
 
