@@ -5,14 +5,12 @@ It is kept in the run folder, for its owner alone, so that an address still work
 
 import hashlib
 import hmac
-import os
 import re
 import secrets
-import sys
 import tempfile
 from pathlib import Path
 
-from flowdet.platform.disk import replace
+from flowdet.platform.disk import belongs_to_this_user, is_private, replace
 
 FILE = ".token"
 _FORM = re.compile(r"[0-9a-f]{48}")
@@ -54,17 +52,12 @@ class Token:
         return any(name == self._cookie_name and self.matches(value) for name, _, value in pairs)
 
 
-def belongs_to_this_user(path: Path) -> bool:
-    return sys.platform == "win32" or path.stat().st_uid == os.getuid()
-
-
 def _stored(run_folder: Path) -> str | None:
     """One that another user may have read, or may have put there, is no secret, and does not count."""
     path = run_folder / FILE
     try:
         text = path.read_text(encoding="ascii").strip()
-        is_private = sys.platform == "win32" or not path.stat().st_mode & 0o077
         is_owners = belongs_to_this_user(path) or path.stat().st_uid == run_folder.stat().st_uid
+        return text if is_private(path) and is_owners and _FORM.fullmatch(text) else None
     except (OSError, ValueError):
         return None
-    return text if is_private and is_owners and _FORM.fullmatch(text) else None

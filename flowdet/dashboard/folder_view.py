@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 
 from flowdet.api.running import REPORT_EVERY_S
-from flowdet.dashboard.access import Token, belongs_to_this_user
+from flowdet.dashboard.access import Token
 from flowdet.dashboard.events import EventFinder
 from flowdet.dashboard.page import events_html
 from flowdet.dashboard.server import Response, Server
 from flowdet.dashboard.stored_graph import NAME as GRAPH
 from flowdet.errors import FlowdetError, GraphError
+from flowdet.platform.disk import belongs_to_this_user
 from flowdet.site.event_log import log_files
 
 PORT = "8090"  # not the run's usual 8080, which it may need while this is open

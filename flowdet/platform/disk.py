@@ -131,3 +131,13 @@ def sync_file_system(folder: Path) -> None:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     finally:
         os.close(descriptor)
+
+
+def belongs_to_this_user(path: Path) -> bool:
+    """On Windows, where a file's status names no owner, every file counts as the user's."""
+    return sys.platform == "win32" or path.stat().st_uid == os.getuid()
+
+
+def is_private(path: Path) -> bool:
+    """Whether only its owner has access. On Windows, where the mode does not tell, it is taken to be so."""
+    return sys.platform == "win32" or not path.stat().st_mode & 0o077
