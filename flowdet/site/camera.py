@@ -29,6 +29,7 @@ from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, WANTED_BY, WHEN_MOVING, Frame
 from flowdet.redaction import hide_url
 from flowdet.site import footage, timeline
 from flowdet.site.camera_gates import CameraGates
+from flowdet.site.event_files import PORTS
 from flowdet.site.footage import FootageWriter
 from flowdet.site.motion import OWN_IGNORE, Area, check_areas
 from flowdet.site.stand_in import MainStream, StandIn
@@ -37,7 +38,6 @@ from flowdet.urls import is_url, split_url
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "rtp", "udp", "tcp", "file")
 _LOGIN_OR_HOST = re.compile(r":[^/\\]*@|(^|[/\\])\d+(\.\d+){3}(:|/|\\|$)|\w:\d+(/|\\|$)")
-_PORTS = ("rgb", "ir")
 _AN_ADDRESS = "A camera's address looks like rtsp://USER:PASSWORD@HOST/PATH."
 _NO_PIXELS = np.empty((0, 0), np.uint8)
 _CLIP_APART_S = 1e6  # each file's time starts at 0, so in the footage they are laid this far apart
@@ -91,14 +91,14 @@ class Camera(Reader):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        vars(self)["paths"] = {port: place for port in _PORTS if (place := getattr(self, port))}
+        vars(self)["paths"] = {port: place for port in PORTS if (place := getattr(self, port))}
 
     @cached_property
     def traits(self) -> Traits:
         traits = super().traits
         if self._offers_reduction:  # also for a picture that it lacks, as `motion` fills that in
             carriers: dict[Any, str] = {ORIGINAL_SIZE: "size", WANTED_BY: "wanted_by"}
-            traits = dataclasses.replace(traits, fact_outputs=dict.fromkeys(_PORTS, carriers))
+            traits = dataclasses.replace(traits, fact_outputs=dict.fromkeys(PORTS, carriers))
         return dataclasses.replace(
             traits,
             role=None,  # not all its outputs are pictures
@@ -119,7 +119,7 @@ class Camera(Reader):
     @property
     def _long_side(self) -> int | None:
         """Its `size` is always there, so the needs alone tell whether it may reduce."""
-        return self._needed_side(_PORTS) if self._offers_reduction else None
+        return self._needed_side(PORTS) if self._offers_reduction else None
 
     @cached_property
     def _gates(self) -> CameraGates | None:
@@ -134,7 +134,7 @@ class Camera(Reader):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        own = (*_PORTS, "size", "zones", "footage", "wanted_by")
+        own = (*PORTS, "size", "zones", "footage", "wanted_by")
         return tuple(dict.fromkeys([*own, *self._size_outputs.values()]))
 
     @property
@@ -144,7 +144,7 @@ class Camera(Reader):
     def output_facts(self, source: str) -> dict[str, Any]:
         stated: dict[Any, Any] = {OWN_CONF: self.conf, OWN_IGNORE: self.ignore}
         own = {fact: value for fact, value in stated.items() if value is not None}
-        pictures = {port: own if port in self.paths else {**own, NO_CAMERA: True} for port in _PORTS}
+        pictures = {port: own if port in self.paths else {**own, NO_CAMERA: True} for port in PORTS}
         return {**pictures, "zones": {OWN_ZONES: self.zones}}
 
     def input_needs(self) -> dict[str, Any]:
@@ -176,8 +176,8 @@ class Camera(Reader):
         super().preflight()
 
     def _fault_in_footage_from(self, port: str, place: str) -> str | None:
-        if port not in _PORTS:
-            return f'there is no port "{hide_url(port)}". {did_you_mean(port, _PORTS)}'
+        if port not in PORTS:
+            return f'there is no port "{hide_url(port)}". {did_you_mean(port, PORTS)}'
         if port not in self.paths:
             return f'this camera has no "{port}". Give it the address of the substream.'
         if fault := _fault_in_url(place):

@@ -9,20 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flowdet.detection.with_model import EITHER_PICTURE, ONE_PICTURE, WITHOUT_BLACK
+from flowdet.detection.with_model import EITHER_PICTURE, ONE_PICTURE, WITHOUT_BLACK, Share
 from flowdet.errors import OptionError
 from flowdet.media.image.fed import as_read
 from flowdet.node import LONG_SIDE, WANTED_BY, WHEN_MOVING, Fact, Frame, Node, Outputs, Tensor, Traits, tally
+from flowdet.site.event_files import PORTS
 from flowdet.site.movement import SAMPLES, Gate, RecentChanges, thumbnail
 from flowdet.site.track import Seconds
 
-_Share = Annotated[float, Field(ge=0, le=1)]
-Area = tuple[_Share, _Share, _Share, _Share]
+Area = tuple[Share, Share, Share, Share]
 
 OWN_IGNORE: Fact[list[Area]] = Fact("own ignore", of_source=True)
 """The option `ignore` of the camera whose frames these are."""
 
-_PORTS = ("rgb", "ir")
 _PICTURE = [Tensor("uint8", (None, None, 3)), Tensor("uint8", (None, None))]
 
 
@@ -43,13 +42,13 @@ class Motion(Node):
       inputs: {rgb: read.rgb, ir: read.ir}
     """
 
-    inputs = optional = (*_PORTS, "wanted_by")
-    outputs = (*_PORTS, "changed")
+    inputs = optional = (*PORTS, "wanted_by")
+    outputs = (*PORTS, "changed")
     accepts = {"rgb": _PICTURE, "ir": _PICTURE}
     gives = {**accepts, "changed": Tensor("bool", (None, None))}
     per_source = True
     traits = Traits(
-        from_feed=dict.fromkeys(_PORTS, as_read),
+        from_feed=dict.fromkeys(PORTS, as_read),
         passes_on={"rgb": "rgb", "ir": "ir"},
         fact_inputs={"wanted_by": WANTED_BY},
         skips_empty_frames=True,
@@ -73,14 +72,14 @@ class Motion(Node):
         check_areas(self.ignore)
 
     def output_facts(self, source: str) -> dict[str, Any]:
-        return {port: {EITHER_PICTURE: True} for port in _PORTS}
+        return {port: {EITHER_PICTURE: True} for port in PORTS}
 
     def input_needs(self) -> dict[str, Any]:
         needs: dict[Any, Any] = {LONG_SIDE: None, WHEN_MOVING: None}
         if type(self).process is Motion.process:  # a subclass may use the pictures itself
             needs[LONG_SIDE] = self._needed_side()
             needs[WHEN_MOVING] = {self.node_name: self._test} if self.every_s else None
-        return dict.fromkeys(_PORTS, needs)
+        return dict.fromkeys(PORTS, needs)
 
     @property
     def _test(self) -> dict[str, Any]:
@@ -88,17 +87,17 @@ class Motion(Node):
 
     def _needed_side(self) -> float | None:
         """The most of all, since either picture may stand in for the other."""
-        rgb_sources, ir_sources = (self.facts_at(port, OWN_IGNORE).keys() for port in _PORTS)
+        rgb_sources, ir_sources = (self.facts_at(port, OWN_IGNORE).keys() for port in PORTS)
         if rgb_sources != ir_sources:  # the original size could not follow a picture to the other output
             return None
-        sides = [self.need_at(port, LONG_SIDE, unread=0) for port in _PORTS]
+        sides = [self.need_at(port, LONG_SIDE, unread=0) for port in PORTS]
         known = [side for side in sides if side is not None]
         return max(*known, self.width * SAMPLES) if known == sides else None
 
     def setup(self) -> None:
         self._passed_at = -math.inf
         self._recent = RecentChanges()
-        own = (self.facts_at(port, OWN_IGNORE).get(self.source_name) for port in _PORTS)
+        own = (self.facts_at(port, OWN_IGNORE).get(self.source_name) for port in PORTS)
         self._gate = Gate(**self._test).also_ignoring(next(filter(None, own), []))
 
     def process(
@@ -126,7 +125,7 @@ class Motion(Node):
 
     def _pair(self, pictures: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         pair, lone = dict(pictures), next(iter(pictures.values()))
-        for port in _PORTS:
+        for port in PORTS:
             if port in pair:
                 continue
             if self.need_at(port, ONE_PICTURE):
