@@ -13,7 +13,7 @@ from flowdet.files.yaml_tree import to_yaml
 from flowdet.graph.agreement import Agreement
 from flowdet.graph.reduction import long_side, with_original_sizes, without_offer, without_original_sizes
 from flowdet.node import Node, Traits, listener, tell
-from flowdet.node.caller import ANY_INPUT
+from flowdet.node.caller import ANY_OF_THESE
 from flowdet.node.classes import load_class, make_node
 from flowdet.node.listing import Listing
 from flowdet.node.options import options_of
@@ -142,7 +142,9 @@ class NodePlan:
     def required(self) -> frozenset[str]:
         """The inputs without which it skips a frame."""
         required = frozenset(self.inputs).difference(self.optional)
-        return ANY_INPUT if not required and self.traits.skips_empty_frames else required
+        if not required and self.traits.needs_one_of:
+            return frozenset({ANY_OF_THESE, *self.traits.needs_one_of})
+        return required
 
     @property
     def is_source(self) -> bool:

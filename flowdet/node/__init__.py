@@ -173,8 +173,8 @@ class Traits:
     """Though stateless, it sees frames in order if nothing reads it and it has one replica."""
     nothing_to_save: bool = False
     """The node takes its frames in order, but a new instance can go on from any frame without a snapshot."""
-    skips_empty_frames: bool = False
-    """Though all its inputs are optional, it is not called for a frame that brings none of them."""
+    needs_one_of: Sequence[str] = ()
+    """Though all its inputs are optional, it is not called for a frame that brings none of these."""
     skips_stills: bool = False
     """Does nothing with a frame that has no time, so behind a reader of stills it can be sharded."""
     wait_ms: float | None = None

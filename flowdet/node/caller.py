@@ -30,8 +30,8 @@ class Action(Enum):
 RUN, END_SOURCE, SKIP, STOP = Action
 
 
-# Stands for the required inputs of a node that any one of them will do for. No port has an empty name.
-ANY_INPUT = frozenset({""})
+# Among a node's required inputs, it says that any one of the others will do. No port has an empty name.
+ANY_OF_THESE = ""
 
 
 def action_for(
@@ -49,7 +49,9 @@ def action_for(
             return END_SOURCE
         if not arrived:  # the closing frame is of no concern even to a node whose inputs are all optional
             return SKIP
-    return RUN if arrived >= required or (arrived and required == ANY_INPUT) else SKIP
+    if ANY_OF_THESE in required:
+        return SKIP if required.isdisjoint(arrived) else RUN
+    return RUN if arrived >= required else SKIP
 
 
 _METHODS = ("setup", "process", "process_batch", "load", "frames", "on_source_end", "close")

@@ -1,6 +1,7 @@
 import json
 import threading
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,8 +19,10 @@ from flowdet.site.event_files import CLIP, FILES_SAVED, FOLDER, PORTS, STILL, fi
 from flowdet.site.event_footage import EventFootage, FootageShelf, QuietWatch, extra_for
 from flowdet.site.excerpt import SAME_MOMENT_S
 from flowdet.site.footage import KEPT_S
+from flowdet.site.recent_pictures import RecentPictures, Shown
 from flowdet.site.spool import EventSink
 from flowdet.site.stills import EventZones, still_of
+from flowdet.site.timeline import Stretch
 
 QUIET_S = 15  # with no new footage for this long, a live camera's clip is cut from what there is
 _POLL_S = 0.5
@@ -34,7 +37,8 @@ class Clips(EventSink):
     The clip is cut from the footage that a `camera` source keeps, so it has every frame, however many the
     graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. Clips that overlap are
     hard links to one file, which shows all of their events. The still shows the event's moment, with its box
-    and its zone on `rgb` and `ir`. The report counts the `clips`, and the events `without footage`.
+    and its zone on `rgb` and `ir`. In a burst of events it is at most 640 pixels wide, for each picture. The
+    report counts the `clips`, and the events `without footage`.
 
     clips:
       type: clips
@@ -43,7 +47,6 @@ class Clips(EventSink):
     """
 
     inputs = ("events", "footage", *PORTS, "geometry")
-    optional = ("footage", *PORTS, "geometry")  # a source's last events come after its last frame
     accepts = {port: Tensor() if port in PORTS else port for port in inputs}
     traits = Traits(
         writes_files=True,
@@ -52,6 +55,7 @@ class Clips(EventSink):
         preload=["av"],
         fact_inputs={"geometry": ORIGINAL_SIZE},
         from_feed=dict.fromkeys(PORTS, as_read),
+        needs_one_of=("events", *PORTS),
     )
 
     before_s: _Seconds = 5
@@ -59,7 +63,14 @@ class Clips(EventSink):
     after_s: _Seconds = 5
     """How long after its event it ends."""
 
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """A source's last events come after its last frame. A subclass's `process` counts on events."""
+        return self.inputs if type(self).process is Clips.process else self.inputs[1:]
+
     def preflight_inputs(self, connected: Collection[str]) -> None:
+        if "events" not in connected:
+            raise FlowdetError('Its input "events" reads nothing. Connect it to those of a `zones` node.')
         if "footage" not in connected:
             raise FlowdetError('Clips are cut from footage. Connect "footage" to that of a `camera` source.')
 
@@ -75,6 +86,7 @@ class Clips(EventSink):
 
     def setup(self) -> None:
         self._quiet, self._zones = QuietWatch(), EventZones(self.out_dir)
+        self._recent: dict[str, RecentPictures] = defaultdict(RecentPictures)  # by source
         self._cutting = threading.Lock()
         with self._cutting, writing(self.out_dir):
             (self.out_dir / FOLDER).mkdir(parents=True, exist_ok=True)
@@ -102,11 +114,16 @@ class Clips(EventSink):
         shelf = FootageShelf(self.out_dir, self._quiet)
         return [event for event in timed if shelf.stretch_of(event).live]
 
-    def process(self, frame: Frame, events: Any, footage: Any = None, **pictures: Any) -> None:
-        shown = {port: picture for port in PORTS if (picture := pictures.get(port)) is not None}
-        width = (pictures.get("geometry") or {}).get("width")
-        is_reduced = any(picture.shape[1] < (width or 0) for picture in shown.values())
-        ports = PORTS if width and not shown else list(shown)  # the camera may have held its pictures back
+    def process(self, frame: Frame, events: Any = None, footage: Any = None, **pictures: Any) -> None:
+        ports = [port for port in PORTS if pictures.get(port) is not None]
+        shown = Shown([pictures[port] for port in ports], (pictures.get("geometry") or {}).get("width"))
+        if events is not None:
+            # The camera may have held its pictures back.
+            self._take(frame, events, shown, PORTS if shown.width and not ports else ports)
+        if ports and frame.time is not None:
+            self._recent[frame.source].offer(frame.time, shown)
+
+    def _take(self, frame: Frame, events: Any, shown: Shown, ports: Sequence[str]) -> None:
         shelf = FootageShelf(self.out_dir, self._quiet)
         for given in self._checked(events):
             if "id" not in given:
@@ -116,24 +133,33 @@ class Clips(EventSink):
             at = given["time"] if isinstance(given.get("time"), int | float) else frame.time
             event = given | {"source": frame.source, "time": at}
             if at is None:  # photos have no footage
-                self._save_shown(event, shown, width)
+                self._save_shown(event, shown)
                 continue
             stretch = shelf.stretch_of(event, frame)
             if not stretch.live:
                 with writing(self._from_files.path):
                     self._from_files.add(json.dumps(event["id"]).encode() + b"\n")
-            # An event that is told late gets its still from the footage, if that reaches back so far.
-            is_late = frame.time is not None and abs(frame.time - at) > SAME_MOMENT_S
-            if not ((is_late or is_reduced) and shelf.reaches_back_to(frame.source, at + stretch.offset)):
-                self._save_shown(event, shown, width)
+            elif frame.time is not None:  # A file's stills must not depend on where a resume began.
+                self._recent[frame.source].event_told(frame.time)
+            self._save_shown(event, self._pictures_in_hand(frame, at, shown, shelf, stretch))
             self._spool.add(event, extra_for(stretch, ports), even_if_known=not stretch.live)
 
-    def _save_shown(self, event: Mapping[str, Any], shown: Mapping[str, Any], width: int | None) -> None:
-        if shown:
-            self._save(
-                self._path(event["id"], STILL),
-                still_of(event, list(shown.values()), self._zones.of(event), width),
-            )
+    def _pictures_in_hand(
+        self, frame: Frame, at: float, shown: Shown, shelf: FootageShelf, stretch: Stretch
+    ) -> Shown | None:
+        """Those for the still of an event at that time. None if the still is to come from the footage."""
+        is_late = frame.time is not None and abs(frame.time - at) > SAME_MOMENT_S
+        is_reduced = any(picture.shape[1] < (shown.width or 0) for picture in shown.pictures)
+        if not is_late and not is_reduced:
+            return shown
+        if kept := self._recent[frame.source].at(at):
+            return kept
+        return None if shelf.reaches_back_to(frame.source, at + stretch.offset) else shown
+
+    def _save_shown(self, event: Mapping[str, Any], shown: Shown | None) -> None:
+        if shown and shown.pictures:
+            still = still_of(event, shown.pictures, self._zones.of(event), shown.width)
+            self._save(self._path(event["id"], STILL), still)
 
     def _work(self) -> None:
         while not self._stopping.wait(_POLL_S):

@@ -66,6 +66,10 @@ class History:
     def score(self) -> float | None:
         return statistics.median_low(self.scores) if self.scores else None
 
+    @property
+    def has_points_to_come(self) -> bool:
+        return self.boxes >= 2 and self.given < len(self.recent)
+
     def add(self, sighting: Sighting) -> None:
         self.boxes += 1
         self.recent.append(sighting)

@@ -51,7 +51,7 @@ class Motion(Node):
         from_feed=dict.fromkeys(PORTS, as_read),
         passes_on={"rgb": "rgb", "ir": "ir"},
         fact_inputs={"wanted_by": WANTED_BY},
-        skips_empty_frames=True,
+        needs_one_of=PORTS,
     )
 
     every_s: Seconds = Gate.every_s

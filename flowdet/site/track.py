@@ -73,7 +73,7 @@ class Track(Node):
         boxes, now = table["box"], (frame.index, None if frame.time is None else float(frame.time))
         seconds = self._before and seconds_between(self._before, now)
         digest = zlib.crc32(boxes.tobytes())
-        if seconds and digest == self._boxes_digest and len(boxes) and np.all(table.get("held", False)):
+        if seconds and digest == self._boxes_digest and is_all_held(table):
             self._tracker.hold(seconds)
         else:
             scores = numbers_in(table, "score", 1)
@@ -113,6 +113,11 @@ def resized(
         return size, None
     now = [int(geometry["width"]), int(geometry["height"])]
     return now, (now[0] / size[0], now[1] / size[1]) if size and size != now else None
+
+
+def is_all_held(table: Mapping[str, Any]) -> bool:
+    """Whether it has boxes, and all of them are repeated from an earlier frame."""
+    return bool(len(table["box"]) and np.all(table.get("held", False)))
 
 
 def numbers_in(table: Mapping[str, Any], column: str, default: float) -> list[float]:

@@ -21,6 +21,7 @@ Event = dict[str, Any]
 
 _BREAK_S = 0.5  # a track's path no longer waits for more boxes when none has come for this long
 _SETTLED_S = 1.0  # after this long on a polygon's other side, a track is there however near the edge it is
+_LONGEST_REST_S = 1.0  # by which a lost track may be told of later, though with its own time
 _ON_THE_LINE_S = 0.75  # one who stands on a line for longer crosses it only on stepping off
 
 
@@ -51,6 +52,12 @@ class _Followed:
     point: Sighting | None = None  # the newest of its path
     polygons: dict[str, _Standing] = field(default_factory=dict)
     lines: dict[str, _Standing] = field(default_factory=dict)
+
+    @property
+    def is_settled(self) -> bool:
+        """Its path is known to its last box, and it has passed no edge that an event has yet to tell of."""
+        standings = (*self.polygons.values(), *self.lines.values())
+        return not self.history.has_points_to_come and not any(one.passed for one in standings)
 
     def state(self) -> list[Any]:
         standings = ({name: vars(one) for name, one in own.items()} for own in (self.polygons, self.lines))
@@ -121,6 +128,23 @@ class ZoneWatch:
             untracked = [self._sighting(one) for one in boxes if one.track < 0 and not one.held]
             self._untracked.add(untracked, self._now)
         return events
+
+    @property
+    def may_rest_s(self) -> float:
+        """How long frames that only repeat the last boxes may go unseen. Zero while an event is pending."""
+        if all(followed.is_settled for followed in self._tracks.values()):
+            return min(_LONGEST_REST_S, self._lost_s / 2)
+        return 0
+
+    def repeat(self, moment: Moment, seconds: float) -> list[Event]:
+        """As `update`, for a frame that holds the boxes of the one before."""
+        in_sight = {
+            track: one.history.last for track, one in self._tracks.items() if not one.history.unseen_s
+        }
+        boxes = [
+            Found(track, last.box, last.label, last.score, held=True) for track, last in in_sight.items()
+        ]
+        return self.update(moment, seconds, self._size, boxes)
 
     def catch_up(self) -> list[Event]:
         """The events of the last few boxes, which would otherwise wait for more."""

@@ -1,9 +1,10 @@
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -29,7 +30,7 @@ from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, Node, Outputs, Tensor,
 from flowdet.site import event_log, scenes
 from flowdet.site.event_files import FILES_SAVED, named_files
 from flowdet.site.event_log import EventLog, recent_events
-from flowdet.site.track import Seconds, numbers_in
+from flowdet.site.track import Seconds, is_all_held, numbers_in
 from flowdet.site.tracking import LOST_S, Moment, seconds_between
 from flowdet.site.zone_watch import Event, Found, ZoneWatch
 
@@ -46,6 +47,14 @@ class _Camera:
     before: Moment | None = None
     done_until: int = -1  # the last frame that an earlier worker had
     shapes: dict[str, Any] | None = None  # of its zones, once they have been worked out
+
+
+class _Repeats(NamedTuple):
+    """Most frames of a quiet camera only hold the boxes of the one before, and its watch is spared those."""
+
+    digest: int  # of the last boxes, with their tracks
+    may_rest_s: float
+    last_spared: Moment | None = None
 
 
 class Zones(Node):
@@ -138,6 +147,7 @@ class Zones(Node):
         self._cameras: dict[str, _Camera] = {}
         # Each source's state, packed when it changes, so that a snapshot costs little with many cameras.
         self._packed: dict[str, bytes] = {}
+        self._repeats: dict[str, _Repeats] = {}
 
     def process(
         self,
@@ -153,8 +163,9 @@ class Zones(Node):
             size = image.shape[1], image.shape[0]
         else:
             raise FlowdetError(_NO_SIZE)
-        boxes, camera = _boxes(detections), self._camera(frame.source)
-        if zones != camera.own_zones:
+        table, camera = _checked(detections), self._camera(frame.source)
+        is_edited = zones != camera.own_zones
+        if is_edited:
             state, camera.own_zones = camera.watch.state(), zones
             camera.watch, camera.shapes = self._watch(frame.source, zones), None
             camera.watch.restore(state)
@@ -162,11 +173,36 @@ class Zones(Node):
             return self._given_before(frame)
         self._record_scene(frame, camera, size)
         now = (frame.index, None if frame.time is None else float(frame.time))
+        digest = zlib.crc32(table["box"].tobytes() + table["track"].tobytes())
+        if not is_edited and is_all_held(table) and self._spare(frame.source, now, digest):
+            return None
+        events = self._watch_spared(frame.source)
         seconds = camera.before and seconds_between(camera.before, now)
-        events = camera.watch.end_all(now) if seconds is None else []
-        events += camera.watch.update(now, seconds or 0, size, boxes)
+        events += camera.watch.end_all(now) if seconds is None else []
+        events += camera.watch.update(now, seconds or 0, size, _boxes(table))
         camera.before = now
-        return self._give(frame, now, events)
+        outputs = self._give(frame, now, events)
+        self._repeats[frame.source] = _Repeats(digest, camera.watch.may_rest_s)
+        return outputs
+
+    def _spare(self, source: str, now: Moment, digest: int) -> bool:
+        """Notes a frame of held boxes, if the watch can do without it."""
+        before, repeats = self._cameras[source].before, self._repeats.get(source)
+        if not before or not repeats or digest != repeats.digest:
+            return False
+        seconds = seconds_between(before, now)
+        if seconds is None or seconds >= repeats.may_rest_s:
+            return False
+        self._repeats[source] = repeats._replace(last_spared=now)
+        return True
+
+    def _watch_spared(self, source: str) -> list[Event]:
+        """Shows the watch the last of the frames that it was spared, as things were still in sight then."""
+        camera, repeats = self._cameras[source], self._repeats.get(source)
+        if not camera.before or not repeats or not repeats.last_spared:
+            return []
+        before, camera.before = camera.before, repeats.last_spared
+        return camera.watch.repeat(camera.before, seconds_between(before, camera.before) or 0)
 
     def _record_scene(self, frame: Frame, camera: _Camera, size: tuple[int, int]) -> None:
         if self._scenes is None or frame.time is None:  # each photo would have a scene of its own
@@ -178,11 +214,14 @@ class Zones(Node):
 
     def on_source_end(self, frame: Frame) -> Outputs:
         camera = self._camera(frame.source)
+        events = self._watch_spared(frame.source)
         if not camera.before:
             return None
         # What stands before a camera does not leave because the site is stopped.
-        events = camera.watch.catch_up() if frame.paused else camera.watch.end_all(camera.before)
-        return self._give(frame, camera.before, events, _END)
+        events += camera.watch.catch_up() if frame.paused else camera.watch.end_all(camera.before)
+        outputs = self._give(frame, camera.before, events, _END)
+        self._repeats.pop(frame.source, None)
+        return outputs
 
     def _camera(self, source: str) -> _Camera:
         if source not in self._cameras:
@@ -192,7 +231,11 @@ class Zones(Node):
                 before, state, own, numbered = upgrade.zones_state(stored)
             self._cameras[source] = camera = _Camera(self._watch(source, own), own, numbered)
             if before and state:
-                camera.before, camera.done_until = tuple(before), before[0]
+                repeats = self._repeats.get(source)
+                camera.before, camera.done_until = (
+                    tuple(before),
+                    ((repeats and repeats.last_spared) or before)[0],
+                )
                 camera.watch.restore(state)
         return self._cameras[source]
 
@@ -230,10 +273,18 @@ class Zones(Node):
         return {"events": events} if events else None
 
     def snapshot(self) -> dict[str, Any]:
-        return {"version": 2, "sources": dict(self._packed), "log": self._log and self._log.state()}
+        return {
+            "version": 2,
+            "sources": dict(self._packed),
+            "repeats": msgpack.packb(self._repeats, unicode_errors="surrogatepass"),
+            "log": self._log and self._log.state(),
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._cameras, self._packed = {}, dict(state["sources"])
+        self._cameras, self._packed, self._repeats = {}, dict(state["sources"]), {}
+        if "repeats" in state:
+            stored = msgpack.unpackb(state["repeats"], use_list=False, unicode_errors="surrogatepass")
+            self._repeats = {source: _Repeats(*own) for source, own in stored.items()}
         if self._log and state["log"]:
             self._log.rewind(state["log"])
 
@@ -254,16 +305,19 @@ def _digest(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:10]
 
 
-def _boxes(detections: Detections) -> list[Found]:
+def _checked(detections: Detections) -> Mapping[str, Any]:
     if isinstance(detections, Mapping) and "track" not in detections:
         raise FlowdetError('The detections have no column "track". Put a `track` node before this one.')
     table: Mapping[str, Any] = checked(detections, ["track"])
-    labels = table.get("label", table.get("class"))
     try:
-        tracks = np.asarray(table["track"], np.int64).reshape(len(table["box"]))
+        return {**table, "track": np.asarray(table["track"], np.int64).reshape(len(table["box"]))}
     except (TypeError, ValueError):
         raise FlowdetError('The column "track" should have a whole number for each box.') from None
-    boxes = table["box"].astype(np.float64)
+
+
+def _boxes(table: Mapping[str, Any]) -> list[Found]:
+    boxes, tracks = table["box"].astype(np.float64), table["track"]
+    labels = table.get("label", table.get("class"))
     scores = numbers_in(table, "score", 0) if "score" in table else None
     held = table.get("held")
     return [

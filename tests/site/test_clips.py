@@ -195,6 +195,23 @@ def test_a_still_shows_its_events_zone_as_it_was_then(tmp_path):
         assert bright.size and np.abs(bright - x).max() < 4
 
 
+def test_a_burst_of_events_has_stills_from_the_pictures_that_the_graph_saw(tmp_path):
+    encode(tmp_path / "main.ts", pictures(50, (96, 128)), **CODINGS["h264"])
+    keep(tmp_path, tmp_path / "main.ts")
+    told_at = {10: 7, 30: 27, 40: 12}  # each event's frame, by the frame that tells of it
+    with cutting(tmp_path) as (node, _):
+        for index, reduced in enumerate(pictures(50)):
+            frame, at = Frame("gate", index, "", NOW + index / 25), told_at.get(index)
+            events = at and [{"id": at, "time": NOW + at / 25}]
+            node.process(frame, events, rgb=reduced, geometry={"width": 128, "height": 96})
+    stills = {at: cv2.imread(str(tmp_path / f"clips/{at}.jpg")) for at in told_at.values()}
+    assert {at: (number_of(still), len(still)) for at, still in stills.items()} == {
+        7: (7, 96),  # the first event after a quiet time has a still of full size
+        27: (27, 48),
+        12: (12, 48),
+    }
+
+
 def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_path, monkeypatch):
     sent = encode(tmp_path / "sent.ts", pictures(50), **CODINGS["h264"])
     monkeypatch.setattr(clips_module, "QUIET_S", 600)

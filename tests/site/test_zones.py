@@ -177,6 +177,17 @@ def test_a_stay_goes_on_while_its_box_is_held(opened):
     assert told(walk(opened(yard=YARD | {"min_dwell_s": 2}), path)) == [("enter", 0)]
 
 
+def test_a_long_run_of_held_boxes_changes_no_event_even_across_a_restore(opened):
+    held = standing(400, held=[True])
+    path = [standing(400, 450)] * 5 + [held] * 47 + [None] * 600
+    events = walk(opened(yard=YARD), path)
+    assert told(events) == [("enter", 0), ("enter", 0), ("leave", 4), ("leave", 51)]
+    for cut in (20, 34, 52):
+        before = walk(node := opened(yard=YARD), path[:cut])
+        assert before + walk(opened(save_state(node), yard=YARD), path[cut:], start=cut) == events
+    assert told(watched(opened(yard=YARD), path[:52]))[2:] == [("leave", 4)]
+
+
 def test_a_still_thing_stays_while_hidden_through_an_outage_and_a_stop_but_not_for_ever(opened):
     half_hidden = standing(400) | {"box": [[380, 200, 420, 230]]}
     yard = {"polygon": [[0.3, 0.5], [0.6, 0.5], [0.6, 1], [0.3, 1]]}

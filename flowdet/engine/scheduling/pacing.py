@@ -82,6 +82,7 @@ class Pacing:
         # Bursts add latency, which matters once a camera, a clock or a caller is waiting for any result.
         readers = [source.station.node for source in sources]
         self.all_can_wait = not any(node.live or node.hosted or node.traits.paced for node in readers)
+        self.all_are_live = all(node.live for node in readers)
         self._is_long_run = False
         self.update()
 

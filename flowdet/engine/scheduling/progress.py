@@ -211,12 +211,13 @@ class Progress:
                 self._keep_newest(call, key, snapshot)
 
     def _keep_newest(self, call: list[Task], key: str, snapshot: bytes) -> None:
+        is_new = snapshot != self.checkpoint.snapshots.get(key)
         self.checkpoint.snapshots[key] = snapshot
         self.changed = True
         for task in call:
             source = task.frame.source
             if source.order_group.live:
-                self.urgent = True
+                self.urgent |= is_new
             elif not task.station.side:
                 positions = self.checkpoint.node_positions.setdefault(key, {})
                 positions[source.name] = max(positions.get(source.name, 0), task.frame.index + 1)

@@ -38,6 +38,7 @@ from flowdet.node.listing import Entry
 from flowdet.redaction import hide_secrets
 
 REVIEW_S = 0.02  # how often the pacing and the automatic replicas are looked at
+LIVE_REVIEW_S = 0.1  # the same with cameras alone, or there would be a review for each of their frames
 OUTLIER = 10
 
 
@@ -126,7 +127,9 @@ class Scheduler:
         return any(station.queued for station in self.flow.runnable)
 
     def _review(self, now: float) -> None:
-        self._review_at = now + REVIEW_S * max(1, len(self.sources) // 8)  # its cost grows with the sources
+        # Its cost grows with the sources.
+        every_s = LIVE_REVIEW_S if self.pacing.all_are_live else REVIEW_S
+        self._review_at = now + every_s * max(1, len(self.sources) // 8)
         if not self.admission.exhausted():
             for station, replicas in self.growth.wanted(now):
                 for replica in range(station.replicas, replicas):
