@@ -1,24 +1,45 @@
-"""A run folder's stills and clips, served whole or in the ranges that a browser's player asks for.
+"""The newest events in a run folder, and their stills and clips, served whole or in the ranges that a
+browser's player asks for.
 
 Nodes write these files, and may roll them over or delete them at any moment.
 """
 
 import contextlib
 import functools
+import json
 import os
 import re
 from collections.abc import Generator
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from flowdet.dashboard.server import Request, Response
+from flowdet.files.storage import safe_name
 from flowdet.site.event_clips import own_mp4
 from flowdet.site.event_files import CLIP, FOLDER, STILL
+from flowdet.site.event_log import recent_events
 
+LISTED = 24
 MEDIA_TYPES = {CLIP: "video/mp4", STILL: "image/jpeg"}
+_TAIL_BYTES = 32 << 10
 
 _CHUNK_BYTES = 256 << 10
 _RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})|bytes=-([0-9]{1,18})")
+
+
+def newest_events(folder: Path) -> list[dict[str, Any]]:
+    """The newest first. Each has `still` and `clip`: the name of that file, or None if it is not there."""
+    try:
+        recent = recent_events(folder, _TAIL_BYTES)
+    except OSError:
+        return []
+    events = {str(event["id"]): event for event in reversed(recent[-LISTED:]) if "id" in event}
+    for name, event in events.items():
+        for key, suffix in (("still", STILL), ("clip", CLIP)):
+            file = safe_name(name) + suffix
+            event[key] = file if media_file(folder, file) else None
+    return list(json.loads(json.dumps(events), parse_constant=lambda _: None).values())  # browsers refuse NaN
 
 
 def media_file(folder: Path, name: str) -> Path | None:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from flowdet.api.plans import Plan
-from flowdet.dashboard import metrics
+from flowdet.dashboard import clips, metrics
 from flowdet.dashboard.access import Token
 from flowdet.dashboard.events import EventFinder
 from flowdet.dashboard.monitor import Monitor, Snapshot
@@ -115,6 +115,7 @@ class Dashboard:
         more = {
             "history": [point for point in snapshot.history if (point["t"] or 0) > after],
             "views": self._viewer.sources,
+            "clips": clips.newest_events(self.folder) if self.folder else [],
         }
         return json.dumps(snapshot.state | more).encode()
 
