@@ -38,8 +38,7 @@ class ImgMake(Node):
         return {"tensor": {COLOUR_ORDER: order}} if order else {}
 
     def input_needs(self) -> dict[str, Any]:
-        is_plain = type(self).process is ImgMake.process  # a subclass may use the picture itself
-        return {"image": {WITHOUT_BLACK: self.need_at("tensor", WITHOUT_BLACK)}} if is_plain else {}
+        return {"image": {WITHOUT_BLACK: self.need_at("tensor", WITHOUT_BLACK)}}
 
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         stack = image if image.ndim == 4 else np.atleast_3d(image)[None]

@@ -25,7 +25,7 @@ from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.detector import Detector, open_detector
 from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
 from flowdet.model.packing import LANES, pack, packed_shape
-from flowdet.node import Frame, InputPath, Outputs, Tensor, Traits, note
+from flowdet.node import Frame, InputPath, Outputs, Tensor, Traits, note, overrides_process
 
 _ONE_CAMERA = """\
 The bundled model knows three street classes: person, bicycle and car. It is made for RGB + thermal pairs, \
@@ -100,7 +100,7 @@ class Npu(OnRuntime):
 
     @property
     def _fills_in(self) -> bool:
-        return self.fill_in and len(self.detector.facts.inputs) == 2 and type(self).process is Npu.process
+        return self.fill_in and len(self.detector.facts.inputs) == 2 and not overrides_process(self, Npu)
 
     def input_needs(self) -> dict[str, Any]:
         return {port: {WITHOUT_BLACK: True} for port in self.optional}

@@ -23,7 +23,7 @@ from flowdet.errors import FlowdetError
 from flowdet.media.image.fed import as_read, as_read_or_stacked
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import DEFAULT_SIZE
-from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Node, Tensor, Traits, overrides_process
 
 _PADDING = "the padding"
 
@@ -113,7 +113,7 @@ class Preprocess(Node):
     @property
     def _leaves_out_black(self) -> bool:
         """A subclass may use the picture itself."""
-        return type(self).process is Preprocess.process and bool(self.need_at("image", WITHOUT_BLACK))
+        return not overrides_process(self, Preprocess) and bool(self.need_at("image", WITHOUT_BLACK))
 
     @cached_property
     def _black_sources(self) -> set[str]:

@@ -41,7 +41,7 @@ ONE_PICTURE: Need[bool] = Need("one picture", combine=all)
 NO_CAMERA: Fact[bool] = Fact("no camera")
 """The source has no such camera, so any picture here only stands in for it."""
 
-WITHOUT_BLACK: Need[bool] = Need("without black", combine=all)
+WITHOUT_BLACK: Need[bool] = Need("without black", combine=all, lossy=True)
 """The black picture that stands in for a camera may be left out, as a later node makes its own."""
 
 EITHER_PICTURE: Fact[bool] = Fact("either picture", of_source=True)

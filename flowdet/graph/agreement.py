@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from flowdet.errors import FlowdetError, did_you_mean
-from flowdet.node import Node, agreed_values
+from flowdet.node import Node, agreed_values, overrides_process
 from flowdet.node.facts import VALUE_CLASS, Fact, Need
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Agreement:
 
     def pass_needs(self, node: "NodePlan", instance: Node | None) -> None:
         ports = [*node.inputs, *node.optional]
-        stated = _checked(instance.input_needs() if instance else {}, Need, ports, "input_needs")
+        stated = _stated_needs(instance, ports) if instance else {}
         asked = self._needs_at_outputs(node.name)
         for port in node.inputs:
             onward = [asked[output] for output in _outputs_that_follow(node, port) if output in asked]
@@ -75,6 +75,18 @@ class Agreement:
         for output, reader in self._plan.readers[name]:
             readers.setdefault(output, []).append(self._needs.get(reader, {}))
         return {output: _combined(needs) for output, needs in readers.items()}
+
+
+def _stated_needs(instance: Node, ports: list[str]) -> dict[str, Needs]:
+    """A lossy need holds only for the `process` that it was written for. Any other gets everything."""
+    stated = _checked(instance.input_needs(), Need, ports, "input_needs")
+    stated_by = next(cls for cls in type(instance).__mro__ if "input_needs" in vars(cls))
+    if not overrides_process(instance, stated_by):
+        return stated
+    return {
+        port: {need: None if need.lossy else value for need, value in needs.items()}
+        for port, needs in stated.items()
+    }
 
 
 def _outputs_that_follow(node: "NodePlan", port: str) -> list[str]:

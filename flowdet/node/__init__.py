@@ -351,6 +351,15 @@ def defines(node: Node, method: str) -> bool:
     return callable(getattr(node, method, None))
 
 
+def overrides_process(node: Node, base: type) -> bool:
+    """Whether a subclass of `base` has put its own `process` or `process_batch` in place of the base's."""
+    methods = ("process", "process_batch")
+    inherited = [getattr(base, method, None) for method in methods]
+    if all(method in (None, Node.process) for method in inherited):
+        return False  # An abstract base or a mixin has no work of its own to replace.
+    return [getattr(type(node), method, None) for method in methods] != inherited
+
+
 def each_frames_result(results: Any, frames: int) -> list[Outputs]:
     """What `process_batch` returned, checked."""
     if results is None:

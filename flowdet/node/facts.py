@@ -30,6 +30,9 @@ class Need(Generic[T]):
     """Makes one value of those of several readers, as `min` and `max` do."""
     default: T | None = field(default=None, compare=False)
     """What a reader that does not state this need counts as. None means everything, and always wins."""
+    lossy: bool = field(default=False, compare=False)
+    """Stating it lets earlier nodes reduce the value or leave it out. A subclass with a `process` of its own
+    may use more of the value than its base does, so it does not inherit this need."""
 
 
 ORIGINAL_SIZE: Fact[dict[str, int]] = Fact("original size")
@@ -38,10 +41,12 @@ ORIGINAL_SIZE: Fact[dict[str, int]] = Fact("original size")
 VALUE_CLASS: Fact[str] = Fact("flowdet value class")
 """The name of the values' class, where that is certainly not plain. It reaches only an output's readers."""
 
-LONG_SIDE: Need[float] = Need("long side", max)
+LONG_SIDE: Need[float] = Need("long side", max, lossy=True)
 """The pixels that are wanted on a picture's long side. A node that states it accepts a reduced picture."""
 
-WHEN_MOVING: Need[dict[str, dict[str, Any]]] = Need("when moving", lambda each: dict(ChainMap(*each)))
+WHEN_MOVING: Need[dict[str, dict[str, Any]]] = Need(
+    "when moving", lambda each: dict(ChainMap(*each)), lossy=True
+)
 """Pictures are wanted only when something moves: `{the node's name: options of motion}`, or `{}` for never.
 
 A source may leave the pictures out of a frame that no node wants.

@@ -11,7 +11,17 @@ from flowdet.errors import FlowdetError
 from flowdet.files import write_whole, writing
 from flowdet.files.storage import GrowingFile
 from flowdet.media.image.fed import as_read
-from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, WHEN_MOVING, Frame, Tensor, Traits, note, tally
+from flowdet.node import (
+    LONG_SIDE,
+    ORIGINAL_SIZE,
+    WHEN_MOVING,
+    Frame,
+    Tensor,
+    Traits,
+    note,
+    overrides_process,
+    tally,
+)
 from flowdet.site import spool
 from flowdet.site.clip_file import Entry, Span
 from flowdet.site.clip_sharing import SharedClips
@@ -66,7 +76,7 @@ class Clips(EventSink):
     @property
     def optional(self) -> tuple[str, ...]:
         """A source's last events come after its last frame. A subclass's `process` counts on events."""
-        return self.inputs if type(self).process is Clips.process else self.inputs[1:]
+        return self.inputs[1:] if overrides_process(self, Clips) else self.inputs
 
     def preflight_inputs(self, connected: Collection[str]) -> None:
         if "events" not in connected:
@@ -75,11 +85,9 @@ class Clips(EventSink):
             raise FlowdetError('Clips are cut from footage. Connect "footage" to that of a `camera` source.')
 
     def input_needs(self) -> dict[str, Any]:
-        needs: dict[str, Any] = {"events": {FILES_SAVED: True}}
-        if type(self).process is Clips.process:  # a subclass may use the pictures itself
-            # Where the pictures are reduced or left out, the still comes from the footage.
-            needs |= {port: {LONG_SIDE: 0, WHEN_MOVING: {}} for port in PORTS}
-        return needs
+        # Where the pictures are reduced or left out, the still comes from the footage.
+        pictures = {port: {LONG_SIDE: 0, WHEN_MOVING: {}} for port in PORTS}
+        return {"events": {FILES_SAVED: True}, **pictures}
 
     def exclusive_resources(self) -> list[str]:
         return [f'the folder "{FOLDER}" for the clips of "{{source}}"']

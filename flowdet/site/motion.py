@@ -75,11 +75,8 @@ class Motion(Node):
         return {port: {EITHER_PICTURE: True} for port in PORTS}
 
     def input_needs(self) -> dict[str, Any]:
-        needs: dict[Any, Any] = {LONG_SIDE: None, WHEN_MOVING: None}
-        if type(self).process is Motion.process:  # a subclass may use the pictures itself
-            needs[LONG_SIDE] = self._needed_side()
-            needs[WHEN_MOVING] = {self.node_name: self._test} if self.every_s else None
-        return dict.fromkeys(PORTS, needs)
+        tests = {self.node_name: self._test} if self.every_s else None
+        return {port: {LONG_SIDE: self._needed_side(), WHEN_MOVING: tests} for port in PORTS}
 
     @property
     def _test(self) -> dict[str, Any]:

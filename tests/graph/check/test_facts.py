@@ -78,6 +78,35 @@ def test_a_silent_node_passes_facts_on_and_needs_everything(between, needed):
     assert (digits(plan, "a"), digits(plan, "b")) == (needed, "unread")
 
 
+class StatesNeeds:
+    def input_needs(self):
+        return {"value": {LONG_SIDE: 64, DIGITS: 2}}
+
+
+class Thumbnail(StatesNeeds, Show):
+    def input_needs(self):
+        return super().input_needs()
+
+
+@pytest.mark.parametrize(
+    ("bases", "members", "side"),
+    [
+        ((Thumbnail,), {}, 64),
+        ((Thumbnail,), {"process": lambda self, frame, value: None}, None),
+        ((Thumbnail,), {"process_batch": lambda self, frames, value: None}, None),
+        (
+            (Thumbnail,),
+            {"process": lambda self, frame, value: None, "input_needs": Thumbnail.input_needs},
+            64,
+        ),
+        ((StatesNeeds, Show), {"process": lambda self, frame, value: None}, 64),
+    ],
+)
+def test_a_subclass_with_its_own_process_inherits_no_lossy_need(bases, members, side):
+    plan = load_plan(gauges(show=reads(type("Mine", bases, {"__module__": __name__, **members}), "a")))
+    assert (plan.nodes["a"].build().need_at("value", LONG_SIDE), digits(plan, "a")) == (side, 2)
+
+
 def test_a_reader_that_is_added_to_a_plan_needs_everything():
     plan = load_plan(gauges(show=reads(Show, "a")))
     added = NodePlan("added", "results:same", same, inputs={"value": (Port("a", "value"),)})
