@@ -16,7 +16,14 @@ from flowdet.version import __version__
 
 OPENCV_WHEELS = [f"opencv{extra}-python{head}" for extra in ("", "-contrib") for head in ("", "-headless")]
 RUNTIME_WHEELS = [f"onnxruntime{kind}" for kind in ("", "-gpu", "-openvino", "-directml", "-rocm", "-qnn")]
-EXTRAS = {"train": "torch", "openvino": "openvino", "ray": "ray"}
+EXTRAS = {
+    "train": "torch",
+    "openvino": "openvino",
+    "ray": "ray",
+    "hub": "huggingface-hub",
+    "mqtt": "paho-mqtt",
+    "parquet": "pyarrow",
+}
 LITTLE_MEMORY = 512 << 20
 
 

@@ -127,7 +127,9 @@ def test_schema_prints_a_json_schema():
 
 
 def test_doctor_finds_clashing_opencv_wheels(tmp_path):
-    assert re.search(r"ok +providers +.*CPUExecutionProvider", cli("doctor").stdout)
+    healthy = cli("doctor").stdout
+    assert re.search(r"ok +providers +.*CPUExecutionProvider", healthy)
+    assert re.search(r"parquet:\s+\d", healthy)  # the tests' own extra installs pyarrow
     info = tmp_path / "opencv_python-4.9.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: opencv-python\nVersion: 4.9.0\n")
