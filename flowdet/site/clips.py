@@ -48,7 +48,7 @@ class Clips(EventSink):
     graph drops. It starts at a key frame. A pair's thermal clip is clips/ID.ir.mp4. Clips that overlap are
     hard links to one file, which shows all of their events. The still shows the event's moment, with its box
     and its zone on `rgb` and `ir`. In a burst of events it is at most 640 pixels wide, for each picture. The
-    report counts the `clips`, and the events `without footage`.
+    report counts the `clips`, and the events `without footage`. It needs only `events` and `footage`.
 
     clips:
       type: clips

@@ -31,7 +31,7 @@ def train(
     ] = None,
     rgb: Annotated[str | None, _option("Training RGB images: a folder, glob or list file.")] = None,
     ir: Annotated[str | None, _option("Their thermal partners.")] = None,
-    labels: Annotated[str | None, _option("Their labels: YOLO, VOC, COCO, VEDAI or KAIST.")] = None,
+    labels: Annotated[str | None, _option("Their labels, in any format that `flowdet eval` reads.")] = None,
     val_rgb: Annotated[str | None, _option("RGB images to validate on.")] = None,
     val_ir: Annotated[str | None, _option("Their thermal partners.")] = None,
     val_labels: Annotated[str | None, _option("Their labels.")] = None,
