@@ -205,6 +205,8 @@ def _times(
 
 def _core_wait(times: ReplicaTimes) -> float:
     """The part of `working` spent waiting for a core. The kernel's count includes waits between tasks."""
+    if times.for_core <= 0:  # rounding can leave a simulated wait just below zero
+        return 0.0
     if times.cpu > 1.2 * times.working:  # several threads; the margin allows for clocks that differ
         return min(times.for_core, times.working / 2)
     off_cpu = max(0.0, times.working - times.cpu)

@@ -45,6 +45,11 @@ def test_cores_that_pinned_work_cannot_use_go_to_the_rest():
     assert finishing_times(3, pinned, pinned, Work(2, width=4)) == pytest.approx([2, 2, 1])
 
 
+def test_rounding_errors_show_no_negative_wait_for_a_core():
+    result = simulate(line("read", "slow", "write"), table(read=1, slow=23, write=1))
+    assert not any(str(node["core_wait_ms"]).startswith("-") for node in result["nodes"].values())
+
+
 def test_the_slowest_node_sets_the_rate_and_replicas_lift_it():
     timings = table(read=2, slow=20, write=4)
     one = simulate(line("read", "slow", "write"), timings)
