@@ -61,8 +61,10 @@ def family_class(name: str) -> type[Family]:
     try:
         found = pkgutil.resolve_name(place)
     except Exception as error:  # importing runs the user's module
+        is_missing = isinstance(error, ModuleNotFoundError)
+        advice = " Install it, or put its folder on PYTHONPATH." if is_missing else ""
         raise OptionError(
-            "family", f'"{place}" cannot be imported: {type(error).__name__}: {error}.'
+            "family", f'"{place}" cannot be imported: {type(error).__name__}: {error}.{advice}'
         ) from None
     if not (isinstance(found, type) and issubclass(found, Family)):
         raise OptionError("family", f'"{place}" is not a subclass of flowdet.model.families.Family.')

@@ -80,7 +80,7 @@ def test_a_model_file_cannot_name_a_module_to_import(model):
     ("family", "message"),
     [
         ("yolo8", 'Did you mean "yolov8"'),
-        ("no.such:Family", "cannot be imported"),
+        ("no.such:Family", "cannot be imported.*PYTHONPATH"),
         ("json:dumps", "not a subclass"),
     ],
 )
