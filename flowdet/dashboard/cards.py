@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 from flowdet.dashboard.clips import media_file
 from flowdet.dashboard.stored_graph import StoredGraph, stored_graph
-from flowdet.site import event_log, footage, spool
+from flowdet.site import event_log, spool
 from flowdet.site.event_clips import stored_clips
 from flowdet.site.event_files import FOLDER, STILL, file_of
 from flowdet.site.scenes import Scenes
-from flowdet.site.timeline import Timeline
+from flowdet.site.timeline import Timelines
 
 _ON_ITS_WAY_S = 10  # the longest that an event is taken to need from the log to the node that cuts clips
 _ON_ITS_WAY_BYTES = 32 << 10
@@ -38,7 +38,7 @@ class _Look:
         # Before any clip is looked for, as an event stops waiting only once its clip is there.
         self._spools = [spool.SpoolView(spool.folder_of(run_folder, name)) for name in graph.clip_nodes]
         self._scenes = Scenes(run_folder)
-        self._timelines: dict[str, Timeline] = {}
+        self._timelines = Timelines(run_folder)
 
     def card(self, event: Mapping[str, Any]) -> dict[str, Any]:
         source, clips = str(event.get("source")), self._clips(event)
@@ -95,11 +95,6 @@ class _Look:
             if scene := self._scenes.at(source, index):
                 size, shape, video = scene.size, scene.shapes.get(zone), scene.video
             else:  # 0.2 recorded none
-                size = self._timeline(source).stretch_of(at, index).size
+                size = self._timelines[source].stretch_of(at, index).size
         shape = shape or self._graph.shapes_of(source).get(zone)
         return {"shape": shape, "size": size, "file": self._graph.file_of(source, video)}
-
-    def _timeline(self, source: str) -> Timeline:
-        if source not in self._timelines:
-            self._timelines[source] = Timeline(footage.folder_of(self._run_folder, source))
-        return self._timelines[source]

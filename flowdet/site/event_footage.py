@@ -16,7 +16,7 @@ from flowdet.site.excerpt import NEAR_S, Excerpt, find_excerpt
 from flowdet.site.footage import Segment
 from flowdet.site.spool import Waiting
 from flowdet.site.stills import as_the_graph_saw
-from flowdet.site.timeline import Stretch, Timeline
+from flowdet.site.timeline import Stretch, Timelines
 
 _REORDERED_S = 0.3  # a frame may come before others that are shown this much sooner
 
@@ -102,18 +102,13 @@ class FootageShelf:
 
     def __init__(self, run_folder: Path, quiet: QuietWatch) -> None:
         self._run_folder, self._quiet = run_folder, quiet
-        self._timelines: dict[str, Timeline] = {}
+        self._timelines = Timelines(run_folder)
         self._stored: dict[str, dict[str, list[Segment]]] = {}
         self._ends: dict[str, dict[str, float]] = {}
 
-    def timeline(self, source: str) -> Timeline:
-        if source not in self._timelines:
-            self._timelines[source] = Timeline(footage.folder_of(self._run_folder, source))
-        return self._timelines[source]
-
     def stretch_of(self, event: Mapping[str, Any], frame: Frame | None = None) -> Stretch:
         """`frame` is the one with which the event was told. An event from the log has none."""
-        timeline = self.timeline(event["source"])
+        timeline = self._timelines[event["source"]]
         if isinstance(event.get("index"), int):
             return timeline.stretch_of(event["time"], event["index"])
         if frame is None:
@@ -125,7 +120,7 @@ class FootageShelf:
 
     def find(self, waiting: Waiting, before_s: float, after_s: float) -> EventFootage:
         event, extra, source = waiting.event, waiting.extra, waiting.event["source"]
-        has_ended = self.timeline(source).ended  # before the segments are listed, so that none is missed
+        has_ended = self._timelines[source].ended  # before the segments are listed, so that none is missed
         if isinstance(extra, dict):
             stretch, ports = Stretch(*extra["stretch"]), extra["ports"]
         elif extra is None:

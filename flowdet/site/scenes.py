@@ -6,17 +6,16 @@ here at each change. Lines are never taken back: after a resume, a later line st
 
 import contextlib
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowdet.detection.zone_shapes import Zone
+from flowdet.media.video.frames import split_frame_name
 
 NAME = ".scenes.jsonl"
 VERSION = 1
-_FRAME_OF_VIDEO = re.compile(r"(.+)_\d{6,}")
 
 
 class Scene(NamedTuple):
@@ -36,8 +35,8 @@ def shapes_of(zones: Sequence[Zone]) -> dict[str, dict[str, Any]]:
 
 
 def video_of(frame_name: str) -> str | None:
-    found = _FRAME_OF_VIDEO.fullmatch(frame_name)
-    return found[1] if found else None
+    clip, _ = split_frame_name(frame_name) or ("", "")
+    return clip or None
 
 
 class Scenes:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from flowdet.files import write_whole, writing
 from flowdet.media.video.frames import CLOCK_TIME
+from flowdet.site import footage
 
 NAME = "timeline.json"
 VERSION = 1
@@ -86,3 +87,14 @@ class Timeline:
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(self._path, json.dumps(stored).encode())
+
+
+class Timelines(dict[str, Timeline]):
+    """Those of a run's cameras, by source. Each is read when it is first asked for."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._run_folder = run_folder
+
+    def __missing__(self, source: str) -> Timeline:
+        self[source] = Timeline(footage.folder_of(self._run_folder, source))
+        return self[source]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdet.media.image.suffixes import TIFFS
+from flowdet.media.video.frames import frame_name
 from flowdet.node import note, tally
 
 PAGES = "page offsets"  # a key of a stack's items, beside the ports: {port: offset}
@@ -29,7 +30,9 @@ def with_pages(frames: Sequence[tuple[str, Mapping[str, Path]]]) -> Sequence[tup
             listed.append((name, paths))
             continue
         for number, offsets in enumerate(zip(*pages.values(), strict=False)):
-            listed.append((f"{name}_{number:06d}", {**paths, PAGES: dict(zip(pages, offsets, strict=True))}))
+            listed.append(
+                (frame_name(name, number), {**paths, PAGES: dict(zip(pages, offsets, strict=True))})
+            )
         for port, count in counts.items():
             if spare := count - min(counts.values()):
                 note(f"{spare} of the {count} pages of {paths[port]} have no partner, and are left out.")

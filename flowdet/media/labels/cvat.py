@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from flowdet.errors import FlowdetError
 from flowdet.media.labels import shapes
 from flowdet.media.labels.ground_truth import ImageLabels, LabelledBox, Labels
+from flowdet.media.video.frames import frame_name
 
 _MOST_FRAMES = 2_000_000
 
@@ -41,7 +42,7 @@ def _add_tracks(labels: Labels, root: Element, clip: str, where: str) -> None:
         *(root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
     )
     numbers = _frame_numbers(root, where)
-    images = {n: labels.add(f"{clip}_{n:06d}", ImageLabels([], size), where) for n in numbers}
+    images = {n: labels.add(frame_name(clip, n), ImageLabels([], size), where) for n in numbers}
     for track in root.iterfind("track"):
         at = f"{where}: track {track.get('id')}"
         name = _label(track, at)

@@ -10,10 +10,10 @@ from flowdet.files.text import some
 from flowdet.media.image.suffixes import IMAGES
 from flowdet.media.inputs import dji, modality
 from flowdet.media.inputs.listing import suffix
+from flowdet.media.video.frames import split_frame_name
 
 _KIND_FOLDER = re.compile(r"(?<![^/])(?:(?:annotation|label)[^/]*|(?:jpeg)?images)/")
 _UPLOAD_PREFIX = re.compile(r"(?:.*/)?([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?(?:-|__)(?=[^/]+$)")
-VIDEO_FRAME = re.compile(r"(?:.*/)?([^/]*)_(\d{6,})")
 _Spelling = Callable[[str], str]
 
 
@@ -34,8 +34,9 @@ class LabelIndex:
         self._tables = [_SpellingTable(keys, *spellings) for spellings in _spellings(keys)]
         self._video_frames: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for key in keys if of_video else ():
-            if found := VIDEO_FRAME.fullmatch(bare(key)):
-                self._video_frames[found[2]].append((plain(found[1]), key))
+            if found := _clip_and_number(bare(key)):
+                clip, number = found
+                self._video_frames[number].append((clip, key))
 
     def find(self, name: str) -> str | None:
         keys = next(filter(None, (table.find(name) for table in self._tables)), None) or self._by_number(name)
@@ -48,10 +49,19 @@ class LabelIndex:
 
     def _by_number(self, name: str) -> list[str]:
         """CVAT calls a video's frames frame_000042, where the reader says CLIP_000042."""
-        if not (found := VIDEO_FRAME.fullmatch(name)):
+        if not (found := _clip_and_number(name)):
             return []
-        clip, labelled = plain(found[1]), self._video_frames.get(found[2], ())
+        clip, number = found
+        labelled = self._video_frames.get(number, ())
         return [key for other, key in labelled if clip == other or "frame" in (clip, other)]
+
+
+def _clip_and_number(name: str) -> tuple[str, str] | None:
+    """Of a video's frame. The clip is spelled plainly, and without its folders."""
+    if not (found := split_frame_name(name)):
+        return None
+    clip, number = found
+    return plain(clip.rpartition("/")[2]), number
 
 
 def _spellings(keys: Collection[str]) -> Iterator[tuple[_Spelling, _Spelling]]:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from flowdet.media.labels.lookup import VIDEO_FRAME, bare
+from flowdet.media.labels.lookup import bare
+from flowdet.media.video.frames import split_frame_name
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})[^0-9/]*", re.DOTALL)
 
@@ -51,4 +52,4 @@ def _first_number(numbers: dict[str, int]) -> int:
     lowest = min(numbers.values())
     if lowest <= 1:
         return lowest
-    return 0 if VIDEO_FRAME.fullmatch(next(iter(numbers))) else 1
+    return 0 if split_frame_name(next(iter(numbers))) else 1

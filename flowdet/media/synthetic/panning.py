@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowdet.media.synthetic.scenes import scene
-from flowdet.media.video.frames import FrameSet
+from flowdet.media.video.frames import FrameSet, frame_name
 
 RATE = 30
 _WIDTH, _HEIGHT, _STEP = 640, 480, 4
@@ -23,7 +23,7 @@ def pan(thermal: Mapping[str, bool], count: int, seed: int, start: int = 0) -> I
             streets = _streets(thermal, number, seed)
         view = slice(step * _STEP, step * _STEP + _WIDTH)
         images = {port: street[:, view] for port, street in streets.items()}
-        yield FrameSet(f"synthetic_{index:06d}", index / RATE, images, (0, index + 1))
+        yield FrameSet(frame_name("synthetic", index), index / RATE, images, (0, index + 1))
 
 
 def _streets(thermal: Mapping[str, bool], number: int, seed: int) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from flowdet.media.synthetic.scenes import Street
-from flowdet.media.video.frames import FrameSet
+from flowdet.media.video.frames import FrameSet, frame_name
 
 RATE = 10
 PASSING_FRAMES = 50
@@ -31,4 +31,4 @@ def watch(
             port: cv2.add(pictures[port], grain[: pictures[port].size].reshape(pictures[port].shape))
             for port in ports
         }
-        yield FrameSet(f"synthetic_{index:06d}", index / RATE, images, (0, index + 1))
+        yield FrameSet(frame_name("synthetic", index), index / RATE, images, (0, index + 1))

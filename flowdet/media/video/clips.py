@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, NotSeekable
 from flowdet.media.video.clip_reader import ClipReader
-from flowdet.media.video.frames import FrameSet, TimedImage
+from flowdet.media.video.frames import FrameSet, TimedImage, frame_name
 from flowdet.media.video.reader import VideoOptions
 from flowdet.media.video.sync import Synchroniser, widened
 from flowdet.node import note, tally
@@ -126,7 +126,7 @@ def play(
                 continue
             lead = match.get(options.lead) or next(iter(match.values()))
             images = {port: timed.image for port, timed in match.items()}
-            yield FrameSet(f"{name}_{lead.number:06d}", lead.time, images, (number, count))
+            yield FrameSet(frame_name(name, lead.number), lead.time, images, (number, count))
 
 
 class _Timeline:

@@ -1,6 +1,7 @@
 """What video sources give: frames with their times, matched across the reader's ports."""
 
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 POLL_S = 0.1  # the longest that a waiting source keeps the engine from stopping it
 _STAMP_ROUNDING_S = 0.001  # Matroska keeps times in milliseconds, so a frame may seem that much early
 CLOCK_TIME = 1e9  # a camera's frames are timed from 1970, and so past this; a clip's from its start
+_FRAME_NAME = re.compile(r"(.*)_(\d{6,})", re.DOTALL)
 
 
 class DecodedFrame(NamedTuple):
@@ -30,6 +32,16 @@ class FrameSet(NamedTuple):
     images: Mapping[str, Any]  # as in TimedImage, or an array
     position: tuple[int, ...] = (0, 0)  # where a resume goes on: the clip, and how many of its sets are done
     monotonic: float | None = None  # a live camera's `time` on the clock that is never set
+
+
+def frame_name(clip: str, number: int) -> str:
+    return f"{clip}_{number:06d}"
+
+
+def split_frame_name(name: str) -> tuple[str, str] | None:
+    """The clip, with any folders in front, and the number's digits. None if `frame_name` gives no such name."""
+    found = _FRAME_NAME.fullmatch(name)
+    return (found[1], found[2]) if found else None
 
 
 def thinned(
