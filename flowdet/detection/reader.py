@@ -2,31 +2,28 @@ import contextlib
 import dataclasses
 import json
 import math
-import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field
 
 from flowdet.errors import BadFrame, FlowdetError, NotSeekable, OptionError, did_you_mean
-from flowdet.media.alignment.misalignment import MisalignmentWatch
-from flowdet.media.alignment.rig_file import MATRIX_FORM, Rig, Rows
+from flowdet.media.alignment.aligner import Aligner, Homography
+from flowdet.media.alignment.rig_file import Rows
 from flowdet.media.image import pixels, stacks
+from flowdet.media.image.frame_files import read_files
 from flowdet.media.image.levels import PERCENTILES
 from flowdet.media.image.pixels import DecodedImage
-from flowdet.media.image.reader import read_picture
 from flowdet.media.inputs.modality import is_thermal, strip_words
 from flowdet.media.inputs.paths import SYNTHETIC, ResolvedInputs, device_trouble
 from flowdet.media.video import cameras, clips
-from flowdet.media.video.convert import FrameConverter, size_of
 from flowdet.media.video.frames import FrameSet, paced, thinned
 from flowdet.media.video.listing import Seeker, listed_frames
+from flowdet.media.video.pictures import BlackPictures, FrameSetConverter, blank_tally
 from flowdet.media.video.reader import VideoOptions
-from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note, tally
+from flowdet.node import LONG_SIDE, ORIGINAL_SIZE, Frame, InputPath, Source, Tensor, Traits, note
 from flowdet.node.listing import LazyList, repeated
 
 _Count = Annotated[int, Field(ge=1)]
@@ -35,18 +32,7 @@ _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Seconds = Annotated[float, Field(gt=0, le=1e9)]
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
-_HOMOGRAPHY_FORMS = f"a file from `flowdet align`, or {MATRIX_FORM}"
 _MODULES_FOR = {"clips": ("av",), "cameras": ("av",), "synthetic": ("flowdet.media.synthetic.panning",)}
-
-
-def _explain_homography(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:  # which has a complaint for each row and number
-        raise ValueError(f"should be {_HOMOGRAPHY_FORMS}") from None
-
-
-_Homography = Annotated[Rows | InputPath, WrapValidator(_explain_homography)]
 
 
 class Reader(Source):
@@ -85,7 +71,7 @@ class Reader(Source):
     """Gives 16-bit pictures as uint16 and deeper ones as float32, unmapped."""
     align: bool = True
     """Resizes thermal pictures to the colour frame."""
-    homography: _Homography | None = None
+    homography: Homography | None = None
     """In place of resizing: a file from `flowdet align`, or a 3x3 matrix from thermal to colour pixels."""
     max_pixels: _Count = pixels.MAX_PIXELS
     """A larger picture fails before it is decoded."""
@@ -121,17 +107,17 @@ class Reader(Source):
     """A PEM file of the certificates to trust for rtsps and https: the cameras' own, or their authority's."""
 
     _position: tuple[int, ...] = (0, 0)
-    _watch: MisalignmentWatch | None = None
 
     @cached_property
     def traits(self) -> Traits:
         down = device_trouble(self._places.values())
         preload = _MODULES_FOR.get(self._inputs.kind, ())
         carriers = self._size_carriers if self.reduce_to or self._offers_reduction else {}
+        rig = self._aligner.rig
         return Traits(
             role="reader",
             split=self.split,
-            identity={"the rig file": json.dumps(self._rig.calibrations)} if self._rig else {},
+            identity={"the rig file": json.dumps(rig.calibrations)} if rig else {},
             position_moves="before_yield",
             paced=self.realtime and not self.live and self._inputs.kind != "images",
             frame_gap_s=1 / self.fps if self.fps else 0,
@@ -139,7 +125,7 @@ class Reader(Source):
             preload=("cv2", *preload),
             fact_outputs={port: {ORIGINAL_SIZE: output} for port, output in carriers.items()},
             warning_tallies={
-                f"blank {port}": f'has no "{port}" picture: black is in its place.' for port in self._places
+                blank_tally(port): f'has no "{port}" picture: black is in its place.' for port in self._places
             },
         )
 
@@ -206,16 +192,11 @@ class Reader(Source):
         return self.paths.get("homography", self.homography)
 
     @cached_property
-    def _rig(self) -> Rig | None:
-        if not isinstance(path := self._homography, str):
-            return None
-        option = "paths" if "homography" in self.paths else "homography"
-        if not os.path.exists(path):
-            raise OptionError(option, f'there is no file "{path}". A homography is {_HOMOGRAPHY_FORMS}.')
+    def _aligner(self) -> Aligner:
         try:
-            return Rig(Path(path))
+            return Aligner(self._homography, self._thermal)
         except FlowdetError as error:
-            raise OptionError(option, str(error)) from None
+            raise OptionError("paths" if "homography" in self.paths else "homography", str(error)) from None
 
     @cached_property
     def _thermal(self) -> list[str]:
@@ -302,7 +283,7 @@ class Reader(Source):
             )
         if not self._has_both_kinds:
             raise OptionError("homography", "it needs a colour port and a thermal one, such as rgb and ir.")
-        if not self._rig and np.linalg.matrix_rank(np.array(self._homography)) < 3:
+        if not self._aligner.rig and np.linalg.matrix_rank(np.array(self._homography)) < 3:
             raise OptionError("homography", "this matrix has no inverse.")
 
     def setup(self) -> None:
@@ -334,24 +315,15 @@ class Reader(Source):
             self._start_watch(frame)
         if self._inputs.kind == "clips":
             return self._outputs(frame, self._converted(frame, self._seeker.images(item)))
-        return self._outputs(frame, self._read_files(frame, item))
-
-    def _read_files(self, frame: Frame, item: Mapping[str, Any]) -> dict[str, DecodedImage]:
-        pages, long_side = item.get(stacks.PAGES, {}), self._long_side
-        untouched = max(long_side or 0, pixels.SMALL_SIDE)
-
-        def allocate(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-            """A picture that is yet to be reduced never leaves this process."""
-            return (np.empty if long_side and max(shape[:2]) > untouched else frame.empty)(shape, dtype)
-
-        pictures: dict[str, DecodedImage] = {}
-        for port in sorted(self._places, key=self._followers.__contains__) if long_side else self._places:
-            wanted = self._formats[port]
-            lead = pictures.get(self._lead) if port in self._followers else None
-            if long_side and (lead is None or max(lead.width, lead.height) > untouched):
-                wanted = dataclasses.replace(wanted, reduce_to=untouched)
-            pictures[port] = read_picture(item[port], wanted, allocate, pages.get(port))
-        return pictures
+        pictures = read_files(
+            item,
+            self._formats,
+            frame.empty,
+            long_side=self._long_side,
+            lead=self._lead,
+            followers=self._followers,
+        )
+        return self._outputs(frame, pictures)
 
     def seekable_items(self, limit: int | None) -> Sequence[Mapping[str, Any]] | None:
         if self._inputs.kind != "clips" or type(self).frames is not Reader.frames:
@@ -365,22 +337,11 @@ class Reader(Source):
         return Seeker(self._places, self._video_options)
 
     @cached_property
-    def _converters(self) -> dict[str, FrameConverter]:
-        is_whole = not self._long_side
-        return {port: FrameConverter(one, as_libav_rounds=is_whole) for port, one in self._formats.items()}
+    def _converter(self) -> FrameSetConverter:
+        return FrameSetConverter(self._formats, self._long_side, self._followers)
 
     def _converted(self, frame: Frame, images: Mapping[str, Any]) -> dict[str, DecodedImage]:
-        if failures := [image for image in images.values() if isinstance(image, str)]:
-            raise BadFrame(" ".join(failures))
-        long_side = self._long_side
-        # A follower of another size than the lead's stays whole, so that it is resized only once.
-        is_one_size = len({size_of(image) for image in images.values()}) == 1
-        return {
-            port: self._converters[port].reduced(image, long_side, frame.empty)
-            if long_side and (is_one_size or port not in self._followers)
-            else DecodedImage.of(self._converters[port](image))
-            for port, image in images.items()
-        }
+        return self._converter(images, frame.empty)
 
     def length(self) -> int | None:
         if self._inputs.kind != "clips":
@@ -394,11 +355,7 @@ class Reader(Source):
     def frames(self) -> Iterator[Any]:
         if trouble := device_trouble(self._places.values()):
             raise FlowdetError(trouble)
-        # A camera's height and width hold while it is silent, so that boxes keep their meaning.
-        shapes: dict[str, tuple[int, ...]] = {}
-        if self._rig:
-            _, rgb_size, ir_size = self._rig.calibrations[0]
-            shapes = {port: (ir_size if port in self._thermal else rgb_size)[::-1] for port in self._places}
+        black = BlackPictures(self._formats, self._lead, self._aligner.calibrated_shapes(list(self._places)))
         with contextlib.closing(self._framesets()) as framesets:
             for frameset in thinned(framesets, self.fps, self._position) if self.fps else framesets:
                 if frameset is None:
@@ -411,20 +368,11 @@ class Reader(Source):
                 outputs: dict[str, Any] | BadFrame
                 try:
                     pictures = self._converted(frame, frameset.images)
-                    self._fill_in_black(pictures, shapes)
+                    black.fill_in(pictures)
                     outputs = self._outputs(frame, pictures)
                 except BadFrame as failure:
                     outputs = failure
                 yield outputs
-
-    def _fill_in_black(self, pictures: dict[str, DecodedImage], shapes: dict[str, tuple[int, ...]]) -> None:
-        shapes |= {port: (picture.height, picture.width) for port, picture in pictures.items()}
-        present = next(iter(pictures.values()))
-        for port in self._places.keys() - pictures.keys():
-            tally(f"blank {port}")
-            shape = shapes.get(port if self._rig else self._lead, (present.height, present.width))
-            black = np.zeros(self._formats[port].shape(*shape), present.pixels.dtype)
-            pictures[port] = DecodedImage.of(black)
 
     def _cameras(self) -> cameras.Cameras:
         return cameras.Cameras(self._places, self._video_options)
@@ -450,14 +398,14 @@ class Reader(Source):
         self._position = state
 
     def close(self) -> None:
-        if self._watch:
-            self._watch.search()
+        if "_aligner" in vars(self):
+            self._aligner.close()
         if "_seeker" in vars(self):
             self._seeker.close()
 
     def _start_watch(self, frame: Frame) -> None:
-        if not self._watch and self._has_both_kinds and (self.align or self._homography):
-            self._watch = MisalignmentWatch(frame.source)
+        if self._has_both_kinds and (self.align or self._homography):
+            self._aligner.start_watch(frame.source)
 
     def _outputs(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> dict[str, Any]:
         if long_side := self._long_side:
@@ -468,23 +416,10 @@ class Reader(Source):
         outputs: dict[str, Any] = {port: picture.pixels for port, picture in pictures.items()}
         lead = pictures[self._lead]
         if self.align or self._homography:
+            is_reduced = not self.reduce_to and lead.pixels.shape[:2] != (lead.height, lead.width)
             for port in self._thermal:
-                outputs[port] = self._aligned(frame, lead, outputs[port], port)
+                outputs[port] = self._aligner.align(port, outputs[port], lead.pixels, frame.empty, is_reduced)
         for port, output in self._size_outputs.items():
             original = lead if output == "size" else pictures[port]
             outputs[output] = {"width": original.width, "height": original.height}
         return outputs
-
-    def _matrix(self, size: tuple[int, int], thermal_size: tuple[int, int]) -> NDArray[np.float64] | None:
-        if self._rig:
-            return self._rig.homography(size, thermal_size)
-        return np.array(self.homography) if self.homography else None
-
-    def _aligned(self, frame: Frame, lead: DecodedImage, thermal: NDArray[Any], port: str) -> NDArray[Any]:
-        colour = lead.pixels
-        size = (colour.shape[1], colour.shape[0])
-        matrix = self._matrix(size, (thermal.shape[1], thermal.shape[0]))
-        if self._watch and port == self._thermal[0]:
-            self._watch.see(colour, thermal, matrix)
-        reduced = not self.reduce_to and size != (lead.width, lead.height)
-        return pixels.align(thermal, size, matrix, frame.empty, reduced=reduced)

@@ -295,7 +295,7 @@ class Camera(Reader):
     def _converted(self, frame: Frame, images: Mapping[str, Any]) -> dict[str, DecodedImage]:
         """Of a frame that no node wants, only the sizes."""
         if self._gates and not any(isinstance(image, str) for image in images.values()):
-            self._wanted_by = self._gates.wanting(images, self._converters, frame.time or 0)
+            self._wanted_by = self._gates.wanting(images, self._converter.by_port, frame.time or 0)
             if not self._wanted_by:
                 tally("held back")
                 return {port: DecodedImage(_NO_PIXELS, *shown_size(image)) for port, image in images.items()}
@@ -317,7 +317,7 @@ class Camera(Reader):
     def _stretch(self, frame: Frame, pictures: Mapping[str, DecodedImage]) -> Stretch:
         sizes = {port: (picture.width, picture.height) for port, picture in pictures.items()}
         stretch = Stretch(frame.index, frame.time or 0, self._offset, self.live, [*sizes[self._lead]])
-        matrix = self._matrix(sizes["rgb"], sizes["ir"]) if self._homography else None
+        matrix = self._aligner.matrix(sizes["rgb"], sizes["ir"]) if self._homography else None
         if matrix is None:
             return stretch
         return stretch._replace(homography=matrix.tolist(), thermal_size=[*sizes["ir"]])
