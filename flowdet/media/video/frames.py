@@ -39,7 +39,7 @@ def frame_name(clip: str, number: int) -> str:
 
 
 def split_frame_name(name: str) -> tuple[str, str] | None:
-    """The clip, with any folders in front, and the number's digits. None if `frame_name` gives no such name."""
+    """The clip, with any folders in front, and the number's digits. None for any other kind of name."""
     found = _FRAME_NAME.fullmatch(name)
     return (found[1], found[2]) if found else None
 

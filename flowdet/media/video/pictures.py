@@ -12,7 +12,7 @@ from flowdet.node import tally
 
 
 class FrameSetConverter:
-    """With `long_side`, it reduces what it can cheaply. The `followers` will be brought to the lead's size."""
+    """With `long_side`, it reduces what it can cheaply. `followers` will be brought to the lead's size."""
 
     def __init__(
         self, formats: Mapping[str, PortFormat], long_side: int | None, followers: Collection[str]
