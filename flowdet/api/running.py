@@ -59,10 +59,10 @@ class Run:
             self.folder.close()
             raise
         self.scheduler = self.supervisor.scheduler
-        self.scheduler.serving = bool(serving)
+        self.scheduler.report_to(self.note, self._on_failure)
+        if serving:
+            self.scheduler.serve_requests()
         self._serving = serving
-        self.scheduler.flow.on_failure = self._on_failure
-        self.scheduler.on_note = self.note
         self._failures = 0
         self._report_at = 0.0
 
@@ -85,9 +85,8 @@ class Run:
             with self.folder.disk_budget or contextlib.nullcontext(), self.supervisor:
                 self.supervisor.run(tick, self._commit_first_snapshots, self._record)
                 sample_usage(self.scheduler, time.monotonic(), force=True)
-                self._write_or_record_error(
-                    self._record
-                )  # for a camera, in case of a kill while the nodes close
+                # For a live source, in case of a kill while the nodes close.
+                self._write_or_record_error(self._record)
             self._write_or_record_error(
                 lambda: self.folder.recorder.commit(self.scheduler.progress.checkpoint)
             )
@@ -98,19 +97,17 @@ class Run:
         try:
             write()
         except FlowdetError as error:
-            self.scheduler.error = self.scheduler.error or str(error)
+            self.scheduler.record_error(str(error))
 
     def _commit_first_snapshots(self) -> None:
         """Without the first snapshots on the disk, a resume could not undo what the first frames wrote."""
         progress = self.scheduler.progress
-        if progress.changed:
-            progress.changed = False
+        if progress.take_change():
             self.folder.recorder.commit(progress.checkpoint)
 
     def _record(self) -> None:
         progress = self.scheduler.progress
-        if progress.changed:
-            progress.changed = False
+        if progress.take_change():
             self.folder.recorder.record(progress.checkpoint)
 
     def _keep_records(self, now: float) -> None:

@@ -114,9 +114,14 @@ class Progress:
             )
         ]
         self.account = checkpoint.account.copy()
-        self.changed = False  # the checkpoint has moved since the journal last took it
+        self._changed = False
         self.urgent = False  # the checkpoint has moved in a way that a kill must not undo
         self.halted_at: float = float("inf")  # frames from this order on were cut short, and are redone
+
+    def take_change(self) -> bool:
+        """Whether the checkpoint has moved since the last call, so that the journal should take it."""
+        changed, self._changed = self._changed, False
+        return changed
 
     # Frames
 
@@ -157,7 +162,7 @@ class Progress:
             return
         if order_group.live:
             self.checkpoint.account.enter(frame)
-            self.changed = True
+            self._changed = True
             return
         order_group.retired_early += 1
         frames = order_group.past_checkpoint
@@ -188,7 +193,7 @@ class Progress:
             checkpoint.positions[source] = frame.index + 1
             if checkpoint.closed:  # the source had more to give after all
                 checkpoint.closed.pop(source, None)
-        self.changed = True
+        self._changed = True
 
     # Snapshots
 
@@ -196,7 +201,7 @@ class Progress:
         for key in self._awaiting_first.intersection(snapshots):
             self._awaiting_first.remove(key)
             self.latest[key] = self.checkpoint.snapshots[key] = snapshots[key]
-            self.changed = True
+            self._changed = True
 
     def snapshots(self, call: list[Task], snapshots: Mapping[str, bytes]) -> None:
         """Takes the states of a worker's nodes after a call."""
@@ -213,7 +218,7 @@ class Progress:
     def _keep_newest(self, call: list[Task], key: str, snapshot: bytes) -> None:
         is_new = snapshot != self.checkpoint.snapshots.get(key)
         self.checkpoint.snapshots[key] = snapshot
-        self.changed = True
+        self._changed = True
         for task in call:
             source = task.frame.source
             if source.order_group.live:

@@ -79,17 +79,29 @@ class Scheduler:
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
         self._stops_at_errors = True
-        self.serving = (
-            False  # frames are requests, so deaths that each have a frame to blame never stop the run
-        )
+        self._serving = False
         self.started = False  # nothing is admitted until the first workers are all set up
-        self.on_note: Callable[[str], None] = lambda text: None
+        self._on_note: Callable[[str], None] = lambda text: None
         self._ids = itertools.count(1)
         self._starts: list[Worker] = []
         self._review_at = 0.0
         for station in dict.fromkeys(self.stations.values()):
             for replica in range(station.replicas):
                 self._add_worker(station, replica)
+
+    def report_to(
+        self, on_note: Callable[[str], None], on_failure: Callable[[str, FrameState, str], None]
+    ) -> None:
+        """`on_failure` is called with the node, the frame that it failed, and the reason."""
+        self._on_note, self.flow.on_failure = on_note, on_failure
+
+    def serve_requests(self) -> None:
+        """Frames are requests, so deaths that each have a frame to blame never stop the run."""
+        self._serving = True
+
+    def record_error(self, error: str) -> None:
+        """The run's first error stands. This alone stops nothing."""
+        self.error = self.error or error
 
     # Commands
 
@@ -303,7 +315,7 @@ class Scheduler:
             self.drain()
         elif source.down and status <= messages.FAILED:
             source.down, source.failed_starts = None, 0
-            self.on_note(f'the source "{source.name}" is back{self._which_outage(source)}.')
+            self._on_note(f'the source "{source.name}" is back{self._which_outage(source)}.')
 
     def _source_down(self, source: SourceState, reason: str) -> None:
         """Marks a source as down. The others go on, and the run stops only when all are down."""
@@ -315,7 +327,7 @@ class Scheduler:
             self.error = self.error or f'the source "{source.name}" is down: {reason}'
             self.drain()
         else:
-            self.on_note(f'the source "{source.name}" is down{self._which_outage(source)}: {source.down}')
+            self._on_note(f'the source "{source.name}" is down{self._which_outage(source)}: {source.down}')
 
     def _which_outage(self, source: SourceState) -> str:
         """The same note is told only once, so later outages are numbered."""
@@ -353,7 +365,7 @@ class Scheduler:
                 count_try(blamed, node, cause)
             source.requests, lost, blamed = 0, [], None
         self.flow.requeue(lost)
-        station.deaths = 0 if was_idle or (blamed and self.serving) else station.deaths + 1
+        station.deaths = 0 if was_idle or (blamed and self._serving) else station.deaths + 1
 
         if not self.aborted:
             self.meter.crash(node.name, worker.replica, cause, blamed, now)

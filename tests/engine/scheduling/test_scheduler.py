@@ -173,7 +173,7 @@ def test_a_node_that_never_gets_a_frame_done_stops_the_run():
 
 def test_requests_that_all_kill_their_worker_fail_one_by_one():
     world = World(chain(40, stateless=True), 0, poison={("n", index) for index in range(40)})
-    world.scheduler.serving = True
+    world.scheduler.serve_requests()
     assert world.run()
     assert world.scheduler.error is None
     reasons = [failure["reason"] for failure in world.scheduler.progress.account.failures]
