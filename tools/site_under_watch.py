@@ -12,7 +12,7 @@ from pathlib import Path
 import av
 import psutil
 
-from flowdet.site.event_clips import own_clip
+from flowdet.site.event_clips import own_mp4, stored_clips
 from tests.media.films import Server
 from tests.receivers import Broker
 from tools.site_troubles import StampRelay, SteppingClock
@@ -95,8 +95,10 @@ class Site:
 
     def _read_clips(self, ids: set[str]) -> None:
         for name in ids - self.clips.keys():
-            if (self.out / f"clips/{name}.jpg").exists() and (own := own_clip(self.out, name)):
-                with av.open(io.BytesIO(own.mp4)) as clip:
+            if (self.out / f"clips/{name}.jpg").exists() and (stored := stored_clips(self.out, name)):
+                main = next(iter(stored.values()))
+                # The disk budget may delete it at any time.
+                with contextlib.suppress(FileNotFoundError), av.open(io.BytesIO(own_mp4(main.path))) as clip:
                     self.clips[name] = [frame.time for frame in clip.decode(video=0)]
 
     def memory_mb(self) -> float:

@@ -12,14 +12,9 @@ from flowdet.site.event_files import CLIP, PORTS, file_of
 _READ_FILES = 16  # the events of a page are in few files, and a long one takes milliseconds to read
 
 
-class OwnClip(NamedTuple):
-    mp4: bytes  # the same each time, so it can be served in ranges
-    moment_s: float | None  # where the event is in it; a clip of an earlier release does not tell
-
-
 class StoredClip(NamedTuple):
     path: Path
-    moment_s: float | None  # as in `OwnClip`
+    moment_s: float | None  # where the event is in its `own_mp4`; an earlier release does not tell
 
 
 def stored_clips(run_folder: Path, event_id: Any) -> dict[str, StoredClip]:
@@ -54,17 +49,11 @@ def _read(content: _Content) -> ClipFile:
     return ClipFile.at(content.path)
 
 
-def own_clip(run_folder: Path, event_id: Any, port: str | None = None) -> OwnClip | None:
-    """That of a port, or else the main one. None if it is not on the disk."""
-    for its_port, stored in stored_clips(run_folder, event_id).items():
-        if port in (None, its_port):
-            with contextlib.suppress(FileNotFoundError):
-                return OwnClip(own_mp4(stored.path), stored.moment_s)
-    return None
-
-
 def own_mp4(path: Path) -> bytes:
-    """Only the event's frames of a file in clips/, not encoded again. Raises OSError if it is gone."""
+    """Only the event's frames of a file in clips/, not encoded again. Raises OSError if it is gone.
+
+    The bytes are the same each time, so they can be served in ranges.
+    """
     with path.open("rb") as file:
         clip = ClipFile(file)
         if entry := clip.entry_of(path.name):

@@ -20,7 +20,7 @@ from flowdet.node import frame_to_yield
 from flowdet.nodes import Camera, Clips
 from flowdet.site import clips as clips_module
 from flowdet.site import footage
-from flowdet.site.event_clips import own_clip, stored_clips
+from flowdet.site.event_clips import own_mp4, stored_clips
 from flowdet.site.excerpt import find_excerpt
 from flowdet.site.scenes import Scene, Scenes
 from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
@@ -32,6 +32,12 @@ NOW = 1.8e9  # a camera's times are Unix times
 def played(path):
     with av.open(io.BytesIO(path) if isinstance(path, bytes) else str(path)) as container:
         return [(frame.time, frame.to_ndarray(format="bgr24")) for frame in container.decode(video=0)]
+
+
+def own_clip(run_folder, event_id, port="rgb"):
+    """As the dashboard serves it, with the event's moment in it."""
+    stored = stored_clips(run_folder, event_id)[port]
+    return own_mp4(stored.path), stored.moment_s
 
 
 def numbers_in(path):
@@ -122,7 +128,7 @@ def test_events_that_overlap_share_a_file_and_each_has_the_clip_of_a_lone_one(tm
         for (shown_at, picture), (alone_at, expected) in zip(played(mp4), alone, strict=True):
             assert shown_at == alone_at and (picture == expected).all()
         assert moment_s == pytest.approx(at % 1 + 1, abs=1e-3)
-    assert own_clip(tmp_path, "a", "ir") is own_clip(tmp_path, "unknown") is None
+    assert (list(stored_clips(tmp_path, "a")), stored_clips(tmp_path, "unknown")) == (["rgb"], {})
 
 
 def test_a_scene_that_never_rests_takes_little_more_than_its_stream_in_several_files(tmp_path):
@@ -225,7 +231,7 @@ def test_it_waits_for_the_footage_after_an_event_but_not_for_a_dead_camera(tmp_p
         assert not (tmp_path / "clips/b.mp4").exists()
         monkeypatch.setattr(clips_module, "QUIET_S", 0)
         wait_for(lambda: heard.counts == {"clips": 2, "without footage": 1})
-    times = [shown_at for shown_at, _ in played(own_clip(tmp_path, "a").mp4)]
+    times = [shown_at for shown_at, _ in played(own_clip(tmp_path, "a")[0])]
     assert times == pytest.approx([*np.arange(50) / 25, *np.arange(26) / 25 + 3], abs=1e-3)
 
 
@@ -306,7 +312,7 @@ def test_each_file_of_a_folder_has_its_own_clips_also_across_a_resume(tmp_path):
         report = flowdet.run(made, out=tmp_path / "run", executor="inline", resume=True, frames=frames)
         assert not [text for text in report["notes"] if "footage" in text]
         assert (folder / "end50.mp4").exists() == (folder / "end50.jpg").exists() == bool(frames)
-    shown = {path.stem: numbers_in(own_clip(folder.parent, path.stem).mp4) for path in folder.glob("*.mp4")}
+    shown = {path.stem: numbers_in(own_clip(folder.parent, path.stem)[0]) for path in folder.glob("*.mp4")}
     spans = {"5": (0, 23), "25": (0, 31), "46": (10, 51), "68": (30, 60), "end83": (40, 60)}
     assert shown == {name: [*range(*span)] for name, span in spans.items()}
     assert numbers_in(folder / "25.mp4") == [*range(60)]
