@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-windows test-arm test-oldest test-newest lint
+.PHONY: demo test test-npu test-windows test-arm test-oldest test-newest lint
 
 demo: $(VENV)/.base
 	$(BIN)/flowdet run dod
@@ -10,6 +10,9 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 3 --dist loadfile
+
+test-npu: $(VENV)/.test
+	VENV=$(VENV) tools/npus/run.sh
 
 test-windows: $(VENV)/.test
 	VENV=$(VENV) tools/platforms/wine.sh

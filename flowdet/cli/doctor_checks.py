@@ -11,6 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from flowdet.errors import FlowdetError, OptionError
+from flowdet.model.backends import plug_ins
 from flowdet.platform import machine
 from flowdet.version import __version__
 
@@ -83,11 +85,24 @@ def _imports() -> Iterator[Diagnosis]:
         yield Diagnosis("providers", f"onnxruntime fails to import: {error}. Install it again.", True)
 
 
+def _plug_ins() -> Iterator[Diagnosis]:
+    for package in plug_ins.installed():
+        try:
+            devices = plug_ins.devices_of(package)
+        except OptionError as error:
+            yield Diagnosis("plug-in", error.message, True)
+            continue
+        name, kind = devices[0].ep_name, plug_ins.kind_of(devices[0])
+        where = "no NPU or GPU, so on the CPU" if kind == "CPU" else f"{len(devices)} {kind}(s)"
+        version = "".join(_installed([package]).values())
+        provider = name.lower().replace("executionprovider", "")
+        yield Diagnosis("plug-in", f"{package} {version} gives provider={provider}; {where}")
+
+
 def _workers() -> Diagnosis:
     import select
 
     from flowdet.engine.workers.launcher import Launcher
-    from flowdet.errors import FlowdetError
 
     try:
         with contextlib.closing(Launcher()) as launcher:
@@ -112,8 +127,11 @@ def diagnose() -> Iterator[Diagnosis]:
     )
     yield _workers()
     yield _wheels("OpenCV", "opencv-python-headless", OPENCV_WHEELS)
-    yield _wheels("onnxruntime", "onnxruntime", RUNTIME_WHEELS)
+    # From its version 2, onnxruntime-qnn is a plug-in, and has a folder of its own.
+    builds = [name for name in RUNTIME_WHEELS if name.replace("-", "_") not in plug_ins.installed()]
+    yield _wheels("onnxruntime", "onnxruntime", builds)
     yield from _imports()
+    yield from _plug_ins()
     found = _installed(list(EXTRAS.values()))
     yield Diagnosis(
         "extras", "; ".join(f"{extra}: {found.get(name, 'not installed')}" for extra, name in EXTRAS.items())

@@ -4,9 +4,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowdet.detection.with_model import COLOUR_ORDER, WITHOUT_BLACK
+from flowdet.detection.with_model import COLOUR_ORDER, LAYOUT, WITHOUT_BLACK
 from flowdet.errors import FlowdetError
-from flowdet.model.packing import LANES, pack, packed_shape
+from flowdet.model.backends import PACKED
+from flowdet.model.packing import LANES, laid_out
 from flowdet.node import Frame, Node, Tensor
 
 
@@ -14,6 +15,9 @@ class ImgMake(Node):
     """Packs a picture as the board's ImageMake does: int8 [1,1,H,W,4], pixel XOR 0x80, spare channels 0.
 
     Six channels take two groups of four, [1,2,H,W,4]. A stack of N pictures gives [N,1,H,W,4].
+
+    Where only `npu` nodes read it, it makes what their backend takes instead. For uint8 [N,H,W,C], which most
+    NPUs take, that is the picture itself, and nothing is copied.
 
     make:
       type: imgmake
@@ -47,7 +51,4 @@ class ImgMake(Node):
                 f"the image must be uint8 [H,W,C] of 1 to 4 or 6 channels, "
                 f"not {Tensor(image.dtype, image.shape)}. Put a preprocess node before this one."
             )
-        tensor = frame.empty((len(stack), *packed_shape(*stack.shape[1:])), np.int8)
-        for picture, place in zip(stack, tensor, strict=True):
-            pack(picture, place)
-        return {"tensor": tensor}
+        return {"tensor": laid_out(stack, self.need_at("tensor", LAYOUT) or PACKED, frame.empty)}

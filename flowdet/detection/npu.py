@@ -11,6 +11,7 @@ from flowdet.detection.on_runtime import OnRuntime
 from flowdet.detection.with_model import (
     COLOUR_ORDER,
     EITHER_PICTURE,
+    LAYOUT,
     MODEL,
     WITHOUT_BLACK,
     Count,
@@ -20,13 +21,16 @@ from flowdet.detection.with_model import (
     with_model_files,
 )
 from flowdet.errors import BadFrame, FlowdetError, OptionError
-from flowdet.model.backends import icraft_host
-from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends import PACKED, icraft_host, rknn_host
+from flowdet.model.backends.batching import BatchRunner
+from flowdet.model.backends.loading import COMPILED_DETECTORS
+from flowdet.model.backends.per_shape import PerShape
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form
-from flowdet.model.packing import LANES, pack, packed_shape
+from flowdet.model.files import AUTO, AUTO_NETWORK, RKNN, fastest_form
+from flowdet.model.packing import LANES, converted, dtype_of, laid_out, layout_of, rank_of, size_in
 from flowdet.node import Frame, InputPath, Outputs, Tensor, Traits, note, overrides_process
 
+_TRIAL_CELLS = 4  # across and down, at the coarsest stride
 _ONE_CAMERA = """\
 The bundled model knows three street classes: person, bicycle and car. It is made for RGB + thermal pairs, \
 and is less accurate with one camera. For a general detector of COCO's 80 classes, run
@@ -36,7 +40,7 @@ and add model=detr/model.onnx names=coco to this command."""
 
 
 class Npu(OnRuntime):
-    """Runs a detector on packed tensors, as the board's NPU does.
+    """Runs a detector on the tensors of `imgmake`: on the CPU, or on a GPU or NPU by `provider` or `backend`.
 
     Its inputs are `rgb` and `ir` for a model of two inputs, or else `image`. The model is adapted once
     and cached: it takes imgmake's tensors, loses a YOLOv5 Detect tail, and gives integer heads if it is
@@ -56,7 +60,7 @@ class Npu(OnRuntime):
 
     model: InputPath
     """An ONNX detector, as a path or `hf://OWNER/REPO/FILE`; a bundled one such as `dod-t` or `dod-n-int8`;
-    or `auto` for the faster dod-t."""
+    `auto` for the faster dod-t; or the .rknn file of `flowdet model export`."""
 
     family: FamilyName | None = None
     """A family's name, or package.module:Class for your own. Needed only where flowdet asks for it."""
@@ -77,7 +81,7 @@ class Npu(OnRuntime):
 
     @cached_property
     def detector(self) -> Detector:
-        automatic = fastest_form(AUTO_NETWORK, on_cpu=is_cpu(self.provider))
+        automatic = fastest_form(AUTO_NETWORK, self._prefers_int8)
         return open_detector(automatic if self.model == AUTO else self.model, self.family)
 
     @cached_property
@@ -86,8 +90,10 @@ class Npu(OnRuntime):
             role="npu",
             identity=self.detector.file.identity,
             preload=self._runtime_modules,
+            replicas_differ=self._replicas_differ,
+            device_slots=self._compiled_settings["cores"] if self.backend == "rknn" else None,
         )
-        return with_auto_model(with_model_files(traits, self.model), self.model, on_cpu=is_cpu(self.provider))
+        return with_auto_model(with_model_files(traits, self.model), self.model, self._prefers_int8)
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -103,7 +109,10 @@ class Npu(OnRuntime):
         return self.fill_in and len(self.detector.facts.inputs) == 2 and not overrides_process(self, Npu)
 
     def input_needs(self) -> dict[str, Any]:
-        return {port: {WITHOUT_BLACK: True} for port in self.optional}
+        needs: dict[Any, Any] = {LAYOUT: self._layout}
+        if self._fills_in:
+            needs[WITHOUT_BLACK] = True
+        return dict.fromkeys(self._tensor_inputs, needs)
 
     @cached_property
     def _tensor_inputs(self) -> tuple[str, ...]:
@@ -144,9 +153,11 @@ class Npu(OnRuntime):
         facts = self.detector.facts
         if self.pictures not in (None, len(facts.inputs)) and not self._takes_one_of_a_pair:
             self._refuse_model()
-        self._check_backend()
-        if self.backend == "icraft":
-            icraft_host.checked_settings(self.detector, self.settings)
+        if self.model.endswith(RKNN) and self.backend != "rknn":
+            raise OptionError("backend", f"only rknn runs {self.model}. Add {self.node_name}.backend=rknn.")
+        _ = self._input_form
+        if self.backend in COMPILED_DETECTORS:
+            _ = self._compiled_settings
         else:
             self._adapted()  # so that the replicas find it in the cache
         if self.detector.file.only_input is not None:
@@ -192,25 +203,45 @@ class Npu(OnRuntime):
             )
 
     @cached_property
-    def _unsigned(self) -> bool:
-        return self.detector.prefers_unsigned(self.backend, self.provider)
+    def _layout(self) -> str:
+        if (asked := self._input_form.input_layout) != PACKED:
+            return asked
+        return self.detector.quickest_packing(self.backend, self.provider)
 
     def _adapted(self) -> bytes:
-        return self.detector.adapted(self.backend, self.provider, unsigned=self._unsigned)
+        return self.detector.adapted(self.backend, self.provider, layout=self._layout)
+
+    @cached_property
+    def _compiled_settings(self) -> dict[str, Any]:
+        """For a backend that runs the output of its maker's compiler."""
+        checked = icraft_host.checked_settings if self.backend == "icraft" else rknn_host.checked_settings
+        return checked(self.detector, self.settings)
 
     @cached_property
     def _runner(self) -> Callable[..., Any]:
         facts = self.detector.facts
-        if self.backend != "icraft":
-            return self.detector.runner(self._load(self._adapted(), facts.name))
-        settings = icraft_host.checked_settings(self.detector, self.settings)
-        self._held.callback(os.close, icraft_host.claim(settings["network"]))
-        return icraft_host.RecordRunner(self._load(b"", settings["network"], settings), facts)
+        if self.backend == "icraft":
+            settings = self._compiled_settings
+            self._held.callback(os.close, icraft_host.claim(settings["network"]))
+            return icraft_host.RecordRunner(self._load(b"", settings["network"], settings), facts)
+        if self.backend == "rknn":
+            model = self.detector.in_float().SerializeToString()
+            return BatchRunner(self._load(model, facts.name, self._compiled_settings), fixed_batch=1)
+        backend = self._load(self._adapted(), facts.name)
+        if isinstance(backend, PerShape):  # so that a model which cannot be compiled stops the run now
+            size = facts.input_size() if facts.fixed else (_TRIAL_CELLS * facts.stride,) * 2
+            backend.prepare([self._blank(facts.batch or 1, size).shape] * len(self._fed_inputs))
+        return self.detector.runner(backend)
+
+    def _blank(self, count: int, size: tuple[int, int]) -> NDArray[Any]:
+        return laid_out(np.zeros((count, *size, max(self.detector.facts.channels)), np.uint8), self._layout)
 
     def setup(self) -> None:
         _ = self._runner
         # Not said in preflight: a resumed run may yet go back to the model that it began with.
-        if self.model == AUTO and self.detector.facts.precision == "float32":
+        if self.model == AUTO and self._prefers_int8:
+            note("The model is dod-t-int8, as this NPU is made for int8. model=dod-t runs the float one.")
+        elif self.model == AUTO and self.detector.facts.precision == "float32":
             note("The model is dod-t, in float, as int8 is not known to be faster here.")
         elif self.model == AUTO:
             note("The model is dod-t-int8, as int8 is faster on this CPU. model=dod-t runs the float one.")
@@ -218,11 +249,7 @@ class Npu(OnRuntime):
     def process(self, frame: Frame, **inputs: Any) -> Outputs:
         if all(inputs[port] is None for port in self._tensor_inputs):
             return None
-        tensors = self._checked(inputs)
-        if self._unsigned:
-            tensors = [self._joined([tensor], frame) for tensor in tensors]
-        self._last_shape = tensors[0].shape
-        return {"heads": self._runner(tensors, frame.empty, self.at_once)}
+        return {"heads": self._runner(self._tensors(frame, inputs), frame.empty, self.at_once)}
 
     def process_batch(self, frames: Sequence[Frame], **inputs: list[Any]) -> list[Outputs]:
         each = [{port: tensors[place] for port, tensors in inputs.items()} for place in range(len(frames))]
@@ -231,37 +258,47 @@ class Npu(OnRuntime):
         are_alike = all(own and own == shapes[0] for own in shapes)
         if len(frames) == 1 or not are_alike or self.detector.facts.batch == 1:
             return [self.process(frame, **one) for frame, one in zip(frames, each, strict=True)]
-        joined = [self._joined(tensors, frames[0]) for tensors in zip(*map(self._checked, each), strict=True)]
-        heads = self._runner(joined, self._memory(frames[0]), max(len(frames), self.at_once))
-        self._last_shape = (len(joined[0]) // len(frames), *joined[0].shape[1:])
+        memory = self._memory(frames[0])
+        joined = [
+            np.concatenate(stacks, out=memory((sum(map(len, stacks)), *stacks[0].shape[1:]), stacks[0].dtype))
+            for stacks in zip(*(self._tensors(frames[0], one) for one in each), strict=True)
+        ]
+        heads = self._runner(joined, memory, max(len(frames), self.at_once))
         parts = [np.split(head, len(frames)) for head in heads]
         return [{"heads": list(own)} for own in zip(*parts, strict=True)]
 
     def time_parts(self) -> dict[str, float]:
         if not self._can_time_operators or not self._last_shape:
             return {}
-        tensors = [
-            np.zeros(self._last_shape, np.uint8 if self._unsigned else np.int8) for _ in self._fed_inputs
-        ]
+        tensors = [np.zeros(self._last_shape, dtype_of(self._layout)) for _ in self._fed_inputs]
         return self._time_operators(
             self._adapted(), lambda backend: self.detector.runner(backend)(tensors, np.empty, self.at_once)
         )
 
-    def _checked(self, inputs: dict[str, Any]) -> list[NDArray[Any]]:
-        given = (
-            self._black_for(inputs["geometry"]) if inputs[port] is None else inputs[port]
+    def _tensors(self, frame: Frame, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
+        """A stack for each of the model's inputs, in the backend's layout."""
+        stacks = {
+            port: self._black_for(inputs["geometry"]) if inputs[port] is None else self._stack(inputs[port])
             for port in self._tensor_inputs
-        )
-        tensors = [one[None] if one.ndim == 4 else one for one in given]  # `map` takes the first axis off
-        shape = tensors[0].shape
-        if any(tensor.dtype != np.int8 or tensor.ndim != 5 for tensor in tensors):
-            raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")
-        if shape != tensors[-1].shape:
+        }
+        first, last = (stacks[self._tensor_inputs[place]] for place in (0, -1))
+        if (len(first), size_in(first)) != (len(last), size_in(last)):
             raise BadFrame(
-                f"rgb is {list(shape)} but ir is {list(tensors[-1].shape)}. Give both pictures one size."
+                f"rgb is {list(first.shape)} but ir is {list(last.shape)}. Give both pictures one size."
             )
-        self._check_size(*shape[2:4])
-        return [tensors[self._tensor_inputs.index(port)] for port in self._fed_inputs]
+        self._check_size(*size_in(first))
+        channels, memory = max(self.detector.facts.channels), self._memory(frame)
+        tensors = [converted(stacks[port], self._layout, channels, memory) for port in self._fed_inputs]
+        self._last_shape = tensors[0].shape
+        return tensors
+
+    def _stack(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        """It comes packed where other nodes read it too. `map` takes its first axis off."""
+        layout = PACKED if tensor.dtype == np.int8 else self._layout
+        stack = tensor[None] if tensor.ndim < rank_of(layout) else tensor
+        if tensor.dtype != dtype_of(layout) or stack.ndim != rank_of(layout) or layout_of(stack) != layout:
+            raise FlowdetError("the inputs must be packed int8 [1,1,H,W,4]. Put an imgmake node before each.")
+        return stack
 
     def _black_for(self, geometry: Geometry) -> NDArray[Any]:
         """What `preprocess` and `imgmake` would make of a black picture."""
@@ -269,22 +306,13 @@ class Npu(OnRuntime):
         if key not in self._blacks:
             shape = (*padded_size(geometry), max(self.detector.facts.channels))
             picture = letterbox(np.zeros((*key[:2], shape[2]), np.uint8), geometry, np.empty(shape, np.uint8))
-            self._blacks[key] = tensor = np.empty((1, *packed_shape(*shape)), np.int8)
-            pack(picture, tensor[0])
+            self._blacks[key] = laid_out(picture[None], self._layout)
         return self._blacks[key]
 
     @cached_property
     def _blacks(self) -> dict[tuple[int, ...], NDArray[Any]]:
         """One for each shape of picture, of which a site has few."""
         return {}
-
-    def _joined(self, tensors: Sequence[NDArray[Any]], frame: Frame) -> NDArray[Any]:
-        """Stacks of one shape as one, with the sign bits flipped for a model that takes them so."""
-        dtype = np.uint8 if self._unsigned else np.int8
-        joined = self._memory(frame)((len(tensors), *tensors[0].shape), dtype)
-        for place, tensor in zip(joined, tensors, strict=True):
-            np.bitwise_xor(tensor.view(dtype), 0x80 if self._unsigned else 0, out=place)
-        return joined.reshape(len(tensors) * len(tensors[0]), *tensors[0].shape[1:])
 
     def _memory(self, frame: Frame) -> Callable[[Any, Any], NDArray[Any]]:
         """For arrays that only the backend sees. Another interpreter reads shared ones without a copy."""

@@ -1,14 +1,18 @@
 """What the nodes that run a model share: the choice of runtime."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any
 
-from flowdet.model.backends import Backend
-from flowdet.model.backends.bridge import Bridge, check_in
-from flowdet.model.backends.loading import backend_class, explained
+from flowdet.model.backends import Backend, InputForm
+from flowdet.model.backends.bridge import Bridge, input_form_in
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import backend_class, explained, input_form
+from flowdet.model.backends.onnxruntime import QNN, OnnxRuntime, is_named
+from flowdet.model.backends.per_shape import PerShape
+from flowdet.model.backends.replicas import for_replica
 from flowdet.model.operator_times import time_calls
 from flowdet.node import Node
 
@@ -20,13 +24,14 @@ class OnRuntime(Node):
     multithreaded = True
 
     backend: str = "onnxruntime"
-    """`onnxruntime`, `openvino`, `icraft` (never run on a board), or your own package.module:Class."""
+    """`onnxruntime`, `openvino`, or your own package.module:Class. An `npu` also has `rknn` and `icraft`,
+    neither of which has run on a board."""
 
     provider: str = "cpu"
-    """An onnxruntime execution provider, such as `cuda`, or an OpenVINO device, such as `gpu` or `auto`."""
+    """An onnxruntime provider, such as `cuda` or `qnn`, or an OpenVINO device, such as `gpu` or `auto`."""
 
     settings: dict[str, Any] = {}
-    """Passed to that provider, such as `{device_id: 1}`."""
+    """Passed to that provider, such as `{device_id: 1}`. `{replica}` stands for the replica's number."""
 
     python: str | None = None
     """Another interpreter, 3.8 or later, to run the backend in. It needs only numpy and the runtime."""
@@ -41,34 +46,57 @@ class OnRuntime(Node):
         """The modules for `Traits.preload`. Other runtimes may start threads when they are imported."""
         return ("onnxruntime",) if self.backend == "onnxruntime" and not self.python else ()
 
-    def _check_backend(self) -> None:
-        if self.python:
-            check_in(self.python, self.backend, self.provider)
-        else:
-            backend_class(self.backend, self.provider)
+    @property
+    def _prefers_int8(self) -> bool | None:
+        """For the model `auto`. None leaves it to the CPU. Other devices' own tools quantise for them."""
+        if self.backend != "rknn" and is_cpu(self.provider):
+            return None
+        return is_named(QNN, self.provider)
 
-    def _load(self, model: bytes, name: str, settings: dict[str, Any] | None = None) -> Backend:
+    @property
+    def _replicas_differ(self) -> bool:
+        chosen = [self.provider, self.settings]
+        return bool(for_replica(chosen, 0) != for_replica(chosen, 1))
+
+    @cached_property
+    def _input_form(self) -> InputForm:
+        """Refuses a backend that cannot run."""
+        ask = partial(input_form_in, self.python) if self.python else input_form
+        return ask(self.backend, for_replica(self.provider, self.replica))
+
+    def _load(self, model: bytes, name: str, settings: Mapping[str, Any] | None = None) -> Backend:
+        provider, settings = for_replica([self.provider, settings or self.settings], self.replica)
         runtime: Callable[..., Backend]
         if self.python:
             runtime = partial(Bridge, self.python, self.backend)
         else:
-            runtime = backend_class(self.backend, self.provider)
-        with explained(name):
-            loaded = runtime(
-                model, threads=self.threads, provider=self.provider, settings=settings or self.settings
-            )
+            runtime = backend_class(self.backend, provider)
+
+        def load(model: bytes) -> Backend:
+            with explained(name):
+                return runtime(model, threads=self.threads, provider=provider, settings=settings)
+
+        def load_for(shapes: Sequence[tuple[int, ...]]) -> Backend:
+            from flowdet.model.prepare.surgery import with_fixed_inputs
+
+            return load(with_fixed_inputs(model, shapes))
+
+        loaded = PerShape(load_for) if self._input_form.fixed_shapes else load(model)
         if close := getattr(loaded, "close", None):
             self._held.callback(close)
         return loaded
 
     @property
     def _can_time_operators(self) -> bool:
-        return self.backend == "onnxruntime" and not self.python
+        """A plug-in provider runs the whole model as one operator."""
+        is_here = self.backend == "onnxruntime" and not self.python
+        return is_here and backend_class(self.backend, self.provider) is OnnxRuntime
 
     def _time_operators(self, model: bytes, call: Callable[[Backend], object]) -> dict[str, float]:
         """A second session is timed, as onnxruntime's profiler would slow the one that does the work."""
+        settings = for_replica(self.settings, self.replica)
         operators = time_calls(
-            model, call, TIMED_RUNS, threads=self.threads, provider=self.provider, settings=self.settings
+            model, call, TIMED_RUNS, threads=self.threads, provider=self.provider, settings=settings
         )
         parts: defaultdict[str, float] = defaultdict(float)
         for operator in operators:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from flowdet.detection.on_runtime import OnRuntime
 from flowdet.detection.with_model import ARE_LOGITS, Count, with_auto_model, with_model_files
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
-from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import COMPILED_DETECTORS
 from flowdet.model.files import find
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
@@ -51,8 +51,9 @@ class Onnx(OnRuntime):
         traits = Traits(
             identity=find(self.model).identity,
             preload=self._runtime_modules,
+            replicas_differ=self._replicas_differ,
         )
-        return with_auto_model(with_model_files(traits, self.model), self.model, on_cpu=is_cpu(self.provider))
+        return with_auto_model(with_model_files(traits, self.model), self.model, self._prefers_int8)
 
     @cached_property
     def _signature(self) -> Signature:
@@ -79,8 +80,9 @@ class Onnx(OnRuntime):
         return [Tensor(dtype, (None, *port.shape[1:])), Tensor(dtype, tuple(port.shape[1:]))]
 
     def preflight(self) -> None:
-        _ = self._signature
-        self._check_backend()
+        if self.backend in COMPILED_DETECTORS:
+            raise OptionError("backend", f"{self.backend} runs only a detector. Use an `npu` node.")
+        _ = self._signature, self._input_form
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
         """Not under `gives`, as a file may state its outputs loosely, and one may come as a list."""

@@ -32,11 +32,11 @@ def padding_options(identity: Mapping[str, str], *, key: str, family: str) -> di
     return {} if key in identity or family in _ALWAYS_CENTRED else {"pad": "corner"}
 
 
-def auto_model_options(identity: Mapping[str, str], *, key: str, on_cpu: bool) -> dict[str, str]:
+def auto_model_options(identity: Mapping[str, str], *, key: str, int8: bool | None) -> dict[str, str]:
     """0.1 did not record the network that `auto` stood for, which was dod-n."""
     from flowdet.model.files import fastest_form  # A run of a user's own nodes loads no model code.
 
-    return {} if key in identity else {"model": fastest_form("dod-n", on_cpu=on_cpu)}
+    return {} if key in identity else {"model": fastest_form("dod-n", int8)}
 
 
 # Runs of 0.2 and before

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from flowdet.detection import upgrade
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model import hub
+from flowdet.model.backends import PACKED
 from flowdet.model.detector import open_detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
@@ -37,6 +38,9 @@ OWN_CONF: Fact[float] = Fact("own conf", of_source=True)
 
 ONE_PICTURE: Need[bool] = Need("one picture", combine=all)
 """The picture is for a model that takes no other, so a black one would leave the model blind."""
+
+LAYOUT: Need[str] = Need("layout", lambda each: each[0] if len(set(each)) == 1 else PACKED, lossy=True)
+"""The layout in which a backend takes its pictures. Readers that differ get them packed, and convert them."""
 
 NO_CAMERA: Fact[bool] = Fact("no camera")
 """The source has no such camera, so any picture here only stands in for it."""
@@ -76,8 +80,11 @@ def pinned_model(model: str | None) -> dict[str, str]:
     return {"model": find(AUTO).name} if model == AUTO else {}
 
 
-def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Traits:
-    """The traits of a node whose results depend on which weights `auto`, or a graph's default, stands for."""
+def with_auto_model(traits: Traits, model: str, int8: bool | None = None) -> Traits:
+    """The traits of a node whose results depend on which weights `auto`, or a graph's default, stands for.
+
+    `int8` says whether its device is faster in int8. With None, the device is the CPU.
+    """
     if model == upgrade.SINGLE_MODEL:
         return dataclasses.replace(
             traits,
@@ -89,8 +96,8 @@ def with_auto_model(traits: Traits, model: str, *, on_cpu: bool = True) -> Trait
     return dataclasses.replace(
         traits,
         identity={**traits.identity, _NETWORK: AUTO_NETWORK},
-        resume_options=partial(upgrade.auto_model_options, key=_NETWORK, on_cpu=on_cpu),
-        pinned_options={**traits.pinned_options, **(pinned_model(model) if on_cpu else {})},
+        resume_options=partial(upgrade.auto_model_options, key=_NETWORK, int8=int8),
+        pinned_options={**traits.pinned_options, **(pinned_model(model) if int8 is None else {})},
     )
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from flowdet.files import write_whole
 from flowdet.version import __version__
 
-FORMAT = 12  # raise it when recognition or adaptation changes
+FORMAT = 14  # raise it when recognition or adaptation changes
 MAX_ENTRIES = 64
 
 

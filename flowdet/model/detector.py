@@ -1,12 +1,14 @@
 """A detector by name: its facts and its adapted form, each worked out once and then read from the cache."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flowdet.model.backends import Backend
+from flowdet.errors import OptionError
+from flowdet.model.backends import LAYOUTS, PACKED, PACKED_PIXELS, Backend
 from flowdet.model.backends.batching import BatchRunner, OneByOne
 from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import explained
@@ -29,38 +31,59 @@ class Detector:
         """The model as it was exported, but with pictures as its only inputs."""
         return _load(self.file)
 
-    def adapted(
-        self, backend: str = "onnxruntime", provider: str = "cpu", *, unsigned: bool = False
-    ) -> bytes:
-        """The ONNX model that takes packed tensors and gives the heads that `facts` describes."""
-        if is_tensorrt(provider):
-            return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-tensorrt", self._for_tensorrt)
+    def adapted(self, backend: str = "onnxruntime", provider: str = "cpu", *, layout: str = PACKED) -> bytes:
+        """The ONNX model that takes tensors of that layout, and gives the heads that `facts` describes."""
+        if self.facts.packed and layout != PACKED:
+            raise OptionError(
+                "model",
+                f"{self.facts.name} takes packed tensors, but this backend takes {layout}. Give the model as "
+                "it was before `flowdet model prepare`.",
+            )
+        if is_tensorrt(provider) and layout == PACKED:
+            return self._cached("tensorrt", self._for_tensorrt)
         keep_half = self.facts.precision == "float16" and not is_cpu(provider)  # a CPU has no quick float16
-        how = {"keep_half": keep_half, "fold": self._folds(backend, provider), "unsigned": unsigned}
+        fold = self._folds(backend, provider)
 
-        def make() -> bytes:
+        def make() -> "Model":
             from flowdet.model.prepare.surgery import adapt
 
+            return adapt(self.load(), self.facts, keep_half=keep_half, fold=fold, layout=layout)
+
+        return self._cached(f"{keep_half:d}{fold:d}{LAYOUTS.index(layout)}-adapted", make)
+
+    def in_float(self) -> "Model":
+        """From its own inputs to its heads, in float32, for a compiler that quantises for itself."""
+        from flowdet.model import proto
+        from flowdet.model.prepare import surgery
+        from flowdet.model.prepare.dequantise import dequantise
+
+        model = self.load()
+        surgery.widen(model)
+        surgery.set_outputs(model, self.facts.decoder.heads)
+        proto.tidy(model)
+        if not self.facts.precision.startswith("float"):
+            dequantise(model, self.facts.name)
+        return model
+
+    def _cached(self, form: str, make: Callable[[], "Model"]) -> bytes:
+        def serialised() -> bytes:
             with explained(self.file.name):
-                return adapt(self.load(), self.facts, **how).SerializeToString()
+                return make().SerializeToString()
 
-        flags = "".join(f"{flag:d}" for flag in how.values())
-        return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{flags}-adapted", make)
+        return cached(f"{self.file.key}-{cache_tag(self.facts.family)}-{form}", serialised)
 
-    def _for_tensorrt(self) -> bytes:
+    def _for_tensorrt(self) -> "Model":
         from flowdet.model.prepare.surgery import adapt, with_opset
         from flowdet.model.prepare.symmetric import make_symmetric
 
         facts = replace(self.facts, decoder=replace(self.facts.decoder, scales=()))  # for float heads
-        with explained(facts.name):
-            model = with_opset(self.load(), 11, facts.name)
-            model = adapt(model, facts, keep_half=facts.precision == "float16")
-            make_symmetric(model, facts.name)
-            return model.SerializeToString()
+        model = adapt(with_opset(self.load(), 11, facts.name), facts, keep_half=facts.precision == "float16")
+        make_symmetric(model, facts.name)
+        return model
 
-    def prefers_unsigned(self, backend: str, provider: str) -> bool:
-        """Whether to flip the packed tensors' sign bits first, which is slow inside onnxruntime."""
-        return self._folds(backend, provider) and not self.facts.packed
+    def quickest_packing(self, backend: str, provider: str) -> str:
+        """onnxruntime is slow to flip the sign bits that its int8 kernels for the CPU want unflipped."""
+        return PACKED_PIXELS if self._folds(backend, provider) and not self.facts.packed else PACKED
 
     def _folds(self, backend: str, provider: str) -> bool:
         return self.facts.precision in ("int8", "mixed") and is_cpu(provider) and backend == "onnxruntime"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from flowdet.model.proto import Model
 
 WEIGHTS = Path(__file__).with_name("weights")
+RKNN = ".rknn"  # such a file stands for the ONNX model that its export left beside it
 AUTO, AUTO_NETWORK = "auto", "dod-t"
 # name -> the file, and the one input that is left when the other camera is blank
 BUNDLED = {
@@ -63,9 +64,9 @@ class ModelFile:
         return model
 
 
-def fastest_form(network: str, *, on_cpu: bool = True) -> str:
-    """A bundled network in int8 or in float. What is known of int8's speed holds for CPUs only."""
-    return f"{network}-int8" if on_cpu and cpu.int8_is_faster() else network
+def fastest_form(network: str, int8: bool | None = None) -> str:
+    """A bundled network in int8 or in float. With None, as suits this CPU."""
+    return f"{network}-int8" if (cpu.int8_is_faster() if int8 is None else int8) else network
 
 
 def find(model: str | Path) -> ModelFile:
@@ -73,6 +74,8 @@ def find(model: str | Path) -> ModelFile:
     name = fastest_form(AUTO_NETWORK) if str(model) == AUTO else str(model)
     file, only_input = BUNDLED.get(name, (None, None))
     path = WEIGHTS / file if file else _from_hub(name) if hub.is_on_hub(name) else Path(name).expanduser()
+    if path.suffix == RKNN and path.is_file():
+        path = _compiled_from(path)
     try:
         status = path.stat()
     except OSError:
@@ -85,6 +88,15 @@ def find(model: str | Path) -> ModelFile:
     digest = _digest(path.absolute())
     key = digest if only_input is None else f"{digest}-{only_input}"
     return ModelFile(name if file else path.name, path, key, only_input)
+
+
+def _compiled_from(compiled: Path) -> Path:
+    if not (source := compiled.with_suffix(".onnx")).is_file():
+        raise FlowdetError(
+            f"{compiled} has no {source.name} beside it, which says how to read its heads. Copy the whole "
+            "folder that `flowdet model export --target rknn` wrote."
+        )
+    return source
 
 
 def _from_hub(name: str) -> Path:

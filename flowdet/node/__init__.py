@@ -165,6 +165,11 @@ class Traits:
     shown_options: Mapping[str, Any] = field(default_factory=dict)
     """Options that hold secrets, as the run folder may record them."""
 
+    replicas_differ: bool = False
+    """Each replica takes hardware of its own. `replicas: auto` is then its device's `slots`, or else one."""
+    device_slots: int | None = None
+    """How many calls its hardware serves at once. It is the `slots` of its device, if that states none."""
+
     preload: Sequence[str] = ()
     """Modules to import once, before the workers are forked, for all to share. None may start a thread."""
     hosted: bool = False

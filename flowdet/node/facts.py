@@ -31,8 +31,8 @@ class Need(Generic[T]):
     default: T | None = field(default=None, compare=False)
     """What a reader that does not state this need counts as. None means everything, and always wins."""
     lossy: bool = field(default=False, compare=False)
-    """Stating it lets earlier nodes reduce the value or leave it out. A subclass with a `process` of its own
-    may use more of the value than its base does, so it does not inherit this need."""
+    """Stating it lets earlier nodes reduce the value, change its form or leave it out. A subclass with a
+    `process` of its own may use the value otherwise than its base does, so it does not inherit this need."""
 
 
 ORIGINAL_SIZE: Fact[dict[str, int]] = Fact("original size")

@@ -70,6 +70,11 @@ def cpu_features() -> frozenset[str]:
         return frozenset()
 
 
+def board_names() -> list[str]:
+    """What the device tree of an Arm board under Linux calls it and its chip, such as "rockchip,rk3588"."""
+    return [name for name in "".join(_read(Path("/proc/device-tree/compatible"))).split("\0") if name]
+
+
 def cores(root: Path = CGROUPS) -> int:
     """The CPUs in the affinity mask, or the cgroup's quota if that is less."""
     allowed = len(allowed_cpus())

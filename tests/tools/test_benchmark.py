@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from flowdet.detection.letterbox import fit, letterbox
-from flowdet.model.packing import unpack
+from flowdet.model.packing import pixels_in
 from tests.support import ROOT
 from tools.benchmark import enlarged, tables
 from tools.benchmark.contest import Contest, Entrant, ratio
@@ -101,7 +101,7 @@ def test_the_limits_tensor_is_the_whole_picture_converted_and_then_resized(hd_cl
     def distance(tensor, frame, matrix):
         picture = frame.to_ndarray(format="bgr24", src_colorspace=matrix)
         expected = letterbox(picture, fit(1080, 1920, stride=32))
-        return np.abs(unpack(tensor[0])[..., :3].astype(int) - expected).mean()
+        return np.abs(pixels_in(tensor)[0][..., :3].astype(int) - expected).mean()
 
     for tensor, frame in zip(limit.tensors(hd_clip), frames, strict=True):
         assert tensor.shape == (1, 1, 384, 640, 4) and not tensor[..., 3].any()

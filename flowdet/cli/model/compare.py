@@ -84,6 +84,7 @@ def compare(
 _ADVICE = {
     "exported": "Is the file this checkpoint's export?",
     "quantised": "Try --precision mixed, or calibrate on more typical pictures.",
+    "device": "That is the backend's arithmetic. Calibrate on more typical pictures, or use float16.",
     "PL NMS": "Whole pixels are too coarse for these boxes. Leave NMS on the ARM cores.",
     "whole graph": "Look at the options of its nms node, such as agnostic, and at any node after it.",
 }

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from flowdet.errors import did_you_mean
@@ -56,6 +57,7 @@ def check_graph(
         if (device := spec.plan.device) is not None and device not in devices:
             advice = f"{did_you_mean(device, devices)} Or add it there, as {device}: {{}}"
             spec.complain(f' is on "{device}", which is not under "devices". {advice}', "device")
+        _fit_to_hardware(spec, devices)
     sources = [spec for spec in nodes if spec.plan.is_source]
     if all(spec.plan.traits.down for spec in sources):
         for spec in sources:
@@ -65,6 +67,20 @@ def check_graph(
     problems[:] = _merge_within_groups(problems, flat.groups)
     memory, disk = (keys[size] and int(keys[size]) for size in ("memory", "disk"))
     return None if problems else CheckedGraph(nodes, devices, keys["window"], memory, disk)
+
+
+def _fit_to_hardware(spec: NodeSpec, devices: dict[str, Device]) -> None:
+    node = spec.plan
+    slots = node.traits.device_slots
+    if node.device in devices:
+        slots = devices[node.device].slots or slots
+        devices[node.device] = replace(devices[node.device], slots=slots)
+    if node.traits.replicas_differ and node.replicas == "auto":
+        spec.plan = replace(node, replicas=slots or 1)
+        if not slots:
+            spec.note(
+                f'node "{spec.name}" has one replica. Set {spec.name}.replicas to your number of devices.'
+            )
 
 
 def _merge_within_groups(problems: list[str], groups: Groups) -> list[str]:

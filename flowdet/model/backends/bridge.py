@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.errors import BadFrame, FlowdetError, OptionError
-from flowdet.model.backends import Arrays, guest
+from flowdet.model.backends import Arrays, InputForm, guest
 from flowdet.model.backends.guest import Described, Shared
 from flowdet.node import note, process_listener, tally
 from flowdet.platform.interpreter import TOO_OLD, Interpreter, exit_as
@@ -64,14 +64,14 @@ class Bridge:
         return [result.array() for result in self._guest.ask("run", given, None)]
 
 
-def check_in(python: str, backend: str, provider: str) -> None:
+def input_form_in(python: str, backend: str, provider: str) -> InputForm:
     """Refuses an interpreter that is missing, or that lacks a module which the backend needs."""
     with contextlib.closing(_Connection(python)) as connection:
         patience = threading.Timer(CHECK_S, connection.kill)
         patience.start()
         try:
             connection.greet()
-            connection.ask("check", backend, provider)
+            return InputForm(*connection.ask("check", backend, provider))
         except GuestError as error:
             raise OptionError(
                 "python", f"{error}. Install numpy and the runtime of {backend} there."

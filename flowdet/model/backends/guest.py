@@ -15,8 +15,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flowdet.errors import OptionError
-from flowdet.model.backends import Backend
-from flowdet.model.backends.loading import backend_class
+from flowdet.model.backends import Backend, InputForm
+from flowdet.model.backends.loading import backend_class, input_form
 from flowdet.platform.interpreter import Channel, SegmentAddress, map_segment
 
 if TYPE_CHECKING:
@@ -61,10 +61,10 @@ def _mapped(segment: SegmentAddress, length: int, writable: bool) -> mmap.mmap:
 class _Guest:
     backend: Backend | None = None
 
-    def check(self, name: str, provider: str) -> None:
+    def check(self, name: str, provider: str) -> InputForm:
         import numpy  # noqa: F401
 
-        backend_class(name, provider)
+        return input_form(name, provider)
 
     def load(self, name: str, model: bytes, threads: int, provider: str, settings: str) -> None:
         runtime = backend_class(name, provider)

@@ -9,13 +9,17 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
-from flowdet.model.backends import Backend
+from flowdet.model.backends import LAYOUTS, Backend, InputForm
+from flowdet.model.backends.cpu import is_cpu
 
 BUILT_IN = {
     "onnxruntime": "flowdet.model.backends.onnxruntime:OnnxRuntime",
     "openvino": "flowdet.model.backends.openvino:OpenVino",
     "icraft": "flowdet.model.backends.icraft:Icraft",
+    "rknn": "flowdet.model.backends.rknn:Rknn",
 }
+COMPILED_DETECTORS = ("icraft", "rknn")  # these run what `flowdet model export` made, and not any model
+_QNN, _OTHER_PLUG_IN = "flowdet.model.backends.qnn:Qnn", "flowdet.model.backends.plug_ins:PlugIn"
 
 
 def backend_class(name: str, provider: str = "cpu") -> type[Backend]:
@@ -23,14 +27,36 @@ def backend_class(name: str, provider: str = "cpu") -> type[Backend]:
     if ":" not in name and name not in BUILT_IN:
         hint = did_you_mean(name, BUILT_IN)
         raise OptionError("backend", f'there is no backend "{name}". {hint} Or give package.module:Class.')
-    module, _, inside = BUILT_IN.get(name, name).partition(":")
+    module, _, inside = _import_path(name, provider).partition(":")
     try:
         found: Any = functools.reduce(getattr, inside.split("."), importlib.import_module(module))
     except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise OptionError("backend", f'"{name}" cannot be imported: {error}.') from None
+        advice = "Install its package, or put its folder on PYTHONPATH."
+        raise OptionError("backend", f'"{name}" cannot be imported: {error}. {advice}') from None
     if check := getattr(found, "check", None):
         check(provider)
     return cast("type[Backend]", found)
+
+
+def _import_path(name: str, provider: str) -> str:
+    if name == "onnxruntime" and not is_cpu(provider):
+        from flowdet.model.backends import plug_ins  # late, as another interpreter has no `note` at first
+
+        if package := plug_ins.package_of(provider):
+            return _QNN if package == plug_ins.QNN_PACKAGE else _OTHER_PLUG_IN
+    return BUILT_IN.get(name, name)
+
+
+def input_form(name: str, provider: str) -> InputForm:
+    """Checks the backend, as `backend_class` does."""
+    backend = backend_class(name, provider)
+    form = InputForm(**{key: getattr(backend, key) for key in InputForm._fields if hasattr(backend, key)})
+    if form.input_layout not in LAYOUTS:
+        layout = str(form.input_layout)
+        raise OptionError(
+            "backend", f'"{name}" has the input_layout "{layout}". {did_you_mean(layout, LAYOUTS)}'
+        )
+    return form
 
 
 @contextlib.contextmanager

@@ -8,6 +8,13 @@ from typing import Any
 from flowdet.errors import OptionError
 from flowdet.model.backends import Arrays, cpu, nvidia
 
+QNN = "QNNExecutionProvider"
+
+
+def is_named(provider: str, name: str) -> bool:
+    """Whether the name is the provider's, in any case and with or without "ExecutionProvider"."""
+    return name.lower() in (provider.lower(), provider.lower().replace("executionprovider", ""))
+
 
 class OnnxRuntime:
     def __init__(
@@ -35,22 +42,8 @@ class OnnxRuntime:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, profile_to
-        if provider in (nvidia.CUDA, nvidia.TENSORRT):
-            nvidia.load_libraries(provider)
         given = {key: str(value) for key, value in (settings or {}).items()}
-        chosen = (
-            nvidia.tensorrt_then_cuda(model, given) if provider == nvidia.TENSORRT else [(provider, given)]
-        )
-        try:
-            self.session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
-        except RuntimeError as error:
-            if "install TensorRT" not in str(error):
-                raise
-            raise OptionError(
-                "provider",
-                "TensorRT's libraries cannot be loaded. Install the version that this onnxruntime was built "
-                "for, or set provider=cuda.",
-            ) from None
+        self.session = self._open(model, options, provider, given)
         if provider != "CPUExecutionProvider" and provider not in (at_work := self._providers_at_work()):
             place = "CUDA alone" if nvidia.CUDA in at_work else "the CPU"
             raise OptionError(
@@ -62,6 +55,24 @@ class OnnxRuntime:
         self._outputs = [port.name for port in self.session.get_outputs()]
         self._binding = self.session.io_binding()
 
+    def _open(self, model: bytes, options: Any, provider: str, settings: dict[str, str]) -> Any:
+        import onnxruntime as ort
+
+        if provider in (nvidia.CUDA, nvidia.TENSORRT):
+            nvidia.load_libraries(provider)
+        is_tensorrt = provider == nvidia.TENSORRT
+        chosen = nvidia.tensorrt_then_cuda(model, settings) if is_tensorrt else [(provider, settings)]
+        try:
+            return ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
+        except RuntimeError as error:
+            if "install TensorRT" not in str(error):
+                raise
+            raise OptionError(
+                "provider",
+                "TensorRT's libraries cannot be loaded. Install the version that this onnxruntime was built "
+                "for, or set provider=cuda.",
+            ) from None
+
     @staticmethod
     def check(provider: str) -> str:
         """The provider's full name; `cuda` will do for CUDAExecutionProvider."""
@@ -69,8 +80,10 @@ class OnnxRuntime:
 
         installed: list[str] = ort.get_available_providers()
         for name in installed:
-            if provider.lower() in (name.lower(), name.lower().replace("executionprovider", "")):
+            if is_named(name, provider):
                 return name
+        if is_named(QNN, provider):
+            raise OptionError("provider", "Qualcomm's provider is missing. Run: pip install onnxruntime-qnn")
         raise OptionError(
             "provider",
             f'this onnxruntime has no provider "{provider}", only {", ".join(installed)}. '

@@ -7,6 +7,7 @@ import numpy as np
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
+from flowdet.model.backends import NCHW, NHWC, PACKED, PACKED_PIXELS
 from flowdet.model.facts import Facts
 from flowdet.model.packing import LANES
 from flowdet.model.prepare.stem import fold_stem, skip_requantising
@@ -17,21 +18,26 @@ _HALF, _FLOAT = proto.type_code(np.float16), proto.type_code(np.float32)
 
 
 def adapt(
-    model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False, unsigned: bool = False
+    model: Model, facts: Facts, *, keep_half: bool = False, fold: bool = False, layout: str = PACKED
 ) -> Model:
     """The model as the npu node runs it. `fold` suits it to onnxruntime's integer kernels for the CPU."""
     model = with_opset(model, 10, facts.name)
     if not keep_half:
         widen(model)
     heads = list(facts.decoder.heads)
-    if facts.decoder.scales:
+    takes_pixels = layout in (NHWC, NCHW)
+    if (
+        facts.decoder.scales and not takes_pixels
+    ):  # Integer heads are the board's way. Other NPUs give floats.
         set_integer_outputs(model, heads)
     elif keep_half:
         set_outputs(model, [add_op(model, "Cast", [name], f"{name}/float", to=_FLOAT) for name in heads])
     else:
         set_outputs(model, heads)
-    if not facts.packed:
-        take_packed_input(model, facts, fold=fold, unsigned=unsigned)
+    if takes_pixels:
+        take_pixels(model, facts, channels_last=layout == NHWC)
+    elif not facts.packed:
+        take_packed_input(model, facts, fold=fold, unsigned=layout == PACKED_PIXELS)
     if fold:
         double_by_copying(model)
     proto.tidy(model)
@@ -147,7 +153,7 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False, unsigne
     """Each input becomes imgmake's tensor, which is exactly a quantised picture with zero point -128.
 
     The 128 is not folded into the first bias: that is wrong at the border, where convolutions pad with 0.
-    With `unsigned` the caller flips the sign bits back, and the tensor is uint8.
+    With `unsigned` the tensor is uint8, and holds the pixels as they are.
     """
     feed, ports = facts.feed, []
     scale, zero = np.float32(feed.white / 255), np.uint8(0) if unsigned else np.int8(-128)
@@ -178,16 +184,52 @@ def take_packed_input(model: Model, facts: Facts, *, fold: bool = False, unsigne
         if together and unsigned:
             skip_requantising(model, picture, pixels, scale)
         real = add_op(model, "DequantizeLinear", [pixels, scale, zero], f"{name}/real")
-        for kind, values in (("Sub", feed.mean), ("Div", feed.std)):
-            if values:
-                each = np.array(values, np.float32).reshape(-1 if facts.channels_last else (-1, 1, 1))
-                real = add_op(model, kind, [real, each], f"{name}/{kind}")
-        if proto.dtype_of(port) != np.float32:
-            add_op(model, "Cast", [real], f"{name}/cast", to=port.type.tensor_type.elem_type)
-        model.graph.node[-1].output[0] = picture
+        _normalise(model, facts, port, real, picture)
         shape = [batch or "batch", groups, height or "height", width or "width", LANES]
         ports.append(proto.port(name, zero.dtype, shape))
     proto.replace(model.graph.input, ports)
+
+
+def take_pixels(model: Model, facts: Facts, *, channels_last: bool) -> None:
+    """Each input becomes uint8 [N,H,W,C] or [N,C,H,W], with as many channels as the deepest has."""
+    scale, depth, ports = np.float32(facts.feed.white / 255), max(facts.channels), []
+    for port, channels in zip(list(model.graph.input), facts.channels, strict=True):
+        name, picture = port.name, f"{port.name}/picture"
+        proto.rename_reads(model, {name: picture})
+        real = add_op(model, "DequantizeLinear", [name, scale, np.uint8(0)], f"{name}/real")
+        if channels_last != facts.channels_last:
+            order = [0, 3, 1, 2] if channels_last else [0, 2, 3, 1]
+            real = add_op(model, "Transpose", [real], f"{name}/turned", perm=order)
+        if channels < depth:
+            start_end_axis = np.array([[0], [channels], [3 if facts.channels_last else 1]], np.int64)
+            real = add_op(model, "Slice", [real, *start_end_axis], f"{name}/planes")
+        _normalise(model, facts, port, real, picture)
+        batch, *sides = proto.shape_of(port)
+        height, width = sides[:2] if facts.channels_last else sides[1:]
+        size: list[int | str] = [height or "height", width or "width"]
+        shape = [*size, depth] if channels_last else [depth, *size]
+        ports.append(proto.port(name, np.uint8, [batch or "batch", *shape]))
+    proto.replace(model.graph.input, ports)
+
+
+def _normalise(model: Model, facts: Facts, port: proto.Port, real: str, picture: str) -> None:
+    """Adds the steps from `real`, which the last operator gives, to the `picture` that the port took."""
+    for kind, values in (("Sub", facts.feed.mean), ("Div", facts.feed.std)):
+        if values:
+            each = np.array(values, np.float32).reshape(-1 if facts.channels_last else (-1, 1, 1))
+            real = add_op(model, kind, [real, each], f"{port.name}/{kind}")
+    if proto.dtype_of(port) != np.float32:
+        add_op(model, "Cast", [real], f"{port.name}/cast", to=port.type.tensor_type.elem_type)
+    model.graph.node[-1].output[0] = picture
+
+
+def with_fixed_inputs(model: bytes, shapes: Sequence[Sequence[int]]) -> bytes:
+    fixed = Model.FromString(model)
+    ports = zip(fixed.graph.input, shapes, strict=True)
+    proto.replace(
+        fixed.graph.input, [proto.port(one.name, proto.dtype_of(one), shape) for one, shape in ports]
+    )
+    return fixed.SerializeToString()
 
 
 def _squeeze(model: Model, name: str, output: str) -> str:

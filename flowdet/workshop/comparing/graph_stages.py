@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,14 @@ from flowdet.api.running import Run
 from flowdet.detection.detections import Boxes
 from flowdet.errors import RunError
 from flowdet.media.labels import load_labels
+from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.loading import COMPILED_DETECTORS
 from flowdet.model.detector import Detector
-from flowdet.node import note
+from flowdet.node import Frame, note
+from flowdet.node.caller import NodeCaller
 from flowdet.node.listing import Listing
 from flowdet.platform.machine import cores
-from flowdet.workshop.comparing.stages import Finding, ModelStage, StageRunner, judge, scored
+from flowdet.workshop.comparing.stages import Finding, ModelStage, RunModel, StageRunner, judge, scored
 from flowdet.workshop.evaluation.matching import match_classes
 from flowdet.workshop.evaluation.scored_run import for_scoring
 from flowdet.workshop.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
@@ -51,7 +54,11 @@ def compare_stages(
         match_classes(truth, names, mapping)  # refuses now, not after the work
 
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(GraphFrames(plan, most)) as frames:
-        if quantised == "none" or not (quantised or facts.precision.startswith("float")):
+        # Such a backend runs a file that its maker's compiler has quantised.
+        is_compiled = only_node(plan, "npu").options.get("backend") in COMPILED_DETECTORS
+        if quantised == "none" or not (
+            quantised or (facts.precision.startswith("float") and not is_compiled)
+        ):
             quantised = None
         elif not quantised:
             quantised = _made_on_the_spot(detector, plan, Path(folder, "int8.onnx"), progress)
@@ -59,16 +66,32 @@ def compare_stages(
         but_family = [setting for setting in settings if not setting.startswith("family=")]
         rounded = stated_detector(quantised, but_family) if quantised else None
         fpga_nms = "fpga" in only_node(plan, "nms").traits.accuracy_options
-        stages = StageRunner(detector, rounded, checkpoint, cores(), fpga_nms=fpga_nms)
-        for number in progress(range(len(frames)), "Comparing stages"):
-            stages.add(frames[number])
         if quantised:
             plan = plan_for(detector, quantised, graph, places, but_family)
+        with _device_of(plan) as on_device:
+            stages = StageRunner(
+                detector, rounded, checkpoint, cores(), fpga_nms=fpga_nms, on_device=on_device
+            )
+            for number in progress(range(len(frames)), "Comparing stages"):
+                stages.add(frames[number])
         whole = ModelStage("whole graph", _run(plan, frames.indices, names, Path(folder, "run")))
 
     each = [*stages.stages.values(), whole]
     scores = [scored(stage.boxes, stages.frames, truth, names, mapping) if truth else None for stage in each]
     return judge(each, scores, tolerance)
+
+
+@contextlib.contextmanager
+def _device_of(plan: Plan) -> Iterator[RunModel | None]:
+    """The graph's npu node, unless it runs as the other stages do, or gives no heads."""
+    npu = only_node(plan, "npu")
+    backend, provider = npu.options.get("backend", "onnxruntime"), npu.options.get("provider", "cpu")
+    if backend == "icraft" or (backend == "onnxruntime" and is_cpu(provider)):
+        yield None
+        return
+    ports = [port for port in ("rgb", "ir", "image") if port in npu.inputs]
+    with contextlib.closing(NodeCaller(npu.build(), npu.outputs, npu.optional)) as caller:
+        yield lambda tensors: (caller.process(Frame(), dict(zip(ports, tensors, strict=True))) or {})["heads"]
 
 
 def _made_on_the_spot(detector: Detector, plan: Plan, file: Path, progress: Progress) -> str:

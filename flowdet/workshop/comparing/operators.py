@@ -1,7 +1,9 @@
 """Where a model's time goes, operator by operator, from onnxruntime's own profiler."""
 
+from flowdet.errors import FlowdetError
 from flowdet.model import proto
-from flowdet.model.backends.loading import explained
+from flowdet.model.backends.loading import backend_class, explained
+from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.operator_times import Operator, time_calls
 from flowdet.model.packing import pack
@@ -12,6 +14,10 @@ def time_operators(
     detector: Detector, *, as_exported: bool = False, provider: str = "cpu", threads: int = 1, runs: int = 10
 ) -> list[Operator]:
     """The operators that really run, after the runtime's fusing, with median times, slowest first."""
+    if backend_class("onnxruntime", provider) is not OnnxRuntime:
+        raise FlowdetError(
+            f"{provider} runs the whole model as one operator. Time it with `flowdet profile`."
+        )
     facts = detector.facts
     (height, width), step = facts.input_size(), 1 if facts.fixed else facts.stride
     pictures = trial_pictures(facts, (height + -height % step, width + -width % step))

@@ -7,18 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowdet.detection.letterbox import Geometry
-from flowdet.model.packing import unpack
+from flowdet.model.packing import pixels_in
 
 
 class PackedSample(NamedTuple):
     name: str
-    tensors: list[NDArray[Any]]  # packed, one for each of the model's inputs
+    tensors: list[NDArray[Any]]  # stacks in any layout, one for each of the model's inputs
     geometry: Geometry | list[Geometry] | None
 
     def pictures(self) -> Iterator[list[NDArray[Any]]]:
         """The model's input pictures: once, or once for each tile."""
-        for packed in zip(*self.tensors, strict=True):
-            yield [unpack(tensor) for tensor in packed]
+        yield from map(list, zip(*map(pixels_in, self.tensors), strict=True))
 
 
 def evenly_spaced(count: int, most: int | None) -> list[int]:

@@ -18,11 +18,13 @@ from flowdet.detection.letterbox import Geometry, padded_size
 from flowdet.errors import FlowdetError
 from flowdet.media.labels import Labels
 from flowdet.model import proto
+from flowdet.model.backends import PACKED, Arrays
 from flowdet.model.backends.loading import explained
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import Detector
 from flowdet.model.facts import Facts
 from flowdet.model.families import Family
+from flowdet.model.packing import converted
 from flowdet.model.recognition.inputs import as_inputs
 from flowdet.workshop.comparing.agreement import Similarity, box_agreement
 from flowdet.workshop.comparing.samples import PackedSample
@@ -30,10 +32,12 @@ from flowdet.workshop.evaluation.scoring import Scores, score
 from flowdet.workshop.exporting.preparation import as_exported, comparable, exported_heads
 from flowdet.workshop.quantising.qdq import LOGIT_LIMIT
 
-QUANTISED, PL_NMS = "quantised", "PL NMS"  # the stages that round
+QUANTISED, DEVICE, PL_NMS = "quantised", "device", "PL NMS"  # the stages that round
 # The least share of boxes that an exact stage, and one that rounds, must have in common with the one before.
 SAME_BOXES, CLOSE_BOXES = 0.95, 0.85
 _NO_BOXES = Boxes(np.empty((0, 4)), np.empty(0), np.empty(0, int))
+
+RunModel = Callable[[Arrays], Sequence[NDArray[Any]]]  # from packed tensors to heads
 
 
 @dataclass
@@ -59,7 +63,9 @@ class StageRunner:
         threads: int = 1,
         *,
         fpga_nms: bool = False,
+        on_device: RunModel | None = None,
     ) -> None:
+        """`on_device` runs the last of those forms through another backend or provider."""
         self._facts = facts = detector.facts
         self._decoder = facts.with_anchors()
         self._torch = self._load_checkpoint(checkpoint) if checkpoint else None
@@ -68,13 +74,16 @@ class StageRunner:
         self._outputs = [port.name for port in model.graph.output]
         with explained(facts.name):
             self._exported = OnnxRuntime(model.SerializeToString(), threads=threads)
-        self._adapted = {}
+        self._adapted: dict[str, tuple[RunModel, Family]] = {}
         for name, one in (("prepared", detector), (QUANTISED, quantised)):
             if one:
                 if _kind(one.facts) != _kind(facts):
                     raise FlowdetError(f"{one.facts.name} is not a form of {facts.name}: their ports differ.")
                 runner = one.runner(OnnxRuntime(one.adapted(), threads=threads))
-                self._adapted[name] = runner, replace(self._decoder, scales=one.facts.decoder.scales)
+                decoder = replace(self._decoder, scales=one.facts.decoder.scales)
+                self._adapted[name] = runner, decoder
+        if on_device:
+            self._adapted[DEVICE] = on_device, decoder
         names = ["exported", *self._adapted, "DetPost"]
         if checkpoint:
             names.insert(0, "PyTorch")
@@ -114,10 +123,14 @@ class StageRunner:
             self._compare("exported", heads, before)
             self._decode("PyTorch", heads, self._decoder, geometry)
 
+        packed = [converted(tensor, PACKED, max(facts.channels)) for tensor in sample.tensors]
         for name, (runner, decoder) in self._adapted.items():
-            raw = [head[0] for head in runner(sample.tensors)]
-            heads = [h * decoder.scales[n] if decoder.scales else h for n, h in enumerate(raw)]
-            if name == QUANTISED:
+            raw = [head[0] for head in runner(packed)]
+            heads = [
+                h * decoder.scales[n] if decoder.scales and h.dtype.kind == "i" else h
+                for n, h in enumerate(raw)
+            ]
+            if name in (QUANTISED, DEVICE):
                 self._compare(name, before, heads, LOGIT_LIMIT[8] if decoder.integer_heads else None)
             else:
                 self._compare(name, before, as_exported(heads, facts))
@@ -179,7 +192,7 @@ def judge(stages: Sequence[ModelStage], scores: Sequence[Scores | None], toleran
     """`tolerance` is the mAP50, from 0 to 1, that one stage may lose."""
     findings = [Finding(stages[0], None, scores[0], None)]
     for stage, now in zip(stages[1:], scores[1:], strict=True):
-        last, rounds = findings[-1], stage.name in (QUANTISED, PL_NMS)
+        last, rounds = findings[-1], stage.name in (QUANTISED, DEVICE, PL_NMS)
         ours, theirs = zip(*map(_above_the_cut, last.stage.boxes, stage.boxes), strict=True)
         share = box_agreement(ours, theirs, 0.25 if rounds else 0).share
         drop = last.scores.map50 - now.map50 if now and last.scores else None

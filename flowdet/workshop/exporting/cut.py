@@ -1,4 +1,4 @@
-"""The model for Icraft's compiler: float, one picture of a fixed size, raw heads, opset 11."""
+"""The model for an NPU's compiler: float, one picture of a fixed size, raw heads. Icraft's is at opset 11."""
 
 import dataclasses
 
@@ -44,23 +44,35 @@ def cut(detector: Detector) -> tuple[Model, Similarity]:
     """With its outputs' similarity to the original's."""
     before, original = detector.facts, detector.load()
     decoder = detpost_decoder(before)
-    height, width = before.input_size()
-    size = height + -height % before.stride, width + -width % before.stride
-    facts = dataclasses.replace(
-        before, decoder=decoder, exported=decoder, exported_as=before.family, size=size, fixed=True, batch=1
-    )
     surgery.widen(original)
-    model = surgery.with_opset(proto.copied(original), OPSET, facts.name)
+    model = proto.copied(original)
     surgery.set_outputs(model, decoder.heads)
+    model, facts = with_fixed_size(model, dataclasses.replace(before, decoder=decoder))
+    lower(model, OPSET, facts.name)
+    return finished(model, facts), preparation.verified(original, before, model, facts, facts.input_size())
+
+
+def with_fixed_size(model: Model, facts: Facts) -> tuple[Model, Facts]:
+    """A float model whose outputs are the heads of `facts`, for one picture of its own size."""
+    height, width = facts.input_size()
+    size = height + -height % facts.stride, width + -width % facts.stride
+    facts = dataclasses.replace(
+        facts, exported=facts.decoder, exported_as=facts.family, size=size, fixed=True, batch=1
+    )
+    model = surgery.with_opset(model, OPSET, facts.name)
     ports = [proto.port(port.name, "float32", (1, 3, *size)) for port in model.graph.input]
     proto.replace(model.graph.input, ports)
     proto.tidy(model)
     _fold_constants(model, facts, size)
-    lower(model, OPSET, facts.name)
+    return model, facts
+
+
+def finished(model: Model, facts: Facts) -> Model:
+    """With its facts stored, and a shape on each output."""
     preparation.store_facts(model, facts)
-    preparation.declare_outputs(model, facts, size)
+    preparation.declare_outputs(model, facts, facts.input_size())
     onnx.checker.check_model(model)
-    return model, preparation.verified(original, before, model, facts, size)
+    return model
 
 
 def _fold_constants(model: Model, facts: Facts, size: tuple[int, int]) -> None:

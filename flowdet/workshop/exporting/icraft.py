@@ -10,18 +10,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import cv2
-
 from flowdet.errors import FlowdetError
 from flowdet.model.backends.icraft_host import COMPILED
 from flowdet.model.facts import Facts
 from flowdet.model.proto import Model
 from flowdet.workshop.comparing.samples import PackedSample
+from flowdet.workshop.exporting import calibration
 from flowdet.workshop.exporting.cut import detpost_decoder
 from flowdet.workshop.quantising.network import layer_name
 
 CONFIG, OPERATORS, MIXED = "icraft.toml", "customop.toml", "mixed_precision.csv"
-PICTURES, LIST = "calibration", "calibration.txt"
 _HEADING = "# Written by `flowdet model export`, after Icraft's model zoo. Never checked by the compiler.\n"
 _OBJECTNESS = 5  # its place among an anchor's fields, from 1
 
@@ -50,13 +48,17 @@ def compile_config(name: str, facts: Facts, bits: int) -> bytes:
         "pre_scale": each_input("255,255,255"),
         "channel_swap": each_input("0,1,2"),
     }
-    calibration = {"forward_mode": "image", "forward_dir": PICTURES, "forward_list": LIST}
+    pictures = {
+        "forward_mode": "image",
+        "forward_dir": calibration.PICTURES,
+        "forward_list": calibration.LIST,
+    }
     rounding = {"saturation": "kld", "per": "channel", "bits": bits}
     operators = {"custom_config": OPERATORS, "pass_on": "customop.ImageMakePass,customop.DetPostPass"}
     return _toml(
         parse=parse,
         optimize={"target": "BUYI", **after("parsed")},
-        quantize={"target": "buyi", **after("optimized"), **calibration, **rounding},
+        quantize={"target": "buyi", **after("optimized"), **pictures, **rounding},
         adapt={"target": "BUYI", **after("quantized"), **operators},
         generate={**after("adapted"), "log_path": "logs/"},
     )
@@ -89,18 +91,7 @@ def _toml(**sections: Mapping[str, Any]) -> bytes:
 
 
 def calibration_files(samples: Iterable[PackedSample]) -> Iterator[tuple[str, bytes]]:
-    """Each picture as the NPU gets it, and last their list: a line for each run of the model."""
-    lines: list[str] = []
-    for pictures in (pictures for sample in samples for pictures in sample.pictures()):
-        endings = ("_rgb", "_ir") if len(pictures) == 2 else ("",)
-        names = [f"{len(lines):04}{ending}.png" for ending in endings]
-        for name, picture in zip(names, pictures, strict=True):
-            # With no swap, so that OpenCV reads them back in the model's order.
-            yield f"{PICTURES}/{name}", cv2.imencode(".png", picture[..., :3])[1].tobytes()
-        lines.append(";".join(names) + "\n")
-    if not lines:
-        raise FlowdetError("None of the frames could be read, so there is nothing to calibrate on.")
-    yield LIST, "".join(lines).encode()
+    return calibration.calibration_files(samples, separator=";", with_folder=False, read_as_rgb=False)
 
 
 def mixed_table(model: Model, layers: Path) -> bytes:

@@ -16,9 +16,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from flowdet.detection.letterbox import PAD_VALUE, fit, padded_size
+from flowdet.model.backends import PACKED
 from flowdet.model.backends.loading import backend_class
 from flowdet.model.detector import open_detector
-from flowdet.model.packing import pack
+from flowdet.model.packing import laid_out, pack
 from tools.benchmark.programs.job import answer, job
 
 SIZE, STRIDE = 640, 32
@@ -31,13 +32,13 @@ def pixels_of(plane: av.video.plane.VideoPlane) -> np.ndarray:
     return np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)[:, : plane.width]
 
 
-def tensors(path: str) -> Iterator[np.ndarray]:
+def tensors(path: str, layout: str = PACKED) -> Iterator[np.ndarray]:
     """Each frame of a YUV 4:2:0 clip as `imgmake` packs it. The same array is filled again every time."""
     with av.open(path) as container:
         stream, converter = container.streams.video[0], VideoReformatter()
         stream.codec_context.thread_count = 1
         place = fit(stream.height, stream.width, SIZE, stride=STRIDE)
-        tensor = pack(np.full((*padded_size(place), 3), PAD_VALUE, np.uint8))
+        tensor = laid_out(np.full((1, *padded_size(place), 3), PAD_VALUE, np.uint8), layout)[0]
         inside = tensor[:, place["top"] :, place["left"] :]
         inside = inside[:, : place["resized_height"], : place["resized_width"]]
         small = av.VideoFrame(place["resized_width"], place["resized_height"], "yuv420p")
@@ -51,10 +52,12 @@ def tensors(path: str) -> Iterator[np.ndarray]:
 
 def network(model: str) -> Network:
     detector = open_detector(model)
-    unsigned = detector.prefers_unsigned(RUNTIME, PROVIDER)
-    adapted = detector.adapted(RUNTIME, PROVIDER, unsigned=unsigned)
-    backend = backend_class(RUNTIME, PROVIDER)(adapted, threads=1, provider=PROVIDER, settings={})
-    return lambda inputs: backend.run([one.view(np.uint8) ^ 0x80 for one in inputs] if unsigned else inputs)
+    adapted = detector.adapted(RUNTIME, PROVIDER, layout=layout_for(model))
+    return backend_class(RUNTIME, PROVIDER)(adapted, threads=1, provider=PROVIDER, settings={}).run
+
+
+def layout_for(model: str | None) -> str:
+    return open_detector(model).quickest_packing(RUNTIME, PROVIDER) if model else PACKED
 
 
 def work(together: Barrier) -> tuple[int, float, float]:
@@ -62,10 +65,11 @@ def work(together: Barrier) -> tuple[int, float, float]:
     orders, done = job(), 0
     cv2.setNumThreads(1)
     run = network(orders.model) if orders.model else lambda inputs: time.sleep(orders.sleep_ms / 1000)
-    run([next(tensors(path)) for path in orders.clips])
+    layout = layout_for(orders.model)
+    run([next(tensors(path, layout)) for path in orders.clips])
     together.wait()
     began = time.monotonic()
-    for inputs in zip(*map(tensors, orders.clips), strict=True):
+    for inputs in zip(*(tensors(path, layout) for path in orders.clips), strict=True):
         run(list(inputs))
         done += 1
     return done, began, time.monotonic()

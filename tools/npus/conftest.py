@@ -1,0 +1,1 @@
+from tests.conftest import data, private_cache  # noqa: F401
