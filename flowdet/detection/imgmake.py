@@ -8,7 +8,7 @@ from flowdet.detection.with_model import COLOUR_ORDER, LAYOUT, WITHOUT_BLACK
 from flowdet.errors import FlowdetError
 from flowdet.model.backends import PACKED
 from flowdet.model.packing import LANES, laid_out
-from flowdet.node import Frame, Node, Tensor
+from flowdet.node import Frame, Node, Tensor, overrides_process
 
 
 class ImgMake(Node):
@@ -44,6 +44,11 @@ class ImgMake(Node):
     def input_needs(self) -> dict[str, Any]:
         return {"image": {WITHOUT_BLACK: self.need_at("tensor", WITHOUT_BLACK)}}
 
+    @property
+    def _layout(self) -> str:
+        """A subclass with a `process` of its own may go on to work with the packed tensor."""
+        return PACKED if overrides_process(self, ImgMake) else self.need_at("tensor", LAYOUT) or PACKED
+
     def process(self, frame: Frame, image: NDArray[Any]) -> dict[str, Any]:
         stack = image if image.ndim == 4 else np.atleast_3d(image)[None]
         if stack.dtype != np.uint8 or stack.ndim != 4 or stack.shape[3] not in (1, 2, 3, 4, 6):
@@ -51,4 +56,4 @@ class ImgMake(Node):
                 f"the image must be uint8 [H,W,C] of 1 to 4 or 6 channels, "
                 f"not {Tensor(image.dtype, image.shape)}. Put a preprocess node before this one."
             )
-        return {"tensor": laid_out(stack, self.need_at("tensor", LAYOUT) or PACKED, frame.empty)}
+        return {"tensor": laid_out(stack, self._layout, frame.empty)}

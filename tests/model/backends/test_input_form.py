@@ -15,7 +15,10 @@ from tests.support import read_lines
 
 RECORDING = "tests.model.backends.recording"
 SMALL = ["model=dod-t-int8", "size=192", "draw=false"]
-BESIDE_THE_NPU = {"extends": "dod", "nodes": {"keep": {"type": "record", "inputs": {"value": "make_rgb.tensor"}}}}
+BESIDE_THE_NPU = {
+    "extends": "dod",
+    "nodes": {"keep": {"type": "record", "inputs": {"value": "make_rgb.tensor"}}},
+}
 
 
 @pytest.fixture(autouse=True)

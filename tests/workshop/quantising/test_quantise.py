@@ -9,7 +9,7 @@ from flowdet import FlowdetError, Frame
 from flowdet.detection.detpost import DetPost
 from flowdet.detection.npu import Npu
 from flowdet.model import proto
-from flowdet.model.backends import cpu
+from flowdet.model.backends import PACKED, PACKED_PIXELS, cpu
 from flowdet.model.backends.onnxruntime import OnnxRuntime
 from flowdet.model.detector import open_detector
 from flowdet.model.files import WEIGHTS
@@ -187,8 +187,8 @@ def test_an_8_bit_layer_never_reads_16_bits(tmp_path):
 
 def assert_folding_changes_no_integer(detector, tensors):
     plain, folded, unsigned = (
-        surgery.adapt(detector.file.load(), detector.facts, fold=form > 0, unsigned=form == 2)
-        for form in range(3)
+        surgery.adapt(detector.file.load(), detector.facts, fold=fold, layout=layout)
+        for fold, layout in ((False, PACKED), (True, PACKED), (True, PACKED_PIXELS))
     )
     assert sum(name.endswith("/grouped") for name in proto.producers(folded)) == len(tensors)
     assert not [name for name in proto.producers(unsigned) if name.endswith("/unpacked")]
