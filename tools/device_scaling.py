@@ -32,11 +32,12 @@ def main() -> None:
         os.chdir(folder := Path(scratch))
         sys.path.insert(0, scratch)
         model = mock_board(folder, "480,640", sleep_ms=options.ms)
-        cv2.imwrite("grey.jpg", np.full((480, 640, 3), 90, np.uint8))
+        for port in ("rgb", "ir"):
+            cv2.imwrite(f"{port}.jpg", np.full((480, 640, 3), 90, np.uint8))
         for replicas in (1, 2, 3, 6):
             most = min(replicas, CORES) * 1000 / options.ms
             settings = [f"model={model}", "npu.backend=rknn", f"npu.replicas={replicas}", "draw=false"]
-            settings += ["rgb=grey.jpg", "ir=grey.jpg", f"read.repeat={round(most * options.seconds)}"]
+            settings += ["rgb=rgb.jpg", "ir=ir.jpg", f"read.repeat={round(most * options.seconds)}"]
             report = flowdet.run("dod", settings=settings, out=f"run{replicas}")
             rate = report["fps"]
             print(f"{replicas} replicas: {rate:.1f} frames/s, {rate / most:.0%} of the device's limit")

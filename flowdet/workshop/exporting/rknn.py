@@ -84,7 +84,8 @@ def _decoded(model: Model, facts: Facts) -> Candidates:
 
 
 def _are_alike(one: Candidates, other: Candidates) -> bool:
-    if [np.shape(part) for part in one] != [np.shape(part) for part in other]:
+    shapes = [[None if part is None else part.shape for part in found] for found in (one, other)]
+    if shapes[0] != shapes[1]:
         return False
     same_boxes = np.allclose(one.box, other.box, rtol=0, atol=_PIXELS_APART)
     return same_boxes and np.allclose(one.score, other.score, atol=1e-4)
