@@ -92,11 +92,11 @@ def _plug_ins() -> Iterator[Diagnosis]:
         except OptionError as error:
             yield Diagnosis("plug-in", error.message, True)
             continue
-        name, kind = devices[0].ep_name, plug_ins.kind_of(devices[0])
-        where = "no NPU or GPU, so on the CPU" if kind == "CPU" else f"{len(devices)} {kind}(s)"
+        provider = plug_ins.registered(package).get_ep_name().lower().replace("executionprovider", "")
+        kind = plug_ins.kind_of(devices[0]) if devices else None
+        found = {None: "no device", "CPU": "only the CPU"}.get(kind, f"{len(devices)} {kind}(s)")
         version = "".join(_installed([package]).values())
-        provider = name.lower().replace("executionprovider", "")
-        yield Diagnosis("plug-in", f"{package} {version} gives provider={provider}; {where}")
+        yield Diagnosis("plug-in", f"{package} {version} gives provider={provider}, and finds {found}")
 
 
 def _workers() -> Diagnosis:

@@ -1,8 +1,9 @@
-"""onnxruntime's plug-in providers: Qualcomm's HTP simulator, and OpenVINO's plug-in on the CPU."""
+"""onnxruntime's plug-in providers: Qualcomm's HTP simulator. OpenVINO's is only listed."""
 
 import json
 
 import numpy as np
+import onnxruntime_qnn
 import pytest
 from onnx import TensorProto
 
@@ -13,6 +14,12 @@ from flowdet.model.packing import pack
 from tests import zoo
 from tests.support import cli, read_report
 
+# What serves other makers' plug-ins, none of which need find a device here.
+AS_ANY_PLUG_IN = {
+    "backend": "flowdet.model.backends.plug_ins:PlugIn",
+    "settings": {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), "offload_graph_io_quantization": 0},
+}
+
 
 def test_doctor_lists_the_plug_ins():
     printed = cli("doctor").stdout
@@ -20,14 +27,14 @@ def test_doctor_lists_the_plug_ins():
 
 
 @pytest.mark.parametrize(
-    ("model", "provider"), [("dod-t", "qnn"), ("dod-t-int8", "qnn"), ("dod-t", "openvino")]
+    ("model", "options"), [("dod-t", {}), ("dod-t-int8", {}), ("dod-t-int8", AS_ANY_PLUG_IN)]
 )
-def test_the_heads_are_the_cpus_for_any_size(model, provider):
-    node, cpu = Npu(model=model, provider=provider), Npu(model="dod-t")
+def test_the_heads_are_the_cpus_for_any_size(model, options):
+    node, cpu = Npu(model=model, provider="qnn", **options), Npu(model=model)
     for width in (96, 128, 96):
         pair = {port: pack(zoo.picture(seed, 64, width))[None] for seed, port in enumerate(("rgb", "ir"))}
         for ours, theirs in zip(*(one.process(Frame(), **pair)["heads"] for one in (node, cpu)), strict=True):
-            assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.99
+            assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.999
     node.close()
 
 

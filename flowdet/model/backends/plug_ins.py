@@ -54,15 +54,13 @@ def registered(package: str) -> ModuleType:
 
 
 def devices_of(package: str) -> list[Any]:
-    """The provider's devices of its best kind: NPUs, or else GPUs, or else the CPU."""
+    """The provider's devices of its best kind: NPUs, or else GPUs, or else the CPU. It may have none."""
     import onnxruntime as ort
 
     name = registered(package).get_ep_name()
     own = [device for device in ort.get_ep_devices() if device.ep_name == name]
-    for kind in _BEST_FIRST:
-        if found := [device for device in own if kind_of(device) == kind]:
-            return found
-    raise OptionError("provider", f"{name} finds no device here. Install its driver, or set provider=cpu.")
+    by_kind = ([device for device in own if kind_of(device) == kind] for kind in _BEST_FIRST)
+    return next(filter(None, by_kind), [])
 
 
 def kind_of(device: Any) -> str:
@@ -77,7 +75,13 @@ class PlugIn(OnnxRuntime):
 
     @staticmethod
     def check(provider: str) -> str:
-        return str(devices_of(package_of(provider) or provider)[0].ep_name)
+        package = package_of(provider) or provider
+        name: str = registered(package).get_ep_name()
+        if not devices_of(package):
+            raise OptionError(
+                "provider", f"{name} finds no device here. Install its driver, or set provider=cpu."
+            )
+        return name
 
     def _open(self, model: bytes, options: Any, provider: str, settings: dict[str, str]) -> Any:
         import onnxruntime as ort
