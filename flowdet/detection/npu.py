@@ -1,5 +1,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
@@ -26,7 +27,7 @@ from flowdet.model.backends.batching import BatchRunner
 from flowdet.model.backends.loading import COMPILED_DETECTORS
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.model.detector import Detector, open_detector
-from flowdet.model.files import AUTO, AUTO_NETWORK, RKNN, fastest_form
+from flowdet.model.files import AUTO, AUTO_NETWORK, fastest_form, is_compiled
 from flowdet.model.packing import LANES, converted, dtype_of, laid_out, layout_of, rank_of, size_in
 from flowdet.node import Frame, InputPath, Outputs, Tensor, Traits, note, overrides_process
 
@@ -91,8 +92,15 @@ class Npu(OnRuntime):
             identity=self.detector.file.identity,
             preload=self._runtime_modules,
             replicas_differ=self._replicas_differ,
-            device_slots=self._compiled_settings["cores"] if self.backend == "rknn" else None,
         )
+        if self.backend == "rknn":
+            model = self.detector.file.path
+            traits = replace(
+                traits,
+                identity={**traits.identity, **rknn_host.identity(model)},
+                extra_files=rknn_host.exported_files(model),
+                device_slots=self._backend_settings["cores"],
+            )
         return with_auto_model(with_model_files(traits, self.model), self.model, self._prefers_int8)
 
     @cached_property
@@ -153,12 +161,10 @@ class Npu(OnRuntime):
         facts = self.detector.facts
         if self.pictures not in (None, len(facts.inputs)) and not self._takes_one_of_a_pair:
             self._refuse_model()
-        if self.model.endswith(RKNN) and self.backend != "rknn":
+        if is_compiled(self.model) and self.backend != "rknn":
             raise OptionError("backend", f"only rknn runs {self.model}. Add {self.node_name}.backend=rknn.")
         _ = self._input_form
-        if self.backend in COMPILED_DETECTORS:
-            _ = self._compiled_settings
-        else:
+        if self.backend not in COMPILED_DETECTORS:
             self._adapted()  # so that the replicas find it in the cache
         if self.detector.file.only_input is not None:
             note(_ONE_CAMERA)
@@ -212,8 +218,10 @@ class Npu(OnRuntime):
         return self.detector.adapted(self.backend, self.provider, layout=self._layout)
 
     @cached_property
-    def _compiled_settings(self) -> dict[str, Any]:
-        """For a backend that runs the output of its maker's compiler."""
+    def _backend_settings(self) -> Mapping[str, Any]:
+        """A backend that runs the output of its maker's compiler is also told where that is."""
+        if self.backend not in COMPILED_DETECTORS:
+            return self.settings
         checked = icraft_host.checked_settings if self.backend == "icraft" else rknn_host.checked_settings
         return checked(self.detector, self.settings)
 
@@ -221,17 +229,17 @@ class Npu(OnRuntime):
     def _runner(self) -> Callable[..., Any]:
         facts = self.detector.facts
         if self.backend == "icraft":
-            settings = self._compiled_settings
-            self._held.callback(os.close, icraft_host.claim(settings["network"]))
-            return icraft_host.RecordRunner(self._load(b"", settings["network"], settings), facts)
+            network = self._backend_settings["network"]
+            self._held.callback(os.close, icraft_host.claim(network))
+            return icraft_host.RecordRunner(self._load(b"", network), facts)
         if self.backend == "rknn":
             model = self.detector.in_float().SerializeToString()
-            return BatchRunner(self._load(model, facts.name, self._compiled_settings), fixed_batch=1)
+            return BatchRunner(self._load(model, facts.name), fixed_batch=1)
         backend = self._load(self._adapted(), facts.name)
         if isinstance(backend, PerShape):  # so that a model which cannot be compiled stops the run now
             size = facts.input_size() if facts.fixed else (_TRIAL_CELLS * facts.stride,) * 2
             backend.prepare([self._blank(facts.batch or 1, size).shape] * len(self._fed_inputs))
-        return self.detector.runner(backend)
+        return self.detector.runner(backend, self._fixed_batch(facts.batch))
 
     def _blank(self, count: int, size: tuple[int, int]) -> NDArray[Any]:
         return laid_out(np.zeros((count, *size, max(self.detector.facts.channels)), np.uint8), self._layout)

@@ -9,7 +9,7 @@ from typing import Any
 from flowdet.model.backends import Backend, InputForm
 from flowdet.model.backends.bridge import Bridge, input_form_in
 from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.backends.loading import backend_class, explained, input_form
+from flowdet.model.backends.loading import EXPORT_AGAIN, backend_class, explained, input_form
 from flowdet.model.backends.onnxruntime import QNN, OnnxRuntime, is_named
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.model.backends.replicas import for_replica
@@ -17,6 +17,7 @@ from flowdet.model.operator_times import time_calls
 from flowdet.node import Node
 
 TIMED_RUNS = 5
+_CHECK_THE_RUNTIME = "Check the node's settings, and that its runtime can take such a model."
 
 
 class OnRuntime(Node):
@@ -62,18 +63,29 @@ class OnRuntime(Node):
     def _input_form(self) -> InputForm:
         """Refuses a backend that cannot run."""
         ask = partial(input_form_in, self.python) if self.python else input_form
-        return ask(self.backend, for_replica(self.provider, self.replica))
+        return ask(self.backend, *for_replica([self.provider, self._backend_settings], self.replica))
 
-    def _load(self, model: bytes, name: str, settings: Mapping[str, Any] | None = None) -> Backend:
-        provider, settings = for_replica([self.provider, settings or self.settings], self.replica)
+    @property
+    def _backend_settings(self) -> Mapping[str, Any]:
+        return self.settings
+
+    def _fixed_batch(self, stated: int | None) -> int | None:
+        """A backend of fixed shapes would compile the model again for each number of items."""
+        return stated or (1 if self._input_form.fixed_shapes else None)
+
+    def _load(self, model: bytes, name: str) -> Backend:
+        provider, settings = for_replica([self.provider, self._backend_settings], self.replica)
         runtime: Callable[..., Backend]
         if self.python:
             runtime = partial(Bridge, self.python, self.backend)
         else:
             runtime = backend_class(self.backend, provider)
 
+        is_usual = self.backend == "onnxruntime" and is_cpu(provider) and not settings
+        advice = EXPORT_AGAIN if is_usual else _CHECK_THE_RUNTIME
+
         def load(model: bytes) -> Backend:
-            with explained(name):
+            with explained(name, advice):
                 return runtime(model, threads=self.threads, provider=provider, settings=settings)
 
         def load_for(shapes: Sequence[tuple[int, ...]]) -> Backend:

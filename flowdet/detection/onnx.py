@@ -12,7 +12,8 @@ from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.backends import Backend
 from flowdet.model.backends.batching import run_items
 from flowdet.model.backends.loading import COMPILED_DETECTORS
-from flowdet.model.files import find
+from flowdet.model.backends.per_shape import PerShape
+from flowdet.model.files import check_not_compiled, find
 from flowdet.model.signature import ModelPort, Signature, signature_of
 from flowdet.node import Frame, InputPath, Tensor, Traits
 
@@ -81,7 +82,12 @@ class Onnx(OnRuntime):
 
     def preflight(self) -> None:
         if self.backend in COMPILED_DETECTORS:
-            raise OptionError("backend", f"{self.backend} runs only a detector. Use an `npu` node.")
+            raise OptionError(
+                "backend",
+                f"{self.backend} runs only a detector, in an `npu` node. Choose it for that node alone, "
+                f"as in npu.backend={self.backend}.",
+            )
+        check_not_compiled(self.model)
         _ = self._signature, self._input_form
 
     def preflight_inputs(self, connected: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -102,7 +108,17 @@ class Onnx(OnRuntime):
         return self._load(file.load().SerializeToString(), file.name)
 
     def setup(self) -> None:
-        _ = self._backend
+        backend = self._backend
+        shapes = [port.shape for port in self._signature.inputs]
+        if self.stacked:
+            shapes = [[self._batch_size, *shape[1:]] if shape else shape for shape in shapes]
+        if isinstance(backend, PerShape) and all(shape and all(shape) for shape in shapes):
+            # A model that cannot be compiled then stops the run now.
+            backend.prepare([tuple(filter(None, shape)) for shape in shapes])
+
+    @cached_property
+    def _batch_size(self) -> int | None:
+        return self._fixed_batch(next(iter(self._signature.inputs[0].shape), None))
 
     def process(self, frame: Frame, **inputs: Any) -> dict[str, Any]:
         tensors = self._tensors(inputs)
@@ -113,8 +129,7 @@ class Onnx(OnRuntime):
     def _run_session(self, backend: Backend, tensors: list[NDArray[Any]]) -> list[Any]:
         if not self.stacked:
             return list(backend.run(tensors))
-        fixed_batch = next(iter(self._signature.inputs[0].shape), None)
-        return run_items(backend, tensors, fixed_batch, self.at_once)
+        return run_items(backend, tensors, self._batch_size, self.at_once)
 
     def time_parts(self) -> dict[str, float]:
         if not self._can_time_operators or not self._last_shapes:
@@ -142,7 +157,7 @@ class Onnx(OnRuntime):
 
     def _run_together(self, items: list[list[NDArray[Any]]]) -> list[dict[str, Any]]:
         stacks = [np.stack(own) if own[1:] else own[0][None] for own in zip(*items, strict=True)]
-        results = run_items(self._backend, stacks, self._signature.inputs[0].shape[0], self.at_once)
+        results = run_items(self._backend, stacks, self._batch_size, self.at_once)
         if any(isinstance(one, np.ndarray) and one.shape[:1] != (len(items),) for one in results):
             raise FlowdetError('the model does not give a row for each item. Take "map" off this node.')
         return [dict(zip(self.outputs, rows, strict=True)) for rows in zip(*results, strict=True)]

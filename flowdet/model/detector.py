@@ -88,11 +88,11 @@ class Detector:
     def _folds(self, backend: str, provider: str) -> bool:
         return self.facts.precision in ("int8", "mixed") and is_cpu(provider) and backend == "onnxruntime"
 
-    def runner(self, backend: Backend) -> BatchRunner | OneByOne:
-        """Takes any number of packed pictures through a backend that has loaded the adapted model."""
+    def runner(self, backend: Backend, fixed_batch: int | None = None) -> BatchRunner | OneByOne:
+        """Takes any number of pictures through a backend that has loaded the adapted model."""
         if self.facts.one_by_one:
             return OneByOne(backend, self.facts.batch, unbatched=self.facts.unbatched)
-        return BatchRunner(backend, self.facts.batch)
+        return BatchRunner(backend, fixed_batch or self.facts.batch)
 
 
 def open_detector(model: str | Path, family: str | None = None) -> Detector:

@@ -82,8 +82,8 @@ class Facts(PictureInputs):
             if wanted not in (None, self.size) and size != max(self.size):
                 raise OptionError(
                     "size",
-                    f"{self.name} takes only {self.size[1]}x{self.size[0]}. Leave it out, or make the "
-                    "model's size dynamic with `flowdet model prepare`.",
+                    f"{self.name} takes only {self.size[1]}x{self.size[0]}. Leave it out, or export the "
+                    "model at that size. `flowdet model prepare --keep-input` frees the size of some models.",
                 )
             return self.size
         if known := wanted or self.size or self.feed.size:

@@ -74,7 +74,7 @@ def find(model: str | Path) -> ModelFile:
     name = fastest_form(AUTO_NETWORK) if str(model) == AUTO else str(model)
     file, only_input = BUNDLED.get(name, (None, None))
     path = WEIGHTS / file if file else _from_hub(name) if hub.is_on_hub(name) else Path(name).expanduser()
-    if path.suffix == RKNN and path.is_file():
+    if is_compiled(path) and path.is_file():
         path = _compiled_from(path)
     try:
         status = path.stat()
@@ -88,6 +88,19 @@ def find(model: str | Path) -> ModelFile:
     digest = _digest(path.absolute())
     key = digest if only_input is None else f"{digest}-{only_input}"
     return ModelFile(name if file else path.name, path, key, only_input)
+
+
+def is_compiled(model: str | Path) -> bool:
+    return Path(model).suffix == RKNN
+
+
+def check_not_compiled(model: str) -> None:
+    """For work on an ONNX model, which would else be done in silence on the float model beside the file."""
+    if is_compiled(model):
+        raise FlowdetError(
+            f"{model} is compiled for Rockchip's NPU, and only an `npu` node runs it. Here, give an ONNX "
+            f"model, such as {Path(model).with_suffix('.onnx')}."
+        )
 
 
 def _compiled_from(compiled: Path) -> Path:
@@ -134,11 +147,13 @@ def _check_location(model: Path, location: str) -> None:
 
 
 def weight_files(*models: str | None) -> dict[Path, Path]:
-    """The models' separate files of weights, as `Traits.extra_files` takes them."""
+    """The files of weights that the models' names do not name, as `Traits.extra_files` takes them."""
     files = {}
     for model in filter(None, models):
         if model != AUTO and model not in BUNDLED:
             path = find(model).path.absolute()
+            if is_compiled(model):
+                files[path] = path
             for location in _scan(path, _stamp(path))[1]:
                 files[path.parent / location] = weights_path(path, location)
     return files

@@ -19,7 +19,7 @@ from flowdet.cli.model.options import (
     printing_notes,
 )
 from flowdet.cli.output_files import Overwrite, check_output, save
-from flowdet.errors import FlowdetError
+from flowdet.errors import FlowdetError, OptionError
 
 if TYPE_CHECKING:
     from flowdet.model.detector import Detector
@@ -99,7 +99,10 @@ def export(
         name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(detector.facts.name).stem)
         job = _Job(detector, name, Path(draft), output, overwrite, frames_for)
         if target == "rknn":
-            _for_rknn(job, chip, python, "int8" if precision == "int8" else "float16")
+            try:
+                _for_rknn(job, chip, python, "int8" if precision == "int8" else "float16")
+            except OptionError as error:  # It names an option of the npu node, and here there is none.
+                raise FlowdetError(error.message) from None
         else:
             _for_icraft(job, int(precision.removeprefix("int")), layers, threshold or _DETPOST_THRESHOLD)
 
@@ -145,12 +148,13 @@ def _for_rknn(job: _Job, chip: str | None, python: str | None, precision: Litera
             f"Name the board's chip, as in --chip rk3588. There are {', '.join(rknn_host.CORES)}."
         )
     recipe = rknn_host.Recipe(chip=rknn_host.known_chip(chip), precision=precision)
+    rknn_host.check_fits(job.detector.facts)
     rknn.check_toolkit(python)
     model_name, compiled_name = f"{job.name}.onnx", job.name + RKNN
-    files = {
-        model_name: rknn.float_model(job.detector, precision).SerializeToString(),
-        rknn_host.recipe_file(Path(model_name)).name: recipe.model_dump_json(indent=1).encode() + b"\n",
-    }
+    recipe_name = rknn_host.recipe_file(Path(model_name)).name
+    for place in (compiled_name, recipe_name):  # The compiler never gives the same bytes twice.
+        check_output(job.output / place, job.overwrite)
+    files = {model_name: rknn.float_model(job.detector, precision).SerializeToString()}
     with job.frames_for(files[model_name]) as (written, samples):
         pictures = dict(rknn.calibration_files(samples))
         sample = next(one for frame in samples for one in frame.pictures())
@@ -160,6 +164,9 @@ def _for_rknn(job: _Job, chip: str | None, python: str | None, precision: Litera
         save(job.draft / place, data)
     similarity = rknn.compile_in(python, written, recipe, sample)
     files[compiled_name] = (job.draft / compiled_name).read_bytes()
+    recipe.onnx_sha256 = rknn_host.digest(files[model_name])
+    recipe.rknn_sha256 = rknn_host.digest(files[compiled_name])
+    files[recipe_name] = recipe.model_dump_json(indent=1).encode() + b"\n"
     _write(job, files)
 
     height, width = written.facts.input_size()

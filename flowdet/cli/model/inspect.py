@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = False) -> None:
     """Say what kind of detector a file is, and how flowdet will run it."""
+    from flowdet.model.backends.rknn_host import stored_recipe
+    from flowdet.model.files import is_compiled
     from flowdet.model.signature import signature_of
     from flowdet.workshop.graph_inputs import stated_detector
 
@@ -37,6 +39,10 @@ def inspect(model: ModelName, settings: FactSettings = None, as_json: AsJson = F
         "nms": _nms(facts),
         "run it": f"flowdet run {facts.graph} model={model}",
     }
+    if is_compiled(model):
+        recipe = stored_recipe(detector.file.path)
+        lines = {"compiled": f"{model} ({recipe.precision} for the {recipe.chip}), from this file:", **lines}
+        lines["run it"] += " npu.backend=rknn"
     print("\n".join(f"{topic:<10}{text}" for topic, text in lines.items()))
 
 

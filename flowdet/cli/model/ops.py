@@ -22,9 +22,11 @@ def ops(
     as_json: AsJson = False,
 ) -> None:
     """Time each operator of a model, to find those that are slow or run on the wrong side."""
+    from flowdet.model.files import check_not_compiled
     from flowdet.workshop.comparing.operators import time_operators
     from flowdet.workshop.graph_inputs import stated_detector
 
+    check_not_compiled(model)
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         found = time_operators(

@@ -15,9 +15,11 @@ def prepare(
     overwrite: Overwrite = False,
 ) -> None:
     """Cut the Detect tail, take packed int8 input, free the size, store the metadata, and verify."""
+    from flowdet.model.files import check_not_compiled
     from flowdet.workshop.exporting import preparation
     from flowdet.workshop.graph_inputs import stated_detector
 
+    check_not_compiled(model)
     with printing_notes():
         detector = stated_detector(model, settings or (), only_facts=True)
         check_not_the_model(output, detector.file.path)

@@ -53,12 +53,14 @@ def quantize(
     overwrite: Overwrite = False,
 ) -> None:
     """Quantise a detector to standard QDQ ONNX, calibrated on your pictures."""
+    from flowdet.model.files import check_not_compiled
     from flowdet.platform.machine import cores
     from flowdet.workshop.graph_inputs import GraphFrames, plan_for, stated_detector
     from flowdet.workshop.quantising.chart import chart
     from flowdet.workshop.quantising.quantise import Recipe, int16_share, quantise
 
     recipe = Recipe(precision, calibration, percentile, per_channel, reduce_range, rule, budget)
+    check_not_compiled(model)
     with printing_notes():
         detector = stated_detector(model, settings or ())
         check_not_the_model(output, detector.file.path)

@@ -29,8 +29,9 @@ class InputForm(NamedTuple):
 
 
 class Backend(Protocol):
-    """One loaded model. It may also have the attributes of `InputForm`; a static `check(provider)`, called
-    before any worker starts; and a `close()`, called after the last run."""
+    """One loaded model. It may also have the attributes of `InputForm`; a static `check(provider)` and
+    `check_settings(settings)`, called before any worker starts; and a `close()`, called after the last run.
+    """
 
     def __init__(self, model: bytes, *, threads: int, provider: str, settings: Mapping[str, Any]) -> None: ...
 

@@ -48,9 +48,7 @@ class Bridge:
         self.close = weakref.finalize(self, self._guest.close)
         try:
             self._guest.greet()
-            self._guest.ask(
-                "load", backend, model, threads, provider, json.dumps(dict(settings), default=str)
-            )
+            self._guest.ask("load", backend, model, threads, provider, _as_json(settings))
         except BaseException:
             self.close()
             raise
@@ -64,23 +62,27 @@ class Bridge:
         return [result.array() for result in self._guest.ask("run", given, None)]
 
 
-def input_form_in(python: str, backend: str, provider: str) -> InputForm:
+def input_form_in(python: str, backend: str, provider: str, settings: Mapping[str, Any]) -> InputForm:
     """Refuses an interpreter that is missing, or that lacks a module which the backend needs."""
     with contextlib.closing(_Connection(python)) as connection:
         patience = threading.Timer(CHECK_S, connection.kill)
         patience.start()
         try:
             connection.greet()
-            return InputForm(*connection.ask("check", backend, provider))
+            return InputForm(*connection.ask("check", backend, provider, _as_json(settings)))
         except GuestError as error:
             raise OptionError(
                 "python", f"{error}. Install numpy and the runtime of {backend} there."
             ) from None
         except OptionError as error:
-            where = "" if error.option == "python" else f"in {python}, "
+            where = f"in {python}, " if error.option in ("backend", "provider") else ""
             raise OptionError(error.option, where + error.message) from None
         finally:
             patience.cancel()
+
+
+def _as_json(settings: Mapping[str, Any]) -> str:
+    return json.dumps(dict(settings), default=str)
 
 
 def _shared(array: NDArray[Any]) -> Described | None:

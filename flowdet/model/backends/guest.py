@@ -61,10 +61,11 @@ def _mapped(segment: SegmentAddress, length: int, writable: bool) -> mmap.mmap:
 class _Guest:
     backend: Backend | None = None
 
-    def check(self, name: str, provider: str) -> InputForm:
-        import numpy  # noqa: F401
+    def check(self, name: str, provider: str, settings: str) -> InputForm:
+        form = input_form(name, provider, json.loads(settings))
+        import numpy  # noqa: F401  Last, as the command that installs a missing runtime brings numpy too.
 
-        return input_form(name, provider)
+        return form
 
     def load(self, name: str, model: bytes, threads: int, provider: str, settings: str) -> None:
         runtime = backend_class(name, provider)

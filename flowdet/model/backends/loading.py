@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from flowdet.errors import FlowdetError, OptionError, did_you_mean
@@ -19,6 +19,7 @@ BUILT_IN = {
     "rknn": "flowdet.model.backends.rknn:Rknn",
 }
 COMPILED_DETECTORS = ("icraft", "rknn")  # these run what `flowdet model export` made, and not any model
+EXPORT_AGAIN = "Check the file, or export it again."
 _QNN, _OTHER_PLUG_IN = "flowdet.model.backends.qnn:Qnn", "flowdet.model.backends.plug_ins:PlugIn"
 
 
@@ -47,9 +48,11 @@ def _import_path(name: str, provider: str) -> str:
     return BUILT_IN.get(name, name)
 
 
-def input_form(name: str, provider: str) -> InputForm:
-    """Checks the backend, as `backend_class` does."""
+def input_form(name: str, provider: str, settings: Mapping[str, Any]) -> InputForm:
+    """Checks the backend as `backend_class` does, and its settings."""
     backend = backend_class(name, provider)
+    if check_settings := getattr(backend, "check_settings", None):
+        check_settings(settings)
     form = InputForm(**{key: getattr(backend, key) for key in InputForm._fields if hasattr(backend, key)})
     if form.input_layout not in LAYOUTS:
         layout = str(form.input_layout)
@@ -60,7 +63,7 @@ def input_form(name: str, provider: str) -> InputForm:
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def explained(name: str, advice: str = EXPORT_AGAIN) -> Iterator[None]:
     """Runtimes raise classes of their own, with no common base, for a model that they cannot run."""
     try:
         yield
@@ -68,4 +71,4 @@ def explained(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = " ".join(str(error).split())[:400].rstrip(".")
-        raise FlowdetError(f"{name} cannot be run: {reason}. Check the file, or export it again.") from None
+        raise FlowdetError(f"{name} cannot be run: {reason}. {advice}") from None

@@ -17,6 +17,7 @@ from typing import Any
 
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.backends import Arrays
+from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.node import note
 from flowdet.platform.machine import board_names
@@ -30,6 +31,7 @@ class Rknn:
     input_layout = "nhwc"
 
     def __init__(self, model: bytes, *, threads: int, provider: str, settings: Mapping[str, Any]) -> None:
+        self.check_settings(settings)
         self._runtime: _Context | PerShape
         if settings.get("save_to"):
             self._runtime = _built(model, settings, settings["shapes"])
@@ -46,21 +48,25 @@ class Rknn:
 
     @staticmethod
     def check(provider: str) -> None:
-        if _has("rknnlite"):
-            return
-        if any(name.startswith("rockchip,") for name in board_names()):
+        if not is_cpu(provider):
+            raise OptionError("provider", "rknn has no providers. Leave it out.")
+
+    @staticmethod
+    def check_settings(settings: Mapping[str, Any]) -> None:
+        """An export, a board and the simulator each need other packages and files."""
+        if settings.get("save_to"):
+            _check_toolkit()
+        elif _has("rknnlite"):
+            if not settings["compiled"]:
+                raise OptionError(
+                    "model", "a board runs only the file that `flowdet model export --target rknn` compiled."
+                )
+        elif any(name.startswith("rockchip,") for name in board_names()):
             raise OptionError("backend", "Rockchip's runtime is missing. Run: pip install rknn-toolkit-lite2")
-        if not _has("rknn"):
-            raise OptionError(
-                "backend",
-                "Rockchip's toolkit is missing. It needs a Python of its own, so run\n"
-                f"    {INSTALL_TOOLKIT}\n"
-                "and give rknn/bin/python as npu.python, or as --python to the export.",
-            )
-        if not _has("pkg_resources"):
-            raise OptionError(
-                "backend", "Rockchip's toolkit lacks a module. Run: pip install 'setuptools<81'"
-            )
+        else:
+            _check_toolkit()
+            if settings["calibration"]:
+                _check_calibration(Path(settings["calibration"]))
 
     def run(self, inputs: Arrays, outputs: Arrays | None = None) -> Arrays:
         return self._runtime.run(inputs)
@@ -86,14 +92,35 @@ class _Context:
         self._api.release()
 
 
+def _check_toolkit() -> None:
+    if not _has("rknn"):
+        raise OptionError(
+            "backend",
+            "Rockchip's toolkit is missing. It needs a Python of its own, so run\n"
+            f"    {INSTALL_TOOLKIT}\n"
+            "and give rknn/bin/python as npu.python, or as --python to the export.",
+        )
+    if not _has("pkg_resources"):
+        raise OptionError("backend", "Rockchip's toolkit lacks a module. Run: pip install 'setuptools<81'")
+
+
+def _check_calibration(listing: Path) -> None:
+    names = listing.read_text(errors="replace").split() if listing.is_file() else []
+    for file in [listing.parent / name for name in names] or [listing]:
+        if not file.is_file() or not file.stat().st_size:
+            raise OptionError(
+                "model",
+                f"{file} is missing or empty, and the simulator calibrates the model again from it. Copy the "
+                "whole exported folder.",
+            )
+
+
 def _on_the_board(settings: Mapping[str, Any]) -> _Context:
     from rknnlite.api import RKNNLite
 
-    if not (compiled := settings["compiled"]):
-        raise OptionError("model", "a board runs only the file that `flowdet model export` compiled for it.")
-    api, core = RKNNLite(), settings["core"]
+    api, compiled, core = RKNNLite(), settings["compiled"], settings["core"]
     # Chips of one core refuse any mask but 0, which leaves the choice to the driver.
-    mask = 0 if core == "auto" or settings["cores"] == 1 else 1 << core % settings["cores"]
+    mask = 0 if core == "auto" or settings["cores"] == 1 else 1 << int(core) % settings["cores"]
     if api.load_rknn(compiled) != 0 or api.init_runtime(core_mask=mask) != 0:
         api.release()
         raise FlowdetError(
@@ -109,7 +136,9 @@ def _built(model: bytes, settings: Mapping[str, Any], shapes: Sequence[Sequence[
     names = [port.name for port in onnx.load_from_string(model).graph.input]
     sizes = [[count, channels, height, width] for count, height, width, channels in shapes]
     each = {f"{key}_values": [settings[key]] * len(names) for key in ("mean", "std")}
-    with tempfile.TemporaryDirectory(prefix="flowdet-rknn") as folder, _hushed():
+    # Ctrl-C kills this interpreter. An export's own folder is then still cleared away.
+    within = Path(settings["save_to"]).parent if settings.get("save_to") else None
+    with tempfile.TemporaryDirectory(prefix="flowdet-rknn", dir=within) as folder, _hushed():
         from rknn.api import RKNN
 
         (file := Path(folder, "model.onnx")).write_bytes(model)

@@ -6,10 +6,10 @@ from typing import Any
 import cv2
 
 from flowdet.errors import FlowdetError
-from flowdet.model.backends.rknn_host import CALIBRATION_LIST
+from flowdet.model.backends.rknn_host import CALIBRATION_LIST, CALIBRATION_PICTURES
 from flowdet.workshop.comparing.samples import PackedSample
 
-PICTURES, LIST = "calibration", CALIBRATION_LIST
+PICTURES, LIST = CALIBRATION_PICTURES, CALIBRATION_LIST
 
 
 def calibration_files(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowdet.errors import FlowdetError, OptionError
+from flowdet.errors import FlowdetError
 from flowdet.model import proto
 from flowdet.model.backends import rknn_host
 from flowdet.model.backends.bridge import Bridge, input_form_in
@@ -33,16 +33,13 @@ _PIXELS_APART = 2  # A model that was quantised has rounded the weights of its o
 
 
 def check_toolkit(python: str | None) -> None:
-    try:
-        input_form_in(python, "rknn", "cpu") if python else input_form("rknn", "cpu")
-    except OptionError as error:
-        raise FlowdetError(error.message) from None
+    ask = partial(input_form_in, python) if python else input_form
+    ask("rknn", "cpu", {"save_to": f"any{RKNN}"})
 
 
 def float_model(detector: Detector, precision: str) -> Model:
     """For one picture of a fixed size, with its facts stored. For int8 it ends at the last convolutions."""
     facts = detector.facts
-    rknn_host.check_fits(facts)
     if not facts.precision.startswith("float"):
         note(
             f"{facts.name} is {facts.precision} already, so its weights are rounded twice. The float model "
@@ -71,8 +68,8 @@ def _cut_tail(model: Model, facts: Facts) -> Facts:
             surgery.set_outputs(model, raw.decoder.heads)
             return raw
     raise FlowdetError(
-        f"{facts.name} decodes its boxes itself, which int8 would ruin, and flowdet cannot read its heads "
-        "without that. Export it with --precision float16."
+        f"{facts.name} joins boxes and scores in one tensor, which int8 would ruin, and flowdet cannot read "
+        "its heads from before that. Export it with --precision float16."
     )
 
 
@@ -103,7 +100,7 @@ def compile_in(
     settings = rknn_host.building_settings(facts, recipe, file.parent)
     settings["save_to"] = str(file.with_suffix(RKNN).absolute())
     load = partial(Bridge, python, "rknn") if python else Rknn
-    with explained(facts.name):
+    with explained(facts.name, "Check the toolkit's installation."):
         simulator = load(file.read_bytes(), threads=1, provider="cpu", settings=settings)
         with contextlib.closing(simulator):
             heads = simulator.run([np.ascontiguousarray(picture[None, ..., :3]) for picture in sample])

@@ -31,3 +31,8 @@ class FixedNchw(Plain):
 
 class Misspelt(Plain):
     input_layout = "nwhc"
+
+
+class Broken:
+    def __init__(self, model, **_):
+        raise OSError("no driver")

@@ -7,6 +7,7 @@ import flowdet
 from flowdet import FlowdetError, Frame
 from flowdet.detection.imgmake import ImgMake
 from flowdet.detection.npu import Npu
+from flowdet.detection.onnx import Onnx
 from flowdet.graph.load import load_plan
 from flowdet.model import packing
 from flowdet.model.backends import LAYOUTS, per_shape
@@ -79,6 +80,24 @@ def test_fixed_shapes_load_a_model_for_each_shape_and_keep_the_latest(monkeypatc
         heads = node.process(Frame(), image=packing.pack(zoo.picture(0, 32, width))[None])["heads"]
         assert heads[0].shape == (1, 24, 4, width // 8)
     assert [shape[3] for shape in given("declared")] == [128, 32, 64, 96, 64]  # the first is a trial
+
+
+def test_fixed_shapes_are_not_compiled_again_for_each_number_of_items(tmp_path):
+    backend = f"{RECORDING}:FixedNchw"
+    classifier = Onnx(model=str(zoo.classifier(tmp_path / "m.onnx")), backend=backend)
+    classifier.setup()
+    assert given("declared") == [[1, 3, 16, 16]]
+    detector = Npu(model="dod-n-rgb", backend=backend, at_once=4)
+    for count in (3, 2):
+        assert len(classifier.process(Frame(), input=np.zeros((count, 3, 16, 16), "f4"))["output"]) == count
+        tiles = np.zeros((count, 3, 32, 32), np.uint8)
+        assert len(detector.process(Frame(), image=tiles)["heads"][0]) == count
+    assert [shape[0] for shape in given("declared")] == [1, 1, 1]
+
+
+def test_a_runtime_that_fails_is_not_blamed_on_the_models_file():
+    with pytest.raises(FlowdetError, match=r"no driver\. Check the node's settings"):
+        Npu(model="dod-n", backend=f"{RECORDING}:Broken").setup()
 
 
 def test_a_layout_that_cannot_be_had_is_refused():

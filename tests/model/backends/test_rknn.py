@@ -7,9 +7,15 @@ import numpy as np
 import pytest
 
 import flowdet
-from flowdet import FlowdetError, Frame, OptionError
+from flowdet import FlowdetError, Frame
+from flowdet.cli.model.export import export
+from flowdet.cli.model.inspect import inspect
+from flowdet.cli.model.ops import ops
+from flowdet.cli.model.prepare import prepare
+from flowdet.cli.model.quantize import quantize
 from flowdet.detection.imgmake import ImgMake
 from flowdet.detection.npu import Npu
+from flowdet.detection.onnx import Onnx
 from flowdet.graph.load import load_plan
 from flowdet.model.backends import rknn
 from flowdet.model.detector import open_detector
@@ -67,12 +73,76 @@ def test_what_a_board_cannot_run_is_refused_with_the_remedy(here):
     assert "m.rknn is for the rk3588" in refusal("backend=rknn", "npu.settings.chip=rk3566")
     with pytest.raises(FlowdetError, match="Export it for this board's chip"):
         Npu(model="m.rknn", backend="rknn").setup()
-    with pytest.raises(OptionError, match="only the file that `flowdet model export`"):
-        Npu(model="dod-t", backend="rknn").setup()
+    assert "only the file that `flowdet model export" in refusal("backend=rknn", "model=dod-t")
+    assert "no providers" in refusal("backend=rknn", "npu.provider=cuda")
+    assert 'no core "1.0"' in refusal("backend=rknn", "npu.settings.core=1.0")
+    (here / "m.rknn").write_text("cut short")
+    assert "m.rknn has changed since it was exported" in refusal("backend=rknn")
+    (here / "m.rknn.json").write_text('{"chip": "rk1", "precision": "int8"}')
+    assert 'm.rknn.json names the unknown chip "rk1"' in refusal("backend=rknn")
     (here / "m.rknn.json").write_text('{"version": 2}')
     assert "not a recipe of version 1" in refusal("backend=rknn")
     (here / "m.onnx").unlink()
     assert "Copy the whole folder" in refusal("backend=rknn")
+
+
+def test_the_simulator_needs_the_calibration_pictures_and_a_board_does_not(here, monkeypatch):
+    mock_board(here, 64)
+    (here / "calibration.txt").write_text("calibration/0000_rgb.png calibration/0000_ir.png\n")
+    load_plan("dod", ["model=m.rknn", "backend=rknn"])
+    monkeypatch.setattr(rknn, "_has", lambda package: package != "rknnlite")
+    with pytest.raises(FlowdetError, match=r"0000_rgb\.png is missing"):
+        load_plan("dod", ["model=m.rknn", "backend=rknn"])
+
+
+def test_a_cluster_is_sent_the_whole_export_and_a_resume_notices_another(here):
+    mock_board(here, 64)
+    (here / "calibration").mkdir()
+    for name in ("calibration.txt", "calibration/0000.png"):
+        (here / name).touch()
+    nodes = load_plan("dod", ["model=m.rknn", "backend=rknn"]).nodes
+    assert [file.name for file in nodes["pre_rgb"].traits.extra_files] == ["m.onnx"]
+    sent = {file.name for file in nodes["npu"].traits.extra_files}
+    assert sent == {"m.onnx", "m.rknn", "m.rknn.json", "calibration.txt", "0000.png"}
+
+    before = Npu(model="m.onnx", backend="rknn").traits.identity
+    (here / "m.rknn").write_text("calibrated anew")
+    (here / "m.rknn.json").write_text('{"chip": "rk3588", "precision": "int8"}')
+    assert Npu(model="m.onnx", backend="rknn").traits.identity != before
+
+
+def test_the_float_model_never_stands_in_for_the_compiled_one(here, capsys):
+    mock_board(here, 64)
+    for refuse in (
+        lambda: ops("m.rknn"),
+        lambda: prepare("m.rknn", here / "out.onnx"),
+        lambda: quantize("m.rknn", output=here / "out.onnx"),
+        Onnx(model="m.rknn").preflight,
+    ):
+        with pytest.raises(FlowdetError, match=r"give an ONNX model, such as m\.onnx"):
+            refuse()
+    inspect("m.rknn")
+    told = capsys.readouterr().out
+    assert "int8 for the rk3588" in told and "model=m.rknn npu.backend=rknn" in told
+
+
+def test_an_export_needs_the_toolkit_and_a_free_folder_before_any_work(here, monkeypatch):
+    mock_board(here, 64)
+    with pytest.raises(FlowdetError, match=r"^Rockchip's toolkit is missing"):
+        export("dod-t", "rknn", here, chip="rk3588")
+    monkeypatch.setattr(rknn, "_has", lambda package: True)
+    (here / "dod-t.rknn").touch()
+    with pytest.raises(FlowdetError, match=r"dod-t\.rknn is there already"):
+        export("dod-t", "rknn", here, chip="rk3588")
+
+
+@pytest.mark.parametrize(
+    ("form", "reason"),
+    [({"channels": (3, 1)}, "an input of 1 channel"), ({"batch": 2}, "2 pictures")],
+)
+def test_a_model_that_does_not_fit_is_told_why(tmp_path, form, reason):
+    with pytest.raises(FlowdetError, match=reason):
+        Npu(model=str(zoo.detector(tmp_path / "m.onnx", **form)), backend="rknn").preflight()
 
 
 @pytest.mark.parametrize(
