@@ -19,6 +19,7 @@ from urllib.parse import parse_qsl, unquote
 
 from flowdet.dashboard.access import FILE, Token
 from flowdet.errors import GraphError
+from flowdet.platform.endpoint import SERVERS_REUSE_ADDRESS
 
 MAX_CONNECTIONS = 64
 TIMEOUT_S = 10.0
@@ -95,7 +96,8 @@ def _is_loopback(host: str) -> bool:
 
 # Not http.server's own, which looks its name up in the DNS when it binds.
 class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = SERVERS_REUSE_ADDRESS
+    daemon_threads = True
     block_on_close = False
     request_queue_size = MAX_CONNECTIONS
 

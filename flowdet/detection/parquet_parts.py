@@ -16,7 +16,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files import write_whole
 from flowdet.files.rotation import Series, part_pattern
 from flowdet.files.storage import GrowingFile
-from flowdet.platform.disk import sync
+from flowdet.platform.disk import remove_if_free, sync
 
 FOLDER = "detections.parquet"
 _STEM, _SUFFIX = "part", ".parquet"
@@ -105,7 +105,7 @@ class ParquetParts:
             self._firsts = [*self._firsts, self._number][-self._keep :]
             for number, path in self._parts.files():
                 if number < self._firsts[0]:
-                    path.unlink(missing_ok=True)
+                    remove_if_free(path)
 
     def _start_next_part(self) -> None:
         if self._rows:

@@ -10,6 +10,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from flowdet.platform.disk import remove_if_free
+
 _DIGITS = 6
 _NUMBERED = re.compile(rf"(.*)\.(\d{{{_DIGITS},}})((?:\.\w+)+)")  # a suffix may have parts: .coco.json
 
@@ -86,7 +88,7 @@ class Rotation:
             return
         for number, path in [(1, series.unnumbered), *series.files()]:
             if number <= part + 1 - self.keep:
-                path.unlink(missing_ok=True)
+                remove_if_free(path)
 
 
 def pattern_in(folder: str, pattern: str) -> str:

@@ -14,7 +14,15 @@ import psutil
 from flowdet.platform import portable
 
 if sys.platform == "win32":
+    import _winapi
     import msvcrt
+
+    _DELETE_ACCESS, _SHARE_ALL = 0x10000, 0x7
+
+    def _open_sharing_all(path: str | Path, access: int) -> int:
+        """A handle that keeps nobody from writing, renaming or deleting the file."""
+        return _winapi.CreateFile(str(path), access, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, 0, 0)
+
 else:
     import fcntl
 
@@ -61,6 +69,25 @@ def replace(source: Path, target: Path) -> None:
     return os.replace(source, target)
 
 
+def remove_if_free(path: Path) -> None:
+    """Deletes an old file. Windows refuses while a program has it open, and then it stays for a later try."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+
+
+def is_tied_up(path: Path) -> bool:
+    """Whether another program keeps it from being changed or renamed. On Windows any reader may do that."""
+    if sys.platform == "win32":
+        try:
+            _winapi.CloseHandle(_open_sharing_all(path, _winapi.GENERIC_WRITE | _DELETE_ACCESS))
+        except PermissionError:
+            return True
+    return False
+
+
 def files_held_open() -> set[str]:
     """The real paths of the files that this process and those below it have open.
 
@@ -99,15 +126,8 @@ def sync(path: str | Path) -> None:
 
 
 def _open_to_sync(path: str | Path) -> int:
-    if sys.platform == "win32":
-        import _winapi
-
-        # Windows syncs only a file that is open for writing. Sharing lets a node rename or delete it.
-        share_all = 0x7
-        handle = _winapi.CreateFile(
-            str(path), _winapi.GENERIC_WRITE, share_all, 0, _winapi.OPEN_EXISTING, 0, 0
-        )
-        return msvcrt.open_osfhandle(handle, os.O_WRONLY)
+    if sys.platform == "win32":  # Windows syncs only a file that is open for writing
+        return msvcrt.open_osfhandle(_open_sharing_all(path, _winapi.GENERIC_WRITE), os.O_WRONLY)
     return os.open(path, os.O_RDONLY)
 
 

@@ -9,6 +9,7 @@ import contextlib
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -17,6 +18,10 @@ from flowdet.platform import portable
 
 if TYPE_CHECKING:
     import zmq
+
+# SO_REUSEADDR lets a server take its port again right after a restart. Windows allows that anyway, and there
+# the option lets a second server take a port that is in use.
+SERVERS_REUSE_ADDRESS = sys.platform != "win32"
 
 
 class Endpoint(NamedTuple):

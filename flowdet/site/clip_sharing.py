@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdet.files import write_whole, writing
-from flowdet.platform.disk import replace
+from flowdet.platform.disk import is_tied_up, replace
 from flowdet.site.clip_file import ClipFile, Entry, plain_clip
 from flowdet.site.excerpt import Excerpt
 from flowdet.site.footage import Packet
@@ -86,8 +86,10 @@ class SharedClips:
         return file if file.entries and file.entries[0].name == first else None
 
     def _join(self, first: str, entry: Entry, excerpt: Excerpt, lacking: list[Packet]) -> bool:
-        """Fails where the file system has no links."""
+        """Fails where the file system has no links, and on Windows while a player has the file open."""
         path, link = self._folder / first, self._folder / f".{entry.name}.link"
+        if is_tied_up(path):
+            return False
         try:
             if not _link(path, link):
                 return False

@@ -22,6 +22,7 @@ from flowdet.files import writing
 from flowdet.files.rotation import Series
 from flowdet.files.storage import safe_name
 from flowdet.media.video.mp4 import H264Encoder, even_sized
+from flowdet.platform.disk import remove_if_free
 
 FOLDER = ".footage"
 SUFFIX = ".packets"
@@ -174,8 +175,7 @@ class FootageWriter:
         milliseconds = max(0, int(at * 1000))
         segment = Segment(milliseconds / 1000, _series(self._stem).path(milliseconds))
         for spent in _spent(segments(self._stem), segment.start, self._live):
-            with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows spares what is being read
-                spent.path.unlink()
+            remove_if_free(spent.path)
         segment.path.write_bytes(msgpack.packb(VERSION) + msgpack.packb(coding))
         self._segment, self._coding = segment, coding
         return segment

@@ -61,8 +61,15 @@ def test_the_command_serves_the_events_until_it_is_stopped(folder):
             assert answer(view, "choices")["zone"] == ["drive", "fence", "view"]
             assert get(view, "/")[0] == 200
         finally:
-            view.send_signal(signal.SIGINT)
-        assert (view.wait(), view.stderr.read()) == (0, "")
+            # On Windows a Ctrl-C would reach this process too.
+            stop, status = (signal.SIGTERM, 1) if sys.platform == "win32" else (signal.SIGINT, 0)
+            view.send_signal(stop)
+        assert (view.wait(), view.stderr.read()) == (status, "")
+
+
+def test_a_port_that_another_view_serves_is_refused(view, folder):
+    with pytest.raises(FlowdetError, match="Choose another port"):
+        serve_folder(folder, str(view.port))
 
 
 def test_a_folder_of_no_run_is_refused(tmp_path):
@@ -139,8 +146,10 @@ def test_the_token_counts_in_the_query_a_header_or_its_cookie(view):
 
 def test_the_token_is_kept_for_as_long_as_only_its_owner_can_read_it(tmp_path):
     (token := Token(tmp_path)).keep_in(tmp_path)
-    assert (tmp_path / FILE).stat().st_mode & 0o777 == 0o600
     assert Token(tmp_path).text == token.text != Token(None).text
+    if sys.platform == "win32":  # there the folder says who may read a file, and its mode does not
+        return
+    assert (tmp_path / FILE).stat().st_mode & 0o777 == 0o600
     (tmp_path / FILE).chmod(0o644)
     (new := Token(tmp_path)).keep_in(tmp_path)
     assert Token(tmp_path).text == new.text != token.text

@@ -31,3 +31,14 @@ def test_a_first_part_without_a_number_is_pruned_like_the_rest(tmp_path):
     assert [number for number, _ in series.files()] == [2, 3]
     assert rotation.remove_after(series, 1) and not rotation.remove_after(series, 1)
     assert series.last_number() == 2
+
+
+def test_a_part_that_a_player_has_open_is_pruned_at_the_latest_once_it_is_closed(tmp_path):
+    series, rotation = Series(tmp_path / "gate", ".mp4"), Rotation(seconds=1, keep=1)
+    for part in range(3):
+        rotation.path(series, part).touch()
+    with series.path(1).open("rb"):
+        rotation.prune(series, 2)
+        assert not series.path(2).exists()
+    rotation.prune(series, 2)
+    assert series.files() == [(3, series.path(3))]

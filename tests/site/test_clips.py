@@ -25,6 +25,7 @@ from flowdet.site.excerpt import find_excerpt
 from flowdet.site.scenes import Scene, Scenes
 from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening
+from tests.support import windows_only
 
 NOW = 1.8e9  # a camera's times are Unix times
 
@@ -78,7 +79,7 @@ def pictures(count, size=(48, 64)):
 CODINGS = {
     "h264": {"g": "25", "bf": "0", "sc_threshold": "0"},
     "h264 with open groups": {"x264-params": "keyint=25:bframes=3:b-adapt=0:open-gop=1:scenecut=0"},
-    "h265": {"codec": "libx265", "x265-params": "keyint=25:scenecut=0:log-level=none:pools=none"},
+    "h265": {"codec": "libx265", "x265-params": "keyint=25:scenecut=0:log-level=none:pools=1"},
 }
 
 
@@ -144,7 +145,10 @@ def test_a_scene_that_never_rests_takes_little_more_than_its_stream_in_several_f
     assert room_of(clips) < 1.2 * sent.stat().st_size
 
 
-@pytest.mark.parametrize("trouble", ["no links", "deleted", "small disk"])
+IN_A_PLAYER = pytest.param("in a player", marks=windows_only)
+
+
+@pytest.mark.parametrize("trouble", ["no links", "deleted", "small disk", IN_A_PLAYER])
 def test_an_event_that_cannot_share_a_file_has_its_own(tmp_path, monkeypatch, trouble):
     def refuse(*_):
         raise PermissionError
@@ -152,10 +156,12 @@ def test_an_event_that_cannot_share_a_file_has_its_own(tmp_path, monkeypatch, tr
     keep(tmp_path, encode(tmp_path / "sent.ts", pictures(125), **CODINGS["h264"]))
     if trouble == "no links":
         monkeypatch.setattr(os, "link", refuse)
-    with cutting(tmp_path, before_s=1, after_s=1) as (node, heard):
+    with contextlib.ExitStack() as player, cutting(tmp_path, before_s=1, after_s=1) as (node, heard):
         node.process(Frame("gate"), [event("a", NOW + 1.5)])
         wait_for(lambda: heard.counts["clips"])
-        if trouble == "deleted":
+        if trouble == "in a player":
+            player.enter_context((tmp_path / "clips/a.mp4").open("rb"))
+        elif trouble == "deleted":
             (tmp_path / "clips/a.mp4").unlink()
         elif trouble == "small disk":
             footage.segments(footage.stem_of(tmp_path, "gate", "rgb"))[0].path.unlink()

@@ -19,6 +19,7 @@ from flowdet.errors import FlowdetError
 from flowdet.files.rotation import Rotation, Series
 from flowdet.files.storage import GrowingFile
 from flowdet.media.video.mp4_boxes import FIRST_DURATION_AT, FRAGMENTED, TICKS, Sample, fragment, with_lengths
+from flowdet.platform.disk import remove_if_free
 
 
 def even_sized(picture: NDArray[Any]) -> NDArray[Any]:
@@ -145,6 +146,7 @@ class Mp4Writer:
         if self._encoder:
             self._encoder.close()
             self._encoder = None
-        if not self._file.stored():
-            self._file.path.unlink(missing_ok=True)
-        self._file.close()
+        is_empty = not self._file.stored()
+        self._file.close()  # first, since Windows deletes no file that is open
+        if is_empty:
+            remove_if_free(self._file.path)
