@@ -106,8 +106,8 @@ def test_mot_has_a_file_for_each_source_with_only_its_tracks(tmp_path):
 def test_a_mot_file_that_counts_pixels_from_0_goes_on_so_through_every_resume(tmp_path):
     line = "{},-1,10.000,20.000,20.000,20.000,0.900000,-1,-1,-1\n"
     (tmp_path / "mot").mkdir()
-    (tmp_path / "mot/read.txt").write_text(line.format(1))
-    (tmp_path / ".writer-files").write_text('"mot/read.txt"\n')
+    (tmp_path / "mot/read.txt").write_text(line.format(1), newline="\n")
+    (tmp_path / ".writer-files").write_text('"mot/read.txt"\n', newline="\n")
     state = {"version": 1, "part": 0, "since": None, "sizes": {}, "ledger": 15, "extras": None}  # as 0.2.0's
     state["source_files"] = [["mot", "read", "read.txt", len(line.format(1))]]
     for index in (1, 2):

@@ -20,5 +20,5 @@ NAMES = ["no", "010", "1.10", "null", "True", "1e3", "traffic light"]
     ids=["list", "commas", "quoted", "tagged", "numbered with tabs", "alias"],
 )
 def test_class_names_are_read_as_they_are_spelled(tmp_path, text):
-    (tmp_path / "data.yaml").write_text(text)
+    (tmp_path / "data.yaml").write_text(text, "utf-8")
     assert expand_names([str(tmp_path / "data.yaml")]) == NAMES

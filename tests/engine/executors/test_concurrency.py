@@ -1,13 +1,13 @@
 """`async def` and `concurrency` in real runs."""
 
 import asyncio
-import os
-import signal
+import sys
 import threading
 import time
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 import flowdet
@@ -93,14 +93,17 @@ class Guilty(flowdet.Node):
         await asyncio.sleep(0.02)
         if frame.index == 5:
             if self.how == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             if self.how == "raise":
                 raise flowdet.BadFrame("smudged")
             await asyncio.sleep(600)
         return {"image": image}
 
 
-@pytest.mark.parametrize(("how", "why"), [("kill", "killed"), ("hang", "timed out"), ("raise", "smudged")])
+KILLED = "exited with status" if sys.platform == "win32" else "killed"
+
+
+@pytest.mark.parametrize(("how", "why"), [("kill", KILLED), ("hang", "timed out"), ("raise", "smudged")])
 def test_only_the_guilty_frame_fails_even_with_no_retries(tmp_path, how, why):
     limit = 1.5 if how == "hang" else None
     got, _ = through(Guilty, 16, tmp_path, options={"how": how}, concurrency=8, retries=0, timeout_s=limit)
