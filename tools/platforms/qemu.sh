@@ -5,7 +5,7 @@ source "$(dirname "$0")/common.sh" arm
 
 debian_packages qemu-user-static libc6-arm64-cross libstdc++6-arm64-cross
 conda_python "$home/python" 3.10 --platform linux-aarch64
-dependencies "$home/python/lib/python3.10/site-packages" 3.10 --python-platform aarch64-manylinux_2_35
+dependencies "$home/python/lib/python3.10/site-packages" 3.10 --python-platform aarch64-manylinux_2_35 --extra parquet
 reference_runs dod-n dod-n-int8
 
 # onnxruntime crashes if /proc/cpuinfo describes another kind of CPU.
@@ -24,5 +24,9 @@ exec qemu-aarch64-static -cpu cortex-a53 -L "$home/root" -0 "$python" "$home/pyt
 SCRIPT
 chmod +x "$python"
 
-[ $# -gt 0 ] || set -- tools/platforms
+# The system is Linux, so these are the tests of what is compiled for the CPU, and of workers with threads.
+[ $# -gt 0 ] || set -- tools/platforms tests/detection/test_parquet.py \
+    tests/site/test_clips.py::test_events_that_overlap_share_a_file_and_each_has_the_clip_of_a_lone_one \
+    tests/engine/executors/test_concurrency.py::test_one_replica_has_many_frames_in_hand_and_results_keep_their_order
+unset PYTHONDONTWRITEBYTECODE  # or each emulated process compiles every library anew
 PYTHONPATH=$PWD "$python" -m pytest -p no:cacheprovider --timeout 1800 "$@"
