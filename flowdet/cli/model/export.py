@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 _DETPOST_THRESHOLD = 0.001
 _CLOSE_ENOUGH = 0.98  # the cosine similarity below which Rockchip's own tools take a layer for spoilt
+_IS_LOW = {
+    "int8": "That is low. Measure it with `flowdet model compare`, or export with --precision float16.",
+    "float16": "That is low, but a model that sorts its boxes may differ only in their order. Measure it "
+    "with `flowdet model compare`.",
+}
 
 
 class _Job(NamedTuple):
@@ -178,7 +183,7 @@ def _for_rknn(job: _Job, chip: str | None, python: str | None, precision: Litera
     if precision == "int8":
         _print_calibration(files[calibration.LIST], samples)
     if not similarity.cosine >= _CLOSE_ENOUGH:
-        print("That is low. Measure it with `flowdet model compare`, or export with --precision float16.")
+        print(_IS_LOW[precision])
     settings = [
         f"model={job.output / compiled_name}",
         "npu.backend=rknn",
