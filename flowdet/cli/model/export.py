@@ -66,14 +66,9 @@ def export(
         typer.Option(metavar="FILE", help="icraft: a .layers.json of `model quantize`, for a mixed table."),
     ] = None,
     threshold: Annotated[
-        float | None,
-        typer.Option(
-            min=1e-6,
-            max=0.999,
-            help="icraft: DetPost's, and so the lowest conf on the board.",
-            show_default=str(_DETPOST_THRESHOLD),
-        ),
-    ] = None,
+        float,
+        typer.Option(min=1e-6, max=0.999, help="icraft: DetPost's, and so the lowest conf on the board."),
+    ] = _DETPOST_THRESHOLD,
     frames: MostFrames = 32,
     graph: OwnGraph = None,
     overwrite: Overwrite = False,
@@ -82,7 +77,11 @@ def export(
     from flowdet.workshop.graph_inputs import FACTS, GraphFrames, plan_for, stated_detector
 
     only_for: dict[str, dict[str, object]] = {
-        "icraft": {"--layers": layers, "--threshold": threshold, "--precision int16": precision == "int16"},
+        "icraft": {
+            "--layers": layers,
+            "--threshold": threshold != _DETPOST_THRESHOLD,
+            "--precision int16": precision == "int16",
+        },
         "rknn": {"--chip": chip, "--python": python, "--precision float16": precision == "float16"},
     }
     for other, options in only_for.items():
@@ -109,7 +108,7 @@ def export(
             except OptionError as error:  # It names an option of the npu node, and here there is none.
                 raise FlowdetError(error.message) from None
         else:
-            _for_icraft(job, int(precision.removeprefix("int")), layers, threshold or _DETPOST_THRESHOLD)
+            _for_icraft(job, int(precision.removeprefix("int")), layers, threshold)
 
 
 def _for_icraft(job: _Job, bits: int, layers: Path | None, threshold: float) -> None:
