@@ -98,8 +98,9 @@ class PlugIn(OnnxRuntime):
                 raise
             raise OptionError(
                 "provider",
-                f"{provider} does not take all of this model's operators. Give a float model or one of "
-                "`flowdet model quantize`, or let the CPU run the rest with settings.cpu_fallback=true.",
+                f"{provider} does not take all of this model's operators, or cannot start with its settings. "
+                "Check those, give a float model or one of `flowdet model quantize`, or let the CPU run the "
+                "rest with settings.cpu_fallback=true.",
             ) from None
 
     def _device(self, provider: str, settings: dict[str, str]) -> Any:
