@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support import cli, read_lines, read_report
+from tools.npus.scores import map50
 
 PYTHON = os.environ["FLOWDET_TEST_RKNN_PYTHON"]
 ON_RKNN = ["npu.backend=rknn", f"npu.python={PYTHON}"]
@@ -38,9 +39,11 @@ def test_int8_loses_little_through_the_simulator(data, tmp_path, model, ports, p
     compiled = export(data / model if is_outside else model, tmp_path / "a folder", *options)
     scored = [*pictures(street, "val", ports), "--labels", street / "data.yaml", "npu.replicas=1"]
     result = cli("model", "compare", compiled, *ON_RKNN, *scored, "--json")
-    map50 = {row["stage"]: row["map50"] for row in json.loads(result.stdout)["stages"]}
-    print(map50)
-    assert map50["exported"] - points / 100 < map50["device"] == pytest.approx(map50["whole graph"], abs=1e-3)
+    scores = {row["stage"]: row["map50"] for row in json.loads(result.stdout)["stages"]}
+    print(scores)
+    assert (
+        scores["exported"] - points / 100 < scores["device"] == pytest.approx(scores["whole graph"], abs=1e-3)
+    )
 
 
 def test_a_model_with_a_mean_and_bgr_pixels_is_evaluated_in_float16(data, tmp_path):
@@ -54,12 +57,10 @@ def test_a_model_with_a_mean_and_bgr_pixels_is_evaluated_in_float16(data, tmp_pa
         *pictures(street, "train", ["rgb"]),
     ]
     compiled = export(original, tmp_path / "export", *options, "--frames", 1)
-    scores = []
-    for number, settings in enumerate([[f"model={original}", "names=coco"], [f"model={compiled}", *ON_RKNN]]):
-        out, frames = tmp_path / str(number), [f"source={street / 'rgb/val'}", "--frames", 20]
-        cli("eval", "single", *settings, *frames, "--labels", street / "data.yaml", "--out", out)
-        scores.append(json.loads((out / "metrics.json").read_text())["map50"])
-    assert scores[0] > 0.1 and scores[1] == pytest.approx(scores[0], abs=0.01)
+    graph = ["single", f"source={street / 'rgb/val'}", "--frames", 20]
+    in_float = map50(street, tmp_path / "float", *graph, f"model={original}", "names=coco")
+    on_device = map50(street, tmp_path / "device", *graph, f"model={compiled}", *ON_RKNN)
+    assert in_float > 0.1 and on_device == pytest.approx(in_float, abs=0.01)
 
 
 def test_a_model_that_was_not_exported_runs_in_the_simulator(tmp_path):

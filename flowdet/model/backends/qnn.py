@@ -9,6 +9,7 @@ import platform
 from typing import Any
 
 from flowdet.errors import OptionError
+from flowdet.model.backends.native_output import captured_output
 from flowdet.model.backends.plug_ins import QNN_PACKAGE, PlugIn, devices_of, registered
 from flowdet.node import note
 
@@ -29,7 +30,8 @@ class Qnn(PlugIn):
             )
             defaults["soc_model"] = _FLOAT16_SOC
         try:
-            return super()._open(model, options, provider, {**defaults, **settings})
+            with captured_output():
+                return super()._open(model, options, provider, {**defaults, **settings})
         except Exception as error:
             if is_quantised or not any(words in str(error) for words in _NO_FLOAT16):
                 raise

@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +16,7 @@ from typing import Any
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.backends import Arrays
 from flowdet.model.backends.cpu import is_cpu
+from flowdet.model.backends.native_output import captured_output
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.node import note
 from flowdet.platform.machine import board_names
@@ -160,24 +159,14 @@ def _succeed(status: int) -> None:
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
     """Keeps the toolkit's pages of progress off the terminal, and makes an error of its complaint."""
-    streams = (sys.stdout, sys.stderr)
-    with tempfile.TemporaryFile() as log:
-        originals = [os.dup(descriptor) for descriptor in (1, 2)]
+    with captured_output() as log:
         try:
-            for descriptor, stream in enumerate(streams, 1):
-                stream.flush()
-                os.dup2(log.fileno(), descriptor)
             yield
         except Exception as error:
             log.seek(0)
             told = _ERROR_LINE.findall(_COLOUR.sub("", log.read().decode(errors="replace")))
             reason = (told[0] if told else str(error).strip().rpartition("\n")[2]).rstrip(".!")
             raise FlowdetError(f"Rockchip's toolkit cannot take the model: {reason}.") from None
-        finally:
-            for descriptor, (stream, original) in enumerate(zip(streams, originals), 1):
-                stream.flush()
-                os.dup2(original, descriptor)
-                os.close(original)
 
 
 def _has(package: str) -> bool:
