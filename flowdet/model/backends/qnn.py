@@ -13,9 +13,10 @@ from flowdet.model.backends.native_output import captured_output
 from flowdet.model.backends.plug_ins import QNN_PACKAGE, PlugIn, devices_of, registered
 from flowdet.node import note
 
-# The simulator's own default is a chip without float16, on which a float model fails with error 1002.
+# The simulator's own default is a chip without float16. The library then tries float32, and fails with error
+# 1002 at the first large convolution that follows a Resize.
 _FLOAT16_SOC = "43"  # the Snapdragon 8 Gen 2
-_NO_FLOAT16 = ("Code: 1002", "was not selected by that EP")  # how such chips refuse a float convolution
+_NO_FLOAT16 = ("Code: 1002", "was not selected by that EP")  # how it fails for such chips
 
 
 class Qnn(PlugIn):
