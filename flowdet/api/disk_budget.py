@@ -136,7 +136,9 @@ class DiskBudget:
         in_use = {name for _, name in last.values()}
         dates = {name: file.date for name, file in files.items() if name not in in_use}
         before, self._last_scan = self._last_scan, files
-        resized = (name for name in dates if name in before and before[name].size != files[name].size)
+        # A part that has a later one has ended, though it may have grown since the last scan.
+        unnumbered = (name for name in dates if name in before and split_number(name)[1] is None)
+        resized = (name for name in unnumbered if before[name].size != files[name].size)
         grown = set({files[name].content: name for name in resized}.values())  # one link speaks for all
         return [name for name in self._order.update(dates, list(grown)) if name not in grown]
 

@@ -84,6 +84,18 @@ def test_a_file_that_is_open_or_growing_stays(tmp_path):
     assert left(tmp_path) == {"open.log", "growing.log"}
 
 
+def test_a_part_that_ended_since_the_last_scan_goes_before_later_ones(tmp_path):
+    parts = [f"a.00000{number}.log" for number in range(1, 5)]
+    stored(tmp_path, parts[0])
+    small = budget(tmp_path, 3, "*.log")
+    small.trim()
+    stored(tmp_path, *parts)
+    os.truncate(tmp_path / parts[0], BLOCK - 1)
+    os.utime(tmp_path / parts[0], (0, 0))
+    small.trim()
+    assert left(tmp_path) == set(parts[1:])
+
+
 def test_a_sites_budget_leaves_other_files_out_and_takes_event_logs_last(tmp_path):
     others = ["backup.img", "clips/saved/theft.mp4", "clips/notes.txt"]
     logs = ["events.000001.jsonl", "events.000002.jsonl", "events.000003.jsonl"]
