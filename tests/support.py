@@ -13,7 +13,6 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FLOWDET = [sys.executable, "-m", "flowdet"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="of Linux only")
-windows_only = pytest.mark.skipif(sys.platform != "win32", reason="of Windows only")
 
 
 def lacking(reason):

@@ -14,6 +14,7 @@ from flowdet.detection.with_model import (
     EITHER_PICTURE,
     LAYOUT,
     MODEL,
+    ROUNDED_BY,
     WITHOUT_BLACK,
     Count,
     FamilyName,
@@ -24,6 +25,7 @@ from flowdet.detection.with_model import (
 from flowdet.errors import BadFrame, FlowdetError, OptionError
 from flowdet.model.backends import PACKED, icraft_host, rknn_host
 from flowdet.model.backends.batching import BatchRunner
+from flowdet.model.backends.cpu import is_cpu
 from flowdet.model.backends.loading import COMPILED_DETECTORS
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.model.detector import Detector, open_detector
@@ -186,7 +188,12 @@ class Npu(OnRuntime):
                 self._check_size(*size)
 
     def output_facts(self, source: str) -> dict[str, Any]:
-        return {"heads": {MODEL: self._model_fact}}
+        facts: dict[Any, Any] = {MODEL: self._model_fact}
+        if self.backend == "rknn":
+            facts[ROUNDED_BY] = "compiler"
+        elif self.backend != "icraft" and (self.backend != "onnxruntime" or not is_cpu(self.provider)):
+            facts[ROUNDED_BY] = "device"  # Icraft gives records, and no heads to compare.
+        return {"heads": facts}
 
     @cached_property
     def _model_fact(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -23,6 +23,10 @@ _SINGLE_NETWORK = "the network of one camera"
 
 MODEL: Fact[dict[str, Any]] = Fact("model")
 """The detector whose heads or records a port carries, with any anchors that a node has added."""
+
+ROUNDED_BY: Fact[Literal["device", "compiler"]] = Fact("rounded by")
+"""Heads may differ from onnxruntime's on the CPU: by the device's arithmetic, or because its compiler has
+quantised the model too."""
 
 ARE_LOGITS: Fact[bool] = Fact("are logits")
 """Whether a model's output is logits or else probabilities, where its last operator shows that."""

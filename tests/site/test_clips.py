@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import sys
 import time
 
 import av
@@ -25,7 +26,6 @@ from flowdet.site.excerpt import find_excerpt
 from flowdet.site.scenes import Scene, Scenes
 from tests.media.films import Server, encode, film, number_of, numbered, pulled, wait_for
 from tests.media.pictures import listening
-from tests.support import windows_only
 
 NOW = 1.8e9  # a camera's times are Unix times
 
@@ -145,10 +145,10 @@ def test_a_scene_that_never_rests_takes_little_more_than_its_stream_in_several_f
     assert room_of(clips) < 1.2 * sent.stat().st_size
 
 
-IN_A_PLAYER = pytest.param("in a player", marks=windows_only)
+IN_A_PLAYER = ["in a player"] if sys.platform == "win32" else []  # elsewhere an open file hinders nothing
 
 
-@pytest.mark.parametrize("trouble", ["no links", "deleted", "small disk", IN_A_PLAYER])
+@pytest.mark.parametrize("trouble", ["no links", "deleted", "small disk", *IN_A_PLAYER])
 def test_an_event_that_cannot_share_a_file_has_its_own(tmp_path, monkeypatch, trouble):
     def refuse(*_):
         raise PermissionError

@@ -13,10 +13,9 @@ from flowdet.api.executors import open_executor
 from flowdet.api.plans import Plan
 from flowdet.api.running import Run
 from flowdet.detection.detections import Boxes
+from flowdet.detection.with_model import ROUNDED_BY
 from flowdet.errors import RunError
 from flowdet.media.labels import load_labels
-from flowdet.model.backends.cpu import is_cpu
-from flowdet.model.backends.loading import COMPILED_DETECTORS
 from flowdet.model.detector import Detector
 from flowdet.node import Frame, note
 from flowdet.node.caller import NodeCaller
@@ -54,11 +53,8 @@ def compare_stages(
         match_classes(truth, names, mapping)  # refuses now, not after the work
 
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(GraphFrames(plan, most)) as frames:
-        # Such a backend runs a file that its maker's compiler has quantised.
-        is_compiled = only_node(plan, "npu").options.get("backend") in COMPILED_DETECTORS
-        if quantised == "none" or not (
-            quantised or (facts.precision.startswith("float") and not is_compiled)
-        ):
+        needs_quantising = facts.precision.startswith("float") and _rounded_by(plan) != "compiler"
+        if quantised == "none" or not (quantised or needs_quantising):
             quantised = None
         elif not quantised:
             quantised = _made_on_the_spot(detector, plan, Path(folder, "int8.onnx"), progress)
@@ -81,14 +77,20 @@ def compare_stages(
     return judge(each, scores, tolerance)
 
 
+def _rounded_by(plan: Plan) -> str | None:
+    npu = only_node(plan, "npu")
+    (source,) = plan.sources_of[npu.name]
+    rounded_by: str | None = npu.build().output_facts(source).get("heads", {}).get(ROUNDED_BY)
+    return rounded_by
+
+
 @contextlib.contextmanager
 def _device_of(plan: Plan) -> Iterator[RunModel | None]:
-    """The graph's npu node, unless it runs as the other stages do, or gives no heads."""
-    npu = only_node(plan, "npu")
-    backend, provider = npu.options.get("backend", "onnxruntime"), npu.options.get("provider", "cpu")
-    if backend == "icraft" or (backend == "onnxruntime" and is_cpu(provider)):
+    """The graph's npu node, unless it computes as the other stages do."""
+    if not _rounded_by(plan):
         yield None
         return
+    npu = only_node(plan, "npu")
     ports = [port for port in ("rgb", "ir", "image") if port in npu.inputs]
     with contextlib.closing(NodeCaller(npu.build(), npu.outputs, npu.optional)) as caller:
         yield lambda tensors: (caller.process(Frame(), dict(zip(ports, tensors, strict=True))) or {})["heads"]

@@ -1,5 +1,6 @@
 """The rknn backend against a mock of the board's runtime. `make test-npu` runs the vendor's own toolkit."""
 
+import json
 import sys
 
 import cv2
@@ -58,6 +59,15 @@ def test_the_fourth_replicas_core(here, chip, core, mask):
     node.setup()
     node.close()
     assert read_lines("masks.jsonl") == [mask]
+
+
+def test_compare_has_the_device_in_place_of_its_own_quantising(here):
+    mock_board(here, 64)
+    for port in ("rgb", "ir"):
+        cv2.imwrite(f"{port}.png", zoo.picture(0, 64, 64))
+    result = cli("model", "compare", "m.rknn", "npu.backend=rknn", "rgb=rgb.png", "ir=ir.png", "--json")
+    stages = [row["stage"] for row in json.loads(result.stdout)["stages"]]
+    assert stages == ["exported", "prepared", "device", "DetPost", "whole graph"]
 
 
 def test_what_a_board_cannot_run_is_refused_with_the_remedy(here):
