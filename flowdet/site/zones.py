@@ -232,10 +232,8 @@ class Zones(Node):
             self._cameras[source] = camera = _Camera(self._watch(source, own), own, numbered)
             if before and state:
                 repeats = self._repeats.get(source)
-                camera.before, camera.done_until = (
-                    tuple(before),
-                    ((repeats and repeats.last_spared) or before)[0],
-                )
+                last_frame = repeats.last_spared if repeats and repeats.last_spared else before
+                camera.before, camera.done_until = tuple(before), last_frame[0]
                 camera.watch.restore(state)
         return self._cameras[source]
 
