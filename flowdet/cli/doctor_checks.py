@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from flowdet.errors import FlowdetError, OptionError
 from flowdet.model.backends import plug_ins
+from flowdet.model.backends.onnxruntime import short_name
 from flowdet.platform import machine
 from flowdet.version import __version__
 
@@ -92,7 +93,7 @@ def _plug_ins() -> Iterator[Diagnosis]:
         except OptionError as error:
             yield Diagnosis("plug-in", error.message, True)
             continue
-        provider = plug_ins.registered(package).get_ep_name().lower().replace("executionprovider", "")
+        provider = short_name(plug_ins.registered(package).get_ep_name())
         kind = plug_ins.kind_of(devices[0]) if devices else None
         found = {None: "no device", "CPU": "only the CPU"}.get(kind, f"{len(devices)} {kind}(s)")
         version = "".join(_installed([package]).values())

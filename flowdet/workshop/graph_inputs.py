@@ -83,6 +83,11 @@ def only_node(plan: Plan, role: Role) -> NodePlan:
     return nodes[0]
 
 
+def tensor_ports(npu: NodePlan) -> list[str]:
+    """The inputs that take the model's tensors, in the model's order."""
+    return [port for port in ("rgb", "ir", "image") if port in npu.inputs]
+
+
 class GraphFrames(Sequence[PackedSample]):
     """At most `most` of a graph's frames, evenly spread. One that cannot be read has no tensors."""
 
@@ -96,7 +101,7 @@ class GraphFrames(Sequence[PackedSample]):
         self._listing = plan.listings[self._source]
         self.available = len(self._listing)
         self.indices = evenly_spaced(self.available, most)
-        self._wanted = [npu.inputs[port][0] for port in ("rgb", "ir", "image") if port in npu.inputs]
+        self._wanted = [npu.inputs[port][0] for port in tensor_ports(npu)]
         self._wanted += only_node(plan, "nms").inputs["geometry"]
         needed = {port.node for port in self._wanted}
         for node in reversed(list(plan.nodes.values())):

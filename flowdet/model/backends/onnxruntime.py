@@ -11,9 +11,13 @@ from flowdet.model.backends import Arrays, cpu, nvidia
 QNN = "QNNExecutionProvider"
 
 
+def short_name(provider: str) -> str:
+    return provider.lower().replace("executionprovider", "")
+
+
 def is_named(provider: str, name: str) -> bool:
     """Whether the name is the provider's, in any case and with or without "ExecutionProvider"."""
-    return name.lower() in (provider.lower(), provider.lower().replace("executionprovider", ""))
+    return name.lower() in (provider.lower(), short_name(provider))
 
 
 class OnnxRuntime:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from flowdet.errors import FlowdetError
 from flowdet.model import proto
+from flowdet.model.prepare.symmetric import INTEGER_OPS
 from flowdet.model.proto import Model, Op
 
-_INTEGER_OPS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize", "QuantizeLinear")
+_ROUNDING_OPS = (*INTEGER_OPS, "QuantizeLinear")
 
 
 def dequantise(model: Model, name: str) -> None:
@@ -25,7 +26,7 @@ def dequantise(model: Model, name: str) -> None:
             _to_float_convolution(model, op, stored, made_by, read_by)
     _drop_identities(model)
     proto.tidy(model)
-    if left := sorted({op.op_type for op in model.graph.node if op.op_type.startswith(_INTEGER_OPS)}):
+    if left := sorted({op.op_type for op in model.graph.node if op.op_type.startswith(_ROUNDING_OPS)}):
         raise FlowdetError(f"{name} has integer operators ({', '.join(left)}). Give the float model.")
 
 

@@ -14,12 +14,12 @@ from flowdet.model import proto
 from flowdet.model.proto import Model, Op, add_op
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
-_INTEGER_OPS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
+INTEGER_OPS = ("QLinear", "QGemm", "ConvInteger", "MatMulInteger", "DynamicQuantize")
 
 
 def make_symmetric(model: Model, name: str) -> None:
     """`model` takes packed tensors, gives floats, and is of opset 11 or later."""
-    if unfit := {op.op_type for op in model.graph.node if op.op_type.startswith(_INTEGER_OPS)}:
+    if unfit := {op.op_type for op in model.graph.node if op.op_type.startswith(INTEGER_OPS)}:
         raise FlowdetError(
             f"{name} has integer operators ({', '.join(sorted(unfit))}), which TensorRT does not take. "
             "Give the float model."

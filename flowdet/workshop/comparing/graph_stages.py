@@ -24,7 +24,7 @@ from flowdet.platform.machine import cores
 from flowdet.workshop.comparing.stages import Finding, ModelStage, RunModel, StageRunner, judge, scored
 from flowdet.workshop.evaluation.matching import match_classes
 from flowdet.workshop.evaluation.scored_run import for_scoring
-from flowdet.workshop.graph_inputs import GraphFrames, only_node, plan_for, stated_detector
+from flowdet.workshop.graph_inputs import GraphFrames, only_node, plan_for, stated_detector, tensor_ports
 from flowdet.workshop.quantising.quantise import Progress, Recipe, quantise
 
 _CALIBRATION_FRAMES = 32
@@ -91,7 +91,7 @@ def _device_of(plan: Plan) -> Iterator[RunModel | None]:
         yield None
         return
     npu = only_node(plan, "npu")
-    ports = [port for port in ("rgb", "ir", "image") if port in npu.inputs]
+    ports = tensor_ports(npu)
     with contextlib.closing(NodeCaller(npu.build(), npu.outputs, npu.optional)) as caller:
         yield lambda tensors: (caller.process(Frame(), dict(zip(ports, tensors, strict=True))) or {})["heads"]
 
