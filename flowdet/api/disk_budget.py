@@ -19,7 +19,7 @@ from typing import NamedTuple
 from flowdet.api import file_order
 from flowdet.files.rotation import split_number
 from flowdet.node import Traits
-from flowdet.platform.disk import files_held_open, with_slashes
+from flowdet.platform.disk import files_being_written, with_slashes
 
 _TARGET = 0.9  # of the limit; the rest is for what is written until the next scan
 _LEAST_FREE = 64_000_000  # a tenth of a small disk is too little for that, and for starting again
@@ -86,15 +86,15 @@ class DiskBudget:
 
         used = _room_by_device(files.values())
         lacking = self._lacking_by_device(files, used)
-        held_open: set[str] | None = None
+        being_written: set[str] | None = None
         for names in _whole_files(spare, files):
             file = files[names[0]]
             over_budget = used.total() > self._budget * _TARGET
             if not over_budget and lacking[file.device] <= 0:
                 continue
-            if held_open is None:  # it is slow to find out, and most scans delete nothing
-                held_open = files_held_open()
-            if not self._delete(names, held_open):
+            if being_written is None:  # it is slow to find out, and most scans delete nothing
+                being_written = files_being_written()
+            if not self._delete(names, being_written):
                 continue
             used[file.device] -= file.room
             lacking[file.device] -= file.room
@@ -156,10 +156,14 @@ class DiskBudget:
                 self._note("small disk", f"{text}, and not {self._budget_in_words}.")
         return lacking
 
-    def _delete(self, names: Sequence[str], held_open: set[str]) -> bool:
-        """Takes all the links to one file."""
+    def _delete(self, names: Sequence[str], being_written: set[str]) -> bool:
+        """Takes all the links to one file.
+
+        A reader does not keep it, as it can read on. Otherwise newer files would go in its place whenever
+        the journal syncs it or the dashboard serves it.
+        """
         paths = [self._folder / name for name in names]
-        if any(os.path.realpath(path) in held_open for path in paths):
+        if any(os.path.realpath(path) in being_written for path in paths):
             return False
         try:
             for path in paths:

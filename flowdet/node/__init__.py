@@ -152,8 +152,8 @@ class Traits:
     expendable: Sequence[str] = ()
     """Patterns of its files, such as "crops/*.jpg", that may be deleted to keep within the graph's `disk`.
 
-    They are globs within the run folder, where only ** goes into folders. A file that is open or growing is
-    never deleted, and nor is the last of a numbered series, NAME.000001.EXT and on.
+    They are globs within the run folder, where only ** goes into folders. A file that is open for writing or
+    growing is never deleted, and nor is the last of a numbered series, NAME.000001.EXT and on.
     """
     expendable_last: Sequence[str] = ()
     """Patterns of its files that may be deleted only once no `expendable` file is left."""

@@ -88,16 +88,17 @@ def is_tied_up(path: Path) -> bool:
     return False
 
 
-def files_held_open() -> set[str]:
-    """The real paths of the files that this process and those below it have open.
+def files_being_written() -> set[str]:
+    """The real paths of the files that this process and those below it have open for writing.
 
-    On Windows there are none to tell, since it refuses to delete an open file anyway.
+    Only Linux tells the mode, so elsewhere every open file counts. On Windows there are none to tell, since
+    it refuses to delete an open file anyway.
     """
     paths: set[str] = set()
     if sys.platform != "win32":
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
             with contextlib.suppress(psutil.Error, OSError):  # it has ended
-                paths.update(file.path for file in process.open_files())
+                paths.update(file.path for file in process.open_files() if getattr(file, "mode", "w") != "r")
     return paths
 
 

@@ -14,6 +14,7 @@ from flowdet.detection.formats import FrameResult
 from flowdet.detection.results import ResultFiles
 from flowdet.files.rotation import Rotation
 from flowdet.graph.load import load_plan
+from flowdet.platform import disk
 from flowdet.site.event_log import EventLog, recent_events
 from tests.support import read_lines
 
@@ -67,13 +68,13 @@ def test_a_file_with_several_links_goes_whole_and_is_as_old_as_the_newest(tmp_pa
     os.link(tmp_path / "shared.mp4", tmp_path / "later.mp4")
     budget(tmp_path, 1, "*.mp4").trim()
     assert left(tmp_path) == {"shared.mp4", "later.mp4"}
-    with (tmp_path / "later.mp4").open("rb"):
+    with (tmp_path / "later.mp4").open("r+b"):
         budget(tmp_path, 0, "*.mp4").trim()
     assert left(tmp_path) == {"shared.mp4", "later.mp4"}
     assert budget(tmp_path, 0, "*.mp4").trim() == BLOCK and not left(tmp_path)
 
 
-def test_a_file_that_is_open_or_growing_stays(tmp_path):
+def test_a_file_that_is_open_for_writing_or_growing_stays(tmp_path):
     stored(tmp_path, "open.log", "growing.log")
     small = budget(tmp_path, 2, "*.log")
     small.trim()
@@ -93,6 +94,14 @@ def test_a_part_that_ended_since_the_last_scan_goes_before_later_ones(tmp_path):
     os.truncate(tmp_path / parts[0], BLOCK - 1)
     os.utime(tmp_path / parts[0], (0, 0))
     small.trim()
+    assert left(tmp_path) == set(parts[1:])
+
+
+def test_a_part_that_is_being_synced_goes_before_later_ones(tmp_path, monkeypatch):
+    parts = [f"a.00000{number}.log" for number in range(1, 5)]
+    stored(tmp_path, *parts)
+    monkeypatch.setattr(os, "fsync", lambda _: budget(tmp_path, 3, "*.log").trim())
+    disk.sync(tmp_path / parts[0])
     assert left(tmp_path) == set(parts[1:])
 
 
