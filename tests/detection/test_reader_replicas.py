@@ -100,8 +100,8 @@ def test_a_shipped_graph_writes_the_same_lines(clip, tmp_path):
 
 @pytest.mark.parametrize(("replicas", "is_told"), [(4, True), ("auto", False)])
 def test_a_file_that_cannot_be_split_gets_one_reader(tmp_path, replicas, is_told):
-    clip = str(encode(tmp_path / "a.mp4", drifting(60), "mpeg4"))
+    clip = str(encode(tmp_path / "a.mp4", drifting(60), "mpeg2video"))
     assert len(rows(clip, tmp_path / "out", replicas)) == 60
     report = read_report(tmp_path / "out")
     assert report["nodes"]["read"]["replicas"] == 1
-    assert any("has one replica, not 4" in note and "mpeg4" in note for note in report["notes"]) == is_told
+    assert any("has one replica, not 4" in note and "mpeg2" in note for note in report["notes"]) == is_told

@@ -122,6 +122,8 @@ class ClipIndex(ClipReader):
                 return
             if packet.is_corrupt or not packet.size:
                 raise self._refusal("is damaged")
+            if not key_frames.is_one_frame(packet):
+                raise self._refusal(f"is in {decoder.name} with B-frames, empty frames or global motion")
             if packet.pts is None or self._stamp(packet) != packet.pts * self._tick_s:
                 raise self._refusal("does not state when each frame is shown")
             if number == 0 and packet.is_keyframe and decoder.name == "h264" and self._is_interlaced(packet):

@@ -75,6 +75,8 @@ def assert_as_played(paths, frames=None, **options):
         ("a.webm", "libvpx-vp9", {"g": "25", "cpu-used": "8", "deadline": "realtime"}),
         ("a.avi", "mjpeg", {"pix_fmt": "yuvj420p"}),
         ("a.mkv", "ffv1", {}),
+        ("simple.mp4", "mpeg4", {}),
+        ("simple.avi", "mpeg4", {"flags": "+qpel+mv4"}),
     ],
 )
 def test_frames_are_those_of_one_reader_bit_for_bit(tmp_path, name, codec, options):
@@ -172,6 +174,17 @@ def refreshing(folder):
     return encode(folder / "a.mp4", drifting(83), **{"x264-params": "keyint=25:intra-refresh=1:bframes=0"})
 
 
+def with_a_placeholder(folder):
+    whole = encode(folder / "whole.avi", drifting(83), "mpeg4")
+    with av.open(whole) as source, av.open(folder / "a.avi", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(itertools.islice(source.demux(video=0), 83)):
+            kept = av.Packet(b"\0\0\1\xb6\x50\x4f") if number == 40 else packet
+            kept.pts, kept.dts, kept.time_base, kept.stream = packet.pts, packet.dts, packet.time_base, stream
+            target.mux(kept)
+    return folder / "a.avi"
+
+
 def interlaced(folder):
     encode(folder / "whole.mp4", drifting(83), **X264)
     ffmpeg(folder, "-i whole.mp4 -vf setfield=tff -c:v libx264 -flags +ildct -g 25 a.ts")
@@ -189,7 +202,9 @@ def interlaced(folder):
         (interlaced, "is interlaced"),
         (lambda folder: encode(folder / "a.avi", drifting(83), **X264), "does not state when"),
         (lambda folder: encode(folder / "a.h264", drifting(83), **X264), "is not an MP4"),
-        (lambda folder: encode(folder / "a.mp4", drifting(83), "mpeg4"), "is in mpeg4"),
+        (lambda folder: encode(folder / "a.mp4", drifting(83), "mpeg2video"), "is in mpeg2video"),
+        (lambda folder: encode(folder / "a.mp4", drifting(83), "mpeg4", bf="2"), "with B-frames"),
+        (with_a_placeholder, "empty frames"),
     ],
 )
 def test_a_file_that_cannot_be_split_exactly_is_not(tmp_path, make, reason):

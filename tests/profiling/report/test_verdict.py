@@ -26,7 +26,7 @@ def test_sources_that_wait_for_their_frames_time_are_not_slow(tmp_path):
 
 
 RECORDS = {record["case"]: record for record in read_lines(RECORDED)}
-CASES = {case.name: case for case in cases("h264.mp4", "mpeg4.mp4")}
+CASES = {case.name: case for case in cases("h264.mp4", "mpeg2video.mp4")}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -34,7 +34,7 @@ def test_the_verdict_on_a_recorded_run_names_the_planted_cause(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     if "video" in name:
         film(tmp_path / "h264.mp4", 2)
-        film(tmp_path / "mpeg4.mp4", 2, codec="mpeg4")
+        film(tmp_path / "mpeg2video.mp4", 2, codec="mpeg2video")
     plan, record = load_plan(CASES[name].graph, this_machine=False), RECORDS[name]
     verdict = judge(plan, record["summary"], record["error"])
     assert CASES[name].is_named_by(verdict.as_json()), verdict

@@ -64,7 +64,7 @@ def test_what_the_check_refuses_is_not_advised():
     assert advise(plan, timings, simulate(plan, timings), refuse)["settings"] == []
 
 
-@pytest.mark.parametrize(("codec", "settings"), [("libx264", ["read.replicas=auto"]), ("mpeg4", [])])
+@pytest.mark.parametrize(("codec", "settings"), [("libx264", ["read.replicas=auto"]), ("mpeg2video", [])])
 def test_a_video_gets_more_readers_only_if_it_can_be_divided(tmp_path, codec, settings):
     clip = encode(tmp_path / "a.mp4", drifting(100), codec, **(X264 if codec == "libx264" else {}))
     graph = chain({"type": "reader", "options": {"paths": {"value": str(clip)}}}, a=node())

@@ -129,7 +129,7 @@ def main() -> int:
     )
     records, outcomes = [], []
     with tempfile.TemporaryDirectory(prefix="planted") as scratch:
-        clips = [make_clip(Path(scratch, f"{codec}.mp4"), codec, 50) for codec in ("libx264", "mpeg4")]
+        clips = [make_clip(Path(scratch, f"{codec}.mp4"), codec, 50) for codec in ("libx264", "mpeg2video")]
         for case in cases(*clips):
             if not given.only or any(words in case.name for words in given.only):
                 profile, row, passed = attempt(case, Path(tempfile.mkdtemp(dir=scratch)))

@@ -60,7 +60,7 @@ def on_a_device(slots: int) -> dict[str, Any]:
     return {"devices": {"npu": {"slots": slots}}}
 
 
-def cases(h264: str, mpeg4: str) -> list[Case]:
+def cases(h264: str, mpeg2: str) -> list[Case]:
     """The clips are HD. The second cannot be divided."""
     last = waits(10, "InOrder")  # It puts a ceiling on what the advice can gain.
     tiny = {name: node() for name in "abcdef"}
@@ -189,7 +189,7 @@ def cases(h264: str, mpeg4: str) -> list[Case]:
             True,
         ),
         Case("one video", video(h264), "node", "decoding", "read", True),
-        Case("one video that cannot be divided", video(mpeg4), "node", "decoding", "read", True),
+        Case("one video that cannot be divided", video(mpeg2), "node", "decoding", "read", True),
         Case(
             "a map that waits",
             chain(lists, a=waits(8, map="value"), b=waits(15, "InOrder")),
