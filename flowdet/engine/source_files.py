@@ -50,7 +50,15 @@ def source_of(import_path: str) -> NodeSource | None:
     if module.partition(".")[0] == "flowdet":
         return None
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
-    return NodeSource(file, root, any(map(file.is_relative_to, _LIBRARIES)))
+    return NodeSource(file, root, _is_installed(file, root))
+
+
+def _is_installed(file: Path, root: Path) -> bool:
+    """A library may also be reached by PYTHONPATH or a .pth file. Its installer has then listed its files."""
+    if any(map(file.is_relative_to, _LIBRARIES)):
+        return True
+    line = f"\n{file.relative_to(root).as_posix()},".encode()
+    return any(line in b"\n" + record.read_bytes() for record in root.glob("*.dist-info/RECORD"))
 
 
 def _imports(path: Path, root: Path) -> Iterator[str]:

@@ -60,6 +60,14 @@ def test_an_installed_package_counts_but_not_the_libraries_beside_it(changes, tm
     assert changes("shop/parts.py")
 
 
+@pytest.mark.parametrize(("listed", "counts"), [("shop/", False), ("other/", True)])
+def test_a_library_on_the_search_path_is_known_by_its_installers_record(changes, tmp_path, listed, counts):
+    (tmp_path / "some-1.dist-info").mkdir()
+    lines = [f"{listed}{path.name},,\n" for path in (tmp_path / "shop").glob("*.py")]
+    (tmp_path / "some-1.dist-info/RECORD").write_text("".join(lines))
+    assert bool(changes("lazy.py")) == counts
+
+
 def test_no_file_of_flowdet_counts():
     assert not any(facts["the code"] for facts in fingerprint(load_plan("dod"))["nodes"].values())
 
