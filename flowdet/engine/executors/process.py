@@ -65,7 +65,7 @@ class ProcessExecutor(Executor):
         self.status_page = StatusPage(launcher.status_page, create=True)
         self.resources.callback(self.status_page.close)
         self.pack = messages.message_packer()
-        self.threads: list[threading.Thread] = []
+        self.threads: dict[Worker, threading.Thread] = {}
         self.socket = zmq.Context().socket(zmq.ROUTER)
         self.resources.callback(self.close_socket)
         self.socket.sndhwm = self.socket.rcvhwm = self.socket.linger = 0
@@ -135,8 +135,8 @@ class ProcessExecutor(Executor):
             node.target,
             self.socket.context,
         )
-        self.threads.append(threading.Thread(target=serve, args=arguments, name=node.name, daemon=True))
-        self.threads[-1].start()
+        self.threads[worker] = threading.Thread(target=serve, args=arguments, name=node.name, daemon=True)
+        self.threads[worker].start()
 
     def wait(self, seconds: float) -> None:
         began = time.monotonic()
@@ -322,19 +322,20 @@ class ProcessExecutor(Executor):
                 if worker.ready and not worker.calls and not hurry():
                     self.on_node_error(worker, "close", "it took longer than timeout_s.", time.monotonic())
         finally:
-            for thread in self.threads:
-                thread.join(0.1)
+            # A thread holds the caller's objects until it ends. One that has not closed may wait for ever.
+            for worker, thread in self.threads.items():
+                thread.join(GRACE_S if worker in self.closed else 0.1)
 
     def close_socket(self) -> None:
         """Waits for the hosted nodes first, on a thread if one of them is still waiting for the caller."""
 
         def close() -> None:
-            for thread in self.threads:
+            for thread in self.threads.values():
                 thread.join()
             self.socket.close()
             self.socket.context.term()
 
-        if any(thread.is_alive() for thread in self.threads):
+        if any(thread.is_alive() for thread in self.threads.values()):
             threading.Thread(target=close, name="flowdet-closing", daemon=True).start()
         else:
             close()
