@@ -1,11 +1,11 @@
-"""How many frames to have in flight, calls to queue at a worker, and replicas to give an automatic node.
+"""How many frames to have in flight, and how many calls to queue at a worker.
 
-All follow from the layout and from the stations' measured times.
+Both follow from the layout and from the stations' measured times.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from flowdet.engine.scheduling.state import MOST_RETIRED_EARLY, PREFETCH, SourceState, Station
@@ -61,12 +61,13 @@ def _working(source: SourceState) -> list[Station]:
     return [visit.station for visit in source.route if not visit.station.side and not visit.station.node.live]
 
 
-def pace_s(stations: Iterable[Station], cores: int) -> float:
+def pace_s(stations: Iterable[Station], cores: int, fully_grown: bool = False) -> float:
     """The seconds between frames that the slowest node, the fullest device or the cores allow."""
     by_device: defaultdict[str, float] = defaultdict(float)
     slowest = cpu = 0.0
     for station in stations:
-        slowest = max(slowest, station.mean_s / station.capacity)
+        replicas = station.most_replicas if fully_grown else station.replicas
+        slowest = max(slowest, station.mean_s / (replicas * station.node.concurrency))
         cpu += station.cpu_s
         if station.slots:
             by_device[station.slots.name] += station.mean_s / station.slots.count
@@ -179,33 +180,3 @@ class Pacing:
         sharing = sum(map(len, bottleneck.partitions))
         enough = max(math.floor(alone / pace) + 1, math.ceil(LIVE_JITTER_S / pace))
         return math.ceil(enough / sharing)
-
-
-class Growth:
-    """Doubles an automatic node's replicas once frames have queued for it without a break for a while."""
-
-    PATIENCE_S = 0.1
-    TOO_QUICK_S = 0.0002  # such a node queues because its signals are batched, not because it is slow
-
-    def __init__(self, stations: Collection[Station], cores: int) -> None:
-        self.working = [station for station in stations if not station.side and not station.node.live]
-        self.cores = cores
-        self.backed_up_since: dict[Station, float | None] = dict.fromkeys(
-            station for station in stations if station.replicas < station.most_replicas
-        )
-
-    def wanted(self, now: float) -> list[tuple[Station, int]]:
-        grown = []
-        pace = pace_s(self.working, self.cores) if self.backed_up_since else 0
-        for station, since in self.backed_up_since.items():
-            backlog = station.queued + sum(len(worker.calls) for worker in station.workers) - station.capacity
-            settled = all(worker.ready for worker in station.workers)
-            # A wider window admits a burst, which queues even at a node that is far from being the limit.
-            keeps_up = 0 < station.mean_s < max(self.TOO_QUICK_S, station.capacity * pace / 2)
-            if backlog <= 0 or not settled or keeps_up:
-                self.backed_up_since[station] = None
-            elif since is None:
-                self.backed_up_since[station] = now
-            elif now - since >= self.PATIENCE_S and station.replicas < station.most_replicas:
-                grown.append((station, min(2 * station.replicas, station.most_replicas)))
-        return grown

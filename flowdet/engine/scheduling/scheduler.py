@@ -23,8 +23,9 @@ from flowdet.engine.scheduling.admission import Admission
 from flowdet.engine.scheduling.collect import collect_statistics
 from flowdet.engine.scheduling.dispatch import Dispatcher, Sends
 from flowdet.engine.scheduling.flow import Flow
+from flowdet.engine.scheduling.growth import Growth
 from flowdet.engine.scheduling.meter import Meter
-from flowdet.engine.scheduling.pacing import Growth, Pacing
+from flowdet.engine.scheduling.pacing import Pacing
 from flowdet.engine.scheduling.progress import Checkpoint, Progress
 from flowdet.engine.scheduling.recovery import count_try, explain_shortage, why_fatal
 from flowdet.engine.scheduling.routes import make_sources, make_stations
@@ -74,7 +75,7 @@ class Scheduler:
         self.admission = Admission(plan, self.sources, self.flow, start, self._end_task)
         self.dispatcher = Dispatcher(self.flow)
         self.pacing = Pacing(plan, list(self.sources.values()), cores, pool.cap)
-        self.growth = Growth(dict.fromkeys(self.stations.values()), cores)
+        self.growth = Growth(self.sources.values(), cores, self.pacing.all_can_wait)
         self.workers: dict[int, Worker] = {}
         self.error: str | None = None  # why the run is stopping
         self.aborted = False
