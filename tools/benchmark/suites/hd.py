@@ -47,6 +47,7 @@ def behind_an_accelerator(setup: Setup, clip: Path) -> Contest:
     }
     for name in ("read", "pre", "make"):
         nodes[name]["replicas"] = "auto"  # as in the graphs that ship
+    nodes["npu"]["replicas"] = setup.cores  # as each of the limit's processes has an accelerator to itself
     graph = clip.with_name("accelerator.yaml")
     graph.write_text(yaml.safe_dump({"version": 1, "nodes": nodes}, sort_keys=False))
     return against_limit(
