@@ -89,12 +89,7 @@ class Npu(OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = Traits(
-            role="npu",
-            identity=self.detector.file.identity,
-            preload=self._runtime_modules,
-            replicas_differ=self._replicas_differ,
-        )
+        traits = replace(self._runtime_traits, role="npu", identity=self.detector.file.identity)
         if self.backend == "rknn":
             model = self.detector.file.path
             traits = replace(

@@ -14,9 +14,10 @@ from flowdet.model.backends.onnxruntime import QNN, OnnxRuntime, is_named
 from flowdet.model.backends.per_shape import PerShape
 from flowdet.model.backends.replicas import for_replica
 from flowdet.model.operator_times import time_calls
-from flowdet.node import Node
+from flowdet.node import Node, Traits
 
 TIMED_RUNS = 5
+_REPLICAS_ON_A_DEVICE = 2  # one computes while the other copies, and each takes some of the device's memory
 _CHECK_THE_RUNTIME = "Check the node's settings, and that its runtime can take such a model."
 
 
@@ -43,9 +44,14 @@ class OnRuntime(Node):
         return ExitStack()
 
     @property
-    def _runtime_modules(self) -> tuple[str, ...]:
-        """The modules for `Traits.preload`. Other runtimes may start threads when they are imported."""
-        return ("onnxruntime",) if self.backend == "onnxruntime" and not self.python else ()
+    def _runtime_traits(self) -> Traits:
+        chosen = [self.provider, self.settings]
+        return Traits(
+            # Other runtimes may start threads when they are imported.
+            preload=("onnxruntime",) if self.backend == "onnxruntime" and not self.python else (),
+            replicas_differ=for_replica(chosen, 0) != for_replica(chosen, 1),
+            most_auto_replicas=None if is_cpu(self.provider) else _REPLICAS_ON_A_DEVICE,
+        )
 
     @property
     def _prefers_int8(self) -> bool | None:
@@ -53,11 +59,6 @@ class OnRuntime(Node):
         if self.backend != "rknn" and is_cpu(self.provider):
             return None
         return is_named(QNN, self.provider)
-
-    @property
-    def _replicas_differ(self) -> bool:
-        chosen = [self.provider, self.settings]
-        return bool(for_replica(chosen, 0) != for_replica(chosen, 1))
 
     @cached_property
     def _input_form(self) -> InputForm:

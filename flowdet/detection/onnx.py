@@ -1,5 +1,6 @@
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -49,11 +50,7 @@ class Onnx(OnRuntime):
 
     @cached_property
     def traits(self) -> Traits:
-        traits = Traits(
-            identity=find(self.model).identity,
-            preload=self._runtime_modules,
-            replicas_differ=self._replicas_differ,
-        )
+        traits = replace(self._runtime_traits, identity=find(self.model).identity)
         return with_auto_model(with_model_files(traits, self.model), self.model, self._prefers_int8)
 
     @cached_property

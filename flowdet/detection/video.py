@@ -18,6 +18,7 @@ from flowdet.media.video.mp4 import Mp4Writer
 from flowdet.node import Frame, Node, Tensor, Traits
 
 LIVE_PART_S = 600
+_ENCODING_THREADS = 8  # each takes a slice of the picture, and more slices make a larger file
 _OWN = ""  # in a snapshot, the one key that is no source
 
 
@@ -56,6 +57,7 @@ class Video(Node):
             from_feed={"picture": as_read},
             writes_files=True,
             skips_stills=not self.fps,
+            useful_threads=_ENCODING_THREADS,
             expendable=parts,
             kept_files=[pattern_in(self.folder, "*.mp4")],
         )

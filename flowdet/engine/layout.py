@@ -20,13 +20,17 @@ def most_replicas(plan: Plan, node: NodePlan, cores: int) -> int:
     if node.replicas != "auto":
         return node.replicas
     by_cores = cores_for(plan, node, cores) // (node.threads or 1)
-    return max(1, min(by_cores, device_of(plan, node).slots or MAX_REPLICAS))
+    members = next(names for names in plan.processes if node.name in names)
+    by_traits = min(plan.nodes[name].traits.most_auto_replicas or MAX_REPLICAS for name in members)
+    return max(1, min(by_cores, device_of(plan, node).slots or by_traits))
 
 
 def threads_for(plan: Plan, node: NodePlan, cores: int) -> int:
     """Multithreaded nodes share out their cores, since more threads than cores is slower than fewer."""
-    if node.threads or not node.multithreaded:
-        return node.threads or 1
+    if node.threads:
+        return node.threads
+    if not node.multithreaded:
+        return max(1, min(node.traits.useful_threads, cores_for(plan, node, cores) // 2))
     device = device_of(plan, node)
     rivals = (n for n in plan.nodes.values() if n.multithreaded and device_of(plan, n).cpus == device.cpus)
     at_once = min(sum(most_replicas(plan, rival, cores) for rival in rivals), device.slots or MAX_REPLICAS)

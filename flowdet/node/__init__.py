@@ -169,6 +169,10 @@ class Traits:
     """Each replica takes hardware of its own. `replicas: auto` is then its device's `slots`, or else one."""
     device_slots: int | None = None
     """How many calls its hardware serves at once. It is the `slots` of its device, if that states none."""
+    most_auto_replicas: int | None = None
+    """Where `replicas: auto` stops, unless its device has `slots`. It is for replicas that share one GPU."""
+    useful_threads: int = 1
+    """For a node that cannot have replicas: `threads` defaults to half of the cores, up to this many."""
 
     preload: Sequence[str] = ()
     """Modules to import once, before the workers are forked, for all to share. None may start a thread."""

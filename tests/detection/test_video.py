@@ -6,6 +6,8 @@ import pytest
 
 from flowdet import Frame
 from flowdet.detection.video import Video
+from flowdet.engine.layout import threads_for
+from flowdet.graph.load import load_plan
 from tests.browser import chromium
 from tests.media.films import film, number_of, numbered, wait_for
 from tests.support import FLOWDET, cli, read_lines
@@ -30,6 +32,27 @@ def decoded(path):
         return [
             (pytest.approx(f.time, abs=1e-4), number_of(f.to_ndarray(format="bgr24"))) for f in file.decode()
         ]
+
+
+@pytest.mark.parametrize(
+    ("cores", "settings", "threads"), [(2, [], 1), (4, [], 2), (64, [], 8), (16, ["video.threads=1"], 1)]
+)
+def test_it_encodes_on_half_of_the_cores(cores, settings, threads):
+    plan = load_plan("dod", settings)
+    assert threads_for(plan, plan.nodes["video"], cores) == threads
+
+
+def test_a_file_goes_on_with_another_number_of_threads(tmp_path):
+    state = None
+    for first, threads in ((0, 8), (3, 1), (6, 4)):
+        node = opened(tmp_path)
+        node.threads = threads
+        if state:
+            node.restore(state)
+        feed(node, [first, first + 1, first + 2], first, shape=(720, 1280, 3))
+        state = node.snapshot()
+        node.close()
+    assert decoded(tmp_path / "video/read.mp4") == [(number, number) for number in range(9)]
 
 
 def test_the_file_is_whole_after_every_frame_and_keeps_the_timing(tmp_path):

@@ -34,7 +34,7 @@ class InlineExecutor(Executor):
                 replicas=1,
                 concurrency=1,
                 process=None,
-                threads=node.threads or (cores if node.multithreaded else 1),
+                threads=node.threads or (cores if node.multithreaded else None),
             )
             for name, node in plan.nodes.items()
         }

@@ -62,20 +62,16 @@ class OnnxRuntime:
     def _open(self, model: bytes, options: Any, provider: str, settings: dict[str, str]) -> Any:
         import onnxruntime as ort
 
+        chosen = [(provider, settings)]
         if provider in (nvidia.CUDA, nvidia.TENSORRT):
             nvidia.load_libraries(provider)
-        is_tensorrt = provider == nvidia.TENSORRT
-        chosen = nvidia.tensorrt_then_cuda(model, settings) if is_tensorrt else [(provider, settings)]
+            chosen = nvidia.providers_for(provider, model, settings)
         try:
             return ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
         except RuntimeError as error:
-            if "install TensorRT" not in str(error):
-                raise
-            raise OptionError(
-                "provider",
-                "TensorRT's libraries cannot be loaded. Install the version that this onnxruntime was built "
-                "for, or set provider=cuda.",
-            ) from None
+            if refusal := nvidia.refusal_in(error):
+                raise refusal from None
+            raise
 
     @staticmethod
     def check(provider: str) -> str:

@@ -33,7 +33,8 @@ class NodeCosts:
             self.cpu_s, self.overhead_s = self.cpu_s + self.overhead_s, 0.0
         # The share of the time that a batch pays only once.
         self.once = min(1.0, timing.call_ms / timing.ms) if timing.ms else 0.0
-        parallel = PARALLEL * node.multithreaded if timing.parallel is None else timing.parallel
+        uses_threads = node.multithreaded or node.traits.useful_threads > 1
+        parallel = PARALLEL * uses_threads if timing.parallel is None else timing.parallel
         own_threads = max(1.0, timing.computing_ms / timing.ms) if timing.ms else 1.0
         # How many cores a task keeps busy, by Amdahl's law.
         self.width = own_threads / (1 - parallel + parallel / threads_for(plan, node, cores))
