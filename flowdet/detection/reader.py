@@ -88,7 +88,7 @@ class Reader(Source):
     fps: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The most frames a second to take of video or a camera, evenly by time. The rest are no drops."""
     hwaccel: str | None = None
-    """Decodes video on this kind of hardware, such as cuda, with no fallback to the CPU. Untested."""
+    """Decodes video on this kind of hardware, with no fallback to the CPU. Only cuda has been tried."""
     realtime: bool = False
     """Plays video files no faster than they were filmed, still without loss."""
     camera: bool | None = None
