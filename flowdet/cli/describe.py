@@ -20,8 +20,9 @@ def check(graph: GraphName, settings: Settings = None) -> None:
     plan = load_plan(graph, settings or ())
     for text in plan.notes:
         typer.echo(f"flowdet: {text}", err=True)
-    frames = "" if plan.total is None else f", {plan.total} frames"
-    print(f"{graph} is fine: {len(plan.nodes)} nodes, {len(plan.edges())} connections{frames}.")
+    counts = {"node": len(plan.nodes), "connection": len(plan.edges()), "frame": plan.total}
+    parts = (f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count is not None)
+    print(f"{graph} is fine: {', '.join(parts)}.")
 
 
 def draw(
