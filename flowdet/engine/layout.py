@@ -20,7 +20,7 @@ def most_replicas(plan: Plan, node: NodePlan, cores: int) -> int:
     if node.replicas != "auto":
         return node.replicas
     by_cores = cores_for(plan, node, cores) // (node.threads or 1)
-    members = next(names for names in plan.processes if node.name in names)
+    members = plan.process_of(node.name)
     by_traits = min(plan.nodes[name].traits.most_auto_replicas or MAX_REPLICAS for name in members)
     return max(1, min(by_cores, device_of(plan, node).slots or by_traits))
 

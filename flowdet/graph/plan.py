@@ -283,6 +283,10 @@ class Plan:
                 order.add(process_of[reader.node], process_of[output.node])
         return list(order.static_order())
 
+    def process_of(self, name: str) -> tuple[str, ...]:
+        """The nodes of that one's process, itself included."""
+        return next(names for names in self.processes if name in names)
+
     def states_of(self, name: str) -> dict[str, frozenset[str]]:
         """For each instance of a node, the name under which its snapshot is kept, and its sources."""
         if self.nodes[name].per_source:

@@ -26,7 +26,7 @@ class NodeCosts:
         tasks = timings.tasks_a_frame(plan, node) or 1
         self.cpu_s = timing.computing_ms / 1000 / tasks
         self.wait_s = max(0.0, max(LEAST_S, timing.ms / 1000 / tasks) - self.cpu_s)
-        if any(node.name in names and len(names) > 1 for names in plan.processes):
+        if len(plan.process_of(node.name)) > 1:
             self.cpu_s = max(min(LEAST_S / 2, self.cpu_s), self.cpu_s - timing.passing_ms / 1000)
         self.overhead_s = timing.overhead_ms / 1000 / tasks
         if node.concurrency > 1:  # the process has one CPU clock, and all its time is charged to the calls

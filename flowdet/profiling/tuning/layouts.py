@@ -200,7 +200,7 @@ def thread_splits(plan: Plan, summary: Summary, name: str) -> Iterator[Layout]:
     """Ways to divide the cores between a multithreaded node's replicas and its threads."""
     node, ran = plan.nodes[name], summary["nodes"][name]
     cores = cores_for(plan, node, summary["cores"])
-    members = next(names for names in plan.processes if name in names)
+    members = plan.process_of(name)
     most = min(device_of(plan, node).slots or MAX_REPLICAS, replica_limit(plan, members) or MAX_REPLICAS)
     for threads in sorted({1, max(1, ran["threads"] // 2), min(cores, 2 * ran["threads"])}):
         replicas = max(1, min(most, cores // threads))
