@@ -24,39 +24,42 @@ class Growth:
 
     def wanted(self, now: float) -> list[tuple[Station, int]]:
         """The stations that should grow now, each with its new number of replicas."""
+        if not self._behind_since:
+            return []
         grown = []
-        pace = pace_s(self._working, self._cores) if self._behind_since else 0
+        pace, best_pace = pace_s(self._working, self._cores), self._best_pace()
         for station, since in self._behind_since.items():
-            if station.replicas >= station.most_replicas or not self._is_behind(station, pace):
+            needed = math.ceil(READER_HEADROOM * station.mean_s / station.node.concurrency / best_pace)
+            if station.replicas >= station.most_replicas or not _is_behind(station, pace, needed):
                 self._behind_since[station] = None
             elif since is None:
                 self._behind_since[station] = now
             elif now - since >= PATIENCE_S:
-                grown.append((station, min(self._next_size(station), station.most_replicas)))
+                grown.append((station, min(self._next_size(station, needed), station.most_replicas)))
         return grown
 
-    def _next_size(self, station: Station) -> int:
+    def _best_pace(self) -> float:
+        """The seconds between frames once every node has all that it may. Endless until that is known."""
+        if not any(source.measured for source in self._sources):
+            return math.inf
+        return max(pace_s(self._working, self._cores, fully_grown=True), 1e-6)
+
+    def _next_size(self, station: Station, needed: int) -> int:
         if station.node.seekable:
-            return self._needed(station)
+            return needed
         replicas = 2 * station.replicas
         # Files come as fast as they are taken, so they need not wait for each doubling to be set up.
-        while self._only_files and replicas < self._needed(station):
+        while self._only_files and replicas < needed:
             replicas *= 2
         return replicas
 
-    def _is_behind(self, station: Station, pace: float) -> bool:
-        if not all(worker.ready for worker in station.workers):
-            return False
-        # A wider window admits a burst, which queues even at a node that is far from being the limit.
-        if 0 < station.mean_s < max(TOO_QUICK_S, station.capacity * pace / 2):
-            return False
-        if station.node.seekable:  # A video's frames are admitted only as they are read, so none queue.
-            return self._needed(station) > station.replicas
-        return station.queued + sum(len(worker.calls) for worker in station.workers) > station.capacity
 
-    def _needed(self, station: Station) -> int:
-        """The replicas that would keep up once every other node had all that it may."""
-        if not any(source.measured for source in self._sources):
-            return 1
-        best_pace = max(pace_s(self._working, self._cores, fully_grown=True), 1e-6)
-        return math.ceil(READER_HEADROOM * station.mean_s / station.node.concurrency / best_pace)
+def _is_behind(station: Station, pace: float, needed: int) -> bool:
+    if not all(worker.ready for worker in station.workers):
+        return False
+    # A wider window admits a burst, which queues even at a node that is far from being the limit.
+    if 0 < station.mean_s < max(TOO_QUICK_S, station.capacity * pace / 2):
+        return False
+    if station.node.seekable:  # A video's frames are admitted only as they are read, so none queue.
+        return needed > station.replicas
+    return station.queued + sum(len(worker.calls) for worker in station.workers) > station.capacity
